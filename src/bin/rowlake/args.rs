@@ -1,0 +1,66 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+/// An embedded lakehouse on SQLite or PostgreSQL, compatible with DuckLake
+#[derive(Parser)]
+#[command(name = "rowlake", version)]
+pub struct Args {
+    /// The catalog: a SQLite file, sqlite:FILE, a postgres:// URL, or DuckDB's ducklake:... form of either
+    #[arg(
+        long,
+        global = true,
+        value_name = "CATALOG",
+        env = "ROWLAKE_LAKE",
+        hide_env_values = true,
+        default_value = "lake.sqlite"
+    )]
+    pub lake: OsString,
+
+    /// Where a new lake keeps its files, or where an existing lake's were moved to [default: FILE.files]
+    #[arg(long, global = true, value_name = "DIR_OR_URL")]
+    pub data_path: Option<String>,
+
+    /// Refuse every write, and create nothing
+    #[arg(long, global = true)]
+    pub read_only: bool,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run SQL from the argument, a file or standard input, creating the lake if there is none
+    Sql(Sql),
+}
+
+#[derive(clap::Args)]
+pub struct Sql {
+    /// Statements, separated by semicolons
+    #[arg(conflicts_with = "file")]
+    pub sql: Option<String>,
+
+    /// Read the statements from a file
+    #[arg(short, long, value_name = "FILE")]
+    pub file: Option<PathBuf>,
+
+    /// How to print rows
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// Aligned columns
+    Table,
+    /// Comma-separated values, with a header
+    Csv,
+    /// An array of objects for each statement
+    Json,
+    /// An object for each row, on a line of its own
+    Jsonl,
+}

@@ -1,0 +1,80 @@
+//! The one cache of a lake: table states, footers and deleted positions, under one byte budget.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use hashlink::LinkedHashMap;
+use parking_lot::Mutex;
+
+use crate::format::ids::TableId;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Key {
+    Table(TableId),
+    /// The definitions at an earlier schema version.
+    Definitions(i64),
+    /// Files never change, so what was read from a path holds for good.
+    Footer(Arc<str>),
+    Stamps(Arc<str>),
+}
+
+/// Drops what was used longest ago. Whoever holds a value keeps it alive, so eviction is always safe.
+pub struct Cache {
+    budget: usize,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
+    entries: LinkedHashMap<Key, (Arc<dyn Any + Send + Sync>, usize)>,
+    bytes: usize,
+}
+
+impl Cache {
+    pub fn new(budget: usize) -> Self {
+        Self { budget, contents: Mutex::default() }
+    }
+
+    pub fn get<T: Any + Send + Sync>(&self, key: &Key) -> Option<Arc<T>> {
+        self.contents.lock().entries.to_back(key)?.0.clone().downcast().ok()
+    }
+
+    /// Replaces the key's value. One larger than the whole budget is not kept.
+    pub fn put<T: Any + Send + Sync>(&self, key: Key, value: Arc<T>, bytes: usize) {
+        let mut contents = self.contents.lock();
+        let mut evicted: Vec<_> = contents.entries.remove(&key).into_iter().collect();
+        contents.bytes -= evicted.first().map_or(0, |entry| entry.1);
+        if bytes <= self.budget {
+            contents.entries.insert(key, (value, bytes));
+            contents.bytes += bytes;
+        }
+        while contents.bytes > self.budget
+            && let Some((_, entry)) = contents.entries.pop_front()
+        {
+            contents.bytes -= entry.1;
+            evicted.push(entry);
+        }
+        // Freeing a large table takes a while, and need not hold others up.
+        drop(contents);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_evicts_the_least_recently_used() {
+        let cache = Cache::new(100);
+        let put = |id, bytes| cache.put(Key::Definitions(id), Arc::new(id), bytes);
+        let held = |id| cache.get::<i64>(&Key::Definitions(id)).is_some();
+        put(1, 40);
+        put(2, 40);
+        assert!(held(1));
+        put(3, 40);
+        assert_eq!([1, 2, 3].map(held), [true, false, true]);
+        put(3, 101);
+        put(4, 60);
+        assert_eq!([1, 3, 4].map(held), [true, false, true]);
+    }
+}

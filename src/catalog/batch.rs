@@ -1,0 +1,205 @@
+//! The writes of one catalog transaction, as data that either driver can turn into SQL.
+
+use std::borrow::Cow;
+
+use crate::format::ids::{ColumnId, FileId, SchemaId, SnapshotId, TableId};
+use crate::format::names::quote;
+use crate::format::snapshot::Instant;
+
+/// How a catalog column is stored. Each driver gives it a type of its database.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Boolean,
+    SmallInt,
+    Integer,
+    BigInt,
+    Real,
+    Double,
+    Numeric(u8, u8),
+    Time,
+    Instant,
+    Uuid,
+    Text,
+    /// A user's string, which may hold NUL.
+    AnyText,
+    Blob,
+}
+
+/// A value to store. Booleans are integers; numerics, times, instants and UUIDs are text.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Param {
+    Null,
+    Int(i64),
+    Float(f64),
+    Text(String),
+    Blob(Vec<u8>),
+}
+
+macro_rules! into_param {
+    ($($variant:ident($convert:expr): $($ty:ty),+;)+) => {$($(
+        impl From<$ty> for Param {
+            fn from(value: $ty) -> Self {
+                Param::$variant($convert(value))
+            }
+        }
+    )+)+};
+}
+
+into_param! {
+    Int(i64::from): i64, bool, SnapshotId, SchemaId, TableId, ColumnId, FileId;
+    Int(u64::cast_signed): u64;
+    Text(String::from): String, &String, &str, uuid::Uuid;
+    Text(|instant: Instant| instant.to_string()): Instant;
+}
+
+impl<T: Into<Param>> From<Option<T>> for Param {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Param::Null, Into::into)
+    }
+}
+
+/// What a write does with the values given for a column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Stores them.
+    Set,
+    /// Picks the rows where the column equals them.
+    Equal,
+    /// The same, with NULL equal to NULL.
+    Same,
+    /// Picks the rows where the column is no greater.
+    AtMost,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Field {
+    pub name: Cow<'static, str>,
+    pub kind: Kind,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Insert,
+    /// Inserts, or updates the row with the same primary key, which is the `Equal` column.
+    Upsert,
+    Update,
+    /// Updates the picked rows that have not ended.
+    UpdateLive,
+    Delete,
+}
+
+/// One statement, applied for each row of values.
+#[derive(Debug, Clone)]
+pub struct Write {
+    pub action: Action,
+    pub table: Cow<'static, str>,
+    pub fields: Cow<'static, [Field]>,
+    /// Row by row.
+    pub values: Vec<Param>,
+}
+
+/// Builds a [`Write`] of one row: `row!(Update "t" { Equal id: BigInt = 7, Set name: Text = "x" })`.
+macro_rules! row {
+    ($action:ident $table:tt { $($role:ident $name:ident: $kind:ident = $value:expr),+ $(,)? }) => {{
+        use std::borrow::Cow;
+        use $crate::catalog::batch::{Action, Field, Kind, Role, Write};
+        const FIELDS: &[Field] =
+            &[$(Field { name: Cow::Borrowed(stringify!($name)), kind: Kind::$kind, role: Role::$role }),+];
+        Write { action: Action::$action, table: $table.into(), fields: Cow::Borrowed(FIELDS), values: vec![$($value.into()),+] }
+    }};
+}
+pub(super) use row;
+
+impl Write {
+    pub fn rows(&self) -> std::slice::ChunksExact<'_, Param> {
+        self.values.chunks_exact(self.fields.len())
+    }
+
+    /// The statement, given an expression for each field's value and the relations, if any, that
+    /// those expressions draw on.
+    pub fn sql(&self, schema: &str, operands: &[String], from: Option<&str>) -> String {
+        let table = format!("{schema}.{}", quote(&self.table));
+        let list = |separator: &str, item: &dyn Fn(&str, Role, &str) -> Option<String>| {
+            let items = self.fields.iter().zip(operands);
+            items
+                .filter_map(|(field, operand)| item(&quote(&field.name), field.role, operand))
+                .collect::<Vec<_>>()
+                .join(separator)
+        };
+        let clause = |keyword: &str| from.map(|from| format!(" {keyword} {from}")).unwrap_or_default();
+        let insert = || {
+            let (names, values) = (list(", ", &|name, _, _| Some(name.to_owned())), operands.join(", "));
+            match from {
+                None => format!("INSERT INTO {table} ({names}) VALUES ({values})"),
+                Some(from) => format!("INSERT INTO {table} ({names}) SELECT {values} FROM {from}"),
+            }
+        };
+        let picked = || {
+            list(" AND ", &|name, role, operand| match role {
+                Role::Set => None,
+                Role::Equal => Some(format!("t.{name} = {operand}")),
+                Role::Same => Some(format!("t.{name} IS NOT DISTINCT FROM {operand}")),
+                Role::AtMost => Some(format!("t.{name} <= {operand}")),
+            })
+        };
+        match self.action {
+            Action::Insert => insert(),
+            Action::Upsert => {
+                let key = list(", ", &|name, role, _| (role != Role::Set).then(|| name.to_owned()));
+                let set = list(", ", &|name, role, _| (role == Role::Set).then(|| format!("{name} = excluded.{name}")));
+                format!("{} ON CONFLICT ({key}) DO UPDATE SET {set}", insert())
+            }
+            Action::Update | Action::UpdateLive => {
+                let set = list(", ", &|name, role, operand| (role == Role::Set).then(|| format!("{name} = {operand}")));
+                let live = if self.action == Action::UpdateLive { " AND t.end_snapshot IS NULL" } else { "" };
+                format!("UPDATE {table} AS t SET {set}{} WHERE {}{live}", clause("FROM"), picked())
+            }
+            Action::Delete => format!("DELETE FROM {table} AS t{} WHERE {}", clause("USING"), picked()),
+        }
+    }
+}
+
+/// The condition under which a commit applies, and its first write.
+#[derive(Debug, Clone)]
+pub struct Guard {
+    /// The newest snapshot must be this one. The primary key alone would let an idle writer commit
+    /// into a gap that expiry left.
+    pub head: SnapshotId,
+    /// The options must have this digest.
+    pub options_digest: String,
+    /// The next snapshot's row. Inserting it is the lock that DuckDB's writers respect, so it goes
+    /// before every other write; any other order could deadlock with them.
+    pub snapshot: Write,
+}
+
+impl Guard {
+    /// The condition, given expressions for `head` and `options_digest`.
+    pub fn condition(schema: &str, head: &str, digest: &str) -> String {
+        let actual = super::tables::options_digest(schema);
+        format!("(SELECT max(snapshot_id) FROM {schema}.ducklake_snapshot) = {head} AND {actual} = {digest}")
+    }
+}
+
+/// The writes of one transaction. The effect is that of applying the guard's write, then the DDL,
+/// then the other writes in the order given.
+#[derive(Debug, Clone, Default)]
+pub struct Batch {
+    pub(super) guard: Option<Guard>,
+    /// Statements whose table names are not qualified with a schema.
+    pub(super) ddl: Vec<String>,
+    pub(super) writes: Vec<Write>,
+}
+
+impl Batch {
+    /// Adds a write, joining it to the last one on its table if that has the same shape. Callers
+    /// never update one row twice in a row with the same shape, so the rows are independent.
+    pub(super) fn push(&mut self, write: Write) {
+        match self.writes.iter_mut().rev().find(|earlier| earlier.table == write.table) {
+            Some(last) if last.action == write.action && last.fields == write.fields => {
+                last.values.extend(write.values)
+            }
+            _ => self.writes.push(write),
+        }
+    }
+}

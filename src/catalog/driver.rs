@@ -1,0 +1,70 @@
+//! What a database must provide.
+
+use async_trait::async_trait;
+
+use super::batch::{Batch, Kind, Param};
+use super::rows::Rows;
+use crate::error::Result;
+
+/// Where a connection does work that blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// On another thread, so that the caller's runtime goes on.
+    Pooled,
+    /// On the calling thread, which is there for the purpose.
+    Dedicated,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Transaction {
+    /// Sees one state of the catalog throughout.
+    Read,
+    /// Holds the lock on which Rowlake's writers queue.
+    Write,
+}
+
+/// What a table of inlined rows may look like.
+pub struct Limits {
+    pub columns: usize,
+    pub name_bytes: usize,
+    pub reserved_names: &'static [&'static str],
+}
+
+#[async_trait]
+pub trait Driver: Send + Sync {
+    async fn connect(&self, placement: Placement) -> Result<Box<dyn Connection>>;
+
+    /// The quoted name of the schema that holds the catalog's tables.
+    fn schema(&self) -> &str;
+
+    /// The declared type of a column.
+    fn type_name(&self, kind: Kind) -> String;
+
+    fn limits(&self) -> Limits;
+
+    /// A query that has a row if the table named `$1` exists.
+    fn has_table_query(&self) -> &str;
+}
+
+#[async_trait]
+pub trait Connection: Send {
+    /// Refuses a database that a new lake should not be put into.
+    async fn check_vacant(&mut self) -> Result<()>;
+
+    /// Makes the lasting settings that a catalog needs before it is written to.
+    async fn prepare_for_writing(&mut self) -> Result<()>;
+
+    async fn query(&mut self, sql: String, params: Vec<Param>) -> Result<Rows>;
+
+    async fn begin(&mut self, transaction: Transaction) -> Result<()>;
+
+    /// Applies the batch and commits: in the open write transaction, or else in one of its own.
+    /// `false` means that the batch's guard did not hold and nothing was written. Fails with
+    /// `CommitUnknown` exactly when the batch may have been committed.
+    async fn commit(&mut self, batch: Batch) -> Result<bool>;
+
+    /// Ends the open transaction without writing.
+    async fn rollback(&mut self) -> Result<()>;
+
+    async fn close(self: Box<Self>);
+}

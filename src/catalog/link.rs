@@ -1,0 +1,140 @@
+//! One connection to the catalog, replaced whenever its state is in doubt.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Catalog;
+use super::batch::{Batch, Param};
+use super::driver::{Connection, Placement, Transaction};
+use super::rows::Rows;
+use crate::error::{ErrorKind, Result, bail};
+
+/// A connection in use. Each call takes the connection out and puts it back only on success, so a
+/// failed or cancelled call closes it, and with it any transaction. No connection returns to the
+/// pool with a transaction open or a reply unread.
+pub struct Link {
+    pub(super) catalog: Arc<Catalog>,
+    connection: Option<Box<dyn Connection>>,
+    transaction: Option<Transaction>,
+    /// `None` for a dedicated link.
+    slot: Option<OwnedSemaphorePermit>,
+}
+
+/// Runs a call that is safe to repeat. The server may have cut the connection while it lay idle,
+/// so outside a transaction a failure on an old connection is tried again on a new one.
+macro_rules! repeatable {
+    ($link:ident, |$connection:ident| $call:expr) => {
+        loop {
+            let may_be_stale = $link.connection.is_some() && $link.transaction.is_none();
+            let mut $connection = $link.take().await?;
+            match $call.await {
+                Err(error) if may_be_stale && error.kind() == ErrorKind::Unavailable => {}
+                result => break $link.put_back($connection, result),
+            }
+        }
+    };
+}
+
+impl Link {
+    pub(super) fn new(
+        catalog: Arc<Catalog>,
+        connection: Option<Box<dyn Connection>>,
+        slot: Option<OwnedSemaphorePermit>,
+    ) -> Self {
+        Self { catalog, connection, transaction: None, slot }
+    }
+
+    /// Until [`Link::end`], every query sees the same state of the catalog.
+    pub async fn begin_read(&mut self) -> Result<()> {
+        self.begin(Transaction::Read).await
+    }
+
+    /// Waits for the lock on which Rowlake's writers queue, and holds it until the commit or
+    /// [`Link::end`]. On PostgreSQL other engines can still commit meanwhile.
+    pub async fn begin_write(&mut self) -> Result<()> {
+        self.begin(Transaction::Write).await
+    }
+
+    async fn begin(&mut self, transaction: Transaction) -> Result<()> {
+        repeatable!(self, |connection| connection.begin(transaction))?;
+        self.transaction = Some(transaction);
+        Ok(())
+    }
+
+    /// Whether the queries of the open transaction are sure to see one state.
+    pub fn is_isolated(&self) -> bool {
+        self.transaction == Some(Transaction::Read)
+    }
+
+    /// Ends the open transaction, if any, without writing.
+    pub async fn end(&mut self) {
+        if self.transaction.take().is_some()
+            && let Some(mut connection) = self.connection.take()
+            && connection.rollback().await.is_ok()
+        {
+            self.connection = Some(connection);
+        }
+    }
+
+    /// Applies the batch and commits. `false` means that its guard did not hold.
+    pub async fn commit(&mut self, batch: Batch) -> Result<bool> {
+        let connection = self.take().await;
+        self.transaction = None;
+        let mut connection = connection?;
+        let result = connection.commit(batch).await;
+        self.put_back(connection, result)
+    }
+
+    pub async fn close(mut self) {
+        if let Some(connection) = self.connection.take() {
+            connection.close().await;
+        }
+    }
+
+    pub(super) async fn query(&mut self, sql: String, params: &[Param]) -> Result<Rows> {
+        repeatable!(self, |connection| connection.query(sql.clone(), params.to_vec()))
+    }
+
+    pub(super) async fn has_table(&mut self, name: &str) -> Result<bool> {
+        let sql = self.catalog.driver.has_table_query().to_owned();
+        Ok(self.query(sql, &[name.into()]).await?.first().is_some())
+    }
+
+    pub(super) async fn check_vacant(&mut self) -> Result<()> {
+        repeatable!(self, |connection| connection.check_vacant())
+    }
+
+    pub(super) async fn prepare_for_writing(&mut self) -> Result<()> {
+        repeatable!(self, |connection| connection.prepare_for_writing())
+    }
+
+    /// The quoted name of the schema that holds the catalog's tables.
+    pub(super) fn schema(&self) -> &str {
+        self.catalog.driver.schema()
+    }
+
+    async fn take(&mut self) -> Result<Box<dyn Connection>> {
+        match self.connection.take() {
+            Some(connection) => Ok(connection),
+            None if self.transaction.is_some() => bail!(Unavailable, "the catalog transaction was cut short"),
+            None => {
+                let placement = if self.slot.is_some() { Placement::Pooled } else { Placement::Dedicated };
+                self.catalog.driver.connect(placement).await.map_err(|error| self.catalog.blame(error))
+            }
+        }
+    }
+
+    fn put_back<T>(&mut self, connection: Box<dyn Connection>, result: Result<T>) -> Result<T> {
+        self.connection = result.is_ok().then_some(connection);
+        result.map_err(|error| self.catalog.blame(error))
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if self.slot.is_some() && self.transaction.is_none() {
+            self.catalog.idle.lock().extend(self.connection.take());
+        }
+    }
+}

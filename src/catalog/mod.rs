@@ -1,0 +1,112 @@
+//! The lake's rows in a SQL database.
+//!
+//! Each query and each write is spelled once, under [`tables`]. The two drivers hold only what
+//! differs: connecting, locking, physical types and error codes.
+//!
+//! Reads run on a [`Link`]. Writes are collected as data in a [`Batch`] and applied in one
+//! transaction, which lets the PostgreSQL driver send a whole commit as one statement.
+
+mod batch;
+mod driver;
+mod link;
+mod location;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod rows;
+mod setup;
+mod sqlite;
+mod tables;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+pub use batch::Batch;
+use driver::{Connection, Driver};
+pub use link::Link;
+pub use location::Location;
+pub use setup::{NewLake, Setup};
+pub use tables::*;
+
+use crate::error::{Error, Result, error};
+use crate::format::table::Layout;
+
+/// The most connections that one lake reads on at a time.
+const POOL_SIZE: u32 = 8;
+
+/// What an open may do to the catalog.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// Write, and create the lake if there is none.
+    Create,
+}
+
+/// A catalog database, and the idle connections to it.
+pub struct Catalog {
+    location: Location,
+    driver: Box<dyn Driver>,
+    idle: Mutex<Vec<Box<dyn Connection>>>,
+    slots: Arc<Semaphore>,
+}
+
+impl Catalog {
+    /// Connects, and changes nothing yet; [`Catalog::set_up`] comes next.
+    pub async fn connect(location: Location, access: Access) -> Result<Arc<Self>> {
+        let connected = match &location {
+            Location::Sqlite(file) => sqlite::connect(file, access).await,
+            #[cfg(feature = "postgres")]
+            Location::Postgres(server) => postgres::connect(server, access).await,
+        };
+        let (driver, first) = connected.map_err(|error| error.context(format_args!("catalog {location}")))?;
+        let slots = Arc::new(Semaphore::new(POOL_SIZE as usize));
+        Ok(Arc::new(Self { location, driver, idle: Mutex::new(vec![first]), slots }))
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// A connection from the pool.
+    pub async fn link(self: &Arc<Self>) -> Result<Link> {
+        let slot = self.slots.clone().acquire_owned().await.map_err(|_| closed())?;
+        Ok(Link::new(self.clone(), self.idle.lock().pop(), Some(slot)))
+    }
+
+    /// A connection outside the pool, for a thread that may block.
+    pub fn dedicated_link(self: &Arc<Self>) -> Link {
+        Link::new(self.clone(), None, None)
+    }
+
+    /// Whether this database can hold rows with these columns in a table.
+    pub fn can_inline(&self, layout: &Layout) -> bool {
+        let limits = self.driver.limits();
+        let fits = |name: &str| {
+            name.len() <= limits.name_bytes
+                && !limits.reserved_names.contains(&name)
+                && !crate::format::inlined::SYSTEM_COLUMNS.iter().any(|system| system.eq_ignore_ascii_case(name))
+        };
+        layout.columns.len() <= limits.columns && layout.columns.iter().all(|column| fits(&column.name))
+    }
+
+    /// Waits for the connections in use, then closes them all.
+    pub async fn close(&self) {
+        let _all = self.slots.acquire_many(POOL_SIZE).await;
+        self.slots.close();
+        let idle = std::mem::take(&mut *self.idle.lock());
+        for connection in idle {
+            connection.close().await;
+        }
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        error.context(format_args!("catalog {}", self.location))
+    }
+}
+
+/// The error for any use of a lake after its close.
+pub fn closed() -> Error {
+    error!(Invalid, "the lake is closed")
+}

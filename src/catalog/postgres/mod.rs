@@ -1,0 +1,286 @@
+//! The PostgreSQL driver.
+
+mod server;
+mod statement;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use sqlx::postgres::{PgConnection, PgRow};
+use sqlx::{AssertSqlSafe, Column, Connection as _, Row, ValueRef};
+
+pub use server::Server;
+use statement::Statement;
+
+use super::Access;
+use super::batch::{Batch, Kind, Param};
+use super::driver::{Connection, Driver, Limits, Placement, Transaction};
+use super::rows::{Cell, Rows};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::names::quote;
+
+/// The first half of our advisory locks' keys; the second stands for the schema.
+const LOCK_CLASS: i32 = i32::from_be_bytes(*b"rowl");
+
+/// Every statement here is a lookup by key, so one plan serves all its parameters, and a plan made
+/// while a table was small must still use the index when it has grown.
+const SESSION_SETTINGS: &str = "\
+    SET default_transaction_isolation = 'read committed';
+    SET plan_cache_mode = force_generic_plan;
+    SET enable_seqscan = off;
+    SET jit = off;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
+    let mut client = open(server, access).await?;
+    let name = match &server.schema {
+        Some(name) => Some(name.clone()),
+        None => sqlx::query_scalar("SELECT current_schema()::text").fetch_one(&mut client).await?,
+    };
+    let name = name.ok_or_else(|| error!(Invalid, "the connection has no default schema; name one with `schema`"))?;
+    // Processes of any version must agree on the key, so this hash (FNV-1a) never changes.
+    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let literal = format!("E'{}'", name.replace('\\', "\\\\").replace('\'', "''"));
+    let namespace = format!("SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = {literal}");
+    let names = Arc::new(Names {
+        schema: quote(&name),
+        lock: format!("{LOCK_CLASS}, {}", hash >> 1),
+        has_table: format!(
+            "SELECT 1 FROM pg_catalog.pg_class WHERE relname = $1::name AND relnamespace = ({namespace})"
+        ),
+        has_schema: namespace,
+    });
+    let first = Session { client, names: names.clone(), in_transaction: false };
+    Ok((Box::new(Postgres { server: server.clone(), access, names }), Box::new(first)))
+}
+
+async fn open(server: &Server, access: Access) -> Result<PgConnection> {
+    let connecting = async {
+        let mut client = PgConnection::connect_with(&server.options).await?;
+        let read_only = if access == Access::Read { "; SET default_transaction_read_only = on" } else { "" };
+        sqlx::raw_sql(AssertSqlSafe(format!("{SESSION_SETTINGS}{read_only}"))).execute(&mut client).await?;
+        Ok(client)
+    };
+    match tokio::time::timeout(server.connect_timeout, connecting).await {
+        Ok(connected) => connected,
+        Err(_) => bail!(Unavailable, "the server did not answer within {:?}", server.connect_timeout),
+    }
+}
+
+/// The pieces of SQL that depend on the catalog's schema.
+struct Names {
+    schema: String,
+    lock: String,
+    has_table: String,
+    has_schema: String,
+}
+
+struct Postgres {
+    server: Server,
+    access: Access,
+    names: Arc<Names>,
+}
+
+#[async_trait]
+impl Driver for Postgres {
+    async fn connect(&self, _: Placement) -> Result<Box<dyn Connection>> {
+        let client = open(&self.server, self.access).await?;
+        Ok(Box::new(Session { client, names: self.names.clone(), in_transaction: false }))
+    }
+
+    fn schema(&self) -> &str {
+        &self.names.schema
+    }
+
+    fn type_name(&self, kind: Kind) -> String {
+        type_name(kind)
+    }
+
+    fn limits(&self) -> Limits {
+        // A row must fit a page of 8 KiB, and each value takes up to 28 bytes of it.
+        Limits { columns: 280, name_bytes: 63, reserved_names: &["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"] }
+    }
+
+    fn has_table_query(&self) -> &str {
+        &self.names.has_table
+    }
+}
+
+fn type_name(kind: Kind) -> String {
+    match kind {
+        Kind::Boolean => "BOOLEAN",
+        Kind::SmallInt => "SMALLINT",
+        Kind::Integer => "INTEGER",
+        Kind::BigInt => "BIGINT",
+        Kind::Real => "REAL",
+        Kind::Double => "DOUBLE PRECISION",
+        Kind::Numeric(precision, scale) => return format!("NUMERIC({precision},{scale})"),
+        Kind::Time => "TIME",
+        Kind::Instant => "TIMESTAMPTZ",
+        Kind::Uuid => "UUID",
+        Kind::Text => "VARCHAR",
+        Kind::AnyText | Kind::Blob => "BYTEA",
+    }
+    .to_owned()
+}
+
+struct Session {
+    client: PgConnection,
+    names: Arc<Names>,
+    in_transaction: bool,
+}
+
+impl Session {
+    async fn execute(&mut self, sql: impl Into<String>) -> Result<()> {
+        sqlx::raw_sql(AssertSqlSafe(sql.into())).execute(&mut self.client).await?;
+        Ok(())
+    }
+
+    /// Runs a statement of writes, and says whether its guard held.
+    async fn run(&mut self, statement: Statement<'_>) -> Result<bool> {
+        let (sql, arguments) = statement.finish();
+        Ok(!sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.client).await?.is_empty())
+    }
+}
+
+#[async_trait]
+impl Connection for Session {
+    async fn check_vacant(&mut self) -> Result<()> {
+        // A catalog may share its schema with an application's tables.
+        Ok(())
+    }
+
+    async fn prepare_for_writing(&mut self) -> Result<()> {
+        // Even `IF NOT EXISTS` needs the right to create schemas, and fails beside a rival.
+        if self.query(self.names.has_schema.clone(), Vec::new()).await?.first().is_none() {
+            let Names { schema, lock, .. } = &*self.names;
+            self.execute(format!("SELECT pg_advisory_xact_lock({lock}); CREATE SCHEMA IF NOT EXISTS {schema}")).await?;
+        }
+        Ok(())
+    }
+
+    async fn query(&mut self, sql: String, params: Vec<Param>) -> Result<Rows> {
+        let query = params.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| match param {
+            Param::Null => query.bind(None::<i64>),
+            Param::Int(int) => query.bind(int),
+            Param::Float(float) => query.bind(float),
+            Param::Text(text) => query.bind(text),
+            Param::Blob(bytes) => query.bind(bytes),
+        });
+        let mut stream = query.fetch(&mut self.client);
+        let mut rows = None;
+        while let Some(row) = stream.try_next().await? {
+            let rows =
+                rows.get_or_insert_with(|| Rows::new(row.columns().iter().map(|c| c.name().to_owned()).collect()));
+            for index in 0..row.len() {
+                rows.push(cell(&row, index)?);
+            }
+        }
+        Ok(rows.unwrap_or_default())
+    }
+
+    async fn begin(&mut self, transaction: Transaction) -> Result<()> {
+        self.in_transaction = true;
+        match transaction {
+            Transaction::Read => self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await,
+            Transaction::Write => {
+                self.execute(format!("BEGIN; SELECT pg_advisory_xact_lock({})", self.names.lock)).await
+            }
+        }
+    }
+
+    async fn commit(&mut self, batch: Batch) -> Result<bool> {
+        let names = self.names.clone();
+        let mut stages = statement::stages(&batch.writes).into_iter().peekable();
+        if let Some(guard) = &batch.guard {
+            let mut first = Statement::new(&names.schema);
+            first.guard(guard, &names.lock)?;
+            for write in stages.next_if(|_| batch.ddl.is_empty()).unwrap_or_default() {
+                first.add(write)?;
+            }
+            if !self.in_transaction {
+                if batch.ddl.is_empty() && stages.peek().is_none() {
+                    // One statement is a transaction by itself: the whole commit is one round trip.
+                    return self.run(first).await.map_err(in_doubt);
+                }
+                self.begin(Transaction::Write).await?;
+            }
+            if !self.run(first).await? {
+                self.rollback().await?;
+                return Ok(false);
+            }
+        } else if !self.in_transaction {
+            self.begin(Transaction::Write).await?;
+        }
+        if !batch.ddl.is_empty() {
+            self.execute(format!("SET LOCAL search_path TO {}; {}", names.schema, batch.ddl.join(";\n"))).await?;
+        }
+        for stage in stages {
+            let mut statement = Statement::new(&names.schema);
+            stage.iter().try_for_each(|write| statement.add(write))?;
+            self.run(statement).await?;
+        }
+        self.in_transaction = false;
+        self.execute("COMMIT").await.map_err(in_doubt)?;
+        Ok(true)
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.in_transaction = false;
+        self.execute("ROLLBACK").await
+    }
+
+    async fn close(self: Box<Self>) {
+        let _ = self.client.close().await;
+    }
+}
+
+/// A server that went away during a commit may have applied it first.
+fn in_doubt(error: Error) -> Error {
+    if error.kind() == ErrorKind::Unavailable { error.with_kind(ErrorKind::CommitUnknown) } else { error }
+}
+
+/// Decodes a value in the binary protocol. Queries cast all but these types to text.
+fn cell(row: &PgRow, index: usize) -> Result<Cell<'_>> {
+    let value = row.try_get_raw(index)?;
+    if value.is_null() {
+        return Ok(Cell::Null);
+    }
+    let bytes = value.as_bytes().map_err(sqlx::Error::Decode)?;
+    let oid = row.columns()[index].type_info().oid().map_or(0, |oid| oid.0);
+    let (boolean, int8, int2, int4, float4, float8) = (16, 20, 21, 23, 700, 701);
+    Ok(match *bytes {
+        [byte] if oid == boolean => Cell::Int(byte.into()),
+        [a, b] if oid == int2 => Cell::Int(i16::from_be_bytes([a, b]).into()),
+        [a, b, c, d] if oid == int4 => Cell::Int(i32::from_be_bytes([a, b, c, d]).into()),
+        [a, b, c, d] if oid == float4 => Cell::Float(f32::from_be_bytes([a, b, c, d]).into()),
+        _ => match bytes.try_into() {
+            Ok(eight) if oid == int8 => Cell::Int(i64::from_be_bytes(eight)),
+            Ok(eight) if oid == float8 => Cell::Float(f64::from_be_bytes(eight)),
+            _ => Cell::Bytes(bytes),
+        },
+    })
+}
+
+/// Goes by SQLSTATE, since the server's messages may be in any language.
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        let Some(reported) = error.as_database_error() else {
+            let kind = match error {
+                sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => ErrorKind::Invalid,
+                _ => ErrorKind::Unavailable,
+            };
+            return Error::new(kind, error.to_string());
+        };
+        let code = reported.code().unwrap_or_default();
+        let kind = match (code.get(..2).unwrap_or_default(), &*code) {
+            ("40", _) => ErrorKind::Conflict,
+            ("08" | "53" | "55" | "57" | "58", _) => ErrorKind::Unavailable,
+            ("3D", _) => ErrorKind::NotFound,
+            ("22" | "25" | "28" | "54", _) | (_, "42501") => ErrorKind::Invalid,
+            _ => ErrorKind::Corrupt,
+        };
+        Error::new(kind, format!("{} (SQLSTATE {code})", reported.message()))
+    }
+}

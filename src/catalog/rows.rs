@@ -1,0 +1,144 @@
+//! The result of a query, in the same form from either database.
+
+use std::ops::Range;
+
+use crate::error::{Result, bail, error};
+use crate::format::ids::{ColumnId, FileId, SchemaId, SnapshotId, TableId};
+
+/// A stored value. A boolean is an integer; text is its bytes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cell<'a> {
+    Null,
+    Int(i64),
+    Float(f64),
+    Bytes(&'a [u8]),
+}
+
+enum Slot {
+    Fixed(Cell<'static>),
+    Bytes(Range<usize>),
+}
+
+/// Rows of cells, held in two allocations however many there are.
+#[derive(Default)]
+pub struct Rows {
+    columns: Vec<String>,
+    slots: Vec<Slot>,
+    bytes: Vec<u8>,
+    /// The catalog table to name if a cell is not what it should be.
+    source: String,
+}
+
+impl Rows {
+    pub fn new(columns: Vec<String>) -> Self {
+        Self { columns, ..Self::default() }
+    }
+
+    pub fn of(self, source: impl Into<String>) -> Self {
+        Self { source: source.into(), ..self }
+    }
+
+    /// Adds the next cell, row by row.
+    pub fn push(&mut self, cell: Cell<'_>) {
+        self.slots.push(match cell {
+            Cell::Null => Slot::Fixed(Cell::Null),
+            Cell::Int(int) => Slot::Fixed(Cell::Int(int)),
+            Cell::Float(float) => Slot::Fixed(Cell::Float(float)),
+            Cell::Bytes(bytes) => {
+                self.bytes.extend_from_slice(bytes);
+                Slot::Bytes(self.bytes.len() - bytes.len()..self.bytes.len())
+            }
+        });
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len().checked_div(self.columns.len()).unwrap_or(0)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> + DoubleEndedIterator + Clone {
+        self.slots.chunks_exact(self.columns.len().max(1)).map(|slots| Row { rows: self, slots })
+    }
+
+    pub fn first(&self) -> Option<Row<'_>> {
+        self.iter().next()
+    }
+
+    pub fn map<T, C: FromIterator<T>>(&self, read: impl FnMut(Row<'_>) -> Result<T>) -> Result<C> {
+        self.iter().map(read).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    rows: &'a Rows,
+    slots: &'a [Slot],
+}
+
+impl<'a> Row<'a> {
+    pub fn cell(&self, index: usize) -> Cell<'a> {
+        match self.slots.get(index) {
+            Some(Slot::Fixed(cell)) => *cell,
+            Some(Slot::Bytes(range)) => Cell::Bytes(&self.rows.bytes[range.clone()]),
+            None => Cell::Null,
+        }
+    }
+
+    pub fn get<T: FromCell>(&self, index: usize) -> Result<T> {
+        self.decode(index, T::from_cell)
+    }
+
+    /// Reads a number that commits add to. Half the range leaves every later increment room.
+    pub fn counter(&self, index: usize) -> Result<i64> {
+        self.decode(index, |cell| i64::from_cell(cell).filter(|count| (0..i64::MAX / 2).contains(count)))
+    }
+
+    /// Reads a cell with `read`, which gives `None` for a cell that makes no sense.
+    pub fn decode<T>(&self, index: usize, read: impl FnOnce(Cell<'a>) -> Option<T>) -> Result<T> {
+        let cell = self.cell(index);
+        if let Some(value) = read(cell) {
+            return Ok(value);
+        }
+        let shown = match cell {
+            Cell::Null => "NULL".to_owned(),
+            Cell::Int(int) => int.to_string(),
+            Cell::Float(float) => float.to_string(),
+            Cell::Bytes(bytes) => format!("{:?}", String::from_utf8_lossy(&bytes[..bytes.len().min(80)])),
+        };
+        let column = self.rows.columns.get(index).ok_or_else(|| error!(Internal, "no column {index} in a result"))?;
+        bail!(Corrupt, "catalog table {} holds the unusable value {shown} in column {column}", self.rows.source)
+    }
+}
+
+pub trait FromCell: Sized {
+    fn from_cell(cell: Cell<'_>) -> Option<Self>;
+}
+
+impl<T: FromCell> FromCell for Option<T> {
+    fn from_cell(cell: Cell<'_>) -> Option<Self> {
+        if cell == Cell::Null { Some(None) } else { T::from_cell(cell).map(Some) }
+    }
+}
+
+macro_rules! from_cell {
+    ($($ty:ty: $pattern:pat => $value:expr;)+) => {$(
+        impl FromCell for $ty {
+            fn from_cell(cell: Cell<'_>) -> Option<Self> {
+                if let $pattern = cell { $value } else { None }
+            }
+        }
+    )+};
+}
+
+from_cell! {
+    i64: Cell::Int(int) => Some(int);
+    u64: Cell::Int(int) => int.try_into().ok();
+    bool: Cell::Int(int) => Some(int != 0);
+    String: Cell::Bytes(bytes) => String::from_utf8(bytes.to_vec()).ok();
+    uuid::Uuid: Cell::Bytes(bytes) => uuid::Uuid::try_parse_ascii(bytes).ok();
+    crate::format::snapshot::Instant: Cell::Bytes(bytes) => Self::parse(str::from_utf8(bytes).ok()?);
+    SnapshotId: Cell::Int(int) => Some(Self(int));
+    SchemaId: Cell::Int(int) => Some(Self(int));
+    TableId: Cell::Int(int) => Some(Self(int));
+    ColumnId: Cell::Int(int) => Some(Self(int));
+    FileId: Cell::Int(int) => Some(Self(int));
+}

@@ -1,0 +1,155 @@
+//! Finding a lake in a database, creating one, and adding Rowlake's own tables to it.
+
+use std::sync::Arc;
+
+use super::batch::{Batch, Kind, row};
+use super::{Access, Catalog, Link};
+use crate::error::{Result, bail};
+use crate::format::VERSION;
+use crate::format::changes::Tag;
+use crate::format::definitions::Schema;
+use crate::format::ids::{SchemaId, SnapshotId};
+use crate::format::names::MAIN_SCHEMA;
+use crate::format::options::{Options, Scope};
+use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
+
+const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.sql");
+const OWN_TABLES: &str = include_str!("../../schema/rowlake_1.sql");
+const LAYOUT_VERSION: &str = "1";
+
+/// Stops two live delete files for one data file, which DuckDB's conflict check can let through.
+const ONE_DELETE_FILE: &str = "CREATE UNIQUE INDEX IF NOT EXISTS rowlake_one_live_delete_file \
+    ON ducklake_delete_file (data_file_id) WHERE end_snapshot IS NULL";
+
+/// What a lake is given if this open creates it.
+pub struct NewLake {
+    pub setup: Setup,
+    pub time: Instant,
+}
+
+/// What a lake was given when it was created.
+#[derive(Debug, Clone)]
+pub struct Setup {
+    pub data_path: String,
+    /// Whether the data path is the default folder, which moves with the catalog's file.
+    pub data_beside_catalog: bool,
+}
+
+impl Catalog {
+    /// Checks that the database holds a lake that we understand, and readies it for `access`.
+    /// `new` is only consulted if there is no lake. Nothing is written before the checks pass.
+    pub async fn set_up(self: &Arc<Self>, access: Access, new: Result<NewLake>) -> Result<Setup> {
+        let mut link = self.link().await?;
+        match link.inspect(access).await? {
+            Some((setup, _)) if access == Access::Read => return Ok(setup),
+            Some((setup, true)) => {
+                link.prepare_for_writing().await?;
+                return Ok(setup);
+            }
+            Some(_) => {}
+            None => {
+                link.check_vacant().await?;
+                if access != Access::Create {
+                    bail!(NotFound, "catalog {} holds no lake", self.location);
+                }
+                new.as_ref().map_err(Clone::clone)?;
+            }
+        }
+        link.prepare_for_writing().await?;
+        // A rival may be doing the same, so look again under the lock.
+        link.begin_write().await?;
+        let mut batch = Batch::default();
+        let setup = match link.inspect(access).await? {
+            Some((setup, true)) => {
+                link.end().await;
+                return Ok(setup);
+            }
+            Some((setup, false)) => {
+                self.add_own_tables(&mut batch, &setup, !link.has_doubled_delete_files().await?);
+                link.index_inlined_tables(&mut batch).await?;
+                setup
+            }
+            None => {
+                let new = new?;
+                self.create(&mut batch, &new)?;
+                self.add_own_tables(&mut batch, &new.setup, true);
+                new.setup
+            }
+        };
+        link.commit(batch).await?;
+        Ok(setup)
+    }
+
+    fn create(&self, batch: &mut Batch, new: &NewLake) -> Result<()> {
+        batch.ddl.push(self.in_own_types(FORMAT_TABLES));
+        let first = Snapshot { id: SnapshotId(0), schema_version: 0, next_catalog_id: 1, next_file_id: 0 };
+        batch.add_snapshot(&first, new.time, &[Tag::CreatedSchema(MAIN_SCHEMA.into())], &CommitInfo::default());
+        batch.create_schema(&Schema::new(SchemaId(0), MAIN_SCHEMA)?, first.id);
+        let created_by = concat!("Rowlake ", env!("CARGO_PKG_VERSION"));
+        for (key, value) in [
+            ("version", VERSION),
+            ("created_by", created_by),
+            ("data_path", &new.setup.data_path),
+            ("encrypted", "false"),
+        ] {
+            batch.add_option(Scope::Lake, key, value);
+        }
+        Ok(())
+    }
+
+    fn add_own_tables(&self, batch: &mut Batch, setup: &Setup, one_delete_file: bool) {
+        batch.ddl.push(self.in_own_types(OWN_TABLES));
+        batch.ddl.extend(one_delete_file.then(|| ONE_DELETE_FILE.to_owned()));
+        for (key, value) in
+            [("layout_version", LAYOUT_VERSION), ("data_beside_catalog", &setup.data_beside_catalog.to_string())]
+        {
+            batch.push(row!(Insert "rowlake_meta" { Set key: Text = key, Set value: Text = value }));
+        }
+    }
+
+    fn in_own_types(&self, ddl: &str) -> String {
+        let types = [("BOOLEAN", Kind::Boolean), ("UUID", Kind::Uuid), ("TIMESTAMPTZ", Kind::Instant)];
+        types.into_iter().fold(ddl.to_owned(), |ddl, (name, kind)| ddl.replace(name, &self.driver.type_name(kind)))
+    }
+}
+
+impl Link {
+    /// The lake's setup and whether it has our tables, or `None` if there is no lake.
+    async fn inspect(&mut self, access: Access) -> Result<Option<(Setup, bool)>> {
+        if !self.has_table("ducklake_metadata").await? {
+            return Ok(None);
+        }
+        let options: Options = self.options().await?;
+        let location = self.catalog.location.clone();
+        match options.get(Scope::Lake, "version") {
+            Some(VERSION) => {}
+            Some(other) => {
+                bail!(Unsupported, "catalog {location} has format version {other}; only {VERSION} is supported")
+            }
+            None => bail!(Corrupt, "catalog {location} records no format version in ducklake_metadata"),
+        }
+        let Some(data_path) = options.get(Scope::Lake, "data_path") else {
+            bail!(Corrupt, "catalog {location} records no data_path in ducklake_metadata");
+        };
+        let mut setup = Setup { data_path: data_path.to_owned(), data_beside_catalog: false };
+        let has_own_tables = self.has_table("rowlake_meta").await?;
+        if has_own_tables {
+            let rows = self.select("key, value", "rowlake_meta", "", &[]).await?;
+            for (key, value) in rows.map::<(String, String), Vec<_>>(|row| Ok((row.get(0)?, row.get(1)?)))? {
+                if key == "layout_version" && value != LAYOUT_VERSION && access != Access::Read {
+                    bail!(
+                        Unsupported,
+                        "catalog {location} has layout {value} of a later Rowlake; upgrade, or open it read-only"
+                    );
+                }
+                setup.data_beside_catalog |= key == "data_beside_catalog" && value == "true";
+            }
+        }
+        Ok(Some((setup, has_own_tables)))
+    }
+
+    async fn has_doubled_delete_files(&mut self) -> Result<bool> {
+        let doubled = "WHERE end_snapshot IS NULL GROUP BY data_file_id HAVING count(*) > 1";
+        Ok(self.select("1", "ducklake_delete_file", doubled, &[]).await?.first().is_some())
+    }
+}

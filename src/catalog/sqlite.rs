@@ -1,0 +1,286 @@
+//! The SQLite driver.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{ErrorCode, OpenFlags};
+
+use super::Access;
+use super::batch::{Batch, Guard, Kind, Param, Write};
+use super::driver::{Connection, Driver, Limits, Placement, Transaction};
+use super::rows::{Cell, Rows};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::text;
+use crate::format::types::ColumnType;
+use crate::format::value::Value;
+
+const SCHEMA: &str = "main";
+
+/// How long to wait for another process's lock.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// SQLite has no queue for its lock. Its own waiter backs off to 100 ms and so loses every race
+/// against a busy writer; asking often keeps the shares of several processes even.
+const POLL: Duration = Duration::from_micros(250);
+
+pub async fn connect(file: &Path, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
+    let file = file.to_owned();
+    tokio::task::spawn_blocking(move || {
+        let flags = flags(&file, access)?;
+        let driver = Sqlite { file, flags: flags - OpenFlags::SQLITE_OPEN_CREATE, read_only: access == Access::Read };
+        let first = Sqlite { flags, ..driver.clone() }.open(Placement::Pooled)?;
+        Ok((Box::new(driver) as Box<dyn Driver>, first))
+    })
+    .await?
+}
+
+fn flags(file: &Path, access: Access) -> Result<OpenFlags> {
+    if file.is_dir() {
+        bail!(Invalid, "this is a folder, not a SQLite file");
+    }
+    let mut log = file.as_os_str().to_owned();
+    log.push("-wal");
+    let mode = match access {
+        Access::Create if file.parent().is_some_and(|folder| !folder.is_dir()) => {
+            bail!(NotFound, "the folder for the file does not exist")
+        }
+        Access::Create => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
+        _ if !file.exists() => bail!(NotFound, "the file does not exist"),
+        // A reader must not fold someone else's log into the file. Where there is none, SQLite makes
+        // an empty one, which only a connection opened for writing removes again.
+        Access::Read if Path::new(&log).exists() => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        Access::Read | Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
+    };
+    Ok(mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+}
+
+#[derive(Clone)]
+struct Sqlite {
+    file: PathBuf,
+    flags: OpenFlags,
+    read_only: bool,
+}
+
+impl Sqlite {
+    fn open(&self, placement: Placement) -> Result<Box<dyn Connection>> {
+        let mut database = rusqlite::Connection::open_with_flags(&self.file, self.flags)?;
+        database.busy_handler(Some(|tries: i32| {
+            std::thread::sleep(POLL);
+            POLL * tries.unsigned_abs() < PATIENCE
+        }))?;
+        database.set_prepared_statement_cache_capacity(256);
+        // A quoted name that matches no column must be an error, not a string.
+        database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
+        database.pragma_update(None, "query_only", self.read_only)?;
+        Ok(Box::new(Session { database: Some(Box::new(database)), placement }))
+    }
+}
+
+#[async_trait]
+impl Driver for Sqlite {
+    async fn connect(&self, placement: Placement) -> Result<Box<dyn Connection>> {
+        let driver = self.clone();
+        run(placement, move || driver.open(placement)).await?
+    }
+
+    fn schema(&self) -> &str {
+        SCHEMA
+    }
+
+    fn type_name(&self, kind: Kind) -> String {
+        match kind {
+            Kind::Boolean | Kind::SmallInt | Kind::Integer | Kind::BigInt => "BIGINT",
+            Kind::Blob => "BLOB",
+            _ => "VARCHAR",
+        }
+        .to_owned()
+    }
+
+    fn limits(&self) -> Limits {
+        Limits { columns: 1997, name_bytes: usize::MAX, reserved_names: &[] }
+    }
+
+    fn has_table_query(&self) -> &str {
+        "SELECT 1 FROM pragma_table_info($1) LIMIT 1"
+    }
+}
+
+async fn run<T: Send + 'static>(placement: Placement, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    Ok(match placement {
+        Placement::Dedicated => work(),
+        Placement::Pooled => tokio::task::spawn_blocking(work).await?,
+    })
+}
+
+struct Session {
+    /// Away while another thread works on it.
+    database: Option<Box<rusqlite::Connection>>,
+    placement: Placement,
+}
+
+impl Session {
+    async fn with<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let database = self.database.take().ok_or_else(|| error!(Unavailable, "the connection was closed"))?;
+        // A failed connection is not used again, and is best closed where blocking is allowed.
+        let (value, database) = run(self.placement, move || work(&database).map(|value| (value, database))).await??;
+        self.database = Some(database);
+        Ok(value)
+    }
+}
+
+#[async_trait]
+impl Connection for Session {
+    async fn check_vacant(&mut self) -> Result<()> {
+        // A rival's new lake may have appeared by now, and that is no reason to refuse.
+        let sql = "SELECT count(*) > 0 AND sum(name = 'ducklake_metadata') = 0 FROM sqlite_master";
+        if self.with(|database| Ok(database.query_row(sql, [], |row| row.get(0))?)).await? {
+            bail!(Invalid, "the file is a SQLite database with other tables, not a DuckLake catalog");
+        }
+        Ok(())
+    }
+
+    async fn prepare_for_writing(&mut self) -> Result<()> {
+        self.with(|database| {
+            // Changing the journal mode fails at once, without waiting, if a rival is doing the same.
+            let started = Instant::now();
+            loop {
+                match database.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())) {
+                    Err(error)
+                        if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                            && started.elapsed() < PATIENCE =>
+                    {
+                        std::thread::sleep(POLL);
+                    }
+                    result => return Ok(result?),
+                }
+            }
+        })
+        .await
+    }
+
+    async fn query(&mut self, sql: String, params: Vec<Param>) -> Result<Rows> {
+        self.with(move |database| query(database, &sql, &params)).await
+    }
+
+    async fn begin(&mut self, transaction: Transaction) -> Result<()> {
+        let sql = if transaction == Transaction::Write { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        self.with(move |database| execute(database, sql)).await
+    }
+
+    async fn commit(&mut self, batch: Batch) -> Result<bool> {
+        self.with(move |database| commit(database, &batch)).await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.with(|database| execute(database, "ROLLBACK")).await
+    }
+
+    async fn close(mut self: Box<Self>) {
+        let database = self.database.take();
+        let _ = run(self.placement, move || drop(database)).await;
+    }
+}
+
+fn execute(database: &rusqlite::Connection, sql: &str) -> Result<()> {
+    database.prepare_cached(sql)?.raw_execute()?;
+    Ok(())
+}
+
+fn query(database: &rusqlite::Connection, sql: &str, params: &[Param]) -> Result<Rows> {
+    let mut statement = database.prepare_cached(sql)?;
+    for (index, param) in params.iter().enumerate() {
+        // To SQLite `$2` is a name, numbered by where it first appears.
+        statement.raw_bind_parameter(format!("${}", index + 1).as_str(), bindable(param, Kind::Text))?;
+    }
+    let width = statement.column_count();
+    let mut rows = Rows::new(statement.column_names().into_iter().map(str::to_owned).collect());
+    let mut cursor = statement.raw_query();
+    while let Some(row) = cursor.next()? {
+        for index in 0..width {
+            rows.push(match row.get_ref(index)? {
+                ValueRef::Null => Cell::Null,
+                ValueRef::Integer(int) => Cell::Int(int),
+                ValueRef::Real(float) => Cell::Float(float),
+                ValueRef::Text(bytes) | ValueRef::Blob(bytes) => Cell::Bytes(bytes),
+            });
+        }
+    }
+    Ok(rows)
+}
+
+fn commit(database: &rusqlite::Connection, batch: &Batch) -> Result<bool> {
+    if database.is_autocommit() {
+        execute(database, "BEGIN IMMEDIATE")?;
+    }
+    if let Some(guard) = &batch.guard {
+        let mut check = database.prepare_cached(&format!("SELECT 1 WHERE {}", Guard::condition(SCHEMA, "?1", "?2")))?;
+        if !check.exists((guard.head.0, &guard.options_digest))? {
+            execute(database, "ROLLBACK")?;
+            return Ok(false);
+        }
+        apply(database, &guard.snapshot)?;
+    }
+    for ddl in &batch.ddl {
+        database.execute_batch(ddl)?;
+    }
+    for write in &batch.writes {
+        apply(database, write)?;
+    }
+    match database.prepare_cached("COMMIT")?.raw_execute() {
+        Ok(_) => Ok(true),
+        // After a failed sync the log may or may not hold the transaction.
+        Err(error) if error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure) => {
+            Err(Error::wrap(ErrorKind::CommitUnknown, error))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn apply(database: &rusqlite::Connection, write: &Write) -> Result<()> {
+    let operands: Vec<_> = (1..=write.fields.len()).map(|number| format!("?{number}")).collect();
+    let mut statement = database.prepare_cached(&write.sql(SCHEMA, &operands, None))?;
+    for row in write.rows() {
+        for (index, (param, field)) in row.iter().zip(write.fields.iter()).enumerate() {
+            statement.raw_bind_parameter(index + 1, bindable(param, field.kind))?;
+        }
+        statement.raw_execute()?;
+    }
+    Ok(())
+}
+
+fn bindable(param: &Param, kind: Kind) -> ToSqlOutput<'_> {
+    ToSqlOutput::Borrowed(match param {
+        Param::Null => ValueRef::Null,
+        Param::Int(int) => ValueRef::Integer(*int),
+        Param::Text(text) => ValueRef::Text(text.as_bytes()),
+        Param::Blob(bytes) => ValueRef::Blob(bytes),
+        // SQLite would turn NaN into NULL, so the format keeps floats as text.
+        Param::Float(float) => {
+            let ty = if kind == Kind::Real { ColumnType::Float32 } else { ColumnType::Float64 };
+            return text::format(&Value::Float(*float), ty).into();
+        }
+    })
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let kind = match error.sqlite_error_code() {
+            Some(ErrorCode::NotADatabase) => return error!(Invalid, "the file is not a SQLite database"),
+            Some(ErrorCode::TooBig | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::Invalid,
+            // A general error means a missing table or column: our statements are fixed.
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::ConstraintViolation | ErrorCode::Unknown) | None => {
+                ErrorKind::Corrupt
+            }
+            Some(_) => ErrorKind::Unavailable,
+        };
+        match error {
+            rusqlite::Error::SqlInputError { msg, .. } => Error::new(kind, msg),
+            other => Error::new(kind, other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Data files and delete files.
+
+use std::collections::HashMap;
+
+use super::VISIBLE;
+use super::definitions::path;
+use crate::catalog::batch::row;
+use crate::catalog::rows::Row;
+use crate::catalog::{Batch, Link};
+use crate::error::Result;
+use crate::format::files::{DataFile, DeleteFile, NewFile, Object, StoredPath};
+use crate::format::ids::{FileId, Lifetime, SnapshotId, TableId};
+use crate::format::snapshot::Instant;
+
+const OBJECT: &str = "path, path_is_relative, file_size_bytes, footer_size, encryption_key IS NOT NULL";
+
+/// Reads the [`OBJECT`] columns, followed by the file's format.
+fn object(row: Row<'_>) -> Result<Object> {
+    let unsupported = if row.get(4)? {
+        Some("encryption")
+    } else {
+        match row.get::<Option<String>>(5)?.as_deref() {
+            None | Some("parquet") => None,
+            Some("puffin") => Some("deletion vectors"),
+            Some(_) => Some("a file format other than Parquet"),
+        }
+    };
+    Ok(Object { path: path(row, 0)?, size: row.get(2)?, footer_size: row.get(3)?, unsupported })
+}
+
+fn end(row: Row<'_>, index: usize) -> Result<SnapshotId> {
+    Ok(row.get::<Option<SnapshotId>>(index)?.unwrap_or(SnapshotId::NEVER))
+}
+
+/// How many files of one kind a table has, and their bytes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct FileTotals {
+    pub count: i64,
+    pub bytes: i64,
+}
+
+/// A written file with the place that a commit gave it.
+#[derive(Debug, Clone)]
+pub struct NewDataFile {
+    pub file: DataFile,
+    pub written: NewFile,
+}
+
+impl Link {
+    /// A table's data files from id `first` on that have not ended by `since`, each with its end.
+    pub async fn data_files(
+        &mut self,
+        table: TableId,
+        since: SnapshotId,
+        first: FileId,
+    ) -> Result<Vec<(DataFile, SnapshotId)>> {
+        let columns = format!(
+            "{OBJECT}, file_format, data_file_id, begin_snapshot, end_snapshot, record_count, row_id_start, partial_max, \
+             mapping_id IS NOT NULL"
+        );
+        let rest = "WHERE table_id = $1 AND (end_snapshot IS NULL OR end_snapshot > $2) AND data_file_id >= $3 ORDER BY data_file_id";
+        self.select(&columns, "ducklake_data_file", rest, &[table.into(), since.into(), first.into()]).await?.map(
+            |row| {
+                let mut object = object(row)?;
+                if row.get(12)? {
+                    object.unsupported = Some("a name mapping (from add_data_files)");
+                }
+                let file = DataFile {
+                    id: row.get(6)?,
+                    object,
+                    begin: row.get(7)?,
+                    record_count: row.get(9)?,
+                    row_id_start: row.get(10)?,
+                    partial_max: row.get(11)?,
+                };
+                Ok((file, end(row, 8)?))
+            },
+        )
+    }
+
+    /// A table's delete files that have not ended by `since`.
+    pub async fn delete_files(&mut self, table: TableId, since: SnapshotId) -> Result<Vec<DeleteFile>> {
+        let columns =
+            format!("{OBJECT}, format, delete_file_id, data_file_id, begin_snapshot, end_snapshot, delete_count");
+        let rest = "WHERE table_id = $1 AND (end_snapshot IS NULL OR end_snapshot > $2) ORDER BY delete_file_id";
+        self.select(&columns, "ducklake_delete_file", rest, &[table.into(), since.into()]).await?.map(|row| {
+            Ok(DeleteFile {
+                id: row.get(6)?,
+                data_file: row.get(7)?,
+                object: object(row)?,
+                lifetime: Lifetime { begin: row.get(8)?, end: end(row, 9)? },
+                delete_count: row.get(10)?,
+            })
+        })
+    }
+
+    /// For each table, its data files and its delete files at a snapshot.
+    pub async fn file_totals(&mut self, at: SnapshotId) -> Result<HashMap<TableId, [FileTotals; 2]>> {
+        let live = format!("SELECT data_file_id FROM {}.ducklake_data_file WHERE {VISIBLE}", self.schema());
+        let kinds =
+            [("ducklake_data_file", String::new()), ("ducklake_delete_file", format!("AND data_file_id IN ({live})"))];
+        let mut totals: HashMap<TableId, [FileTotals; 2]> = HashMap::new();
+        for (index, (table, also)) in kinds.into_iter().enumerate() {
+            let rest = format!("WHERE {VISIBLE} {also} GROUP BY table_id");
+            let rows = self
+                .select("table_id, count(*), CAST(sum(file_size_bytes) AS BIGINT)", table, &rest, &[at.into()])
+                .await?;
+            for row in rows.iter() {
+                totals.entry(row.get(0)?).or_default()[index] = FileTotals { count: row.get(1)?, bytes: row.get(2)? };
+            }
+        }
+        Ok(totals)
+    }
+
+    /// The table and path of the newest live data file that is stored by a relative path.
+    pub async fn newest_relative_file(&mut self) -> Result<Option<(TableId, StoredPath)>> {
+        let rest = "WHERE end_snapshot IS NULL AND path_is_relative ORDER BY data_file_id DESC LIMIT 1";
+        let rows = self.select("path, path_is_relative, table_id", "ducklake_data_file", rest, &[]).await?;
+        rows.first().map(|row| Ok((row.get(2)?, path(row, 0)?))).transpose()
+    }
+}
+
+impl Batch {
+    /// Adds a data file with the statistics of the table's columns in it.
+    pub fn add_data_file(&mut self, table: TableId, NewDataFile { file, written }: &NewDataFile) {
+        self.push(row!(Insert "ducklake_data_file" {
+            Set data_file_id: BigInt = file.id,
+            Set table_id: BigInt = table,
+            Set begin_snapshot: BigInt = file.begin,
+            Set path: Text = &file.object.path.text,
+            Set path_is_relative: Boolean = file.object.path.is_relative,
+            Set file_format: Text = "parquet",
+            Set record_count: BigInt = file.record_count,
+            Set file_size_bytes: BigInt = file.object.size,
+            Set footer_size: BigInt = file.object.footer_size,
+            Set row_id_start: BigInt = file.row_id_start,
+            Set partial_max: BigInt = file.partial_max,
+        }));
+        for (column, stats, bytes) in written.table_columns() {
+            let stored = stats.for_file(column.ty);
+            self.push(row!(Insert "ducklake_file_column_stats" {
+                Set data_file_id: BigInt = file.id,
+                Set table_id: BigInt = table,
+                Set column_id: BigInt = column.id,
+                Set column_size_bytes: BigInt = bytes,
+                Set value_count: BigInt = stats.value_count,
+                Set null_count: BigInt = stored.null_count,
+                Set min_value: Text = stored.min,
+                Set max_value: Text = stored.max,
+                Set contains_nan: Boolean = stored.contains_nan,
+            }));
+        }
+    }
+
+    /// `partial_max` is the last snapshot in a file that records when each row was deleted.
+    pub fn add_delete_file(&mut self, table: TableId, file: &DeleteFile, partial_max: Option<SnapshotId>) {
+        self.push(row!(Insert "ducklake_delete_file" {
+            Set delete_file_id: BigInt = file.id,
+            Set table_id: BigInt = table,
+            Set begin_snapshot: BigInt = file.lifetime.begin,
+            Set data_file_id: BigInt = file.data_file,
+            Set path: Text = &file.object.path.text,
+            Set path_is_relative: Boolean = file.object.path.is_relative,
+            Set format: Text = "parquet",
+            Set delete_count: BigInt = file.delete_count,
+            Set file_size_bytes: BigInt = file.object.size,
+            Set footer_size: BigInt = file.object.footer_size,
+            Set partial_max: BigInt = partial_max,
+        }));
+    }
+
+    /// Removes a delete file from all of history, and schedules its object for deletion.
+    /// `path` is relative to the data path, or absolute.
+    pub fn retire_delete_file(&mut self, id: FileId, path: &StoredPath, time: Instant) {
+        self.push(row!(Delete "ducklake_delete_file" { Equal delete_file_id: BigInt = id }));
+        self.push(row!(Insert "ducklake_files_scheduled_for_deletion" {
+            Set data_file_id: BigInt = id,
+            Set path: Text = &path.text,
+            Set path_is_relative: Boolean = path.is_relative,
+            Set schedule_start: Instant = time,
+        }));
+    }
+}

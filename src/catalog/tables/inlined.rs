@@ -1,0 +1,250 @@
+//! The tables of inlined rows and of inlined deletions.
+
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+
+use crate::catalog::batch::{Action, Field, Kind, Param, Role, Write, row};
+use crate::catalog::rows::{Cell, Row, Rows};
+use crate::catalog::{Batch, Catalog, Link};
+use crate::error::{Result, bail};
+use crate::format::files::Deletion;
+use crate::format::ids::{FileId, SnapshotId, TableId};
+use crate::format::inlined::{InlinedRows, InlinedTable, deletions_table};
+use crate::format::names::quote;
+use crate::format::table::Column;
+use crate::format::types::ColumnType;
+use crate::format::value::{Value, in_range};
+use crate::format::{arrays, text};
+
+/// Rows decoded between two chances for other tasks to run.
+const PART_ROWS: usize = 4096;
+
+/// How the format inlines each type.
+fn kind(ty: ColumnType) -> Kind {
+    use ColumnType::*;
+    match ty {
+        Boolean => Kind::Boolean,
+        Int8 | Int16 => Kind::SmallInt,
+        Int32 | UInt8 | UInt16 => Kind::Integer,
+        Int64 | UInt32 => Kind::BigInt,
+        Float32 => Kind::Real,
+        Float64 => Kind::Double,
+        Decimal { precision, scale } => Kind::Numeric(precision, scale),
+        Time => Kind::Time,
+        Uuid => Kind::Uuid,
+        UInt64 | Date | Timestamp(_) | TimestampTz => Kind::Text,
+        Varchar => Kind::AnyText,
+        Blob => Kind::Blob,
+    }
+}
+
+fn encode(value: Option<Value<'_>>, ty: ColumnType) -> Param {
+    match (value, kind(ty)) {
+        (None, _) => Param::Null,
+        (Some(Value::Int(int)), Kind::Boolean | Kind::SmallInt | Kind::Integer | Kind::BigInt) => {
+            Param::Int(int as i64)
+        }
+        (Some(Value::Float(float)), _) => Param::Float(float),
+        (Some(Value::Bytes(bytes)), Kind::Blob) => Param::Blob(bytes.into_owned()),
+        (Some(value), _) => Param::Text(text::format(&value, ty)),
+    }
+}
+
+/// `None` for a cell that is not a value of the type.
+fn decode(cell: Cell<'_>, ty: ColumnType) -> Option<Option<Value<'_>>> {
+    let value = match cell {
+        Cell::Null => return Some(None),
+        Cell::Int(int) => (ty.scale() == 0 && in_range(int.into(), ty)).then_some(Value::Int(int.into())),
+        Cell::Float(float) => ty.is_float().then_some(Value::Float(float)),
+        Cell::Bytes(bytes) if ty == ColumnType::Blob => Some(Value::Bytes(bytes.into())),
+        Cell::Bytes(bytes) => text::parse(str::from_utf8(bytes).ok()?, ty),
+    };
+    value.map(Some)
+}
+
+fn selected(column: &Column) -> String {
+    let name = quote(&column.name);
+    match kind(column.ty) {
+        // Only a dropped column can be of such a type in a table that is read.
+        _ if column.unsupported_type.is_some() => "CAST(NULL AS VARCHAR)".to_owned(),
+        Kind::Numeric(..) | Kind::Time | Kind::Uuid => format!("CAST({name} AS VARCHAR) AS {name}"),
+        _ => name,
+    }
+}
+
+fn decode_rows(source: &Arc<InlinedTable>, rows: &[Row<'_>]) -> Result<InlinedRows> {
+    let column = |(index, column): (usize, &Column)| {
+        arrays::build(column.ty, rows.iter().map(|row| row.decode(3 + index, |cell| decode(cell, column.ty))))
+    };
+    let columns = source.layout.columns.iter().enumerate().map(column).collect::<Result<_>>()?;
+    let ints = |read: &dyn Fn(&Row<'_>) -> Result<i64>| {
+        rows.iter().map(read).collect::<Result<Vec<_>>>().map(Int64Array::from)
+    };
+    Ok(InlinedRows {
+        source: source.clone(),
+        values: arrays::batch(source.layout.arrow.clone(), columns, rows.len())?,
+        row_ids: ints(&|row| row.get(0))?,
+        begins: ints(&|row| row.get(1))?,
+        ends: ints(&|row| Ok(row.get::<Option<i64>>(2)?.unwrap_or(SnapshotId::NEVER.0)))?,
+    })
+}
+
+fn index_on_row_id(table: &str) -> String {
+    let index = quote(&table.replacen("ducklake", "rowlake_row_id", 1));
+    format!("CREATE INDEX IF NOT EXISTS {index} ON {} (row_id)", quote(table))
+}
+
+impl Link {
+    /// The tables that hold a table's inlined rows, oldest first.
+    pub async fn inlined_tables(&mut self, table: TableId) -> Result<Vec<Arc<InlinedTable>>> {
+        // The layout is that of the table when the version began. DuckDB records no beginning for an
+        // inlined table that it creates late, and then the nearest earlier version has the layout.
+        let schema = self.schema();
+        let columns = format!(
+            "table_name, schema_version, coalesce(\
+               (SELECT max(begin_snapshot) FROM {schema}.ducklake_schema_versions v \
+                WHERE v.table_id = $1 AND v.schema_version <= i.schema_version), \
+               (SELECT min(begin_snapshot) FROM {schema}.ducklake_table WHERE table_id = $1)) AS begin_snapshot"
+        );
+        let rest = "i WHERE table_id = $1 ORDER BY schema_version";
+        let rows = self.select(&columns, "ducklake_inlined_data_tables", rest, &[table.into()]).await?;
+        let listed: Vec<(String, i64, SnapshotId)> = rows.map(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+        let mut tables: Vec<Arc<InlinedTable>> = Vec::new();
+        for (name, schema_version, at) in listed {
+            let layout = self.layout(table, at).await?.bare();
+            if layout.columns.is_empty() {
+                bail!(Corrupt, "catalog table ducklake_column has no columns for the inlined table {name}");
+            }
+            // A table listed twice must not be read twice.
+            if tables.iter().all(|earlier| earlier.name != name) {
+                tables.push(Arc::new(InlinedTable { name, schema_version, layout }));
+            }
+        }
+        Ok(tables)
+    }
+
+    /// The row versions with an id from `first_row_id` on, in order of id.
+    pub async fn inlined_rows(&mut self, source: &Arc<InlinedTable>, first_row_id: i64) -> Result<Vec<InlinedRows>> {
+        let values: Vec<_> = source.layout.columns.iter().map(selected).collect();
+        let columns = format!("row_id, begin_snapshot, end_snapshot, {}", values.join(", "));
+        let rest = "WHERE row_id >= $1 ORDER BY row_id";
+        let rows: Rows = self.select(&columns, &source.name, rest, &[first_row_id.into()]).await?;
+        let mut parts = Vec::new();
+        for start in (0..rows.len()).step_by(PART_ROWS) {
+            if start > 0 {
+                tokio::task::yield_now().await;
+            }
+            parts.push(decode_rows(source, &rows.iter().skip(start).take(PART_ROWS).collect::<Vec<_>>())?);
+        }
+        Ok(parts)
+    }
+
+    /// Whether the table of a table's inlined deletions exists. It is listed nowhere.
+    pub async fn has_inlined_deletions(&mut self, table: TableId) -> Result<bool> {
+        self.has_table(&deletions_table(table)).await
+    }
+
+    /// A table's inlined deletions, by file.
+    pub async fn inlined_deletions(&mut self, table: TableId) -> Result<Vec<(FileId, Deletion)>> {
+        if !self.has_inlined_deletions(table).await? {
+            return Ok(Vec::new());
+        }
+        // Here `row_id` is a position in the file.
+        let rows = self.select("file_id, row_id, begin_snapshot", &deletions_table(table), "", &[]).await?;
+        rows.map(|row| Ok((row.get(0)?, Deletion { position: row.get(1)?, snapshot: row.get(2)? })))
+    }
+
+    /// How many row versions and deletions of a table wait for a flush.
+    pub async fn backlog(&mut self, table: TableId) -> Result<u64> {
+        let listed =
+            self.select("table_name", "ducklake_inlined_data_tables", "WHERE table_id = $1", &[table.into()]).await?;
+        let mut names: Vec<String> = listed.map(|row| row.get(0))?;
+        if self.has_inlined_deletions(table).await? {
+            names.push(deletions_table(table));
+        }
+        let mut backlog = 0;
+        for name in names {
+            let rows = self.select("count(*)", &name, "", &[]).await?;
+            backlog += rows.first().map_or(Ok(0), |row| row.get::<u64>(0))?;
+        }
+        Ok(backlog)
+    }
+
+    /// Gives the inlined tables that another engine made the index that ours have.
+    pub(in crate::catalog) async fn index_inlined_tables(&mut self, batch: &mut Batch) -> Result<()> {
+        let listed = self.select("table_name", "ducklake_inlined_data_tables", "", &[]).await?;
+        for name in listed.map::<String, Vec<_>>(|row| row.get(0))? {
+            if self.has_table(&name).await? {
+                batch.ddl.push(index_on_row_id(&name));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Batch {
+    pub fn create_inlined_table(&mut self, catalog: &Catalog, table: TableId, inlined: &InlinedTable) {
+        let declare =
+            |column: &Column| format!(", {} {}", quote(&column.name), catalog.driver.type_name(kind(column.ty)));
+        let columns: String = inlined.layout.columns.iter().map(declare).collect();
+        let name = quote(&inlined.name);
+        self.ddl
+            .push(format!("CREATE TABLE {name} (row_id BIGINT, begin_snapshot BIGINT, end_snapshot BIGINT{columns})"));
+        self.ddl.push(index_on_row_id(&inlined.name));
+        self.push(row!(Insert "ducklake_inlined_data_tables" {
+            Set table_id: BigInt = table,
+            Set table_name: Text = &inlined.name,
+            Set schema_version: BigInt = inlined.schema_version,
+        }));
+    }
+
+    /// Adds row versions that have not ended.
+    pub fn add_inlined_rows(&mut self, rows: &InlinedRows) {
+        let columns = &rows.source.layout.columns;
+        let system =
+            ["row_id", "begin_snapshot"].map(|name| Field { name: name.into(), kind: Kind::BigInt, role: Role::Set });
+        let own = columns.iter().map(|column| Field {
+            name: column.name.clone().into(),
+            kind: kind(column.ty),
+            role: Role::Set,
+        });
+        let fields: Vec<_> = system.into_iter().chain(own).collect();
+        let mut values = Vec::with_capacity(fields.len() * rows.len());
+        for row in 0..rows.len() {
+            values.extend([Param::Int(rows.row_ids.value(row)), Param::Int(rows.begins.value(row))]);
+            let cells = columns.iter().zip(rows.values.columns());
+            values.extend(cells.map(|(column, array)| encode(arrays::value_at(array, column.ty, row), column.ty)));
+        }
+        self.push(Write {
+            action: Action::Insert,
+            table: rows.source.name.clone().into(),
+            fields: fields.into(),
+            values,
+        });
+    }
+
+    /// Removes the row versions that began by `last`, once they are in a file.
+    pub fn remove_inlined_rows(&mut self, source: &InlinedTable, last: SnapshotId) {
+        self.push(row!(Delete (source.name.clone()) { AtMost begin_snapshot: BigInt = last }));
+    }
+
+    pub fn create_inlined_deletions(&mut self, table: TableId) {
+        let name = deletions_table(table);
+        self.ddl
+            .push(format!("CREATE TABLE IF NOT EXISTS {name} (file_id BIGINT, row_id BIGINT, begin_snapshot BIGINT)"));
+    }
+
+    pub fn add_inlined_deletion(&mut self, table: TableId, file: FileId, deletion: Deletion) {
+        self.push(row!(Insert (deletions_table(table)) {
+            Set file_id: BigInt = file,
+            Set row_id: BigInt = deletion.position,
+            Set begin_snapshot: BigInt = deletion.snapshot,
+        }));
+    }
+
+    /// Removes a file's inlined deletions up to `last`, once they are in a delete file.
+    pub fn remove_inlined_deletions(&mut self, table: TableId, file: FileId, last: SnapshotId) {
+        self.push(row!(Delete (deletions_table(table)) { Equal file_id: BigInt = file, AtMost begin_snapshot: BigInt = last }));
+    }
+}

@@ -1,0 +1,30 @@
+//! Every query and write, by subject: queries are methods of [`Link`], writes of
+//! [`Batch`](super::Batch). The SQL here is what SQLite and PostgreSQL have in common.
+
+mod definitions;
+mod files;
+mod inlined;
+mod options;
+mod snapshots;
+mod stats;
+
+pub use files::NewDataFile;
+pub(super) use options::options_digest;
+pub use snapshots::Probe;
+
+use super::Link;
+use super::batch::Param;
+use super::rows::Rows;
+use crate::error::Result;
+use crate::format::names::quote;
+
+/// Picks the rows that snapshot `$1` sees.
+const VISIBLE: &str = "begin_snapshot <= $1 AND (end_snapshot IS NULL OR end_snapshot > $1)";
+
+impl Link {
+    /// `SELECT columns FROM table rest`.
+    pub(super) async fn select(&mut self, columns: &str, table: &str, rest: &str, params: &[Param]) -> Result<Rows> {
+        let sql = format!("SELECT {columns} FROM {}.{} {rest}", self.schema(), quote(table));
+        Ok(self.query(sql, params).await?.of(table))
+    }
+}

@@ -1,0 +1,61 @@
+//! `ducklake_metadata`.
+
+use crate::catalog::batch::row;
+use crate::catalog::{Batch, Link};
+use crate::error::{Result, bail};
+use crate::format::options::{Options, Scope};
+
+/// An expression whose value changes whenever an option does. Options make no snapshot, so this is
+/// how a probe or a commit notices them. The order of its rows is not defined, but a chance change
+/// of order only costs a reload.
+pub fn options_digest(schema: &str) -> String {
+    format!(
+        "(SELECT string_agg(key || '=' || value || '@' || CAST(coalesce(scope_id, -1) AS VARCHAR), ' ') \
+         FROM {schema}.ducklake_metadata)"
+    )
+}
+
+impl Link {
+    pub async fn options(&mut self) -> Result<Options> {
+        let columns = format!("key, value, scope, scope_id, {}", options_digest(self.schema()));
+        let rows = self.select(&columns, "ducklake_metadata", "", &[]).await?;
+        let mut options = Options::default();
+        options.digest = rows.first().map(|row| row.get(4)).transpose()?.unwrap_or_default();
+        for row in rows.iter() {
+            let scope = match row.get::<Option<String>>(2)?.as_deref() {
+                None => Scope::Lake,
+                Some("schema") => Scope::Schema(row.get(3)?),
+                Some("table") => Scope::Table(row.get(3)?),
+                Some(other) => bail!(Corrupt, "catalog table ducklake_metadata holds the unknown scope {other:?}"),
+            };
+            options.set(scope, row.get(0)?, row.get(1)?);
+        }
+        Ok(options)
+    }
+}
+
+fn columns(scope: Scope) -> (Option<&'static str>, Option<i64>) {
+    match scope {
+        Scope::Lake => (None, None),
+        Scope::Schema(id) => (Some("schema"), Some(id.0)),
+        Scope::Table(id) => (Some("table"), Some(id.0)),
+    }
+}
+
+impl Batch {
+    pub fn set_option(&mut self, scope: Scope, key: &str, value: &str) {
+        let (name, id) = columns(scope);
+        self.push(row!(Delete "ducklake_metadata" { Equal key: Text = key, Same scope: Text = name, Same scope_id: BigInt = id }));
+        self.add_option(scope, key, value);
+    }
+
+    pub(in crate::catalog) fn add_option(&mut self, scope: Scope, key: &str, value: &str) {
+        let (name, id) = columns(scope);
+        self.push(row!(Insert "ducklake_metadata" {
+            Set key: Text = key,
+            Set value: Text = value,
+            Set scope: Text = name,
+            Set scope_id: BigInt = id,
+        }));
+    }
+}

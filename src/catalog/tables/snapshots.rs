@@ -1,0 +1,156 @@
+//! `ducklake_snapshot`, its change lists, and the record of each committer's last commit.
+
+use super::options_digest;
+use crate::catalog::batch::{Guard, row};
+use crate::catalog::rows::Row;
+use crate::catalog::{Batch, Link};
+use crate::error::{Result, bail};
+use crate::format::changes::{self, Tag};
+use crate::format::ids::SnapshotId;
+use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
+
+const COUNTERS: &str = "snapshot_id, schema_version, next_catalog_id, next_file_id";
+
+/// The most change lists that one probe fetches. Whoever is further behind reloads instead.
+const PROBE_DEPTH: usize = 4096;
+
+/// The newest snapshots of a lake.
+pub struct Probe {
+    pub newest: Snapshot,
+    /// Newest first, each with its change list; `None` where the list's row is missing.
+    pub recent: Vec<(SnapshotId, Option<String>)>,
+    pub options_digest: String,
+}
+
+/// A snapshot with all that is recorded about it.
+pub struct SnapshotRecord {
+    pub snapshot: Snapshot,
+    pub time: Instant,
+    pub changes: String,
+    pub info: CommitInfo,
+}
+
+fn counters(row: Row<'_>) -> Result<Snapshot> {
+    let counter = |index| row.counter(index);
+    Ok(Snapshot {
+        id: SnapshotId(counter(0)?),
+        schema_version: counter(1)?,
+        next_catalog_id: counter(2)?,
+        next_file_id: counter(3)?,
+    })
+}
+
+impl Link {
+    /// The snapshots from `since` on, in one statement; with `None`, only the newest.
+    pub async fn probe(&mut self, since: Option<SnapshotId>) -> Result<Probe> {
+        let schema = self.schema();
+        let list = format!(
+            "(SELECT coalesce(changes_made, '') FROM {schema}.ducklake_snapshot_changes c WHERE c.snapshot_id = s.snapshot_id)"
+        );
+        let digest = format!(
+            "CASE WHEN snapshot_id = (SELECT max(snapshot_id) FROM {schema}.ducklake_snapshot) THEN {} END",
+            options_digest(schema)
+        );
+        let depth = if since.is_some() { PROBE_DEPTH } else { 1 };
+        let rest = format!("s WHERE snapshot_id >= $1 ORDER BY snapshot_id DESC LIMIT {depth}");
+        let since = since.unwrap_or_default();
+        let rows =
+            self.select(&format!("{COUNTERS}, {list}, {digest}"), "ducklake_snapshot", &rest, &[since.into()]).await?;
+        let Some(newest) = rows.first() else {
+            bail!(
+                Corrupt,
+                "catalog table ducklake_snapshot has no snapshot from {since} on; if it was restored, open the lake again"
+            );
+        };
+        Ok(Probe {
+            newest: counters(newest)?,
+            recent: rows.map(|row| Ok((row.get(0)?, row.get(4)?)))?,
+            options_digest: newest.get(5)?,
+        })
+    }
+
+    pub async fn snapshot(&mut self, id: SnapshotId) -> Result<Option<Snapshot>> {
+        let rows = self.select(COUNTERS, "ducklake_snapshot", "WHERE snapshot_id = $1", &[id.into()]).await?;
+        rows.first().map(counters).transpose()
+    }
+
+    /// Up to `last`, the snapshot with the latest time not after `instant`; of several, the newest.
+    ///
+    /// SQLite holds times as text with any offset, so they are compared here and not in SQL.
+    pub async fn snapshot_as_of(&mut self, instant: Instant, last: SnapshotId) -> Result<Option<SnapshotId>> {
+        let columns = "CAST(snapshot_time AS VARCHAR) AS snapshot_time, snapshot_id";
+        let rows = self.select(columns, "ducklake_snapshot", "WHERE snapshot_id <= $1", &[last.into()]).await?;
+        let times: Vec<(Instant, SnapshotId)> = rows.map(|row| Ok((row.get(0)?, row.get(1)?)))?;
+        Ok(times.into_iter().filter(|(time, _)| *time <= instant).max().map(|(_, id)| id))
+    }
+
+    /// Every snapshot up to `last`, oldest first.
+    pub async fn snapshots(&mut self, last: SnapshotId) -> Result<Vec<SnapshotRecord>> {
+        let columns = format!(
+            "{COUNTERS}, CAST(snapshot_time AS VARCHAR) AS snapshot_time, changes_made, author, commit_message, commit_extra_info"
+        );
+        let rest = format!(
+            "LEFT JOIN {}.ducklake_snapshot_changes USING (snapshot_id) WHERE snapshot_id <= $1 ORDER BY snapshot_id",
+            self.schema()
+        );
+        self.select(&columns, "ducklake_snapshot", &rest, &[last.into()]).await?.map(|row| {
+            Ok(SnapshotRecord {
+                snapshot: counters(row)?,
+                time: row.get(4)?,
+                changes: row.get::<Option<String>>(5)?.unwrap_or_default(),
+                info: CommitInfo { author: row.get(6)?, message: row.get(7)?, extra_info: row.get(8)? },
+            })
+        })
+    }
+
+    /// The number of the last attempt that this committer got committed.
+    pub async fn last_attempt(&mut self, committer: &str) -> Result<Option<u64>> {
+        let rows = self.select("attempt", "rowlake_committer", "WHERE committer_id = $1", &[committer.into()]).await?;
+        rows.first().map(|row| row.get(0)).transpose()
+    }
+}
+
+impl Batch {
+    /// Adds a snapshot with its change list.
+    pub fn add_snapshot(&mut self, snapshot: &Snapshot, time: Instant, tags: &[Tag], info: &CommitInfo) {
+        self.push(row!(Insert "ducklake_snapshot" {
+            Set snapshot_id: BigInt = snapshot.id,
+            Set snapshot_time: Instant = time,
+            Set schema_version: BigInt = snapshot.schema_version,
+            Set next_catalog_id: BigInt = snapshot.next_catalog_id,
+            Set next_file_id: BigInt = snapshot.next_file_id,
+        }));
+        self.push(row!(Insert "ducklake_snapshot_changes" {
+            Set snapshot_id: BigInt = snapshot.id,
+            Set changes_made: Text = changes::format(tags),
+            Set author: Text = info.author.as_deref(),
+            Set commit_message: Text = info.message.as_deref(),
+            Set commit_extra_info: Text = info.extra_info.as_deref(),
+        }));
+    }
+
+    /// Makes the batch apply only if `head` is still the newest snapshot and the options are
+    /// unchanged. Called once the batch has its snapshots.
+    pub fn require(&mut self, head: SnapshotId, options_digest: &str) {
+        let Some(index) = self.writes.iter().position(|write| write.table == "ducklake_snapshot") else { return };
+        let mut snapshot = self.writes.remove(index);
+        let later = snapshot.values.split_off(snapshot.fields.len());
+        if !later.is_empty() {
+            self.writes.insert(0, crate::catalog::batch::Write { values: later, ..snapshot.clone() });
+        }
+        self.guard = Some(Guard { head, options_digest: options_digest.to_owned(), snapshot });
+    }
+
+    pub fn record_attempt(&mut self, committer: &str, attempt: u64, time: Instant) {
+        self.push(row!(Upsert "rowlake_committer" {
+            Equal committer_id: Text = committer,
+            Set attempt: BigInt = attempt,
+            Set committed_at_micros: BigInt = time.0,
+        }));
+    }
+
+    /// Removes the records of committers that have been silent since `time`.
+    pub fn forget_committers(&mut self, time: Instant) {
+        self.push(row!(Delete "rowlake_committer" { AtMost committed_at_micros: BigInt = time.0 }));
+    }
+}

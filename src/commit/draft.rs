@@ -1,0 +1,219 @@
+//! Checking and numbering a group of commits against one view. No I/O happens here.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::change::{Change, Commit, Origin};
+use super::ledger::{Growth, Ledger};
+use crate::catalog::{Batch, Catalog};
+use crate::error::{Error, Result, bail, error};
+use crate::format::changes::{TableAction, Tag};
+use crate::format::ids::{FileId, SnapshotId, TableId};
+use crate::format::snapshot::{CommitInfo, Instant};
+use crate::format::table::Table;
+use crate::state::{Effect, TableData, View};
+
+/// All that planning reads.
+pub struct Inputs<'a> {
+    pub catalog: &'a Catalog,
+    pub view: &'a View,
+    pub ledgers: &'a HashMap<TableId, Ledger>,
+    /// For the tables whose rows a check looks at.
+    pub data: &'a HashMap<TableId, Arc<TableData>>,
+    pub time: Instant,
+}
+
+/// What a group comes to, if its batch is committed.
+pub struct Plan {
+    pub base: SnapshotId,
+    pub view: View,
+    pub tables: Vec<(TableId, Ledger, Vec<Effect>)>,
+    /// For each member, its snapshot or why it was left out.
+    pub outcomes: Vec<Result<SnapshotId>>,
+}
+
+/// Plans the members in order, each against those before it. A member that fails is left out and
+/// the rest are planned afresh, so that it leaves nothing behind in the batch.
+pub fn plan(inputs: &Inputs<'_>, members: &[&Commit]) -> (Plan, Batch) {
+    let mut refused: Vec<Option<Error>> = vec![None; members.len()];
+    'draft: loop {
+        let mut draft = Draft::new(inputs);
+        let mut outcomes = Vec::with_capacity(members.len());
+        for (member, refusal) in members.iter().zip(&mut refused) {
+            match refusal.clone().map_or_else(|| draft.add(member), Err) {
+                Err(error) if refusal.is_none() => {
+                    *refusal = Some(error);
+                    continue 'draft;
+                }
+                outcome => outcomes.push(outcome),
+            }
+        }
+        return draft.finish(outcomes);
+    }
+}
+
+/// A table that the group writes to.
+pub struct TableDraft {
+    pub ledger: Ledger,
+    pub growth: Growth,
+    /// With the group's effects so far applied, if a check needs it.
+    pub data: Option<TableData>,
+    effects: Vec<Effect>,
+}
+
+/// The snapshot that members are being added to.
+struct OpenSnapshot {
+    origin: Origin,
+    info: CommitInfo,
+    tags: Vec<Tag>,
+    first_schema_version: i64,
+    first_file_id: i64,
+}
+
+pub struct Draft<'a> {
+    pub inputs: &'a Inputs<'a>,
+    /// The lake as it will be, at the open snapshot.
+    pub view: View,
+    pub batch: Batch,
+    /// The ids given to what the present member creates.
+    pub numbered: HashMap<i64, i64>,
+    tables: BTreeMap<TableId, TableDraft>,
+    open: Option<OpenSnapshot>,
+}
+
+impl<'a> Draft<'a> {
+    fn new(inputs: &'a Inputs<'a>) -> Self {
+        let view = inputs.view.clone();
+        Self { inputs, view, batch: Batch::default(), numbered: HashMap::new(), tables: BTreeMap::new(), open: None }
+    }
+
+    fn add(&mut self, commit: &Commit) -> Result<SnapshotId> {
+        if commit.unconfirmed.as_ref().is_some_and(|view| view.options.digest != self.view.options.digest) {
+            bail!(Conflict, "the lake's options changed");
+        }
+        if commit.origin != Origin::Maintenance
+            && commit.info.message.is_none()
+            && self.view.options.flag("require_commit_message")
+        {
+            bail!(Invalid, "this lake refuses a commit without a message: its option require_commit_message is on");
+        }
+        if !(commit.origin == Origin::Append && self.open.as_ref().is_some_and(|open| open.origin == Origin::Append)) {
+            self.close_snapshot();
+            let snapshot = &mut self.view.snapshot;
+            snapshot.id.0 += 1;
+            let (first_schema_version, first_file_id) = (snapshot.schema_version, snapshot.next_file_id);
+            let (origin, info) = (commit.origin, commit.info.clone());
+            self.open = Some(OpenSnapshot { origin, info, tags: Vec::new(), first_schema_version, first_file_id });
+        }
+        self.numbered.clear();
+        for change in &commit.changes {
+            match change {
+                Change::CreateSchema(schema) => self.create_schema(schema)?,
+                Change::DropSchema(schema) => self.drop_schema(schema)?,
+                Change::CreateTable(table) => self.create_table(table)?,
+                Change::DropTable(table) => self.drop_table(table)?,
+                Change::Insert(seen, _) if commit.unconfirmed.is_some() && self.current(seen)? != *seen => {
+                    bail!(Conflict, "table {} changed", seen.name)
+                }
+                Change::Insert(table, rows) => self.insert(table, rows)?,
+                Change::Flush(table, flush) => self.flush(table, flush)?,
+            }
+        }
+        Ok(self.id())
+    }
+
+    fn close_snapshot(&mut self) {
+        let Some(open) = self.open.take() else { return };
+        // DuckDB caches table statistics until this counter moves.
+        let inlines = open.tags.iter().any(|tag| matches!(tag, Tag::Table(TableAction::InlinedInsert, _)));
+        if inlines && self.view.snapshot.next_file_id == open.first_file_id {
+            self.view.snapshot.next_file_id += 1;
+        }
+        self.batch.add_snapshot(&self.view.snapshot, self.inputs.time, &open.tags, &open.info);
+    }
+
+    fn finish(mut self, outcomes: Vec<Result<SnapshotId>>) -> (Plan, Batch) {
+        self.close_snapshot();
+        let mut tables = Vec::with_capacity(self.tables.len());
+        for (id, TableDraft { mut ledger, growth, effects, .. }) in self.tables {
+            growth.settle(id, &mut ledger, &mut self.batch);
+            ledger.as_of = self.view.snapshot;
+            tables.push((id, ledger, effects));
+        }
+        let base = self.inputs.view.snapshot.id;
+        self.batch.require(base, &self.view.options.digest);
+        (Plan { base, view: self.view, tables, outcomes }, self.batch)
+    }
+
+    /// The snapshot being made.
+    pub fn id(&self) -> SnapshotId {
+        self.view.snapshot.id
+    }
+
+    pub fn tag(&mut self, tag: Tag) {
+        if let Some(open) = self.open.as_mut().filter(|open| !open.tags.contains(&tag)) {
+            open.tags.push(tag);
+        }
+    }
+
+    /// The schema version of the snapshot being made, which is new from the first call on.
+    pub fn new_schema_version(&mut self) -> i64 {
+        if let Some(open) = &self.open {
+            self.view.snapshot.schema_version = open.first_schema_version + 1;
+        }
+        self.view.snapshot.schema_version
+    }
+
+    pub fn new_file_id(&mut self) -> FileId {
+        self.view.snapshot.next_file_id += 1;
+        FileId(self.view.snapshot.next_file_id - 1)
+    }
+
+    /// The real id of a schema or table that the present member may have created.
+    pub fn resolve<T: From<i64> + Into<i64>>(&self, id: T) -> T {
+        let id = id.into();
+        self.numbered.get(&id).copied().unwrap_or(id).into()
+    }
+
+    /// The present definition of a table that a member saw earlier.
+    pub fn current(&self, seen: &Table) -> Result<Arc<Table>> {
+        let found = self.view.definitions.table_by_id(self.resolve(seen.id)).cloned();
+        found.ok_or_else(|| error!(Conflict, "table {} was dropped by another commit", seen.name))
+    }
+
+    pub fn table(&mut self, id: TableId) -> &mut TableDraft {
+        self.tables.entry(id).or_insert_with(|| {
+            // Only a table that is created or dropped in this group has no ledger, and needs none.
+            let ledger = self.inputs.ledgers.get(&id).cloned().unwrap_or_default();
+            let data = self.inputs.data.get(&id).map(|data| TableData::clone(data));
+            TableDraft { growth: Growth::of(&ledger), ledger, data, effects: Vec::new() }
+        })
+    }
+
+    /// Writes an effect to the batch, and keeps it for the cache and for later members' checks.
+    pub fn apply(&mut self, table: &Table, effect: Effect) -> Result<()> {
+        let id = table.id;
+        if matches!(effect, Effect::AddDeletion(..))
+            && !std::mem::replace(&mut self.table(id).ledger.has_deletions_table, true)
+        {
+            self.batch.create_inlined_deletions(id);
+        }
+        match &effect {
+            Effect::AddFile(file) => self.batch.add_data_file(id, file),
+            Effect::AddRows(rows) => self.batch.add_inlined_rows(rows),
+            Effect::RemoveRows(source, last) => self.batch.remove_inlined_rows(source, *last),
+            Effect::AddDeleteFile(file, partial_max) => self.batch.add_delete_file(id, file, *partial_max),
+            Effect::RetireDeleteFile(file) => {
+                self.batch.retire_delete_file(file.id, &table.directory.join(&file.object.path), self.inputs.time);
+            }
+            Effect::AddDeletion(file, deletion) => self.batch.add_inlined_deletion(id, *file, *deletion),
+            Effect::RemoveDeletions(file, last) => self.batch.remove_inlined_deletions(id, *file, *last),
+        }
+        let draft = self.table(id);
+        if let Some(data) = &mut draft.data {
+            data.apply(&effect)?;
+        }
+        draft.effects.push(effect);
+        Ok(())
+    }
+}

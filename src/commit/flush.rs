@@ -1,0 +1,130 @@
+//! Committing a flush.
+//!
+//! Moving a row is not changing it. Rows that were deleted while the flush wrote its files become
+//! inlined deletions on those files, at their own snapshots, so a busy row cannot starve the flush.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::change::{Flush, FlushedDeletions, FlushedFile};
+use super::draft::Draft;
+use crate::catalog::NewDataFile;
+use crate::error::{Error, Result, error};
+use crate::format::changes::{TableAction, Tag};
+use crate::format::files::{DataFile, DeleteFile, Deletion, NewFile, ROW_ID, SNAPSHOT_ID};
+use crate::format::ids::{FileId, Lifetime, SnapshotId};
+use crate::format::inlined::{InlinedRows, InlinedTable};
+use crate::format::table::Table;
+use crate::state::{Effect, TableData};
+
+fn overtaken(table: &Table) -> Error {
+    error!(Conflict, "another commit moved the same rows of table {}", table.name)
+}
+
+fn range(file: &NewFile, column: crate::format::files::Reserved) -> Result<(i64, i64)> {
+    file.range(column).ok_or_else(|| error!(Internal, "a flushed file lacks the column {}", column.1))
+}
+
+impl Draft<'_> {
+    pub fn flush(&mut self, seen: &Table, flush: &Flush) -> Result<()> {
+        let table = self.current(seen)?;
+        table.check_writable().map_err(|error| error.with_kind(crate::error::ErrorKind::Conflict))?;
+        let data = self.table(table.id).data.clone().ok_or_else(|| overtaken(&table))?;
+
+        // Rows only leave the catalog all together up to some snapshot, so a count tells if any did.
+        let moved = || flush.files.iter().flat_map(|file| &file.rows);
+        let present = data.inlined().flat_map(InlinedRows::versions).filter(|row| row.lifetime.begin <= flush.read_at);
+        let (mut count, mut ended_since) = (0, HashMap::new());
+        for row in present {
+            count += 1;
+            if row.lifetime.end > flush.read_at && row.lifetime.end != SnapshotId::NEVER {
+                ended_since.insert((row.id, row.lifetime.begin), row.lifetime.end);
+            }
+        }
+        if count != moved().map(InlinedRows::len).sum::<usize>() {
+            return Err(overtaken(&table));
+        }
+
+        let sources: HashMap<&str, &Arc<InlinedTable>> =
+            moved().map(|rows| (rows.source.name.as_str(), &rows.source)).collect();
+        for source in sources.into_values() {
+            self.apply(&table, Effect::RemoveRows(source.clone(), flush.read_at))?;
+        }
+        for deletions in &flush.deletions {
+            self.flush_deletions(&table, &data, flush.read_at, deletions)?;
+        }
+        for file in &flush.files {
+            self.flush_file(&table, file, &ended_since)?;
+        }
+        self.tag(Tag::Table(TableAction::Flushed, table.id));
+        Ok(())
+    }
+
+    fn flush_file(
+        &mut self,
+        table: &Table,
+        flushed: &FlushedFile,
+        ended_since: &HashMap<(i64, SnapshotId), SnapshotId>,
+    ) -> Result<()> {
+        let (id, written) = (self.new_file_id(), flushed.file.clone());
+        let (begin, last) = range(&written, SNAPSHOT_ID)?;
+        let file = DataFile {
+            id,
+            object: written.object.clone(),
+            begin: SnapshotId(begin),
+            record_count: written.record_count,
+            row_id_start: Some(range(&written, ROW_ID)?.0),
+            partial_max: Some(SnapshotId(last)),
+        };
+        self.table(table.id).growth.add_bytes(file.object.size);
+        self.apply(table, Effect::AddFile(NewDataFile { file, written }))?;
+        if let Some(ended) = &flushed.ended {
+            self.add_dated_delete_file(table, id, ended)?;
+        }
+        if !ended_since.is_empty() {
+            for (position, row) in (0..).zip(flushed.rows.iter().flat_map(InlinedRows::versions)) {
+                if let Some(&snapshot) = ended_since.get(&(row.id, row.lifetime.begin)) {
+                    self.apply(table, Effect::AddDeletion(id, Deletion { position, snapshot }))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn flush_deletions(
+        &mut self,
+        table: &Table,
+        data: &TableData,
+        read_at: SnapshotId,
+        flushed: &FlushedDeletions,
+    ) -> Result<()> {
+        let fate = data.fate(flushed.data_file).ok_or_else(|| overtaken(table))?;
+        if fate.inlined_at(read_at).count() != flushed.count {
+            return Err(overtaken(table));
+        }
+        self.apply(table, Effect::RemoveDeletions(flushed.data_file, read_at))?;
+        let Some((read, merged)) = &flushed.merged else { return Ok(()) };
+        let present: BTreeSet<_> = fate.delete_files.iter().map(|file| file.id).collect();
+        if present != read.iter().copied().collect() || data.file(flushed.data_file).is_none() {
+            return Err(overtaken(table));
+        }
+        for file in &fate.delete_files {
+            self.apply(table, Effect::RetireDeleteFile(file.clone()))?;
+        }
+        self.tag(Tag::Table(TableAction::Deleted, table.id));
+        self.add_dated_delete_file(table, flushed.data_file, merged)
+    }
+
+    /// Adds a delete file that records when each row was deleted, back-dated to the first of them.
+    fn add_dated_delete_file(&mut self, table: &Table, data_file: FileId, written: &NewFile) -> Result<()> {
+        let (first, last) = range(written, SNAPSHOT_ID)?;
+        let file = DeleteFile {
+            id: self.new_file_id(),
+            data_file,
+            object: written.object.clone(),
+            lifetime: Lifetime::since(SnapshotId(first)),
+            delete_count: written.record_count,
+        };
+        self.apply(table, Effect::AddDeleteFile(file, Some(SnapshotId(last))))
+    }
+}

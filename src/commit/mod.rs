@@ -1,0 +1,92 @@
+//! Transactions as data, and the one committer that checks, numbers and commits them.
+//!
+//! A writer first makes its files durable, then hands a [`Commit`] to the committer. That plans it
+//! against the newest snapshot it knows, say 7, and sends a batch that applies only if 7 is still
+//! the newest. If a rival has taken 8, the batch does nothing. The committer then queues for the
+//! catalog's write lock, catches up, checks the commit against what the rival did, and sends it as 9.
+//!
+//! | A crash or failure | leaves |
+//! |---|---|
+//! | before the batch commits | files that no snapshot names |
+//! | after it | the whole commit |
+//! | of the reply alone | the committer's id and attempt beside the commit, which it then looks for |
+
+mod change;
+mod ddl;
+mod draft;
+mod flush;
+mod insert;
+mod ledger;
+mod worker;
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub use change::*;
+use worker::{Member, Worker};
+
+use crate::catalog::closed;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::format::ids::SnapshotId;
+use crate::state::State;
+use crate::storage::Staged;
+
+/// The handle of a lake's committer.
+///
+/// The committer has a thread and a runtime of its own. So a commit is never cut short by a dropped
+/// future or held up by the host's tasks, and SQLite can block without another hop between threads.
+pub struct Committer {
+    queue: RwLock<Option<mpsc::UnboundedSender<Member>>>,
+    inlined_rows: watch::Receiver<u64>,
+}
+
+impl Committer {
+    /// `keep_alive` is dropped when the thread has finished with the catalog.
+    pub fn start(state: Arc<State>, keep_alive: impl Send + 'static) -> Result<Self> {
+        let unavailable = |error| Error::wrap(ErrorKind::Unavailable, error).context("starting the committer");
+        let (queue, waiting) = mpsc::unbounded_channel();
+        let (counter, inlined_rows) = watch::channel(0);
+        let run = move || {
+            // The thread's end is what closes the channel, and so what `close` waits for.
+            let _alive = (counter.clone(), keep_alive);
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => runtime.block_on(Worker::new(state, counter).run(waiting)),
+                Err(error) => tracing::error!(%error, "the committer could not start"),
+            }
+        };
+        std::thread::Builder::new().name("rowlake-commit".into()).spawn(run).map_err(unavailable)?;
+        Ok(Self { queue: RwLock::new(Some(queue)), inlined_rows })
+    }
+
+    /// Commits durably, or deletes the staged files. If this future is dropped, either still happens.
+    pub async fn commit(&self, commit: Commit, staged: Staged) -> Result<SnapshotId> {
+        let (reply, answer) = oneshot::channel();
+        let member = Member { commit, staged, reply };
+        let refused = match &*self.queue.read() {
+            Some(queue) => {
+                queue.send(member).err().map(|unsent| (unsent.0, error!(Internal, "the committer has stopped")))
+            }
+            None => Some((member, closed())),
+        };
+        let (outcome, staged) = match refused {
+            Some((member, error)) => (Err(error), member.staged),
+            None => answer.await.map_err(|_| error!(CommitUnknown, "the committer stopped during the commit"))?,
+        };
+        staged.discard().await;
+        outcome
+    }
+
+    /// A running total of the rows and deletions that this committer has inlined.
+    pub fn inlined_rows(&self) -> watch::Receiver<u64> {
+        self.inlined_rows.clone()
+    }
+
+    /// Refuses new commits, and waits for those that are queued.
+    pub async fn close(&self) {
+        self.queue.write().take();
+        let mut alive = self.inlined_rows();
+        while alive.changed().await.is_ok() {}
+    }
+}

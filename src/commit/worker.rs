@@ -1,0 +1,244 @@
+//! The loop that commits: it takes whatever is waiting and writes it in one catalog transaction.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::change::Commit;
+use super::draft::{self, Inputs, Plan};
+use super::ledger::Ledger;
+use crate::catalog::Link;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::format::ids::{SnapshotId, TableId};
+use crate::format::snapshot::Instant;
+use crate::state::{Effect, State, TableData, View};
+use crate::storage::Staged;
+
+/// The most commits in one catalog transaction.
+const MOST_MEMBERS: usize = 1024;
+/// How long to keep losing the race against another engine's commits.
+const RACE_PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for the catalog to come back and say whether a commit was applied.
+const DOUBT_PATIENCE: Duration = Duration::from_secs(10);
+/// A committer's record is needed for seconds after its commit, and is kept for a day.
+const RECORD_LIFE_MICROS: i64 = 86_400_000_000;
+
+/// A commit that waits, with its files and its caller.
+pub struct Member {
+    pub commit: Commit,
+    pub staged: Staged,
+    /// Files that are certainly not committed go back to the caller, to be deleted.
+    pub reply: oneshot::Sender<(Result<SnapshotId>, Staged)>,
+}
+
+impl Member {
+    fn answer(mut self, outcome: Result<SnapshotId>) {
+        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::CommitUnknown) {
+            self.staged.keep();
+        }
+        let _ = self.reply.send((outcome, self.staged));
+    }
+}
+
+pub struct Worker {
+    state: Arc<State>,
+    link: Link,
+    id: String,
+    attempts: u64,
+    has_committed: bool,
+    /// Whether other writers were at work last time, so that a commit without the lock would fail.
+    contended: bool,
+    ledgers: HashMap<TableId, Ledger>,
+    /// Plans whose reply was lost, by attempt. At most one of them can have been applied: each
+    /// requires the snapshot that it was planned on, and a later one is planned under the lock.
+    doubts: HashMap<u64, Plan>,
+    inlined_rows: watch::Sender<u64>,
+}
+
+impl Worker {
+    pub fn new(state: Arc<State>, inlined_rows: watch::Sender<u64>) -> Self {
+        Self {
+            link: state.catalog.dedicated_link(),
+            state,
+            id: uuid::Uuid::new_v4().to_string(),
+            attempts: 0,
+            has_committed: false,
+            contended: false,
+            ledgers: HashMap::new(),
+            doubts: HashMap::new(),
+            inlined_rows,
+        }
+    }
+
+    /// Runs until the queue is closed and empty. There is no timer: a lone writer waits for
+    /// nothing, and groups form while the commit before them syncs.
+    pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Member>) {
+        let mut group = Vec::new();
+        while queue.recv_many(&mut group, MOST_MEMBERS).await > 0 {
+            let commits: Vec<_> = group.iter().map(|member| &member.commit).collect();
+            let outcomes = match self.commit(&commits).await {
+                Ok(outcomes) => outcomes,
+                // The database refused, perhaps over one member. That must not fail the others.
+                Err(error)
+                    if commits.len() > 1
+                        && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::CommitUnknown) =>
+                {
+                    let mut outcomes = Vec::new();
+                    for commit in commits {
+                        outcomes.extend(self.commit(&[commit]).await.unwrap_or_else(|error| vec![Err(error)]));
+                    }
+                    outcomes
+                }
+                Err(error) => vec![Err(error); commits.len()],
+            };
+            group.drain(..).zip(outcomes).for_each(|(member, outcome)| member.answer(outcome));
+        }
+        self.link.close().await;
+    }
+
+    /// Commits a group, and gives each member's outcome.
+    async fn commit(&mut self, commits: &[&Commit]) -> Result<Vec<Result<SnapshotId>>> {
+        let started = std::time::Instant::now();
+        let (mut locked, mut failures) = (self.contended, 0);
+        self.doubts.clear();
+        loop {
+            let error = match self.attempt(commits, locked).await {
+                Ok(Some(plan)) => return Ok(self.publish(plan)),
+                Ok(None) => error!(Conflict, "other engines kept committing first"),
+                Err(error) => {
+                    failures += u32::from(error.kind() != ErrorKind::Conflict);
+                    self.ledgers.clear();
+                    error
+                }
+            };
+            self.link.end().await;
+            locked = true;
+            let again = match error.kind() {
+                ErrorKind::Conflict => started.elapsed() < RACE_PATIENCE,
+                ErrorKind::Unavailable | ErrorKind::CommitUnknown if !self.doubts.is_empty() => {
+                    started.elapsed() < DOUBT_PATIENCE
+                }
+                // What we cached may have been the cause.
+                _ => failures < 2 && started.elapsed() < RACE_PATIENCE,
+            };
+            if !again {
+                return Err(if self.doubts.is_empty() { error } else { unknown(error) });
+            }
+            if failures > 1 {
+                tokio::time::sleep(Duration::from_millis(20 << failures.min(5))).await;
+            }
+        }
+    }
+
+    /// One try; `None` if the lake was not as planned. Without the lock it plans from the cache and
+    /// leaves the checking to the batch's guard, which makes an uncontended commit one round trip.
+    async fn attempt(&mut self, commits: &[&Commit], locked: bool) -> Result<Option<Plan>> {
+        let mut view = self.state.cached();
+        if locked {
+            self.link.begin_write().await?;
+            // The lock has waited out any transaction of ours that was still running.
+            if !self.doubts.is_empty()
+                && let Some(plan) =
+                    self.link.last_attempt(&self.id).await?.and_then(|attempt| self.doubts.remove(&attempt))
+            {
+                self.link.end().await;
+                return Ok(Some(plan));
+            }
+            let known = view.snapshot.id;
+            view = self.state.probe_on(&mut self.link).await?;
+            self.contended = view.snapshot.id != known;
+        }
+        let Some(data) = self.gather(commits, &view, locked).await? else { return Ok(None) };
+
+        let time = Instant::from(chrono::Utc::now());
+        let inputs = Inputs { catalog: &self.state.catalog, view: &view, ledgers: &self.ledgers, data: &data, time };
+        let (plan, mut batch) = draft::plan(&inputs, commits);
+        if plan.outcomes.iter().all(Result::is_err) {
+            self.link.end().await;
+            // No guard will confirm the view that they were refused on.
+            return Ok(locked.then_some(plan));
+        }
+        self.attempts += 1;
+        if !self.has_committed {
+            batch.forget_committers(Instant(time.0 - RECORD_LIFE_MICROS));
+        }
+        batch.record_attempt(&self.id, self.attempts, time);
+        match self.link.commit(batch).await {
+            Ok(applied) => Ok(applied.then_some(plan)),
+            Err(error) => {
+                if error.kind() == ErrorKind::CommitUnknown {
+                    self.doubts.insert(self.attempts, plan);
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Brings the ledgers of the group's tables up to `view`, and gets the rows that its checks need.
+    /// `None` if that takes the catalog and we do not hold the lock.
+    async fn gather(
+        &mut self,
+        commits: &[&Commit],
+        view: &View,
+        locked: bool,
+    ) -> Result<Option<HashMap<TableId, Arc<TableData>>>> {
+        let mut data: HashMap<TableId, Arc<TableData>> = HashMap::new();
+        for change in commits.iter().flat_map(|commit| &commit.changes) {
+            let Some(table) = change.table().filter(|id| view.definitions.table_by_id(*id).is_some()) else { continue };
+            let is_current = |ledger: &Ledger| {
+                ledger.as_of == view.snapshot
+                    || (ledger.as_of.schema_version == view.snapshot.schema_version
+                        && self.state.is_unchanged(table, ledger.as_of.id))
+            };
+            if !self.ledgers.get(&table).is_some_and(is_current) {
+                if !locked {
+                    return Ok(None);
+                }
+                // Should another engine commit while this loads, the ledger is marked as older than
+                // that commit, and so is loaded again.
+                let ledger = Ledger::load(&mut self.link, table, view.snapshot, self.ledgers.remove(&table)).await?;
+                self.ledgers.insert(table, ledger);
+            }
+            if let Some(since) =
+                change.read_at().filter(|since| data.get(&table).is_none_or(|data| data.since > *since))
+            {
+                let rows = match self.state.cached_table(table, since) {
+                    Some(rows) => rows,
+                    None if locked => self.state.table_on(&mut self.link, table, since).await?,
+                    None => return Ok(None),
+                };
+                data.insert(table, rows);
+            }
+        }
+        Ok(Some(data))
+    }
+
+    fn publish(&mut self, plan: Plan) -> Vec<Result<SnapshotId>> {
+        if plan.view.snapshot.id == plan.base {
+            return plan.outcomes;
+        }
+        self.has_committed = true;
+        let mut inlined = 0;
+        let mut changed = Vec::with_capacity(plan.tables.len());
+        for (table, ledger, effects) in plan.tables {
+            if plan.view.definitions.table_by_id(table).is_some() {
+                self.ledgers.insert(table, ledger);
+            } else {
+                self.ledgers.remove(&table);
+            }
+            inlined += effects.iter().map(Effect::adds_to_backlog).sum::<usize>();
+            changed.push((table, effects));
+        }
+        self.state.publish(plan.base, plan.view, changed);
+        if inlined > 0 {
+            self.inlined_rows.send_modify(|total| *total += inlined as u64);
+        }
+        plan.outcomes
+    }
+}
+
+fn unknown(cause: Error) -> Error {
+    cause.with_kind(ErrorKind::CommitUnknown).context("it is not known whether the commit was applied")
+}

@@ -1,0 +1,151 @@
+//! Reading and writing tables: DataFusion providers and plans, and transactions.
+
+pub mod cast;
+mod error;
+mod host;
+mod open;
+mod provider;
+mod scan;
+mod sink;
+mod transaction;
+mod write;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tokio::sync::watch;
+
+pub use host::LakeCatalog;
+pub use open::Settings;
+pub use provider::LakeTable;
+pub use sink::InsertTarget;
+pub use transaction::{Start, Transaction};
+pub use write::{Batches, Matching};
+
+use crate::catalog::closed;
+use crate::commit::Committer;
+use crate::error::{Result, bail};
+use crate::format::options::{self, Scope};
+use crate::format::snapshot::Point;
+use crate::state::{State, View};
+use crate::storage::{Storage, WriteSettings};
+
+/// An open lake. Clones share everything.
+#[derive(Clone)]
+pub struct Engine {
+    shared: Arc<Shared>,
+    /// The snapshot that this handle reads, if it does not follow the newest.
+    pinned: Option<Arc<View>>,
+}
+
+struct Shared {
+    state: Arc<State>,
+    storage: Storage,
+    /// `None` if the lake is open read-only.
+    committer: Option<Committer>,
+    /// Turns true when the lake begins to close. Each running scheduler holds a receiver.
+    closing: watch::Sender<bool>,
+    schedulers: AtomicUsize,
+    _scratch: Arc<Option<tempfile::TempDir>>,
+}
+
+/// Held by a running scheduler. While there is one, someone will flush, so more is inlined.
+pub struct SchedulerLease {
+    engine: Engine,
+    pub closing: watch::Receiver<bool>,
+}
+
+impl Drop for SchedulerLease {
+    fn drop(&mut self) {
+        self.engine.shared.schedulers.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Engine {
+    pub fn state(&self) -> &State {
+        &self.shared.state
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.shared.storage
+    }
+
+    /// The committer, or why this handle cannot write.
+    pub fn committer(&self) -> Result<&Committer> {
+        match (&self.shared.committer, &self.pinned) {
+            (_, Some(view)) => bail!(Invalid, "the lake is read-only: it is open at snapshot {}", view.snapshot.id),
+            (None, _) => bail!(Invalid, "the lake is open read-only"),
+            (Some(committer), None) => Ok(committer),
+        }
+    }
+
+    /// This handle's view as far as it is known without asking the catalog.
+    fn cached_view(&self) -> Arc<View> {
+        self.pinned.clone().unwrap_or_else(|| self.state().cached())
+    }
+
+    /// The view for a statement that begins now.
+    pub async fn view(&self) -> Result<Arc<View>> {
+        let newest = self.state().probe().await?;
+        match &self.pinned {
+            None => Ok(newest),
+            // The snapshot may have expired since.
+            Some(view) => self.state().view_at(&newest, Point::Version(view.snapshot.id)).await,
+        }
+    }
+
+    /// A read-only handle fixed at a point in this one's past.
+    pub async fn at(&self, point: Point) -> Result<Self> {
+        let view = self.state().view_at(&*self.view().await?, point).await?;
+        Ok(Self { shared: self.shared.clone(), pinned: Some(view) })
+    }
+
+    /// Sets an option. Options make no snapshot, and take effect from the next statement.
+    pub async fn set_option(&self, view: &View, scope: Scope, key: &str, value: &str) -> Result<()> {
+        self.committer()?;
+        let (key, value) = options::normalize(key, value)?;
+        let mut changed = options::Options::clone(&view.options);
+        changed.set(scope, key.clone(), value.clone());
+        // A codec and a level can each be fine, and still not go together.
+        for table in view.definitions.tables().filter(|table| WriteSettings::of(table, &view.options).is_ok()) {
+            WriteSettings::of(table, &changed)?;
+        }
+        let mut batch = crate::catalog::Batch::default();
+        batch.set_option(scope, &key, &value);
+        let mut link = self.state().catalog.link().await?;
+        link.begin_write().await?;
+        link.commit(batch).await?;
+        self.state().probe_on(&mut link).await.map(drop)
+    }
+
+    pub fn lease_scheduler(&self) -> Result<SchedulerLease> {
+        self.committer()?;
+        let closing = self.shared.closing.subscribe();
+        if *closing.borrow() {
+            return Err(closed());
+        }
+        self.shared.schedulers.fetch_add(1, Ordering::Relaxed);
+        Ok(SchedulerLease { engine: self.clone(), closing })
+    }
+
+    /// Stops the schedulers, commits what is queued, and closes the connections. A pinned handle
+    /// borrows all of those, and so has nothing to close.
+    pub async fn close(&self) {
+        if self.pinned.is_none() {
+            self.shared.closing.send_replace(true);
+            self.shared.closing.closed().await;
+            if let Some(committer) = &self.shared.committer {
+                committer.close().await;
+            }
+            self.state().catalog.close().await;
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.state().catalog.location())?;
+        self.pinned.iter().try_for_each(|view| write!(f, " at snapshot {}", view.snapshot.id))
+    }
+}

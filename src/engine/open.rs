@@ -1,0 +1,152 @@
+//! Opening a lake: the catalog first, then the place of its files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use object_store::ObjectStore;
+use tempfile::TempDir;
+
+use super::{Engine, Shared};
+use crate::cache::Cache;
+use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
+use crate::commit::Committer;
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::state::State;
+use crate::storage::{Storage, local_path, normalize_root};
+
+#[derive(Clone)]
+pub struct Settings {
+    pub access: Access,
+    pub data_path: Option<String>,
+    pub store: Option<Arc<dyn ObjectStore>>,
+    pub cache_bytes: usize,
+}
+
+impl Engine {
+    /// `scratch` is the folder of a temporary lake, to be removed when the lake is done with it.
+    pub async fn open(location: Location, settings: Settings, scratch: Option<TempDir>) -> Result<Self> {
+        let cache = Arc::new(Cache::new(settings.cache_bytes));
+        let storage_at = |data_path: &str| Storage::new(data_path, settings.store.clone(), cache.clone());
+        // A data path that cannot be used is refused before any catalog is made for it.
+        let given = settings
+            .data_path
+            .as_deref()
+            .map(|path| storage_at(path).and_then(|_| normalize_root(path)))
+            .transpose()?;
+
+        let catalog = Catalog::connect(location.clone(), settings.access).await?;
+        let opened = async {
+            let setup = catalog.set_up(settings.access, new_lake(&location, given.clone())).await?;
+            let state = Arc::new(State::open(catalog.clone(), cache.clone()).await?);
+            let own = tokio::task::spawn_blocking(move || own_data_path(&location, &setup)).await??;
+            let storage = storage_at(given.as_deref().unwrap_or(&own))?;
+            match given.filter(|given| *given != own) {
+                Some(given) => check_moved(&state, &storage, &own, &given).await?,
+                // The folder is there from the start, so that it can be moved with the catalog.
+                None if state.cached().snapshot.id.0 == 0
+                    && settings.access != Access::Read
+                    && settings.store.is_none() =>
+                {
+                    create_folder(&own).await?;
+                }
+                None => {}
+            }
+            let scratch = Arc::new(scratch);
+            let committer = (settings.access != Access::Read)
+                .then(|| Committer::start(state.clone(), scratch.clone()))
+                .transpose()?;
+            let (closing, schedulers) = Default::default();
+            Ok(Shared { state, storage, committer, closing, schedulers, _scratch: scratch })
+        };
+        match opened.await {
+            Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None }),
+            Err(error) => {
+                catalog.close().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+fn default_folder(catalog: &Path) -> Result<String> {
+    let name = catalog.to_str().ok_or_else(|| error!(Invalid, "the catalog's path is not UTF-8; give a data path"))?;
+    normalize_root(&format!("{name}.files"))
+}
+
+fn new_lake(location: &Location, given: Option<String>) -> Result<NewLake> {
+    let default = location.file().map(default_folder);
+    let data_beside_catalog =
+        given.is_none() || default.as_ref().is_some_and(|default| default.as_ref().ok() == given.as_ref());
+    let data_path = match (given, default) {
+        (Some(given), _) => given,
+        (None, Some(default)) => default?,
+        (None, None) => bail!(Invalid, "catalog {location} holds no lake, and a new PostgreSQL lake needs a data path"),
+    };
+    Ok(NewLake { setup: Setup { data_path, data_beside_catalog }, time: chrono::Utc::now().into() })
+}
+
+/// Where the lake's files are if the caller does not say. Looks at the disk.
+fn own_data_path(location: &Location, setup: &Setup) -> Result<String> {
+    let stored = normalize_root(&setup.data_path)?;
+    let Some(file) = location.file() else { return Ok(stored) };
+    let file = &std::fs::canonicalize(file).unwrap_or_else(|_| file.to_owned());
+    let beside = |name: &Path| normalize_root(&file.with_file_name(name).to_string_lossy());
+    let exists = |folder: &str| Path::new(folder).is_dir();
+    let is_stored = |folder: &str| {
+        std::fs::canonicalize(folder).is_ok_and(|real| std::fs::canonicalize(&stored).ok() == Some(real))
+    };
+
+    if setup.data_beside_catalog {
+        // A copy of the catalog must never use the original's folder: the two would diverge in it.
+        let default = default_folder(file)?;
+        let carried = beside(Path::new(&stored).file_name().unwrap_or_default().as_ref())?;
+        let renamed_alone = !exists(&default) && exists(&carried) && !exists_file(carried.trim_end_matches(".files/"));
+        return Ok(if is_stored(&default) {
+            stored
+        } else if renamed_alone {
+            carried
+        } else {
+            default
+        });
+    }
+    // DuckDB stores a relative path as it was typed, and resolves it from its working directory.
+    let is_relative = local_path(&setup.data_path)?.is_some() && Path::new(&setup.data_path).is_relative();
+    if is_relative && !exists(&stored) {
+        return Ok(Some(beside(setup.data_path.as_ref())?).filter(|folder| exists(folder)).unwrap_or(stored));
+    }
+    Ok(stored)
+}
+
+fn exists_file(path: &str) -> bool {
+    Path::new(path).is_file()
+}
+
+/// Accepts another data path than the lake's own only if the files are there. Otherwise a slip of
+/// the hand would scatter one lake over two places.
+async fn check_moved(state: &State, storage: &Storage, own: &str, given: &str) -> Result<()> {
+    let view = state.cached();
+    let newest = state.catalog.link().await?.newest_relative_file().await?;
+    let moved = match newest.and_then(|(table, path)| Some(view.definitions.table_by_id(table)?.directory.join(&path)))
+    {
+        Some(path) => storage.exists(&path).await?,
+        None => match (local_path(own)?, local_path(given)?) {
+            (Some(own), Some(given)) => {
+                match (tokio::fs::canonicalize(own).await, tokio::fs::canonicalize(given).await) {
+                    (Ok(own), Ok(given)) => own == given,
+                    (own, given) => own.is_err() && given.is_ok(),
+                }
+            }
+            _ => false,
+        },
+    };
+    if !moved {
+        bail!(Invalid, "the lake's data path is {own}, and its files are not under {given}");
+    }
+    Ok(())
+}
+
+async fn create_folder(data_path: &str) -> Result<()> {
+    let Some(folder) = local_path(data_path)? else { return Ok(()) };
+    let created = tokio::fs::create_dir_all(folder).await;
+    created.map_err(|error| Error::wrap(ErrorKind::Unavailable, error).context(format_args!("data path {data_path}")))
+}

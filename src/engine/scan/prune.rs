@@ -1,0 +1,93 @@
+//! Leaving out the files whose statistics show that no row can match.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use datafusion::catalog::Session;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+
+use super::Scan;
+use crate::error::Result;
+use crate::format::files::DataFile;
+use crate::state::{FileChunk, StatsArrays};
+
+pub struct Pruned<'a> {
+    pub files: Vec<&'a DataFile>,
+    /// How many files the snapshot has.
+    pub total: usize,
+    /// The float columns that may hold NaN in a kept file.
+    pub nan_columns: HashSet<String>,
+}
+
+pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) -> Result<Pruned<'a>> {
+    let (table, data) = (&scan.table, &scan.data);
+    let named: HashSet<&str> = filters.iter().flat_map(Expr::column_refs).map(|column| column.name()).collect();
+    let columns: Vec<_> = table.columns().iter().filter(|column| named.contains(column.name.as_str())).collect();
+    for column in &columns {
+        scan.engine.state().load_stats(table.id, data, column).await?;
+    }
+    let predicate = data.file_chunks().next().and_then(|_| predicate(scan, session, filters));
+
+    let floats = table.columns().iter().filter(|column| column.ty.is_float());
+    let mut pruned = Pruned { files: Vec::new(), total: 0, nan_columns: HashSet::new() };
+    for chunk in data.file_chunks() {
+        let stats = columns.iter().filter_map(|column| Some((column.name.as_str(), chunk.stats(column)?))).collect();
+        // Statistics only save work: if they cannot be evaluated, every file is read.
+        let may_match = predicate.as_ref().and_then(|predicate| predicate.prune(&ChunkStats { chunk, stats }).ok());
+        let mut kept = Vec::new();
+        for (index, _) in chunk.files.iter().enumerate().filter(|(_, file)| data.sees(file, scan.snapshot)) {
+            pruned.total += 1;
+            kept.extend(Some(index).filter(|index| may_match.as_ref().is_none_or(|may_match| may_match[*index])));
+        }
+        for column in floats.clone().filter(|_| !kept.is_empty()) {
+            if !chunk.stats(column).is_some_and(|stats| kept.iter().all(|index| stats.is_nan_free(*index))) {
+                pruned.nan_columns.insert(column.name.clone());
+            }
+        }
+        pruned.files.extend(kept.into_iter().map(|index| &chunk.files[index]));
+    }
+    Ok(pruned)
+}
+
+fn predicate(scan: &Scan, session: &dyn Session, filters: &[Expr]) -> Option<Arc<PruningPredicate>> {
+    let schema = scan.table.layout.arrow.clone();
+    let filter = conjunction(filters.iter().cloned())?;
+    let physical = session.create_physical_expr(filter, &DFSchema::try_from(schema.clone()).ok()?).ok()?;
+    PruningPredicateBuilder::new().with_file_schema(schema).build(physical)
+}
+
+struct ChunkStats<'a> {
+    chunk: &'a FileChunk,
+    stats: HashMap<&'a str, Arc<StatsArrays>>,
+}
+
+impl PruningStatistics for ChunkStats<'_> {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(self.stats.get(column.name())?.min.clone())
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(self.stats.get(column.name())?.max.clone())
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        Some(self.stats.get(column.name())?.null_counts.clone())
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_iter_values(self.chunk.files.iter().map(|file| file.record_count))))
+    }
+
+    fn num_containers(&self) -> usize {
+        self.chunk.files.len()
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

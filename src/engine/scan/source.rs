@@ -1,0 +1,137 @@
+//! DataFusion's Parquet source, wrapped so that one place sees every file and every filter.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::config::ConfigOptions;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileOpener, FileScanConfig, FileSource, ParquetSource};
+use datafusion::physical_expr::projection::ProjectionExprs;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::{DisplayFormatType, SortOrderPushdownResult};
+use datafusion_datasource::TableSchema;
+use datafusion_datasource::morsel::Morselizer;
+use object_store::ObjectStore;
+
+use super::Scan;
+use super::opening::{LakeMorselizer, Readers};
+use super::prune::Pruned;
+
+#[derive(Clone)]
+pub struct LakeSource {
+    parquet: Arc<dyn FileSource>,
+    scan: Arc<Scan>,
+    files_kept: usize,
+    files_total: usize,
+    nan_columns: Arc<HashSet<String>>,
+}
+
+impl LakeSource {
+    pub fn new(scan: Arc<Scan>, pruned: &Pruned<'_>, session: &dyn Session) -> Self {
+        let parquet = ParquetSource::new(scan.table.layout.arrow.clone())
+            .with_table_parquet_options(session.default_table_options().parquet)
+            .with_parquet_file_reader_factory(Arc::new(Readers));
+        let (files_kept, files_total, nan_columns) =
+            (pruned.files.len(), pruned.total, Arc::new(pruned.nan_columns.clone()));
+        Self { parquet: Arc::new(parquet), scan, files_kept, files_total, nan_columns }
+    }
+
+    fn around(&self, parquet: Arc<dyn FileSource>) -> Arc<dyn FileSource> {
+        Arc::new(Self { parquet, ..self.clone() })
+    }
+}
+
+impl FileSource for LakeSource {
+    fn create_morselizer(
+        &self,
+        store: Arc<dyn ObjectStore>,
+        config: &FileScanConfig,
+        partition: usize,
+    ) -> Result<Box<dyn Morselizer>> {
+        let parquet = self.parquet.create_morselizer(store, config, partition)?.into();
+        Ok(Box::new(LakeMorselizer { parquet, scan: self.scan.clone() }))
+    }
+
+    /// Parquet's bounds leave NaN out, so pruning row groups and pages by a column that may hold one
+    /// would lose rows: such filters are withheld. No filter is reported as applied, because the
+    /// reader may skip one that does not suit a file.
+    fn try_pushdown_filters(
+        &self,
+        mut filters: Vec<Arc<dyn PhysicalExpr>>,
+        config: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Arc<dyn FileSource>>> {
+        let not_applied = vec![PushedDown::No; filters.len()];
+        filters.retain(|filter| collect_columns(filter).iter().all(|column| !self.nan_columns.contains(column.name())));
+        let updated_node =
+            self.parquet.try_pushdown_filters(filters, config)?.updated_node.map(|parquet| self.around(parquet));
+        Ok(FilterPushdownPropagation { filters: not_applied, updated_node })
+    }
+
+    fn fmt_extra(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Scan { table, snapshot, .. } = &*self.scan;
+        let (kept, total) = (self.files_kept, self.files_total);
+        match format {
+            DisplayFormatType::TreeRender => writeln!(f, "table={}\nfiles_kept={kept} of {total}", table.name)?,
+            _ => write!(f, ", table={}, snapshot={snapshot}, files_kept={kept} of {total}", table.name)?,
+        }
+        self.parquet.fmt_extra(format, f)
+    }
+
+    fn with_batch_size(&self, batch_size: usize) -> Arc<dyn FileSource> {
+        self.around(self.parquet.with_batch_size(batch_size))
+    }
+
+    fn try_pushdown_projection(&self, projection: &ProjectionExprs) -> Result<Option<Arc<dyn FileSource>>> {
+        Ok(self.parquet.try_pushdown_projection(projection)?.map(|parquet| self.around(parquet)))
+    }
+
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+        properties: &EquivalenceProperties,
+    ) -> Result<SortOrderPushdownResult<Arc<dyn FileSource>>> {
+        Ok(self.parquet.try_pushdown_sort(order, properties)?.map(|parquet| self.around(parquet)))
+    }
+
+    fn create_file_opener(&self, _: Arc<dyn ObjectStore>, _: &FileScanConfig, _: usize) -> Result<Arc<dyn FileOpener>> {
+        datafusion::common::internal_err!("a lake's files are opened through a morselizer")
+    }
+
+    fn table_schema(&self) -> &TableSchema {
+        self.parquet.table_schema()
+    }
+
+    fn filter(&self) -> Option<Arc<dyn PhysicalExpr>> {
+        self.parquet.filter()
+    }
+
+    fn projection(&self) -> Option<&ProjectionExprs> {
+        self.parquet.projection()
+    }
+
+    fn metrics(&self) -> &ExecutionPlanMetricsSet {
+        self.parquet.metrics()
+    }
+
+    fn file_type(&self) -> &str {
+        "parquet"
+    }
+
+    fn reorder_files(&self, files: Vec<PartitionedFile>) -> Vec<PartitionedFile> {
+        self.parquet.reorder_files(files)
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.parquet.apply_expressions(visit)
+    }
+}

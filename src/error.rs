@@ -1,0 +1,123 @@
+//! The one error type, sorted by what the caller should do next.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// The result of a lake operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in terms of the caller's next move.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Another commit got in the way. Nothing was written; run the work again.
+    Conflict,
+    /// The catalog stopped answering during a commit, which may or may not have been applied.
+    /// Look before you repeat it.
+    CommitUnknown,
+    /// The catalog or the file store cannot be used now. Nothing was written; try again later.
+    Unavailable,
+    /// The lake, schema, table or snapshot does not exist.
+    NotFound,
+    /// The name is taken.
+    AlreadyExists,
+    /// The request or its data is wrong. Repeating it will not help.
+    Invalid,
+    /// The request or the lake uses a feature that Rowlake does not have.
+    Unsupported,
+    /// The work needs more memory than it may use. Do less at once, or raise the limit.
+    Exhausted,
+    /// Stored data is missing or damaged. Restore it from a copy.
+    Corrupt,
+    /// A fault in Rowlake or in a library under it. Please report it.
+    Internal,
+}
+
+/// A failed lake operation. Match on [`Error::kind`]; the message is for people and may change.
+///
+/// The message is complete: it names the table, column, file or snapshot, and includes the cause.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// What the caller should do next.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), cause: None }
+    }
+
+    /// Wraps a library's error, repeating its text in ours.
+    pub(crate) fn wrap(kind: ErrorKind, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { kind, message: cause.to_string(), cause: Some(Arc::new(cause)) }
+    }
+
+    /// Our own error, if it has come back inside a library's.
+    pub(crate) fn find_in(outer: &(dyn std::error::Error + 'static)) -> Option<Self> {
+        std::iter::successors(Some(outer), |error| error.source()).find_map(|error| error.downcast_ref().cloned())
+    }
+
+    /// Says where the error arose.
+    pub(crate) fn context(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        // The cause's own text is in our message already.
+        self.cause.as_deref()?.source()
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::wrap(ErrorKind::Invalid, error)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::wrap(ErrorKind::Internal, error)
+    }
+}
+
+/// Builds an [`Error`]: `error!(NotFound, "table {name} does not exist")`.
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+/// Returns early with an [`error!`].
+macro_rules! bail {
+    ($($arguments:tt)+) => {
+        return Err($crate::error::error!($($arguments)+).into())
+    };
+}
+
+pub(crate) use {bail, error};

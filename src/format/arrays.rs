@@ -1,0 +1,190 @@
+//! Between Arrow arrays and [`Value`]s, and the sizes of arrays.
+
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::datatypes::*;
+
+use super::types::ColumnType;
+use super::value::Value;
+use crate::error::{Result, error};
+
+/// Calls `$then!` with the Arrow type of a column type that is stored as a whole number.
+macro_rules! with_whole_type {
+    ($ty:expr, $then:ident, $($other:pat => $otherwise:expr),+ $(,)?) => {
+        match $ty {
+            ColumnType::Int8 => $then!(Int8Type),
+            ColumnType::Int16 => $then!(Int16Type),
+            ColumnType::Int32 => $then!(Int32Type),
+            ColumnType::Int64 => $then!(Int64Type),
+            ColumnType::UInt8 => $then!(UInt8Type),
+            ColumnType::UInt16 => $then!(UInt16Type),
+            ColumnType::UInt32 => $then!(UInt32Type),
+            ColumnType::UInt64 => $then!(UInt64Type),
+            ColumnType::Decimal { .. } => $then!(Decimal128Type),
+            ColumnType::Date => $then!(Date32Type),
+            ColumnType::Time => $then!(Time64MicrosecondType),
+            ColumnType::Timestamp(TimeUnit::Second) => $then!(TimestampSecondType),
+            ColumnType::Timestamp(TimeUnit::Millisecond) => $then!(TimestampMillisecondType),
+            ColumnType::Timestamp(TimeUnit::Microsecond) | ColumnType::TimestampTz => $then!(TimestampMicrosecondType),
+            ColumnType::Timestamp(TimeUnit::Nanosecond) => $then!(TimestampNanosecondType),
+            $($other => $otherwise),+
+        }
+    };
+}
+
+fn whole(int: impl Into<i128>) -> Value<'static> {
+    Value::Int(int.into())
+}
+
+/// The value at `row` of an array of type `ty.arrow()`; `None` for NULL.
+pub fn value_at(array: &dyn Array, ty: ColumnType, row: usize) -> Option<Value<'_>> {
+    macro_rules! read {
+        ($arrow:ty) => {
+            whole(array.as_primitive_opt::<$arrow>()?.value(row))
+        };
+    }
+    if array.is_null(row) {
+        return None;
+    }
+    Some(with_whole_type!(ty, read,
+        ColumnType::Boolean => whole(array.as_boolean_opt()?.value(row)),
+        ColumnType::Float32 => Value::Float(array.as_primitive_opt::<Float32Type>()?.value(row).into()),
+        ColumnType::Float64 => Value::Float(array.as_primitive_opt::<Float64Type>()?.value(row)),
+        ColumnType::Varchar => Value::Text(array.as_string_view_opt()?.value(row).into()),
+        ColumnType::Blob => Value::Bytes(array.as_binary_opt::<i32>()?.value(row).into()),
+        ColumnType::Uuid => Value::Bytes(array.as_fixed_size_binary_opt()?.value(row).into()),
+    ))
+}
+
+/// The least and greatest value that is neither NULL nor NaN, and whether there is a NaN.
+pub fn extremes(array: &dyn Array, ty: ColumnType) -> (Option<(Value<'_>, Value<'_>)>, bool) {
+    use arrow::compute as kernels;
+
+    let mut has_nan = false;
+    let mut floats = |floats: &mut dyn Iterator<Item = f64>| {
+        let numbers = floats.filter(|float| {
+            has_nan |= float.is_nan();
+            !float.is_nan()
+        });
+        let (min, max) = numbers.map(|float| (float, float)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?;
+        Some((Value::Float(min), Value::Float(max)))
+    };
+    macro_rules! by {
+        ($array:expr, $min:path, $max:path, $value:expr) => {
+            $array.and_then(|array| Some(($value($min(array)?), $value($max(array)?))))
+        };
+    }
+    macro_rules! scan {
+        ($arrow:ty) => {
+            by!(array.as_primitive_opt::<$arrow>(), kernels::min, kernels::max, whole)
+        };
+    }
+    fn text(text: &str) -> Value<'_> {
+        Value::Text(text.into())
+    }
+    fn bytes(bytes: &[u8]) -> Value<'_> {
+        Value::Bytes(bytes.into())
+    }
+    let extremes = with_whole_type!(ty, scan,
+        ColumnType::Boolean => by!(array.as_boolean_opt(), kernels::min_boolean, kernels::max_boolean, whole),
+        ColumnType::Float32 => array.as_primitive_opt::<Float32Type>().and_then(|a| floats(&mut a.iter().flatten().map(f64::from))),
+        ColumnType::Float64 => array.as_primitive_opt::<Float64Type>().and_then(|a| floats(&mut a.iter().flatten())),
+        ColumnType::Varchar => by!(array.as_string_view_opt(), kernels::min_string_view, kernels::max_string_view, text),
+        ColumnType::Blob => by!(array.as_binary_opt::<i32>(), kernels::min_binary, kernels::max_binary, bytes),
+        ColumnType::Uuid => by!(array.as_fixed_size_binary_opt(), kernels::min_fixed_size_binary, kernels::max_fixed_size_binary, bytes),
+    );
+    (extremes, has_nan)
+}
+
+/// An array of type `ty.arrow()` holding `values`. Stops at the first error.
+pub fn build<'a>(ty: ColumnType, values: impl ExactSizeIterator<Item = Result<Option<Value<'a>>>>) -> Result<ArrayRef> {
+    let rows = values.len();
+    let misfit = |value: &Value<'_>| error!(Invalid, "{value:?} is not a value of type {ty}");
+    macro_rules! fill {
+        ($builder:expr, $pattern:pat => $native:expr) => {{
+            let mut builder = $builder;
+            for value in values {
+                match &value? {
+                    None => builder.append_null(),
+                    Some(value @ $pattern) => builder.append_value($native.ok_or_else(|| misfit(value))?),
+                    Some(other) => return Err(misfit(other)),
+                }
+            }
+            Arc::new(builder.finish()) as ArrayRef
+        }};
+    }
+    fn narrow<T: TryFrom<i128>>(int: i128) -> Option<T> {
+        int.try_into().ok()
+    }
+    macro_rules! fill_whole {
+        ($arrow:ty) => {
+            fill!(PrimitiveBuilder::<$arrow>::with_capacity(rows).with_data_type(ty.arrow()), Value::Int(int) => narrow(*int))
+        };
+    }
+    Ok(with_whole_type!(ty, fill_whole,
+        ColumnType::Boolean => fill!(BooleanBuilder::with_capacity(rows), Value::Int(int) => Some(*int != 0)),
+        ColumnType::Float32 => fill!(Float32Builder::with_capacity(rows), Value::Float(float) => Some(*float as f32)),
+        ColumnType::Float64 => fill!(Float64Builder::with_capacity(rows), Value::Float(float) => Some(*float)),
+        ColumnType::Varchar => {
+            let block = (rows * 32).clamp(32, 1 << 20) as u32;
+            fill!(StringViewBuilder::with_capacity(rows).with_fixed_block_size(block), Value::Text(text) => Some(text))
+        },
+        ColumnType::Blob => fill!(BinaryBuilder::with_capacity(rows, 0), Value::Bytes(bytes) => Some(bytes)),
+        ColumnType::Uuid => {
+            let mut builder = FixedSizeBinaryBuilder::with_capacity(rows, 16);
+            for value in values {
+                match value? {
+                    None => builder.append_null(),
+                    Some(Value::Bytes(bytes)) => builder.append_value(bytes)?,
+                    Some(other) => return Err(misfit(&other)),
+                }
+            }
+            Arc::new(builder.finish())
+        },
+    ))
+}
+
+/// `rows` copies of one value.
+pub fn repeat(ty: ColumnType, value: Option<&Value<'_>>, rows: usize) -> Result<ArrayRef> {
+    match value {
+        None => Ok(new_null_array(&ty.arrow(), rows)),
+        Some(value) => build(ty, std::iter::repeat_n(Ok(Some(value.clone())), rows)),
+    }
+}
+
+/// A batch that may have no columns.
+pub fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
+}
+
+/// The bytes that a batch's own values take, not counting the rest of any buffer that it shares.
+pub fn value_bytes(batch: &RecordBatch) -> usize {
+    let bytes = |array: &ArrayRef| match array.data_type() {
+        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        DataType::Binary => {
+            let offsets = array.as_binary::<i32>().value_offsets();
+            4 * array.len() + offsets.last().zip(offsets.first()).map_or(0, |(last, first)| last - first) as usize
+        }
+        DataType::FixedSizeBinary(width) => *width as usize * array.len(),
+        other => other.primitive_width().unwrap_or(1) * array.len(),
+    };
+    batch.columns().iter().map(bytes).sum()
+}
+
+/// The batches as one, in buffers of its own, so that keeping it keeps nothing larger alive.
+pub fn compact(schema: &SchemaRef, batches: &[&RecordBatch]) -> Result<RecordBatch> {
+    let column = |index: usize| {
+        let parts: Vec<&dyn Array> = batches.iter().map(|batch| batch.column(index).as_ref()).collect();
+        let joined = match parts[..] {
+            [only] => arrow::compute::take(only, &UInt32Array::from_iter_values(0..only.len() as u32), None)?,
+            _ => arrow::compute::concat(&parts)?,
+        };
+        Ok(match joined.as_string_view_opt() {
+            Some(views) if !views.data_buffers().is_empty() => Arc::new(views.gc()),
+            _ => joined,
+        })
+    };
+    let columns = (0..schema.fields().len()).map(column).collect::<Result<_>>()?;
+    batch(schema.clone(), columns, batches.iter().map(|batch| batch.num_rows()).sum())
+}

@@ -1,0 +1,145 @@
+//! `ducklake_snapshot_changes.changes_made`: what a snapshot did, as a list of tags.
+
+use std::fmt;
+
+use super::ids::{SchemaId, TableId};
+use super::names::{self, TableName, quote};
+
+/// Something that a snapshot did to a table's rows or definition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TableAction {
+    Dropped,
+    Altered,
+    Inserted,
+    Deleted,
+    InlinedInsert,
+    InlinedDelete,
+    Flushed,
+    Merged,
+    Rewritten,
+}
+
+/// Each action with its tag. Where there are two, the first is the one written.
+const ACTIONS: [(TableAction, &str); 11] = [
+    (TableAction::Dropped, "dropped_table"),
+    (TableAction::Altered, "altered_table"),
+    (TableAction::Inserted, "inserted_into_table"),
+    (TableAction::Deleted, "deleted_from_table"),
+    (TableAction::InlinedInsert, "inlined_insert"),
+    (TableAction::InlinedDelete, "inlined_delete"),
+    (TableAction::Flushed, "inline_flush"),
+    (TableAction::Flushed, "flushed_inlined"),
+    (TableAction::Merged, "merge_adjacent"),
+    (TableAction::Merged, "compacted_table"),
+    (TableAction::Rewritten, "rewrite_delete"),
+];
+
+/// Every tag, with the key under which `snapshots()` lists it.
+const REPORTED_AS: [(&str, &str); 21] = [
+    ("created_schema", "schemas_created"),
+    ("dropped_schema", "schemas_dropped"),
+    ("created_table", "tables_created"),
+    ("dropped_table", "tables_dropped"),
+    ("altered_table", "tables_altered"),
+    ("inserted_into_table", "tables_inserted_into"),
+    ("deleted_from_table", "tables_deleted_from"),
+    ("created_view", "views_created"),
+    ("dropped_view", "views_dropped"),
+    ("altered_view", "views_altered"),
+    ("created_scalar_macro", "scalar_macros_created"),
+    ("created_table_macro", "table_macros_created"),
+    ("dropped_scalar_macro", "scalar_macros_dropped"),
+    ("dropped_table_macro", "table_macros_dropped"),
+    ("inlined_insert", "inlined_insert"),
+    ("inlined_delete", "inlined_delete"),
+    ("inline_flush", "flushed_inlined"),
+    ("flushed_inlined", "flushed_inlined"),
+    ("merge_adjacent", "merge_adjacent"),
+    ("compacted_table", "merge_adjacent"),
+    ("rewrite_delete", "rewrite_delete"),
+];
+
+/// One entry of a change list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Tag {
+    CreatedSchema(String),
+    DroppedSchema(SchemaId),
+    CreatedTable(TableName),
+    Table(TableAction, TableId),
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Tag::CreatedSchema(name) => write!(f, "created_schema:{}", quote(name)),
+            Tag::DroppedSchema(id) => write!(f, "dropped_schema:{id}"),
+            Tag::CreatedTable(name) => write!(f, "created_table:{}.{}", quote(&name.schema), quote(&name.table)),
+            Tag::Table(action, id) => {
+                write!(f, "{}:{id}", ACTIONS.iter().find(|entry| entry.0 == *action).map_or("", |entry| entry.1))
+            }
+        }
+    }
+}
+
+/// The stored list. DuckDB cannot read an empty string there, so no tags is `None`.
+pub fn format(tags: &[Tag]) -> Option<String> {
+    (!tags.is_empty()).then(|| tags.iter().map(Tag::to_string).collect::<Vec<_>>().join(","))
+}
+
+/// The `(tag, value)` pairs of a stored list, with the tags in lower case.
+fn entries(list: &str) -> Option<Vec<(String, &str)>> {
+    let entries = names::split_unquoted(list, ',')?.into_iter().filter(|entry| !entry.is_empty());
+    entries.map(|entry| entry.split_once(':').map(|(tag, value)| (names::fold(tag), value))).collect()
+}
+
+/// What a stored list says was done to tables. `None` if any of it is not understood, in which
+/// case anything may have happened.
+pub fn table_actions(list: &str) -> Option<Vec<(TableAction, TableId)>> {
+    let mut actions = Vec::new();
+    for (tag, value) in entries(list)? {
+        match ACTIONS.iter().find(|entry| entry.1 == tag) {
+            Some((action, _)) => actions.push((*action, TableId(value.parse().ok()?))),
+            None => drop(REPORTED_AS.iter().find(|entry| entry.0 == tag)?),
+        }
+    }
+    Some(actions)
+}
+
+/// A stored list as `snapshots()` shows it: the names or ids under each kind of change.
+pub fn report(list: &str) -> Option<Vec<(String, Vec<String>)>> {
+    let mut report: Vec<(String, Vec<String>)> = Vec::new();
+    let mut entries = entries(list)?;
+    entries.sort_by_key(|(tag, _)| REPORTED_AS.iter().position(|entry| entry.0 == tag));
+    for (tag, value) in &entries {
+        let key = REPORTED_AS.iter().find(|entry| entry.0 == tag).map_or(tag.as_str(), |entry| entry.1);
+        let value = names::split_qualified(value)?.join(".");
+        match report.last_mut() {
+            Some((last, values)) if last == key => values.push(value),
+            _ => report.push((key.to_owned(), vec![value])),
+        }
+    }
+    Some(report)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commas_and_quotes_in_names_do_not_split_the_list() {
+        let tags = [Tag::CreatedTable(TableName::new("main", "t \",2")), Tag::Table(TableAction::Inserted, TableId(9))];
+        let list = format(&tags).unwrap();
+        assert_eq!(list, r#"created_table:"main"."t "",2",inserted_into_table:9"#);
+        assert_eq!(table_actions(&list).unwrap(), [(TableAction::Inserted, TableId(9))]);
+        assert_eq!(report(&list).unwrap()[0], ("tables_created".into(), vec!["main.t \",2".into()]));
+        assert_eq!(format(&[]), None);
+    }
+
+    #[test]
+    fn a_list_that_is_not_understood_says_so() {
+        assert_eq!(table_actions("FLUSHED_INLINED:3").unwrap(), [(TableAction::Flushed, TableId(3))]);
+        for list in ["teleported:3", "inlined_insert:x", "inlined_insert", "created_schema:\"open"] {
+            assert_eq!(table_actions(list), None, "{list}");
+        }
+    }
+}

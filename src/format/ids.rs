@@ -1,0 +1,72 @@
+//! The format's identifiers, as types that cannot be mixed up.
+
+use std::fmt;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub i64);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl From<$name> for i64 {
+            fn from(id: $name) -> i64 {
+                id.0
+            }
+        }
+
+        impl From<i64> for $name {
+            fn from(id: i64) -> Self {
+                Self(id)
+            }
+        }
+    };
+}
+
+id! {
+    /// The number of a snapshot: the `n` of `AT (VERSION => n)`. A new lake is at 0.
+    SnapshotId
+}
+id! {
+    /// A schema. Negative until the transaction that creates it commits.
+    SchemaId
+}
+id! {
+    /// A table. Negative until the transaction that creates it commits.
+    TableId
+}
+id! {
+    /// A column within its table, and its Parquet field id.
+    ColumnId
+}
+id! {
+    /// A data file or a delete file; the two share one sequence.
+    FileId
+}
+
+impl SnapshotId {
+    /// The end of something that has not ended.
+    pub(crate) const NEVER: Self = Self(i64::MAX);
+}
+
+/// The snapshots that see a catalog row: from `begin`, up to but not including `end`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lifetime {
+    pub begin: SnapshotId,
+    pub end: SnapshotId,
+}
+
+impl Lifetime {
+    pub fn since(begin: SnapshotId) -> Self {
+        Self { begin, end: SnapshotId::NEVER }
+    }
+
+    pub fn contains(self, snapshot: SnapshotId) -> bool {
+        self.begin <= snapshot && snapshot < self.end
+    }
+}

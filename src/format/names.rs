@@ -1,0 +1,112 @@
+//! Names of schemas, tables and columns: they keep their case, and match in any case.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use uuid::Uuid;
+
+use crate::error::{Result, bail};
+
+/// The schema that every lake starts with, and the one meant when none is named.
+pub const MAIN_SCHEMA: &str = "main";
+
+/// The form in which names are compared. DuckDB folds ASCII only, so `É` and `é` stay distinct.
+pub fn fold(name: &str) -> String {
+    name.to_ascii_lowercase()
+}
+
+/// A name in double quotes, as both SQL and change lists spell it.
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Refuses a name that a catalog could not store.
+pub fn check(what: &str, name: &str) -> Result<()> {
+    if name.is_empty() || name.contains('\0') {
+        bail!(Invalid, "{name:?} cannot name a {what}: a name is not empty and has no NUL character");
+    }
+    Ok(())
+}
+
+/// `name`, with a number added if that is needed to set it apart from those `taken`, which it joins.
+pub fn unique(name: &str, taken: &mut HashSet<String>) -> String {
+    let numbered = (1..).map(|number| format!("{name}_{number}"));
+    std::iter::once(name.to_owned()).chain(numbered).find(|candidate| taken.insert(fold(candidate))).unwrap_or_default()
+}
+
+/// The folder of a new schema or table: its name where that is safe in any path, else its UUID.
+pub fn directory(name: &str, uuid: Uuid) -> String {
+    let safe = name.len() <= 200 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-');
+    if safe { format!("{name}/") } else { format!("{uuid}/") }
+}
+
+/// Splits `text` at each `separator` outside double quotes. `None` if a quote is left open.
+pub fn split_unquoted(text: &str, separator: char) -> Option<Vec<&str>> {
+    let mut quoted = false;
+    let parts = text
+        .split(|c| {
+            quoted ^= c == '"';
+            c == separator && !quoted
+        })
+        .collect();
+    (!quoted).then_some(parts)
+}
+
+/// The parts of a dotted name such as `sales."Q1.2024"`, without their quotes.
+pub fn split_qualified(text: &str) -> Option<Vec<String>> {
+    let unquote = |part: &str| match part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inner) => inner.replace("\"\"", "\""),
+        None => part.to_owned(),
+    };
+    Some(split_unquoted(text, '.')?.into_iter().map(unquote).collect())
+}
+
+/// A table's name together with its schema's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableName {
+    pub schema: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(schema: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { schema: schema.into(), table: table.into() }
+    }
+
+    /// Reads `table` or `schema.table`; a part that holds a dot is double-quoted.
+    pub fn parse(text: &str) -> Result<Self> {
+        match split_qualified(text).as_deref() {
+            Some([table]) => Ok(Self::new(MAIN_SCHEMA, table)),
+            Some([schema, table]) => Ok(Self::new(schema, table)),
+            _ => bail!(Invalid, "{text:?} is not a table name: write table or schema.table"),
+        }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.schema, self.table)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_parts_keep_their_dots_and_quotes() {
+        assert_eq!(TableName::parse("t").unwrap(), TableName::new("main", "t"));
+        assert_eq!(TableName::parse(r#""a.b"."c""d""#).unwrap(), TableName::new("a.b", "c\"d"));
+        assert!(TableName::parse("a.b.c").is_err());
+        assert!(TableName::parse("\"open").is_err());
+    }
+
+    #[test]
+    fn awkward_names_never_reach_a_path() {
+        let uuid = Uuid::nil();
+        assert_eq!(directory("Events_2-b", uuid), "Events_2-b/");
+        for name in ["..", "a/b", "a b", "é", &"x".repeat(300)] {
+            assert_eq!(directory(name, uuid), format!("{uuid}/"));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Snapshots, and the ways to name one.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use chrono::{DateTime, Utc};
+
+use super::ids::SnapshotId;
+use super::text;
+use super::types::ColumnType;
+use super::value::Value;
+
+/// The counters of a `ducklake_snapshot` row.
+///
+/// DuckDB also uses them as cache keys. So a commit that touches statistics advances
+/// `next_file_id`, and one that touches definitions or inlined tables advances `schema_version`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Snapshot {
+    pub id: SnapshotId,
+    pub schema_version: i64,
+    pub next_catalog_id: i64,
+    pub next_file_id: i64,
+}
+
+/// Who made a commit, and why.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct CommitInfo {
+    pub author: Option<String>,
+    pub message: Option<String>,
+    pub extra_info: Option<String>,
+}
+
+/// A moment, in microseconds since 1970.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instant(pub i64);
+
+impl Instant {
+    /// Reads a stored instant, whatever offset it was written with.
+    pub fn parse(stored: &str) -> Option<Self> {
+        match text::parse(stored, ColumnType::TimestampTz)? {
+            Value::Int(micros) => micros.try_into().ok().map(Self),
+            _ => None,
+        }
+    }
+}
+
+impl From<DateTime<Utc>> for Instant {
+    fn from(time: DateTime<Utc>) -> Self {
+        Self(time.timestamp_micros())
+    }
+}
+
+impl fmt::Display for Instant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::format(&Value::Int(self.0.into()), ColumnType::TimestampTz))
+    }
+}
+
+/// A point in a lake's history, for [`Lake::at`](crate::Lake::at).
+///
+/// A [`SnapshotId`] or its number converts to that snapshot. A [`SystemTime`] or a chrono
+/// `DateTime<Utc>` converts to the last snapshot committed at or before that time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct At(pub(crate) Point);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Point {
+    Version(SnapshotId),
+    Time(Instant),
+}
+
+impl From<SnapshotId> for At {
+    fn from(id: SnapshotId) -> Self {
+        Self(Point::Version(id))
+    }
+}
+
+impl From<i64> for At {
+    fn from(id: i64) -> Self {
+        SnapshotId(id).into()
+    }
+}
+
+impl From<DateTime<Utc>> for At {
+    fn from(time: DateTime<Utc>) -> Self {
+        Self(Point::Time(time.into()))
+    }
+}
+
+impl From<SystemTime> for At {
+    fn from(time: SystemTime) -> Self {
+        let micros = |span: std::time::Duration| i64::try_from(span.as_micros()).unwrap_or(i64::MAX);
+        let since =
+            time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -micros(before.duration()), micros);
+        Self(Point::Time(Instant(since)))
+    }
+}

@@ -1,0 +1,177 @@
+//! The text form of values, as statistics, defaults and inlined rows hold them.
+//!
+//! Writing gives DuckDB's own spelling. Reading also takes the variants that people type, such as
+//! ISO 8601 instants and numbers with an exponent, so SQL literals share this parser.
+
+mod number;
+mod temporal;
+
+use std::fmt::Write;
+
+use super::types::ColumnType;
+use super::value::{Value, in_range};
+
+/// The text of `value`, which has the type `ty`.
+pub fn format(value: &Value<'_>, ty: ColumnType) -> String {
+    match (value, ty) {
+        (Value::Int(int), ColumnType::Boolean) => (*int != 0).to_string(),
+        (Value::Int(int), _) if ty.is_number() => number::format_exact(*int, ty.scale()),
+        (Value::Int(int), _) => temporal::format(*int, ty),
+        (Value::Float(float), _) => number::format_float(*float, ty),
+        (Value::Text(text), _) => text.to_string(),
+        (Value::Bytes(bytes), ColumnType::Uuid) => {
+            uuid::Uuid::from_slice(bytes).map_or_else(|_| escape(bytes), |uuid| uuid.to_string())
+        }
+        (Value::Bytes(bytes), _) => escape(bytes),
+    }
+}
+
+/// The value that `text` spells, with surplus digits rounded. `None` if it is not one of type `ty`.
+pub fn parse(text: &str, ty: ColumnType) -> Option<Value<'_>> {
+    let trimmed = text.trim();
+    let int = match ty {
+        ColumnType::Varchar => return Some(Value::Text(text.into())),
+        ColumnType::Blob => return Some(Value::Bytes(unescape(text)?.into())),
+        ColumnType::Uuid => return Some(Value::Bytes(uuid::Uuid::try_parse(trimmed).ok()?.as_bytes().to_vec().into())),
+        ColumnType::Float32 | ColumnType::Float64 => return number::parse_float(trimmed, ty).map(Value::Float),
+        ColumnType::Boolean => match trimmed.to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "y" | "1" => 1,
+            "false" | "f" | "no" | "n" | "0" => 0,
+            _ => return None,
+        },
+        _ if ty.is_number() => number::parse_exact(trimmed, ty.scale())?,
+        _ => temporal::parse(trimmed, ty)?,
+    };
+    in_range(int, ty).then_some(Value::Int(int))
+}
+
+fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for &byte in bytes {
+        if (b' '..=b'~').contains(&byte) && !b"\\'\"".contains(&byte) {
+            text.push(byte.into());
+        } else {
+            let _ = write!(text, "\\x{byte:02X}");
+        }
+    }
+    text
+}
+
+fn unescape(text: &str) -> Option<Vec<u8>> {
+    let mut parts = text.split('\\');
+    let mut bytes = parts.next()?.as_bytes().to_vec();
+    for part in parts {
+        let (hex, rest) = part.strip_prefix('x')?.split_at_checked(2)?;
+        bytes.extend(from_hex(hex)?);
+        bytes.extend(rest.as_bytes());
+    }
+    Some(bytes)
+}
+
+pub fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02X}");
+        text
+    })
+}
+
+pub fn from_hex(text: &str) -> Option<Vec<u8>> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    text.as_bytes().chunks(2).map(|pair| Some((digit(pair.first()?)? * 16 + digit(pair.get(1)?)?) as u8)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::TimeUnit;
+    use proptest::prelude::*;
+
+    use super::ColumnType::*;
+    use super::*;
+    use crate::format::types::tests::all;
+
+    const MICROS: ColumnType = Timestamp(TimeUnit::Microsecond);
+    const MONEY: ColumnType = Decimal { precision: 5, scale: 2 };
+
+    fn respell(text: &str, ty: ColumnType) -> Option<String> {
+        parse(text, ty).map(|value| format(&value, ty))
+    }
+
+    #[test]
+    fn the_formats_spellings_are_kept() {
+        for (ty, texts) in [
+            (Date, &["2024-02-29", "12345-01-01", "0044-03-15 (BC)", "infinity", "-infinity"][..]),
+            (Time, &["01:02:03.5", "24:00:00", "00:00:00.000001"]),
+            (MICROS, &["2024-01-02 03:04:05.12", "0044-03-15 (BC) 01:00:00", "1969-12-31 23:59:59.999999"]),
+            (Timestamp(TimeUnit::Nanosecond), &["2024-01-02 03:04:05.123456789", "-infinity"]),
+            (TimestampTz, &["2024-01-02 03:04:05+00", "infinity"]),
+            (Float64, &["100.0", "0.1", "-0.0", "inf", "-inf", "nan"]),
+            (Float32, &["0.1"]),
+            (MONEY, &["12.00", "-0.01"]),
+            (UInt64, &["18446744073709551615"]),
+            (Blob, &["a\\x00\\xFF\\x5C"]),
+        ] {
+            for text in texts {
+                assert_eq!(respell(text, ty).as_deref(), Some(*text));
+            }
+        }
+    }
+
+    #[test]
+    fn other_spellings_are_read() {
+        for (text, ty, expected) in [
+            ("2024-01-02T03:04:05Z", TimestampTz, "2024-01-02 03:04:05+00"),
+            ("2024-01-02 03:04:05+05:30", TimestampTz, "2024-01-01 21:34:05+00"),
+            ("2024-01-02 03:04:05 -0800", TimestampTz, "2024-01-02 11:04:05+00"),
+            ("2024-01-02", MICROS, "2024-01-02 00:00:00"),
+            ("2024-1-2 3:04", MICROS, "2024-01-02 03:04:00"),
+            ("2024-01-02 23:00:00", Date, "2024-01-02"),
+            ("-.250", MONEY, "-0.25"),
+            ("1.255", MONEY, "1.26"),
+            ("1.5e2", Int32, "150"),
+            ("1e-07", Float64, "1e-7"),
+            ("T", Boolean, "true"),
+        ] {
+            assert_eq!(respell(text, ty).as_deref(), Some(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn nonsense_is_refused() {
+        for (text, ty) in [
+            ("2023-02-29", Date),
+            ("0000-01-01 (BC)", Date),
+            ("24:00:01", Time),
+            ("2024-01-01 00:60:00", MICROS),
+            ("2300-01-01", Timestamp(TimeUnit::Nanosecond)),
+            ("300000-01-01", Timestamp(TimeUnit::Second)),
+            ("128", Int8),
+            ("-1", UInt8),
+            ("999.995", MONEY),
+            (".", MONEY),
+            ("1e39", Float32),
+            ("\\x0", Blob),
+        ] {
+            assert_eq!(parse(text, ty), None, "{text}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn whole_values_round_trip(int in any::<i128>(), shift in 0..127u32) {
+            let int = int >> shift;
+            for ty in all().into_iter().filter(|ty| in_range(int, *ty)) {
+                let text = format(&Value::Int(int), ty);
+                prop_assert_eq!(parse(&text, ty), Some(Value::Int(int)), "{} as {}", text, ty);
+            }
+        }
+
+        #[test]
+        fn whatever_parses_has_a_stable_spelling(text in "[-+0-9:. eTZ\\\\xé]{0,45}") {
+            for ty in all() {
+                if let Some(spelled) = respell(&text, ty) {
+                    prop_assert_eq!(respell(&spelled, ty), Some(spelled));
+                }
+            }
+        }
+    }
+}

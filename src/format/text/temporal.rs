@@ -1,0 +1,139 @@
+//! Dates, times and timestamps as text.
+//!
+//! The format's dates reach years in the millions, past chrono's. The calendar repeats every 400
+//! years, so chrono works within one such cycle and the whole cycles are added on.
+
+use std::fmt::Write;
+
+use chrono::{Datelike, NaiveDate};
+
+use super::number;
+use crate::format::types::ColumnType;
+use crate::format::value::infinity;
+
+const CYCLE_YEARS: i128 = 400;
+const CYCLE_DAYS: i128 = 146_097;
+const DAY_SECONDS: i128 = 86_400;
+
+pub fn format(int: i128, ty: ColumnType) -> String {
+    if infinity(ty) == Some(int.abs()) {
+        return if int < 0 { "-infinity" } else { "infinity" }.to_owned();
+    }
+    let day = DAY_SECONDS * 10i128.pow(ty.scale());
+    match ty {
+        ColumnType::Date => format_date(int),
+        ColumnType::Time => format_time(int, ty.scale()),
+        _ => {
+            let zone = if ty == ColumnType::TimestampTz { "+00" } else { "" };
+            format!("{} {}{zone}", format_date(int.div_euclid(day)), format_time(int.rem_euclid(day), ty.scale()))
+        }
+    }
+}
+
+fn format_date(days: i128) -> String {
+    let date = NaiveDate::from_epoch_days(days.rem_euclid(CYCLE_DAYS) as i32).unwrap_or_default();
+    let year = i128::from(date.year()) + days.div_euclid(CYCLE_DAYS) * CYCLE_YEARS;
+    let (year, era) = if year > 0 { (year, "") } else { (1 - year, " (BC)") };
+    format!("{year:04}-{:02}-{:02}{era}", date.month(), date.day())
+}
+
+fn format_time(int: i128, scale: u32) -> String {
+    let unit = 10i128.pow(scale);
+    let (seconds, fraction) = (int / unit, int % unit);
+    let mut text = format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+    if fraction != 0 {
+        let _ = write!(text, ".{fraction:0width$}", width = scale as usize);
+        text.truncate(text.trim_end_matches('0').len());
+    }
+    text
+}
+
+pub fn parse(text: &str, ty: ColumnType) -> Option<i128> {
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    if unsigned.eq_ignore_ascii_case("infinity") {
+        return infinity(ty).map(|infinity| if unsigned == text { infinity } else { -infinity });
+    }
+    let mut rest = Cursor(text);
+    let unit = 10i128.pow(ty.scale());
+    let int = if ty == ColumnType::Time {
+        rest.time(ty.scale())?
+    } else {
+        let days = rest.date()?;
+        let has_time = rest.take(" ") || rest.take("T");
+        let time = if has_time { rest.time(ty.scale())? - rest.offset()? * unit } else { 0 };
+        if ty == ColumnType::Date { days } else { days * DAY_SECONDS * unit + time }
+    };
+    // A finite instant must not land on the number that means infinity.
+    (rest.0.is_empty() && infinity(ty) != Some(int.abs())).then_some(int)
+}
+
+/// The text that is still to be read.
+struct Cursor<'a>(&'a str);
+
+impl<'a> Cursor<'a> {
+    fn take(&mut self, prefix: &str) -> bool {
+        self.0.strip_prefix(prefix).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn digits(&mut self, most: usize) -> &'a str {
+        let (digits, rest) = self.0.split_at(self.0.bytes().take(most).take_while(u8::is_ascii_digit).count());
+        self.0 = rest;
+        digits
+    }
+
+    /// A field of one or two digits, which is below `limit`.
+    fn field(&mut self, limit: u32) -> Option<u32> {
+        self.digits(2).parse().ok().filter(|field| *field < limit)
+    }
+
+    /// Days since 1970.
+    fn date(&mut self) -> Option<i128> {
+        // A year of one or two digits is far more often a day or a month in another order.
+        let mut year: i128 = Some(self.digits(8)).filter(|year| year.len() > 2)?.parse().ok()?;
+        let separator = if self.0.starts_with('/') { "/" } else { "-" };
+        let month = self.take(separator).then(|| self.field(13))??;
+        let day = self.take(separator).then(|| self.field(32))??;
+        if self.take(" (BC)") {
+            year = (year > 0).then_some(1 - year)?;
+        }
+        let date = NaiveDate::from_ymd_opt(year.rem_euclid(CYCLE_YEARS) as i32, month, day)?;
+        Some(i128::from(date.to_epoch_days()) + year.div_euclid(CYCLE_YEARS) * CYCLE_DAYS)
+    }
+
+    /// The time since midnight, with `scale` digits of a second.
+    fn time(&mut self, scale: u32) -> Option<i128> {
+        let hour = self.field(25)?;
+        let minute = self.take(":").then(|| self.field(60))??;
+        let second = if self.take(":") { self.field(60)? } else { 0 };
+        let start = self.0;
+        let fraction = if self.take(".") {
+            let length = 1 + self.digits(usize::MAX).len();
+            number::parse_exact(start.get(..length)?, scale)?
+        } else {
+            0
+        };
+        let unit = 10i128.pow(scale);
+        Some(i128::from(hour * 3600 + minute * 60 + second) * unit + fraction)
+            .filter(|time| *time <= DAY_SECONDS * unit)
+    }
+
+    /// Seconds east of UTC; 0 when no zone is given.
+    fn offset(&mut self) -> Option<i128> {
+        self.take(" ");
+        let sign = if self.take("+") {
+            1
+        } else if self.take("-") {
+            -1
+        } else {
+            let _ = self.take("Z") || self.take("UTC");
+            return Some(0);
+        };
+        let mut seconds = self.field(24)? * 3600;
+        for unit in [60, 1] {
+            if self.take(":") || !self.0.is_empty() {
+                seconds += self.field(60)? * unit;
+            }
+        }
+        Some(sign * i128::from(seconds))
+    }
+}

@@ -1,0 +1,76 @@
+//! One value of a column, free of Arrow and of any database.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use super::types::ColumnType;
+
+/// A value that is not NULL. Its column's type says what it means.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value<'a> {
+    /// A boolean as 0 or 1, an integer, a decimal without its point, a date in days since 1970, a
+    /// time since midnight or a timestamp since 1970, the last two in their type's unit.
+    Int(i128),
+    Float(f64),
+    Text(Cow<'a, str>),
+    /// A blob, or the 16 bytes of a UUID.
+    Bytes(Cow<'a, [u8]>),
+}
+
+impl Value<'_> {
+    pub fn into_owned(self) -> Value<'static> {
+        match self {
+            Value::Int(int) => Value::Int(int),
+            Value::Float(float) => Value::Float(float),
+            Value::Text(text) => Value::Text(text.into_owned().into()),
+            Value::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
+        }
+    }
+
+    /// The order of two values of one type. NaN is above everything.
+    pub fn compare(&self, other: &Value<'_>) -> Ordering {
+        match (self, other) {
+            (Value::Int(a), Value::Int(b)) => a.cmp(b),
+            (Value::Float(a), Value::Float(b)) => a.partial_cmp(b).unwrap_or(a.is_nan().cmp(&b.is_nan())),
+            (Value::Text(a), Value::Text(b)) => a.cmp(b),
+            (Value::Bytes(a), Value::Bytes(b)) => a.cmp(b),
+            _ => Ordering::Equal,
+        }
+    }
+}
+
+/// The number that stands for `infinity` in a date or timestamp; its negation is `-infinity`.
+pub fn infinity(ty: ColumnType) -> Option<i128> {
+    match ty {
+        ColumnType::Date => Some(i32::MAX.into()),
+        _ if ty.is_timestamp() => Some(i64::MAX.into()),
+        _ => None,
+    }
+}
+
+/// Whether `int` is a value of the type that the catalog, Parquet and DuckDB can all hold.
+pub fn in_range(int: i128, ty: ColumnType) -> bool {
+    if let Some(infinity) = infinity(ty) {
+        // DuckDB and Parquet hold the coarser timestamps in microseconds.
+        let factor = if ty.is_timestamp() { 10i128.pow(6u32.saturating_sub(ty.scale())) } else { 1 };
+        return int.unsigned_abs() <= (infinity / factor).unsigned_abs() || int == infinity || int == -infinity;
+    }
+    let (least, greatest) = match ty {
+        ColumnType::Boolean => (0, 1),
+        ColumnType::Time => (0, 86_400_000_000),
+        _ => ty.exact_range().unwrap_or((1, 0)),
+    };
+    (least..=greatest).contains(&int)
+}
+
+/// Moves the decimal point from `from` digits to `to`, rounding half away from zero. Also says
+/// whether the result is exact. `None` on overflow.
+pub fn rescale(int: i128, from: u32, to: u32) -> Option<(i128, bool)> {
+    if to >= from {
+        return Some((int.checked_mul(10i128.checked_pow(to - from)?)?, true));
+    }
+    let divisor = 10i128.checked_pow(from - to)?;
+    let rest = int % divisor;
+    let away = if rest.abs() >= divisor / 2 { rest.signum() } else { 0 };
+    Some((int / divisor + away, rest == 0))
+}

@@ -1,0 +1,59 @@
+//! A lakehouse that a service embeds, built for many small writes and fresh reads.
+//!
+//! Snapshots, file lists and statistics are rows in SQLite or PostgreSQL, so a commit is one SQL
+//! transaction. Small writes live there too, until a flush moves them to Parquet. DataFusion runs
+//! the queries. On disk it is DuckLake 1.0, so DuckDB opens the same lake.
+//!
+//! ```
+//! use rowlake::arrow::array::record_batch;
+//! use rowlake::{Lake, Schedule};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let lake = Lake::temporary().await?; // or Lake::open("lake.sqlite")
+//! let keeper = lake.maintain(Schedule::default());
+//! let mut session = lake.session();
+//!
+//! session.sql("CREATE TABLE events (id BIGINT, kind VARCHAR)").await?;
+//! lake.append("events", record_batch!(("id", Int64, [1, 2]), ("kind", Utf8, ["click", "view"]))?).await?;
+//! session.sql("SELECT kind, count(*) FROM events GROUP BY kind").await?.show().await?;
+//!
+//! keeper.shutdown().await?;
+//! lake.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Start at [`Lake`]. `docs/architecture.md` follows an INSERT and a SELECT through the modules.
+
+#![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used))]
+
+// Each module uses only those before it.
+mod error;
+
+mod format;
+
+mod cache;
+
+mod catalog;
+
+mod storage;
+
+mod state;
+
+mod commit;
+
+mod engine;
+
+mod maintenance;
+
+mod sql;
+
+mod lake;
+
+pub use engine::Batches;
+pub use error::{Error, ErrorKind, Result};
+pub use format::ids::SnapshotId;
+pub use format::snapshot::At;
+pub use lake::{Lake, LakeBuilder};
+pub use maintenance::{Flushed, Keeper, Schedule};
+pub use sql::{Output, Session};
+pub use {arrow, datafusion, object_store};

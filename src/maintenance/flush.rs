@@ -1,0 +1,180 @@
+//! Moving a table's inlined rows and deletions to Parquet.
+//!
+//! The files hold every version of every row with its id and its snapshot, and are back-dated to
+//! the first of those. So each snapshot reads the same rows afterwards.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+
+use crate::commit::{Change, Flush, FlushedDeletions, FlushedFile, Origin};
+use crate::engine::{Engine, Start, Transaction};
+use crate::error::{ErrorKind, Result};
+use crate::format::arrays;
+use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
+use crate::format::ids::{FileId, SnapshotId, TableId};
+use crate::format::inlined::InlinedRows;
+use crate::format::table::{Layout, Table};
+use crate::state::{ALL_HISTORY, Fate, TableData};
+use crate::storage::WriteSettings;
+
+/// What a flush did for one table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Flushed {
+    /// The table's schema.
+    pub schema: String,
+    /// The table.
+    pub table: String,
+    /// The rows moved to Parquet, counting each version of an updated row.
+    pub rows: u64,
+}
+
+/// Flushes each table that has anything inlined, in a commit of its own. A table that cannot be
+/// flushed does not keep the others from it: its error is returned at the end.
+pub async fn flush(engine: &Engine, tables: Vec<TableId>) -> Result<Vec<Flushed>> {
+    engine.committer()?;
+    let (mut report, mut refused) = (Vec::new(), None);
+    for table in tables {
+        match flush_table(engine, table).await {
+            Ok(flushed) => report.extend(flushed),
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Corrupt) => {
+                refused = refused.or(Some(error))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    refused.map_or(Ok(report), Err)
+}
+
+async fn flush_table(engine: &Engine, table: TableId) -> Result<Option<Flushed>> {
+    // Counting is cheaper than loading a table only to find nothing. If it fails, loading says why.
+    let is_cached = engine.state().cached_table(table, SnapshotId::NEVER).is_some();
+    if !is_cached && matches!(engine.state().catalog.link().await?.backlog(table).await, Ok(0)) {
+        return Ok(None);
+    }
+    let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
+    loop {
+        let mut transaction = attempts.begin().await?;
+        let work = write_files(&mut transaction, table).await;
+        if let Some(outcome) = attempts.settle(transaction, work).await {
+            return Ok(outcome?.0);
+        }
+    }
+}
+
+async fn write_files(transaction: &mut Transaction, table: TableId) -> Result<Option<Flushed>> {
+    let (engine, read_at) = (transaction.engine.clone(), transaction.view.snapshot.id);
+    let Some(table) = transaction.view.definitions.table_by_id(table).cloned() else { return Ok(None) };
+    let has_deletions = |fate: &Fate| fate.inlined_at(read_at).next().is_some();
+    let mut data = engine.state().table(table.id, read_at).await?;
+    if data.fates().any(|(_, fate)| has_deletions(fate)) {
+        // The merged delete file replaces those of the past too.
+        data = engine.state().table(table.id, ALL_HISTORY).await?;
+    }
+    let mut by_source: BTreeMap<i64, Vec<InlinedRows>> = BTreeMap::new();
+    for rows in data.inlined() {
+        let rows = rows.select(|lifetime| lifetime.begin <= read_at)?;
+        if rows.len() > 0 {
+            by_source.entry(rows.source.schema_version).or_default().push(rows);
+        }
+    }
+    let deleted_from: Vec<_> = data.fates().filter(|(_, fate)| has_deletions(fate)).collect();
+    if by_source.is_empty() && deleted_from.is_empty() {
+        return Ok(None);
+    }
+    transaction.check_rows_writable(&table)?;
+
+    let mut writer = Writer { transaction, table: &table, read_at };
+    let mut flush = Flush { read_at, files: Vec::new(), deletions: Vec::new() };
+    for parts in by_source.into_values() {
+        flush.files.extend(writer.write_rows(parts).await?);
+    }
+    for (file, fate) in deleted_from {
+        flush.deletions.push(writer.merge_deletions(&data, *file, fate).await?);
+    }
+    let rows = flush.files.iter().map(|flushed| flushed.file.record_count).sum();
+    transaction.record(Change::Flush(table.clone(), flush))?;
+    Ok(Some(Flushed { schema: table.name.schema.clone(), table: table.name.table.clone(), rows }))
+}
+
+struct Writer<'a> {
+    transaction: &'a mut Transaction,
+    table: &'a Table,
+    read_at: SnapshotId,
+}
+
+impl Writer<'_> {
+    /// Writes the rows of one inlined table, in the columns that they were written with.
+    async fn write_rows(&mut self, parts: Vec<InlinedRows>) -> Result<Vec<FlushedFile>> {
+        let Some(own) = parts.first().map(|rows| rows.source.layout.clone()) else { return Ok(Vec::new()) };
+        Table { layout: own.clone(), ..self.table.clone() }.check_readable()?;
+        let layout = Layout::new(own.columns.iter().cloned().chain([ROW_ID.column(), SNAPSHOT_ID.column()]).collect());
+        let batch = |rows: &InlinedRows| {
+            let reserved = [&rows.row_ids, &rows.begins].map(|ints| Arc::new(ints.clone()) as ArrayRef);
+            arrays::batch(layout.arrow.clone(), [rows.values.columns(), &reserved].concat(), rows.len())
+        };
+        let batches: Vec<Result<RecordBatch>> = parts.iter().map(batch).collect();
+        let Transaction { engine, view, staged, .. } = &mut *self.transaction;
+        let files = engine
+            .file_writer(self.table, layout.clone(), &view.options, staged)?
+            .write_all(futures::stream::iter(batches))
+            .await?;
+
+        let mut rest = std::collections::VecDeque::from(parts);
+        let mut flushed = Vec::new();
+        for file in files {
+            let rows = take_rows(&mut rest, file.record_count as usize);
+            let ends = (0..)
+                .zip(rows.iter().flat_map(InlinedRows::versions))
+                .map(|(position, row)| Deletion { position, snapshot: row.lifetime.end });
+            let ends: Vec<_> = ends.filter(|deletion| deletion.snapshot <= self.read_at).collect();
+            let ended =
+                if ends.is_empty() { None } else { Some(self.write_deletions(&file.object.path, &ends).await?) };
+            flushed.push(FlushedFile { rows, file, ended });
+        }
+        Ok(flushed)
+    }
+
+    /// Writes one delete file with all of a data file's deletions, each at its earliest snapshot.
+    async fn merge_deletions(&mut self, data: &TableData, data_file: FileId, fate: &Fate) -> Result<FlushedDeletions> {
+        let mut deletions: Vec<Deletion> = fate.inlined_at(self.read_at).copied().collect();
+        let count = deletions.len();
+        let Some(file) = data.file(data_file) else { return Ok(FlushedDeletions { data_file, count, merged: None }) };
+        for delete_file in &fate.delete_files {
+            deletions
+                .extend(self.transaction.engine.storage().deletions(&self.table.directory, delete_file).await?.iter());
+        }
+        deletions.sort_unstable();
+        deletions.dedup_by_key(|deletion| deletion.position);
+        let merged = self.write_deletions(&file.object.path, &deletions).await?;
+        Ok(FlushedDeletions {
+            data_file,
+            count,
+            merged: Some((fate.delete_files.iter().map(|read| read.id).collect(), merged)),
+        })
+    }
+
+    async fn write_deletions(&mut self, data_file: &StoredPath, deletions: &[Deletion]) -> Result<NewFile> {
+        let Transaction { engine, view, staged, .. } = &mut *self.transaction;
+        let settings = WriteSettings::of(self.table, &view.options)?;
+        engine.storage().write_deletions(&self.table.directory, data_file, deletions, &settings, staged).await
+    }
+}
+
+/// Splits the first `count` rows off a queue.
+fn take_rows(queue: &mut std::collections::VecDeque<InlinedRows>, mut count: usize) -> Vec<InlinedRows> {
+    let mut taken = Vec::new();
+    while count > 0
+        && let Some(rows) = queue.pop_front()
+    {
+        let length = count.min(rows.len());
+        if length < rows.len() {
+            queue.push_front(rows.slice(length, rows.len() - length));
+        }
+        taken.push(rows.slice(0, length));
+        count -= length;
+    }
+    taken
+}

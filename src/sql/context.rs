@@ -1,0 +1,78 @@
+//! What a statement is read against: one view of the lake, the session's settings, its parameters.
+
+use std::sync::{Arc, OnceLock};
+
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::ObjectName;
+
+use super::CATALOG;
+use crate::engine::Engine;
+use crate::error::{Result, bail, error};
+use crate::format::definitions::Definitions;
+use crate::format::names::{MAIN_SCHEMA, TableName};
+use crate::state::View;
+
+pub const INFORMATION_SCHEMA: &str = "information_schema";
+
+pub struct Context<'a> {
+    pub engine: &'a Engine,
+    pub view: Arc<View>,
+    /// The schema of names that give none.
+    pub schema: &'a str,
+    pub parameters: &'a [ScalarValue],
+    /// Whether the statement is only to be explained, and so must change nothing.
+    pub explaining: bool,
+    pub session_state: &'a SessionState,
+    pub statement_state: OnceLock<SessionState>,
+}
+
+/// The parts of a dotted name.
+pub fn parts(name: &ObjectName) -> Result<Vec<&str>> {
+    let parts: Option<Vec<_>> = name.0.iter().map(|part| Some(part.as_ident()?.value.as_str())).collect();
+    parts.ok_or_else(|| error!(Invalid, "{name} is not a name"))
+}
+
+pub fn check_catalog(name: &str) -> Result<()> {
+    if !name.eq_ignore_ascii_case(CATALOG) {
+        bail!(NotFound, "there is no catalog {name}; the lake is named {CATALOG}");
+    }
+    Ok(())
+}
+
+/// Reads `schema` or `lake.schema`.
+pub fn schema_name(name: &ObjectName) -> Result<&str> {
+    match parts(name)?[..] {
+        [schema] => Ok(schema),
+        [catalog, schema] => check_catalog(catalog).map(|()| schema),
+        _ => bail!(Invalid, "{name} is not a schema name"),
+    }
+}
+
+impl Context<'_> {
+    /// DataFusion's state with this statement's `now()`. It is copied only if something is planned.
+    pub fn state(&self) -> &SessionState {
+        self.statement_state.get_or_init(|| {
+            let mut state = self.session_state.clone();
+            state.mark_start_execution();
+            state
+        })
+    }
+
+    pub fn table_name(&self, name: &ObjectName) -> Result<TableName> {
+        self.table_name_in(&self.view.definitions, &parts(name)?)
+    }
+
+    /// Reads `table`, `schema.table`, `lake.table` or `lake.schema.table`.
+    pub fn table_name_in(&self, definitions: &Definitions, parts: &[&str]) -> Result<TableName> {
+        Ok(match *parts {
+            [table] => TableName::new(self.schema, table),
+            [first, table] if check_catalog(first).is_ok() && definitions.find_schema(first).is_none() => {
+                TableName::new(MAIN_SCHEMA, table)
+            }
+            [schema, table] => TableName::new(schema, table),
+            [catalog, schema, table] => check_catalog(catalog).map(|()| TableName::new(schema, table))?,
+            _ => bail!(Invalid, "{} is not a table name", parts.join(".")),
+        })
+    }
+}

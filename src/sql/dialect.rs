@@ -1,0 +1,54 @@
+//! The grammar: DataFusion's default one, with time travel and some of DuckDB's conveniences.
+
+use std::any::TypeId;
+
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+
+#[derive(Debug)]
+pub struct LakeDialect;
+
+macro_rules! enable {
+    ($($feature:ident)+) => {$(
+        fn $feature(&self) -> bool {
+            true
+        }
+    )+};
+}
+
+impl Dialect for LakeDialect {
+    /// The parser asks for a dialect's type in places where it has no method.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    fn is_identifier_start(&self, c: char) -> bool {
+        GenericDialect.is_identifier_start(c)
+    }
+
+    fn is_identifier_part(&self, c: char) -> bool {
+        GenericDialect.is_identifier_part(c)
+    }
+
+    fn is_delimited_identifier_start(&self, c: char) -> bool {
+        GenericDialect.is_delimited_identifier_start(c)
+    }
+
+    // The generic dialect's features, less those that DataFusion would parse and then ignore.
+    enable! {
+        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax
+        supports_array_typedef_with_brackets supports_bitwise_shift_operators supports_comma_separated_trim
+        supports_dictionary_syntax supports_empty_projections supports_explain_with_utility_options
+        supports_extract_comma_syntax supports_filter_during_aggregation supports_from_first_select
+        supports_group_by_expr supports_left_associative_joins_without_parens supports_limit_comma
+        supports_named_fn_args_with_assignment_operator supports_nested_comments supports_parens_around_table_factor
+        supports_pipe_operator supports_projection_trailing_commas supports_select_wildcard_except
+        supports_select_wildcard_exclude supports_select_wildcard_replace supports_string_escape_constant
+        supports_struct_literal supports_values_as_table_factor supports_window_clause_named_window_reference
+        supports_window_function_null_treatment_arg
+    }
+
+    enable! {
+        supports_table_versioning supports_lambda_functions supports_order_by_all
+        supports_column_definition_trailing_commas supports_numeric_literal_underscores
+    }
+}

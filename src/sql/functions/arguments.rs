@@ -1,0 +1,112 @@
+//! The arguments of a function of the lake. Each must be taken: one left over is an error.
+
+use std::collections::VecDeque;
+
+use datafusion::common::ScalarValue;
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, FunctionArg, FunctionArgExpr};
+
+use crate::error::{Result, bail, error};
+use crate::format::ids::SnapshotId;
+use crate::format::snapshot::{Instant, Point};
+use crate::format::types::ColumnType;
+use crate::format::value::Value;
+use crate::format::{names, text};
+use crate::sql::context::Context;
+use crate::sql::literal::of_scalar;
+
+pub struct Arguments {
+    function: String,
+    positional: VecDeque<ScalarValue>,
+    named: Vec<(String, ScalarValue)>,
+}
+
+impl Arguments {
+    /// A name is given as `name => value`, `name := value` or `name = value`.
+    pub async fn evaluate(context: &Context<'_>, function: String, given: &[FunctionArg]) -> Result<Self> {
+        let mut arguments = Self { function, positional: VecDeque::new(), named: Vec::new() };
+        for argument in given {
+            let (name, expr) = match argument {
+                FunctionArg::Named { name, arg: FunctionArgExpr::Expr(expr), .. } => (Some(name), expr),
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => match expr {
+                    Expr::BinaryOp { left, op: BinaryOperator::Eq, right } if let Expr::Identifier(name) = &**left => {
+                        (Some(name), &**right)
+                    }
+                    _ => (None, expr),
+                },
+                _ => bail!(Invalid, "{argument} is not an argument of {}", arguments.function),
+            };
+            let value = context.constant(expr).await?;
+            match name {
+                Some(name) => arguments.named.push((names::fold(&name.value), value)),
+                None => arguments.positional.push_back(value),
+            }
+        }
+        Ok(arguments)
+    }
+
+    /// The next positional argument, which is `what`.
+    pub fn next(&mut self, what: &str) -> Result<ScalarValue> {
+        let next = self.positional.pop_front().filter(|value| !value.is_null());
+        next.ok_or_else(|| error!(Invalid, "{} needs an argument: {what}", self.function))
+    }
+
+    pub fn next_text(&mut self, what: &str) -> Result<String> {
+        as_text(&self.next(what)?)
+    }
+
+    pub fn take(&mut self, name: &str) -> Result<Option<ScalarValue>> {
+        let Some(index) = self.named.iter().position(|(given, _)| given == name) else { return Ok(None) };
+        match self.named.remove(index).1 {
+            // Taken for absent, a NULL table name would make a procedure act on the whole lake.
+            value if value.is_null() => bail!(Invalid, "argument {name} of {} is NULL", self.function),
+            value => Ok(Some(value)),
+        }
+    }
+
+    pub fn take_text(&mut self, name: &str) -> Result<Option<String>> {
+        self.take(name)?.as_ref().map(as_text).transpose()
+    }
+
+    /// A point in history given by either of two named arguments.
+    pub fn take_point(&mut self, version: &str, time: &str) -> Result<Option<Point>> {
+        match (self.take(version)?, self.take(time)?) {
+            (Some(_), Some(_)) => bail!(Invalid, "{} takes {version} or {time}, not both", self.function),
+            (Some(value), None) => point(&value, ColumnType::Int64).map(Some),
+            (None, Some(value)) => point(&value, ColumnType::TimestampTz).map(Some),
+            (None, None) => Ok(None),
+        }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        match (self.named.first(), self.positional.front()) {
+            (Some((name, _)), _) => {
+                bail!(Unsupported, "argument {name} of {} is repeated or not supported", self.function)
+            }
+            (_, Some(value)) => bail!(Invalid, "{} has an argument too many: {value}", self.function),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+pub fn as_text(scalar: &ScalarValue) -> Result<String> {
+    let value =
+        of_scalar(scalar, ColumnType::Varchar)?.ok_or_else(|| error!(Invalid, "a value is needed, not NULL"))?;
+    Ok(text::format(&value, ColumnType::Varchar))
+}
+
+/// A snapshot number if `ty` is an integer, else a time.
+pub fn point(scalar: &ScalarValue, ty: ColumnType) -> Result<Point> {
+    let is_fraction = as_text(scalar).is_ok_and(|spelled| spelled.contains('.'));
+    match of_scalar(scalar, ty)? {
+        Some(Value::Int(micros)) if ty.is_timestamp() => Ok(Point::Time(Instant(micros as i64))),
+        Some(Value::Int(id)) if !is_fraction => Ok(Point::Version(SnapshotId(id as i64))),
+        _ => bail!(Invalid, "{scalar} does not name a snapshot"),
+    }
+}
+
+impl Context<'_> {
+    /// The value of an expression that reads no table, as text.
+    pub async fn constant_text(&self, expr: &Expr) -> Result<String> {
+        as_text(&self.constant(expr).await?)
+    }
+}

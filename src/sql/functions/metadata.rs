@@ -1,0 +1,126 @@
+//! Table functions that describe the lake.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListBuilder, MapBuilder, RecordBatch, StringBuilder, UInt64Array, new_null_array};
+use arrow::datatypes::DataType;
+
+use super::Arguments;
+use crate::error::{Result, error};
+use crate::format::files::Object;
+use crate::format::names::TableName;
+use crate::format::options::{self, Scope};
+use crate::format::types::ColumnType;
+use crate::format::value::Value;
+use crate::format::{arrays, changes};
+use crate::sql::context::Context;
+use crate::sql::results::{batch, ints, texts};
+
+pub async fn snapshots(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
+    arguments.finish()?;
+    let rows = context.engine.state().catalog.link().await?.snapshots(context.view.snapshot.id).await?;
+    let mut changes = MapBuilder::new(None, StringBuilder::new(), ListBuilder::new(StringBuilder::new()));
+    for row in &rows {
+        let unreadable =
+            || error!(Corrupt, "snapshot {} has the unreadable change list {:?}", row.snapshot.id, row.changes);
+        for (kind, objects) in changes::report(&row.changes).ok_or_else(unreadable)? {
+            changes.keys().append_value(kind);
+            changes.values().append_value(objects.into_iter().map(Some));
+        }
+        changes.append(true)?;
+    }
+    let times = rows.iter().map(|row| Ok(Some(Value::Int(row.time.0.into()))));
+    batch([
+        ("snapshot_id", ints(&rows, |row| row.snapshot.id.0)),
+        ("snapshot_time", arrays::build(ColumnType::TimestampTz, times)?),
+        ("schema_version", ints(&rows, |row| row.snapshot.schema_version)),
+        ("changes", Arc::new(changes.finish())),
+        ("author", texts(&rows, |row| row.info.author.as_ref())),
+        ("commit_message", texts(&rows, |row| row.info.message.as_ref())),
+        ("commit_extra_info", texts(&rows, |row| row.info.extra_info.as_ref())),
+    ])
+}
+
+pub fn current_snapshot(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
+    arguments.finish()?;
+    batch([("id", Arc::new(UInt64Array::from(vec![context.view.snapshot.id.0.cast_unsigned()])))])
+}
+
+pub async fn table_info(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
+    arguments.finish()?;
+    let mut link = context.engine.state().catalog.link().await?;
+    link.begin_read().await?;
+    let totals = link.file_totals(context.view.snapshot.id).await?;
+    link.end().await;
+    let tables = context.view.definitions.tables();
+    let rows: Vec<_> = tables.map(|table| (table, totals.get(&table.id).copied().unwrap_or_default())).collect();
+    let uuids = rows.iter().map(|(table, _)| Ok(Some(Value::Bytes(table.uuid.as_bytes()[..].into()))));
+    batch([
+        ("table_name", texts(&rows, |(table, _)| Some(&table.name.table))),
+        ("schema_id", ints(&rows, |(table, _)| table.schema_id.0)),
+        ("table_id", ints(&rows, |(table, _)| table.id.0)),
+        ("table_uuid", arrays::build(ColumnType::Uuid, uuids)?),
+        ("file_count", ints(&rows, |(_, [data, _])| data.count)),
+        ("file_size_bytes", ints(&rows, |(_, [data, _])| data.bytes)),
+        ("delete_file_count", ints(&rows, |(_, [_, deletes])| deletes.count)),
+        ("delete_file_size_bytes", ints(&rows, |(_, [_, deletes])| deletes.bytes)),
+    ])
+}
+
+pub async fn list_files(context: &Context<'_>, mut arguments: Arguments) -> Result<RecordBatch> {
+    let table = arguments.next_text("the name of a table")?;
+    let name = TableName::new(arguments.take_text("schema")?.as_deref().unwrap_or(context.schema), table);
+    let point = arguments.take_point("snapshot_version", "snapshot_time")?;
+    arguments.finish()?;
+    let view = context.view_at(point).await?;
+    let (table, snapshot) = (view.definitions.table(&name)?, view.snapshot.id);
+    if view.options.flag("encrypted") {
+        return Err(error!(Unsupported, "table {name} is in an encrypted lake, and encryption is not supported"));
+    }
+    let data = context.engine.state().table(table.id, snapshot).await?;
+    let mut rows: Vec<[Option<&Object>; 2]> = Vec::new();
+    for file in data.files_at(snapshot) {
+        let mut deletes =
+            data.fate(file.id).into_iter().flat_map(|fate| fate.delete_files_at(snapshot)).map(|file| &file.object);
+        rows.push([Some(&file.object), deletes.next()]);
+        rows.extend(deletes.map(|another| [Some(&file.object), Some(another)]));
+    }
+    let path = |kind: usize| {
+        texts(&rows, |row| row[kind].map(|file| context.engine.storage().full_path(&table.directory.join(&file.path))))
+    };
+    let number = |kind: usize, pick: fn(&Object) -> Option<u64>| {
+        Arc::new(UInt64Array::from_iter(rows.iter().map(|row| row[kind].and_then(pick)))) as ArrayRef
+    };
+    let no_key = || new_null_array(&DataType::Binary, rows.len());
+    batch([
+        ("data_file", path(0)),
+        ("data_file_size_bytes", number(0, |file| Some(file.size))),
+        ("data_file_footer_size", number(0, |file| file.footer_size)),
+        ("data_file_encryption_key", no_key()),
+        ("delete_file", path(1)),
+        ("delete_file_size_bytes", number(1, |file| Some(file.size))),
+        ("delete_file_footer_size", number(1, |file| file.footer_size)),
+        ("delete_file_encryption_key", no_key()),
+    ])
+}
+
+pub fn options(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
+    arguments.finish()?;
+    let definitions = &context.view.definitions;
+    // The options of a dropped schema or table stay in the catalog, and apply to nothing.
+    let place = |scope| match scope {
+        Scope::Lake => Some(("GLOBAL", None)),
+        Scope::Schema(id) => Some(("SCHEMA", Some(definitions.schemas().find(|schema| schema.id == id)?.name.clone()))),
+        Scope::Table(id) => Some(("TABLE", Some(definitions.table_by_id(id)?.name.to_string()))),
+    };
+    let mut rows: Vec<_> =
+        context.view.options.iter().filter_map(|(scope, key, value)| Some((key, value, place(scope)?))).collect();
+    rows.sort_by_key(|(key, ..)| *key);
+    batch([
+        ("option_name", texts(&rows, |(key, ..)| Some(key))),
+        ("description", texts(&rows, |(key, ..)| options::description(key))),
+        ("value", texts(&rows, |(_, value, _)| Some(value))),
+        ("scope", texts(&rows, |(.., (scope, _))| Some(scope))),
+        ("scope_entry", texts(&rows, |(.., (_, entry))| entry.as_ref())),
+    ])
+}

@@ -1,0 +1,49 @@
+//! Functions that change the lake.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+
+use super::Arguments;
+use crate::error::Result;
+use crate::format::names::TableName;
+use crate::format::options::Scope;
+use crate::format::table::Table;
+use crate::maintenance;
+use crate::sql::context::Context;
+use crate::sql::results::{batch, ints, texts};
+
+/// The table, schema or whole lake that two optional arguments name.
+fn scope(context: &Context<'_>, schema: Option<String>, table: Option<String>) -> Result<Scope> {
+    let definitions = &context.view.definitions;
+    Ok(match (schema, table) {
+        (schema, Some(table)) => {
+            Scope::Table(definitions.table(&TableName::new(schema.as_deref().unwrap_or(context.schema), table))?.id)
+        }
+        (Some(schema), None) => Scope::Schema(definitions.schema(&schema)?.id),
+        (None, None) => Scope::Lake,
+    })
+}
+
+pub async fn flush_inlined_data(context: &Context<'_>, mut arguments: Arguments) -> Result<RecordBatch> {
+    let scope = scope(context, arguments.take_text("schema_name")?, arguments.take_text("table_name")?)?;
+    arguments.finish()?;
+    let in_scope =
+        |table: &&Arc<Table>| [Scope::Lake, Scope::Schema(table.schema_id), Scope::Table(table.id)].contains(&scope);
+    let tables = context.view.definitions.tables().filter(in_scope).map(|table| table.id).collect();
+    let report = maintenance::flush(context.engine, tables).await?;
+    batch([
+        ("schema_name", texts(&report, |flushed| Some(&flushed.schema))),
+        ("table_name", texts(&report, |flushed| Some(&flushed.table))),
+        ("rows_flushed", ints(&report, |flushed| flushed.rows.cast_signed())),
+    ])
+}
+
+pub async fn set_option(context: &Context<'_>, mut arguments: Arguments) -> Result<RecordBatch> {
+    let (key, value) = (arguments.next_text("the name of an option")?, arguments.next_text("the option's value")?);
+    let scope = scope(context, arguments.take_text("schema")?, arguments.take_text("table_name")?)?;
+    arguments.finish()?;
+    context.engine.set_option(&context.view, scope, &key, &value).await?;
+    Ok(RecordBatch::new_empty(Arc::new(Schema::empty())))
+}

@@ -1,0 +1,175 @@
+//! INSERT. Listed rows are built directly, so that a small insert costs what an append does.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, TableObject};
+
+use super::context::{Context, parts};
+use super::literal::{self, Literal};
+use super::parse::Parsed;
+use super::results;
+use crate::engine::{InsertTarget, Matching, Transaction};
+use crate::error::{Result, bail};
+use crate::format::arrays;
+use crate::format::table::{Column, Table};
+
+type Row = Parens<Vec<Expr>>;
+
+/// The table, and the positions of the columns that the statement gives.
+struct Target {
+    table: Arc<Table>,
+    columns: Vec<usize>,
+}
+
+pub async fn run(
+    context: &Context<'_>,
+    transaction: &mut Transaction,
+    parsed: &Parsed,
+    insert: &Insert,
+) -> Result<u64> {
+    let target = Target::of(context, insert)?;
+    transaction.check_rows_writable(&target.table)?;
+    let rows = match target.listed(context, parsed, insert).await? {
+        Some(batch) => batch.into(),
+        None => Box::pin(async {
+            Ok::<_, crate::Error>(context.frame(target.query(context, parsed).await?).execute_stream().await?)
+        })
+        .await?
+        .into(),
+    };
+    transaction.insert(&target.table, Matching::Positions(&target.columns), rows).await
+}
+
+/// The insert as a plan, for EXPLAIN.
+pub async fn plan(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<LogicalPlan> {
+    let target = Target::of(context, insert)?;
+    let rows = match target.listed(context, parsed, insert).await? {
+        Some(batch) => results::frame(results::bare_state(), batch)?.into_unoptimized_plan(),
+        None => target.query(context, parsed).await?,
+    };
+    let name = datafusion::common::TableReference::partial(&*target.table.name.schema, &*target.table.name.table);
+    let sink = InsertTarget::new(context.engine.clone(), target.table, target.columns, rows.schema().as_arrow());
+    Ok(LogicalPlanBuilder::insert_into(rows, name, provider_as_source(Arc::new(sink)), InsertOp::Append)?.build()?)
+}
+
+/// The rows of a plain `VALUES`.
+pub fn listed_rows(insert: &Insert) -> Option<&[Row]> {
+    match insert.source.as_deref()? {
+        Query { with: None, order_by: None, limit_clause: None, fetch: None, body, pipe_operators, .. }
+            if pipe_operators.is_empty() =>
+        {
+            if let SetExpr::Values(values) = &**body {
+                Some(&values.rows)
+            } else {
+                None
+            }
+        }
+        _ => None,
+    }
+}
+
+fn check_clauses(insert: &Insert) -> Result<()> {
+    for (present, clause) in [
+        (insert.overwrite, "INSERT OVERWRITE"),
+        (insert.or.is_some() || insert.replace_into || insert.ignore, "INSERT OR REPLACE and INSERT OR IGNORE"),
+        (insert.on.is_some(), "ON CONFLICT"),
+        (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+        (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
+        (!insert.assignments.is_empty(), "INSERT .. SET"),
+        (insert.priority.is_some() || insert.insert_alias.is_some(), "MySQL's INSERT modifiers"),
+    ] {
+        if present {
+            bail!(Unsupported, "not supported: {clause}");
+        }
+    }
+    Ok(())
+}
+
+impl Target {
+    fn of(context: &Context<'_>, insert: &Insert) -> Result<Self> {
+        check_clauses(insert)?;
+        let TableObject::TableName(name) = &insert.table else { bail!(Invalid, "{} is not a table", insert.table) };
+        let table = context.view.definitions.table(&context.table_name(name)?)?.clone();
+        let columns = match (&insert.source, &insert.columns[..]) {
+            (None, _) => Vec::new(),
+            (_, []) => (0..table.columns().len()).collect(),
+            (_, named) => {
+                let names = named.iter().map(|name| Ok(parts(name)?.join("."))).collect::<Result<Vec<_>>>()?;
+                table.find_columns(names.iter().map(String::as_str))?
+            }
+        };
+        Ok(Self { table, columns })
+    }
+
+    fn check_width(&self, given: usize) -> Result<()> {
+        if given != self.columns.len() {
+            bail!(
+                Invalid,
+                "the insert into table {} is for {} columns, but gives {given}",
+                self.table.name,
+                self.columns.len()
+            );
+        }
+        Ok(())
+    }
+
+    async fn query(&self, context: &Context<'_>, parsed: &Parsed) -> Result<LogicalPlan> {
+        let plan = context.bind(parsed).await?.plan_query()?;
+        self.check_width(plan.schema().fields().len())?;
+        Ok(plan)
+    }
+
+    /// The rows of `VALUES` or `DEFAULT VALUES`; `None` for a query. Each cell is converted to its
+    /// own column's type, so the cells of a column need no type in common.
+    async fn listed(&self, context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<Option<RecordBatch>> {
+        if insert.source.is_none() {
+            return arrays::batch(Arc::new(Schema::empty()), Vec::new(), 1).map(Some);
+        }
+        let Some(rows) = listed_rows(insert) else { return Ok(None) };
+        rows.iter().try_for_each(|row| self.check_width(row.content.len()))?;
+        let columns: Vec<&Column> = self.columns.iter().map(|&index| &self.table.columns()[index]).collect();
+
+        let direct = |expr: &Expr, column: &Column| match expr {
+            Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") => {
+                Some(column.default_value())
+            }
+            _ => literal::literal(expr, column.ty, context.parameters),
+        };
+        let cells = rows.iter().flat_map(|row| row.content.iter().zip(&columns));
+        let mut cells: Vec<Option<Literal>> = cells.map(|(expr, column)| direct(expr, column)).collect();
+        if cells.iter().any(Option::is_none) {
+            Box::pin(evaluate_rest(context, parsed, &columns, &mut cells)).await?;
+        }
+
+        let array = |(index, column): (usize, &&Column)| {
+            let values = (0..rows.len()).map(|row| cells[row * columns.len() + index].take().unwrap_or(Ok(None)));
+            arrays::build(column.ty, values).map_err(|error| self.table.blame(column, error))
+        };
+        let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
+        let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name, true)).collect();
+        arrays::batch(Arc::new(Schema::new(fields)), arrays, rows.len()).map(Some)
+    }
+}
+
+/// Has DataFusion evaluate the cells that are not literals.
+async fn evaluate_rest(
+    context: &Context<'_>,
+    parsed: &Parsed,
+    columns: &[&Column],
+    cells: &mut [Option<Literal>],
+) -> Result<()> {
+    let bound = context.bind(parsed).await?;
+    let SetExpr::Values(values) = &*bound.query()?.body else { bail!(Internal, "the insert lost its rows") };
+    let all = values.rows.iter().flat_map(|row| row.content.iter().zip(columns)).zip(cells);
+    let (exprs, open): (Vec<_>, Vec<_>) =
+        all.filter(|(_, cell)| cell.is_none()).map(|((expr, column), cell)| (expr, (column, cell))).unzip();
+    for (scalar, (column, cell)) in bound.evaluate(&exprs).await?.iter().zip(open) {
+        *cell = Some(literal::of_scalar(scalar, column.ty));
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Casts and comparisons that involve the lake's types.
+//!
+//! To DataFusion a UUID is 16 bytes, and `0.1` is a double whatever it is compared with. Here text
+//! converts to and from UUIDs, literals are read as an insert would read them, and a number takes
+//! the type of the column that it meets.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use datafusion::optimizer::AnalyzerRule;
+
+use crate::engine::cast::to as lake_cast;
+use crate::format::coerce::{self, Coercion};
+use crate::format::types::ColumnType;
+use crate::sql::parse::parameter_index;
+
+#[derive(Debug)]
+pub struct LakeCasts;
+
+fn type_of(expr: &Expr, schema: &DFSchema) -> Option<ColumnType> {
+    let ty = expr.get_type(schema).ok()?;
+    ColumnType::from_arrow(&ty).filter(|_| ty != DataType::Null)
+}
+
+/// The narrowest decimal type that holds a number written without an exponent.
+pub fn exact_type(digits: &str) -> Option<ColumnType> {
+    let unsigned = digits.trim_start_matches('-');
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+    let is_plain = whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit());
+    let precision = whole.trim_start_matches('0').len() + fraction.len();
+    ColumnType::decimal(precision.max(1) as i64, fraction.len() as i64).filter(|_| is_plain)
+}
+
+/// Puts values in place of `$n`.
+pub fn with_parameters(expr: Expr, parameters: &[ScalarValue]) -> Result<Expr> {
+    let replaced = expr.transform_up(|expr| match &expr {
+        Expr::Placeholder(placeholder) if let Some(value) = parameters.get(parameter_index(&placeholder.id)?) => {
+            Ok(Transformed::yes(lit(value.clone())))
+        }
+        _ => Ok(Transformed::no(expr)),
+    });
+    replaced.data()
+}
+
+/// A literal as type `to`; `None` leaves it to DataFusion.
+fn converted(expr: &Expr, to: ColumnType) -> Option<Expr> {
+    let array = coerce::array(&expr.as_literal()?.to_array().ok()?, to, Coercion::Assignment).ok()?;
+    ScalarValue::try_from_array(&array, 0).ok().map(lit)
+}
+
+/// Gives `expr` the type of the `other` side of a comparison, where it should have it.
+fn meet(expr: &mut Expr, other: &Expr, schema: &DFSchema) {
+    use ColumnType::*;
+    let met = match (type_of(expr, schema), type_of(other, schema)) {
+        (Some(Varchar), Some(Uuid)) => Some(lake_cast(Uuid).call(vec![expr.clone()])),
+        _ if other.as_literal().is_some() => None,
+        (Some(Float64 | Decimal { .. }), Some(float @ (Float32 | Float64))) => converted(expr, float),
+        (Some(Float64), Some(Decimal { .. })) => {
+            expr.as_literal().and_then(|float| converted(expr, exact_type(&float.to_string())?))
+        }
+        _ => None,
+    };
+    if let Some(met) = met {
+        *expr = met;
+    }
+}
+
+fn recast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
+    use ColumnType::*;
+    let (from, to) = (type_of(expr, schema)?, ColumnType::from_arrow(field.data_type())?);
+    let ours = |to| lake_cast(to).call(vec![Expr::clone(expr)]);
+    match (from, to) {
+        (Varchar, Uuid) => Some(ours(Uuid)),
+        (Uuid, Varchar) => Some(cast(ours(Varchar), field.data_type().clone())),
+        _ if to.arrow() != *field.data_type() => None,
+        // DataFusion takes an integer for seconds, but only on the way to its own TIMESTAMP.
+        (Int64, Timestamp(TimeUnit::Microsecond) | TimestampTz) => {
+            Some(cast(cast(Expr::clone(expr), Timestamp(TimeUnit::Second).arrow()), to.arrow()))
+        }
+        (Varchar, Blob | Date | Time | Timestamp(_) | TimestampTz | Decimal { .. }) | (Float64, Decimal { .. }) => {
+            converted(expr, to)
+        }
+        _ => None,
+    }
+}
+
+fn rewrite(mut expr: Expr, schema: &DFSchema) -> Expr {
+    use Operator::*;
+    match &mut expr {
+        Expr::Cast(cast) => return recast(cast, schema).unwrap_or(expr),
+        Expr::BinaryExpr(binary)
+            if matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
+        {
+            meet(&mut binary.left, &binary.right, schema);
+            meet(&mut binary.right, &binary.left, schema);
+        }
+        Expr::Between(between) => {
+            [&mut between.low, &mut between.high].into_iter().for_each(|end| meet(end, &between.expr, schema))
+        }
+        Expr::InList(in_list) => in_list.list.iter_mut().for_each(|item| meet(item, &in_list.expr, schema)),
+        _ => {}
+    }
+    expr
+}
+
+impl AnalyzerRule for LakeCasts {
+    fn name(&self) -> &str {
+        "lake_casts"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let analyzed = plan.transform_up_with_subqueries(|plan| {
+            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(expr
+                    .transform_up(|expr| Ok(Transformed::yes(rewrite(expr, &schema))))?
+                    .update_data(|expr| name.restore(expr)))
+            })
+        });
+        analyzed.data()
+    }
+}
+
+/// The planner checks an operator's types before any rule runs, so text that meets a UUID needs
+/// its cast this early.
+impl ExprPlanner for LakeCasts {
+    fn plan_binary_op(&self, mut binary: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
+        use datafusion::sql::sqlparser::ast::BinaryOperator::StringConcat;
+        let is_simple = |expr: &Expr| !matches!(expr, Expr::BinaryExpr(_));
+        let is_uuid = |expr: &Expr| is_simple(expr) && type_of(expr, schema) == Some(ColumnType::Uuid);
+        let adapt = |side: &mut Expr, other: &mut Expr| {
+            if is_uuid(side) && binary.op == StringConcat {
+                *side = cast(side.clone(), DataType::Utf8View);
+            } else if is_uuid(side) && type_of(other, schema) == Some(ColumnType::Varchar) {
+                *other = cast(other.clone(), ColumnType::Uuid.arrow());
+            }
+        };
+        adapt(&mut binary.left, &mut binary.right);
+        adapt(&mut binary.right, &mut binary.left);
+        Ok(PlannerResult::Original(binary))
+    }
+}

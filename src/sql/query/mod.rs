@@ -1,0 +1,186 @@
+//! Planning a query with DataFusion.
+//!
+//! DataFusion's planner is synchronous, matches names exactly, and ignores time travel. So a
+//! statement is *bound* first: everything that it names in FROM is resolved ([`relations`]), each
+//! name is given one spelling ([`spelling`]), and the syntax tree is adjusted ([`rewrite`]).
+
+mod casts;
+mod provider;
+mod relations;
+mod rewrite;
+mod spelling;
+mod state;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
+use datafusion::dataframe::DataFrame;
+use datafusion::logical_expr::{LogicalPlan, StringifiedPlan};
+use datafusion::prelude::SQLOptions;
+use datafusion::sql::parser::Statement as Outer;
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr, Statement, Value};
+
+pub use state::{configure, default_state};
+
+use super::context::Context;
+use super::insert;
+use super::parse::{self, Parsed};
+use crate::error::{Result, bail, error};
+use crate::format::snapshot::Point;
+use crate::state::View;
+use spelling::Spelling;
+
+/// Expressions evaluated by one plan. Planning a projection takes more than linear time.
+const EXPRESSIONS_PER_PLAN: usize = 128;
+
+/// A statement that is ready for DataFusion's planner.
+pub struct Bound<'a> {
+    context: &'a Context<'a>,
+    statement: Option<Statement>,
+    /// By folded name. A failure counts only if the name is not that of a `WITH` query.
+    tables: HashMap<Vec<String>, Result<Arc<dyn TableProvider>>>,
+    spelling: Spelling,
+}
+
+/// The statement itself, or the one that it explains.
+fn innermost(statement: &Outer) -> Result<&Statement> {
+    match statement {
+        Outer::Statement(statement) => Ok(statement),
+        Outer::Explain(explain) => innermost(&explain.statement),
+        _ => bail!(Unsupported, "this statement cannot be explained"),
+    }
+}
+
+fn query_of(statement: &Statement) -> Option<&Query> {
+    match statement {
+        Statement::Query(query) => Some(query),
+        Statement::Insert(insert) => insert.source.as_deref(),
+        Statement::CreateTable(create) => create.query.as_deref(),
+        Statement::Explain { statement, .. } => query_of(statement),
+        _ => None,
+    }
+}
+
+impl Context<'_> {
+    pub async fn bind(&self, parsed: &Parsed) -> Result<Bound<'_>> {
+        let original = innermost(&parsed.statement)?;
+        let relations = relations::resolve(self, original).await?;
+        let spelling = Spelling::of(original, &relations);
+        let mut statement = innermost(&parse::statement(spelling.apply(&parsed.tokens))?)?.clone();
+        rewrite::statement(&mut statement, &relations);
+        let respelled =
+            |relation: relations::Relation| (relation.key, relation.table.and_then(|table| spelling.respell(table)));
+        let tables = relations.into_iter().flatten().map(respelled).collect();
+        Ok(Bound { context: self, statement: Some(statement), tables, spelling })
+    }
+
+    pub fn frame(&self, plan: LogicalPlan) -> DataFrame {
+        DataFrame::new(self.state().clone(), plan)
+    }
+
+    /// The value of an expression that reads no table.
+    pub async fn constant(&self, expr: &Expr) -> Result<ScalarValue> {
+        if let Expr::Value(value) = expr {
+            match &value.value {
+                Value::SingleQuotedString(text) => return Ok(text.as_str().into()),
+                Value::Number(digits, _) if let Ok(int) = digits.parse::<i64>() => return Ok(int.into()),
+                _ => {}
+            }
+        }
+        let bound = Bound { context: self, statement: None, tables: HashMap::new(), spelling: Spelling::default() };
+        bound.evaluate(&[expr]).await?.pop().ok_or_else(|| error!(Internal, "{expr} gave no value"))
+    }
+
+    /// The statement's view, or an earlier one.
+    pub async fn view_at(&self, point: Option<Point>) -> Result<Arc<View>> {
+        match point {
+            None => Ok(self.view.clone()),
+            Some(point) => self.engine.state().view_at(&self.view, point).await,
+        }
+    }
+}
+
+impl Bound<'_> {
+    /// The statement's query, or the one that it inserts or creates a table from.
+    pub fn query(&self) -> Result<&Query> {
+        self.statement
+            .as_ref()
+            .and_then(query_of)
+            .ok_or_else(|| error!(Unsupported, "only queries and inserts can be explained"))
+    }
+
+    pub fn plan_query(&self) -> Result<LogicalPlan> {
+        self.spelling.restore(self.plan(self.query()?.clone())?)
+    }
+
+    fn plan(&self, query: Query) -> Result<LogicalPlan> {
+        let plan = provider::plan(self, query)?;
+        // `SELECT .. INTO` would make a table in memory, and `WITH .. INSERT` bypass our checks.
+        let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+        only_reads
+            .verify_plan(&plan)
+            .map_err(|_| error!(Unsupported, "a query that writes is not supported; use CREATE TABLE AS or INSERT"))?;
+        Ok(plan)
+    }
+
+    /// The values of expressions that use no columns.
+    pub async fn evaluate(&self, exprs: &[&Expr]) -> Result<Vec<ScalarValue>> {
+        let mut values = Vec::with_capacity(exprs.len());
+        for chunk in exprs.chunks(EXPRESSIONS_PER_PLAN) {
+            let item = |(index, expr): (usize, &&Expr)| SelectItem::ExprWithAlias {
+                expr: (*expr).clone(),
+                alias: Ident::new(format!("c{index}")),
+            };
+            let plan = self.plan(select(chunk.iter().enumerate().map(item).collect())?)?;
+            let batches = self.context.frame(plan).collect().await?;
+            let [row] = &batches.into_iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>()[..] else {
+                bail!(Invalid, "an expression did not give exactly one value");
+            };
+            if row.num_rows() != 1 {
+                bail!(Invalid, "an expression gave {} values where one is needed", row.num_rows());
+            }
+            for column in row.columns() {
+                values.push(ScalarValue::try_from_array(column, 0)?);
+            }
+        }
+        Ok(values)
+    }
+}
+
+/// `SELECT items`, without FROM.
+fn select(items: Vec<SelectItem>) -> Result<Query> {
+    let template = parse::parse("SELECT 1")?;
+    let query = template.first().and_then(|parsed| query_of(innermost(&parsed.statement).ok()?));
+    let mut query = query.cloned().ok_or_else(|| error!(Internal, "SELECT 1 is no query"))?;
+    if let SetExpr::Select(select) = &mut *query.body {
+        select.projection = items;
+    }
+    Ok(query)
+}
+
+/// EXPLAIN of a query or an insert.
+pub async fn explain(context: &Context<'_>, parsed: &Parsed) -> Result<DataFrame> {
+    let plan = Arc::new(match innermost(&parsed.statement)? {
+        Statement::Insert(statement) => insert::plan(context, parsed, statement).await?,
+        Statement::Query(_) => context.bind(parsed).await?.plan_query()?,
+        _ => bail!(Unsupported, "only queries and inserts can be explained"),
+    });
+    // DataFusion reads the options from an EXPLAIN of a stand-in, whose place our plan then takes.
+    let Outer::Explain(mut stand_in) = parsed.statement.clone() else { bail!(Internal, "not an EXPLAIN") };
+    *stand_in.statement = Outer::Statement(Box::new(Statement::Query(Box::new(select(Vec::new())?))));
+    let mut explained = context.state().statement_to_plan(Outer::Explain(stand_in)).await?;
+    match &mut explained {
+        LogicalPlan::Analyze(analyze) => analyze.input = plan,
+        LogicalPlan::Explain(explain) => {
+            let initial = StringifiedPlan::new(
+                datafusion::logical_expr::PlanType::InitialLogicalPlan,
+                plan.display_indent().to_string(),
+            );
+            (explain.stringified_plans, explain.plan) = (vec![initial], plan);
+        }
+        _ => bail!(Internal, "EXPLAIN gave another kind of plan"),
+    }
+    Ok(context.frame(explained))
+}

@@ -1,0 +1,77 @@
+//! Reading a table's [`TableData`] from the catalog, wholly or as far as it has changed.
+
+use super::TableData;
+use crate::catalog::{Link, Probe};
+use crate::error::{Result, bail};
+use crate::format::changes::{self, TableAction};
+use crate::format::ids::{FileId, SnapshotId, TableId};
+
+/// Stands for all of history, expired or not, in place of a snapshot.
+pub const ALL_HISTORY: SnapshotId = SnapshotId(-1);
+
+/// What each snapshot after `known` did to tables. `None` if that cannot be told: a snapshot has
+/// expired, the probe did not reach back so far, or a change list is not understood.
+pub fn actions_after(probe: &Probe, known: SnapshotId) -> Option<Vec<(SnapshotId, TableAction, TableId)>> {
+    let mut actions = Vec::new();
+    let mut expected = known.0 + 1;
+    for (id, list) in probe.recent.iter().rev().filter(|(id, _)| *id > known) {
+        if id.0 != expected {
+            return None;
+        }
+        expected += 1;
+        actions
+            .extend(changes::table_actions(list.as_deref()?)?.into_iter().map(|(action, table)| (*id, action, table)));
+    }
+    Some(actions)
+}
+
+/// The table as the catalog has it now, reaching back to `since`. `cached` is extended if only
+/// inserts have happened to it. The link must be in a transaction.
+pub async fn load(link: &mut Link, table: TableId, since: SnapshotId, cached: Option<&TableData>) -> Result<TableData> {
+    let cached = cached.filter(|cached| cached.since <= since);
+    let probe = link.probe(cached.map(|cached| cached.head.id)).await?;
+    let only_inserts = |cached: &&TableData| {
+        let harmless = |(_, action, id): &(_, TableAction, TableId)| {
+            *id != table || matches!(action, TableAction::Inserted | TableAction::InlinedInsert)
+        };
+        actions_after(&probe, cached.head.id).is_some_and(|actions| actions.iter().all(harmless))
+    };
+    let (mut data, first_file, first_row) = match cached.filter(only_inserts) {
+        Some(cached) => (cached.clone(), FileId(cached.head.next_file_id), cached.next_row_id),
+        None => {
+            // Expiry removes the rows that only expired snapshots saw, so a picture of one would be short.
+            if ![ALL_HISTORY, probe.newest.id].contains(&since) && link.snapshot(since).await?.is_none() {
+                bail!(Conflict, "snapshot {since} expired while it was being read");
+            }
+            let mut data = TableData::default();
+            data.since = since;
+            (data, FileId(i64::MIN), i64::MIN)
+        }
+    };
+
+    let files = link.data_files(table, data.since, first_file).await?;
+    // A transaction can delete from a file that it adds itself.
+    if !files.is_empty() || first_file.0 < 0 {
+        let delete_files = link.delete_files(table, data.since).await?;
+        delete_files
+            .into_iter()
+            .filter(|file| file.data_file >= first_file)
+            .for_each(|file| data.add_delete_file(file));
+        let deletions = link.inlined_deletions(table).await?;
+        deletions
+            .into_iter()
+            .filter(|(file, _)| *file >= first_file)
+            .for_each(|(file, row)| data.add_deletion(file, row));
+    }
+    data.add_files(files)?;
+    for source in link.inlined_tables(table).await? {
+        link.inlined_rows(&source, first_row).await?.into_iter().try_for_each(|rows| data.add_rows(rows))?;
+    }
+
+    // A flush between two of those queries would have lost or doubled rows.
+    if !link.is_isolated() && link.probe(None).await?.newest != probe.newest {
+        bail!(Conflict, "another engine committed while table {table} was being read");
+    }
+    data.head = probe.newest;
+    Ok(data)
+}

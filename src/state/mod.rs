@@ -1,0 +1,235 @@
+//! The immutable picture of a lake, and the cache that keeps it current.
+//!
+//! A statement starts with one probe: which snapshots follow the one we know? Usually none do, and
+//! everything cached is valid. Otherwise their change lists say which tables have changed, and such
+//! a table is brought up to date when it is next read. Our own commits update the cache directly.
+
+mod chunks;
+mod files;
+mod load;
+mod table_data;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
+
+pub use files::{FileChunk, StatsArrays};
+pub use load::ALL_HISTORY;
+pub use table_data::{Effect, Fate, TableData};
+
+use crate::cache::{Cache, Key};
+use crate::catalog::{Catalog, Link};
+use crate::error::{ErrorKind, Result, bail, error};
+use crate::format::definitions::Definitions;
+use crate::format::ids::{SnapshotId, TableId};
+use crate::format::options::Options;
+use crate::format::snapshot::{Point, Snapshot};
+use crate::format::table::Column;
+
+/// A lake at one snapshot, apart from its tables' rows. Options have no history: they are today's.
+#[derive(Debug, Clone)]
+pub struct View {
+    pub snapshot: Snapshot,
+    pub definitions: Arc<Definitions>,
+    pub options: Arc<Options>,
+}
+
+/// The newest view, and which tables changed on the way to it.
+struct Known {
+    view: Arc<View>,
+    /// `last_changes` covers every snapshot after this one.
+    horizon: SnapshotId,
+    last_changes: HashMap<TableId, SnapshotId>,
+}
+
+impl Known {
+    fn is_unchanged(&self, table: TableId, since: SnapshotId) -> bool {
+        since >= self.horizon && self.last_changes.get(&table).is_none_or(|changed| *changed <= since)
+    }
+}
+
+pub struct State {
+    pub catalog: Arc<Catalog>,
+    cache: Arc<Cache>,
+    known: Mutex<Known>,
+    /// Keeps many readers from all loading one table. A table uses the lock at its id's remainder.
+    loading: [tokio::sync::Mutex<()>; 32],
+}
+
+impl State {
+    pub async fn open(catalog: Arc<Catalog>, cache: Arc<Cache>) -> Result<Self> {
+        let mut link = catalog.link().await?;
+        link.begin_read().await?;
+        let snapshot = link.probe(None).await?.newest;
+        let (definitions, options) = (link.definitions(snapshot.id).await?, link.options().await?);
+        link.end().await;
+        let view = Arc::new(View { snapshot, definitions: Arc::new(definitions), options: Arc::new(options) });
+        let known = Mutex::new(Known { view, horizon: snapshot.id, last_changes: HashMap::new() });
+        Ok(Self { catalog, cache, known, loading: Default::default() })
+    }
+
+    /// The newest view that we know of, which may be out of date.
+    pub fn cached(&self) -> Arc<View> {
+        self.known.lock().view.clone()
+    }
+
+    /// Whether a table is, in the cached view, as it was at `since`.
+    pub fn is_unchanged(&self, table: TableId, since: SnapshotId) -> bool {
+        self.known.lock().is_unchanged(table, since)
+    }
+
+    /// A view with every commit that was acknowledged, to any process, before this call.
+    pub async fn probe(&self) -> Result<Arc<View>> {
+        self.probe_on(&mut self.catalog.link().await?).await
+    }
+
+    pub async fn probe_on(&self, link: &mut Link) -> Result<Arc<View>> {
+        let base = self.cached();
+        let probe = link.probe(Some(base.snapshot.id)).await?;
+        let options = match probe.options_digest == base.options.digest {
+            true if probe.newest == base.snapshot => return Ok(base),
+            true => base.options.clone(),
+            false => Arc::new(link.options().await?),
+        };
+        let definitions = self.definitions(link, probe.newest).await?;
+        let view = Arc::new(View { snapshot: probe.newest, definitions, options });
+
+        let mut known = self.known.lock();
+        if known.view.snapshot.id <= view.snapshot.id {
+            match load::actions_after(&probe, known.view.snapshot.id) {
+                Some(actions) => known.last_changes.extend(actions.into_iter().map(|(id, _, table)| (table, id))),
+                None => (known.horizon, known.last_changes) = (view.snapshot.id, HashMap::new()),
+            }
+            known.view = view.clone();
+        }
+        Ok(view)
+    }
+
+    /// The lake at a point no later than `now`.
+    pub async fn view_at(&self, now: &View, point: Point) -> Result<Arc<View>> {
+        let mut link = self.catalog.link().await?;
+        let id = match point {
+            Point::Version(id) => id,
+            Point::Time(instant) => {
+                let found = link.snapshot_as_of(instant, now.snapshot.id).await?;
+                found.ok_or_else(|| error!(NotFound, "there is no snapshot at or before {instant}"))?
+            }
+        };
+        let Some(snapshot) = link.snapshot(id).await?.filter(|_| id <= now.snapshot.id) else {
+            let reason = if (0..now.snapshot.id.0).contains(&id.0) { "has expired" } else { "does not exist" };
+            bail!(NotFound, "snapshot {id} {reason}; the newest is {}", now.snapshot.id);
+        };
+        let definitions = self.definitions(&mut link, snapshot).await?;
+        Ok(Arc::new(View { snapshot, definitions, options: now.options.clone() }))
+    }
+
+    async fn definitions(&self, link: &mut Link, snapshot: Snapshot) -> Result<Arc<Definitions>> {
+        let newest = self.cached();
+        if newest.snapshot.schema_version == snapshot.schema_version {
+            return Ok(newest.definitions.clone());
+        }
+        let key = Key::Definitions(snapshot.schema_version);
+        if let Some(definitions) = self.cache.get(&key) {
+            return Ok(definitions);
+        }
+        let definitions = Arc::new(link.definitions(snapshot.id).await?);
+        // Only expiry changes what a snapshot defines, so these queries need no transaction.
+        if link.snapshot(snapshot.id).await?.is_none() {
+            bail!(Conflict, "snapshot {} expired while it was being read", snapshot.id);
+        }
+        if snapshot.id < newest.snapshot.id {
+            let bytes = definitions.tables().map(|table| 512 + 256 * table.columns().len()).sum();
+            self.cache.put(key, definitions.clone(), bytes);
+        }
+        Ok(definitions)
+    }
+
+    /// The cached picture of a table, if it is current and reaches back to `since`.
+    pub fn cached_table(&self, table: TableId, since: SnapshotId) -> Option<Arc<TableData>> {
+        // A commit updates the picture and the view under this lock, so the two are read under it.
+        let known = self.known.lock();
+        let data: Arc<TableData> = self.cache.get(&Key::Table(table))?;
+        (data.since <= since && known.is_unchanged(table, data.head.id)).then_some(data)
+    }
+
+    /// A picture of a table that serves every snapshot from `since` to the cached view's.
+    pub async fn table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+        if let Some(data) = self.cached_table(table, since) {
+            return Ok(data);
+        }
+        let _loading = self.loading[table.0.unsigned_abs() as usize % self.loading.len()].lock().await;
+        match self.load_table(table, since).await {
+            // PostgreSQL does not isolate DROP TABLE, and DuckDB drops inlined tables after a flush.
+            Err(error) if error.kind() == ErrorKind::Corrupt => self.load_table(table, since).await,
+            result => result,
+        }
+    }
+
+    async fn load_table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+        let mut link = self.catalog.link().await?;
+        link.begin_read().await?;
+        let data = self.table_on(&mut link, table, since).await;
+        link.end().await;
+        data
+    }
+
+    /// As [`State::table`], on a link that is in a transaction.
+    pub async fn table_on(&self, link: &mut Link, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+        if let Some(data) = self.cached_table(table, since) {
+            return Ok(data);
+        }
+        let cached = self.cache.get::<TableData>(&Key::Table(table));
+        let data = Arc::new(load::load(link, table, since, cached.as_deref()).await?);
+        self.cache.put(Key::Table(table), data.clone(), data.bytes());
+        Ok(data)
+    }
+
+    /// Makes sure that every chunk of `data` has a column's statistics.
+    ///
+    /// A file's statistics never change, so they can be read apart from the file list. Those that
+    /// a merge has removed meanwhile count as unknown.
+    pub async fn load_stats(&self, table: TableId, data: &TableData, column: &Column) -> Result<()> {
+        let missing: Vec<_> = data.file_chunks().filter(|chunk| chunk.stats(column).is_none()).collect();
+        let ids = || missing.iter().flat_map(|chunk| &chunk.files).map(|file| file.id);
+        let Some((first, last)) = ids().min().zip(ids().max()) else { return Ok(()) };
+        let stored = self.catalog.link().await?.file_stats(table, column.id, first..=last).await?;
+        for chunk in missing {
+            let arrays =
+                StatsArrays::new(column.ty, &chunk.files.iter().map(|file| stored.get(&file.id)).collect::<Vec<_>>())?;
+            data.loaded_stats_bytes.fetch_add(arrays.bytes(), Ordering::Relaxed);
+            chunk.set_stats(column, arrays);
+        }
+        let _known = self.known.lock();
+        if let Some(grown) = self.cache.get::<TableData>(&Key::Table(table)) {
+            self.cache.put(Key::Table(table), grown.clone(), grown.bytes());
+        }
+        Ok(())
+    }
+
+    /// Takes in our own commit, which led from snapshot `base` to `view`.
+    pub fn publish(&self, base: SnapshotId, view: View, tables: impl IntoIterator<Item = (TableId, Vec<Effect>)>) {
+        let mut known = self.known.lock();
+        if known.view.snapshot.id != base {
+            // A probe saw the commit first, and has marked its tables as changed.
+            return;
+        }
+        for (table, effects) in tables {
+            let cached = self.cache.get::<TableData>(&Key::Table(table));
+            if let Some(cached) = cached.filter(|data| data.head.id <= base && known.is_unchanged(table, data.head.id))
+                && view.definitions.table_by_id(table).is_some()
+            {
+                let mut data = TableData::clone(&cached);
+                data.head = view.snapshot;
+                // On failure the old picture stays, and is out of date like any other.
+                if effects.iter().try_for_each(|effect| data.apply(effect)).is_ok() {
+                    let bytes = data.bytes();
+                    self.cache.put(Key::Table(table), Arc::new(data), bytes);
+                }
+            }
+            known.last_changes.insert(table, view.snapshot.id);
+        }
+        known.view = Arc::new(view);
+    }
+}

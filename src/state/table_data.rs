@@ -1,0 +1,191 @@
+//! Where a table's rows are, over a range of snapshots.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::chunks::{Chunk, Chunks, FULL};
+use super::files::FileChunk;
+use crate::catalog::NewDataFile;
+use crate::error::{Result, error};
+use crate::format::files::{DataFile, DeleteFile, Deletion};
+use crate::format::ids::{FileId, SnapshotId};
+use crate::format::inlined::{InlinedRows, InlinedTable};
+use crate::format::snapshot::Snapshot;
+
+/// What has happened to a data file since it was added.
+#[derive(Debug, Clone, Default)]
+pub struct Fate {
+    pub end: Option<SnapshotId>,
+    pub delete_files: Vec<DeleteFile>,
+    pub inlined: imbl::Vector<Deletion>,
+}
+
+impl Fate {
+    pub fn delete_files_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &DeleteFile> {
+        self.delete_files.iter().filter(move |file| file.lifetime.contains(snapshot))
+    }
+
+    pub fn inlined_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &Deletion> {
+        self.inlined.iter().filter(move |deletion| deletion.snapshot <= snapshot)
+    }
+}
+
+/// One change to the catalog rows that say where a table's rows are. A commit writes its effects to
+/// the catalog and applies the same ones to the cache, so it has nothing to read back.
+#[derive(Debug, Clone)]
+pub enum Effect {
+    AddFile(NewDataFile),
+    AddRows(InlinedRows),
+    /// The row versions of an inlined table that began by a snapshot are now in a file.
+    RemoveRows(Arc<InlinedTable>, SnapshotId),
+    /// With the last snapshot in it, if it records when each row was deleted.
+    AddDeleteFile(DeleteFile, Option<SnapshotId>),
+    /// Another delete file now holds all that this one did.
+    RetireDeleteFile(DeleteFile),
+    AddDeletion(FileId, Deletion),
+    /// A file's inlined deletions up to a snapshot are now in a delete file.
+    RemoveDeletions(FileId, SnapshotId),
+}
+
+impl Effect {
+    /// How many more catalog rows wait for a flush.
+    pub fn adds_to_backlog(&self) -> usize {
+        match self {
+            Effect::AddRows(rows) => rows.len(),
+            Effect::AddDeletion(..) => 1,
+            _ => 0,
+        }
+    }
+}
+
+/// The catalog's rows for one table as they stood at `head`, less those that ended by `since`.
+///
+/// That is enough to read any snapshot from `since` to `head`, so a statement can use a picture
+/// that is newer than its snapshot. It has to: a flush back-dates files and removes inlined rows, so
+/// the catalog never shows an earlier snapshot as it was stored. Copies share their contents.
+#[derive(Clone, Default)]
+pub struct TableData {
+    pub since: SnapshotId,
+    pub head: Snapshot,
+    files: Chunks<FileChunk>,
+    fates: imbl::HashMap<FileId, Fate>,
+    inlined: Chunks<InlinedRows>,
+    /// No inlined row has this id or a higher one, and no later insert gives a lower one.
+    pub(super) next_row_id: i64,
+    fate_bytes: usize,
+    pub(super) loaded_stats_bytes: Arc<AtomicUsize>,
+}
+
+impl TableData {
+    pub fn file_chunks(&self) -> impl Iterator<Item = &Arc<FileChunk>> {
+        self.files.iter()
+    }
+
+    pub fn file(&self, id: FileId) -> Option<&DataFile> {
+        self.files.iter().find_map(|chunk| chunk.files.get(chunk.files.binary_search_by_key(&id, |file| file.id).ok()?))
+    }
+
+    pub fn sees(&self, file: &DataFile, snapshot: SnapshotId) -> bool {
+        file.begin <= snapshot && self.fate(file.id).and_then(|fate| fate.end).is_none_or(|end| snapshot < end)
+    }
+
+    pub fn files_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &DataFile> {
+        self.files.iter().flat_map(|chunk| &chunk.files).filter(move |file| self.sees(file, snapshot))
+    }
+
+    pub fn fate(&self, file: FileId) -> Option<&Fate> {
+        self.fates.get(&file)
+    }
+
+    pub fn fates(&self) -> impl Iterator<Item = (&FileId, &Fate)> {
+        self.fates.iter()
+    }
+
+    /// Every inlined row version, ended ones too.
+    pub fn inlined(&self) -> impl Iterator<Item = &InlinedRows> {
+        self.inlined.iter().map(Arc::as_ref)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.files.bytes()
+            + self.inlined.bytes()
+            + self.fate_bytes
+            + self.loaded_stats_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn apply(&mut self, effect: &Effect) -> Result<()> {
+        match effect {
+            Effect::AddFile(new) => self.files.push(FileChunk::written(new)?)?,
+            Effect::AddRows(rows) => self.add_rows(InlinedRows::concat(&rows.source, &[rows])?)?,
+            Effect::RemoveRows(source, last) => self.inlined.rewrite(|rows| {
+                (rows.source.name == source.name).then(|| rows.select(|lifetime| lifetime.begin > *last)).transpose()
+            })?,
+            Effect::AddDeleteFile(file, _) => self.add_delete_file(file.clone()),
+            Effect::RetireDeleteFile(file) => {
+                self.fate_mut(file.data_file).delete_files.retain(|kept| kept.id != file.id)
+            }
+            Effect::AddDeletion(file, deletion) => self.add_deletion(*file, *deletion),
+            Effect::RemoveDeletions(file, last) => {
+                let inlined = &mut self.fate_mut(*file).inlined;
+                let before = inlined.len();
+                inlined.retain(|deletion| deletion.snapshot > *last);
+                self.fate_bytes -= (before - inlined.len()) * size_of::<Deletion>();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_files(&mut self, files: Vec<(DataFile, SnapshotId)>) -> Result<()> {
+        let mut files = files.into_iter().peekable();
+        while files.peek().is_some() {
+            let (chunk, ends): (Vec<_>, Vec<_>) = files.by_ref().take(FULL).unzip();
+            for (file, end) in chunk.iter().zip(ends).filter(|(_, end)| *end != SnapshotId::NEVER) {
+                self.fate_mut(file.id).end = Some(end);
+            }
+            self.files.push(FileChunk::new(chunk, Default::default()))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_rows(&mut self, rows: InlinedRows) -> Result<()> {
+        let last = arrow::compute::max(&rows.row_ids).unwrap_or(-1);
+        self.next_row_id = self.next_row_id.max(last.saturating_add(1));
+        self.inlined.push(rows)
+    }
+
+    pub(super) fn add_delete_file(&mut self, file: DeleteFile) {
+        self.fate_bytes += size_of::<DeleteFile>() + file.object.path.text.len();
+        self.fate_mut(file.data_file).delete_files.push(file);
+    }
+
+    pub(super) fn add_deletion(&mut self, file: FileId, deletion: Deletion) {
+        self.fate_bytes += size_of::<Deletion>();
+        self.fate_mut(file).inlined.push_back(deletion);
+    }
+
+    fn fate_mut(&mut self, file: FileId) -> &mut Fate {
+        self.fates.entry(file).or_default()
+    }
+}
+
+impl Chunk for InlinedRows {
+    fn len(&self) -> usize {
+        InlinedRows::len(self)
+    }
+
+    fn bytes(&self) -> usize {
+        InlinedRows::bytes(self)
+    }
+
+    /// Large values stay apart, or a join would take long and could overflow an array's offsets.
+    fn can_join(&self, other: &Self) -> bool {
+        let small = |rows: &Self| crate::format::arrays::value_bytes(&rows.values) < 4 << 20;
+        self.source.name == other.source.name && small(self)
+    }
+
+    fn join(parts: &[&Self]) -> Result<Self> {
+        let first = parts.first().ok_or_else(|| error!(Internal, "there are no inlined rows to join"))?;
+        InlinedRows::concat(&first.source, parts)
+    }
+}

@@ -1,0 +1,128 @@
+//! Which rows of a data file a snapshot sees: delete files, and the snapshot column of data files.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::datatypes::Int64Type;
+use futures::TryStreamExt;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use roaring::RoaringTreemap;
+
+use super::{FileReader, FileWriter, Staged, Storage, WriteSettings};
+use crate::cache::Key;
+use crate::error::{Result, bail, error};
+use crate::format::arrays;
+use crate::format::files::{DataFile, DeleteFile, Deletion, FILE_PATH, NewFile, POSITION, SNAPSHOT_ID, StoredPath};
+use crate::format::ids::SnapshotId;
+use crate::format::table::Layout;
+use crate::format::types::ColumnType;
+use crate::format::value::Value;
+
+/// Positions in a data file, each with the snapshot that added or deleted the row there.
+#[derive(Debug, Default)]
+pub struct Stamps {
+    runs: Vec<(Range<u64>, SnapshotId)>,
+}
+
+impl Stamps {
+    fn push(&mut self, position: u64, snapshot: SnapshotId) {
+        match self.runs.last_mut() {
+            Some((run, stamp)) if run.end == position && *stamp == snapshot => run.end += 1,
+            _ => self.runs.push((position..position + 1, snapshot)),
+        }
+    }
+
+    /// Adds the positions whose snapshot passes `keep` to a set.
+    pub fn add_to(&self, set: &mut RoaringTreemap, keep: impl Fn(SnapshotId) -> bool) {
+        for (run, _) in self.runs.iter().filter(|(_, snapshot)| keep(*snapshot)) {
+            set.insert_range(run.clone());
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Deletion> {
+        self.runs
+            .iter()
+            .flat_map(|(run, snapshot)| run.clone().map(|position| Deletion { position, snapshot: *snapshot }))
+    }
+}
+
+impl Storage {
+    /// The positions in a delete file. Those without a snapshot of their own date from its beginning.
+    pub async fn deletions(&self, directory: &StoredPath, file: &DeleteFile) -> Result<Arc<Stamps>> {
+        let reader = self.reader(directory, &file.object, file.delete_count)?;
+        reader.stamps(Some(POSITION.1), file.lifetime.begin).await
+    }
+
+    /// The snapshot that added each row of a data file.
+    pub async fn additions(&self, directory: &StoredPath, file: &DataFile) -> Result<Arc<Stamps>> {
+        self.reader(directory, &file.object, file.record_count)?.stamps(None, file.begin).await
+    }
+
+    /// Writes a delete file that records when each row was deleted. Positions must ascend.
+    pub async fn write_deletions(
+        &self,
+        directory: &StoredPath,
+        data_file: &StoredPath,
+        deletions: &[Deletion],
+        settings: &WriteSettings,
+        staged: &mut Staged,
+    ) -> Result<NewFile> {
+        let layout = Layout::new([FILE_PATH, POSITION, SNAPSHOT_ID].map(|reserved| reserved.column()).into());
+        let target = Value::Text(self.full_path(&directory.join(data_file)).into());
+        let batches = deletions.chunks(8192).map(|chunk| {
+            let ints =
+                |int: fn(&Deletion) -> i64| Arc::new(Int64Array::from_iter_values(chunk.iter().map(int))) as ArrayRef;
+            let paths = arrays::repeat(ColumnType::Varchar, Some(&target), chunk.len())?;
+            let columns = vec![paths, ints(|row| row.position.cast_signed()), ints(|row| row.snapshot.0)];
+            arrays::batch(layout.arrow.clone(), columns, chunk.len())
+        });
+        let writer = FileWriter::new(self, directory, layout.clone(), settings, staged)?.for_deletes();
+        let mut files = writer.write_all(futures::stream::iter(batches)).await?;
+        files.pop().ok_or_else(|| error!(Internal, "a delete file needs at least one position"))
+    }
+}
+
+impl FileReader {
+    /// Reads the snapshot column, if there is one, beside a column of positions or the row numbers.
+    async fn stamps(self, positions: Option<&str>, begin: SnapshotId) -> Result<Arc<Stamps>> {
+        let key = Key::Stamps(self.address.full.clone());
+        if let Some(stamps) = self.cache.get(&key) {
+            return Ok(stamps);
+        }
+        let stamps =
+            Arc::new(self.clone().read_stamps(positions, begin).await.map_err(|error| self.address.blame(error))?);
+        self.cache.put(key, stamps.clone(), size_of_val(&stamps.runs[..]));
+        Ok(stamps)
+    }
+
+    async fn read_stamps(self, positions: Option<&str>, begin: SnapshotId) -> Result<Stamps> {
+        let builder = ParquetRecordBatchStreamBuilder::new(self).await?;
+        let wanted = ProjectionMask::columns(builder.parquet_schema(), positions.into_iter().chain([SNAPSHOT_ID.1]));
+        let mut batches = builder.with_projection(wanted).with_batch_size(8192).build()?;
+        let (mut stamps, mut next_row) = (Stamps::default(), 0);
+        while let Some(batch) = batches.try_next().await? {
+            let snapshots = whole_numbers(&batch, SNAPSHOT_ID.1)?;
+            let positions = match positions {
+                Some(name) => {
+                    Some(whole_numbers(&batch, name)?.ok_or_else(|| error!(Corrupt, "column {name} is missing"))?)
+                }
+                None => None,
+            };
+            for row in 0..batch.num_rows() {
+                let position = positions.map_or(next_row, |positions| positions[row].cast_unsigned());
+                stamps.push(position, snapshots.map_or(begin, |snapshots| SnapshotId(snapshots[row])));
+                next_row += 1;
+            }
+        }
+        Ok(stamps)
+    }
+}
+
+fn whole_numbers<'a>(batch: &'a RecordBatch, name: &str) -> Result<Option<&'a [i64]>> {
+    let Some(column) = batch.column_by_name(name) else { return Ok(None) };
+    match column.as_primitive_opt::<Int64Type>() {
+        Some(ints) if column.null_count() == 0 && ints.values().iter().all(|int| *int >= 0) => Ok(Some(ints.values())),
+        _ => bail!(Corrupt, "column {name} does not hold whole numbers"),
+    }
+}

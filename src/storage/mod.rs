@@ -1,0 +1,196 @@
+//! Data files and delete files in an object store.
+//!
+//! A file is durable before it is returned to be named in the catalog, and never changes after.
+
+mod deletes;
+mod reader;
+mod staged;
+mod writer;
+
+use std::path::{Component, PathBuf};
+use std::sync::Arc;
+
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+pub use reader::FileReader;
+pub use staged::Staged;
+pub use writer::{FileWriter, WriteSettings};
+
+use crate::cache::Cache;
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::format::files::StoredPath;
+
+/// The place of a lake's files.
+pub struct Storage {
+    root: StoredPath,
+    /// The host's store, which serves every path on the data path's scheme and host.
+    store: Option<Arc<dyn ObjectStore>>,
+    local: Arc<dyn ObjectStore>,
+    cache: Arc<Cache>,
+}
+
+/// A file's place in a store.
+#[derive(Clone)]
+pub struct Address {
+    store: Arc<dyn ObjectStore>,
+    pub path: Path,
+    /// The whole path or URL, as people know it.
+    pub full: Arc<str>,
+    /// The file to sync, if it is on a local disk.
+    on_disk: Option<PathBuf>,
+}
+
+/// Splits a URL into `scheme://host` and the rest. A local path has no first part.
+fn split_origin(full: &str) -> (&str, &str) {
+    match full.split_once("://") {
+        Some(("file", path)) => ("", path),
+        Some((scheme, rest)) if !scheme.contains('/') => {
+            full.split_at(scheme.len() + 3 + rest.find('/').unwrap_or(rest.len()))
+        }
+        _ => ("", full),
+    }
+}
+
+/// The absolute form of a local path or `file://` URL; `None` for any other URL.
+pub fn local_path(full: &str) -> Result<Option<PathBuf>> {
+    let ("", path) = split_origin(full) else { return Ok(None) };
+    let absolute = std::path::absolute(path)
+        .map_err(|error| Error::wrap(ErrorKind::Invalid, error).context(format_args!("path {full:?}")))?;
+    let mut normal = PathBuf::new();
+    for part in absolute.components() {
+        match part {
+            Component::ParentDir => drop(normal.pop()),
+            other => normal.push(other),
+        }
+    }
+    Ok(Some(normal))
+}
+
+/// A data path in the form that is stored: absolute, and ending in a slash.
+pub fn normalize_root(data_path: &str) -> Result<String> {
+    let root = match local_path(data_path)? {
+        Some(path) => path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
+        None => data_path.to_owned(),
+    };
+    Ok(if root.ends_with('/') { root } else { root + "/" })
+}
+
+impl Storage {
+    pub fn new(data_path: &str, store: Option<Arc<dyn ObjectStore>>, cache: Arc<Cache>) -> Result<Self> {
+        let root = StoredPath { text: normalize_root(data_path)?, is_relative: false };
+        let storage = Self { root, store, local: Arc::new(LocalFileSystem::new()), cache };
+        storage.locate(&StoredPath::relative(""))?;
+        Ok(storage)
+    }
+
+    /// The whole path or URL of a path that is relative to the data path, or absolute.
+    pub fn full_path(&self, path: &StoredPath) -> String {
+        self.root.join(path).text
+    }
+
+    pub fn locate(&self, path: &StoredPath) -> Result<Address> {
+        let full = self.full_path(path);
+        let (origin, key) = split_origin(&full);
+        let local = local_path(&full)?;
+        let parsed = match &local {
+            Some(local) => Path::from_absolute_path(local),
+            // Stored paths are literal: `%2F` in one is three characters of the key.
+            None => Path::parse(key),
+        };
+        let path =
+            parsed.map_err(|error| Error::wrap(ErrorKind::Invalid, error).context(format_args!("path {full}")))?;
+        let (store, on_disk) = match &self.store {
+            Some(store) if origin == split_origin(&self.root.text).0 => (store.clone(), local),
+            _ if local.is_some() => (self.local.clone(), local),
+            _ => {
+                let scheme = origin.split(':').next().unwrap_or_default();
+                bail!(Unsupported, "files on {scheme}:// need an object store, given with LakeBuilder::with_store");
+            }
+        };
+        Ok(Address { store, path, full: full.into(), on_disk })
+    }
+
+    pub async fn exists(&self, path: &StoredPath) -> Result<bool> {
+        let address = self.locate(path)?;
+        match address.store.head(&address.path).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(error) => Err(address.blame(error.into())),
+        }
+    }
+}
+
+impl Address {
+    /// Adds the file to an error about it.
+    pub fn blame(&self, error: Error) -> Error {
+        error.context(format_args!("file {}", self.full))
+    }
+
+    /// Makes a new local file survive a power cut: its bytes, its name, and the names of the
+    /// folders above it, any of which may be new too. Object stores have done so on return.
+    async fn sync(&self) -> Result<()> {
+        let Some(file) = self.on_disk.clone() else { return Ok(()) };
+        let synced = tokio::task::spawn_blocking(move || {
+            // The file, and the table's, the schema's, the lake's and the lake's parent folder.
+            for (depth, path) in file.ancestors().take(if cfg!(unix) { 5 } else { 1 }).enumerate() {
+                match std::fs::OpenOptions::new().read(true).write(depth == 0).open(path) {
+                    Ok(handle) => handle.sync_all()?,
+                    // A host's store may keep local-looking paths elsewhere, and answers for them.
+                    Err(error) if depth == 0 && error.kind() == std::io::ErrorKind::NotFound => break,
+                    // A folder that we may not read is not one that we made.
+                    Err(error) if depth > 2 && error.kind() == std::io::ErrorKind::PermissionDenied => break,
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(())
+        });
+        synced.await?.map_err(|error| Error::wrap(ErrorKind::Unavailable, error))
+    }
+}
+
+impl From<object_store::Error> for Error {
+    fn from(error: object_store::Error) -> Self {
+        match error {
+            object_store::Error::NotFound { .. } => Error::new(ErrorKind::Corrupt, "the file is missing"),
+            other => Error::wrap(ErrorKind::Unavailable, other),
+        }
+    }
+}
+
+impl From<parquet::errors::ParquetError> for Error {
+    fn from(error: parquet::errors::ParquetError) -> Self {
+        Error::find_in(&error).unwrap_or_else(|| Error::wrap(ErrorKind::Corrupt, error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use object_store::memory::InMemory;
+
+    use super::*;
+
+    fn storage(root: &str, store: Option<Arc<dyn ObjectStore>>) -> Result<Storage> {
+        Storage::new(root, store, Arc::new(Cache::new(0)))
+    }
+
+    #[test]
+    fn spellings_of_one_folder_give_one_address() {
+        for root in ["/data/a b%2F", "/data/a b%2F/", "file:///data/a b%2F", "/data/x/../a b%2F"] {
+            let address = storage(root, None).unwrap().locate(&StoredPath::relative("t/f.parquet")).unwrap();
+            assert_eq!(
+                (&*address.full, address.path.as_ref()),
+                ("/data/a b%2F/t/f.parquet", "data/a b%2F/t/f.parquet")
+            );
+        }
+    }
+
+    #[test]
+    fn a_hosts_store_serves_only_its_own_bucket() {
+        assert_eq!(storage("s3://bucket/lake", None).err().unwrap().kind(), ErrorKind::Unsupported);
+        let storage = storage("s3://bucket/lake", Some(Arc::new(InMemory::new()))).unwrap();
+        assert_eq!(storage.locate(&StoredPath::relative("f")).unwrap().path.as_ref(), "lake/f");
+        assert!(storage.locate(&StoredPath { text: "s3://other/f".into(), is_relative: false }).is_err());
+    }
+}
