@@ -42,7 +42,7 @@ impl Lake {
 
     /// A new lake in a temporary folder, which is removed when the last handle is dropped.
     pub async fn temporary() -> Result<Self> {
-        let folder = tokio::task::spawn_blocking(|| tempfile::tempdir()).await?;
+        let folder = tokio::task::spawn_blocking(tempfile::tempdir).await?;
         let folder =
             folder.map_err(|error| Error::wrap(ErrorKind::Unavailable, error).context("making a temporary folder"))?;
         Self::builder(folder.path().join("lake.sqlite")).open_in(Some(folder)).await

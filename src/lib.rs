@@ -5,7 +5,9 @@
 //! the queries. On disk it is DuckLake 1.0, so DuckDB opens the same lake.
 //!
 //! ```
-//! use rowlake::arrow::array::record_batch;
+//! use std::sync::Arc;
+//!
+//! use rowlake::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 //! use rowlake::{Lake, Schedule};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -13,8 +15,10 @@
 //! let keeper = lake.maintain(Schedule::default());
 //! let mut session = lake.session();
 //!
-//! session.sql("CREATE TABLE events (id BIGINT, kind VARCHAR)").await?;
-//! lake.append("events", record_batch!(("id", Int64, [1, 2]), ("kind", Utf8, ["click", "view"]))?).await?;
+//! session.sql("CREATE TABLE events (id BIGINT, kind VARCHAR DEFAULT 'view')").await?;
+//! session.sql("INSERT INTO events VALUES (1, 'click')").await?;
+//! let ids: ArrayRef = Arc::new(Int64Array::from(vec![2, 3]));
+//! lake.append("events", RecordBatch::try_from_iter([("id", ids)])?).await?;
 //! session.sql("SELECT kind, count(*) FROM events GROUP BY kind").await?.show().await?;
 //!
 //! keeper.shutdown().await?;

@@ -198,7 +198,7 @@ fn query(database: &rusqlite::Connection, sql: &str, params: &[Param]) -> Result
         statement.raw_bind_parameter(format!("${}", index + 1).as_str(), bindable(param, Kind::Text))?;
     }
     let width = statement.column_count();
-    let mut rows = Rows::new(statement.column_names().into_iter().map(str::to_owned).collect());
+    let mut rows = Rows::new(statement.column_names().map(str::to_owned).collect());
     let mut cursor = statement.raw_query();
     while let Some(row) = cursor.next()? {
         for index in 0..width {

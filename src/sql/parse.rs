@@ -54,10 +54,11 @@ impl Parsed {
     fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
         // The parser takes `FROM t` and `FROM t SELECT ..`, but not `FROM t WHERE ..`.
         let mut depth = 0;
-        let mut outermost = tokens.iter().filter(|token| {
-            depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-            depth == 0
-        });
+        let mut outermost =
+            tokens.iter().take_while(|token| token.token != Token::VerticalBarRightAngleBracket).filter(|token| {
+                depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+                depth == 0
+            });
         if outermost.next().is_some_and(|first| is(first, Keyword::FROM))
             && !outermost.any(|token| is(token, Keyword::SELECT))
         {

@@ -13,12 +13,10 @@ pub const ALL_HISTORY: SnapshotId = SnapshotId(-1);
 /// expired, the probe did not reach back so far, or a change list is not understood.
 pub fn actions_after(probe: &Probe, known: SnapshotId) -> Option<Vec<(SnapshotId, TableAction, TableId)>> {
     let mut actions = Vec::new();
-    let mut expected = known.0 + 1;
-    for (id, list) in probe.recent.iter().rev().filter(|(id, _)| *id > known) {
+    for (expected, (id, list)) in (known.0 + 1..).zip(probe.recent.iter().rev().filter(|(id, _)| *id > known)) {
         if id.0 != expected {
             return None;
         }
-        expected += 1;
         actions
             .extend(changes::table_actions(list.as_deref()?)?.into_iter().map(|(action, table)| (*id, action, table)));
     }

@@ -116,7 +116,14 @@ impl Encoder {
                 }
                 compute_leaves(self.schema.field(index), &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
             }
-            columns.push((writer.close()?, stats));
+            let mut chunk = writer.close()?;
+            // Parquet's bounds leave NaN out, and DuckDB would skip the row group by them.
+            if stats.contains_nan {
+                let closed = chunk.close_mut();
+                closed.metadata = closed.metadata.clone().into_builder().clear_statistics().build()?;
+                closed.column_index = None;
+            }
+            columns.push((chunk, stats));
         }
         Ok(RowGroup { rows: batches.iter().map(RecordBatch::num_rows).sum(), columns })
     }

@@ -11,7 +11,9 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, cast,
+};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Ident, Query, Statement};
@@ -85,6 +87,9 @@ impl ContextProvider for Provider<'_> {
         let simplifier = ExprSimplifier::new(context.build());
         let constant = |arg: Expr| {
             let bound = super::casts::with_parameters(arg, self.bound.context.parameters)?;
+            // A literal integer is a BIGINT, and the functions take no other.
+            let is_integer = bound.get_type(&DFSchema::empty())?.is_integer();
+            let bound = if is_integer { cast(bound, DataType::Int64) } else { bound };
             simplifier.simplify(simplifier.coerce(bound, &DFSchema::empty())?)
         };
         let args = args.into_iter().map(constant).collect::<Result<Vec<_>>>()?;

@@ -1,5 +1,6 @@
 //! Adjustments to the syntax tree where DataFusion would read it otherwise than we mean it.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
@@ -10,12 +11,22 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::casts::exact_type;
 use super::relations::Relation;
-use crate::format::text;
 use crate::format::types::ColumnType;
+use crate::format::{names, text};
 use crate::sql::literal::number;
 
 pub fn statement(statement: &mut Statement, relations: &[Option<Relation>]) {
     let ControlFlow::Continue(()) = statement.visit(&mut Rewriter(relations.iter()));
+}
+
+/// Text that is the same for two expressions if DataFusion's names for them may be.
+fn name_of(expr: &Expr) -> String {
+    match expr {
+        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => name_of(inner),
+        Expr::TypedString(typed) => typed.value.to_string(),
+        Expr::Subquery(_) => "subquery".to_owned(),
+        _ => expr.to_string(),
+    }
 }
 
 struct Rewriter<'a>(std::slice::Iter<'a, Option<Relation>>);
@@ -37,10 +48,21 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
-    /// A bare `FROM t` selects every column.
+    /// A bare `FROM t` selects every column. Items that DataFusion would give one name, and then
+    /// refuse, get names of their own.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Infallible> {
         if select.flavor == SelectFlavor::FromFirstNoSelect {
             select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
+        let mut taken = HashSet::new();
+        for item in &mut select.projection {
+            if let SelectItem::UnnamedExpr(expr) = item {
+                let name = name_of(expr);
+                let alias = names::unique(&name, &mut taken);
+                if alias != name {
+                    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('"', alias) };
+                }
+            }
         }
         ControlFlow::Continue(())
     }

@@ -111,11 +111,16 @@ impl Spelling {
 
     /// The plan with its result columns in their own spellings.
     pub fn restore(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        let own = |column: &Column| {
-            let key = (column.relation.as_ref().map(|relation| fold(relation.table())), fold(&column.name));
-            self.own.get(&key).filter(|own| **own != column.name)
-        };
         let columns = plan.schema().columns();
+        let mut uses: HashMap<String, usize> = HashMap::new();
+        columns.iter().for_each(|column| *uses.entry(fold(&column.name)).or_default() += 1);
+        let own = |column: &Column| {
+            let (qualifier, name) =
+                (column.relation.as_ref().map(|relation| fold(relation.table())), fold(&column.name));
+            // `a AS A` has become `a AS a`, which DataFusion leaves as the qualified column.
+            let alias = self.own.get(&(None, name.clone())).filter(|_| uses.get(&name) == Some(&1));
+            alias.or_else(|| self.own.get(&(qualifier, name))).filter(|own| **own != column.name)
+        };
         if columns.iter().all(|column| own(column).is_none()) {
             return Ok(plan);
         }

@@ -1,0 +1,88 @@
+//! The `rowlake` command, in real processes.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
+use crate::support::Place;
+
+on_both!(processes_create_and_write_at_once);
+
+fn rowlake(place: &Place) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rowlake"));
+    command.env("ROWLAKE_LAKE", &place.catalog).arg("--data-path").arg(place.data_path());
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// The exit status, standard output and standard error.
+fn run(place: &Place, arguments: &[&str]) -> (i32, String, String) {
+    let output = rowlake(place).args(arguments).output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+async fn processes_create_and_write_at_once(place: Place) {
+    let script = format!("CREATE TABLE IF NOT EXISTS t (id INT); {}", "INSERT INTO t VALUES (1);".repeat(25));
+    let writers: Vec<_> = (0..4).map(|_| rowlake(&place).args(["sql", &script]).spawn().unwrap()).collect();
+    for writer in writers {
+        let output = writer.wait_with_output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    assert_eq!(run(&place, &["sql", "--format", "csv", "SELECT count(*) AS n FROM t"]).1, "n\n100\n");
+}
+
+#[test]
+fn rows_go_to_standard_output_in_each_format() {
+    let place = Place::sqlite();
+    let values =
+        "(1, 'a,\"b', 'nan', '550e8400-e29b-41d4-a716-446655440000', 'infinity'), (2, NULL, 1.5, NULL, '2024-01-02')";
+    let script = format!("CREATE TABLE t (n INT, s TEXT, x DOUBLE, id UUID, day DATE); INSERT INTO t VALUES {values}");
+    assert_eq!(run(&place, &["sql", &script]), (0, String::new(), "2 rows\n".into()));
+
+    let print = |format, sql| run(&place, &["sql", "--format", format, sql]).1;
+    let first = r#"{"n":1,"s":"a,\"b","x":"NaN","id":"550e8400-e29b-41d4-a716-446655440000","day":"infinity"}"#;
+    let second = r#"{"n":2,"s":null,"x":1.5,"id":null,"day":"2024-01-02"}"#;
+    assert_eq!(print("jsonl", "FROM t"), format!("{first}\n{second}\n"));
+    assert_eq!(print("json", "FROM t; FROM t LIMIT 0"), format!("[{first},{second}]\n[]\n"));
+    assert_eq!(
+        print("csv", "SELECT n, s, [n] AS l FROM t; SELECT n FROM t LIMIT 0"),
+        "n,s,l\n1,\"a,\"\"b\",[1]\n2,,[2]\nn\n"
+    );
+    assert_eq!(print("table", "SELECT s FROM t WHERE n = 2"), "+------+\n| s    |\n+------+\n| NULL |\n+------+\n");
+    assert_eq!(print("jsonl", "SELECT a.n, b.n FROM t a, t b WHERE a.n < b.n"), "{\"n\":1,\"n_1\":2}\n");
+    let many: Vec<serde_json::Value> = serde_json::from_str(&print("json", "FROM range(20000)")).unwrap();
+    assert_eq!(many.len(), 20000);
+}
+
+#[test]
+fn a_script_stops_at_its_first_error() {
+    let place = Place::sqlite();
+    assert_eq!(run(&place, &["sql", "-f", "absent.sql"]).0, 1);
+    assert_eq!(run(&place, &["--read-only", "sql", "SELECT 1"]).0, 1);
+    assert_eq!(run(&place, &["sql", "--format", "xml", "SELECT 1"]).0, 2);
+    assert_eq!(std::fs::read_dir(place.folder.path()).unwrap().count(), 0);
+
+    let file = place.folder.path().join("script.sql");
+    std::fs::write(&file, "CREATE TABLE t (n INT); -- first;\nINSERT INTO t VALUES (1);\nINSERT INTO u VALUES (2); INSERT INTO t VALUES (3)").unwrap();
+    let expected = (1, String::new(), "1 row\nerror: table main.u does not exist\n".into());
+    assert_eq!(run(&place, &["sql", "-f", file.to_str().unwrap()]), expected);
+    assert_eq!(run(&place, &["--read-only", "sql", "--format", "csv", "FROM t"]).1, "n\n1\n");
+    assert!(!std::fs::exists(format!("{}-wal", place.catalog)).unwrap());
+}
+
+#[test]
+fn each_statement_runs_as_it_arrives() {
+    let place = Place::sqlite();
+    let mut process = rowlake(&place).args(["sql", "--format", "jsonl"]).stdin(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut output) =
+        (process.stdin.take().unwrap(), BufReader::new(process.stdout.take().unwrap()).lines());
+    for n in 0..2 {
+        write!(input, "SELECT {n} AS n;").unwrap();
+        assert_eq!(output.next().unwrap().unwrap(), format!("{{\"n\":{n}}}"));
+    }
+    drop(input);
+    assert!(process.wait().unwrap().success());
+}

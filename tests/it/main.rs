@@ -1,0 +1,21 @@
+//! The integration tests, in one binary because each binary links DataFusion again.
+//!
+//! Tests that need PostgreSQL or DuckDB are ignored by `cargo test` and run by `tests/run`.
+
+#[macro_use]
+mod support;
+
+mod append;
+#[cfg(feature = "cli")]
+mod cli;
+mod concurrency;
+mod damage;
+mod duckdb;
+mod host;
+mod maintenance;
+mod open;
+mod parameters;
+#[cfg(feature = "postgres")]
+mod protocol;
+mod reads;
+mod scripts;

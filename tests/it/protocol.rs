@@ -1,0 +1,137 @@
+//! What is particular to PostgreSQL: connecting, round trips, and connections that fail.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use rowlake::{ErrorKind, Lake};
+
+use crate::support::proxy::{Fault, Proxy};
+use crate::support::{Place, Sql, assert_error, ids, variable};
+
+#[tokio::test]
+async fn an_unreachable_server_is_named_without_its_password() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    for catalog in [
+        format!("postgres://ann:hunter2@127.0.0.1:{port}/db"),
+        format!("ducklake:postgres:host=127.0.0.1 port={port} password=hunter2"),
+    ] {
+        let builder = Lake::builder(catalog);
+        let error = assert_error(builder.clone().open().await, ErrorKind::Unavailable, &format!("127.0.0.1:{port}"));
+        assert!(!format!("{error} {error:?} {builder:?}").contains("hunter2"));
+    }
+}
+
+mod postgres {
+    use super::*;
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn tls_verifies_the_server() {
+        let place = Place::postgres();
+        let secured = format!("{}&sslmode=verify-full&application_name=secured", place.catalog);
+        let open = |catalog: String| Lake::builder(catalog).with_data_path(place.data_path()).open();
+        let trusted = format!("{secured}&sslrootcert={}", variable("ROWLAKE_TEST_POSTGRES_CA"));
+        assert!(open(secured.replace("127.0.0.1", "localhost")).await.unwrap_err().to_string().contains("certificate"));
+        // The certificate is for `localhost`.
+        assert!(open(trusted.clone()).await.unwrap_err().to_string().contains("certificate"));
+
+        let lake = open(trusted.replace("127.0.0.1", "localhost")).await.unwrap();
+        lake.run("CREATE TABLE t AS SELECT 1").await;
+        let encrypted = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'secured'";
+        assert_eq!(place.raw(encrypted).await, ["t"]);
+        assert!(!format!("{lake:?}").contains("test-password"));
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn any_schema_name_holds_a_lake_of_its_own() {
+        let (place, other) = (Place::postgres(), Place::postgres());
+        let schema = format!("A \"b\" 'c' \\ $1; {}", place.postgres.as_ref().unwrap().1);
+        let builder = place.builder().with_catalog_schema(schema);
+        builder.clone().open().await.unwrap().run("CREATE TABLE t AS SELECT 1; CALL flush_inlined_data()").await;
+        assert_eq!(builder.open().await.unwrap().one("FROM t").await, "1");
+        assert!(other.open().await.run("SHOW TABLES").await.is_empty());
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_warm_write_or_read_is_one_round_trip() {
+        let place = Place::postgres();
+        let (lake, proxy) = Proxy::lake(&place).await;
+        lake.run("CREATE TABLE t AS SELECT value AS id FROM range(50)").await;
+        // The first rounds prepare the statements and fill the cache.
+        for round in 0..3 {
+            proxy.round_trips();
+            lake.append("t", ids([100 + 2 * round])).await.unwrap();
+            let append = proxy.round_trips();
+            lake.run(&format!("INSERT INTO t VALUES ({})", 101 + 2 * round)).await;
+            let insert = proxy.round_trips();
+            assert_eq!(
+                lake.one("SELECT count(*) FROM t a JOIN t b USING (id) WHERE a.id > 48").await,
+                (3 + 2 * round).to_string()
+            );
+            assert!(round < 2 || [append, insert, proxy.round_trips()] == [1, 1, 1]);
+        }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_commit_is_one_transaction() {
+        let place = Place::postgres();
+        place.with("CREATE TABLE t AS SELECT value AS id FROM range(50)").await;
+        let tables = [
+            "table",
+            "column",
+            "data_file",
+            "file_column_stats",
+            "table_stats",
+            "inlined_data_tables",
+            "schema_versions",
+        ];
+        let writers = tables.map(|table| format!("SELECT xmin::text FROM ducklake_{table} UNION ")).concat();
+        assert_eq!(
+            place.raw(&format!("{writers} SELECT xmin::text FROM ducklake_snapshot WHERE snapshot_id = 1")).await.len(),
+            1
+        );
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_write_cut_at_any_message_is_applied_once() {
+        let place = Place::postgres();
+        let (lake, proxy) = Proxy::lake(&place).await;
+        lake.run("CREATE TABLE t (id BIGINT)").await;
+        let mut rows = 0;
+        for (fault, size) in
+            [(Fault::LoseReply, 1), (Fault::LoseRequest, 1), (Fault::LoseReply, 2000), (Fault::LoseRequest, 2000)]
+        {
+            for (skip, is_contended) in (0..8).flat_map(|skip| [(skip, false), (skip, true)]) {
+                if is_contended {
+                    place.with("INSERT INTO t VALUES (NULL)").await;
+                }
+                *proxy.fault.lock() = Some((fault, skip));
+                lake.append("t", ids(rows..rows + size)).await.unwrap();
+                *proxy.fault.lock() = None;
+                rows += size;
+                assert_eq!(lake.one("SELECT count(id), count(DISTINCT id) FROM t").await, format!("{rows} {rows}"));
+            }
+        }
+        assert_eq!(place.open().await.one("SELECT count(id) FROM t").await, rows.to_string());
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_commit_that_cannot_be_confirmed_says_so_and_keeps_its_files() {
+        let place = Place::postgres();
+        let (lake, proxy) = Proxy::lake(&place).await;
+        lake.run("CREATE TABLE t (id BIGINT)").await;
+        for _ in 0..3 {
+            lake.append("t", ids(0..2000)).await.unwrap();
+        }
+        // The probe passes; the commit's reply is lost.
+        *proxy.fault.lock() = Some((Fault::GoDown, 1));
+        assert_error(lake.append("t", ids(0..2000)).await, ErrorKind::CommitUnknown, "not known");
+        assert_error(lake.append("t", ids([1])).await, ErrorKind::Unavailable, "127.0.0.1");
+        proxy.down.store(false, SeqCst);
+        assert_eq!(lake.one("SELECT count(id + 1) FROM t").await, "8000");
+    }
+}

@@ -1,0 +1,75 @@
+//! Runs each script in `tests/sql` on both catalogs, with inlining off and on.
+//!
+//! The answers are the same throughout. A record that looks at where rows are says
+//! `onlyif inlining` or `skipif inlining`. An error is matched as `Kind: message`.
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use rowlake::{Output, Session};
+use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+
+use crate::support::{Place, Sql, cells, files_under};
+
+struct Connection(Session);
+
+#[derive(Debug)]
+struct Failure(rowlake::Error);
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}", self.0)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+#[async_trait]
+impl AsyncDB for Connection {
+    type Error = Failure;
+    type ColumnType = DefaultColumnType;
+
+    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Failure> {
+        Ok(match self.0.execute(sql, &[]).await.map_err(Failure)? {
+            Output::Rows(frame) => {
+                let types = vec![DefaultColumnType::Any; frame.schema().fields().len()];
+                DBOutput::Rows { types, rows: cells(*frame).await.map_err(Failure)? }
+            }
+            Output::Changed(count) => DBOutput::StatementComplete(count),
+            _ => DBOutput::StatementComplete(0),
+        })
+    }
+
+    async fn shutdown(&mut self) {}
+}
+
+/// Each named connection of a script is a handle of its own, as another process would have.
+async fn run_script(place: Place, script: &Path, inlining: bool) -> Result<(), String> {
+    let limit = if inlining { 20 } else { 0 };
+    place.open().await.run(&format!("CALL set_option('data_inlining_row_limit', {limit})")).await;
+    let mut runner = Runner::new(|| async { Ok(Connection(place.open().await.session())) });
+    if inlining {
+        runner.add_label("inlining");
+    }
+    runner.run_file_async(script).await.map_err(|error| error.to_string())
+}
+
+async fn run_all(place: Place, inlining: bool) {
+    let scripts = files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql"));
+    assert!(!scripts.is_empty());
+    let mut failures = Vec::new();
+    for script in scripts {
+        failures.extend(run_script(place.another(), &script, inlining).await.err());
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+async fn with_inlining(place: Place) {
+    run_all(place, true).await;
+}
+
+async fn without_inlining(place: Place) {
+    run_all(place, false).await;
+}
+
+on_both!(with_inlining, without_inlining);

@@ -1,0 +1,210 @@
+//! Lakes to test on, and ways to look at them.
+
+pub mod duckdb;
+#[cfg(feature = "postgres")]
+pub mod proxy;
+pub mod store;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rowlake::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
+use rowlake::arrow::util::display::{ArrayFormatter, FormatOptions};
+use rowlake::datafusion::dataframe::DataFrame;
+use rowlake::{Error, ErrorKind, Lake, LakeBuilder, Session};
+
+/// Makes each `async fn name(place: Place)` a test on SQLite and on PostgreSQL.
+macro_rules! on_both {
+    (#[$sqlite:meta] $($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[$sqlite]
+            async fn sqlite() {
+                super::$name($crate::support::Place::sqlite()).await;
+            }
+
+            #[cfg(feature = "postgres")]
+            #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            #[ignore = "needs PostgreSQL: use tests/run"]
+            async fn postgres() {
+                super::$name($crate::support::Place::postgres()).await;
+            }
+        }
+    )+};
+    ($($name:ident),+ $(,)?) => {
+        on_both!(#[cfg(test)] $($name),+);
+    };
+}
+
+/// Somewhere for one lake: a folder, and a SQLite file in it or a PostgreSQL schema.
+pub struct Place {
+    pub folder: tempfile::TempDir,
+    pub catalog: String,
+    /// The server's URL and the schema.
+    pub postgres: Option<(String, String)>,
+}
+
+pub fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this test through tests/run"))
+}
+
+impl Place {
+    pub fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { catalog: folder.path().join("lake.sqlite").to_str().unwrap().to_owned(), folder, postgres: None }
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn postgres() -> Self {
+        let (url, schema) = (variable("ROWLAKE_TEST_POSTGRES"), format!("test_{}", uuid::Uuid::new_v4().simple()));
+        let catalog = format!("{url}{}schema={schema}", if url.contains('?') { '&' } else { '?' });
+        Self { folder: tempfile::tempdir().unwrap(), catalog, postgres: Some((url, schema)) }
+    }
+
+    /// A new place on the same kind of catalog.
+    pub fn another(&self) -> Self {
+        #[cfg(feature = "postgres")]
+        if self.postgres.is_some() {
+            return Self::postgres();
+        }
+        Self::sqlite()
+    }
+
+    pub fn data_path(&self) -> PathBuf {
+        self.folder.path().join("lake.sqlite.files")
+    }
+
+    pub fn builder(&self) -> LakeBuilder {
+        Lake::builder(&self.catalog).with_data_path(self.data_path())
+    }
+
+    /// Each call gives a handle with a cache and a committer of its own, as another process has.
+    pub async fn open(&self) -> Lake {
+        self.builder().open().await.unwrap()
+    }
+
+    /// Opens the lake and runs some SQL on it.
+    pub async fn with(&self, sql: &str) -> Lake {
+        let lake = self.open().await;
+        lake.run(sql).await;
+        lake
+    }
+
+    /// Every object under the data path, oldest first within a table.
+    pub fn objects(&self) -> Vec<PathBuf> {
+        files_under(&self.data_path())
+    }
+
+    /// Runs SQL on the catalog database itself, and returns the first column of its rows as text.
+    pub async fn raw(&self, sql: &str) -> Vec<String> {
+        #[cfg(feature = "postgres")]
+        if let Some((url, schema)) = &self.postgres {
+            use sqlx::{Connection, Row};
+            let mut client = sqlx::PgConnection::connect(url).await.unwrap();
+            let script = sqlx::AssertSqlSafe(format!("SET search_path TO {schema}; {sql}"));
+            let rows = sqlx::raw_sql(script).fetch_all(&mut client).await.unwrap();
+            return rows.iter().map(|row| row.get_unchecked::<Option<String>, _>(0).unwrap_or("NULL".into())).collect();
+        }
+        let database = rusqlite::Connection::open(&self.catalog).unwrap();
+        if !sql.starts_with("SELECT") {
+            database.execute_batch(sql).unwrap();
+            return Vec::new();
+        }
+        let text = |row: &rusqlite::Row<'_>| match row.get(0)? {
+            rusqlite::types::Value::Integer(int) => Ok(int.to_string()),
+            rusqlite::types::Value::Text(text) => Ok(text),
+            _ => Ok("NULL".to_owned()),
+        };
+        database.prepare(sql).unwrap().query_map([], text).unwrap().map(Result::unwrap).collect()
+    }
+}
+
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
+
+/// The cells of a result as text.
+pub async fn cells(frame: DataFrame) -> rowlake::Result<Vec<Vec<String>>> {
+    let mut rows = Vec::new();
+    for batch in frame.collect().await? {
+        let options = FormatOptions::new().with_null("NULL");
+        let cell = |column: &ArrayRef, row| {
+            let text = ArrayFormatter::try_new(column as &dyn Array, &options).unwrap().value(row).to_string();
+            if text.is_empty() { "(empty)".to_owned() } else { text }
+        };
+        rows.extend((0..batch.num_rows()).map(|row| batch.columns().iter().map(|column| cell(column, row)).collect()));
+    }
+    Ok(rows)
+}
+
+/// Each row of a result as its cells with spaces between.
+pub async fn lines(frame: DataFrame) -> rowlake::Result<Vec<String>> {
+    Ok(cells(frame).await?.iter().map(|row| row.join(" ")).collect())
+}
+
+/// Running SQL where success or failure is what the test expects.
+pub trait Sql: Sized {
+    async fn attempt(self, sql: &str) -> rowlake::Result<Vec<String>>;
+
+    async fn run(self, sql: &str) -> Vec<String> {
+        self.attempt(sql).await.unwrap_or_else(|error| panic!("{sql}: {error:?}"))
+    }
+
+    /// The one row of a result.
+    async fn one(self, sql: &str) -> String {
+        let [row] = self.run(sql).await.try_into().unwrap_or_else(|rows| panic!("{sql} gave {rows:?}"));
+        row
+    }
+
+    async fn fails(self, sql: &str, kind: ErrorKind, naming: &str) {
+        assert_error(self.attempt(sql).await, kind, naming);
+    }
+}
+
+impl Sql for &mut Session {
+    async fn attempt(self, sql: &str) -> rowlake::Result<Vec<String>> {
+        lines(self.sql(sql).await?).await
+    }
+}
+
+impl Sql for &Lake {
+    async fn attempt(self, sql: &str) -> rowlake::Result<Vec<String>> {
+        self.session().attempt(sql).await
+    }
+}
+
+impl Sql for &rowlake::datafusion::prelude::SessionContext {
+    async fn attempt(self, sql: &str) -> rowlake::Result<Vec<String>> {
+        lines(self.sql(sql).await?).await
+    }
+}
+
+#[track_caller]
+pub fn assert_error<T: std::fmt::Debug>(result: Result<T, Error>, kind: ErrorKind, naming: &str) -> Error {
+    let error = result.unwrap_err();
+    assert!(
+        error.kind() == kind && error.to_string().contains(naming),
+        "wanted {kind:?} naming {naming}, got {error:?}"
+    );
+    error
+}
+
+/// A batch with the one column `id`.
+pub fn ids(ids: impl IntoIterator<Item = i64>) -> RecordBatch {
+    RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from_iter_values(ids)) as ArrayRef)]).unwrap()
+}
+
+/// Waits for something that background work will bring about.
+pub async fn eventually(what: &str, mut happened: impl AsyncFnMut() -> bool) {
+    for _ in 0..6000 {
+        if happened().await {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    panic!("never happened: {what}");
+}

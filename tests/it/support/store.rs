@@ -1,0 +1,91 @@
+//! An object store on the local disk that records reads, and can hold or fail writes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use rowlake::Lake;
+use rowlake::object_store::local::LocalFileSystem;
+use rowlake::object_store::path::Path;
+use rowlake::object_store::*;
+
+use super::{Place, eventually};
+
+#[derive(Debug, Default)]
+pub struct TestStore {
+    disk: LocalFileSystem,
+    read: Mutex<BTreeSet<Path>>,
+    pub writes: AtomicUsize,
+    pub fail_writes: AtomicBool,
+    /// A write waits for a read lock on this, so holding the write lock holds them all.
+    pub gate: tokio::sync::RwLock<()>,
+}
+
+impl TestStore {
+    pub async fn lake(place: &Place) -> (Lake, Arc<Self>) {
+        let store = Arc::new(Self::default());
+        (place.builder().with_store(store.clone()).open().await.unwrap(), store)
+    }
+
+    /// How many files were read from since the last call.
+    pub fn files_read(&self) -> usize {
+        std::mem::take(&mut *self.read.lock()).len()
+    }
+
+    /// Waits until more than `seen` writes have begun.
+    pub async fn write_begun(&self, seen: usize) {
+        eventually("a write", async || self.writes.load(SeqCst) > seen).await;
+    }
+
+    async fn admit(&self) -> Result<()> {
+        self.writes.fetch_add(1, SeqCst);
+        drop(self.gate.read().await);
+        if self.fail_writes.load(SeqCst) {
+            return Err(Error::Generic { store: "test", source: "the store is down".into() });
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for TestStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("TestStore")
+    }
+}
+
+#[async_trait]
+impl ObjectStore for TestStore {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        self.admit().await?;
+        self.disk.put_opts(path, payload, options).await
+    }
+
+    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+        self.admit().await?;
+        self.disk.put_multipart_opts(path, options).await
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        self.read.lock().insert(path.clone());
+        self.disk.get_opts(path, options).await
+    }
+
+    fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.disk.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.disk.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.disk.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.disk.copy_opts(from, to, options).await
+    }
+}

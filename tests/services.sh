@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# Starts what the tests and benchmarks need, and stops it when the calling script ends.
+# Source it from the top of the repository.
+
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/rowlake"
+scratch="$(mktemp -d)"
+postgres_bin=""
+
+# PostgreSQL refuses to run as root.
+as_postgres() {
+    if [ "$(id -u)" = 0 ]; then (cd / && runuser -u postgres -- "$@"); else "$@"; fi
+}
+
+stop_services() {
+    if [ -f "$scratch/postgres/data/postmaster.pid" ]; then
+        as_postgres "$postgres_bin/pg_ctl" -D "$scratch/postgres/data" -m immediate stop >/dev/null
+    fi
+    rm -rf "$scratch"
+}
+trap stop_services EXIT
+
+find_postgres() {
+    local initdb
+    initdb="$(find /usr/lib/postgresql -name initdb 2>/dev/null | sort -V | tail -n 1)"
+    [ -n "$initdb" ] || initdb="$(command -v initdb)" || return 1
+    postgres_bin="$(dirname "$initdb")"
+}
+
+# Sets ROWLAKE_TEST_POSTGRES to the URL of a new server on a free loopback port, unless it is set
+# already, and ROWLAKE_TEST_POSTGRES_CA to the certificate that signed the server's.
+start_postgres() {
+    [ -z "${ROWLAKE_TEST_POSTGRES:-}" ] || return 0
+    if ! find_postgres; then
+        [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || return 1
+        apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq postgresql openssl || return 1
+        find_postgres || return 1
+    fi
+    local home="$scratch/postgres" port
+    port="$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')" || return 1
+    mkdir "$home" && echo "test-password" >"$home/password" || return 1
+    local key=(-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
+    openssl req -x509 "${key[@]}" -subj /CN=test-ca -keyout "$home/ca.key" -out "$scratch/ca.crt" 2>/dev/null &&
+        openssl req "${key[@]}" -subj /CN=localhost -keyout "$home/server.key" 2>/dev/null |
+        openssl x509 -req -CA "$scratch/ca.crt" -CAkey "$home/ca.key" -set_serial 1 -out "$home/server.crt" \
+            -extfile <(echo "subjectAltName=DNS:localhost") 2>/dev/null || return 1
+    chmod 600 "$home/server.key"
+    if [ "$(id -u)" = 0 ]; then chmod 755 "$scratch" && chown -R postgres "$home" || return 1; fi
+    as_postgres "$postgres_bin/initdb" -D "$home/data" -U rowlake --pwfile "$home/password" -A scram-sha-256 \
+        -E UTF8 --no-locale --no-sync >/dev/null || return 1
+    as_postgres "$postgres_bin/pg_ctl" -D "$home/data" -l "$home/log" -w start -o "-p $port -k $home \
+        -c listen_addresses=127.0.0.1 -c max_connections=300 \
+        -c ssl=on -c ssl_cert_file=$home/server.crt -c ssl_key_file=$home/server.key" >/dev/null || return 1
+    export ROWLAKE_TEST_POSTGRES="postgres://rowlake:test-password@127.0.0.1:$port/postgres"
+    export ROWLAKE_TEST_POSTGRES_CA="$scratch/ca.crt"
+}
+
+# Sets ROWLAKE_TEST_PYTHON to an interpreter that has tests/requirements.txt installed.
+install_python_packages() {
+    local venv="$cache/venv"
+    if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
+        python3 -m venv "$venv" && "$venv/bin/pip" install -q -r tests/requirements.txt || return 1
+        cp tests/requirements.txt "$venv/"
+    fi
+    export ROWLAKE_TEST_PYTHON="$venv/bin/python"
+}
