@@ -40,6 +40,8 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// Marks a conflict that preparing the same changes afresh may overcome.
+    stale: bool,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -50,12 +52,21 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), cause: None }
+        Self { kind, message: message.into(), stale: false, cause: None }
     }
 
     /// Wraps a library's error, repeating its text in ours.
     pub(crate) fn wrap(kind: ErrorKind, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
-        Self { kind, message: cause.to_string(), cause: Some(Arc::new(cause)) }
+        Self { kind, message: cause.to_string(), stale: false, cause: Some(Arc::new(cause)) }
+    }
+
+    /// A conflict that is only about where rows are stored, or about what has not been checked yet.
+    pub(crate) fn stale(message: impl Into<String>) -> Self {
+        Self { stale: true, ..Self::new(ErrorKind::Conflict, message) }
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.stale
     }
 
     /// Our own error, if it has come back inside a library's.

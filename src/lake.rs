@@ -5,17 +5,18 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
 use object_store::ObjectStore;
 
 use crate::catalog::{Access, Location};
-use crate::engine::{Batches, Engine, LakeCatalog, Settings};
+use crate::engine::{Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Settings};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::At;
 use crate::maintenance::{self, Flushed, Keeper, Schedule};
-use crate::sql::Session;
+use crate::sql::{Session, Transaction};
 
 /// An open lake. Clones are cheap and share one cache and one committer, so open a lake once for
 /// each process and hand clones to its tasks.
@@ -65,6 +66,20 @@ impl Lake {
         self.engine.append(&TableName::parse(table)?, batches.into()).await
     }
 
+    /// Starts a transaction at the newest snapshot.
+    pub async fn begin(&self) -> Result<Transaction> {
+        Transaction::begin(self.engine.clone()).await
+    }
+
+    /// Follows the changes that snapshots after `after` make to a table, whichever process commits them.
+    ///
+    /// To resume, remember the snapshot of the last batch that [`is_last`](crate::ChangeBatch::is_last),
+    /// and follow after it. If expiry has removed any of the history from there on, this call or the
+    /// stream fails with `NotFound`; it never skips a change.
+    pub async fn follow(&self, table: &str, after: SnapshotId) -> Result<ChangeStream> {
+        self.engine.follow(TableName::parse(table)?, after).await
+    }
+
     /// The newest snapshot, or the one that this handle is fixed at.
     pub async fn current_snapshot(&self) -> Result<SnapshotId> {
         Ok(self.engine.view().await?.snapshot.id)
@@ -78,8 +93,8 @@ impl Lake {
 
     /// Makes the lake a catalog of the host's context, whose tables are `name.schema.table`.
     ///
-    /// SELECT and INSERT work there; each statement reads one snapshot, the newest. Column names
-    /// follow DataFusion's rules, so those with capitals need quotes. Definitions are changed
+    /// SELECT, INSERT, DELETE, UPDATE, TRUNCATE and MERGE work there; each statement reads one
+    /// snapshot, the newest, and a write is one commit. Column names follow DataFusion's rules, so those with capitals need quotes. Definitions are changed
     /// through [`Lake::session`], and the context refuses to create or drop any.
     pub fn register(&self, context: &SessionContext, name: &str) -> Result<()> {
         if context.catalog(name).is_some_and(|taken| {
@@ -90,6 +105,9 @@ impl Lake {
                 .any(|schema| !schema.table_names().is_empty())
         }) {
             bail!(AlreadyExists, "the context already has a catalog {name} with tables in it");
+        }
+        if context.state().analyzer().rules.iter().all(|rule| rule.name() != HostedWrites.name()) {
+            context.add_analyzer_rule(Arc::new(HostedWrites));
         }
         context.register_catalog(name, Arc::new(LakeCatalog::new(self.engine.clone())));
         Ok(())

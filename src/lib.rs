@@ -53,11 +53,11 @@ mod sql;
 
 mod lake;
 
-pub use engine::Batches;
+pub use engine::{Batches, ChangeBatch, ChangeStream};
 pub use error::{Error, ErrorKind, Result};
 pub use format::ids::SnapshotId;
 pub use format::snapshot::At;
 pub use lake::{Lake, LakeBuilder};
 pub use maintenance::{Flushed, Keeper, Schedule};
-pub use sql::{Output, Session};
+pub use sql::{Output, Session, Transaction};
 pub use {arrow, datafusion, object_store};

@@ -1,10 +1,14 @@
 //! What a database must provide.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
+use super::Catalog;
 use super::batch::{Batch, Kind, Param};
 use super::rows::Rows;
 use crate::error::Result;
+use crate::format::ids::TableId;
 
 /// Where a connection does work that blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,6 +26,10 @@ pub enum Transaction {
     /// Holds the lock on which Rowlake's writers queue.
     Write,
 }
+
+/// Keeps other Rowlake processes from starting to change a table's rows. It only decides whose turn
+/// it is: commits are checked in the same way with it or without.
+pub type TableLock = Box<dyn Send + Sync>;
 
 /// What a table of inlined rows may look like.
 pub struct Limits {
@@ -44,6 +52,9 @@ pub trait Driver: Send + Sync {
 
     /// A query that has a row if the table named `$1` exists.
     fn has_table_query(&self) -> &str;
+
+    /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
+    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>>;
 }
 
 #[async_trait]

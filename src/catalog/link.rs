@@ -17,8 +17,8 @@ pub struct Link {
     pub(super) catalog: Arc<Catalog>,
     connection: Option<Box<dyn Connection>>,
     transaction: Option<Transaction>,
-    /// `None` for a dedicated link.
-    slot: Option<OwnedSemaphorePermit>,
+    placement: Placement,
+    _slot: Option<OwnedSemaphorePermit>,
 }
 
 /// Runs a call that is safe to repeat. The server may have cut the connection while it lay idle,
@@ -37,12 +37,9 @@ macro_rules! repeatable {
 }
 
 impl Link {
-    pub(super) fn new(
-        catalog: Arc<Catalog>,
-        connection: Option<Box<dyn Connection>>,
-        slot: Option<OwnedSemaphorePermit>,
-    ) -> Self {
-        Self { catalog, connection, transaction: None, slot }
+    pub(super) fn new(catalog: Arc<Catalog>, placement: Placement, slot: Option<OwnedSemaphorePermit>) -> Self {
+        let connection = if placement == Placement::Pooled { catalog.idle.lock().pop() } else { None };
+        Self { catalog, connection, transaction: None, placement, _slot: slot }
     }
 
     /// Until [`Link::end`], every query sees the same state of the catalog.
@@ -118,10 +115,7 @@ impl Link {
         match self.connection.take() {
             Some(connection) => Ok(connection),
             None if self.transaction.is_some() => bail!(Unavailable, "the catalog transaction was cut short"),
-            None => {
-                let placement = if self.slot.is_some() { Placement::Pooled } else { Placement::Dedicated };
-                self.catalog.driver.connect(placement).await.map_err(|error| self.catalog.blame(error))
-            }
+            None => self.catalog.driver.connect(self.placement).await.map_err(|error| self.catalog.blame(error)),
         }
     }
 
@@ -133,7 +127,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        if self.slot.is_some() && self.transaction.is_none() {
+        if self.placement == Placement::Pooled && self.transaction.is_none() && !self.catalog.slots.is_closed() {
             self.catalog.idle.lock().extend(self.connection.take());
         }
     }

@@ -23,13 +23,15 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use batch::Batch;
-use driver::{Connection, Driver};
+pub use driver::TableLock;
+use driver::{Connection, Driver, Placement};
 pub use link::Link;
 pub use location::Location;
 pub use setup::{NewLake, Setup};
 pub use tables::*;
 
 use crate::error::{Error, Result, error};
+use crate::format::ids::TableId;
 use crate::format::table::Layout;
 
 /// The most connections that one lake reads on at a time.
@@ -72,12 +74,18 @@ impl Catalog {
     /// A connection from the pool.
     pub async fn link(self: &Arc<Self>) -> Result<Link> {
         let slot = self.slots.clone().acquire_owned().await.map_err(|_| closed())?;
-        Ok(Link::new(self.clone(), self.idle.lock().pop(), Some(slot)))
+        Ok(Link::new(self.clone(), Placement::Pooled, Some(slot)))
+    }
+
+    /// A connection from the pool that does not count against its size.
+    #[cfg(feature = "postgres")]
+    fn extra_link(self: &Arc<Self>) -> Link {
+        Link::new(self.clone(), Placement::Pooled, None)
     }
 
     /// A connection outside the pool, for a thread that may block.
     pub fn dedicated_link(self: &Arc<Self>) -> Link {
-        Link::new(self.clone(), None, None)
+        Link::new(self.clone(), Placement::Dedicated, None)
     }
 
     /// Whether this database can hold rows with these columns in a table.
@@ -89,6 +97,11 @@ impl Catalog {
                 && !crate::format::inlined::SYSTEM_COLUMNS.iter().any(|system| system.eq_ignore_ascii_case(name))
         };
         layout.columns.len() <= limits.columns && layout.columns.iter().all(|column| fits(&column.name))
+    }
+
+    /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
+    pub async fn table_lock(self: &Arc<Self>, table: TableId, take: bool) -> Result<Option<TableLock>> {
+        self.driver.table_lock(self, table, take).await
     }
 
     /// Waits for the connections in use, then closes them all.

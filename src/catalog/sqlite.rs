@@ -1,17 +1,20 @@
 //! The SQLite driver.
 
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags};
 
-use super::Access;
 use super::batch::{Batch, Guard, Kind, Param, Write};
-use super::driver::{Connection, Driver, Limits, Placement, Transaction};
+use super::driver::{Connection, Driver, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
+use super::{Access, Catalog};
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::ids::TableId;
 use crate::format::text;
 use crate::format::types::ColumnType;
 use crate::format::value::Value;
@@ -104,6 +107,45 @@ impl Driver for Sqlite {
 
     fn has_table_query(&self) -> &str {
         "SELECT 1 FROM pragma_table_info($1) LIMIT 1"
+    }
+
+    async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
+        let mut path = self.file.clone().into_os_string();
+        path.push(format!("-lock-{table}"));
+        // Polling can be cancelled, which a thread blocked on the lock could not.
+        loop {
+            let path = PathBuf::from(&path);
+            match tokio::task::spawn_blocking(move || LockFile::try_lock(path, take)).await? {
+                Ok(held) => return Ok(held.map(|held| Box::new(held) as TableLock)),
+                Err(TryLockError::WouldBlock) => tokio::time::sleep(POLL).await,
+                Err(TryLockError::Error(error)) => return Err(Error::wrap(ErrorKind::Unavailable, error)),
+            }
+        }
+    }
+}
+
+/// A locked file beside the catalog, which exists only while it is held.
+struct LockFile(PathBuf, File);
+
+impl LockFile {
+    fn try_lock(path: PathBuf, take: bool) -> Result<Option<Self>, TryLockError> {
+        let file = match File::options().append(true).create(take).open(&path) {
+            Err(error) if !take && error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.map_err(TryLockError::Error)?,
+        };
+        file.try_lock()?;
+        // The last holder may have removed the file since we opened it.
+        if !path.exists() {
+            return Err(TryLockError::WouldBlock);
+        }
+        Ok(Some(Self(path, file)).filter(|_| take))
+    }
+}
+
+impl Drop for LockFile {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.0);
+        let _ = self.1.unlock();
     }
 }
 

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
+use roaring::RoaringTreemap;
 
 use crate::format::definitions::Schema;
 use crate::format::files::NewFile;
 use crate::format::ids::{FileId, SnapshotId, TableId};
-use crate::format::inlined::InlinedRows;
+use crate::format::inlined::{InlinedRows, VersionKey};
 use crate::format::snapshot::CommitInfo;
 use crate::format::stats::ColumnStats;
-use crate::format::table::Table;
+use crate::format::table::{Layout, Table};
 use crate::state::{ALL_HISTORY, View};
 
 /// Changes that become visible together, or not at all.
@@ -21,12 +22,6 @@ pub struct Commit {
     /// The cached view that the changes were made from, if no probe confirmed it. The commit then
     /// conflicts unless its table and the options are still as that view has them.
     pub unconfirmed: Option<Arc<View>>,
-}
-
-impl Commit {
-    pub fn new(origin: Origin, changes: Vec<Change>) -> Self {
-        Self { changes, origin, info: CommitInfo::default(), unconfirmed: None }
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,46 +36,121 @@ pub enum Origin {
 
 /// Each table is given as the transaction saw it. What the transaction creates has a negative id
 /// until the commit numbers it.
+#[derive(Clone)]
 pub enum Change {
     CreateSchema(Schema),
     DropSchema(Arc<Schema>),
     CreateTable(Arc<Table>),
     DropTable(Arc<Table>),
     Insert(Arc<Table>, NewRows),
-    Flush(Arc<Table>, Flush),
+    Delete(Arc<Table>, Arc<Delete>),
+    /// Writes nothing, but requires that no row which the transaction's reads may have matched was
+    /// inserted after a snapshot.
+    Exclude(Arc<Table>, SnapshotId, Arc<dyn Matcher>),
+    Flush(Arc<Table>, Arc<Flush>),
 }
 
 impl Change {
     /// The existing table whose rows the change touches.
     pub(super) fn table(&self) -> Option<TableId> {
         match self {
-            Change::Insert(table, _) | Change::Flush(table, _) => Some(table.id).filter(|id| id.0 >= 0),
+            Change::Insert(table, _)
+            | Change::Delete(table, _)
+            | Change::Exclude(table, ..)
+            | Change::Flush(table, _) => Some(table.id).filter(|id| id.0 >= 0),
             _ => None,
         }
     }
 
-    /// The snapshot from which on the check of this change needs to see its table's rows.
-    pub(super) fn read_at(&self) -> Option<SnapshotId> {
+    /// The snapshot from which on the check of this change needs to see its table's rows, if it does.
+    pub(super) fn checks_rows_since(&self, newest: SnapshotId) -> Option<SnapshotId> {
         match self {
-            Change::Flush(_, flush) if flush.deletions.is_empty() => Some(flush.read_at),
-            Change::Flush(..) => Some(ALL_HISTORY),
+            Change::Flush(_, flush) if !flush.deletions.is_empty() => Some(ALL_HISTORY),
+            Change::Flush(..) | Change::Delete(..) | Change::Exclude(..) => Some(newest),
             _ => None,
         }
     }
+
+    /// The new files that the change puts in the catalog.
+    pub(super) fn files(&self) -> Vec<&NewFile> {
+        match self {
+            Change::Insert(_, NewRows::File(file, deleted)) => {
+                [file].into_iter().chain(deleted.iter().flat_map(Removal::files)).collect()
+            }
+            Change::Delete(_, delete) => delete.files.iter().flat_map(|from| from.removal.files()).collect(),
+            Change::Flush(_, flush) => {
+                let rows = flush.files.iter().flat_map(|flushed| [&flushed.file].into_iter().chain(&flushed.ended));
+                rows.chain(flush.deletions.iter().filter_map(|flushed| Some(&flushed.merged.as_ref()?.1))).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Tells whether a transaction's reads of a table would have matched some rows.
+pub trait Matcher: Send + Sync {
+    /// `true` also if that cannot be told.
+    fn may_match(&self, rows: &InlinedRows) -> bool;
 }
 
 /// Rows to add, of which there is at least one.
+#[derive(Clone)]
 pub enum NewRows {
-    /// With the statistics of each column.
-    Inlined(RecordBatch, Vec<ColumnStats>),
-    Files(Vec<NewFile>),
+    Inlined {
+        values: RecordBatch,
+        stats: Vec<ColumnStats>,
+        /// For new versions of existing rows, their ids.
+        row_ids: Option<Int64Array>,
+    },
+    /// With the rows of it that the same transaction deleted again.
+    File(NewFile, Option<Removal>),
 }
 
 impl NewRows {
+    pub fn inlined(layout: &Layout, values: RecordBatch, row_ids: Option<Int64Array>) -> Self {
+        Self::Inlined { stats: ColumnStats::of_batch(&values, layout), values, row_ids }
+    }
+
     pub fn count(&self) -> u64 {
         match self {
-            NewRows::Inlined(batch, _) => batch.num_rows() as u64,
-            NewRows::Files(files) => files.iter().map(|file| file.record_count).sum(),
+            NewRows::Inlined { values, .. } => values.num_rows() as u64,
+            NewRows::File(file, _) => file.record_count,
+        }
+    }
+}
+
+/// Rows to delete, by where they were when the delete was prepared.
+#[derive(Default)]
+pub struct Delete {
+    /// Sorted.
+    pub inlined: Vec<VersionKey>,
+    pub files: Vec<DeleteFromFile>,
+}
+
+pub struct DeleteFromFile {
+    pub file: FileId,
+    pub removal: Removal,
+    /// The file's live delete files, and how many inlined deletions it had.
+    pub seen: (Vec<FileId>, usize),
+}
+
+/// How rows are taken out of a data file.
+#[derive(Clone)]
+pub enum Removal {
+    /// These positions are recorded in the catalog.
+    Inlined(Arc<RoaringTreemap>),
+    /// A delete file with these positions and all of its predecessor's replaces that.
+    DeleteFile(Arc<RoaringTreemap>, NewFile),
+    /// The file ends, and these files, if any, continue the rows that are not deleted.
+    Rewrite(Vec<NewFile>),
+}
+
+impl Removal {
+    fn files(&self) -> &[NewFile] {
+        match self {
+            Removal::Inlined(_) => &[],
+            Removal::DeleteFile(_, file) => std::slice::from_ref(file),
+            Removal::Rewrite(files) => files,
         }
     }
 }

@@ -95,7 +95,10 @@ impl<'a> Draft<'a> {
             && commit.info.message.is_none()
             && self.view.options.flag("require_commit_message")
         {
-            bail!(Invalid, "this lake refuses a commit without a message: its option require_commit_message is on");
+            bail!(
+                Invalid,
+                "this lake refuses a commit without a message: require_commit_message is on; CALL set_commit_message inside BEGIN"
+            );
         }
         if !(commit.origin == Origin::Append && self.open.as_ref().is_some_and(|open| open.origin == Origin::Append)) {
             self.close_snapshot();
@@ -116,6 +119,8 @@ impl<'a> Draft<'a> {
                     bail!(Conflict, "table {} changed", seen.name)
                 }
                 Change::Insert(table, rows) => self.insert(table, rows)?,
+                Change::Delete(table, delete) => self.delete(table, delete)?,
+                Change::Exclude(table, since, matcher) => self.exclude(table, *since, &**matcher)?,
                 Change::Flush(table, flush) => self.flush(table, flush)?,
             }
         }
@@ -201,6 +206,11 @@ impl<'a> Draft<'a> {
         match &effect {
             Effect::AddFile(file) => self.batch.add_data_file(id, file),
             Effect::AddRows(rows) => self.batch.add_inlined_rows(rows),
+            Effect::EndFile(file, at) => self.batch.end_data_file(*file, *at),
+            Effect::EndRows(source, keys, at) => {
+                keys.iter().for_each(|key| self.batch.end_inlined_row(source, *key, *at))
+            }
+            Effect::EndDeleteFile(file, at) => self.batch.end_delete_file(file.id, *at),
             Effect::RemoveRows(source, last) => self.batch.remove_inlined_rows(source, *last),
             Effect::AddDeleteFile(file, partial_max) => self.batch.add_delete_file(id, file, *partial_max),
             Effect::RetireDeleteFile(file) => {

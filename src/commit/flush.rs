@@ -13,7 +13,7 @@ use crate::error::{Error, Result, error};
 use crate::format::changes::{TableAction, Tag};
 use crate::format::files::{DataFile, DeleteFile, Deletion, NewFile, ROW_ID, SNAPSHOT_ID};
 use crate::format::ids::{FileId, Lifetime, SnapshotId};
-use crate::format::inlined::{InlinedRows, InlinedTable};
+use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
 use crate::format::table::Table;
 use crate::state::{Effect, TableData};
 
@@ -38,7 +38,7 @@ impl Draft<'_> {
         for row in present {
             count += 1;
             if row.lifetime.end > flush.read_at && row.lifetime.end != SnapshotId::NEVER {
-                ended_since.insert((row.id, row.lifetime.begin), row.lifetime.end);
+                ended_since.insert(row.key(), row.lifetime.end);
             }
         }
         if count != moved().map(InlinedRows::len).sum::<usize>() {
@@ -64,7 +64,7 @@ impl Draft<'_> {
         &mut self,
         table: &Table,
         flushed: &FlushedFile,
-        ended_since: &HashMap<(i64, SnapshotId), SnapshotId>,
+        ended_since: &HashMap<VersionKey, SnapshotId>,
     ) -> Result<()> {
         let (id, written) = (self.new_file_id(), flushed.file.clone());
         let (begin, last) = range(&written, SNAPSHOT_ID)?;
@@ -83,7 +83,7 @@ impl Draft<'_> {
         }
         if !ended_since.is_empty() {
             for (position, row) in (0..).zip(flushed.rows.iter().flat_map(InlinedRows::versions)) {
-                if let Some(&snapshot) = ended_since.get(&(row.id, row.lifetime.begin)) {
+                if let Some(&snapshot) = ended_since.get(&row.key()) {
                     self.apply(table, Effect::AddDeletion(id, Deletion { position, snapshot }))?;
                 }
             }

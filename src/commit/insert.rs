@@ -11,10 +11,9 @@ use super::change::NewRows;
 use super::draft::Draft;
 use crate::catalog::NewDataFile;
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::format::arrays;
 use crate::format::changes::{TableAction, Tag};
 use crate::format::files::{DataFile, NewFile};
-use crate::format::ids::SnapshotId;
+use crate::format::ids::FileId;
 use crate::format::inlined::{InlinedRows, InlinedTable};
 use crate::format::stats::ColumnStats;
 use crate::format::table::Table;
@@ -29,21 +28,26 @@ impl Draft<'_> {
         let table = self.current(seen)?;
         table.check_writable().map_err(no_longer_fits)?;
         match rows {
-            NewRows::Files(files) => files.iter().try_for_each(|file| self.insert_file(&table, file)),
-            NewRows::Inlined(batch, stats)
+            NewRows::File(file, deleted) => {
+                let first_id = self.table(table.id).growth.take_row_ids(file.record_count);
+                let id = self.add_file(&table, file, Some(first_id))?;
+                deleted.iter().try_for_each(|removal| self.remove_from_file(&table, id, removal))
+            }
+            NewRows::Inlined { values, stats, row_ids }
                 if Arc::ptr_eq(&table.layout, &seen.layout) || table.layout == seen.layout =>
             {
-                self.inline(&table, batch, stats)
+                self.inline(&table, values, stats, row_ids.as_ref())
             }
-            NewRows::Inlined(batch, _) => {
-                let batch = table.refit(&seen.layout, batch).map_err(no_longer_fits)?;
-                self.inline(&table, &batch, &ColumnStats::of_batch(&batch, &table.layout))
+            NewRows::Inlined { values, row_ids, .. } => {
+                let values = table.refit(&seen.layout, values).map_err(no_longer_fits)?;
+                self.inline(&table, &values, &ColumnStats::of_batch(&values, &table.layout), row_ids.as_ref())
             }
         }
     }
 
-    fn insert_file(&mut self, table: &Table, written: &NewFile) -> Result<()> {
-        let (id, begin) = (self.new_file_id(), self.id());
+    /// Adds a data file that begins now.
+    pub fn add_file(&mut self, table: &Table, written: &NewFile, row_id_start: Option<i64>) -> Result<FileId> {
+        let (id, begin, record_count) = (self.new_file_id(), self.id(), written.record_count);
         let growth = &mut self.table(table.id).growth;
         for column in table.columns() {
             let stats = written.stats(column.id);
@@ -55,28 +59,28 @@ impl Draft<'_> {
             growth.add_values(column, stats.filter(|_| same_type));
         }
         growth.add_bytes(written.object.size);
-        let (record_count, row_id_start) = (written.record_count, Some(growth.add_rows(written.record_count)));
+        growth.add_rows(record_count);
         let file =
             DataFile { id, object: written.object.clone(), begin, record_count, row_id_start, partial_max: None };
         self.tag(Tag::Table(TableAction::Inserted, table.id));
-        self.apply(table, Effect::AddFile(NewDataFile { file, written: written.clone() }))
+        self.apply(table, Effect::AddFile(NewDataFile { file, written: written.clone() }))?;
+        Ok(id)
     }
 
-    fn inline(&mut self, table: &Table, batch: &RecordBatch, stats: &[ColumnStats]) -> Result<()> {
-        let source = self.inlined_table(table)?;
-        let (count, begin) = (batch.num_rows(), self.id());
+    fn inline(
+        &mut self,
+        table: &Table,
+        values: &RecordBatch,
+        stats: &[ColumnStats],
+        row_ids: Option<&Int64Array>,
+    ) -> Result<()> {
+        let (source, count) = (self.inlined_table(table)?, values.num_rows() as u64);
         let growth = &mut self.table(table.id).growth;
         table.columns().iter().zip(stats).for_each(|(column, stats)| growth.add_values(column, Some(stats)));
-        let first = growth.add_rows(count as u64);
-        let rows = InlinedRows {
-            values: arrays::batch(source.layout.arrow.clone(), batch.columns().to_vec(), count)?,
-            source,
-            row_ids: Int64Array::from_iter_values(first..first + count as i64),
-            begins: Int64Array::from_value(begin.0, count),
-            ends: Int64Array::from_value(SnapshotId::NEVER.0, count),
-        };
+        growth.add_rows(count);
+        let row_ids = row_ids.cloned().unwrap_or_else(|| (growth.take_row_ids(count)..).take(count as usize).collect());
         self.tag(Tag::Table(TableAction::InlinedInsert, table.id));
-        self.apply(table, Effect::AddRows(rows))
+        self.apply(table, Effect::AddRows(InlinedRows::new(source, values, row_ids, self.id())?))
     }
 
     /// The table that takes the rows, made now if inlining was off when the columns last changed.

@@ -50,13 +50,16 @@ impl Growth {
         Self { stats: ledger.stats, columns: BTreeMap::new() }
     }
 
-    /// Counts new rows, and returns the id of the first.
-    pub fn add_rows(&mut self, count: u64) -> i64 {
-        let stats = self.stats.get_or_insert_default();
-        let first = stats.next_row_id;
-        stats.record_count += count.cast_signed();
-        stats.next_row_id += count.cast_signed();
-        first
+    /// Counts new row versions. Nothing lowers the count: while it equals the number of live rows,
+    /// DuckDB takes the table's bounds to be exact.
+    pub fn add_rows(&mut self, count: u64) {
+        self.stats.get_or_insert_default().record_count += count.cast_signed();
+    }
+
+    /// Takes row ids, and returns the first.
+    pub fn take_row_ids(&mut self, count: u64) -> i64 {
+        let next = &mut self.stats.get_or_insert_default().next_row_id;
+        std::mem::replace(next, *next + count.cast_signed())
     }
 
     pub fn add_bytes(&mut self, bytes: u64) {

@@ -13,6 +13,7 @@
 
 mod change;
 mod ddl;
+mod delete;
 mod draft;
 mod flush;
 mod insert;
@@ -60,25 +61,24 @@ impl Committer {
         Ok(Self { queue: RwLock::new(Some(queue)), inlined_rows })
     }
 
-    /// Commits durably, or deletes the staged files. If this future is dropped, either still happens.
-    pub async fn commit(&self, commit: Commit, staged: Staged) -> Result<SnapshotId> {
+    /// Commits durably, and takes the files that the commit names out of `staged`. If this future
+    /// is dropped, both still happen.
+    pub async fn commit(&self, commit: Commit, staged: &Staged) -> Result<SnapshotId> {
         let (reply, answer) = oneshot::channel();
-        let member = Member { commit, staged, reply };
-        let refused = match &*self.queue.read() {
-            Some(queue) => {
-                queue.send(member).err().map(|unsent| (unsent.0, error!(Internal, "the committer has stopped")))
+        let member = Member { commit, staged: staged.clone(), reply };
+        let queued = self.queue.read().as_ref().ok_or_else(closed)?.send(member).is_ok();
+        match answer.await {
+            Ok(outcome) => outcome,
+            Err(_) if queued => {
+                staged.keep_all();
+                Err(error!(CommitUnknown, "the committer stopped during the commit"))
             }
-            None => Some((member, closed())),
-        };
-        let (outcome, staged) = match refused {
-            Some((member, error)) => (Err(error), member.staged),
-            None => answer.await.map_err(|_| error!(CommitUnknown, "the committer stopped during the commit"))?,
-        };
-        staged.discard().await;
-        outcome
+            Err(_) => Err(error!(Internal, "the committer has stopped")),
+        }
     }
 
-    /// A running total of the rows and deletions that this committer has inlined.
+    /// A running total of the rows and deletions that this committer has inlined. It is marked as
+    /// changed by every commit.
     pub fn inlined_rows(&self) -> watch::Receiver<u64> {
         self.inlined_rows.clone()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::change::Commit;
+use super::change::{Change, Commit};
 use super::draft::{self, Inputs, Plan};
 use super::ledger::Ledger;
 use crate::catalog::Link;
@@ -29,16 +29,16 @@ const RECORD_LIFE_MICROS: i64 = 86_400_000_000;
 pub struct Member {
     pub commit: Commit,
     pub staged: Staged,
-    /// Files that are certainly not committed go back to the caller, to be deleted.
-    pub reply: oneshot::Sender<(Result<SnapshotId>, Staged)>,
+    pub reply: oneshot::Sender<Result<SnapshotId>>,
 }
 
 impl Member {
-    fn answer(mut self, outcome: Result<SnapshotId>) {
+    fn answer(self, outcome: Result<SnapshotId>) {
         if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::CommitUnknown) {
-            self.staged.keep();
+            self.staged
+                .keep(self.commit.changes.iter().flat_map(Change::files).map(|file| file.object.path.text.as_str()));
         }
-        let _ = self.reply.send((outcome, self.staged));
+        let _ = self.reply.send(outcome);
     }
 }
 
@@ -201,8 +201,9 @@ impl Worker {
                 let ledger = Ledger::load(&mut self.link, table, view.snapshot, self.ledgers.remove(&table)).await?;
                 self.ledgers.insert(table, ledger);
             }
-            if let Some(since) =
-                change.read_at().filter(|since| data.get(&table).is_none_or(|data| data.since > *since))
+            if let Some(since) = change
+                .checks_rows_since(view.snapshot.id)
+                .filter(|since| data.get(&table).is_none_or(|data| data.since > *since))
             {
                 let rows = match self.state.cached_table(table, since) {
                     Some(rows) => rows,
@@ -232,9 +233,7 @@ impl Worker {
             changed.push((table, effects));
         }
         self.state.publish(plan.base, plan.view, changed);
-        if inlined > 0 {
-            self.inlined_rows.send_modify(|total| *total += inlined as u64);
-        }
+        self.inlined_rows.send_modify(|total| *total += inlined as u64);
         plan.outcomes
     }
 }

@@ -38,7 +38,7 @@ struct Pin {
 }
 
 /// A table's way to its statement's snapshot.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct StatementPin {
     pins: Arc<Mutex<Pins>>,
     lookup: u64,

@@ -1,7 +1,10 @@
 //! Reading and writing tables: DataFusion providers and plans, and transactions.
 
+mod append;
 pub mod cast;
+mod change;
 mod error;
+mod feed;
 mod host;
 mod open;
 mod provider;
@@ -11,17 +14,21 @@ mod transaction;
 mod write;
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use tokio::sync::watch;
 
+pub use append::{Batches, Matching};
+pub use change::{Action, Clause, HostedWrites, RowChange, When};
+pub use feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
 pub use host::LakeCatalog;
 pub use open::Settings;
-pub use provider::LakeTable;
+pub use provider::{LakeTable, default_scalar};
+pub use scan::Output;
 pub use sink::InsertTarget;
-pub use transaction::{Start, Transaction};
-pub use write::{Batches, Matching};
+pub use transaction::{Overlay, Reads, Start, Transaction};
 
 use crate::catalog::closed;
 use crate::commit::Committer;
@@ -30,6 +37,13 @@ use crate::format::options::{self, Scope};
 use crate::format::snapshot::Point;
 use crate::state::{State, View};
 use crate::storage::{Storage, WriteSettings};
+
+/// DataFusion without functions, for scans outside any query and for the results of writes. Copying
+/// a full state would cost a small insert a good part of its time.
+pub fn plain_state() -> &'static SessionState {
+    static PLAIN: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().build());
+    &PLAIN
+}
 
 /// An open lake. Clones share everything.
 #[derive(Clone)]
@@ -47,6 +61,7 @@ struct Shared {
     /// Turns true when the lake begins to close. Each running scheduler holds a receiver.
     closing: watch::Sender<bool>,
     schedulers: AtomicUsize,
+    turns: transaction::Turns,
     _scratch: Arc<Option<tempfile::TempDir>>,
 }
 
@@ -69,6 +84,11 @@ impl Engine {
 
     pub fn storage(&self) -> &Storage {
         &self.shared.storage
+    }
+
+    /// Whether the two are handles on one open lake that both follow its newest snapshot.
+    fn is(&self, other: &Engine) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared) && self.pinned.is_none() && other.pinned.is_none()
     }
 
     /// The committer, or why this handle cannot write.

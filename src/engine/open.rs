@@ -34,14 +34,25 @@ impl Engine {
             .map(|path| storage_at(path).and_then(|_| normalize_root(path)))
             .transpose()?;
 
+        if let Some(folder) =
+            given.as_deref().map(local_path).transpose()?.flatten().filter(|_| settings.store.is_none())
+        {
+            check_folder(&folder).await?;
+        }
+
         let catalog = Catalog::connect(location.clone(), settings.access).await?;
         let opened = async {
             let setup = catalog.set_up(settings.access, new_lake(&location, given.clone())).await?;
             let state = Arc::new(State::open(catalog.clone(), cache.clone()).await?);
+            let stored = normalize_root(&setup.data_path)?;
+            let follows_catalog = setup.data_beside_catalog;
             let own = tokio::task::spawn_blocking(move || own_data_path(&location, &setup)).await??;
             let storage = storage_at(given.as_deref().unwrap_or(&own))?;
             match given.filter(|given| *given != own) {
                 Some(given) => check_moved(&state, &storage, &own, &given).await?,
+                None if follows_catalog && own != stored && has_files(&state, &storage).await? == Some(false) => {
+                    bail!(NotFound, "the lake's files are not under {own}; move or copy their folder with the catalog");
+                }
                 // The folder is there from the start, so that it can be moved with the catalog.
                 None if state.cached().snapshot.id.0 == 0
                     && settings.access != Access::Read
@@ -55,8 +66,8 @@ impl Engine {
             let committer = (settings.access != Access::Read)
                 .then(|| Committer::start(state.clone(), scratch.clone()))
                 .transpose()?;
-            let (closing, schedulers) = Default::default();
-            Ok(Shared { state, storage, committer, closing, schedulers, _scratch: scratch })
+            let (closing, schedulers, turns) = Default::default();
+            Ok(Shared { state, storage, committer, closing, schedulers, turns, _scratch: scratch })
         };
         match opened.await {
             Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None }),
@@ -121,19 +132,37 @@ fn exists_file(path: &str) -> bool {
     Path::new(path).is_file()
 }
 
+/// Whether the lake's newest file is in this storage. `None` if the lake has no files.
+async fn has_files(state: &State, storage: &Storage) -> Result<Option<bool>> {
+    let (view, newest) = (state.cached(), state.catalog.link().await?.newest_relative_file().await?);
+    match newest.and_then(|(table, path)| Some(view.definitions.table_by_id(table)?.directory.join(&path))) {
+        Some(path) => storage.exists(&path).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// Refuses a path that is neither a folder nor could be made one.
+async fn check_folder(folder: &Path) -> Result<()> {
+    for path in folder.ancestors() {
+        match tokio::fs::metadata(path).await {
+            Ok(found) if found.is_dir() => break,
+            Ok(_) => bail!(Invalid, "data path {}: {} is not a folder", folder.display(), path.display()),
+            Err(_) => {}
+        }
+    }
+    Ok(())
+}
+
 /// Accepts another data path than the lake's own only if the files are there. Otherwise a slip of
 /// the hand would scatter one lake over two places.
 async fn check_moved(state: &State, storage: &Storage, own: &str, given: &str) -> Result<()> {
-    let view = state.cached();
-    let newest = state.catalog.link().await?.newest_relative_file().await?;
-    let moved = match newest.and_then(|(table, path)| Some(view.definitions.table_by_id(table)?.directory.join(&path)))
-    {
-        Some(path) => storage.exists(&path).await?,
+    let moved = match has_files(state, storage).await? {
+        Some(found) => found,
         None => match (local_path(own)?, local_path(given)?) {
             (Some(own), Some(given)) => {
                 match (tokio::fs::canonicalize(own).await, tokio::fs::canonicalize(given).await) {
                     (Ok(own), Ok(given)) => own == given,
-                    (own, given) => own.is_err() && given.is_ok(),
+                    (own, _) => own.is_err(),
                 }
             }
             _ => false,

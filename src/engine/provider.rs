@@ -1,6 +1,7 @@
 //! A lake's table as a DataFusion table.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -10,17 +11,20 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, lit};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::union::UnionExec;
 
 use super::host::StatementPin;
-use super::scan::Scan;
-use super::{Engine, InsertTarget};
-use crate::error::bail;
+use super::scan::{Output, Scan};
+use super::transaction::{Overlay, Reads};
+use super::{Engine, InsertTarget, Transaction};
+use crate::error::{Error, bail};
 use crate::format::arrays;
 use crate::format::ids::SnapshotId;
 use crate::format::table::{Column, Table};
+use crate::state::View;
 
 /// How a table learns which snapshot to read.
-#[derive(Debug)]
+#[derive(Clone)]
 enum Binding {
     /// Our own session has chosen it before planning.
     Fixed(SnapshotId),
@@ -28,25 +32,72 @@ enum Binding {
     Statement { pin: StatementPin, defaults: HashMap<String, Expr> },
 }
 
-#[derive(Debug)]
+#[derive(Clone)]
 pub struct LakeTable {
-    engine: Engine,
-    table: Arc<Table>,
+    pub engine: Engine,
+    pub table: Arc<Table>,
     binding: Binding,
+    overlay: Overlay,
+    /// Where to note what is read, if the statement writes.
+    reads: Option<Reads>,
+    /// What follows the table's own columns.
+    extra: Vec<Output>,
+    schema: SchemaRef,
 }
 
 impl LakeTable {
     pub fn at(engine: Engine, table: Arc<Table>, snapshot: SnapshotId) -> Self {
-        Self { engine, table, binding: Binding::Fixed(snapshot) }
+        let (binding, schema) = (Binding::Fixed(snapshot), table.layout.arrow.clone());
+        Self { engine, table, binding, overlay: Overlay::default(), reads: None, extra: Vec::new(), schema }
     }
 
     pub(super) fn hosted(engine: Engine, table: Arc<Table>, pin: StatementPin) -> Self {
-        let default = |column: &Column| {
-            let value = arrays::repeat(column.ty, Some(&column.default_value().ok()??), 1).ok()?;
-            Some((column.name.clone(), lit(ScalarValue::try_from_array(&value, 0).ok()?)))
-        };
+        let default = |column: &Column| Some((column.name.clone(), lit(default_scalar(column).ok()?)));
         let defaults = table.columns().iter().filter_map(default).collect();
-        Self { engine, table, binding: Binding::Statement { pin, defaults } }
+        Self { binding: Binding::Statement { pin, defaults }, ..Self::at(engine, table, SnapshotId::default()) }
+    }
+
+    /// The table as a transaction sees it.
+    pub fn over(self, overlay: Overlay) -> Self {
+        Self { overlay, ..self }
+    }
+
+    pub fn noting(self, reads: Reads) -> Self {
+        Self { reads: Some(reads), ..self }
+    }
+
+    /// The table with more columns after its own.
+    pub fn with_outputs(self, extra: impl Iterator<Item = Output>) -> Self {
+        let extra: Vec<_> = extra.collect();
+        let all: Vec<_> = Output::columns(&self.table).chain(extra.iter().copied()).collect();
+        Self { schema: Output::schema(&self.table, &all), extra, ..self }
+    }
+
+    /// A host's handle as the transaction's. `None` for any other, and for another lake's.
+    pub(super) fn rebound(self, transaction: &Transaction) -> Option<Result<Self, Error>> {
+        (matches!(self.binding, Binding::Statement { .. }) && self.engine.is(&transaction.engine)).then(|| {
+            Self::check_planned(&self.table, &transaction.view)?;
+            Ok(Self::at(self.engine, self.table, transaction.view.snapshot.id).noting(transaction.reads.clone()))
+        })
+    }
+
+    pub(super) fn check_planned(table: &Table, view: &View) -> Result<(), Error> {
+        if view.definitions.table_by_id(table.id).is_none_or(|now| now.layout != table.layout) {
+            bail!(
+                Conflict,
+                "table {} was dropped or altered after the statement was planned; plan it again",
+                table.name
+            );
+        }
+        Ok(())
+    }
+
+    /// DataFusion fills in the columns that an insert leaves out, with NULL where we gave it no default.
+    pub(super) fn check_defaults(&self) -> Result<(), Error> {
+        self.table
+            .columns()
+            .iter()
+            .try_for_each(|column| column.default_value().map(drop).map_err(|error| self.table.blame(column, error)))
     }
 
     async fn snapshot(&self, session: &dyn Session) -> Result<SnapshotId> {
@@ -54,21 +105,26 @@ impl LakeTable {
             Binding::Fixed(snapshot) => return Ok(*snapshot),
             Binding::Statement { pin, .. } => pin.view(&self.engine, session).await?,
         };
-        if view.definitions.table_by_id(self.table.id).is_none_or(|now| now.layout != self.table.layout) {
-            bail!(
-                Conflict,
-                "table {} was dropped or altered after the statement was planned; plan it again",
-                self.table.name
-            );
-        }
+        Self::check_planned(&self.table, &view)?;
         Ok(view.snapshot.id)
+    }
+}
+
+/// What a column gets when a write gives it no value.
+pub fn default_scalar(column: &Column) -> Result<ScalarValue, Error> {
+    Ok(ScalarValue::try_from_array(&arrays::repeat(column.ty, column.default_value()?.as_ref(), 1)?, 0)?)
+}
+
+impl fmt::Debug for LakeTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LakeTable({})", self.table.name)
     }
 }
 
 #[async_trait]
 impl TableProvider for LakeTable {
     fn schema(&self) -> SchemaRef {
-        self.table.layout.arrow.clone()
+        self.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -95,23 +151,34 @@ impl TableProvider for LakeTable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         self.table.check_readable()?;
+        self.reads.iter().for_each(|reads| reads.note(&self.table, filters));
+        let all: Vec<_> = Output::columns(&self.table).chain(self.extra.iter().copied()).collect();
+        let outputs = projection.map_or(all.clone(), |projection| projection.iter().map(|index| all[*index]).collect());
+
         let snapshot = self.snapshot(session).await?;
-        let data = self.engine.state().table(self.table.id, snapshot).await?;
-        let scan = Scan { engine: self.engine.clone(), table: self.table.clone(), data, snapshot };
-        let projection = projection.cloned().unwrap_or_else(|| (0..self.table.columns().len()).collect());
-        scan.plan(session, projection, filters, limit).await
+        let committed = match &self.overlay.committed {
+            Some(data) => data.clone(),
+            // A table that the transaction creates has no committed rows.
+            None if self.table.id.0 < 0 => Arc::default(),
+            None => self.engine.state().table(self.table.id, snapshot).await?,
+        };
+        let mut parts = Vec::new();
+        for data in [Some(committed), self.overlay.own.clone()].into_iter().flatten() {
+            parts.push(
+                Scan::new(&self.engine, &self.table, data, snapshot).plan(session, &outputs, filters, limit).await?,
+            );
+        }
+        UnionExec::try_new(parts)
     }
 
+    /// Reached only by a plan that did not pass the rule which `Lake::register` installs.
     async fn insert_into(
         &self,
         session: &dyn Session,
         input: Arc<dyn ExecutionPlan>,
         op: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        // DataFusion has filled in the columns left out, with NULL where we gave it no default.
-        for column in self.table.columns() {
-            column.default_value().map_err(|error| self.table.blame(column, error))?;
-        }
+        self.check_defaults()?;
         let targets = (0..self.table.columns().len()).collect();
         InsertTarget::new(self.engine.clone(), self.table.clone(), targets, &input.schema())
             .insert_into(session, input, op)

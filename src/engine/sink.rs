@@ -14,7 +14,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::Engine;
-use super::write::Matching;
+use super::Matching;
 use crate::commit::Origin;
 use crate::error::{Error, bail};
 use crate::format::table::Table;

@@ -1,194 +1,140 @@
 //! Where new rows go: into the catalog if they are few, else into files.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use arrow::array::RecordBatch;
-use datafusion::execution::SendableRecordBatchStream;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
 
-use super::{Engine, Start};
-use crate::commit::{NewRows, Origin};
-use crate::error::{Error, Result, bail};
-use crate::format::coerce::Coercion;
-use crate::format::ids::SnapshotId;
-use crate::format::names::TableName;
+use super::Engine;
+use crate::commit::NewRows;
+use crate::error::{Result, bail};
+use crate::format::files::{Deletion, NewFile, ROW_ID, StoredPath};
 use crate::format::options::{INLINING_ROW_LIMIT, Options};
-use crate::format::stats::ColumnStats;
-use crate::format::table::Table;
+use crate::format::table::{Layout, Table};
 use crate::format::{arrays, inlined};
-use crate::storage::{FileWriter, Staged, WriteSettings};
+use crate::storage::{Dating, FileWriter, Staged, WriteSettings};
 
 /// The format's inlining limit, where no option sets one.
 const DEFAULT_LIMIT: usize = 10;
 /// The limit while this process runs a scheduler, which will flush.
-const SCHEDULED_LIMIT: usize = 1000;
-/// Rows converted between two chances for other tasks to run.
-const SLICE_ROWS: usize = 8192;
+pub const SCHEDULED_LIMIT: usize = 1000;
 
-/// The rows of an append: a `RecordBatch`, several of them, or a DataFusion stream of them.
-pub struct Batches(Source);
-
-enum Source {
-    Held(Vec<RecordBatch>),
-    Streamed(SendableRecordBatchStream),
+/// A table as something to write to.
+#[derive(Clone, Copy)]
+pub struct Destination<'a> {
+    pub engine: &'a Engine,
+    pub table: &'a Table,
+    pub options: &'a Options,
+    /// `None` while the table is not confirmed to exist. Needing a file is then a conflict.
+    pub staged: Option<&'a Staged>,
 }
 
-impl From<RecordBatch> for Batches {
-    fn from(batch: RecordBatch) -> Self {
-        vec![batch].into()
+/// What is known of the ids of rows to be written. Unless nothing is, they follow the values as a column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RowIds {
+    New,
+    /// The rows are new versions of committed rows.
+    Kept,
+    /// The rows are new versions of the transaction's own. A file cannot hold such ids.
+    Provisional,
+}
+
+impl<'a> Destination<'a> {
+    /// The most rows that a write inlines, or deletes from one file without making another.
+    pub fn inlining_limit(self) -> Result<usize> {
+        let default =
+            if self.engine.shared.schedulers.load(Ordering::Relaxed) > 0 { SCHEDULED_LIMIT } else { DEFAULT_LIMIT };
+        Ok(self.options.of(self.table, INLINING_ROW_LIMIT)?.unwrap_or(default))
+    }
+
+    pub fn row_writer(self, ids: RowIds) -> Result<RowWriter<'a>> {
+        let limit = if self.engine.state().catalog.can_inline(&self.table.layout) { self.inlining_limit()? } else { 0 };
+        Ok(RowWriter { destination: self, ids, room: (limit, inlined::MAX_BYTES), held: Vec::new(), files: None })
+    }
+
+    pub fn file_writer(self, layout: Arc<Layout>) -> Result<FileWriter<'a>> {
+        FileWriter::new(
+            self.engine.storage(),
+            &self.table.directory,
+            layout,
+            WriteSettings::of(self.table, self.options)?,
+            self.staged()?,
+        )
+    }
+
+    /// The table's columns, and then the row id.
+    pub fn layout_with_ids(self) -> Arc<Layout> {
+        Layout::new(self.table.columns().iter().cloned().chain([ROW_ID.column()]).collect())
+    }
+
+    pub async fn write_deletions(
+        self,
+        data_file: &StoredPath,
+        deletions: impl Iterator<Item = Deletion> + Send,
+        dating: Dating,
+    ) -> Result<NewFile> {
+        let settings = WriteSettings::of(self.table, self.options)?;
+        self.engine
+            .storage()
+            .write_deletions((&self.table.directory, data_file), deletions, dating, settings, self.staged()?)
+            .await
+    }
+
+    fn staged(self) -> Result<&'a Staged> {
+        let Some(staged) = self.staged else { bail!(Conflict, "the rows need a file") };
+        Ok(staged)
     }
 }
 
-impl From<Vec<RecordBatch>> for Batches {
-    fn from(batches: Vec<RecordBatch>) -> Self {
-        Self(Source::Held(batches))
-    }
+/// Holds full rows of a table while they could still be inlined, and streams them to files once they cannot.
+pub struct RowWriter<'a> {
+    destination: Destination<'a>,
+    ids: RowIds,
+    /// The rows and bytes that may still be inlined.
+    room: (usize, usize),
+    held: Vec<RecordBatch>,
+    files: Option<Box<FileWriter<'a>>>,
 }
 
-impl<const N: usize> From<[RecordBatch; N]> for Batches {
-    fn from(batches: [RecordBatch; N]) -> Self {
-        Vec::from(batches).into()
-    }
-}
-
-impl From<&[RecordBatch]> for Batches {
-    fn from(batches: &[RecordBatch]) -> Self {
-        batches.to_vec().into()
-    }
-}
-
-impl From<SendableRecordBatchStream> for Batches {
-    fn from(stream: SendableRecordBatchStream) -> Self {
-        Self(Source::Streamed(stream))
-    }
-}
-
-impl std::fmt::Debug for Batches {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Batches").finish_non_exhaustive()
-    }
-}
-
-impl Batches {
-    pub(super) fn into_stream(self) -> impl Stream<Item = Result<RecordBatch>> + Send {
-        match self.0 {
-            Source::Held(batches) => stream::iter(batches).map(Ok).left_stream(),
-            Source::Streamed(stream) => stream.map_err(Error::from).right_stream(),
+impl RowWriter<'_> {
+    pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 {
+            return Ok(());
         }
-    }
-}
-
-/// How the columns that a writer gives become a table's.
-#[derive(Debug, Clone, Copy)]
-pub enum Matching<'a> {
-    /// By name, and without loss.
-    Names,
-    /// The table's columns at these positions, by SQL's assignment.
-    Positions(&'a [usize]),
-}
-
-/// Turns a writer's batches into full rows of the table, in slices.
-pub fn conform(
-    table: &Table,
-    matching: Matching<'_>,
-    batches: impl Stream<Item = Result<RecordBatch>> + Send,
-) -> impl Stream<Item = Result<RecordBatch>> + Send {
-    // An empty batch gives one empty slice, so that its columns are checked too.
-    let slices =
-        batches.map_ok(|batch| {
-            let starts = (0..batch.num_rows().max(1)).step_by(SLICE_ROWS);
-            stream::iter(starts.map(move |start| {
-                Ok::<_, Error>((start, batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start))))
-            }))
-        });
-    slices.try_flatten().and_then(move |(start, slice)| async move {
-        if start > 0 {
-            tokio::task::yield_now().await;
-        }
-        match matching {
-            Matching::Positions(targets) => {
-                table.conform(slice.columns(), slice.num_rows(), targets, Coercion::Assignment)
-            }
-            Matching::Names => {
-                let targets =
-                    table.find_columns(slice.schema_ref().fields().iter().map(|field| field.name().as_str()))?;
-                table.conform(slice.columns(), slice.num_rows(), &targets, Coercion::Lossless)
-            }
-        }
-    })
-}
-
-impl Engine {
-    /// Appends rows in one commit, matching their columns by name.
-    pub async fn append(&self, name: &TableName, batches: Batches) -> Result<SnapshotId> {
-        let Source::Held(held) = batches.0 else {
-            // A stream cannot be read twice, so it gets one attempt.
-            let mut transaction = self.begin(Origin::Append).await?;
-            let inserted = transaction.insert_into(name, Matching::Names, batches).await;
-            return Ok(transaction.finish(inserted).await?.1);
-        };
-        let mut attempts = self.attempts(Origin::Append, Start::for_rows(held.iter().map(RecordBatch::num_rows).sum()));
-        loop {
-            let mut transaction = attempts.begin().await?;
-            let inserted = transaction.insert_into(name, Matching::Names, held[..].into()).await;
-            if let Some(outcome) = attempts.settle(transaction, inserted).await {
-                return Ok(outcome?.1);
-            }
-        }
-    }
-
-    /// The most rows of this table that a write inlines.
-    pub(super) fn inlining_limit(&self, table: &Table, options: &Options) -> Result<usize> {
-        let default = if self.shared.schedulers.load(Ordering::Relaxed) > 0 { SCHEDULED_LIMIT } else { DEFAULT_LIMIT };
-        Ok(options.of(table, INLINING_ROW_LIMIT)?.unwrap_or(default))
-    }
-
-    /// Holds conformed rows while they could still be inlined, and streams them to files once they
-    /// cannot. `None` if there are no rows. With no place to stage files, needing one is a conflict.
-    pub(super) async fn place_rows(
-        &self,
-        table: &Table,
-        options: &Options,
-        rows: impl Stream<Item = Result<RecordBatch>> + Send,
-        staged: Option<&mut Staged>,
-    ) -> Result<Option<NewRows>> {
-        let limit =
-            if self.state().catalog.can_inline(&table.layout) { self.inlining_limit(table, options)? } else { 0 };
-        let mut rows = std::pin::pin!(rows);
-        let (mut held, mut count, mut bytes) = (Vec::new(), 0, 0);
-        while count <= limit && bytes <= inlined::MAX_BYTES {
-            let Some(batch) = rows.try_next().await? else {
-                let batch = match held.len() {
-                    0 => return Ok(None),
-                    1 => held.swap_remove(0),
-                    _ => arrow::compute::concat_batches(&table.layout.arrow, &held)?,
-                };
-                let stats = ColumnStats::of_batch(&batch, &table.layout);
-                return Ok(Some(NewRows::Inlined(batch, stats)));
+        let left = self.room.0.checked_sub(batch.num_rows()).zip(self.room.1.checked_sub(arrays::value_bytes(&batch)));
+        self.held.push(batch);
+        self.room = left.unwrap_or_default();
+        if left.is_none() {
+            let table = self.destination.table;
+            let files = match self.files.take() {
+                Some(files) => files,
+                // The writer takes only its layout's columns from a batch.
+                None if self.ids == RowIds::Kept => {
+                    Box::new(self.destination.file_writer(self.destination.layout_with_ids())?)
+                }
+                None => Box::new(self.destination.file_writer(table.layout.clone())?),
             };
-            (count, bytes) = (count + batch.num_rows(), bytes + arrays::value_bytes(&batch));
-            held.extend(Some(batch).filter(|batch| batch.num_rows() > 0));
+            let files = self.files.insert(files);
+            for batch in std::mem::take(&mut self.held) {
+                Box::pin(files.write(batch)).await?;
+            }
         }
-        let Some(staged) = staged else { bail!(Conflict, "the rows need a file") };
-        let writer = self.file_writer(table, table.layout.clone(), options, staged)?;
-        Ok(Some(NewRows::Files(writer.write_all(stream::iter(held).map(Ok).chain(rows)).await?)))
+        Ok(())
     }
 
-    /// A writer of data files for a table, with the table's options.
-    pub fn file_writer<'a>(
-        &'a self,
-        table: &'a Table,
-        layout: std::sync::Arc<crate::format::table::Layout>,
-        options: &Options,
-        staged: &'a mut Staged,
-    ) -> Result<FileWriter<'a>> {
-        FileWriter::new(self.storage(), &table.directory, layout, &WriteSettings::of(table, options)?, staged)
-    }
-}
-
-impl Start {
-    /// A write that may be inlined starts from the cache; one that makes files probes first.
-    pub fn for_rows(rows: usize) -> Self {
-        if rows <= SCHEDULED_LIMIT { Start::Cached } else { Start::Probed }
+    pub async fn finish(mut self) -> Result<Vec<NewRows>> {
+        if let Some(files) = self.files {
+            return Ok(Box::pin(files.finish()).await?.into_iter().map(|file| NewRows::File(file, None)).collect());
+        }
+        let mut values = match self.held.len() {
+            0 => return Ok(Vec::new()),
+            1 => self.held.swap_remove(0),
+            _ => arrow::compute::concat_batches(self.held[0].schema_ref(), &self.held)?,
+        };
+        let layout = &self.destination.table.layout;
+        let row_ids = (self.ids != RowIds::New)
+            .then(|| values.remove_column(layout.columns.len()).as_primitive::<Int64Type>().clone());
+        Ok(vec![NewRows::inlined(layout, values, row_ids)])
     }
 }

@@ -105,6 +105,15 @@ pub fn table_actions(list: &str) -> Option<Vec<(TableAction, TableId)>> {
     Some(actions)
 }
 
+/// Whether a stored list creates a schema or table of the same name as `tag` does.
+pub fn creates_same(list: &str, tag: &Tag) -> bool {
+    let ours = names::fold(&tag.to_string());
+    names::split_unquoted(list, ',')
+        .into_iter()
+        .flatten()
+        .any(|entry| names::fold(entry).replacen("created_view", "created_table", 1) == ours)
+}
+
 /// A stored list as `snapshots()` shows it: the names or ids under each kind of change.
 pub fn report(list: &str) -> Option<Vec<(String, Vec<String>)>> {
     let mut report: Vec<(String, Vec<String>)> = Vec::new();

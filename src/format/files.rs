@@ -74,6 +74,12 @@ pub struct DataFile {
 }
 
 impl DataFile {
+    /// Whether the file's rows only continue those of files that ended as it began. A rewrite takes
+    /// no row ids and spans no snapshots; every other file does one or the other.
+    pub fn is_rewrite(&self) -> bool {
+        self.row_id_start.is_none() && self.partial_max.is_none()
+    }
+
     /// Whether the file may hold rows that were added after `snapshot`.
     pub fn reaches_past(&self, snapshot: SnapshotId) -> bool {
         self.partial_max.is_some_and(|last| last > snapshot)

@@ -54,6 +54,9 @@ impl SnapshotId {
     pub(crate) const NEVER: Self = Self(i64::MAX);
 }
 
+/// Row ids and file ids from here up belong to a transaction that has not committed.
+pub const PROVISIONAL: i64 = 1 << 62;
+
 /// The snapshots that see a catalog row: from `begin`, up to but not including `end`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Lifetime {

@@ -48,6 +48,9 @@ pub struct InlinedRows {
     pub ends: Int64Array,
 }
 
+/// A version's row id and beginning.
+pub type VersionKey = (i64, SnapshotId);
+
 /// Which row a version is of, and when it was current.
 #[derive(Debug, Clone, Copy)]
 pub struct Version {
@@ -55,7 +58,44 @@ pub struct Version {
     pub lifetime: Lifetime,
 }
 
+impl Version {
+    pub fn key(self) -> VersionKey {
+        (self.id, self.lifetime.begin)
+    }
+}
+
 impl InlinedRows {
+    /// New versions that begin at one snapshot.
+    pub fn new(
+        source: Arc<InlinedTable>,
+        values: &RecordBatch,
+        row_ids: Int64Array,
+        begin: SnapshotId,
+    ) -> Result<Self> {
+        let count = row_ids.len();
+        let values = arrays::batch(source.layout.arrow.clone(), values.columns().to_vec(), count)?;
+        let (begins, ends) =
+            (Int64Array::from_value(begin.0, count), Int64Array::from_value(SnapshotId::NEVER.0, count));
+        Ok(Self { source, values, row_ids, begins, ends })
+    }
+
+    /// The versions that are among `keys`, which are sorted.
+    pub fn find<'a>(&'a self, keys: &'a [VersionKey]) -> impl Iterator<Item = (usize, Version)> + 'a {
+        let range = keys.first().map_or(0, |key| key.0)..=keys.last().map_or(-1, |key| key.0);
+        self.versions()
+            .enumerate()
+            .filter(move |(_, row)| range.contains(&row.id) && keys.binary_search(&row.key()).is_ok())
+    }
+
+    /// These rows with the versions among `keys` ended. `None` if there are none of them here.
+    pub fn ended(&self, keys: &[VersionKey], end: SnapshotId) -> Option<Self> {
+        let mut found = self.find(keys).peekable();
+        found.peek()?;
+        let mut ends = self.ends.values().to_vec();
+        found.for_each(|(index, _)| ends[index] = end.0);
+        Some(Self { ends: ends.into(), ..self.clone() })
+    }
+
     pub fn versions(&self) -> impl Iterator<Item = Version> {
         let each = self.row_ids.values().iter().zip(self.begins.values()).zip(self.ends.values());
         each.map(|((id, begin), end)| Version {

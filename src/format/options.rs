@@ -12,6 +12,8 @@ use crate::error::{Result, bail, error};
 
 pub const INLINING_ROW_LIMIT: &str = "data_inlining_row_limit";
 
+pub const WRITE_MODE: &str = "rowlake_write_mode";
+
 /// What an option applies to. The narrowest scope that sets it wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
@@ -49,6 +51,7 @@ const KNOWN: &[(&str, Kind, &str)] = &[
     ("parquet_row_group_size", Kind::Count(1), "Most rows in a row group"),
     ("parquet_row_group_size_bytes", Kind::Bytes, "Most bytes in a row group, before compression"),
     ("require_commit_message", Kind::Flag, "Whether a commit without a message is refused"),
+    (WRITE_MODE, Kind::OneOf(&["merge_on_read", "copy_on_write"]), "Whether deleting rows rewrites their files"),
     ("rewrite_delete_threshold", Kind::Foreign, "Deleted share of a file at which it is rewritten"),
     ("delete_older_than", Kind::Foreign, "How long replaced files are kept"),
     ("expire_older_than", Kind::Foreign, "How long snapshots are kept"),

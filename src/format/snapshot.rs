@@ -9,6 +9,7 @@ use super::ids::SnapshotId;
 use super::text;
 use super::types::ColumnType;
 use super::value::Value;
+use crate::error::{Result, bail};
 
 /// The counters of a `ducklake_snapshot` row.
 ///
@@ -28,6 +29,15 @@ pub struct CommitInfo {
     pub author: Option<String>,
     pub message: Option<String>,
     pub extra_info: Option<String>,
+}
+
+impl CommitInfo {
+    pub fn new(author: Option<String>, message: Option<String>, extra_info: Option<String>) -> Result<Self> {
+        if [&author, &message, &extra_info].into_iter().flatten().any(|text| text.contains('\0')) {
+            bail!(Invalid, "a commit's author, message and extra information cannot hold a NUL character");
+        }
+        Ok(Self { author, message, extra_info })
+    }
 }
 
 /// A moment, in microseconds since 1970.

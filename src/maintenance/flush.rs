@@ -11,13 +11,12 @@ use arrow::array::{ArrayRef, RecordBatch};
 use crate::commit::{Change, Flush, FlushedDeletions, FlushedFile, Origin};
 use crate::engine::{Engine, Start, Transaction};
 use crate::error::{ErrorKind, Result};
-use crate::format::arrays;
 use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::InlinedRows;
 use crate::format::table::{Layout, Table};
 use crate::state::{ALL_HISTORY, Fate, TableData};
-use crate::storage::WriteSettings;
+use crate::storage::Dating;
 
 /// What a flush did for one table.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,7 +85,7 @@ async fn write_files(transaction: &mut Transaction, table: TableId) -> Result<Op
     }
     transaction.check_rows_writable(&table)?;
 
-    let mut writer = Writer { transaction, table: &table, read_at };
+    let writer = Writer { transaction, table: &table, read_at };
     let mut flush = Flush { read_at, files: Vec::new(), deletions: Vec::new() };
     for parts in by_source.into_values() {
         flush.files.extend(writer.write_rows(parts).await?);
@@ -95,32 +94,30 @@ async fn write_files(transaction: &mut Transaction, table: TableId) -> Result<Op
         flush.deletions.push(writer.merge_deletions(&data, *file, fate).await?);
     }
     let rows = flush.files.iter().map(|flushed| flushed.file.record_count).sum();
-    transaction.record(Change::Flush(table.clone(), flush))?;
+    transaction.record(Change::Flush(table.clone(), Arc::new(flush)))?;
     Ok(Some(Flushed { schema: table.name.schema.clone(), table: table.name.table.clone(), rows }))
 }
 
 struct Writer<'a> {
-    transaction: &'a mut Transaction,
+    transaction: &'a Transaction,
     table: &'a Table,
     read_at: SnapshotId,
 }
 
 impl Writer<'_> {
     /// Writes the rows of one inlined table, in the columns that they were written with.
-    async fn write_rows(&mut self, parts: Vec<InlinedRows>) -> Result<Vec<FlushedFile>> {
+    async fn write_rows(&self, parts: Vec<InlinedRows>) -> Result<Vec<FlushedFile>> {
         let Some(own) = parts.first().map(|rows| rows.source.layout.clone()) else { return Ok(Vec::new()) };
         Table { layout: own.clone(), ..self.table.clone() }.check_readable()?;
         let layout = Layout::new(own.columns.iter().cloned().chain([ROW_ID.column(), SNAPSHOT_ID.column()]).collect());
-        let batch = |rows: &InlinedRows| {
+        let mut writer = self.transaction.destination(self.table).file_writer(layout.clone())?;
+        for rows in &parts {
             let reserved = [&rows.row_ids, &rows.begins].map(|ints| Arc::new(ints.clone()) as ArrayRef);
-            arrays::batch(layout.arrow.clone(), [rows.values.columns(), &reserved].concat(), rows.len())
-        };
-        let batches: Vec<Result<RecordBatch>> = parts.iter().map(batch).collect();
-        let Transaction { engine, view, staged, .. } = &mut *self.transaction;
-        let files = engine
-            .file_writer(self.table, layout.clone(), &view.options, staged)?
-            .write_all(futures::stream::iter(batches))
-            .await?;
+            writer
+                .write(RecordBatch::try_new(layout.arrow.clone(), [rows.values.columns(), &reserved].concat())?)
+                .await?;
+        }
+        let files = writer.finish().await?;
 
         let mut rest = std::collections::VecDeque::from(parts);
         let mut flushed = Vec::new();
@@ -138,13 +135,14 @@ impl Writer<'_> {
     }
 
     /// Writes one delete file with all of a data file's deletions, each at its earliest snapshot.
-    async fn merge_deletions(&mut self, data: &TableData, data_file: FileId, fate: &Fate) -> Result<FlushedDeletions> {
+    async fn merge_deletions(&self, data: &TableData, data_file: FileId, fate: &Fate) -> Result<FlushedDeletions> {
         let mut deletions: Vec<Deletion> = fate.inlined_at(self.read_at).copied().collect();
         let count = deletions.len();
         let Some(file) = data.file(data_file) else { return Ok(FlushedDeletions { data_file, count, merged: None }) };
         for delete_file in &fate.delete_files {
-            deletions
-                .extend(self.transaction.engine.storage().deletions(&self.table.directory, delete_file).await?.iter());
+            deletions.extend(
+                self.transaction.engine.storage().deletions(&self.table.directory, delete_file).await?.within(..),
+            );
         }
         deletions.sort_unstable();
         deletions.dedup_by_key(|deletion| deletion.position);
@@ -156,10 +154,11 @@ impl Writer<'_> {
         })
     }
 
-    async fn write_deletions(&mut self, data_file: &StoredPath, deletions: &[Deletion]) -> Result<NewFile> {
-        let Transaction { engine, view, staged, .. } = &mut *self.transaction;
-        let settings = WriteSettings::of(self.table, &view.options)?;
-        engine.storage().write_deletions(&self.table.directory, data_file, deletions, &settings, staged).await
+    async fn write_deletions(&self, data_file: &StoredPath, deletions: &[Deletion]) -> Result<NewFile> {
+        self.transaction
+            .destination(self.table)
+            .write_deletions(data_file, deletions.iter().copied(), Dating::EachRow)
+            .await
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a statement is read against: one view of the lake, the session's settings, its parameters.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use datafusion::common::ScalarValue;
@@ -7,10 +8,12 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
 use super::CATALOG;
-use crate::engine::Engine;
+use crate::engine::{Engine, LakeTable, Overlay, Reads};
 use crate::error::{Result, bail, error};
 use crate::format::definitions::Definitions;
+use crate::format::ids::TableId;
 use crate::format::names::{MAIN_SCHEMA, TableName};
+use crate::format::table::Table;
 use crate::state::View;
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
@@ -23,6 +26,11 @@ pub struct Context<'a> {
     pub parameters: &'a [ScalarValue],
     /// Whether the statement is only to be explained, and so must change nothing.
     pub explaining: bool,
+    pub in_transaction: bool,
+    /// The tables that the open transaction has written to.
+    pub overlays: HashMap<TableId, Overlay>,
+    /// Where scans note what they read, if the statement writes.
+    pub reads: Option<Reads>,
     pub session_state: &'a SessionState,
     pub statement_state: OnceLock<SessionState>,
 }
@@ -57,6 +65,13 @@ impl Context<'_> {
             state.mark_start_execution();
             state
         })
+    }
+
+    /// A table as the statement sees it.
+    pub fn provider(&self, table: &Arc<Table>) -> LakeTable {
+        let overlay = self.overlays.get(&table.id).cloned().unwrap_or_default();
+        let provider = LakeTable::at(self.engine.clone(), table.clone(), self.view.snapshot.id).over(overlay);
+        self.reads.iter().fold(provider, |provider, reads| provider.noting(reads.clone()))
     }
 
     pub fn table_name(&self, name: &ObjectName) -> Result<TableName> {

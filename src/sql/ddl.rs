@@ -69,7 +69,7 @@ async fn create_table(
     parsed: &Parsed,
     create: &CreateTable,
 ) -> Result<Output> {
-    check_clauses(create)?;
+    super::parse::with_stack(parsed.tokens.len(), || check_clauses(create))?;
     let (name, definitions) = (context.table_name(&create.name)?, &context.view.definitions);
     let exists = definitions.find(&name).is_some();
     if exists && create.if_not_exists {

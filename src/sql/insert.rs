@@ -13,7 +13,7 @@ use super::context::{Context, parts};
 use super::literal::{self, Literal};
 use super::parse::Parsed;
 use super::results;
-use crate::engine::{InsertTarget, Matching, Transaction};
+use crate::engine::{InsertTarget, Matching, RowChange, Transaction, plain_state};
 use crate::error::{Result, bail};
 use crate::format::arrays;
 use crate::format::table::{Column, Table};
@@ -42,14 +42,24 @@ pub async fn run(
         .await?
         .into(),
     };
+    // The query has its own view of the table, so it can still read what is being overwritten.
+    if insert.overwrite {
+        Box::pin(RowChange::truncate(&target.table)?.run(transaction, context.state())).await?;
+    }
     transaction.insert(&target.table, Matching::Positions(&target.columns), rows).await
 }
 
 /// The insert as a plan, for EXPLAIN.
 pub async fn plan(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<LogicalPlan> {
     let target = Target::of(context, insert)?;
+    if insert.overwrite || context.in_transaction {
+        bail!(
+            Unsupported,
+            "EXPLAIN of INSERT OVERWRITE, or of an INSERT inside BEGIN, is not supported; explain its query"
+        );
+    }
     let rows = match target.listed(context, parsed, insert).await? {
-        Some(batch) => results::frame(results::bare_state(), batch)?.into_unoptimized_plan(),
+        Some(batch) => results::frame(plain_state(), batch)?.into_unoptimized_plan(),
         None => target.query(context, parsed).await?,
     };
     let name = datafusion::common::TableReference::partial(&*target.table.name.schema, &*target.table.name.table);
@@ -75,7 +85,6 @@ pub fn listed_rows(insert: &Insert) -> Option<&[Row]> {
 
 fn check_clauses(insert: &Insert) -> Result<()> {
     for (present, clause) in [
-        (insert.overwrite, "INSERT OVERWRITE"),
         (insert.or.is_some() || insert.replace_into || insert.ignore, "INSERT OR REPLACE and INSERT OR IGNORE"),
         (insert.on.is_some(), "ON CONFLICT"),
         (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
@@ -135,9 +144,7 @@ impl Target {
         let columns: Vec<&Column> = self.columns.iter().map(|&index| &self.table.columns()[index]).collect();
 
         let direct = |expr: &Expr, column: &Column| match expr {
-            Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default") => {
-                Some(column.default_value())
-            }
+            _ if literal::is_default(expr) => Some(column.default_value()),
             _ => literal::literal(expr, column.ty, context.parameters),
         };
         let cells = rows.iter().flat_map(|row| row.content.iter().zip(&columns));

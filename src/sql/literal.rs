@@ -57,6 +57,11 @@ pub fn literal(expr: &Expr, to: ColumnType, parameters: &[ScalarValue]) -> Optio
     })
 }
 
+/// Whether the word DEFAULT stands for a value.
+pub fn is_default(expr: &Expr) -> bool {
+    matches!(expr, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+}
+
 /// A parameter or an evaluated expression as type `to`.
 pub fn of_scalar(scalar: &ScalarValue, to: ColumnType) -> Literal {
     if scalar.is_null() {

@@ -16,7 +16,6 @@ const KNOWN_VERBS: &[&str] = &[
     "detach",
     "install",
     "load",
-    "merge",
     "optimize",
     "pragma",
     "restore",
@@ -52,18 +51,7 @@ fn is(token: &TokenWithSpan, keyword: Keyword) -> bool {
 
 impl Parsed {
     fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
-        // The parser takes `FROM t` and `FROM t SELECT ..`, but not `FROM t WHERE ..`.
-        let mut depth = 0;
-        let mut outermost =
-            tokens.iter().take_while(|token| token.token != Token::VerticalBarRightAngleBracket).filter(|token| {
-                depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
-                depth == 0
-            });
-        if outermost.next().is_some_and(|first| is(first, Keyword::FROM))
-            && !outermost.any(|token| is(token, Keyword::SELECT))
-        {
-            tokens.splice(..0, [Token::make_keyword("SELECT"), Token::Mul].map(TokenWithSpan::wrap));
-        }
+        super::shorthand::expand(&mut tokens)?;
         match statement(tokens.clone()) {
             Ok(statement) => Ok(Self { tokens, statement }),
             Err(_) if tokens.first().is_some_and(|verb| KNOWN_VERBS.contains(&&*verb.to_string().to_lowercase())) => {
@@ -96,6 +84,13 @@ impl Parsed {
     pub fn refuse(&self) -> Error {
         refuse(&self.tokens)
     }
+}
+
+/// Runs work that recurses over a syntax tree of this many tokens. A long chain of `OR` is as deep as
+/// it is long, and copying it would overflow a task's stack.
+pub fn with_stack<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
+    let needed = tokens.saturating_mul(4 << 10).min(1 << 30);
+    stacker::maybe_grow(needed, needed + (2 << 20), work)
 }
 
 /// The position of `$n` among the parameters.

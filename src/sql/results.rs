@@ -1,12 +1,12 @@
 //! Small results that are made here and not by a query.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use datafusion::catalog::TableProvider;
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{LogicalPlanBuilder, UNNAMED_TABLE};
 
 use crate::error::Result;
@@ -29,13 +29,10 @@ pub fn table(batch: RecordBatch) -> Result<Arc<dyn TableProvider>> {
 }
 
 pub fn frame(state: &SessionState, batch: RecordBatch) -> Result<DataFrame> {
-    let plan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(table(batch)?), None)?.build()?;
-    Ok(DataFrame::new(state.clone(), plan))
+    scan(state, table(batch)?)
 }
 
-/// A state without functions, for the result of a write. Copying a full one would cost a small
-/// insert a good part of its time.
-pub fn bare_state() -> &'static SessionState {
-    static BARE: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().build());
-    &BARE
+pub fn scan(state: &SessionState, table: Arc<dyn TableProvider>) -> Result<DataFrame> {
+    let plan = LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(table), None)?.build()?;
+    Ok(DataFrame::new(state.clone(), plan))
 }

@@ -1,5 +1,6 @@
 //! A connection's worth of SQL state, and the dispatch of statements.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::UInt64Array;
@@ -8,15 +9,20 @@ use datafusion::dataframe::DataFrame;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{AggregateUDF, LogicalPlanBuilder, ScalarUDF, WindowUDF};
 use datafusion::sql::parser::Statement as Outer;
-use datafusion::sql::sqlparser::ast::{ObjectType, Set, Statement, Use};
+use datafusion::sql::sqlparser::ast::{
+    ObjectType, Set, Statement, TransactionAccessMode, TransactionIsolationLevel, TransactionMode, Use,
+};
+use futures::TryFutureExt;
 use futures::future::BoxFuture;
 
 use super::context::{self, Context};
+use super::functions::{self, Outcome};
 use super::parse::{self, Parsed};
-use super::{ddl, describe, functions, insert, query, results};
+use super::{describe, query, results, write};
 use crate::commit::Origin;
-use crate::engine::{Engine, Start, Transaction};
-use crate::error::{Result, bail};
+use crate::engine::{Engine, Transaction, plain_state};
+use crate::error::{Error, Result, bail, error};
+use crate::format::ids::SnapshotId;
 use crate::format::names::MAIN_SCHEMA;
 use crate::state::View;
 
@@ -26,7 +32,7 @@ use crate::state::View;
 pub enum Output {
     /// The rows of a query, which runs when they are collected.
     Rows(Box<DataFrame>),
-    /// The number of rows that a write added.
+    /// The number of rows that a write added, updated or deleted.
     Changed(u64),
     /// Nothing but its effect.
     Done,
@@ -41,21 +47,40 @@ impl From<DataFrame> for Output {
 /// Runs SQL on a lake. Sessions are cheap: make one for each task.
 ///
 /// Each statement sees one snapshot, with every commit that was acknowledged before it began.
-#[derive(Debug)]
+/// Between `BEGIN` and `COMMIT` they all see the snapshot of the `BEGIN`, and become one commit.
+/// Dropping the session rolls an open transaction back.
 pub struct Session {
     engine: Engine,
     state: Arc<SessionState>,
     schema: String,
+    transaction: Option<Transaction>,
+    /// Whether the transaction is ended by a method, and so not by SQL.
+    pub(super) ends_in_rust: bool,
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session")
+            .field("lake", &self.engine)
+            .field("in_transaction", &self.in_transaction())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Session {
     pub(crate) fn new(engine: Engine) -> Self {
-        Self { engine, state: query::default_state(), schema: MAIN_SCHEMA.to_owned() }
+        Self {
+            engine,
+            state: query::default_state(),
+            schema: MAIN_SCHEMA.to_owned(),
+            transaction: None,
+            ends_in_rust: false,
+        }
     }
 
     /// Runs a statement, or several separated by semicolons, and returns the last one's rows.
     ///
-    /// A write is durable on return, and gives one row with its `count`. A query runs when its
+    /// Outside `BEGIN` a write is durable on return. It gives one row with its `count`. A query runs when its
     /// frame is collected, at the snapshot of this call; `?` turns the frame's errors into ours.
     pub async fn sql(&mut self, sql: &str) -> Result<DataFrame> {
         self.sql_with_params(sql, &[]).await
@@ -76,13 +101,10 @@ impl Session {
     pub async fn sql_with_params(&mut self, sql: &str, params: &[ScalarValue]) -> Result<DataFrame> {
         match self.execute(sql, params).await? {
             Output::Rows(rows) => Ok(*rows),
-            Output::Changed(count) => results::frame(
-                results::bare_state(),
-                results::batch([("count", Arc::new(UInt64Array::from(vec![count])))])?,
-            ),
-            Output::Done => {
-                Ok(DataFrame::new(results::bare_state().clone(), LogicalPlanBuilder::empty(false).build()?))
+            Output::Changed(count) => {
+                results::frame(plain_state(), results::batch([("count", Arc::new(UInt64Array::from(vec![count])))])?)
             }
+            Output::Done => Ok(DataFrame::new(plain_state().clone(), LogicalPlanBuilder::empty(false).build()?)),
         }
     }
 
@@ -115,6 +137,32 @@ impl Session {
         Ok(Arc::make_mut(&mut self.state).register_udwf(function.into()).map(drop)?)
     }
 
+    /// Whether a `BEGIN` is waiting for its `COMMIT` or `ROLLBACK`.
+    pub fn in_transaction(&self) -> bool {
+        self.transaction.is_some()
+    }
+
+    pub(super) async fn begin(&mut self) -> Result<()> {
+        if self.in_transaction() {
+            bail!(Invalid, "a transaction is already open");
+        }
+        self.transaction = Some(self.engine.begin(Origin::Sql).await?);
+        Ok(())
+    }
+
+    pub(super) fn open(&mut self) -> Result<&mut Transaction> {
+        self.transaction.as_mut().ok_or_else(no_transaction)
+    }
+
+    pub(super) async fn commit(&mut self) -> Result<SnapshotId> {
+        Ok(self.transaction.take().ok_or_else(no_transaction)?.finish(Ok(())).await?.1)
+    }
+
+    pub(super) async fn rollback(&mut self) -> Result<()> {
+        self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
+        Ok(())
+    }
+
     /// Boxed, so that the caller's future does not contain every kind of statement's.
     fn run<'a>(&'a mut self, parsed: &'a Parsed, parameters: &'a [ScalarValue]) -> BoxFuture<'a, Result<Output>> {
         let statement = match &parsed.statement {
@@ -124,57 +172,98 @@ impl Session {
         };
         match statement {
             Statement::Insert(_)
+            | Statement::Delete(_)
+            | Statement::Update(_)
+            | Statement::Merge(_)
+            | Statement::Truncate(_)
             | Statement::CreateTable(_)
             | Statement::CreateSchema { .. }
             | Statement::Drop { object_type: ObjectType::Table | ObjectType::Schema, .. } => {
                 Box::pin(self.write(parsed, statement, parameters))
             }
-            Statement::Use(Use::Object(name)) => Box::pin(async move {
-                let (view, name) = (self.engine.view().await?, context::schema_name(name)?);
-                let names_lake = context::check_catalog(name).is_ok() && view.definitions.find_schema(name).is_none();
-                self.schema = view.definitions.schema(if names_lake { MAIN_SCHEMA } else { name })?.name.clone();
-                Ok(Output::Done)
-            }),
-            Statement::Set(Set::SingleAssignment { scope: None, hivevar: false, variable, values }) => {
-                Box::pin(async move {
-                    let [value] = &values[..] else { return Err(parsed.refuse()) };
-                    let value = self.context(self.engine.view().await?, parameters).constant_text(value).await?;
-                    query::configure(Arc::make_mut(&mut self.state), &variable.to_string(), &value)?;
-                    Ok(Output::Done)
-                })
+            Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. } => {
+                Box::pin(self.control(statement).map_ok(|()| Output::Done))
             }
             _ => Box::pin(self.read(parsed, parameters)),
         }
     }
 
-    /// Runs a statement that makes no commit of its own.
-    async fn read(&self, parsed: &Parsed, parameters: &[ScalarValue]) -> Result<Output> {
-        let mut context = self.context(self.engine.view().await?, parameters);
-        let statement = match &parsed.statement {
-            Outer::Statement(statement) => &**statement,
-            _ => {
-                context.explaining = true;
-                return Ok(query::explain(&context, parsed).await?.into());
+    async fn control(&mut self, statement: &Statement) -> Result<()> {
+        let is_ours = |mode: &TransactionMode| {
+            use {
+                TransactionAccessMode::ReadWrite,
+                TransactionIsolationLevel::{RepeatableRead, Snapshot},
+            };
+            matches!(
+                mode,
+                TransactionMode::AccessMode(ReadWrite) | TransactionMode::IsolationLevel(RepeatableRead | Snapshot)
+            )
+        };
+        match statement {
+            _ if self.ends_in_rust => bail!(Invalid, "this transaction is ended by its commit and rollback methods"),
+            Statement::StartTransaction { modes, modifier: None, statements, .. }
+                if modes.iter().all(is_ours) && statements.is_empty() =>
+            {
+                self.begin().await
             }
-        };
-        let batch = match statement {
-            Statement::Query(_) => return Ok(context.frame(context.bind(parsed).await?.plan_query()?).into()),
-            Statement::Call(function) => functions::call(&context, function).await?,
-            _ => return describe::run(&context, parsed, statement).await.map(Output::from),
-        };
-        Ok(if batch.num_columns() == 0 { Output::Done } else { results::frame(context.state(), batch)?.into() })
+            Statement::Commit { chain: false, modifier: None, .. } => self.commit().await.map(drop),
+            Statement::Rollback { chain: false, savepoint: None } => self.rollback().await,
+            _ => bail!(
+                Unsupported,
+                "{statement} is not supported; transactions have snapshot isolation and no savepoints"
+            ),
+        }
     }
 
-    /// Runs a statement as a transaction, again for as long as it conflicts.
-    async fn write(&self, parsed: &Parsed, statement: &Statement, parameters: &[ScalarValue]) -> Result<Output> {
-        self.engine.committer()?;
-        let start = match statement {
-            Statement::Insert(insert) if !parsed.has_query() => {
-                Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len))
-            }
-            _ => Start::Probed,
+    /// Runs a statement that changes no table.
+    async fn read(&mut self, parsed: &Parsed, parameters: &[ScalarValue]) -> Result<Output> {
+        let (view, overlays) = match &mut self.transaction {
+            Some(open) => (open.view.clone(), open.overlays()?),
+            None => (self.engine.view().await?, HashMap::new()),
         };
-        let mut attempts = self.engine.attempts(Origin::Sql, start);
+        let mut context = Context { overlays, ..self.context(view, parameters) };
+        let Outer::Statement(statement) = &parsed.statement else {
+            context.explaining = true;
+            return Ok(query::explain(&context, parsed).await?.into());
+        };
+        match &**statement {
+            Statement::Query(_) => return Ok(context.frame(context.bind(parsed).await?.plan_query()?).into()),
+            Statement::Call(function) => match functions::call(&context, function).await? {
+                Outcome::Rows(rows) => return Ok(results::scan(context.state(), rows)?.into()),
+                Outcome::CommitInfo(info) => self.open()?.info = info,
+                Outcome::Nothing => {}
+            },
+            Statement::Use(Use::Object(name)) => {
+                let (definitions, name) = (&context.view.definitions, context::schema_name(name)?);
+                let names_lake = context::check_catalog(name).is_ok() && definitions.find_schema(name).is_none();
+                self.schema = definitions.schema(if names_lake { MAIN_SCHEMA } else { name })?.name.clone();
+            }
+            Statement::Set(Set::SingleAssignment { scope: None, hivevar: false, variable, values })
+                if let [value] = &values[..] =>
+            {
+                let value = context.constant_text(value).await?;
+                query::configure(Arc::make_mut(&mut self.state), &variable.to_string(), &value)?;
+            }
+            statement => {
+                context.explaining = true;
+                return describe::run(&context, parsed, statement).await.map(Output::from);
+            }
+        }
+        Ok(Output::Done)
+    }
+
+    /// Runs a statement in the open transaction, or else in its own, again for as long as it conflicts.
+    async fn write(&mut self, parsed: &Parsed, statement: &Statement, parameters: &[ScalarValue]) -> Result<Output> {
+        self.engine.committer()?;
+        if let Some(open) = &self.transaction {
+            let mut fork = open.fork();
+            let work = self.write_in(&mut fork, parsed, statement, parameters).await;
+            return self.open()?.join(fork, work).await;
+        }
+        let mut attempts = self.engine.attempts(
+            Origin::Sql,
+            write::start(&self.context(self.engine.state().cached(), parameters), parsed, statement),
+        );
         loop {
             let mut transaction = attempts.begin().await?;
             let work = self.write_in(&mut transaction, parsed, statement, parameters).await;
@@ -191,15 +280,35 @@ impl Session {
         statement: &Statement,
         parameters: &[ScalarValue],
     ) -> Result<Output> {
-        let context = self.context(transaction.view.clone(), parameters);
-        match statement {
-            Statement::Insert(insert) => insert::run(&context, transaction, parsed, insert).await.map(Output::Changed),
-            _ => Box::pin(ddl::run(&context, transaction, parsed, statement)).await,
-        }
+        let overlays = if matches!(statement, Statement::Insert(_)) && !parsed.has_query() {
+            HashMap::new()
+        } else {
+            transaction.overlays()?
+        };
+        let context = Context {
+            overlays,
+            reads: Some(transaction.reads.clone()),
+            ..self.context(transaction.view.clone(), parameters)
+        };
+        write::run(&context, transaction, parsed, statement).await
     }
 
     fn context<'a>(&'a self, view: Arc<View>, parameters: &'a [ScalarValue]) -> Context<'a> {
-        let (engine, schema, session_state) = (&self.engine, &self.schema, &self.state);
-        Context { engine, view, schema, parameters, explaining: false, session_state, statement_state: OnceLock::new() }
+        Context {
+            engine: &self.engine,
+            view,
+            schema: &self.schema,
+            parameters,
+            explaining: false,
+            in_transaction: self.in_transaction(),
+            overlays: HashMap::new(),
+            reads: None,
+            session_state: &self.state,
+            statement_state: OnceLock::new(),
+        }
     }
+}
+
+fn no_transaction() -> Error {
+    error!(Invalid, "no transaction is open; start one with BEGIN")
 }

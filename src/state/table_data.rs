@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use roaring::RoaringTreemap;
+
 use super::chunks::{Chunk, Chunks, FULL};
 use super::files::FileChunk;
 use crate::catalog::NewDataFile;
 use crate::error::{Result, error};
 use crate::format::files::{DataFile, DeleteFile, Deletion};
 use crate::format::ids::{FileId, SnapshotId};
-use crate::format::inlined::{InlinedRows, InlinedTable};
+use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
 use crate::format::snapshot::Snapshot;
 
 /// What has happened to a data file since it was added.
@@ -18,11 +20,20 @@ pub struct Fate {
     pub end: Option<SnapshotId>,
     pub delete_files: Vec<DeleteFile>,
     pub inlined: imbl::Vector<Deletion>,
+    /// In a transaction's own picture: the positions that it has deleted.
+    pub uncommitted: Option<Arc<RoaringTreemap>>,
 }
 
 impl Fate {
     pub fn delete_files_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &DeleteFile> {
         self.delete_files.iter().filter(move |file| file.lifetime.contains(snapshot))
+    }
+
+    /// The deleted positions that are in no delete file.
+    pub fn unfiled_at(&self, snapshot: SnapshotId) -> RoaringTreemap {
+        let mut positions = self.uncommitted.as_deref().cloned().unwrap_or_default();
+        positions.extend(self.inlined_at(snapshot).map(|deletion| deletion.position));
+        positions
     }
 
     pub fn inlined_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &Deletion> {
@@ -35,11 +46,15 @@ impl Fate {
 #[derive(Debug, Clone)]
 pub enum Effect {
     AddFile(NewDataFile),
+    EndFile(FileId, SnapshotId),
     AddRows(InlinedRows),
+    /// The keys are sorted.
+    EndRows(Arc<InlinedTable>, Vec<VersionKey>, SnapshotId),
     /// The row versions of an inlined table that began by a snapshot are now in a file.
     RemoveRows(Arc<InlinedTable>, SnapshotId),
     /// With the last snapshot in it, if it records when each row was deleted.
     AddDeleteFile(DeleteFile, Option<SnapshotId>),
+    EndDeleteFile(DeleteFile, SnapshotId),
     /// Another delete file now holds all that this one did.
     RetireDeleteFile(DeleteFile),
     AddDeletion(FileId, Deletion),
@@ -121,6 +136,12 @@ impl TableData {
             Effect::RemoveRows(source, last) => self.inlined.rewrite(|rows| {
                 (rows.source.name == source.name).then(|| rows.select(|lifetime| lifetime.begin > *last)).transpose()
             })?,
+            Effect::EndFile(file, at) => self.fate_mut(*file).end = Some(*at),
+            Effect::EndRows(_, keys, at) => self.end_rows(keys, *at)?,
+            Effect::EndDeleteFile(ended, at) => {
+                let files = self.fate_mut(ended.data_file).delete_files.iter_mut();
+                files.filter(|file| file.id == ended.id).for_each(|file| file.lifetime.end = *at);
+            }
             Effect::AddDeleteFile(file, _) => self.add_delete_file(file.clone()),
             Effect::RetireDeleteFile(file) => {
                 self.fate_mut(file.data_file).delete_files.retain(|kept| kept.id != file.id)
@@ -134,6 +155,16 @@ impl TableData {
             }
         }
         Ok(())
+    }
+
+    /// Ends the inlined versions with these keys, which are sorted.
+    pub fn end_rows(&mut self, keys: &[VersionKey], at: SnapshotId) -> Result<()> {
+        self.inlined.rewrite(|rows| Ok(rows.ended(keys, at)))
+    }
+
+    /// Hides the positions that a transaction has deleted, in its own copy of the picture.
+    pub fn hide(&mut self, file: FileId, positions: Arc<RoaringTreemap>) {
+        self.fate_mut(file).uncommitted = Some(positions);
     }
 
     pub(super) fn add_files(&mut self, files: Vec<(DataFile, SnapshotId)>) -> Result<()> {

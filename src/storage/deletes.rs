@@ -40,9 +40,11 @@ impl Stamps {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Deletion> {
+    /// The positions with a snapshot in a range.
+    pub fn within(&self, range: impl std::ops::RangeBounds<SnapshotId>) -> impl Iterator<Item = Deletion> {
         self.runs
             .iter()
+            .filter(move |(_, snapshot)| range.contains(snapshot))
             .flat_map(|(run, snapshot)| run.clone().map(|position| Deletion { position, snapshot: *snapshot }))
     }
 }
@@ -59,28 +61,41 @@ impl Storage {
         self.reader(directory, &file.object, file.record_count)?.stamps(None, file.begin).await
     }
 
-    /// Writes a delete file that records when each row was deleted. Positions must ascend.
+    /// Writes a delete file from positions that ascend.
     pub async fn write_deletions(
         &self,
-        directory: &StoredPath,
-        data_file: &StoredPath,
-        deletions: &[Deletion],
-        settings: &WriteSettings,
-        staged: &mut Staged,
+        (directory, data_file): (&StoredPath, &StoredPath),
+        deletions: impl Iterator<Item = Deletion> + Send,
+        dating: Dating,
+        settings: WriteSettings,
+        staged: &Staged,
     ) -> Result<NewFile> {
-        let layout = Layout::new([FILE_PATH, POSITION, SNAPSHOT_ID].map(|reserved| reserved.column()).into());
+        let width = if dating == Dating::EachRow { 3 } else { 2 };
+        let layout =
+            Layout::new([FILE_PATH, POSITION, SNAPSHOT_ID][..width].iter().map(|reserved| reserved.column()).collect());
         let target = Value::Text(self.full_path(&directory.join(data_file)).into());
-        let batches = deletions.chunks(8192).map(|chunk| {
-            let ints =
-                |int: fn(&Deletion) -> i64| Arc::new(Int64Array::from_iter_values(chunk.iter().map(int))) as ArrayRef;
-            let paths = arrays::repeat(ColumnType::Varchar, Some(&target), chunk.len())?;
-            let columns = vec![paths, ints(|row| row.position.cast_signed()), ints(|row| row.snapshot.0)];
-            arrays::batch(layout.arrow.clone(), columns, chunk.len())
-        });
-        let writer = FileWriter::new(self, directory, layout.clone(), settings, staged)?.for_deletes();
-        let mut files = writer.write_all(futures::stream::iter(batches)).await?;
-        files.pop().ok_or_else(|| error!(Internal, "a delete file needs at least one position"))
+        let mut writer = FileWriter::new(self, directory, layout.clone(), settings, staged)?.for_deletes();
+        let mut deletions = deletions.peekable();
+        while deletions.peek().is_some() {
+            let (positions, snapshots): (Vec<i64>, Vec<i64>) =
+                deletions.by_ref().take(8192).map(|row| (row.position.cast_signed(), row.snapshot.0)).unzip();
+            let paths = arrays::repeat(ColumnType::Varchar, Some(&target), positions.len())?;
+            let columns: [ArrayRef; 3] =
+                [paths, Arc::new(Int64Array::from(positions)), Arc::new(Int64Array::from(snapshots))];
+            writer.write(RecordBatch::try_new(layout.arrow.clone(), columns[..width].to_vec())?).await?;
+        }
+        writer.finish().await?.pop().ok_or_else(|| error!(Internal, "a delete file needs at least one position"))
     }
+}
+
+/// What says when the rows in a delete file were deleted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dating {
+    /// A column does, so the file serves every snapshot.
+    EachRow,
+    /// Nothing does: the file serves the snapshots from its beginning on. So it can be written before
+    /// its commit's snapshot is known.
+    WholeFile,
 }
 
 impl FileReader {

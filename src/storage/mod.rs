@@ -14,6 +14,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
+pub use deletes::Dating;
 pub use reader::FileReader;
 pub use staged::Staged;
 pub use writer::{FileWriter, WriteSettings};

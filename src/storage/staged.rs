@@ -1,40 +1,66 @@
 //! Files that are written but not committed.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use object_store::ObjectStoreExt;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Address;
 
-/// Owns uncommitted files, and deletes them unless told to [`keep`](Staged::keep) them.
+/// Uncommitted files, which are deleted unless a commit has them [`kept`](Staged::keep). Clones
+/// share the files.
 ///
 /// Failure paths call [`discard`](Staged::discard), so the files are gone when the error arrives.
-/// Dropping covers a cancelled future, in the background.
+/// Dropping the last clone covers a cancelled future, in the background.
+#[derive(Clone, Default)]
+pub struct Staged(Arc<Mutex<Files>>);
+
 #[derive(Default)]
-pub struct Staged {
-    files: Vec<Address>,
+struct Files {
+    addresses: Vec<Address>,
     runtime: Option<Handle>,
 }
 
 impl Staged {
-    pub(super) fn add(&mut self, file: Address) {
-        self.runtime = Handle::try_current().ok();
-        self.files.push(file);
+    pub(super) fn add(&self, file: Address) {
+        let mut files = self.0.lock();
+        files.runtime = Handle::try_current().ok();
+        files.addresses.push(file);
     }
 
-    /// The catalog names the files, or may.
-    pub fn keep(&mut self) {
-        self.files.clear();
+    /// Takes over another set's files.
+    pub fn absorb(&self, other: &Staged) {
+        other.take().into_iter().for_each(|file| self.add(file));
     }
 
-    pub async fn discard(mut self) {
-        delete(std::mem::take(&mut self.files)).await;
+    /// The catalog names these files, or may. The others are still to be deleted.
+    pub fn keep<'a>(&self, names: impl Iterator<Item = &'a str>) {
+        let mut files = self.0.lock();
+        if !files.addresses.is_empty() {
+            let names: HashSet<_> = names.collect();
+            files.addresses.retain(|file| file.path.filename().is_none_or(|name| !names.contains(name)));
+        }
+    }
+
+    pub fn keep_all(&self) {
+        self.take();
+    }
+
+    pub async fn discard(&self) {
+        delete(self.take()).await;
+    }
+
+    fn take(&self) -> Vec<Address> {
+        std::mem::take(&mut self.0.lock().addresses)
     }
 }
 
-impl Drop for Staged {
+impl Drop for Files {
     fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.as_ref().filter(|_| !self.files.is_empty()) {
-            runtime.spawn(delete(std::mem::take(&mut self.files)));
+        if let Some(runtime) = self.runtime.as_ref().filter(|_| !self.addresses.is_empty()) {
+            runtime.spawn(delete(std::mem::take(&mut self.addresses)));
         }
     }
 }

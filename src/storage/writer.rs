@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use futures::{Stream, TryStreamExt};
 use object_store::buffered::BufWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
 use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
@@ -169,12 +168,23 @@ pub struct FileWriter<'a> {
     storage: &'a Storage,
     directory: &'a StoredPath,
     settings: WriteSettings,
-    staged: &'a mut Staged,
+    staged: Staged,
     suffix: &'static str,
     encoder: Arc<Encoder>,
+    /// The row group being gathered, with its rows and bytes.
+    group: (Vec<RecordBatch>, usize, usize),
     encoding: VecDeque<JoinHandle<Result<RowGroup>>>,
     open: Option<OpenFile>,
     files: Vec<NewFile>,
+}
+
+/// Parts of an unfinished upload would otherwise stay in the store.
+impl Drop for FileWriter<'_> {
+    fn drop(&mut self) {
+        if let (Some(mut unfinished), Ok(runtime)) = (self.open.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { unfinished.upload.abort().await });
+        }
+    }
 }
 
 impl<'a> FileWriter<'a> {
@@ -182,17 +192,17 @@ impl<'a> FileWriter<'a> {
         storage: &'a Storage,
         directory: &'a StoredPath,
         layout: Arc<Layout>,
-        settings: &WriteSettings,
-        staged: &'a mut Staged,
+        settings: WriteSettings,
+        staged: &Staged,
     ) -> Result<Self> {
-        let (encoder, settings) = (Arc::new(Encoder::new(layout, settings)?), settings.clone());
         Ok(Self {
             storage,
             directory,
+            encoder: Arc::new(Encoder::new(layout, &settings)?),
             settings,
-            staged,
+            staged: staged.clone(),
             suffix: "",
-            encoder,
+            group: Default::default(),
             encoding: VecDeque::new(),
             open: None,
             files: Vec::new(),
@@ -205,45 +215,37 @@ impl<'a> FileWriter<'a> {
         self
     }
 
-    /// Writes every batch, and returns the durable files in the order of their rows.
-    pub async fn write_all(mut self, batches: impl Stream<Item = Result<RecordBatch>>) -> Result<Vec<NewFile>> {
-        let written = self.consume(batches).await;
-        if let Some(mut unfinished) = self.open {
-            let _ = unfinished.upload.abort().await;
-        }
-        written.map(|()| self.files)
-    }
-
-    async fn consume(&mut self, batches: impl Stream<Item = Result<RecordBatch>>) -> Result<()> {
-        let encoders = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENCODERS);
-        let mut batches = std::pin::pin!(batches);
-        let (mut group, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while let Some(mut batch) = batches.try_next().await? {
-            let row_bytes = arrays::value_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
-            while batch.num_rows() > 0 {
-                let room = (self.settings.group_rows - rows)
-                    .min(self.settings.group_bytes.saturating_sub(bytes) / row_bytes + 1);
-                let taken = room.min(batch.num_rows());
-                group.push(batch.slice(0, taken));
-                batch = batch.slice(taken, batch.num_rows() - taken);
-                (rows, bytes) = (rows + taken, bytes + taken * row_bytes);
-                if taken == room {
-                    self.drain(encoders - 1).await?;
-                    self.encode(std::mem::take(&mut group));
-                    (rows, bytes) = (0, 0);
-                }
+    pub async fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
+        let row_bytes = arrays::value_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
+        while batch.num_rows() > 0 {
+            let (group, rows, bytes) = &mut self.group;
+            let room = (self.settings.group_rows - *rows)
+                .min(self.settings.group_bytes.saturating_sub(*bytes) / row_bytes + 1);
+            let taken = room.min(batch.num_rows());
+            group.push(batch.slice(0, taken));
+            (*rows, *bytes) = (*rows + taken, *bytes + taken * row_bytes);
+            batch = batch.slice(taken, batch.num_rows() - taken);
+            if taken == room {
+                self.drain(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENCODERS) - 1).await?;
+                self.encode_group();
             }
         }
-        if !group.is_empty() {
-            self.encode(group);
-        }
-        self.drain(0).await?;
-        self.finish_file().await
+        Ok(())
     }
 
-    fn encode(&mut self, group: Vec<RecordBatch>) {
-        let encoder = self.encoder.clone();
-        self.encoding.push_back(tokio::task::spawn_blocking(move || encoder.encode(&group)));
+    /// The durable files, in the order of their rows.
+    pub async fn finish(mut self) -> Result<Vec<NewFile>> {
+        self.encode_group();
+        self.drain(0).await?;
+        self.finish_file().await?;
+        Ok(std::mem::take(&mut self.files))
+    }
+
+    fn encode_group(&mut self) {
+        let (encoder, (group, ..)) = (self.encoder.clone(), std::mem::take(&mut self.group));
+        if !group.is_empty() {
+            self.encoding.push_back(tokio::task::spawn_blocking(move || encoder.encode(&group)));
+        }
     }
 
     /// Appends encoded row groups until no more than `left` are still being encoded.

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use crate::support::Place;
 
-on_both!(processes_create_and_write_at_once);
+on_both!(processes_create_and_write_at_once, eight_processes_count_to_400, racing_merges_leave_one_row_for_each_key);
 
 fn rowlake(place: &Place) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rowlake"));
@@ -24,13 +24,41 @@ fn run(place: &Place, arguments: &[&str]) -> (i32, String, String) {
     )
 }
 
-async fn processes_create_and_write_at_once(place: Place) {
-    let script = format!("CREATE TABLE IF NOT EXISTS t (id INT); {}", "INSERT INTO t VALUES (1);".repeat(25));
-    let writers: Vec<_> = (0..4).map(|_| rowlake(&place).args(["sql", &script]).spawn().unwrap()).collect();
+/// Runs each script in a process of its own, all at once. None may fail.
+fn race(place: &Place, scripts: &[&str]) {
+    let writers: Vec<_> = scripts.iter().map(|script| rowlake(place).args(["sql", script]).spawn().unwrap()).collect();
     for writer in writers {
         let output = writer.wait_with_output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
+}
+
+async fn eight_processes_count_to_400(place: Place) {
+    race(&place, &["CREATE TABLE t AS SELECT 0 AS n"]);
+    let (update, flush) = ("UPDATE t SET n = n + 1;".repeat(50), "CALL flush_inlined_data();".repeat(30));
+    race(&place, &[&[&*update; 8][..], &[&*flush]].concat());
+    assert_eq!(run(&place, &["sql", "--format", "csv", "SELECT n, rowid FROM t"]).1, "n,rowid\n400,0\n");
+    assert!(
+        crate::support::files_under(place.folder.path()).iter().all(|file| !file.to_str().unwrap().contains("-lock-"))
+    );
+}
+
+async fn racing_merges_leave_one_row_for_each_key(place: Place) {
+    race(&place, &["CREATE TABLE t (k BIGINT, n BIGINT)"]);
+    let merge = |key| {
+        format!(
+            "MERGE INTO t USING (SELECT {key} AS k, 1 AS n) s USING (k) WHEN MATCHED THEN UPDATE SET n = t.n + 1 WHEN NOT MATCHED THEN INSERT;"
+        )
+    };
+    let (merges, appends) = ((0..15).map(merge).collect::<String>(), "INSERT INTO t VALUES (-1, 0);".repeat(100));
+    race(&place, &[&merges, &merges, &merges, &merges, &appends]);
+    let totals = "SELECT count(*) AS c, min(n) AS n, count(DISTINCT k) AS k FROM t WHERE k >= 0";
+    assert_eq!(run(&place, &["sql", "--format", "csv", totals]).1, "c,n,k\n15,4,15\n");
+}
+
+async fn processes_create_and_write_at_once(place: Place) {
+    let script = format!("CREATE TABLE IF NOT EXISTS t (id INT); {}", "INSERT INTO t VALUES (1);".repeat(25));
+    race(&place, &[&*script; 4]);
     assert_eq!(run(&place, &["sql", "--format", "csv", "SELECT count(*) AS n FROM t"]).1, "n\n100\n");
 }
 
@@ -69,6 +97,8 @@ fn a_script_stops_at_its_first_error() {
     std::fs::write(&file, "CREATE TABLE t (n INT); -- first;\nINSERT INTO t VALUES (1);\nINSERT INTO u VALUES (2); INSERT INTO t VALUES (3)").unwrap();
     let expected = (1, String::new(), "1 row\nerror: table main.u does not exist\n".into());
     assert_eq!(run(&place, &["sql", "-f", file.to_str().unwrap()]), expected);
+    assert!(run(&place, &["sql", "BEGIN; INSERT INTO t FROM range(50)"]).2.contains("rolled back"));
+    assert!(place.objects().is_empty());
     assert_eq!(run(&place, &["--read-only", "sql", "--format", "csv", "FROM t"]).1, "n\n1\n");
     assert!(!std::fs::exists(format!("{}-wal", place.catalog)).unwrap());
 }

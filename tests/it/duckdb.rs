@@ -9,6 +9,10 @@ use crate::support::{Place, Sql, ids};
 on_both!(
     #[ignore = "needs DuckDB: use tests/run"]
     every_type_crosses_in_both_directions,
+    the_two_take_turns_changing_the_same_rows,
+    twenty_updates_write_no_object,
+    its_change_feed_agrees_with_ours,
+    its_merge_and_our_deletes_never_bring_a_row_back,
     the_two_take_turns,
     its_deletes_are_read_at_every_snapshot,
     its_altered_tables_are_read_by_field_id,
@@ -137,7 +141,7 @@ async fn the_two_take_turns(place: Place) {
 async fn follow(place: &Place, steps: &[&str]) {
     let lake = place.open().await;
     let mut duckdb = DuckDb::attach(place);
-    let mut history = Vec::new();
+    let (mut history, mut we_deleted) = (Vec::new(), false);
     for step in steps {
         let sql = step.trim_start_matches("rowlake: ");
         if sql == *step {
@@ -151,8 +155,10 @@ async fn follow(place: &Place, steps: &[&str]) {
         let expected = duckdb.run("FROM memory.t ORDER BY ALL");
         assert_reads(&lake, &mut duckdb, "t", &expected).await;
         history.push((lake.current_snapshot().await.unwrap(), expected));
-        if sql.contains("rewrite") {
-            // DuckDB 1.5.5 misreads one of these snapshots after its own rewrite.
+        // DuckDB 1.5.5 misreads earlier snapshots after its own rewrite, and after its flush has
+        // back-dated a delete file over one that we ended.
+        we_deleted |= sql != *step && (sql.starts_with("DELETE") || sql.starts_with("UPDATE"));
+        if sql.contains("rewrite") || (we_deleted && step.starts_with("CALL")) {
             for (snapshot, expected) in &history {
                 assert_eq!(&lake.run(&format!("FROM t AT (VERSION => {snapshot}) ORDER BY ALL")).await, expected);
             }
@@ -186,6 +192,93 @@ async fn its_deletes_are_read_at_every_snapshot(place: Place) {
         ];
         follow(&place.another(), &steps).await;
     }
+}
+
+async fn the_two_take_turns_changing_the_same_rows(place: Place) {
+    let changes = [
+        "UPDATE t SET n = n + 1 WHERE id IN (0, 50)",
+        "UPDATE t SET n = n + 1 WHERE id IN (0, 50)",
+        "DELETE FROM t WHERE id BETWEEN 10 AND 24",
+        "DELETE FROM t WHERE id BETWEEN 20 AND 39",
+        "UPDATE t SET n = n + 10 WHERE id < 60",
+        "CALL ducklake_flush_inlined_data('lake')",
+        "DELETE FROM t WHERE id IN (0, 99)",
+        "MERGE INTO t USING (VALUES (1, 7), (200, 7)) s(id, n) ON t.id = s.id WHEN MATCHED THEN UPDATE SET n = s.n WHEN NOT MATCHED THEN INSERT VALUES (s.id, s.n)",
+        "DELETE FROM t WHERE id BETWEEN 70 AND 90",
+        "UPDATE t SET n = -1 WHERE id IN (1, 200)",
+        "DELETE FROM t WHERE id = 2",
+        "CALL ducklake_flush_inlined_data('lake')",
+        "DELETE FROM t WHERE id >= 60",
+    ];
+    for (mode, ours) in [("merge_on_read", 0), ("merge_on_read", 1), ("copy_on_write", 0)] {
+        let place = place.another();
+        place.with(&format!("CALL set_option('rowlake_write_mode', '{mode}')")).await;
+        let turns = changes
+            .iter()
+            .enumerate()
+            .map(|(turn, sql)| format!("{}{sql}", if turn % 2 == ours { "rowlake: " } else { "" }));
+        let steps: Vec<_> = turns.collect();
+        let create = "CREATE TABLE t AS SELECT range AS id, 0 AS n FROM range(100)";
+        follow(&place, &[create].into_iter().chain(steps.iter().map(String::as_str)).collect::<Vec<_>>()).await;
+        let moved = "SELECT count(*) FROM t WHERE rowid <> id";
+        assert_eq!(
+            (place.open().await.one(moved).await, DuckDb::attach(&place).run(moved)),
+            ("0".into(), vec!["0".into()])
+        );
+    }
+}
+
+async fn twenty_updates_write_no_object(place: Place) {
+    let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(73246)").await;
+    for update in 1..=20 {
+        assert_eq!(lake.one(&format!("UPDATE t SET n = {update} WHERE id = {}", update * 3000)).await, "1");
+    }
+    assert_eq!(place.objects().len(), 1);
+    let mut duckdb = DuckDb::attach(&place);
+    for objects in [1, 3] {
+        assert_eq!(place.objects().len(), objects);
+        let fresh = place.open().await;
+        for updates in 0..=20 {
+            let query = format!("SELECT count(*), count(DISTINCT id), sum(n) FROM t AT (VERSION => {})", updates + 1);
+            let expected = format!("73246 73246 {}", updates * (updates + 1) / 2);
+            assert_eq!([fresh.one(&query).await, duckdb.run(&query).remove(0)], [&*expected; 2], "{query}");
+        }
+        lake.flush_inlined_data().await.unwrap();
+    }
+    assert_eq!(lake.one("SELECT file_count, delete_file_count FROM table_info()").await, "2 1");
+}
+
+async fn its_change_feed_agrees_with_ours(place: Place) {
+    let lake = place
+        .with("CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(40); INSERT INTO t VALUES (40, 0), (41, 0)")
+        .await;
+    let mut duckdb = DuckDb::attach(&place);
+    lake.run("UPDATE t SET n = 1 WHERE id IN (1, 40); DELETE FROM t WHERE id BETWEEN 5 AND 20").await;
+    duckdb.run("UPDATE t SET n = 2 WHERE id IN (2, 40); DELETE FROM t WHERE id = 41");
+    let feed = "SELECT * FROM ducklake_table_changes('lake', 'main', 't', 2, 6) ORDER BY ALL";
+    let theirs = duckdb.run(feed);
+    assert_eq!(theirs.len(), 2 + 4 + 16 + 4 + 1);
+    assert_eq!(lake.run(feed).await, theirs);
+    duckdb.run(
+        "CALL ducklake_flush_inlined_data('lake'); CALL ducklake_rewrite_data_files('lake', delete_threshold => 0.1)",
+    );
+    let newest = lake.current_snapshot().await.unwrap();
+    assert_eq!(lake.run(&feed.replace("6)", &format!("{newest})"))).await, theirs);
+}
+
+async fn its_merge_and_our_deletes_never_bring_a_row_back(place: Place) {
+    let lake =
+        place.with("CREATE TABLE t AS SELECT value AS id FROM range(20); INSERT INTO t FROM range(20, 40)").await;
+    let mut duckdb = DuckDb::attach(&place);
+    let (mut moved, mut expired) = (lake.begin().await.unwrap(), lake.begin().await.unwrap());
+    moved.sql("DELETE FROM t WHERE id = 3 OR id >= 20").await.unwrap();
+    expired.sql("DELETE FROM t WHERE id = 4").await.unwrap();
+    duckdb.run("CALL ducklake_merge_adjacent_files('lake')");
+    moved.commit().await.unwrap();
+    duckdb.run("CALL ducklake_expire_snapshots('lake', versions => [0, 1, 2, 3])");
+    expired.commit().await.unwrap();
+    let expected: Vec<_> = (0..20).filter(|id| ![3, 4].contains(id)).map(|id| id.to_string()).collect();
+    assert_reads(&lake, &mut duckdb, "t", &expected).await;
 }
 
 async fn its_altered_tables_are_read_by_field_id(place: Place) {

@@ -6,7 +6,12 @@ use rowlake::datafusion::prelude::{SessionConfig, SessionContext};
 
 use crate::support::{Place, Sql, assert_error, ids, lines};
 
-on_both!(the_host_joins_and_inserts, a_statement_reads_one_snapshot, nothing_is_written_to_memory_instead);
+on_both!(
+    the_host_changes_rows,
+    the_host_joins_and_inserts,
+    a_statement_reads_one_snapshot,
+    nothing_is_written_to_memory_instead
+);
 
 async fn registered(place: &Place) -> SessionContext {
     let context = SessionContext::new_with_config(SessionConfig::new().with_information_schema(true));
@@ -25,6 +30,9 @@ async fn the_host_joins_and_inserts(place: Place) {
         ["2 b", "70 none"]
     );
     context.fails("INSERT INTO lake.main.t (tag) VALUES ('x')", ErrorKind::Invalid, "column \"id\"").await;
+    context
+        .fails("INSERT INTO lake.main.t VALUES (NULL, 'x')", ErrorKind::Invalid, "column \"id\" of table main.t")
+        .await;
     context.run("EXPLAIN INSERT INTO lake.main.t (id) VALUES (3)").await;
 
     let other = place.with("CREATE SCHEMA s; CREATE TABLE s.\"New\" AS SELECT count(*) AS \"N\" FROM t").await;
@@ -33,6 +41,40 @@ async fn the_host_joins_and_inserts(place: Place) {
     other.at(2).await.unwrap().register(&context, "earlier").unwrap();
     assert_eq!(context.one("SELECT count(*) FROM earlier.main.t").await, "2");
     assert_error(other.register(&context, "datafusion"), ErrorKind::AlreadyExists, "datafusion");
+}
+
+async fn the_host_changes_rows(place: Place) {
+    let context = registered(&place).await;
+    context.register_batch("wanted", ids([2, 3, 70])).unwrap();
+    for (statement, count) in [
+        ("INSERT INTO lake.main.t (id) SELECT value FROM range(50)", "50"),
+        ("DELETE FROM lake.main.t WHERE false", "0"),
+        ("DELETE FROM lake.main.t WHERE id = NULL", "0"),
+        ("DELETE FROM lake.main.t WHERE id IN (SELECT id FROM wanted WHERE id < 0)", "0"),
+        ("UPDATE lake.main.t SET tag = 'never' WHERE EXISTS (SELECT 1 FROM wanted WHERE id < 0)", "0"),
+        ("DELETE FROM lake.main.t WHERE id > 3", "46"),
+        ("UPDATE lake.main.t x SET id = x.id + 10 WHERE x.id < (SELECT min(id) FROM wanted)", "2"),
+        (
+            "MERGE INTO lake.main.t x USING wanted w ON x.id = w.id WHEN MATCHED AND w.id = 2 THEN DELETE \
+             WHEN MATCHED THEN UPDATE SET tag = 'seen' WHEN NOT MATCHED THEN INSERT (id) VALUES (w.id)",
+            "3",
+        ),
+    ] {
+        assert_eq!(context.one(statement).await, count, "{statement}");
+    }
+    context.run("EXPLAIN DELETE FROM lake.main.t").await;
+    assert_eq!(
+        place.open().await.run("SELECT *, rowid FROM t ORDER BY id").await,
+        ["3 seen 3", "10 none 0", "11 none 1", "70 none 50"]
+    );
+
+    // Statements that lose a race run again.
+    let racers = (0..8).map(|_| context.one("UPDATE lake.main.t SET id = id + 1 WHERE tag = 'seen'"));
+    assert!(futures::future::join_all(racers).await.iter().all(|count| count == "1"));
+    assert_eq!(context.one("INSERT OVERWRITE lake.main.t SELECT * FROM lake.main.t WHERE tag = 'seen'").await, "1");
+    assert_eq!(context.one("SELECT * FROM lake.main.t").await, "11 seen");
+    assert_eq!(context.one("TRUNCATE lake.main.t").await, "1");
+    assert_eq!(context.one("SELECT count(*) FROM lake.main.t").await, "0");
 }
 
 async fn a_statement_reads_one_snapshot(place: Place) {
@@ -86,9 +128,8 @@ async fn nothing_is_written_to_memory_instead(place: Place) {
         "CREATE SCHEMA lake.s",
         "DROP SCHEMA lake.main CASCADE",
         "DROP TABLE lake.main.t",
-        "DELETE FROM lake.main.t WHERE false",
-        "UPDATE lake.main.t SET id = 2",
-        "INSERT OVERWRITE lake.main.t VALUES (2, 'x')",
+        "DELETE FROM lake.main.t LIMIT 1",
+        "REPLACE INTO lake.main.t VALUES (2, 'x')",
     ] {
         assert!(context.attempt(statement).await.is_err(), "{statement}");
     }

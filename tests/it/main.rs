@@ -6,16 +6,20 @@
 mod support;
 
 mod append;
+mod changes;
 #[cfg(feature = "cli")]
 mod cli;
 mod concurrency;
 mod damage;
 mod duckdb;
+mod feed;
 mod host;
 mod maintenance;
+mod model;
 mod open;
 mod parameters;
 #[cfg(feature = "postgres")]
 mod protocol;
 mod reads;
 mod scripts;
+mod transactions;

@@ -55,6 +55,11 @@ async fn a_missing_lake_is_not_created_unasked(place: Place) {
     assert_error(place.builder().read_only(true).open().await, ErrorKind::NotFound, "catalog");
     assert_error(place.builder().create(false).open().await, ErrorKind::NotFound, "catalog");
     assert_error(place.builder().with_data_path("s3://bucket/lake").open().await, ErrorKind::Unsupported, "s3://");
+    assert_error(
+        place.builder().with_data_path(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml/x")).open().await,
+        ErrorKind::Invalid,
+        "not a folder",
+    );
     if let Some((_, schema)) = &place.postgres {
         assert_error(Lake::open(&place.catalog).await, ErrorKind::Invalid, "needs a data path");
         assert!(place.raw(&format!("SELECT 1 FROM pg_namespace WHERE nspname = '{schema}'")).await.is_empty());
@@ -123,7 +128,7 @@ async fn a_copied_lake_uses_the_folder_beside_it() {
     // A catalog copied without its folder does not borrow the original's.
     let alone = original.folder.path().join("alone.sqlite");
     fs::copy(&original.catalog, &alone).unwrap();
-    Lake::open(&alone).await.unwrap().fails("SELECT sum(value) FROM t", ErrorKind::Corrupt, "alone.sqlite.files").await;
+    assert_error(Lake::open(&alone).await, ErrorKind::NotFound, "alone.sqlite.files");
 }
 
 #[tokio::test]

@@ -135,6 +135,14 @@ async fn a_lake_works_without_a_cache(place: Place) {
 }
 
 #[tokio::test]
+async fn a_long_chain_of_conditions_does_not_overflow_the_stack() {
+    let place = Place::sqlite();
+    let terms: Vec<_> = (0..600).map(|n| format!("(value = {n} AND value <> 7)")).collect();
+    let query = format!("SELECT count(*) FROM t WHERE {}", terms.join(" OR "));
+    assert_eq!(place.with("CREATE TABLE t AS FROM range(9)").await.one(&query).await, "8");
+}
+
+#[tokio::test]
 async fn files_outside_the_lake_are_read() {
     let place = Place::sqlite();
     let lake = place.with("CREATE TABLE t AS SELECT value AS Id FROM range(50); INSERT INTO t FROM range(50)").await;
@@ -151,5 +159,13 @@ async fn files_outside_the_lake_are_read() {
     let query =
         format!("SELECT count(DISTINCT name), sum(n) FROM read_csv('{}', delim = ';', header => true)", csv.display());
     assert_eq!(lake.one(&query).await, "2 2001.5");
+    for (name, text) in [("a", "x,y\n1,2\n"), ("b", "y,x\n40,30\n")] {
+        std::fs::create_dir(place.folder.path().join(name)).unwrap();
+        std::fs::write(place.folder.path().join(name).join("part.csv"), text).unwrap();
+    }
+    assert_eq!(
+        lake.one(&format!("SELECT sum(x) FROM read_csv('{}/*/*.csv')", place.folder.path().display())).await,
+        "31"
+    );
     lake.fails(&format!("FROM read_parquet('{}')", csv.display()), ErrorKind::Invalid, "people.txt").await;
 }

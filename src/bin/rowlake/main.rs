@@ -56,7 +56,12 @@ async fn run(args: Args) -> Result<()> {
         builder = builder.with_data_path(data_path);
     }
     let lake = builder.open().await?;
-    let outcome = run_script(&mut lake.session(), script, &sql).await;
+    let mut session = lake.session();
+    let outcome = run_script(&mut session, script, &sql).await;
+    if session.in_transaction() {
+        session.sql("ROLLBACK").await?;
+        print::note(format_args!("the open transaction was rolled back"));
+    }
     lake.close().await?;
     outcome
 }

@@ -13,11 +13,12 @@ use sqlx::{AssertSqlSafe, Column, Connection as _, Row, ValueRef};
 pub use server::Server;
 use statement::Statement;
 
-use super::Access;
 use super::batch::{Batch, Kind, Param};
-use super::driver::{Connection, Driver, Limits, Placement, Transaction};
+use super::driver::{Connection, Driver, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
+use super::{Access, Catalog, Link};
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::ids::TableId;
 use crate::format::names::quote;
 
 /// The first half of our advisory locks' keys; the second stands for the schema.
@@ -46,6 +47,7 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
     let names = Arc::new(Names {
         schema: quote(&name),
         lock: format!("{LOCK_CLASS}, {}", hash >> 1),
+        table_locks: i64::from(hash >> 1) << 32,
         has_table: format!(
             "SELECT 1 FROM pg_catalog.pg_class WHERE relname = $1::name AND relnamespace = ({namespace})"
         ),
@@ -72,6 +74,8 @@ async fn open(server: &Server, access: Access) -> Result<PgConnection> {
 struct Names {
     schema: String,
     lock: String,
+    /// The key of table 0's lock.
+    table_locks: i64,
     has_table: String,
     has_schema: String,
 }
@@ -104,6 +108,29 @@ impl Driver for Postgres {
 
     fn has_table_query(&self) -> &str {
         &self.names.has_table
+    }
+
+    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
+        // Waiting must not use up the pool, which the holder needs in order to finish.
+        let mut link = catalog.extra_link();
+        if take {
+            link.begin_read().await?;
+        }
+        let function = if take { "pg_advisory_xact_lock" } else { "pg_advisory_xact_lock_shared" };
+        link.query(format!("SELECT {function}($1)"), &[(self.names.table_locks ^ table.0).into()]).await?;
+        Ok(take.then(|| Box::new(HeldLock(Some(link).into())) as TableLock))
+    }
+}
+
+/// A transaction that holds a table's lock.
+struct HeldLock(parking_lot::Mutex<Option<Link>>);
+
+impl Drop for HeldLock {
+    fn drop(&mut self) {
+        // Without a runtime the connection is closed, which releases the lock as well.
+        if let (Some(mut link), Ok(runtime)) = (self.0.get_mut().take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { link.end().await });
+        }
     }
 }
 

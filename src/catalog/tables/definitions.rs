@@ -103,6 +103,13 @@ impl Link {
         Ok(definitions)
     }
 
+    /// The snapshots that created or renamed a table, oldest first.
+    pub async fn namings(&mut self, table: TableId) -> Result<Vec<SnapshotId>> {
+        self.select("begin_snapshot", "ducklake_table", "WHERE table_id = $1 ORDER BY 1", &[table.into()])
+            .await?
+            .map(|row| row.get(0))
+    }
+
     /// A table's columns at a snapshot, which may have expired.
     pub(super) async fn layout(&mut self, table: TableId, at: SnapshotId) -> Result<Arc<Layout>> {
         let rest = format!("WHERE {VISIBLE} AND table_id = $2 AND parent_column IS NULL ORDER BY column_order");

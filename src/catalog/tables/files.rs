@@ -169,6 +169,16 @@ impl Batch {
         }));
     }
 
+    pub fn end_data_file(&mut self, id: FileId, at: SnapshotId) {
+        self.push(row!(Update "ducklake_data_file" { Equal data_file_id: BigInt = id, Set end_snapshot: BigInt = at }));
+    }
+
+    pub fn end_delete_file(&mut self, id: FileId, at: SnapshotId) {
+        self.push(
+            row!(Update "ducklake_delete_file" { Equal delete_file_id: BigInt = id, Set end_snapshot: BigInt = at }),
+        );
+    }
+
     /// Removes a delete file from all of history, and schedules its object for deletion.
     /// `path` is relative to the data path, or absolute.
     pub fn retire_delete_file(&mut self, id: FileId, path: &StoredPath, time: Instant) {

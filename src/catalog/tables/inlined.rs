@@ -10,7 +10,7 @@ use crate::catalog::{Batch, Catalog, Link};
 use crate::error::{Result, bail};
 use crate::format::files::Deletion;
 use crate::format::ids::{FileId, SnapshotId, TableId};
-use crate::format::inlined::{InlinedRows, InlinedTable, deletions_table};
+use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey, deletions_table};
 use crate::format::names::quote;
 use crate::format::table::Column;
 use crate::format::types::ColumnType;
@@ -222,6 +222,14 @@ impl Batch {
             fields: fields.into(),
             values,
         });
+    }
+
+    pub fn end_inlined_row(&mut self, source: &InlinedTable, (row_id, begin): VersionKey, at: SnapshotId) {
+        self.push(row!(Update (source.name.clone()) {
+            Equal row_id: BigInt = row_id,
+            Equal begin_snapshot: BigInt = begin,
+            Set end_snapshot: BigInt = at,
+        }));
     }
 
     /// Removes the row versions that began by `last`, once they are in a file.

@@ -10,7 +10,7 @@ mod stats;
 
 pub use files::NewDataFile;
 pub(super) use options::options_digest;
-pub use snapshots::Probe;
+pub use snapshots::{Probe, SnapshotRecord};
 
 use super::Link;
 use super::batch::Param;

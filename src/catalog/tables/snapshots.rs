@@ -74,6 +74,17 @@ impl Link {
         rows.first().map(counters).transpose()
     }
 
+    /// The newest snapshot of a range that has expired, if any has.
+    pub async fn last_expired(&mut self, first: SnapshotId, last: SnapshotId) -> Result<Option<SnapshotId>> {
+        let rest = "WHERE snapshot_id BETWEEN $1 AND $2 ORDER BY snapshot_id DESC";
+        let present: Vec<i64> = self
+            .select("snapshot_id", "ducklake_snapshot", rest, &[first.into(), last.into()])
+            .await?
+            .map(|row| row.get(0))?;
+        let mut present = present.into_iter();
+        Ok((first.0..=last.0).rev().find(|id| present.next() != Some(*id)).map(SnapshotId))
+    }
+
     /// Up to `last`, the snapshot with the latest time not after `instant`; of several, the newest.
     ///
     /// SQLite holds times as text with any offset, so they are compared here and not in SQL.

@@ -1,62 +1,121 @@
 //! Reading a table at a snapshot: its files that pruning leaves, and its inlined rows.
 
+mod lineage;
 mod mapping;
 mod opening;
 mod prune;
 mod source;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{Result, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, FileSource};
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use object_store::ObjectMeta;
 use roaring::RoaringTreemap;
 
 use super::Engine;
-use crate::error::Error;
+use crate::error::{Error, bail, error};
 use crate::format::arrays;
 use crate::format::files::DataFile;
-use crate::format::ids::SnapshotId;
+use crate::format::ids::{FileId, SnapshotId};
+use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
 use crate::state::TableData;
+pub use lineage::{Output, Place, places};
 use mapping::FieldIdMapping;
 use opening::ScanFile;
 use prune::Pruned;
 use source::LakeSource;
 
-/// One table at one snapshot.
+/// Rows of one table, in the columns that it has at some snapshot.
+#[derive(Clone)]
 pub struct Scan {
     pub engine: Engine,
     pub table: Arc<Table>,
     pub data: Arc<TableData>,
     pub snapshot: SnapshotId,
+    pub rows: Rows,
+}
+
+/// Which rows a scan reads.
+#[derive(Clone)]
+pub enum Rows {
+    /// Those that the snapshot sees.
+    Visible,
+    /// Those that it sees in files from this id on.
+    VisibleInFilesFrom(FileId),
+    /// Exactly these, whoever sees them. A file without positions is read whole.
+    Chosen { files: BTreeMap<FileId, Option<Arc<RoaringTreemap>>>, inlined: Vec<InlinedRows> },
+}
+
+impl Rows {
+    pub fn none() -> Self {
+        Rows::Chosen { files: BTreeMap::new(), inlined: Vec::new() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Rows::Chosen { files, inlined } if files.is_empty() && inlined.is_empty())
+    }
 }
 
 impl Scan {
+    /// How many rows are chosen.
+    pub fn chosen_count(&self, rows: &Rows) -> u64 {
+        let Rows::Chosen { files, inlined } = rows else { return 0 };
+        let in_file = |(id, chosen): (&FileId, &Option<Arc<RoaringTreemap>>)| {
+            chosen.as_ref().map(|chosen| chosen.len()).or_else(|| Some(self.data.file(*id)?.record_count))
+        };
+        files.iter().filter_map(in_file).chain(inlined.iter().map(|rows| rows.len() as u64)).sum()
+    }
+
+    pub fn new(engine: &Engine, table: &Arc<Table>, data: Arc<TableData>, snapshot: SnapshotId) -> Self {
+        Self { engine: engine.clone(), table: table.clone(), data, snapshot, rows: Rows::Visible }
+    }
+
+    /// Another part of the same table.
+    pub fn of(&self, rows: Rows) -> Self {
+        Self {
+            engine: self.engine.clone(),
+            table: self.table.clone(),
+            data: self.data.clone(),
+            snapshot: self.snapshot,
+            rows,
+        }
+    }
+
+    /// Reads the rows outside any query. Filters only prune.
+    pub async fn read(self, outputs: &[Output], filters: &[Expr]) -> Result<SendableRecordBatchStream, Error> {
+        let session = super::plain_state();
+        Ok(execute_stream(self.plan(session, outputs, filters, None).await?, session.task_ctx())?)
+    }
+
     pub async fn plan(
         self,
         session: &dyn Session,
-        projection: Vec<usize>,
+        outputs: &[Output],
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let scan = Arc::new(self);
-        let schema = Arc::new(scan.table.layout.arrow.project(&projection)?);
-        let inlined = scan.inlined_batches(&projection)?;
+        let schema = Output::schema(&scan.table, outputs);
+        let inlined = scan.inlined_batches(&schema, outputs)?;
         let pruned = prune::prune(&scan, session, filters).await?;
         let mut parts = Vec::new();
         if pruned.total > 0 {
-            parts.push(scan.plan_files(session, pruned, projection, limit).await?);
+            parts.push(scan.plan_files(session, pruned, outputs, limit).await?);
         }
         if !inlined.is_empty() || parts.is_empty() {
             parts.push(MemorySourceConfig::try_new_exec(&[inlined], schema, None)?);
@@ -64,70 +123,84 @@ impl Scan {
         UnionExec::try_new(parts)
     }
 
-    /// The inlined rows that the snapshot sees, in today's columns.
-    fn inlined_batches(&self, projection: &[usize]) -> Result<Vec<RecordBatch>, Error> {
-        let schema = Arc::new(self.table.layout.arrow.project(projection)?);
-        let mut batches = Vec::new();
-        for rows in self.data.inlined() {
-            let visible = rows.mask(|lifetime| lifetime.contains(self.snapshot));
-            if visible.true_count() > 0 {
-                let read = |&index: &usize| {
-                    let column = &self.table.columns()[index];
-                    let all = rows
-                        .source
-                        .layout
-                        .read(&rows.values, column)
-                        .map_err(|error| self.table.blame(column, error))?;
-                    Ok::<_, Error>(arrow::compute::filter(&all, &visible)?)
-                };
-                batches.push(arrays::batch(
-                    schema.clone(),
-                    projection.iter().map(read).collect::<Result<_, _>>()?,
-                    visible.true_count(),
-                )?);
-            }
+    fn reads(&self, file: &DataFile) -> bool {
+        match &self.rows {
+            Rows::Visible => self.data.sees(file, self.snapshot),
+            Rows::VisibleInFilesFrom(first) => file.id >= *first && self.data.sees(file, self.snapshot),
+            Rows::Chosen { files, .. } => files.contains_key(&file.id),
         }
-        Ok(batches)
+    }
+
+    fn inlined_batches(&self, schema: &SchemaRef, outputs: &[Output]) -> Result<Vec<RecordBatch>, Error> {
+        let parts: Vec<_> = match &self.rows {
+            Rows::Visible => {
+                self.data.inlined().map(|rows| (rows, rows.mask(|lifetime| lifetime.contains(self.snapshot)))).collect()
+            }
+            Rows::VisibleInFilesFrom(_) => Vec::new(),
+            Rows::Chosen { inlined, .. } => inlined.iter().map(|rows| (rows, rows.mask(|_| true))).collect(),
+        };
+        let batch = |(rows, mask): (&InlinedRows, BooleanArray)| {
+            let column = |output: &Output| Ok(arrow::compute::filter(&output.of_inlined(&self.table, rows)?, &mask)?);
+            arrays::batch(schema.clone(), outputs.iter().map(column).collect::<Result<_, Error>>()?, mask.true_count())
+        };
+        parts.into_iter().filter(|(_, mask)| mask.true_count() > 0).map(batch).collect()
     }
 
     async fn plan_files(
         self: &Arc<Self>,
         session: &dyn Session,
         pruned: Pruned<'_>,
-        projection: Vec<usize>,
+        outputs: &[Output],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut statistics = Statistics::new_unknown(&self.table.layout.arrow);
-        statistics.num_rows = self.count(&pruned.files, projection.is_empty()).await?;
+        // Most scans want only the table's columns, and are spared the others' cost for each file.
+        let plain: Option<Vec<usize>> = outputs.iter().map(Output::column).collect();
+        let (layout, schema) = if plain.is_some() {
+            (self.table.layout.clone(), self.table.layout.arrow.clone().into())
+        } else {
+            lineage::stored(&self.table)
+        };
+
+        let mut statistics = Statistics::new_unknown(schema.table_schema());
+        statistics.num_rows = self.count(&pruned.files, outputs.is_empty()).await?;
         statistics.total_byte_size =
             Precision::Inexact(pruned.files.iter().map(|file| file.object.size as usize).sum());
-        let files = pruned.files.iter().map(|file| self.describe(file)).collect::<Result<Vec<_>>>()?;
+        let files = pruned.files.iter().map(|file| self.describe(file, plain.is_none())).collect::<Result<Vec<_>>>()?;
         let mut groups = FileGroup::new(files).split_files(session.config().target_partitions());
         if groups.is_empty() {
             groups.push(FileGroup::default());
         }
+        let mut source: Arc<dyn FileSource> = Arc::new(LakeSource::new(self.clone(), schema, &pruned, session));
+        if plain.is_none() {
+            let projection = lineage::projection(session, &self.table, source.table_schema(), outputs)?;
+            source = source
+                .try_pushdown_projection(&projection)?
+                .ok_or_else(|| error!(Internal, "the scan takes no projection"))?;
+        }
         // Each file brings its own reader, so the store that DataFusion looks up is never used.
-        let source = LakeSource::new(self.clone(), &pruned, session);
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
+        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source)
             .with_file_groups(groups)
             .with_statistics(statistics)
-            .with_projection_indices(Some(projection))?
-            .with_expr_adapter(Some(Arc::new(FieldIdMapping(self.table.layout.clone()))))
+            .with_projection_indices(plain)?
+            .with_expr_adapter(Some(Arc::new(FieldIdMapping(layout))))
             .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))
     }
 
-    fn describe(&self, file: &DataFile) -> Result<PartitionedFile> {
+    fn describe(&self, file: &DataFile, with_lineage: bool) -> Result<PartitionedFile> {
         let reader = self.engine.storage().reader(&self.table.directory, &file.object, file.record_count)?;
+        let constants = if with_lineage { lineage::constants(file, &reader.address.full) } else { Vec::new() };
         let location = reader.address.path.clone();
         let object =
             ObjectMeta { location, last_modified: Default::default(), size: reader.size, e_tag: None, version: None };
-        Ok(PartitionedFile::new_from_meta(object).with_extension(ScanFile { file: file.clone(), reader }))
+        Ok(PartitionedFile::new_from_meta(object)
+            .with_partition_values(constants)
+            .with_extension(ScanFile { file: file.clone(), reader }))
     }
 
     /// The rows that the snapshot sees in these files. An exact count lets DataFusion answer
     /// `count(*)` without a scan; `exactly` gets one even if that takes reading some delete files.
-    async fn count(&self, files: &[&DataFile], exactly: bool) -> Result<Precision<usize>, Error> {
+    pub async fn count(&self, files: &[&DataFile], exactly: bool) -> Result<Precision<usize>, Error> {
         let (mut rows, mut is_exact) = (0, true);
         for file in files {
             let hidden = match self.hidden_count(file) {
@@ -145,11 +218,16 @@ impl Scan {
 
     /// How many of a file's rows the snapshot does not see, if the catalog alone can tell.
     fn hidden_count(&self, file: &DataFile) -> Option<u64> {
+        if let Rows::Chosen { files, .. } = &self.rows {
+            return Some(
+                files.get(&file.id)?.as_ref().map_or(0, |chosen| file.record_count.saturating_sub(chosen.len())),
+            );
+        }
         if file.reaches_past(self.snapshot) {
             return None;
         }
         let Some(fate) = self.data.fate(file.id) else { return Some(0) };
-        let inlined: RoaringTreemap = fate.inlined_at(self.snapshot).map(|deletion| deletion.position).collect();
+        let inlined = fate.unfiled_at(self.snapshot);
         let mut delete_files = fate.delete_files_at(self.snapshot);
         match (delete_files.next(), delete_files.next()) {
             (None, _) => Some(inlined.len()),
@@ -167,7 +245,7 @@ impl Scan {
             storage.additions(directory, file).await?.add_to(&mut hidden, |added| added > self.snapshot);
         }
         if let Some(fate) = self.data.fate(file.id) {
-            hidden.extend(fate.inlined_at(self.snapshot).map(|deletion| deletion.position));
+            hidden |= fate.unfiled_at(self.snapshot);
             for delete_file in fate.delete_files_at(self.snapshot) {
                 storage
                     .deletions(directory, delete_file)
@@ -177,7 +255,7 @@ impl Scan {
         }
         if let Some(position) = hidden.max().filter(|position| *position >= file.record_count) {
             let path = storage.full_path(&directory.join(&file.object.path));
-            crate::error::bail!(
+            bail!(
                 Corrupt,
                 "file {path} has {} rows, but row {position} of it is recorded as deleted",
                 file.record_count

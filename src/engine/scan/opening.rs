@@ -16,7 +16,7 @@ use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::arrow::async_reader::AsyncFileReader;
 use roaring::RoaringTreemap;
 
-use super::Scan;
+use super::{Rows, Scan};
 use crate::error::{Error, ErrorKind};
 use crate::format::files::DataFile;
 use crate::storage::{Address, FileReader};
@@ -67,6 +67,16 @@ impl LakeMorselizer {
 
 impl Morselizer for LakeMorselizer {
     fn plan_file(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
+        if let Rows::Chosen { files, .. } = &self.scan.rows {
+            let ScanFile { file: data_file, .. } = ours(&file)?;
+            let chosen = files.get(&data_file.id).and_then(Option::as_ref);
+            return match chosen
+                .map(|chosen| selection(chosen, data_file.record_count, RowSelector::select, RowSelector::skip))
+            {
+                Some(selection) => self.open(file.with_extension(selection)),
+                None => self.open(file),
+            };
+        }
         // A row selection switches some of the reader's pruning off, so whole files get none.
         if self.scan.hidden_count(&ours(&file)?.file) == Some(0) {
             return self.open(file);
@@ -83,21 +93,26 @@ impl MorselPlanner for LoadHiddenRows {
         let Self(morselizer, file) = *self;
         Ok(Some(MorselPlan::new().with_pending_planner(async move {
             let data_file = &ours(&file)?.file;
-            let selection = selection(&morselizer.scan.hidden_rows(data_file).await?, data_file.record_count);
-            morselizer.open(file.with_extension(ParquetRowSelection::new(selection)))
+            let hidden = morselizer.scan.hidden_rows(data_file).await?;
+            let selection = selection(&hidden, data_file.record_count, RowSelector::skip, RowSelector::select);
+            morselizer.open(file.with_extension(selection))
         })))
     }
 }
 
-/// All of a file's rows but the hidden ones.
-fn selection(hidden: &RoaringTreemap, rows: u64) -> RowSelection {
+/// Treats the `marked` of a file's `rows` in one way, and the others in the other.
+fn selection(
+    marked: &RoaringTreemap,
+    rows: u64,
+    these: fn(usize) -> RowSelector,
+    others: fn(usize) -> RowSelector,
+) -> ParquetRowSelection {
     let mut next = 0;
-    let around = hidden.iter().flat_map(|position| {
-        let before = position - std::mem::replace(&mut next, position + 1);
-        [RowSelector::select(before as usize), RowSelector::skip(1)]
-    });
-    let after = rows - hidden.max().map_or(0, |last| last + 1);
-    around.chain([RowSelector::select(after as usize)]).collect()
+    let around = marked
+        .iter()
+        .flat_map(|position| [others((position - std::mem::replace(&mut next, position + 1)) as usize), these(1)]);
+    let after = rows.saturating_sub(marked.max().map_or(0, |last| last + 1));
+    ParquetRowSelection::new(around.chain([others(after as usize)]).collect::<RowSelection>())
 }
 
 /// A step in reading a file, whose errors get the file's name.

@@ -7,8 +7,10 @@ use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::Scan;
@@ -40,7 +42,7 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
         // Statistics only save work: if they cannot be evaluated, every file is read.
         let may_match = predicate.as_ref().and_then(|predicate| predicate.prune(&ChunkStats { chunk, stats }).ok());
         let mut kept = Vec::new();
-        for (index, _) in chunk.files.iter().enumerate().filter(|(_, file)| data.sees(file, scan.snapshot)) {
+        for (index, _) in chunk.files.iter().enumerate().filter(|(_, file)| scan.reads(file)) {
             pruned.total += 1;
             kept.extend(Some(index).filter(|index| may_match.as_ref().is_none_or(|may_match| may_match[*index])));
         }
@@ -54,9 +56,37 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
     Ok(pruned)
 }
 
+impl Scan {
+    /// The files in which statistics show that `filter` is true for every row.
+    pub async fn covered_files(&self, session: &dyn Session, filter: &Expr) -> Result<Vec<&DataFile>> {
+        // "Never false" means "always true" only for a filter that is never NULL either.
+        let fields: Vec<_> = self.table.columns().iter().map(|column| column.ty.field(&column.name, false)).collect();
+        let schema = |fields| DFSchema::try_from(arrow::datatypes::Schema::new(fields));
+        let non_null = schema(fields)?;
+        if filter.column_refs().iter().any(|column| !non_null.has_column(column))
+            || filter.nullable(&non_null).unwrap_or(true)
+        {
+            return Ok(Vec::new());
+        }
+        if filter.as_literal() == Some(&ScalarValue::Boolean(Some(true))) {
+            return Ok(self.data.files_at(self.snapshot).collect());
+        }
+        let with_nulls =
+            Arc::new(schema(self.table.layout.arrow.fields().iter().map(|field| (**field).clone()).collect())?);
+        let negated = ExprSimplifier::new(SimplifyContext::builder().with_schema(with_nulls).build())
+            .simplify(!filter.clone())?;
+        let nulls = filter.column_refs().into_iter().map(|column| Expr::Column(column.clone()).is_null());
+        let uncovered = prune(self, session, &[nulls.fold(negated, Expr::or)]).await?.files;
+        let uncovered: HashSet<_> = uncovered.into_iter().map(|file| file.id).collect();
+        Ok(self.data.files_at(self.snapshot).filter(|file| !uncovered.contains(&file.id)).collect())
+    }
+}
+
 fn predicate(scan: &Scan, session: &dyn Session, filters: &[Expr]) -> Option<Arc<PruningPredicate>> {
     let schema = scan.table.layout.arrow.clone();
-    let filter = conjunction(filters.iter().cloned())?;
+    let has_statistics =
+        |filter: &&Expr| filter.column_refs().iter().all(|column| schema.index_of(column.name()).is_ok());
+    let filter = conjunction(filters.iter().filter(has_statistics).cloned())?;
     let physical = session.create_physical_expr(filter, &DFSchema::try_from(schema.clone()).ok()?).ok()?;
     PruningPredicateBuilder::new().with_file_schema(schema).build(physical)
 }

@@ -34,8 +34,8 @@ pub struct LakeSource {
 }
 
 impl LakeSource {
-    pub fn new(scan: Arc<Scan>, pruned: &Pruned<'_>, session: &dyn Session) -> Self {
-        let parquet = ParquetSource::new(scan.table.layout.arrow.clone())
+    pub fn new(scan: Arc<Scan>, schema: TableSchema, pruned: &Pruned<'_>, session: &dyn Session) -> Self {
+        let parquet = ParquetSource::new(schema)
             .with_table_parquet_options(session.default_table_options().parquet)
             .with_parquet_file_reader_factory(Arc::new(Readers));
         let (files_kept, files_total, nan_columns) =

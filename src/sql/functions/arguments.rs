@@ -50,6 +50,19 @@ impl Arguments {
         next.ok_or_else(|| error!(Invalid, "{} needs an argument: {what}", self.function))
     }
 
+    pub fn remaining(&self) -> usize {
+        self.positional.len()
+    }
+
+    /// The next positional argument, which may be NULL.
+    pub fn next_text_or_null(&mut self, what: &str) -> Result<Option<String>> {
+        if self.positional.pop_front_if(|value| value.is_null()).is_some() {
+            Ok(None)
+        } else {
+            self.next_text(what).map(Some)
+        }
+    }
+
     pub fn next_text(&mut self, what: &str) -> Result<String> {
         as_text(&self.next(what)?)
     }

@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, ListBuilder, MapBuilder, RecordBatch, StringBuilder
 use arrow::datatypes::DataType;
 
 use super::Arguments;
+use crate::catalog::SnapshotRecord;
 use crate::error::{Result, error};
 use crate::format::files::Object;
 use crate::format::names::TableName;
@@ -29,16 +30,19 @@ pub async fn snapshots(context: &Context<'_>, arguments: Arguments) -> Result<Re
         }
         changes.append(true)?;
     }
-    let times = rows.iter().map(|row| Ok(Some(Value::Int(row.time.0.into()))));
     batch([
         ("snapshot_id", ints(&rows, |row| row.snapshot.id.0)),
-        ("snapshot_time", arrays::build(ColumnType::TimestampTz, times)?),
+        ("snapshot_time", times(&rows)?),
         ("schema_version", ints(&rows, |row| row.snapshot.schema_version)),
         ("changes", Arc::new(changes.finish())),
         ("author", texts(&rows, |row| row.info.author.as_ref())),
         ("commit_message", texts(&rows, |row| row.info.message.as_ref())),
         ("commit_extra_info", texts(&rows, |row| row.info.extra_info.as_ref())),
     ])
+}
+
+pub fn times(rows: &[SnapshotRecord]) -> Result<ArrayRef> {
+    arrays::build(ColumnType::TimestampTz, rows.iter().map(|row| Ok(Some(Value::Int(row.time.0.into())))))
 }
 
 pub fn current_snapshot(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
 
 use super::Arguments;
 use crate::error::Result;
 use crate::format::names::TableName;
 use crate::format::options::Scope;
+use crate::format::snapshot::CommitInfo;
 use crate::format::table::Table;
 use crate::maintenance;
 use crate::sql::context::Context;
@@ -40,10 +40,16 @@ pub async fn flush_inlined_data(context: &Context<'_>, mut arguments: Arguments)
     ])
 }
 
-pub async fn set_option(context: &Context<'_>, mut arguments: Arguments) -> Result<RecordBatch> {
+pub fn commit_message(mut arguments: Arguments) -> Result<CommitInfo> {
+    let (author, message) = (arguments.next_text_or_null("the author")?, arguments.next_text_or_null("the message")?);
+    let extra_info = arguments.take_text("extra_info")?;
+    arguments.finish()?;
+    CommitInfo::new(author, message, extra_info)
+}
+
+pub async fn set_option(context: &Context<'_>, mut arguments: Arguments) -> Result<()> {
     let (key, value) = (arguments.next_text("the name of an option")?, arguments.next_text("the option's value")?);
     let scope = scope(context, arguments.take_text("schema")?, arguments.take_text("table_name")?)?;
     arguments.finish()?;
-    context.engine.set_option(&context.view, scope, &key, &value).await?;
-    Ok(RecordBatch::new_empty(Arc::new(Schema::empty())))
+    context.engine.set_option(&context.view, scope, &key, &value).await
 }

@@ -11,7 +11,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
+use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
 use datafusion::optimizer::AnalyzerRule;
 
 use crate::engine::cast::to as lake_cast;
@@ -53,12 +53,49 @@ fn converted(expr: &Expr, to: ColumnType) -> Option<Expr> {
     ScalarValue::try_from_array(&array, 0).ok().map(lit)
 }
 
+fn is_moment(ty: ColumnType) -> bool {
+    ty == ColumnType::Date || ty.is_timestamp()
+}
+
+/// A literal date or timestamp as type `to` if that holds it exactly, and otherwise in microseconds.
+/// DataFusion would go through nanoseconds, which end in 2262.
+fn moment(expr: &Expr, to: ColumnType) -> Option<Expr> {
+    let fine = if to.scale() >= 6 { to } else { MICROSECONDS };
+    let given = converted(expr, fine)?;
+    converted(&given, to).filter(|coarse| converted(coarse, fine).as_ref() == Some(&given)).or(Some(given))
+}
+
+const MICROSECONDS: ColumnType = ColumnType::Timestamp(TimeUnit::Microsecond);
+
+/// Widens a date or a coarse timestamp that meets a finer one. DataFusion would instead cut the
+/// finer one down, and find half past equal to the full hour.
+fn widen(expr: &mut Expr, other: &Expr, schema: &DFSchema) {
+    let is_coarser = match (type_of(expr, schema), type_of(other, schema)) {
+        (Some(ColumnType::Date), Some(finer)) => finer.is_timestamp() && finer.scale() == 6,
+        (Some(own), Some(finer)) => own.is_timestamp() && finer.is_timestamp() && own.scale() < finer.scale().min(6),
+        _ => false,
+    };
+    if is_coarser && expr.as_literal().is_none() {
+        *expr = lake_cast(MICROSECONDS).call(vec![expr.clone()]);
+    }
+}
+
+/// Makes an expression and those that it is compared with agree on a type.
+fn compare<'a>(subject: &mut Expr, others: impl IntoIterator<Item = &'a mut Expr>, schema: &DFSchema) {
+    for other in others {
+        meet(other, subject, schema);
+        widen(subject, other, schema);
+    }
+}
+
 /// Gives `expr` the type of the `other` side of a comparison, where it should have it.
 fn meet(expr: &mut Expr, other: &Expr, schema: &DFSchema) {
     use ColumnType::*;
     let met = match (type_of(expr, schema), type_of(other, schema)) {
         (Some(Varchar), Some(Uuid)) => Some(lake_cast(Uuid).call(vec![expr.clone()])),
         _ if other.as_literal().is_some() => None,
+        (Some(Varchar), Some(Blob)) => converted(expr, Blob),
+        (Some(from), Some(to)) if is_moment(to) && (from == Varchar || is_moment(from)) => moment(expr, to),
         (Some(Float64 | Decimal { .. }), Some(float @ (Float32 | Float64))) => converted(expr, float),
         (Some(Float64), Some(Decimal { .. })) => {
             expr.as_literal().and_then(|float| converted(expr, exact_type(&float.to_string())?))
@@ -97,12 +134,14 @@ fn rewrite(mut expr: Expr, schema: &DFSchema) -> Expr {
             if matches!(binary.op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom) =>
         {
             meet(&mut binary.left, &binary.right, schema);
-            meet(&mut binary.right, &binary.left, schema);
+            compare(&mut binary.left, [&mut *binary.right], schema);
+            widen(&mut binary.right, &binary.left, schema);
         }
-        Expr::Between(between) => {
-            [&mut between.low, &mut between.high].into_iter().for_each(|end| meet(end, &between.expr, schema))
+        Expr::Between(between) => compare(&mut between.expr, [&mut *between.low, &mut between.high], schema),
+        Expr::InList(in_list) => compare(&mut in_list.expr, &mut in_list.list, schema),
+        Expr::Case(Case { expr: Some(subject), when_then_expr, .. }) => {
+            compare(subject, when_then_expr.iter_mut().map(|(when, _)| &mut **when), schema)
         }
-        Expr::InList(in_list) => in_list.list.iter_mut().for_each(|item| meet(item, &in_list.expr, schema)),
         _ => {}
     }
     expr

@@ -5,6 +5,8 @@
 //! name is given one spelling ([`spelling`]), and the syntax tree is adjusted ([`rewrite`]).
 
 mod casts;
+mod hidden;
+mod only_value;
 mod provider;
 mod relations;
 mod rewrite;
@@ -19,14 +21,18 @@ use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
 use datafusion::logical_expr::{LogicalPlan, StringifiedPlan};
 use datafusion::prelude::SQLOptions;
-use datafusion::sql::parser::Statement as Outer;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, SetExpr, Statement, Value};
+use datafusion::sql::parser::{ExplainStatement, Statement as Outer};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, Query, SelectItem, SetExpr, Statement, TableFactor, TableWithJoins, Value,
+};
+use parking_lot::Mutex;
 
 pub use state::{configure, default_state};
 
 use super::context::Context;
 use super::insert;
 use super::parse::{self, Parsed};
+use crate::engine::{LakeTable, Output};
 use crate::error::{Result, bail, error};
 use crate::format::snapshot::Point;
 use crate::state::View;
@@ -42,6 +48,9 @@ pub struct Bound<'a> {
     /// By folded name. A failure counts only if the name is not that of a `WITH` query.
     tables: HashMap<Vec<String>, Result<Arc<dyn TableProvider>>>,
     spelling: Spelling,
+    /// The hidden columns that the statement has turned out to use.
+    exposed: Mutex<Vec<Output>>,
+    tokens: usize,
 }
 
 /// The statement itself, or the one that it explains.
@@ -68,12 +77,13 @@ impl Context<'_> {
         let original = innermost(&parsed.statement)?;
         let relations = relations::resolve(self, original).await?;
         let spelling = Spelling::of(original, &relations);
-        let mut statement = innermost(&parse::statement(spelling.apply(&parsed.tokens))?)?.clone();
-        rewrite::statement(&mut statement, &relations);
-        let respelled =
-            |relation: relations::Relation| (relation.key, relation.table.and_then(|table| spelling.respell(table)));
-        let tables = relations.into_iter().flatten().map(respelled).collect();
-        Ok(Bound { context: self, statement: Some(statement), tables, spelling })
+        let tokens = parsed.tokens.len();
+        let statement = parse::with_stack(tokens, || {
+            let mut statement = innermost(&parse::statement(spelling.apply(&parsed.tokens))?)?.clone();
+            rewrite::statement(&mut statement, &relations, self.state()).map(|()| statement)
+        })?;
+        let tables = relations.into_iter().flatten().map(|relation| (relation.key, relation.table)).collect();
+        Ok(Bound { context: self, statement: Some(statement), tables, spelling, exposed: Mutex::default(), tokens })
     }
 
     pub fn frame(&self, plan: LogicalPlan) -> DataFrame {
@@ -89,7 +99,14 @@ impl Context<'_> {
                 _ => {}
             }
         }
-        let bound = Bound { context: self, statement: None, tables: HashMap::new(), spelling: Spelling::default() };
+        let bound = Bound {
+            context: self,
+            statement: None,
+            tables: HashMap::new(),
+            spelling: Spelling::default(),
+            exposed: Mutex::default(),
+            tokens: 0,
+        };
         bound.evaluate(&[expr]).await?.pop().ok_or_else(|| error!(Internal, "{expr} gave no value"))
     }
 
@@ -111,12 +128,78 @@ impl Bound<'_> {
             .ok_or_else(|| error!(Unsupported, "only queries and inserts can be explained"))
     }
 
-    pub fn plan_query(&self) -> Result<LogicalPlan> {
-        self.spelling.restore(self.plan(self.query()?.clone())?)
+    pub fn statement(&self) -> Result<&Statement> {
+        self.statement.as_ref().ok_or_else(|| error!(Internal, "an expression is no statement"))
     }
 
-    fn plan(&self, query: Query) -> Result<LogicalPlan> {
-        let plan = provider::plan(self, query)?;
+    pub fn plan_query(&self) -> Result<LogicalPlan> {
+        self.spelling.restore(self.plan(|| Ok(self.query()?.clone()))?)
+    }
+
+    /// Plans `SELECT items FROM from WHERE condition`.
+    pub fn plan_select(&self, from: &[&TableFactor], items: &[&Expr], condition: Option<&Expr>) -> Result<LogicalPlan> {
+        self.plan(|| {
+            let mut query = select()?;
+            if let SetExpr::Select(select) = &mut *query.body {
+                let one = Expr::value(Value::Boolean(true));
+                let item = |(index, expr): (usize, &Expr)| SelectItem::ExprWithAlias {
+                    expr: expr.clone(),
+                    alias: Ident::new(format!("#{index}")),
+                };
+                select.projection =
+                    items.iter().copied().chain(items.is_empty().then_some(&one)).enumerate().map(item).collect();
+                select.from = from
+                    .iter()
+                    .map(|factor| TableWithJoins { relation: (*factor).clone(), joins: Vec::new() })
+                    .collect();
+                select.selection = condition.cloned();
+            }
+            Ok(query)
+        })
+    }
+
+    pub fn is_exposed(&self, name: &str) -> bool {
+        self.exposed.lock().iter().any(|hidden| hidden.name().eq_ignore_ascii_case(name))
+    }
+
+    /// A table with the hidden columns in use that it has no real column for, and their names.
+    fn with_hidden(&self, table: Arc<dyn TableProvider>) -> (Arc<dyn TableProvider>, Vec<String>) {
+        let Some(ours) = table.downcast_ref::<LakeTable>() else { return (table, Vec::new()) };
+        let is_wanted =
+            |hidden: &Output| self.is_exposed(hidden.name()) && ours.table.find_column(hidden.name()).is_err();
+        let hidden: Vec<_> = Output::HIDDEN.into_iter().filter(is_wanted).collect();
+        if hidden.is_empty() {
+            return (table, Vec::new());
+        }
+        let names = hidden.iter().map(|hidden| self.spelling.spelled(hidden.name())).collect();
+        (Arc::new(ours.clone().with_outputs(hidden.into_iter())), names)
+    }
+
+    fn plan(&self, query: impl Fn() -> Result<Query>) -> Result<LogicalPlan> {
+        let exposed = |key: &[String]| {
+            self.tables
+                .get(key)
+                .and_then(|table| table.clone().ok())
+                .map(|table| self.with_hidden(table).1)
+                .unwrap_or_default()
+        };
+        let plan = parse::with_stack(self.tokens, || {
+            loop {
+                let mut query = query()?;
+                if !self.exposed.lock().is_empty() {
+                    hidden::exclude_from_wildcards(&mut query, &exposed)?;
+                }
+                match provider::plan(self, query) {
+                    Err(error)
+                        if let Some(wanted) =
+                            hidden::wanted(&error).filter(|wanted| !self.is_exposed(wanted.name())) =>
+                    {
+                        self.exposed.lock().push(wanted)
+                    }
+                    planned => break planned.map_err(crate::Error::from),
+                }
+            }
+        })?;
         // `SELECT .. INTO` would make a table in memory, and `WITH .. INSERT` bypass our checks.
         let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         only_reads
@@ -129,11 +212,7 @@ impl Bound<'_> {
     pub async fn evaluate(&self, exprs: &[&Expr]) -> Result<Vec<ScalarValue>> {
         let mut values = Vec::with_capacity(exprs.len());
         for chunk in exprs.chunks(EXPRESSIONS_PER_PLAN) {
-            let item = |(index, expr): (usize, &&Expr)| SelectItem::ExprWithAlias {
-                expr: (*expr).clone(),
-                alias: Ident::new(format!("c{index}")),
-            };
-            let plan = self.plan(select(chunk.iter().enumerate().map(item).collect())?)?;
+            let plan = self.plan_select(&[], chunk, None)?;
             let batches = self.context.frame(plan).collect().await?;
             let [row] = &batches.into_iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>()[..] else {
                 bail!(Invalid, "an expression did not give exactly one value");
@@ -149,27 +228,32 @@ impl Bound<'_> {
     }
 }
 
-/// `SELECT items`, without FROM.
-fn select(items: Vec<SelectItem>) -> Result<Query> {
+/// A query to fill in.
+fn select() -> Result<Query> {
     let template = parse::parse("SELECT 1")?;
     let query = template.first().and_then(|parsed| query_of(innermost(&parsed.statement).ok()?));
-    let mut query = query.cloned().ok_or_else(|| error!(Internal, "SELECT 1 is no query"))?;
-    if let SetExpr::Select(select) = &mut *query.body {
-        select.projection = items;
-    }
-    Ok(query)
+    query.cloned().ok_or_else(|| error!(Internal, "SELECT 1 is no query"))
 }
 
-/// EXPLAIN of a query or an insert.
+/// EXPLAIN of a query or a write.
 pub async fn explain(context: &Context<'_>, parsed: &Parsed) -> Result<DataFrame> {
     let plan = Arc::new(match innermost(&parsed.statement)? {
         Statement::Insert(statement) => insert::plan(context, parsed, statement).await?,
         Statement::Query(_) => context.bind(parsed).await?.plan_query()?,
-        _ => bail!(Unsupported, "only queries and inserts can be explained"),
+        // What is shown is how the rows are found.
+        statement @ (Statement::Delete(_) | Statement::Update(_) | Statement::Merge(_)) => {
+            if matches!(&parsed.statement, Outer::Explain(explain) if explain.options.analyze) {
+                bail!(Unsupported, "EXPLAIN ANALYZE of a row change is not supported; leave out ANALYZE");
+            }
+            let change = super::change::lower(context, parsed, statement).await?;
+            change.plan(context.provider(&change.table))?
+        }
+        _ => bail!(Unsupported, "only queries, inserts and row changes can be explained"),
     });
     // DataFusion reads the options from an EXPLAIN of a stand-in, whose place our plan then takes.
-    let Outer::Explain(mut stand_in) = parsed.statement.clone() else { bail!(Internal, "not an EXPLAIN") };
-    *stand_in.statement = Outer::Statement(Box::new(Statement::Query(Box::new(select(Vec::new())?))));
+    let Outer::Explain(ExplainStatement { options, .. }) = &parsed.statement else { bail!(Internal, "not an EXPLAIN") };
+    let statement = Box::new(Outer::Statement(Box::new(Statement::Query(Box::new(select()?)))));
+    let stand_in = ExplainStatement { options: options.clone(), statement };
     let mut explained = context.state().statement_to_plan(Outer::Explain(stand_in)).await?;
     match &mut explained {
         LogicalPlan::Analyze(analyze) => analyze.input = plan,

@@ -75,7 +75,7 @@ impl ContextProvider for Provider<'_> {
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
         let key: Vec<_> = name.to_vec().iter().map(|part| fold(part)).collect();
         let found = self.bound.tables.get(&key).ok_or_else(|| error!(Invalid, "table {name} cannot be used here"))?;
-        Ok(provider_as_source(found.clone()?))
+        Ok(provider_as_source(self.bound.spelling.respell(self.bound.with_hidden(found.clone()?).0)?))
     }
 
     fn get_table_function_source(&self, name: &str, args: Vec<Expr>) -> Result<Arc<dyn TableSource>> {

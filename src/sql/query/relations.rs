@@ -103,7 +103,10 @@ async fn table(context: &Context<'_>, name: &ObjectName, point: Option<Point>) -
     };
     let table = view.definitions.table(&name).map_err(at_snapshot)?;
     table.check_readable()?;
-    Ok(Arc::new(LakeTable::at(context.engine.clone(), table.clone(), view.snapshot.id)))
+    Ok(Arc::new(match point {
+        None => context.provider(table),
+        Some(_) => LakeTable::at(context.engine.clone(), table.clone(), view.snapshot.id),
+    }))
 }
 
 async fn point(context: &Context<'_>, version: &TableVersion) -> Result<Point> {

@@ -15,7 +15,7 @@ use datafusion::common::Column;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, UNNAMED_TABLE};
 use datafusion::sql::sqlparser::ast::{
-    Query, Select, SelectItem, SetExpr, Statement, TableAlias, TableFactor, Visit, Visitor,
+    self, Query, Select, SelectItem, SetExpr, Statement, TableAlias, TableFactor, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -67,6 +67,11 @@ impl Spelling {
 
     fn choose_columns(&mut self, alias: &TableAlias) {
         alias.columns.iter().for_each(|column| self.choose(&column.name.value));
+    }
+
+    /// The spelling of a name, given in lower case, while planning.
+    pub fn spelled(&self, folded: &str) -> String {
+        self.chosen.get(folded).map_or(folded, String::as_str).to_owned()
     }
 
     pub fn apply(&self, tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
@@ -153,6 +158,21 @@ impl Visitor for Spelling {
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Infallible> {
         aliases(select).for_each(|alias| self.choose(alias));
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Infallible> {
+        match expr {
+            ast::Expr::Dictionary(fields) => fields.iter().for_each(|field| self.choose(&field.key.value)),
+            ast::Expr::Named { name, .. } => self.choose(&name.value),
+            ast::Expr::Function(call)
+                if let (true, ast::FunctionArguments::List(list)) =
+                    (call.name.to_string().eq_ignore_ascii_case("named_struct"), &call.args) =>
+            {
+                list.args.iter().step_by(2).for_each(|key| self.choose(key.to_string().trim_matches('\'')));
+            }
+            _ => {}
+        }
         ControlFlow::Continue(())
     }
 

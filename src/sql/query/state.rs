@@ -21,6 +21,10 @@ pub fn default_state() -> Arc<SessionState> {
         let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
         *builder.runtime_env() = runtime.build_arc().ok();
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(LakeCasts));
+        builder
+            .scalar_functions()
+            .get_or_insert_default()
+            .push(Arc::new(super::only_value::OnlyValue::default().into()));
         // Ours must see the literals before DataFusion coerces them.
         builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(LakeCasts));
         Arc::new(builder.build())

@@ -1,0 +1,138 @@
+//! Adding a writer's batches to a table.
+
+use arrow::array::RecordBatch;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+
+use super::write::RowIds;
+use super::{Engine, Start, Transaction};
+use crate::commit::Origin;
+use crate::error::{Error, Result};
+use crate::format::coerce::Coercion;
+use crate::format::ids::SnapshotId;
+use crate::format::names::TableName;
+use crate::format::table::Table;
+
+/// Rows converted between two chances for other tasks to run.
+const SLICE_ROWS: usize = 8192;
+
+/// The rows of an append: a `RecordBatch`, several of them, or a DataFusion stream of them.
+pub struct Batches(Source);
+
+enum Source {
+    Held(Vec<RecordBatch>),
+    Streamed(SendableRecordBatchStream),
+}
+
+impl From<RecordBatch> for Batches {
+    fn from(batch: RecordBatch) -> Self {
+        vec![batch].into()
+    }
+}
+
+impl From<Vec<RecordBatch>> for Batches {
+    fn from(batches: Vec<RecordBatch>) -> Self {
+        Self(Source::Held(batches))
+    }
+}
+
+impl<const N: usize> From<[RecordBatch; N]> for Batches {
+    fn from(batches: [RecordBatch; N]) -> Self {
+        Vec::from(batches).into()
+    }
+}
+
+impl From<&[RecordBatch]> for Batches {
+    fn from(batches: &[RecordBatch]) -> Self {
+        batches.to_vec().into()
+    }
+}
+
+impl From<SendableRecordBatchStream> for Batches {
+    fn from(stream: SendableRecordBatchStream) -> Self {
+        Self(Source::Streamed(stream))
+    }
+}
+
+impl std::fmt::Debug for Batches {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Batches").finish_non_exhaustive()
+    }
+}
+
+impl Batches {
+    fn into_stream(self) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
+        match self.0 {
+            Source::Held(batches) => stream::iter(batches).map(Ok).left_stream(),
+            Source::Streamed(stream) => stream.map_err(Error::from).right_stream(),
+        }
+    }
+}
+
+/// How the columns that a writer gives become a table's.
+#[derive(Debug, Clone, Copy)]
+pub enum Matching<'a> {
+    /// By name, and without loss.
+    Names,
+    /// The table's columns at these positions, by SQL's assignment.
+    Positions(&'a [usize]),
+}
+
+impl Transaction {
+    pub async fn insert_into(&mut self, name: &TableName, batches: Batches) -> Result<u64> {
+        let table = self.view.definitions.table(name)?.clone();
+        self.insert(&table, Matching::Names, batches).await
+    }
+
+    /// Adds rows, writing their files now if they need any, and returns how many there were.
+    pub async fn insert(
+        &mut self,
+        table: &std::sync::Arc<Table>,
+        matching: Matching<'_>,
+        batches: Batches,
+    ) -> Result<u64> {
+        self.check_rows_writable(table)?;
+        self.respect_turn(table.id).await;
+        let mut writer = self.destination(table).row_writer(RowIds::New)?;
+        let mut batches = batches.into_stream();
+        while let Some(batch) = batches.try_next().await? {
+            let (targets, coercion) = match matching {
+                Matching::Positions(targets) => (targets.to_vec(), Coercion::Assignment),
+                Matching::Names => (
+                    table.find_columns(batch.schema_ref().fields().iter().map(|field| field.name().as_str()))?,
+                    Coercion::Lossless,
+                ),
+            };
+            // An empty batch gives one empty slice, so that its types are checked too.
+            for start in (0..batch.num_rows().max(1)).step_by(SLICE_ROWS) {
+                if start > 0 {
+                    tokio::task::yield_now().await;
+                }
+                let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
+                writer.write(table.conform(slice.columns(), slice.num_rows(), &targets, coercion)?).await?;
+            }
+        }
+        let rows = writer.finish().await?;
+        Ok(self.add_new_rows(table, rows))
+    }
+}
+
+impl Engine {
+    /// Appends rows in one commit, matching their columns by name.
+    pub async fn append(&self, name: &TableName, batches: Batches) -> Result<SnapshotId> {
+        let Source::Held(held) = batches.0 else {
+            // A stream cannot be read twice, so it gets one attempt.
+            let mut transaction = self.begin(Origin::Append).await?;
+            let inserted = transaction.insert_into(name, batches).await;
+            return Ok(transaction.finish(inserted).await?.1);
+        };
+        let mut attempts = self.attempts(Origin::Append, Start::for_rows(held.iter().map(RecordBatch::num_rows).sum()));
+        loop {
+            let mut transaction = attempts.begin().await?;
+            let inserted = transaction.insert_into(name, held[..].into()).await;
+            if let Some(outcome) = attempts.settle(transaction, inserted).await {
+                return Ok(outcome?.1);
+            }
+        }
+    }
+}

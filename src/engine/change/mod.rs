@@ -1,0 +1,96 @@
+//! DELETE, UPDATE and MERGE.
+//!
+//! All three are a query for the places of the rows to change and their new values ([`plan`]), whose
+//! result is streamed into the transaction ([`apply`]). So subqueries, joins and pruning are those
+//! of any SELECT. An update is a delete, and an insert that keeps the row's id.
+
+mod apply;
+mod hosted;
+mod plan;
+
+use std::sync::Arc;
+
+use datafusion::common::{DFSchema, DFSchemaRef};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+pub use hosted::HostedWrites;
+
+use crate::error::Result;
+use crate::format::table::Table;
+
+/// A statement that changes existing rows of a table.
+#[derive(Debug, Clone)]
+pub struct RowChange {
+    pub table: Arc<Table>,
+    /// How the expressions name the table's columns, in order, and then any hidden ones.
+    pub target: DFSchemaRef,
+    /// The rows of USING or FROM.
+    pub source: Option<LogicalPlan>,
+    /// WHERE, or ON.
+    pub condition: Option<Expr>,
+    /// Each row is taken by the first clause that applies.
+    pub clauses: Vec<Clause>,
+    /// Whether a row that is matched twice is an error. Otherwise it is changed once.
+    pub is_merge: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Clause {
+    pub when: When,
+    pub condition: Option<Expr>,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum When {
+    Matched,
+    /// A source row has no match in the table.
+    NotMatched,
+    NotMatchedBySource,
+}
+
+/// Values go to the table's columns by position.
+#[derive(Debug, Clone)]
+pub enum Action {
+    Nothing,
+    Delete,
+    Update(Vec<(usize, Expr)>),
+    /// The columns left out get their defaults.
+    Insert(Vec<(usize, Expr)>),
+}
+
+impl Action {
+    fn values(&self) -> &[(usize, Expr)] {
+        match self {
+            Action::Nothing | Action::Delete => &[],
+            Action::Update(values) | Action::Insert(values) => values,
+        }
+    }
+}
+
+impl RowChange {
+    /// A DELETE or an UPDATE.
+    pub fn simple(
+        table: Arc<Table>,
+        target: DFSchemaRef,
+        source: Option<LogicalPlan>,
+        condition: Option<Expr>,
+        action: Action,
+    ) -> Self {
+        let clauses = vec![Clause { when: When::Matched, condition: None, action }];
+        Self { table, target, source, condition, clauses, is_merge: false }
+    }
+
+    pub fn truncate(table: &Arc<Table>) -> Result<Self> {
+        let target = DFSchema::try_from_qualified_schema("target", &table.layout.arrow)?;
+        Ok(Self::simple(table.clone(), target.into(), None, None, Action::Delete))
+    }
+
+    fn has(&self, test: impl Fn(&Clause) -> bool) -> bool {
+        self.clauses.iter().any(test)
+    }
+
+    fn updates(&self) -> bool {
+        self.has(|clause| matches!(clause.action, Action::Update(_)))
+    }
+}

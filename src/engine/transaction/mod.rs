@@ -1,0 +1,195 @@
+//! Transactions: snapshot isolation across all tables of a lake.
+//!
+//! A transaction reads one snapshot and keeps its changes to itself, in memory and in files that
+//! nothing names. It holds no lock. Its commit conflicts with one made since it began as follows.
+//!
+//! | Ours | Conflicts with a commit that |
+//! |---|---|
+//! | An insert that read nothing | dropped the table, or changed it so that the rows no longer fit |
+//! | A delete or update | changed the same rows, or altered or dropped the table |
+//! | An insert decided by reading its table | did any of those, or inserted rows that it may have matched |
+//! | DDL | changed the same object, or took the name |
+//!
+//! Say A and B both begin at 7, A deletes row 1 of a file and B row 2, and A commits as 8. B then
+//! [prepares](prepare) its delete afresh against 8: row 2 is still there, so B writes a delete file
+//! with both rows and commits as 9. Had a flush moved row 2, B would have found it again by its id.
+//! Had A deleted row 2, B would fail, naming snapshot 8.
+
+mod attempts;
+mod ddl;
+mod pending;
+mod prepare;
+mod reads;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use attempts::{Start, Turns};
+pub use pending::{Deleted, Overlay};
+pub use reads::Reads;
+
+use super::Engine;
+use super::write::Destination;
+use crate::commit::{Change, Commit, NewRows, Origin};
+use crate::error::{ErrorKind, Result, bail};
+use crate::format::ids::{SnapshotId, TableId};
+use crate::format::snapshot::CommitInfo;
+use crate::format::table::Table;
+use crate::state::View;
+use crate::storage::Staged;
+use pending::Pending;
+
+/// Changes that are being made against one snapshot. Dropping it leaves nothing behind.
+#[derive(Clone)]
+pub struct Transaction {
+    pub engine: Engine,
+    /// The snapshot, with this transaction's own definitions.
+    pub view: Arc<View>,
+    pub info: CommitInfo,
+    origin: Origin,
+    /// Whether `view` is the cached one, which no probe has confirmed.
+    unconfirmed: bool,
+    /// The table whose turn this transaction's statement holds.
+    turn: Option<TableId>,
+    /// Changes to definitions, and flushes, in order.
+    changes: imbl::Vector<Change>,
+    tables: imbl::OrdMap<TableId, Pending>,
+    /// What the present statement has read in order to write.
+    pub reads: Reads,
+    staged: Staged,
+    /// The last id given to a schema or table created here.
+    last_id: i64,
+}
+
+impl Engine {
+    /// Starts a transaction at the newest snapshot.
+    pub async fn begin(&self, origin: Origin) -> Result<Transaction> {
+        Ok(self.begin_at(self.view().await?, origin))
+    }
+
+    fn begin_at(&self, view: Arc<View>, origin: Origin) -> Transaction {
+        let (info, changes, tables, reads, staged) = Default::default();
+        Transaction {
+            engine: self.clone(),
+            view,
+            info,
+            origin,
+            unconfirmed: false,
+            turn: None,
+            changes,
+            tables,
+            reads,
+            staged,
+            last_id: 0,
+        }
+    }
+}
+
+impl Transaction {
+    /// Refuses a table that this transaction cannot write rows or files for.
+    pub fn check_rows_writable(&self, table: &Table) -> Result<()> {
+        self.engine.committer()?;
+        if self.view.options.flag("encrypted") {
+            bail!(Unsupported, "table {} is in an encrypted lake, and encryption is not supported", table.name);
+        }
+        table.check_writable()
+    }
+
+    pub fn destination<'a>(&'a self, table: &'a Table) -> Destination<'a> {
+        Destination {
+            engine: &self.engine,
+            table,
+            options: &self.view.options,
+            staged: (!self.unconfirmed).then_some(&self.staged),
+        }
+    }
+
+    pub fn record(&mut self, change: Change) -> Result<()> {
+        self.engine.committer()?;
+        self.changes.push_back(change);
+        Ok(())
+    }
+
+    /// Ends a write to a table with the rows that did not exist before, if any, and returns how many.
+    /// Whatever this and earlier writes to the table read of it had a part in deciding them.
+    pub fn add_new_rows(&mut self, table: &Arc<Table>, rows: Vec<NewRows>) -> u64 {
+        for (_, filter) in self.reads.take().into_iter().filter(|(read, _)| *read == table.id) {
+            self.pending(table).reads.push_back(filter);
+        }
+        if !rows.is_empty() {
+            let pending = self.pending(table);
+            pending.decisive = pending.reads.len();
+        }
+        self.add_rows(table, rows)
+    }
+
+    /// Adds rows or new versions of rows, and returns how many.
+    pub fn add_rows(&mut self, table: &Arc<Table>, rows: Vec<NewRows>) -> u64 {
+        let count = rows.iter().map(NewRows::count).sum();
+        rows.into_iter().for_each(|rows| self.pending(table).add(rows));
+        count
+    }
+
+    fn pending(&mut self, table: &Arc<Table>) -> &mut Pending {
+        self.tables.entry(table.id).or_insert_with(|| Pending::new(table.clone()))
+    }
+
+    /// A copy for one statement to work on, so that a failed or cancelled statement changes nothing.
+    pub fn fork(&self) -> Self {
+        Self { staged: Staged::default(), reads: Reads::default(), ..self.clone() }
+    }
+
+    /// Takes over a fork's changes if its statement succeeded, and deletes its files if not.
+    pub async fn join<T>(&mut self, fork: Self, work: Result<T>) -> Result<T> {
+        if work.is_ok() {
+            self.staged.absorb(&fork.staged);
+            *self = Self { staged: self.staged.clone(), ..fork };
+        } else {
+            fork.staged.discard().await;
+        }
+        work
+    }
+
+    pub async fn rollback(self) {
+        self.staged.discard().await;
+    }
+
+    /// Commits if the work succeeded. Either way, the files that no snapshot names are deleted.
+    /// Without changes there is no new snapshot, and the one that was read is returned.
+    pub async fn finish<T>(self, work: Result<T>) -> Result<(T, SnapshotId)> {
+        let outcome = match work {
+            Ok(value) => self.commit().await.map(|snapshot| (value, snapshot)),
+            Err(error) => Err(error),
+        };
+        self.staged.discard().await;
+        outcome
+    }
+
+    async fn commit(&self) -> Result<SnapshotId> {
+        // The first try assumes that nothing has happened since the snapshot.
+        let (mut newest, began) = (self.view.clone(), Instant::now());
+        loop {
+            let mut changes: Vec<Change> = self.changes.iter().cloned().collect();
+            for pending in self.tables.values() {
+                changes.extend(prepare::changes(self, pending, &newest).await?);
+            }
+            if changes.iter().all(|change| matches!(change, Change::Exclude(..))) {
+                if self.unconfirmed {
+                    bail!(Conflict, "no commit confirms the cached snapshot");
+                }
+                return Ok(self.view.snapshot.id);
+            }
+            let unconfirmed = self.unconfirmed.then(|| self.view.clone());
+            let commit = Commit { changes, origin: self.origin, info: self.info.clone(), unconfirmed };
+            match self.engine.committer()?.commit(commit, &self.staged).await {
+                Err(error) if error.is_stale() && began.elapsed() < attempts::PATIENCE => {
+                    newest = self.engine.view().await?
+                }
+                Err(error) if error.kind() == ErrorKind::Conflict && !self.unconfirmed => {
+                    return Err(Box::pin(prepare::name_rival(self, error)).await);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}

@@ -1,0 +1,336 @@
+//! Turning what a transaction did to a table into changes that apply to the newest snapshot.
+//!
+//! This is where conflicts between rows are found, and where delete files are written, since those
+//! must include what others have deleted meanwhile.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, Int64Array, RecordBatch};
+use futures::TryStreamExt;
+use roaring::RoaringTreemap;
+
+use super::Transaction;
+use super::pending::{Added, FromFile, Pending};
+use super::reads::AnyOf;
+use crate::commit::{Change, Delete, DeleteFromFile, NewRows, Removal};
+use crate::engine::feed;
+use crate::engine::scan::{Output, Rows, Scan, places};
+use crate::engine::write::Destination;
+use crate::error::{Error, ErrorKind, Result, error};
+use crate::format::changes::{self, TableAction, Tag};
+use crate::format::files::{DataFile, Deletion, NewFile, StoredPath};
+use crate::format::ids::{FileId, PROVISIONAL, SnapshotId};
+use crate::format::options::WRITE_MODE;
+use crate::format::snapshot::Snapshot;
+use crate::format::table::Layout;
+use crate::state::View;
+use crate::storage::Dating;
+
+pub async fn changes(transaction: &Transaction, pending: &Pending, newest: &View) -> Result<Vec<Change>> {
+    let (table, mut changes) = (&pending.table, Vec::new());
+    let deletes =
+        pending.inlined.iter().any(|key| key.1.0 >= 0) || pending.from_files.keys().any(|file| file.0 < PROVISIONAL);
+    if table.id.0 >= 0 && (deletes || pending.decisive > 0) {
+        changes = Box::pin(check(transaction, pending, newest)).await?;
+    }
+    for added in &pending.added {
+        let rows = match &added.rows {
+            rows if pending.inlined.is_empty() && pending.from_files.is_empty() => vec![rows.clone()],
+            NewRows::Inlined { values, .. } => surviving_rows(pending, added, values)?,
+            NewRows::File(file, _) => Box::pin(surviving_file(transaction, pending, added, file)).await?,
+        };
+        changes.extend(rows.into_iter().map(|rows| Change::Insert(table.clone(), rows)));
+    }
+    Ok(changes)
+}
+
+/// Own inlined rows, less those deleted again. Provisional ids make way for real ones.
+fn surviving_rows(pending: &Pending, added: &Added, values: &RecordBatch) -> Result<Vec<NewRows>> {
+    let ids = added.row_ids();
+    let alive: BooleanArray =
+        ids.values().iter().map(|id| Some(!pending.inlined.contains(&(*id, added.begin)))).collect();
+    let values = arrow::compute::filter_record_batch(values, &alive)?;
+    let kept: Int64Array = ids
+        .iter()
+        .zip(&alive)
+        .filter_map(|(id, alive)| id.filter(|id| alive == Some(true) && *id < PROVISIONAL))
+        .collect();
+    let rows = (values.num_rows() > 0)
+        .then(|| NewRows::inlined(&pending.table.layout, values, Some(kept).filter(|kept| !kept.is_empty())));
+    Ok(rows.into_iter().collect())
+}
+
+/// An own file, with the deletion of its rows that were deleted again.
+async fn surviving_file(
+    transaction: &Transaction,
+    pending: &Pending,
+    added: &Added,
+    file: &NewFile,
+) -> Result<Vec<NewRows>> {
+    let Some(from) = pending.from_files.get(&FileId(added.first_id)) else { return Ok(vec![added.rows.clone()]) };
+    if from.is_whole || from.positions.len() == file.record_count {
+        return Ok(Vec::new());
+    }
+    let destination = transaction.destination(&pending.table);
+    if !copies_on_write(destination)? {
+        let removal =
+            record_positions(destination, &file.object.path, from.positions.clone(), RoaringTreemap::new()).await?;
+        return Ok(vec![NewRows::File(file.clone(), Some(removal))]);
+    }
+    let own = Scan::new(&transaction.engine, &pending.table, pending.own(), transaction.view.snapshot.id);
+    let survivors =
+        copy_survivors(destination, &own, FileId(added.first_id), &from.positions, file.layout.clone()).await?;
+    Ok(survivors.into_iter().map(|file| NewRows::File(file, None)).collect())
+}
+
+fn copies_on_write(destination: Destination<'_>) -> Result<bool> {
+    Ok(destination.options.of::<String>(destination.table, WRITE_MODE)?.is_some_and(|mode| mode == "copy_on_write"))
+}
+
+/// Few positions are inlined. More make a delete file, together with those `filed` already.
+async fn record_positions(
+    destination: Destination<'_>,
+    data_file: &StoredPath,
+    positions: Arc<RoaringTreemap>,
+    filed: RoaringTreemap,
+) -> Result<Removal> {
+    if positions.len() <= destination.inlining_limit()? as u64 {
+        return Ok(Removal::Inlined(positions));
+    }
+    let all = (filed | &*positions).into_iter().map(|position| Deletion { position, snapshot: SnapshotId::NEVER });
+    Ok(Removal::DeleteFile(positions, destination.write_deletions(data_file, all, Dating::WholeFile).await?))
+}
+
+/// Writes a file's rows but the `gone` ones to new files: with their ids, if `layout` has the column.
+async fn copy_survivors(
+    destination: Destination<'_>,
+    scan: &Scan,
+    file: FileId,
+    gone: &RoaringTreemap,
+    layout: Arc<Layout>,
+) -> Result<Vec<NewFile>> {
+    let mut survivors = RoaringTreemap::new();
+    survivors.insert_range(..scan.data.file(file).map_or(0, |file| file.record_count));
+    let chosen =
+        Rows::Chosen { files: BTreeMap::from([(file, Some(Arc::new(survivors - gone)))]), inlined: Vec::new() };
+    let outputs: Vec<_> = Output::columns(&scan.table).chain([Output::RowId]).collect();
+    let (mut rows, mut writer) = (scan.of(chosen).read(&outputs, &[]).await?, destination.file_writer(layout)?);
+    while let Some(batch) = rows.try_next().await? {
+        writer.write(batch).await?;
+    }
+    writer.finish().await
+}
+
+const CHANGED: &str = "changed the same rows";
+/// Where expiry has hidden which snapshot it was.
+const OR_EARLIER: &str = "or one before it changed the same rows";
+
+/// The delete of the transaction's committed rows, and the condition on others' inserts.
+async fn check(transaction: &Transaction, pending: &Pending, newest: &View) -> Result<Vec<Change>> {
+    let (engine, table) = (&transaction.engine, &pending.table);
+    if newest.definitions.table_by_id(table.id) != Some(table) {
+        return Err(name_rival(
+            transaction,
+            error!(Conflict, "table {} was altered or dropped by another commit", table.name),
+        )
+        .await);
+    }
+    let base = &transaction.view.snapshot;
+    // Reaching back to the transaction's snapshot shows who ended what. After its expiry the newest must do.
+    let data = match engine.state().table(table.id, base.id).await {
+        Err(error) if error.kind() == ErrorKind::Conflict => {
+            engine.state().table(table.id, engine.view().await?.snapshot.id).await?
+        }
+        data => data?,
+    };
+    let now = newest.snapshot.id.max(data.head.id);
+    let check =
+        Check { destination: transaction.destination(table), scan: Scan::new(engine, table, data, now), base: *base };
+
+    let mut changes = Vec::new();
+    if pending.decisive > 0 {
+        let matcher = AnyOf::new(table, pending.reads.iter().take(pending.decisive));
+        check.inserts(&matcher).await?;
+        changes.push(Change::Exclude(table.clone(), now, Arc::new(matcher)));
+    }
+    let delete = check.deletes(pending).await?;
+    if !(delete.inlined.is_empty() && delete.files.is_empty()) {
+        changes.push(Change::Delete(table.clone(), Arc::new(delete)));
+    }
+    Ok(changes)
+}
+
+/// A table at the newest snapshot, beside the one that a transaction read.
+struct Check<'a> {
+    destination: Destination<'a>,
+    scan: Scan,
+    base: Snapshot,
+}
+
+impl Check<'_> {
+    fn conflict(&self, rival: SnapshotId, what: &str) -> Error {
+        error!(Conflict, "conflict on table {}: snapshot {rival} {what}", self.scan.table.name)
+    }
+
+    /// Fails if a row that was added since the transaction began would have matched its reads.
+    async fn inserts(&self, matcher: &AnyOf) -> Result<()> {
+        let (data, base) = (&self.scan.data, self.base.id);
+        let mut added = feed::insertions(&self.scan, SnapshotId(base.0 + 1)).await?;
+        // A rewrite may be all that is left of a new row, if its first file has expired since.
+        if let Rows::Chosen { files, .. } = &mut added
+            && data.since > base
+        {
+            files
+                .extend(data.files_at(self.scan.snapshot).filter(|file| file.begin > base).map(|file| (file.id, None)));
+        }
+        if added.is_empty() {
+            return Ok(());
+        }
+        let outputs: Vec<_> = Output::columns(&self.scan.table).chain(Output::PLACE).collect();
+        let mut rows = self.scan.of(added).read(&outputs, &[]).await?;
+        while let Some(batch) = rows.try_next().await? {
+            if let Some(row) = matcher.first_match(&batch) {
+                let place =
+                    batch.slice(row, 1).project(&Vec::from_iter(outputs.len() - Output::PLACE.len()..outputs.len()))?;
+                let rival = places(&place)?.next().map_or(self.scan.snapshot, |place| place.begin);
+                return Err(self.conflict(rival, "inserted rows that this transaction may have matched"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn deletes(&self, pending: &Pending) -> Result<Delete> {
+        let data = &self.scan.data;
+        let (mut delete, mut moved) = (Delete::default(), RoaringTreemap::new());
+
+        let keys: Vec<_> = pending.inlined.iter().copied().filter(|key| key.1.0 >= 0).collect();
+        let mut missing: BTreeSet<_> = keys.iter().copied().collect();
+        for (_, row) in data.inlined().flat_map(|rows| rows.find(&keys)) {
+            if row.lifetime.end != SnapshotId::NEVER {
+                return Err(self.conflict(row.lifetime.end, CHANGED));
+            }
+            delete.inlined.extend(missing.take(&row.key()));
+        }
+        delete.inlined.sort_unstable();
+        moved.extend(missing.into_iter().map(|key| key.0.cast_unsigned()));
+
+        let mut from_files: BTreeMap<FileId, FromFile> = BTreeMap::new();
+        for (id, from) in pending.from_files.iter().filter(|(id, _)| id.0 < PROVISIONAL) {
+            match data.file(*id) {
+                Some(file) if data.sees(file, self.scan.snapshot) => drop(from_files.insert(*id, from.clone())),
+                _ if from.is_whole => moved |= self.unread_row_ids(pending, *id).await? | &*from.row_ids,
+                _ => moved |= &*from.row_ids,
+            }
+        }
+        if !moved.is_empty() {
+            self.find_moved(moved, &mut from_files).await?;
+        }
+        for (id, from) in from_files {
+            let file = data
+                .file(id)
+                .ok_or_else(|| error!(Internal, "data file {id} is not in the picture that it was found in"))?;
+            let fate = data.fate(id).cloned().unwrap_or_default();
+            let seen = (fate.delete_files_at(self.scan.snapshot).map(|file| file.id).collect(), fate.inlined.len());
+            delete.files.push(DeleteFromFile { file: id, removal: self.removal(file, from).await?, seen });
+        }
+        Ok(delete)
+    }
+
+    /// The ids of the rows that the transaction saw in a file that it dropped unread.
+    async fn unread_row_ids(&self, pending: &Pending, file: FileId) -> Result<RoaringTreemap> {
+        let then = Scan::new(&self.scan.engine, &self.scan.table, pending.committed(), self.base.id);
+        let Some(file) = then.data.file(file) else { return Ok(RoaringTreemap::new()) };
+        let mut visible = RoaringTreemap::new();
+        visible.insert_range(..file.record_count);
+        let files = BTreeMap::from([(file.id, Some(Arc::new(visible - then.hidden_rows(file).await?)))]);
+        then.of(Rows::Chosen { files, inlined: Vec::new() }).row_ids().await
+    }
+
+    /// Finds rows that are no longer where they were. Moving a row is not changing it.
+    async fn find_moved(&self, mut moved: RoaringTreemap, from_files: &mut BTreeMap<FileId, FromFile>) -> Result<()> {
+        let first = SnapshotId(self.base.id.0 + 1);
+        let has_history = self.scan.data.since <= self.base.id;
+        if has_history {
+            let deleted = feed::deleted_row_ids(&self.scan, self.base).await?;
+            if let Some((rival, _)) = deleted.iter().find(|(_, ids)| !ids.is_disjoint(&moved)) {
+                return Err(self.conflict(*rival, CHANGED));
+            }
+        }
+        let mut rows =
+            self.scan.of(Rows::VisibleInFilesFrom(FileId(self.base.next_file_id))).read(&Output::PLACE, &[]).await?;
+        while let Some(batch) = rows.try_next().await? {
+            // Without the history, only a row's own snapshot shows that it is unchanged.
+            for place in places(&batch)?.filter(|place| has_history || place.begin < first) {
+                if let Some((file, position)) = place.in_file.filter(|_| moved.remove(place.row_id.cast_unsigned())) {
+                    Arc::make_mut(&mut from_files.entry(file).or_default().positions).insert(position);
+                }
+            }
+        }
+        if moved.is_empty() { Ok(()) } else { Err(self.conflict(self.scan.snapshot, OR_EARLIER)) }
+    }
+
+    /// How to take rows out of a file, none of which another commit may have deleted.
+    async fn removal(&self, file: &DataFile, from: FromFile) -> Result<Removal> {
+        let is_ours = |deletion: &Deletion| from.is_whole || from.positions.contains(deletion.position);
+        if self.scan.snapshot > self.base.id {
+            let since = feed::deletions_from(&self.scan, file, self.base).await?;
+            if let Some(rival) = since.into_iter().find(is_ours) {
+                return Err(self.conflict(rival.snapshot, CHANGED));
+            }
+        }
+        if from.is_whole {
+            return Ok(Removal::Rewrite(Vec::new()));
+        }
+        let hidden = self.scan.hidden_rows(file).await?;
+        if !hidden.is_disjoint(&from.positions) {
+            return Err(self.conflict(self.scan.snapshot, OR_EARLIER));
+        }
+        let gone = &hidden | &*from.positions;
+        if gone.len() == file.record_count {
+            return Ok(Removal::Rewrite(Vec::new()));
+        }
+        if copies_on_write(self.destination)? {
+            let layout = self.destination.layout_with_ids();
+            return copy_survivors(self.destination, &self.scan, file.id, &gone, layout).await.map(Removal::Rewrite);
+        }
+        // Inlined deletions stay where they are: DuckDB counts a position that is in both twice.
+        let inlined = self.scan.data.fate(file.id).map(|fate| fate.unfiled_at(self.scan.snapshot)).unwrap_or_default();
+        record_positions(self.destination, &file.object.path, from.positions, hidden - inlined).await
+    }
+}
+
+/// Adds the rival's snapshot to a conflict over definitions.
+pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
+    let mut ours: Vec<Tag> = Vec::new();
+    let mut tables: BTreeSet<_> = transaction.tables.keys().copied().collect();
+    for change in &transaction.changes {
+        match change {
+            Change::CreateSchema(schema) => ours.push(Tag::CreatedSchema(schema.name.clone())),
+            Change::CreateTable(table) => ours.push(Tag::CreatedTable(table.name.clone())),
+            Change::DropTable(table) => drop(tables.insert(table.id)),
+            Change::Flush(..) => return conflict,
+            _ => {}
+        }
+    }
+    let redefines = |list: &str| {
+        let mut actions = changes::table_actions(list).unwrap_or_default().into_iter();
+        actions.any(|(action, table)| {
+            matches!(action, TableAction::Dropped | TableAction::Altered) && tables.contains(&table)
+        }) || ours.iter().any(|tag| changes::creates_same(list, tag))
+    };
+    let base = transaction.view.snapshot.id;
+    let probe = async { transaction.engine.state().catalog.link().await?.probe(Some(base)).await };
+    let Ok(probe) = probe.await else { return conflict };
+    let since = || {
+        probe.recent.iter().rev().filter_map(|(id, list)| Some((*id, list.as_deref()?))).filter(|(id, _)| *id > base)
+    };
+    // A rename, and whatever happens inside a schema, names none of our ids.
+    let rival = since()
+        .find(|(_, list)| redefines(list))
+        .or_else(|| since().find(|(_, list)| list.contains("created_") || list.contains("dropped_")));
+    match rival {
+        Some((rival, _)) => conflict.context(format_args!("conflict with snapshot {rival}")),
+        None => conflict,
+    }
+}

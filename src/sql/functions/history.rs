@@ -1,0 +1,97 @@
+//! What happened to one table: its change feed, and its snapshots.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::catalog::TableProvider;
+use datafusion::common::ScalarValue;
+
+use super::arguments::as_text;
+use super::{Arguments, metadata, point};
+use crate::engine::{Feed, FeedKind};
+use crate::error::{Result, bail, error};
+use crate::format::changes::{self, TableAction};
+use crate::format::ids::SnapshotId;
+use crate::format::names::{self, TableName};
+use crate::format::snapshot::{Instant, Point};
+use crate::format::types::ColumnType;
+use crate::sql::context::Context;
+use crate::sql::results::{batch, ints, texts};
+
+/// `f([schema,] table, start, end)`, where both ends are included.
+pub async fn feed(context: &Context<'_>, mut arguments: Arguments, kind: FeedKind) -> Result<Arc<dyn TableProvider>> {
+    let schema = match arguments.take_text("schema")? {
+        Some(schema) => schema,
+        None if arguments.remaining() > 3 => arguments.next_text("the name of a schema")?,
+        None => context.schema.to_owned(),
+    };
+    let name = TableName::new(schema, arguments.next_text("the name of a table")?);
+    let (start, end) =
+        (bound(&arguments.next("the first snapshot or time")?)?, bound(&arguments.next("the last snapshot or time")?)?);
+    arguments.finish()?;
+
+    let view = context.view_at(Some(end)).await?;
+    let first = match start {
+        Point::Version(id) if (0..=view.snapshot.id.0).contains(&id.0) => id,
+        Point::Version(id) => {
+            bail!(Invalid, "the changes cannot start at snapshot {id} and end at {}", view.snapshot.id)
+        }
+        // The first snapshot from that time on.
+        Point::Time(Instant(micros)) => {
+            let mut link = context.engine.state().catalog.link().await?;
+            SnapshotId(
+                link.snapshot_as_of(Instant(micros.saturating_sub(1)), view.snapshot.id)
+                    .await?
+                    .map_or(0, |before| before.0 + 1),
+            )
+        }
+    };
+    Feed::new(context.engine, view.definitions.table(&name)?, first, view.snapshot.id, kind).await?.into_table()
+}
+
+/// A number is a snapshot, and anything else a time.
+fn bound(given: &ScalarValue) -> Result<Point> {
+    let is_number = given.data_type().is_numeric() || as_text(given)?.parse::<i64>().is_ok();
+    point(given, if is_number { ColumnType::Int64 } else { ColumnType::TimestampTz })
+}
+
+/// `DESCRIBE HISTORY`: the snapshots that touched a table, newest first.
+pub async fn table_history(context: &Context<'_>, mut arguments: Arguments) -> Result<RecordBatch> {
+    let spelled = arguments.next_text("the name of a table")?;
+    arguments.finish()?;
+    let parts = names::split_qualified(&spelled).ok_or_else(|| error!(Invalid, "{spelled} is not a table name"))?;
+    let definitions = &context.view.definitions;
+    let table = definitions
+        .table(&context.table_name_in(definitions, &parts.iter().map(String::as_str).collect::<Vec<_>>())?)?;
+
+    let mut link = context.engine.state().catalog.link().await?;
+    let namings = link.namings(table.id).await?;
+    let (mut records, mut operations) = (Vec::new(), Vec::new());
+    for record in link.snapshots(context.view.snapshot.id).await?.into_iter().rev() {
+        let actions = changes::table_actions(&record.changes).unwrap_or_default();
+        let did = |any: &[TableAction]| actions.iter().any(|(action, id)| *id == table.id && any.contains(action));
+        let inserted = did(&[TableAction::Inserted, TableAction::InlinedInsert]);
+        let deleted = did(&[TableAction::Deleted, TableAction::InlinedDelete]);
+        let kinds = [
+            (namings.first() == Some(&record.snapshot.id), "CREATE TABLE"),
+            (namings.contains(&record.snapshot.id) || did(&[TableAction::Altered]), "ALTER TABLE"),
+            (did(&[TableAction::Merged, TableAction::Rewritten]), "OPTIMIZE"),
+            (did(&[TableAction::Flushed]), "FLUSH"),
+            (inserted && deleted, "UPDATE"),
+            (inserted, "INSERT"),
+            (deleted, "DELETE"),
+        ];
+        if let Some((_, operation)) = kinds.into_iter().find(|(applies, _)| *applies) {
+            records.push(record);
+            operations.push(operation);
+        }
+    }
+    batch([
+        ("version", ints(&records, |record| record.snapshot.id.0)),
+        ("timestamp", metadata::times(&records)?),
+        ("operation", texts(&operations, Some)),
+        ("author", texts(&records, |record| record.info.author.as_ref())),
+        ("commit_message", texts(&records, |record| record.info.message.as_ref())),
+        ("commit_extra_info", texts(&records, |record| record.info.extra_info.as_ref())),
+    ])
+}

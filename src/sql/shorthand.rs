@@ -1,0 +1,197 @@
+//! DuckDB's and Delta's shorthands that the parser has no grammar for, spelled out token by token.
+
+use datafusion::sql::sqlparser::ast::{
+    AssignmentTarget, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, MergeAction,
+};
+use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::error::{Result, bail};
+
+/// An action of MERGE that names no columns. It is parsed as setting a column of this made-up name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shorthand {
+    ByPosition,
+    ByName,
+    Defaults,
+    Nothing,
+}
+
+const MARKS: [(Shorthand, &str); 4] = [
+    (Shorthand::ByPosition, "_ducklake_internal_by_position"),
+    (Shorthand::ByName, "_ducklake_internal_by_name"),
+    (Shorthand::Defaults, "_ducklake_internal_defaults"),
+    (Shorthand::Nothing, "_ducklake_internal_nothing"),
+];
+/// `USING (a, b)` is parsed as `ON` a call of this.
+const USING_MARK: &str = "_ducklake_internal_using";
+
+impl Shorthand {
+    pub fn of(action: &MergeAction) -> Option<Self> {
+        let column = match action {
+            MergeAction::Update(update)
+                if let AssignmentTarget::ColumnName(name) = &update.assignments.first()?.target =>
+            {
+                name
+            }
+            MergeAction::Insert(insert) => insert.columns.first()?,
+            _ => return None,
+        };
+        MARKS.iter().find(|(_, mark)| column.to_string() == *mark).map(|(shorthand, _)| *shorthand)
+    }
+
+    /// The columns of a MERGE's `USING (..)`.
+    pub fn using(on: &Expr) -> Option<Vec<&str>> {
+        let Expr::Function(call) = on else { return None };
+        let FunctionArguments::List(list) = &call.args else { return None };
+        fn name(argument: &FunctionArg) -> Option<&str> {
+            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Identifier(name))) = argument {
+                Some(&name.value)
+            } else {
+                None
+            }
+        }
+        (call.name.to_string() == USING_MARK).then(|| list.args.iter().map(name).collect())?
+    }
+}
+
+fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
+    match tokens.get(index).map(|token| &token.token) {
+        Some(Token::Word(word)) => word.keyword,
+        _ => NoKeyword,
+    }
+}
+
+/// Tokens for words and punctuation separated by spaces.
+fn spell(text: &str) -> impl Iterator<Item = TokenWithSpan> {
+    text.split(' ')
+        .map(|word| match word {
+            "(" => Token::LParen,
+            ")" => Token::RParen,
+            "=" => Token::Eq,
+            "*" => Token::Mul,
+            _ => Token::make_keyword(word),
+        })
+        .map(TokenWithSpan::wrap)
+}
+
+pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
+    let is_word =
+        |index: usize, word: &str| tokens.get(index).is_some_and(|token| token.to_string().eq_ignore_ascii_case(word));
+    if matches!(keyword(tokens, 0), DESCRIBE | DESC) && is_word(1, "history") && tokens.len() > 2 {
+        let name: String = tokens
+            .drain(..)
+            .skip(2)
+            .map(|token| match &token.token {
+                Token::Word(word) => crate::format::names::quote(&word.value),
+                other => other.to_string(),
+            })
+            .collect();
+        tokens.extend(
+            spell("CALL table_history (")
+                .chain([TokenWithSpan::wrap(Token::SingleQuotedString(name))])
+                .chain(spell(")")),
+        );
+    }
+    if keyword(tokens, 0) == INSERT
+        && (1..tokens.len().min(9)).any(|index| (keyword(tokens, index), keyword(tokens, index + 1)) == (BY, NAME))
+    {
+        bail!(Unsupported, "INSERT .. BY NAME is not supported; list the columns");
+    }
+    if (0..tokens.len().min(3)).any(|index| keyword(tokens, index) == MERGE) {
+        expand_merge(tokens);
+    }
+    if (0..tokens.len()).any(|index| keyword(tokens, index) == FROM) {
+        add_selects(tokens);
+    }
+    Ok(())
+}
+
+fn expand_merge(tokens: &mut Vec<TokenWithSpan>) {
+    let (mut depth, mut usings, mut index, mut clause_inserts) = (0, 0, 0, false);
+    while let Some(token) = tokens.get(index) {
+        depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+        let ahead = |offset: usize| keyword(tokens, index + offset);
+        let is_star = |offset: usize| tokens.get(index + offset).is_some_and(|token| token.token == Token::Mul);
+        let ends = |offset: usize| index + offset == tokens.len() || ahead(offset) == WHEN;
+        match ahead(0) {
+            _ if depth > 0 => {}
+            USING => {
+                usings += 1;
+                if usings == 2 {
+                    tokens.splice(index..=index, spell(&format!("ON {USING_MARK}")));
+                }
+            }
+            WHEN if matches!((ahead(1), ahead(2)), (MATCHED, _) | (NOT, MATCHED)) => {
+                clause_inserts = ahead(1) == NOT && ahead(4) != SOURCE
+            }
+            THEN => {
+                let found = match (ahead(1), ahead(2), ahead(3)) {
+                    (DO, NOTHING, _) => Some((Shorthand::Nothing, 2)),
+                    (UPDATE | INSERT, BY, NAME) => Some((Shorthand::ByName, 3 + usize::from(is_star(4)))),
+                    (UPDATE | INSERT, BY, POSITION) => Some((Shorthand::ByPosition, 3 + usize::from(is_star(4)))),
+                    (INSERT, DEFAULT, VALUES) => Some((Shorthand::Defaults, 3)),
+                    (UPDATE, SET, _) if is_star(3) => Some((Shorthand::ByPosition, 3)),
+                    (INSERT, ..) if is_star(2) => Some((Shorthand::ByPosition, 2)),
+                    (UPDATE | INSERT, ..) if ends(2) => Some((Shorthand::ByPosition, 1)),
+                    _ => None,
+                };
+                if let Some((shorthand, length)) = found {
+                    let mark = MARKS.iter().find(|(known, _)| *known == shorthand).map_or("", |(_, mark)| mark);
+                    let inserts = ahead(1) == INSERT || (ahead(1) == DO && clause_inserts);
+                    let action = if inserts {
+                        format!("INSERT ( {mark} ) VALUES ( NULL )")
+                    } else {
+                        format!("UPDATE SET {mark} = NULL")
+                    };
+                    tokens.splice(index + 1..=index + length, spell(&action));
+                }
+            }
+            _ => {}
+        }
+        index += 1;
+    }
+}
+
+/// Puts `SELECT *` before each FROM that begins a query and has no SELECT after it.
+fn add_selects(tokens: &mut Vec<TokenWithSpan>) {
+    /// The query, if it is one, inside a pair of parentheses or outside them all.
+    #[derive(Default)]
+    struct Level {
+        /// Whether a FROM here would belong to something that has already begun.
+        is_taken: bool,
+        bare_from: Option<usize>,
+    }
+    let (mut levels, mut bare) = (vec![Level::default()], Vec::new());
+    for (index, token) in tokens.iter().enumerate() {
+        let before = index.checked_sub(1).map(|before| (&tokens[before].token, keyword(tokens, before)));
+        match (&token.token, keyword(tokens, index), levels.last_mut()) {
+            (Token::LParen, ..) => {
+                let may_be_query =
+                    matches!(keyword(tokens, index + 1), FROM | WITH) && !matches!(before, Some((_, TRIM)));
+                levels.push(Level { is_taken: !may_be_query, bare_from: None });
+            }
+            (Token::RParen, ..) if index > 0 => bare.extend(levels.pop().and_then(|level| level.bare_from)),
+            (Token::VerticalBarRightAngleBracket, _, Some(level)) => bare.extend(level.bare_from.take()),
+            (_, UNION | INTERSECT | EXCEPT, Some(level))
+                if !matches!(before, Some((Token::Mul | Token::Period, _))) =>
+            {
+                bare.extend(std::mem::take(level).bare_from);
+            }
+            (_, SELECT, Some(level)) => *level = Level { is_taken: true, bare_from: None },
+            // Anywhere else these words are names.
+            (_, DELETE | UPDATE | MERGE | SHOW | COPY, Some(level))
+                if matches!(before, None | Some((Token::RParen, _) | (_, EXPLAIN | ANALYZE | VERBOSE))) =>
+            {
+                level.is_taken = true;
+            }
+            (_, FROM, Some(level)) if !level.is_taken => *level = Level { is_taken: true, bare_from: Some(index) },
+            _ => {}
+        }
+    }
+    bare.extend(levels.into_iter().filter_map(|level| level.bare_from));
+    bare.sort_unstable();
+    for index in bare.into_iter().rev() {
+        tokens.splice(index..index, spell("SELECT *"));
+    }
+}

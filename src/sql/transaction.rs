@@ -1,0 +1,78 @@
+//! A transaction in Rust.
+
+use datafusion::common::ScalarValue;
+use datafusion::dataframe::DataFrame;
+
+use super::Session;
+use crate::engine::{Batches, Engine};
+use crate::error::Result;
+use crate::format::ids::SnapshotId;
+use crate::format::names::TableName;
+use crate::format::snapshot::CommitInfo;
+
+/// Statements and appends that become one snapshot, from [`Lake::begin`](crate::Lake::begin).
+///
+/// It reads the snapshot at which it began, and its own writes. It holds no lock. A statement that
+/// fails changes nothing and leaves it open. Dropping it rolls it back.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> rowlake::Result<()> {
+/// # let lake = rowlake::Lake::temporary().await?;
+/// # lake.session().sql("CREATE TABLE accounts AS SELECT value AS id, 100 AS balance FROM range(3)").await?;
+/// let mut transfer = lake.begin().await?;
+/// transfer.sql("UPDATE accounts SET balance = balance - 10 WHERE id = 1").await?;
+/// transfer.sql("UPDATE accounts SET balance = balance + 10 WHERE id = 2").await?;
+/// transfer.set_commit_message("billing", "Pay invoice 7", None)?;
+/// let snapshot = transfer.commit().await?; // on `ErrorKind::Conflict`, begin again
+/// # assert_eq!(snapshot.0, 2);
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "a transaction that is dropped is rolled back"]
+pub struct Transaction(Session);
+
+impl Transaction {
+    pub(crate) async fn begin(engine: Engine) -> Result<Self> {
+        let mut session = Session::new(engine);
+        session.begin().await?;
+        session.ends_in_rust = true;
+        Ok(Self(session))
+    }
+
+    /// As [`Session::sql`], except that a write is durable only after the commit.
+    pub async fn sql(&mut self, sql: &str) -> Result<DataFrame> {
+        self.0.sql(sql).await
+    }
+
+    /// As [`Session::sql_with_params`].
+    pub async fn sql_with_params(&mut self, sql: &str, params: &[ScalarValue]) -> Result<DataFrame> {
+        self.0.sql_with_params(sql, params).await
+    }
+
+    /// Adds rows as [`Lake::append`](crate::Lake::append) does, and returns how many.
+    pub async fn append(&mut self, table: &str, batches: impl Into<Batches>) -> Result<u64> {
+        let (name, open) = (TableName::parse(table)?, self.0.open()?);
+        let mut fork = open.fork();
+        let inserted = fork.insert_into(&name, batches.into()).await;
+        open.join(fork, inserted).await
+    }
+
+    /// Records who makes the commit and why, for `snapshots()` and `DESCRIBE HISTORY`.
+    pub fn set_commit_message(&mut self, author: &str, message: &str, extra_info: Option<&str>) -> Result<()> {
+        self.0.open()?.info =
+            CommitInfo::new(Some(author.to_owned()), Some(message.to_owned()), extra_info.map(str::to_owned))?;
+        Ok(())
+    }
+
+    /// Commits durably, and returns the new snapshot; without changes, the one that was read.
+    ///
+    /// A `Conflict` names the table and the rival's snapshot, and leaves nothing behind.
+    pub async fn commit(mut self) -> Result<SnapshotId> {
+        self.0.commit().await
+    }
+
+    /// Discards the changes, and has deleted their files on return.
+    pub async fn rollback(mut self) -> Result<()> {
+        self.0.rollback().await
+    }
+}

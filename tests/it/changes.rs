@@ -1,0 +1,142 @@
+//! What row changes read and write.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use futures::future::join_all;
+
+use crate::support::store::TestStore;
+use crate::support::{Place, Sql, ids};
+
+on_both!(
+    deletes_are_inlined_filed_or_drop_the_file,
+    statistics_never_drop_a_file_with_a_survivor,
+    copy_on_write_leaves_no_deletes,
+    positions_hold_across_row_groups,
+    replaced_keys_stay_single,
+    a_hot_row_starves_neither_updates_nor_the_flush,
+    an_overwrite_gets_its_turn_beside_appends
+);
+
+async fn deletes_are_inlined_filed_or_drop_the_file(place: Place) {
+    let (lake, store) = TestStore::lake(&place).await;
+    lake.run("CREATE TABLE t (id BIGINT)").await;
+    for file in 0..4 {
+        lake.append("t", ids(file * 100..file * 100 + 100)).await.unwrap();
+    }
+    // The rows deleted, the files read, and then the objects, live data files and live delete files.
+    for (condition, expected) in [
+        ("id < 10", "10 1 4 4 0"),
+        ("id BETWEEN 100 AND 110", "11 1 5 4 1"),
+        ("id BETWEEN 100 AND 130", "20 2 6 4 1"),
+        ("id >= 300", "100 0 6 3 1"),
+        ("id < 100", "90 0 6 2 1"),
+        ("id % 1000 >= 200", "100 3 6 1 1"),
+    ] {
+        let (count, read) = (lake.one(&format!("DELETE FROM t WHERE {condition}")).await, store.files_read());
+        let live = lake.one("SELECT file_count, delete_file_count FROM table_info()").await;
+        assert_eq!(format!("{count} {read} {} {live}", place.objects().len()), expected, "{condition}");
+    }
+    assert_eq!(place.raw("SELECT delete_count FROM ducklake_delete_file ORDER BY delete_file_id").await, ["11", "31"]);
+    assert!(lake.run("EXPLAIN UPDATE t SET id = 0 WHERE id = 5").await[1].contains("files_kept=0 of 1"));
+    assert_eq!((lake.one("TRUNCATE t").await, store.files_read()), ("69".into(), 0));
+}
+
+async fn statistics_never_drop_a_file_with_a_survivor(place: Place) {
+    let lake = place.open().await;
+    for (odd, condition, deleted) in [
+        ("NULL", "x < 5", 29),
+        ("'NaN'", "x < 5", 29),
+        ("'NaN'", "x > 5", 1),
+        ("'NaN'", "x <> 1.0", 1),
+        ("1", "x IN (2, NULL)", 0),
+        ("1", "x = 1 AND random() > 2", 0),
+    ] {
+        lake.run(&format!("CREATE OR REPLACE TABLE t AS SELECT CASE WHEN value = 7 THEN {odd}::DOUBLE ELSE 1.0 END AS x FROM range(30)")).await;
+        assert_eq!(
+            lake.one(&format!("DELETE FROM t WHERE {condition}")).await,
+            deleted.to_string(),
+            "{odd}: {condition}"
+        );
+        assert_eq!(lake.one("SELECT count(*) FROM t").await, (30 - deleted).to_string());
+    }
+}
+
+async fn copy_on_write_leaves_no_deletes(place: Place) {
+    let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(100); CALL set_option('rowlake_write_mode', 'copy_on_write', table_name => 't')").await;
+    lake.run("DELETE FROM t WHERE id = 1; UPDATE t SET n = 1 WHERE id >= 50").await;
+    lake.run("BEGIN; INSERT INTO t SELECT value, 0 FROM range(200, 230); DELETE FROM t WHERE id > 200; COMMIT").await;
+    assert_eq!(lake.one("SELECT file_count, delete_file_count FROM table_info()").await, "3 0");
+    assert_eq!(place.objects().len(), 5);
+    assert_eq!(lake.one("SELECT count(*), sum(n), count(*) FILTER (WHERE rowid = id) FROM t").await, "100 50 99");
+    assert_eq!(lake.one("SELECT count(*), sum(n) FROM t AT (VERSION => 2)").await, "99 0");
+    let feed = lake.run("SELECT change_type, count(*) FROM table_changes('t', 2, 3) GROUP BY 1 ORDER BY 1").await;
+    assert_eq!(feed, ["delete 1", "update_postimage 50", "update_preimage 50"]);
+}
+
+async fn positions_hold_across_row_groups(place: Place) {
+    let lake = place.with("CREATE TABLE t (id BIGINT)").await;
+    lake.append("t", ids(0..400_000)).await.unwrap();
+    assert_eq!(lake.one("DELETE FROM t WHERE id > 390000 AND id % 2 = 0").await, "4999");
+    assert_eq!(lake.one("UPDATE t SET id = -id WHERE id IN (250000, 399999)").await, "2");
+    assert_eq!(
+        lake.one("SELECT count(*), sum(id % 2), sum(file_row_number - id) FROM t WHERE id > 390000").await,
+        "4999 4999 0"
+    );
+    assert_eq!(lake.run("SELECT rowid FROM t WHERE id < 0 ORDER BY 1").await, ["250000", "399999"]);
+}
+
+async fn replaced_keys_stay_single(place: Place) {
+    let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS round FROM range(20)").await;
+    for round in 1..=120 {
+        let key = 9 + round % 3;
+        lake.run(&format!("DELETE FROM t WHERE id = {key}; INSERT INTO t VALUES ({key}, {round})")).await;
+        if round % 25 == 0 {
+            lake.flush_inlined_data().await.unwrap();
+        }
+        assert_eq!(lake.one("SELECT count(*) FROM t").await, "20");
+    }
+    assert_eq!(place.open().await.one("SELECT count(DISTINCT id), count(round), sum(round) FROM t").await, "20 20 357");
+}
+
+async fn a_hot_row_starves_neither_updates_nor_the_flush(place: Place) {
+    let handles = [place.with("CREATE TABLE t AS SELECT 0 AS n").await, place.open().await];
+    let done = AtomicBool::new(false);
+    let updating = async {
+        let updaters = handles
+            .iter()
+            .cycle()
+            .take(12)
+            .cloned()
+            .map(|lake| tokio::spawn(async move { lake.run(&"UPDATE t SET n = n + 1;".repeat(5)).await }));
+        join_all(updaters).await.into_iter().for_each(|updater| drop(updater.unwrap()));
+        done.store(true, SeqCst);
+    };
+    let flushing = async {
+        let mut flushes = 0;
+        while !done.load(SeqCst) {
+            flushes += handles[1].flush_inlined_data().await.unwrap().len();
+        }
+        flushes
+    };
+    assert!(tokio::join!(updating, flushing).1 > 1);
+    for version in 1..=handles[0].current_snapshot().await.unwrap().0 {
+        assert_eq!(handles[0].one(&format!("SELECT count(n) FROM t AT (VERSION => {version})")).await, "1");
+    }
+    assert_eq!(handles[0].one("SELECT n, (SELECT count(*) FROM table_changes('t', 2, now())) FROM t").await, "60 120");
+}
+
+async fn an_overwrite_gets_its_turn_beside_appends(place: Place) {
+    let lake = place.with("CREATE TABLE t (id BIGINT)").await;
+    let (writer, other) = (lake.clone(), place.open().await);
+    let appending = tokio::spawn(async move {
+        loop {
+            writer.append("t", ids([1])).await.unwrap();
+        }
+    });
+    for lake in [&lake, &other] {
+        lake.run("INSERT OVERWRITE t VALUES (2)").await;
+    }
+    assert!(!appending.is_finished());
+    appending.abort();
+    assert_eq!(lake.one("SELECT count(*) FROM t WHERE id = 2").await, "1");
+}
