@@ -35,7 +35,7 @@ impl Model {
         let condition = format!("k >= {start} AND k < {end}{}", if step == 1 { "" } else { " AND k % 2 = 0" });
         let hit: Vec<_> = self.rows.range(start..end).map(|(key, _)| *key).filter(|key| key % step == 0).collect();
         let update = |rows: &mut Rows| {
-            hit.iter().for_each(|key| drop(rows.entry(*key).and_modify(|row| *row = (row.0 + 1, row.1 + 1))))
+            rows.iter_mut().filter(|(key, _)| hit.contains(key)).for_each(|(_, row)| *row = (row.0 + 1, row.1 + 1))
         };
         let (first, last) = (self.next_key, self.next_key + size);
         let new = (first..last).map(|key| (key, (0, 0)));

@@ -86,12 +86,11 @@ impl Engine {
         let waiting = async {
             let turns = &self.shared.turns;
             let asking = turns.queue(table, |queues| &mut queues.asking).lock_owned().await;
+            // An insert may hold this while it waits for the catalog's lock, so it must come first.
+            let inserting =
+                if take { Some(turns.queue(table, |queues| &mut queues.inserting).lock_owned().await) } else { None };
             let others = self.shared.state.catalog.table_lock(table, take).await.ok()??;
-            Some(Turn {
-                table,
-                _others: others,
-                _ours: [asking, turns.queue(table, |queues| &mut queues.inserting).lock_owned().await],
-            })
+            Some(Turn { table, _others: others, _ours: [asking, inserting?] })
         };
         tokio::time::timeout(PATIENCE / 2, waiting).await.ok()?
     }
