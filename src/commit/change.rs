@@ -47,6 +47,8 @@ pub enum Change {
     /// Writes nothing, but requires that no row which the transaction's reads may have matched was
     /// inserted after a snapshot.
     Exclude(Arc<Table>, SnapshotId, Arc<dyn Matcher>),
+    /// Writes nothing, but requires that nothing at all happened to the table after a snapshot.
+    Untouched(Arc<Table>, SnapshotId),
     Flush(Arc<Table>, Arc<Flush>),
 }
 

@@ -50,7 +50,7 @@ impl Draft<'_> {
         self.redefine().add_table(table.clone());
         self.batch.add_schema_version(table.id, self.view.snapshot.schema_version, self.id());
         if self.view.options.of(&table, INLINING_ROW_LIMIT)? != Some(0u64)
-            && self.inputs.catalog.can_inline(&table.layout)
+            && self.inputs.state.catalog.can_inline(&table.layout)
         {
             self.create_inlined_table(&table);
         }
@@ -73,7 +73,7 @@ impl Draft<'_> {
     /// Makes the table that takes inlined rows from now on.
     pub fn create_inlined_table(&mut self, table: &Table) -> Arc<InlinedTable> {
         let inlined = Arc::new(InlinedTable::new(table.id, self.new_schema_version(), &table.layout));
-        self.batch.create_inlined_table(self.inputs.catalog, table.id, &inlined);
+        self.batch.create_inlined_table(&self.inputs.state.catalog, table.id, &inlined);
         self.table(table.id).ledger.inlined = Some(inlined.clone());
         inlined
     }

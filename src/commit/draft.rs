@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use super::change::{Change, Commit, Origin};
 use super::ledger::{Growth, Ledger};
-use crate::catalog::{Batch, Catalog};
+use crate::catalog::Batch;
 use crate::error::{Error, Result, bail, error};
 use crate::format::changes::{TableAction, Tag};
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::snapshot::{CommitInfo, Instant};
 use crate::format::table::Table;
-use crate::state::{Effect, TableData, View};
+use crate::state::{Effect, State, TableData, View};
 
 /// All that planning reads.
 pub struct Inputs<'a> {
-    pub catalog: &'a Catalog,
+    pub state: &'a State,
     pub view: &'a View,
     pub ledgers: &'a HashMap<TableId, Ledger>,
     /// For the tables whose rows a check looks at.
@@ -121,6 +121,15 @@ impl<'a> Draft<'a> {
                 Change::Insert(table, rows) => self.insert(table, rows)?,
                 Change::Delete(table, delete) => self.delete(table, delete)?,
                 Change::Exclude(table, since, matcher) => self.exclude(table, *since, &**matcher)?,
+                Change::Untouched(table, since) => {
+                    if self.tables.contains_key(&table.id) || !self.inputs.state.is_unchanged(table.id, *since) {
+                        bail!(
+                            Conflict,
+                            "table {} was changed by another commit after it was read to replace it",
+                            table.name
+                        );
+                    }
+                }
                 Change::Flush(table, flush) => self.flush(table, flush)?,
             }
         }

@@ -90,7 +90,7 @@ impl Draft<'_> {
         {
             return Ok(newest.clone());
         }
-        if !self.inputs.catalog.can_inline(&table.layout) {
+        if !self.inputs.state.catalog.can_inline(&table.layout) {
             return Err(no_longer_fits(error!(Conflict, "the columns of table {} cannot be inlined", table.name)));
         }
         let inlined = self.create_inlined_table(table);

@@ -153,7 +153,7 @@ impl Worker {
         let Some(data) = self.gather(commits, &view, locked).await? else { return Ok(None) };
 
         let time = Instant::from(chrono::Utc::now());
-        let inputs = Inputs { catalog: &self.state.catalog, view: &view, ledgers: &self.ledgers, data: &data, time };
+        let inputs = Inputs { state: &self.state, view: &view, ledgers: &self.ledgers, data: &data, time };
         let (plan, mut batch) = draft::plan(&inputs, commits);
         if plan.outcomes.iter().all(Result::is_err) {
             self.link.end().await;

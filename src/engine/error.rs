@@ -31,6 +31,15 @@ impl From<DataFusionError> for Error {
             DataFusionError::SQL(cause, _) => {
                 Error::new(kind, cause.to_string().replace("sql parser error", "syntax error"))
             }
+            // DataFusion would print the subquery's whole plan.
+            DataFusionError::NotImplemented(what)
+                if what.starts_with("Physical plan") && what.contains("<subquery>") =>
+            {
+                Error::new(
+                    kind,
+                    "not supported: a subquery of this form in this place; move it to WHERE, or join to it",
+                )
+            }
             DataFusionError::NotImplemented(what) => Error::new(kind, format!("not supported: {what}")),
             _ => Error::new(kind, root.message()),
         }

@@ -45,6 +45,9 @@ pub async fn lower(context: &Context<'_>, parsed: &Parsed, statement: &Statement
     let table = context.view.definitions.table(&context.table_name(target(statement)?.0)?)?.clone();
     let bound = context.bind(parsed).await?;
     let statement = bound.statement()?;
+    if bound.names_query(&table.name.table) {
+        bail!(Invalid, "table {} cannot be changed by a statement whose WITH uses the same name", table.name);
+    }
     let lowering = Lowering { bound: &bound, target: target(statement)?.1, table };
     match statement {
         Statement::Delete(delete @ Delete { returning: None, output: None, limit: None, .. })

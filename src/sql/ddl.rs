@@ -94,13 +94,13 @@ async fn create_table(
         }
         _ => {}
     }
-    if exists && create.or_replace {
-        transaction.drop_table(definitions.table(&name)?)?;
-    }
+    let replaced = (exists && create.or_replace).then(|| definitions.table(&name)).transpose()?;
+    replaced.into_iter().try_for_each(|old| transaction.drop_table(old))?;
     let targets: Vec<usize> = (0..columns.len()).collect();
     let table = transaction.create_table(&name, columns)?;
     let Some(plan) = plan else { return Ok(Output::Done) };
     let rows = context.frame(plan).execute_stream().await?;
+    replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
     transaction.insert(&table, Matching::Positions(&targets), rows.into()).await.map(Output::Changed)
 }
 

@@ -1,6 +1,7 @@
 //! From text to statements.
 
 use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{self, SetExpr};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
@@ -91,6 +92,19 @@ impl Parsed {
 pub fn with_stack<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
     let needed = tokens.saturating_mul(4 << 10).min(1 << 30);
     stacker::maybe_grow(needed, needed + (2 << 20), work)
+}
+
+/// The write that follows a WITH, or else the statement itself.
+pub fn after_with(statement: &ast::Statement) -> &ast::Statement {
+    match statement {
+        ast::Statement::Query(query)
+            if let SetExpr::Insert(write) | SetExpr::Update(write) | SetExpr::Delete(write) | SetExpr::Merge(write) =
+                &*query.body =>
+        {
+            write
+        }
+        other => other,
+    }
 }
 
 /// The position of `$n` among the parameters.

@@ -166,7 +166,7 @@ impl Session {
     /// Boxed, so that the caller's future does not contain every kind of statement's.
     fn run<'a>(&'a mut self, parsed: &'a Parsed, parameters: &'a [ScalarValue]) -> BoxFuture<'a, Result<Output>> {
         let statement = match &parsed.statement {
-            Outer::Statement(statement) => &**statement,
+            Outer::Statement(statement) => parse::after_with(statement),
             Outer::Explain(_) => return Box::pin(self.read(parsed, parameters)),
             _ => return Box::pin(async { Err(parsed.refuse()) }),
         };

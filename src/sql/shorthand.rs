@@ -98,7 +98,9 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     {
         bail!(Unsupported, "INSERT .. BY NAME is not supported; list the columns");
     }
-    if (0..tokens.len().min(3)).any(|index| keyword(tokens, index) == MERGE) {
+    if (0..tokens.len())
+        .any(|index| keyword(tokens, index) == MERGE && (index == 0 || keyword(tokens, index + 1) == INTO))
+    {
         expand_merge(tokens);
     }
     if (0..tokens.len()).any(|index| keyword(tokens, index) == FROM) {

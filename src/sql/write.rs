@@ -16,6 +16,7 @@ pub fn start(cached: &Context<'_>, parsed: &Parsed, statement: &Statement) -> St
             return Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len));
         }
         Statement::Insert(Insert { table: TableObject::TableName(name), .. }) => Some(name),
+        Statement::CreateTable(create) if create.or_replace && create.query.is_some() => Some(&create.name),
         Statement::Truncate(truncate) => truncate.table_names.first().map(|table| &table.name),
         _ => change::target(statement).ok().map(|(name, _)| name),
     };

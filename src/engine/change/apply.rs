@@ -10,7 +10,7 @@ use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{Expr, LogicalPlan, ident, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use futures::TryStreamExt;
 
 use super::{Action, RowChange, hosted};
@@ -47,7 +47,7 @@ impl RowChange {
             deleted: Deleted::default(),
             updated: [destination.row_writer(RowIds::Kept)?, destination.row_writer(RowIds::Provisional)?],
             inserted: destination.row_writer(RowIds::New)?,
-            keys: self.keys().into_iter().map(|(column, _)| Keys { column, ..Keys::default() }).collect(),
+            keys: self.keys().into_iter().map(|(key, _)| Keys { key, ..Keys::default() }).collect(),
             count: 0,
         };
         while let Some(batch) = batches.try_next().await? {
@@ -57,7 +57,7 @@ impl RowChange {
         let (updated, inserted) = sink.finish().await?;
 
         if self.is_merge {
-            transaction.reads.note(table, &keys.into_iter().map(|keys| keys.filter(self)).collect::<Vec<_>>());
+            transaction.reads.note(table, &keys.into_iter().map(Keys::filter).collect::<Vec<_>>());
         }
         transaction.delete(table, deleted)?;
         transaction.add_rows(table, updated);
@@ -204,10 +204,10 @@ impl Sink<'_> {
     }
 }
 
-/// The values that a MERGE looked for in one column: each of them, or past a limit their range.
+/// The values that a MERGE looked for in one key: each of them, or past a limit their range.
 #[derive(Default)]
 struct Keys {
-    column: usize,
+    key: Expr,
     each: HashSet<ScalarValue>,
     range: Option<(ScalarValue, ScalarValue)>,
 }
@@ -229,12 +229,11 @@ impl Keys {
         Ok(())
     }
 
-    fn filter(self, change: &RowChange) -> Expr {
-        let column = ident(&change.table.columns()[self.column].name);
+    fn filter(self) -> Expr {
         match self.range {
             None => lit(false),
-            Some((least, greatest)) if self.each.len() > MOST_KEYS => column.between(lit(least), lit(greatest)),
-            Some(_) => column.in_list(self.each.into_iter().map(lit).collect(), false),
+            Some((least, greatest)) if self.each.len() > MOST_KEYS => self.key.between(lit(least), lit(greatest)),
+            Some(_) => self.key.in_list(self.each.into_iter().map(lit).collect(), false),
         }
     }
 }

@@ -6,7 +6,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, JoinType, Result};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, JoinType, Result, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, LogicalPlanBuilder, Operator, ident, lit, when};
@@ -120,24 +121,31 @@ impl RowChange {
         ])
     }
 
-    /// For a MERGE that inserts, the table's columns that ON equates with something of the source's.
+    /// For a MERGE that inserts, what ON equates: an expression over the table's own column names,
+    /// and one over the source.
     /// Only a row with such values could have matched. Without any, every row could.
-    pub(super) fn keys(&self) -> Vec<(usize, Expr)> {
+    pub(super) fn keys(&self) -> Vec<(Expr, Expr)> {
         let decides_by_key = self.has(|clause| matches!(clause.action, Action::Insert(_)))
             && !self.has(|clause| clause.when == When::NotMatchedBySource);
         let (Some(on), Some(source)) = (self.condition.as_ref().filter(|_| decides_by_key), &self.source) else {
             return Vec::new();
         };
         let key = |ours: &Expr, theirs: &Expr| {
-            // Coercion may have widened the column; comparing with the keys does the same again.
-            let ours = if let Expr::Cast(cast) = ours { &*cast.expr } else { ours };
-            let index = self
-                .target
-                .maybe_index_of_column(ours.try_as_col()?)
-                .filter(|index| *index < self.table.columns().len())?;
-            let of_source =
-                theirs.column_refs().iter().all(|column| source.schema().has_column(column)) && !theirs.is_volatile();
-            of_source.then(|| (index, theirs.clone()))
+            let is_plain = |side: &Expr| {
+                !side.is_volatile() && !side.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_)))).unwrap_or(true)
+            };
+            let of_source = theirs.column_refs().iter().all(|column| source.schema().has_column(column));
+            let own_names = ours.clone().transform(|part| match &part {
+                Expr::Column(column) => {
+                    match self.target.maybe_index_of_column(column).and_then(|index| self.table.columns().get(index)) {
+                        Some(column) => Ok(Transformed::yes(ident(&column.name))),
+                        None => plan_err!("{column} is not a column of the table"),
+                    }
+                }
+                _ => Ok(Transformed::no(part)),
+            });
+            let own_names = own_names.ok().filter(|renamed| renamed.transformed)?.data;
+            (of_source && is_plain(ours) && is_plain(theirs)).then(|| (own_names, theirs.clone()))
         };
         let equated = |test: &Expr| match test {
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {

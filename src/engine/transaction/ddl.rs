@@ -70,6 +70,14 @@ impl Transaction {
         Ok(())
     }
 
+    /// If the present statement has read a table that it replaces, any change to that table
+    /// meanwhile would be lost with it, and so is a conflict.
+    pub fn guard_replaced(&mut self, table: &Arc<Table>) {
+        if table.id.0 >= 0 && self.reads.includes(table.id) {
+            self.changes.push_front(Change::Untouched(table.clone(), self.view.snapshot.id));
+        }
+    }
+
     /// Records a drop. What this transaction created is instead never created at all.
     fn record_drop(&mut self, id: i64, drop: Change) -> Result<()> {
         if id >= 0 {

@@ -302,13 +302,14 @@ impl Check<'_> {
 
 /// Adds the rival's snapshot to a conflict over definitions.
 pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
-    let mut ours: Vec<Tag> = Vec::new();
+    let (mut ours, mut untouched) = (Vec::new(), Vec::new());
     let mut tables: BTreeSet<_> = transaction.tables.keys().copied().collect();
     for change in &transaction.changes {
         match change {
             Change::CreateSchema(schema) => ours.push(Tag::CreatedSchema(schema.name.clone())),
             Change::CreateTable(table) => ours.push(Tag::CreatedTable(table.name.clone())),
             Change::DropTable(table) => drop(tables.insert(table.id)),
+            Change::Untouched(table, _) => untouched.push(table.id),
             Change::Flush(..) => return conflict,
             _ => {}
         }
@@ -316,7 +317,8 @@ pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
     let redefines = |list: &str| {
         let mut actions = changes::table_actions(list).unwrap_or_default().into_iter();
         actions.any(|(action, table)| {
-            matches!(action, TableAction::Dropped | TableAction::Altered) && tables.contains(&table)
+            untouched.contains(&table)
+                || (matches!(action, TableAction::Dropped | TableAction::Altered) && tables.contains(&table))
         }) || ours.iter().any(|tag| changes::creates_same(list, tag))
     };
     let base = transaction.view.snapshot.id;

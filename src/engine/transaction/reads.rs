@@ -30,6 +30,10 @@ impl Reads {
         self.0.lock().push((table.id, conjunction(usable.cloned().map(unnormalize_col)).unwrap_or(lit(true))));
     }
 
+    pub(super) fn includes(&self, table: TableId) -> bool {
+        self.0.lock().iter().any(|(read, _)| *read == table)
+    }
+
     pub(super) fn take(&self) -> Vec<(TableId, Expr)> {
         std::mem::take(&mut self.0.lock())
     }

@@ -63,7 +63,7 @@ fn innermost(statement: &Outer) -> Result<&Statement> {
 }
 
 fn query_of(statement: &Statement) -> Option<&Query> {
-    match statement {
+    match parse::after_with(statement) {
         Statement::Query(query) => Some(query),
         Statement::Insert(insert) => insert.source.as_deref(),
         Statement::CreateTable(create) => create.query.as_deref(),
@@ -129,7 +129,7 @@ impl Bound<'_> {
     }
 
     pub fn statement(&self) -> Result<&Statement> {
-        self.statement.as_ref().ok_or_else(|| error!(Internal, "an expression is no statement"))
+        self.statement.as_ref().map(parse::after_with).ok_or_else(|| error!(Internal, "an expression is no statement"))
     }
 
     pub fn plan_query(&self) -> Result<LogicalPlan> {
@@ -158,6 +158,16 @@ impl Bound<'_> {
         })
     }
 
+    /// Whether the statement begins with a WITH that defines this name.
+    pub fn names_query(&self, name: &str) -> bool {
+        let Some(Statement::Query(query)) = &self.statement else { return false };
+        query
+            .with
+            .iter()
+            .flat_map(|with| &with.cte_tables)
+            .any(|named| named.alias.name.value.eq_ignore_ascii_case(name))
+    }
+
     pub fn is_exposed(&self, name: &str) -> bool {
         self.exposed.lock().iter().any(|hidden| hidden.name().eq_ignore_ascii_case(name))
     }
@@ -175,6 +185,21 @@ impl Bound<'_> {
         (Arc::new(ours.clone().with_outputs(hidden.into_iter())), names)
     }
 
+    /// Puts the WITH that stands before a write ahead of a query that is part of the write.
+    fn with_named_queries(&self, mut query: Query) -> Query {
+        if let Some(whole @ Statement::Query(outer)) = &self.statement
+            && !std::ptr::eq(whole, parse::after_with(whole))
+            && let Some(mut with) = outer.with.clone()
+        {
+            if let Some(own) = query.with.take() {
+                with.recursive |= own.recursive;
+                with.cte_tables.extend(own.cte_tables);
+            }
+            query.with = Some(with);
+        }
+        query
+    }
+
     fn plan(&self, query: impl Fn() -> Result<Query>) -> Result<LogicalPlan> {
         let exposed = |key: &[String]| {
             self.tables
@@ -185,7 +210,7 @@ impl Bound<'_> {
         };
         let plan = parse::with_stack(self.tokens, || {
             loop {
-                let mut query = query()?;
+                let mut query = self.with_named_queries(query()?);
                 if !self.exposed.lock().is_empty() {
                     hidden::exclude_from_wildcards(&mut query, &exposed)?;
                 }
@@ -200,7 +225,7 @@ impl Bound<'_> {
                 }
             }
         })?;
-        // `SELECT .. INTO` would make a table in memory, and `WITH .. INSERT` bypass our checks.
+        // `SELECT .. INTO` would make a table in memory, and a write inside a query bypass our checks.
         let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         only_reads
             .verify_plan(&plan)
@@ -237,7 +262,7 @@ fn select() -> Result<Query> {
 
 /// EXPLAIN of a query or a write.
 pub async fn explain(context: &Context<'_>, parsed: &Parsed) -> Result<DataFrame> {
-    let plan = Arc::new(match innermost(&parsed.statement)? {
+    let plan = Arc::new(match parse::after_with(innermost(&parsed.statement)?) {
         Statement::Insert(statement) => insert::plan(context, parsed, statement).await?,
         Statement::Query(_) => context.bind(parsed).await?.plan_query()?,
         // What is shown is how the rows are found.

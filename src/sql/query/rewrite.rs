@@ -21,7 +21,7 @@ pub fn statement(statement: &mut Statement, relations: &[Option<Relation>], stat
     let rewriter = &mut Rewriter {
         relations: relations.iter(),
         state,
-        changes_rows: matches!(statement, Statement::Update(_) | Statement::Merge(_)),
+        changes_rows: matches!(crate::sql::parse::after_with(statement), Statement::Update(_) | Statement::Merge(_)),
     };
     statement.visit(rewriter).break_value().map_or(Ok(()), Err)
 }
