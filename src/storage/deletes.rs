@@ -20,9 +20,12 @@ use crate::format::types::ColumnType;
 use crate::format::value::Value;
 
 /// Positions in a data file, each with the snapshot that added or deleted the row there.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Stamps {
     runs: Vec<(Range<u64>, SnapshotId)>,
+    /// The positions of a file without a snapshot column, and its beginning. A bitmap holds millions
+    /// of scattered deletions in a fraction of the space.
+    undated: (RoaringTreemap, SnapshotId),
 }
 
 impl Stamps {
@@ -35,6 +38,9 @@ impl Stamps {
 
     /// Adds the positions whose snapshot passes `keep` to a set.
     pub fn add_to(&self, set: &mut RoaringTreemap, keep: impl Fn(SnapshotId) -> bool) {
+        if keep(self.undated.1) {
+            *set |= &self.undated.0;
+        }
         for (run, _) in self.runs.iter().filter(|(_, snapshot)| keep(*snapshot)) {
             set.insert_range(run.clone());
         }
@@ -42,10 +48,17 @@ impl Stamps {
 
     /// The positions with a snapshot in a range.
     pub fn within(&self, range: impl std::ops::RangeBounds<SnapshotId>) -> impl Iterator<Item = Deletion> {
-        self.runs
-            .iter()
-            .filter(move |(_, snapshot)| range.contains(snapshot))
-            .flat_map(|(run, snapshot)| run.clone().map(|position| Deletion { position, snapshot: *snapshot }))
+        let (positions, snapshot) = (&self.undated.0, self.undated.1);
+        let undated = range
+            .contains(&snapshot)
+            .then_some(positions)
+            .into_iter()
+            .flatten()
+            .map(move |position| Deletion { position, snapshot });
+        let runs = self.runs.iter().filter(move |(_, snapshot)| range.contains(snapshot));
+        undated.chain(
+            runs.flat_map(|(run, snapshot)| run.clone().map(|position| Deletion { position, snapshot: *snapshot })),
+        )
     }
 }
 
@@ -107,7 +120,7 @@ impl FileReader {
         }
         let stamps =
             Arc::new(self.clone().read_stamps(positions, begin).await.map_err(|error| self.address.blame(error))?);
-        self.cache.put(key, stamps.clone(), size_of_val(&stamps.runs[..]));
+        self.cache.put(key, stamps.clone(), size_of_val(&stamps.runs[..]) + stamps.undated.0.serialized_size());
         Ok(stamps)
     }
 
@@ -115,7 +128,7 @@ impl FileReader {
         let builder = ParquetRecordBatchStreamBuilder::new(self).await?;
         let wanted = ProjectionMask::columns(builder.parquet_schema(), positions.into_iter().chain([SNAPSHOT_ID.1]));
         let mut batches = builder.with_projection(wanted).with_batch_size(8192).build()?;
-        let (mut stamps, mut next_row) = (Stamps::default(), 0);
+        let (mut stamps, mut next_row) = (Stamps { runs: Vec::new(), undated: (RoaringTreemap::new(), begin) }, 0);
         while let Some(batch) = batches.try_next().await? {
             let snapshots = whole_numbers(&batch, SNAPSHOT_ID.1)?;
             let positions = match positions {
@@ -126,7 +139,10 @@ impl FileReader {
             };
             for row in 0..batch.num_rows() {
                 let position = positions.map_or(next_row, |positions| positions[row].cast_unsigned());
-                stamps.push(position, snapshots.map_or(begin, |snapshots| SnapshotId(snapshots[row])));
+                match snapshots {
+                    Some(snapshots) => stamps.push(position, SnapshotId(snapshots[row])),
+                    None => drop(stamps.undated.0.insert(position)),
+                }
                 next_row += 1;
             }
         }

@@ -85,6 +85,19 @@ async fn positions_hold_across_row_groups(place: Place) {
     assert_eq!(lake.run("SELECT rowid FROM t WHERE id < 0 ORDER BY 1").await, ["250000", "399999"]);
 }
 
+#[tokio::test]
+async fn a_large_file_with_scattered_deletes_is_read_in_parts() {
+    let lake = rowlake::Lake::temporary().await.unwrap();
+    lake.run("CREATE TABLE t AS SELECT value AS id FROM range(1100000)").await;
+    assert_eq!(lake.one("DELETE FROM t WHERE id % 16 = 0").await, "68750");
+    assert_eq!(
+        lake.one("SELECT count(id), min(id % 16), max(id), max(rowid - id) FROM t").await,
+        "1031250 1 1099999 0"
+    );
+    assert_eq!(lake.run("FROM t WHERE id BETWEEN 1048575 AND 1048577 ORDER BY id").await, ["1048575", "1048577"]);
+    assert_eq!(lake.one("SELECT count(id), max(id % 16) FROM table_deletions('t', 2, 2)").await, "68750 0");
+}
+
 async fn replaced_keys_stay_single(place: Place) {
     let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS round FROM range(20)").await;
     for round in 1..=120 {

@@ -68,12 +68,10 @@ impl LakeMorselizer {
 impl Morselizer for LakeMorselizer {
     fn plan_file(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
         if let Rows::Chosen { files, .. } = &self.scan.rows {
-            let ScanFile { file: data_file, .. } = ours(&file)?;
-            let chosen = files.get(&data_file.id).and_then(Option::as_ref);
-            return match chosen
-                .map(|chosen| selection(chosen, data_file.record_count, RowSelector::select, RowSelector::skip))
-            {
-                Some(selection) => self.open(file.with_extension(selection)),
+            return match files.get(&ours(&file)?.file.id).cloned().flatten() {
+                Some(chosen) => {
+                    Ok(Box::new(Part { morselizer: self.clone(), file, marked: chosen, reads_marked: true, start: 0 }))
+                }
                 None => self.open(file),
             };
         }
@@ -92,27 +90,81 @@ impl MorselPlanner for LoadHiddenRows {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
         let Self(morselizer, file) = *self;
         Ok(Some(MorselPlan::new().with_pending_planner(async move {
-            let data_file = &ours(&file)?.file;
-            let hidden = morselizer.scan.hidden_rows(data_file).await?;
-            let selection = selection(&hidden, data_file.record_count, RowSelector::skip, RowSelector::select);
-            morselizer.open(file.with_extension(selection))
+            let hidden = Arc::new(morselizer.scan.hidden_rows(&ours(&file)?.file).await?);
+            Ok(Box::new(Part { morselizer, file, marked: hidden, reads_marked: false, start: 0 }) as _)
         })))
     }
 }
 
-/// Treats the `marked` of a file's `rows` in one way, and the others in the other.
-fn selection(
-    marked: &RoaringTreemap,
-    rows: u64,
-    these: fn(usize) -> RowSelector,
-    others: fn(usize) -> RowSelector,
-) -> ParquetRowSelection {
-    let mut next = 0;
-    let around = marked
-        .iter()
-        .flat_map(|position| [others((position - std::mem::replace(&mut next, position + 1)) as usize), these(1)]);
-    let after = rows.saturating_sub(marked.max().map_or(0, |last| last + 1));
-    ParquetRowSelection::new(around.chain([others(after as usize)]).collect::<RowSelection>())
+/// A selection takes 32 bytes for each scattered position. So a file with more than this many is read
+/// in parts of `PART_ROWS`, one after the other.
+const MOST_MARKED: u64 = 1 << 16;
+const PART_ROWS: u64 = 1 << 20;
+
+/// The rows of a file from `start` on that are marked, or else those that are not.
+#[derive(Debug)]
+struct Part {
+    morselizer: LakeMorselizer,
+    file: PartitionedFile,
+    marked: Arc<RoaringTreemap>,
+    reads_marked: bool,
+    start: u64,
+}
+
+impl Part {
+    /// Of all the file's `rows`, those wanted from `start` up to `end`.
+    fn selection(&self, end: u64, rows: u64) -> RowSelection {
+        let selector =
+            |is_marked, count: u64| RowSelector { row_count: count as usize, skip: is_marked != self.reads_marked };
+        let (mut selectors, mut next) = (vec![RowSelector::skip(self.start as usize)], self.start);
+        let mut positions = self.marked.iter();
+        positions.advance_to(self.start);
+        for position in positions.take_while(|position| *position < end) {
+            selectors.extend([selector(false, position - next), selector(true, 1)]);
+            next = position + 1;
+        }
+        selectors.extend([selector(false, end - next), RowSelector::skip((rows - end) as usize)]);
+        selectors.into()
+    }
+}
+
+impl MorselPlanner for Part {
+    fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
+        let rows = ours(&self.file)?.file.record_count;
+        let end = if self.marked.len() > MOST_MARKED { rows.min(self.start + PART_ROWS) } else { rows };
+        let selection = ParquetRowSelection::new(self.selection(end, rows));
+        let first = self.morselizer.open(self.file.clone().with_extension(selection))?;
+        let rest = (end < rows).then(|| Box::new(Part { start: end, ..*self }) as _);
+        Then { first, rest }.plan()
+    }
+}
+
+/// Plans `rest` only once `first` has given all its morsels.
+#[derive(Debug)]
+struct Then {
+    first: Box<dyn MorselPlanner>,
+    rest: Option<Box<dyn MorselPlanner>>,
+}
+
+impl Then {
+    fn plan(self) -> Result<Option<MorselPlan>> {
+        let (mut plan, rest) = (self.first.plan()?.unwrap_or_default(), self.rest);
+        let mut planners = plan.take_ready_planners();
+        if let Some(pending) = plan.take_pending_planner() {
+            plan.set_pending_planner(async move { Ok(Box::new(Then { first: pending.await?, rest }) as _) });
+        } else if let Some(first) = planners.pop() {
+            planners.push(Box::new(Then { first, rest }));
+        } else {
+            planners.extend(rest);
+        }
+        Ok(Some(plan.with_planners(planners)))
+    }
+}
+
+impl MorselPlanner for Then {
+    fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
+        Then::plan(*self)
+    }
 }
 
 /// A step in reading a file, whose errors get the file's name.
