@@ -23,3 +23,4 @@ CREATE INDEX IF NOT EXISTS rowlake_table_stats_by_table ON ducklake_table_stats 
 CREATE INDEX IF NOT EXISTS rowlake_column_stats_by_table ON ducklake_table_column_stats (table_id, column_id);
 CREATE INDEX IF NOT EXISTS rowlake_inlined_tables_by_table ON ducklake_inlined_data_tables (table_id);
 CREATE INDEX IF NOT EXISTS rowlake_schema_versions_by_table ON ducklake_schema_versions (table_id, schema_version);
+CREATE INDEX IF NOT EXISTS rowlake_partition_values_by_file ON ducklake_file_partition_value (table_id, data_file_id);

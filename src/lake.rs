@@ -10,13 +10,13 @@ use datafusion::prelude::SessionContext;
 use object_store::ObjectStore;
 
 use crate::catalog::{Access, Location};
-use crate::engine::{Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Settings};
+use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Settings};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::At;
 use crate::maintenance::{self, Flushed, Keeper, Schedule};
-use crate::sql::{Session, Transaction};
+use crate::sql::{Session, SqlPlanner, Transaction};
 
 /// An open lake. Clones are cheap and share one cache and one committer, so open a lake once for
 /// each process and hand clones to its tasks.
@@ -37,7 +37,14 @@ impl Lake {
 
     /// Opens a lake with other settings than the defaults.
     pub fn builder(catalog: impl AsRef<OsStr>) -> LakeBuilder {
-        let settings = Settings { access: Access::Create, data_path: None, store: None, cache_bytes: 256 << 20 };
+        let settings = Settings {
+            access: Access::Create,
+            data_path: None,
+            store: None,
+            cache_bytes: 256 << 20,
+            memory_limit: None,
+            encrypted: false,
+        };
         LakeBuilder { catalog: catalog.as_ref().to_owned(), schema: None, read_only: false, settings }
     }
 
@@ -63,7 +70,17 @@ impl Lake {
     /// Appends that wait at the same time share a catalog transaction, and may share a snapshot.
     /// If the future is dropped, the append is either whole or absent.
     pub async fn append(&self, table: &str, batches: impl Into<Batches>) -> Result<SnapshotId> {
-        self.engine.append(&TableName::parse(table)?, batches.into()).await
+        self.append_with(table, batches, &AppendOptions::default()).await
+    }
+
+    /// As [`Lake::append`], with other options than the defaults.
+    pub async fn append_with(
+        &self,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &AppendOptions,
+    ) -> Result<SnapshotId> {
+        self.engine.append(&TableName::parse(table)?, batches.into(), options).await
     }
 
     /// Starts a transaction at the newest snapshot.
@@ -179,6 +196,21 @@ impl LakeBuilder {
         self
     }
 
+    /// The memory for the queries and writes of this lake's sessions, beside its cache; 32 MiB at
+    /// least. Sorts and aggregates spill to the temporary folder, and a query that cannot fails with
+    /// `Exhausted`. By default queries have no limit, and each write keeps to about 512 MiB.
+    pub fn with_memory_limit(mut self, bytes: usize) -> Self {
+        self.settings.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Whether a new lake encrypts its files, each with a key that is kept in the catalog. An existing
+    /// lake stays as it was created; with `true`, one that is not encrypted is refused.
+    pub fn encrypted(mut self, encrypted: bool) -> Self {
+        self.settings.encrypted = encrypted;
+        self
+    }
+
     /// Whether to refuse every write. Such an open creates and changes nothing.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
@@ -201,7 +233,7 @@ impl LakeBuilder {
             self.settings.access = Access::Read;
         }
         let location = Location::parse(&self.catalog, self.schema.as_deref())?;
-        Ok(Lake { engine: Box::pin(Engine::open(location, self.settings, scratch)).await? })
+        Ok(Lake { engine: Box::pin(Engine::open(location, self.settings, SqlPlanner::for_lake, scratch)).await? })
     }
 }
 

@@ -53,7 +53,7 @@ mod sql;
 
 mod lake;
 
-pub use engine::{Batches, ChangeBatch, ChangeStream};
+pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream};
 pub use error::{Error, ErrorKind, Result};
 pub use format::ids::SnapshotId;
 pub use format::snapshot::At;

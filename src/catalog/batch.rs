@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::format::ids::{ColumnId, FileId, SchemaId, SnapshotId, TableId};
+use crate::format::ids::{ColumnId, FileId, MacroId, SchemaId, SnapshotId, SpecId, TableId, ViewId};
 use crate::format::names::quote;
 use crate::format::snapshot::Instant;
 
@@ -17,6 +17,8 @@ pub enum Kind {
     Double,
     Numeric(u8, u8),
     Time,
+    TimeTz,
+    Interval,
     Instant,
     Uuid,
     Text,
@@ -25,7 +27,14 @@ pub enum Kind {
     Blob,
 }
 
-/// A value to store. Booleans are integers; numerics, times, instants and UUIDs are text.
+impl Kind {
+    /// Whether values travel as text, though PostgreSQL has a type of its own for them.
+    pub fn is_spelled(self) -> bool {
+        matches!(self, Kind::Numeric(..) | Kind::Time | Kind::TimeTz | Kind::Interval | Kind::Instant | Kind::Uuid)
+    }
+}
+
+/// A value to store. Booleans are integers, and [spelled](Kind::is_spelled) kinds are text.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Param {
     Null,
@@ -46,7 +55,7 @@ macro_rules! into_param {
 }
 
 into_param! {
-    Int(i64::from): i64, bool, SnapshotId, SchemaId, TableId, ColumnId, FileId;
+    Int(i64::from): i64, bool, SnapshotId, SchemaId, TableId, ColumnId, FileId, ViewId, MacroId, SpecId;
     Int(u64::cast_signed): u64;
     Text(String::from): String, &String, &str, uuid::Uuid;
     Text(|instant: Instant| instant.to_string()): Instant;

@@ -6,6 +6,13 @@ use std::path::PathBuf;
 
 use crate::error::{Error, ErrorKind, Result, bail};
 
+const MOVE_CATALOG: &str = "To move the lake, attach it in DuckDB beside a new ducklake:sqlite: or ducklake:postgres: lake, and run COPY FROM DATABASE old TO new";
+
+/// The error for a catalog that is kept in a DuckDB database.
+pub(super) fn in_duckdb_file() -> Error {
+    Error::new(ErrorKind::Unsupported, format!("catalogs in DuckDB files are not supported. {MOVE_CATALOG}"))
+}
+
 #[derive(Debug, Clone)]
 pub enum Location {
     /// An absolute path.
@@ -34,14 +41,12 @@ impl Location {
                 bail!(Unsupported, "PostgreSQL catalogs need the feature `postgres`")
             }
             Some((scheme, _)) => {
-                bail!(Unsupported, "{scheme}: catalogs are not supported: give a SQLite file or a postgres:// URL")
-            }
-            None if inner != text => {
                 bail!(
                     Unsupported,
-                    "catalogs in DuckDB files are not supported: use ducklake:sqlite: or ducklake:postgres:"
+                    "{scheme}: catalogs are not supported: give a SQLite file or a postgres:// URL. {MOVE_CATALOG}"
                 )
             }
+            None if inner != text => Err(in_duckdb_file()),
             None if ["host=", "dbname=", "password="]
                 .iter()
                 .any(|key| text.split(' ').any(|word| word.starts_with(key))) =>

@@ -32,7 +32,9 @@ pub use tables::*;
 
 use crate::error::{Error, Result, error};
 use crate::format::ids::TableId;
+use crate::format::inlined;
 use crate::format::table::Layout;
+use crate::format::version::Version;
 
 /// The most connections that one lake reads on at a time.
 const POOL_SIZE: u32 = 8;
@@ -52,6 +54,8 @@ pub struct Catalog {
     driver: Box<dyn Driver>,
     idle: Mutex<Vec<Box<dyn Connection>>>,
     slots: Arc<Semaphore>,
+    /// As of the last time that the options were read.
+    version: Mutex<Version>,
 }
 
 impl Catalog {
@@ -64,7 +68,17 @@ impl Catalog {
         };
         let (driver, first) = connected.map_err(|error| error.context(format_args!("catalog {location}")))?;
         let slots = Arc::new(Semaphore::new(POOL_SIZE as usize));
-        Ok(Arc::new(Self { location, driver, idle: Mutex::new(vec![first]), slots }))
+        Ok(Arc::new(Self {
+            location,
+            driver,
+            idle: Mutex::new(vec![first]),
+            slots,
+            version: Mutex::new(Version::V1_0),
+        }))
+    }
+
+    pub fn version(&self) -> Version {
+        *self.version.lock()
     }
 
     pub fn location(&self) -> &Location {
@@ -94,9 +108,10 @@ impl Catalog {
         let fits = |name: &str| {
             name.len() <= limits.name_bytes
                 && !limits.reserved_names.contains(&name)
-                && !crate::format::inlined::SYSTEM_COLUMNS.iter().any(|system| system.eq_ignore_ascii_case(name))
+                && !inlined::SYSTEM_COLUMNS.iter().any(|system| system.eq_ignore_ascii_case(name))
         };
-        layout.columns.len() <= limits.columns && layout.columns.iter().all(|column| fits(&column.name))
+        layout.columns.len() <= limits.columns
+            && layout.columns.iter().all(|column| fits(&column.name) && inlined::can_hold_type(&column.ty))
     }
 
     /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.

@@ -1,9 +1,10 @@
 //! The result of a query, in the same form from either database.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::error::{Result, bail, error};
-use crate::format::ids::{ColumnId, FileId, SchemaId, SnapshotId, TableId};
+use crate::format::ids::{ColumnId, FileId, MacroId, SchemaId, SnapshotId, SpecId, TableId, ViewId};
 
 /// A stored value. A boolean is an integer; text is its bytes.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -57,6 +58,23 @@ impl Rows {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Row<'_>> + DoubleEndedIterator + Clone {
         self.slots.chunks_exact(self.columns.len().max(1)).map(|slots| Row { rows: self, slots })
+    }
+
+    pub fn column_index(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column == name)
+    }
+
+    /// What is read from each row, in lists by a key that is read from it too.
+    pub fn group<K: Eq + std::hash::Hash, T>(
+        &self,
+        mut read: impl FnMut(Row<'_>) -> Result<(K, T)>,
+    ) -> Result<HashMap<K, Vec<T>>> {
+        let mut groups: HashMap<K, Vec<T>> = HashMap::new();
+        for row in self.iter() {
+            let (key, item) = read(row)?;
+            groups.entry(key).or_default().push(item);
+        }
+        Ok(groups)
     }
 
     pub fn first(&self) -> Option<Row<'_>> {
@@ -141,4 +159,7 @@ from_cell! {
     TableId: Cell::Int(int) => Some(Self(int));
     ColumnId: Cell::Int(int) => Some(Self(int));
     FileId: Cell::Int(int) => Some(Self(int));
+    ViewId: Cell::Int(int) => Some(Self(int));
+    MacroId: Cell::Int(int) => Some(Self(int));
+    SpecId: Cell::Int(int) => Some(Self(int));
 }

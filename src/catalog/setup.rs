@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::batch::{Batch, Kind, row};
 use super::{Access, Catalog, Link};
 use crate::error::{Result, bail};
-use crate::format::VERSION;
 use crate::format::changes::Tag;
-use crate::format::definitions::Schema;
+use crate::format::definitions::{Definition, Schema};
 use crate::format::ids::{SchemaId, SnapshotId};
 use crate::format::names::MAIN_SCHEMA;
-use crate::format::options::{Options, Scope};
+use crate::format::options::{ENCRYPTED, Options, Scope};
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
+use crate::format::version::Version;
 
 const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.sql");
 const OWN_TABLES: &str = include_str!("../../schema/rowlake_1.sql");
@@ -25,6 +25,7 @@ const ONE_DELETE_FILE: &str = "CREATE UNIQUE INDEX IF NOT EXISTS rowlake_one_liv
 pub struct NewLake {
     pub setup: Setup,
     pub time: Instant,
+    pub encrypted: bool,
 }
 
 /// What a lake was given when it was created.
@@ -41,7 +42,7 @@ impl Catalog {
     pub async fn set_up(self: &Arc<Self>, access: Access, new: Result<NewLake>) -> Result<Setup> {
         let mut link = self.link().await?;
         match link.inspect(access).await? {
-            Some((setup, _)) if access == Access::Read => return Ok(setup),
+            Some((setup, _)) if access == Access::Read || self.version().check_writable().is_err() => return Ok(setup),
             Some((setup, true)) => {
                 link.prepare_for_writing().await?;
                 return Ok(setup);
@@ -83,14 +84,15 @@ impl Catalog {
     fn create(&self, batch: &mut Batch, new: &NewLake) -> Result<()> {
         batch.ddl.push(self.in_own_types(FORMAT_TABLES));
         let first = Snapshot { id: SnapshotId(0), schema_version: 0, next_catalog_id: 1, next_file_id: 0 };
-        batch.add_snapshot(&first, new.time, &[Tag::CreatedSchema(MAIN_SCHEMA.into())], &CommitInfo::default());
-        batch.create_schema(&Schema::new(SchemaId(0), MAIN_SCHEMA)?, first.id);
+        let main = Definition::Schema(Schema::new(SchemaId(0), MAIN_SCHEMA)?.into());
+        batch.define(None, &main, first.id);
+        batch.add_snapshot(&first, new.time, &[Tag::Created(main)], &CommitInfo::default());
         let created_by = concat!("Rowlake ", env!("CARGO_PKG_VERSION"));
         for (key, value) in [
-            ("version", VERSION),
+            ("version", Version::WRITTEN),
             ("created_by", created_by),
             ("data_path", &new.setup.data_path),
-            ("encrypted", "false"),
+            (ENCRYPTED, &new.encrypted.to_string()),
         ] {
             batch.add_option(Scope::Lake, key, value);
         }
@@ -121,13 +123,6 @@ impl Link {
         }
         let options: Options = self.options().await?;
         let location = self.catalog.location.clone();
-        match options.get(Scope::Lake, "version") {
-            Some(VERSION) => {}
-            Some(other) => {
-                bail!(Unsupported, "catalog {location} has format version {other}; only {VERSION} is supported")
-            }
-            None => bail!(Corrupt, "catalog {location} records no format version in ducklake_metadata"),
-        }
         let Some(data_path) = options.get(Scope::Lake, "data_path") else {
             bail!(Corrupt, "catalog {location} records no data_path in ducklake_metadata");
         };

@@ -1,6 +1,7 @@
 //! The SQLite driver.
 
 use std::fs::{File, TryLockError};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,10 +17,11 @@ use super::{Access, Catalog};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
 use crate::format::text;
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::format::value::Value;
 
 const SCHEMA: &str = "main";
+const NOT_SQLITE: &str = "the file is not a SQLite database";
 
 /// How long to wait for another process's lock.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -32,7 +34,13 @@ pub async fn connect(file: &Path, access: Access) -> Result<(Box<dyn Driver>, Bo
     tokio::task::spawn_blocking(move || {
         let flags = flags(&file, access)?;
         let driver = Sqlite { file, flags: flags - OpenFlags::SQLITE_OPEN_CREATE, read_only: access == Access::Read };
-        let first = Sqlite { flags, ..driver.clone() }.open(Placement::Pooled)?;
+        let first = Sqlite { flags, ..driver.clone() }.open(Placement::Pooled).map_err(|error| {
+            if error.to_string() == NOT_SQLITE && is_duckdb_file(&driver.file) {
+                super::location::in_duckdb_file()
+            } else {
+                error
+            }
+        })?;
         Ok((Box::new(driver) as Box<dyn Driver>, first))
     })
     .await?
@@ -42,6 +50,7 @@ fn flags(file: &Path, access: Access) -> Result<OpenFlags> {
     if file.is_dir() {
         bail!(Invalid, "this is a folder, not a SQLite file");
     }
+
     let mut log = file.as_os_str().to_owned();
     log.push("-wal");
     let mode = match access {
@@ -56,6 +65,13 @@ fn flags(file: &Path, access: Access) -> Result<OpenFlags> {
         Access::Read | Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
     };
     Ok(mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+}
+
+/// Asks only of a file that SQLite has refused: closing any handle on a database would release the
+/// locks that this process's connections hold on it.
+fn is_duckdb_file(file: &Path) -> bool {
+    let mut head = [0; 12];
+    File::open(file).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head.ends_with(b"DUCK")
 }
 
 #[derive(Clone)]
@@ -303,7 +319,7 @@ fn bindable(param: &Param, kind: Kind) -> ToSqlOutput<'_> {
         Param::Blob(bytes) => ValueRef::Blob(bytes),
         // SQLite would turn NaN into NULL, so the format keeps floats as text.
         Param::Float(float) => {
-            let ty = if kind == Kind::Real { ColumnType::Float32 } else { ColumnType::Float64 };
+            let ty = if kind == Kind::Real { LeafType::Float32 } else { LeafType::Float64 };
             return text::format(&Value::Float(*float), ty).into();
         }
     })
@@ -312,7 +328,7 @@ fn bindable(param: &Param, kind: Kind) -> ToSqlOutput<'_> {
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         let kind = match error.sqlite_error_code() {
-            Some(ErrorCode::NotADatabase) => return error!(Invalid, "the file is not a SQLite database"),
+            Some(ErrorCode::NotADatabase) => return error!(Invalid, "{NOT_SQLITE}"),
             Some(ErrorCode::TooBig | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::Invalid,
             // A general error means a missing table or column: our statements are fixed.
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::ConstraintViolation | ErrorCode::Unknown) | None => {

@@ -1,16 +1,18 @@
 //! A transaction as data. Its files are written beforehand, so a retry repeats only catalog work.
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
 use roaring::RoaringTreemap;
 
-use crate::format::definitions::Schema;
+use crate::error::Result;
+use crate::format::definitions::Definition;
 use crate::format::files::NewFile;
 use crate::format::ids::{FileId, SnapshotId, TableId};
-use crate::format::inlined::{InlinedRows, VersionKey};
+use crate::format::inlined::{InlinedRows, InlinedTable, Version, VersionKey};
 use crate::format::snapshot::CommitInfo;
-use crate::format::stats::ColumnStats;
+use crate::format::stats::{ColumnStats, StatsByColumn};
 use crate::format::table::{Layout, Table};
 use crate::state::{ALL_HISTORY, View};
 
@@ -38,10 +40,8 @@ pub enum Origin {
 /// until the commit numbers it.
 #[derive(Clone)]
 pub enum Change {
-    CreateSchema(Schema),
-    DropSchema(Arc<Schema>),
-    CreateTable(Arc<Table>),
-    DropTable(Arc<Table>),
+    /// All of a transaction's changes to definitions, at most one for each.
+    Define(Vec<Edit>),
     Insert(Arc<Table>, NewRows),
     Delete(Arc<Table>, Arc<Delete>),
     /// Writes nothing, but requires that no row which the transaction's reads may have matched was
@@ -49,26 +49,42 @@ pub enum Change {
     Exclude(Arc<Table>, SnapshotId, Arc<dyn Matcher>),
     /// Writes nothing, but requires that nothing at all happened to the table after a snapshot.
     Untouched(Arc<Table>, SnapshotId),
+    /// Writes nothing, but requires that the table has no file with any of these paths.
+    Unlisted(Arc<Table>, Arc<HashSet<String>>),
     Flush(Arc<Table>, Arc<Flush>),
 }
 
+/// A definition as the transaction found it and as it leaves it; `None` where it does not exist.
+#[derive(Clone, Default)]
+pub struct Edit {
+    pub old: Option<Definition>,
+    pub new: Option<Definition>,
+    /// For a table, the options to set, or with `None` to take away.
+    pub options: BTreeMap<String, Option<String>>,
+}
+
 impl Change {
-    /// The existing table whose rows the change touches.
-    pub(super) fn table(&self) -> Option<TableId> {
-        match self {
+    /// The tables whose rows, statistics or inlined tables the change may touch.
+    pub(super) fn tables(&self) -> impl Iterator<Item = TableId> {
+        let (table, edits) = match self {
             Change::Insert(table, _)
             | Change::Delete(table, _)
             | Change::Exclude(table, ..)
-            | Change::Flush(table, _) => Some(table.id).filter(|id| id.0 >= 0),
-            _ => None,
-        }
+            | Change::Unlisted(table, _)
+            | Change::Flush(table, _) => (Some(table.id), &[][..]),
+            Change::Define(edits) => (None, &edits[..]),
+            Change::Untouched(..) => (None, &[][..]),
+        };
+        table.into_iter().chain(
+            edits.iter().filter_map(|edit| edit.old.as_ref().and(edit.new.as_ref())).map(|kept| TableId(kept.id())),
+        )
     }
 
     /// The snapshot from which on the check of this change needs to see its table's rows, if it does.
     pub(super) fn checks_rows_since(&self, newest: SnapshotId) -> Option<SnapshotId> {
         match self {
             Change::Flush(_, flush) if !flush.deletions.is_empty() => Some(ALL_HISTORY),
-            Change::Flush(..) | Change::Delete(..) | Change::Exclude(..) => Some(newest),
+            Change::Flush(..) | Change::Delete(..) | Change::Exclude(..) | Change::Unlisted(..) => Some(newest),
             _ => None,
         }
     }
@@ -100,7 +116,7 @@ pub trait Matcher: Send + Sync {
 pub enum NewRows {
     Inlined {
         values: RecordBatch,
-        stats: Vec<ColumnStats>,
+        stats: StatsByColumn,
         /// For new versions of existing rows, their ids.
         row_ids: Option<Int64Array>,
     },
@@ -109,8 +125,8 @@ pub enum NewRows {
 }
 
 impl NewRows {
-    pub fn inlined(layout: &Layout, values: RecordBatch, row_ids: Option<Int64Array>) -> Self {
-        Self::Inlined { stats: ColumnStats::of_batch(&values, layout), values, row_ids }
+    pub fn inlined(layout: &Layout, values: RecordBatch, row_ids: Option<Int64Array>) -> Result<Self> {
+        Ok(Self::Inlined { stats: ColumnStats::of_batch(&values, layout)?, values, row_ids })
     }
 
     pub fn count(&self) -> u64 {
@@ -166,7 +182,8 @@ pub struct Flush {
 
 pub struct FlushedFile {
     /// The row versions in the file, in its order.
-    pub rows: Vec<InlinedRows>,
+    pub rows: Vec<Version>,
+    pub source: Arc<InlinedTable>,
     pub file: NewFile,
     /// The positions of the versions that had ended.
     pub ended: Option<NewFile>,

@@ -22,7 +22,7 @@ fn stale(table: &Table) -> Error {
 impl Draft<'_> {
     /// The table's rows as they are now, if its definition is still the one that was seen.
     fn rows_of(&mut self, seen: &Table) -> Result<TableData> {
-        let unaltered = self.current(seen).is_ok_and(|table| *table == *seen);
+        let unaltered = self.altered.contains(&seen.id) || self.current(seen).is_ok_and(|table| *table == *seen);
         self.table(seen.id).data.clone().filter(|_| unaltered).ok_or_else(|| stale(seen))
     }
 

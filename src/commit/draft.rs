@@ -9,6 +9,7 @@ use crate::catalog::Batch;
 use crate::error::{Error, Result, bail, error};
 use crate::format::changes::{TableAction, Tag};
 use crate::format::ids::{FileId, SnapshotId, TableId};
+use crate::format::mapping::NameMapping;
 use crate::format::snapshot::{CommitInfo, Instant};
 use crate::format::table::Table;
 use crate::state::{Effect, State, TableData, View};
@@ -58,6 +59,10 @@ pub struct TableDraft {
     pub growth: Growth,
     /// With the group's effects so far applied, if a check needs it.
     pub data: Option<TableData>,
+    /// The schema version that the group last recorded for the table.
+    pub layout_version: Option<i64>,
+    /// The name mappings that the group has stored.
+    pub mappings: Vec<(Arc<NameMapping>, FileId)>,
     effects: Vec<Effect>,
 }
 
@@ -77,6 +82,8 @@ pub struct Draft<'a> {
     pub batch: Batch,
     /// The ids given to what the present member creates.
     pub numbered: HashMap<i64, i64>,
+    /// The tables that the present member alters, having found them as it saw them.
+    pub altered: Vec<TableId>,
     tables: BTreeMap<TableId, TableDraft>,
     open: Option<OpenSnapshot>,
 }
@@ -84,10 +91,19 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     fn new(inputs: &'a Inputs<'a>) -> Self {
         let view = inputs.view.clone();
-        Self { inputs, view, batch: Batch::default(), numbered: HashMap::new(), tables: BTreeMap::new(), open: None }
+        Self {
+            inputs,
+            view,
+            batch: Batch::default(),
+            numbered: HashMap::new(),
+            altered: Vec::new(),
+            tables: BTreeMap::new(),
+            open: None,
+        }
     }
 
     fn add(&mut self, commit: &Commit) -> Result<SnapshotId> {
+        self.inputs.state.catalog.version().check_writable()?;
         if commit.unconfirmed.as_ref().is_some_and(|view| view.options.digest != self.view.options.digest) {
             bail!(Conflict, "the lake's options changed");
         }
@@ -109,12 +125,10 @@ impl<'a> Draft<'a> {
             self.open = Some(OpenSnapshot { origin, info, tags: Vec::new(), first_schema_version, first_file_id });
         }
         self.numbered.clear();
+        self.altered.clear();
         for change in &commit.changes {
             match change {
-                Change::CreateSchema(schema) => self.create_schema(schema)?,
-                Change::DropSchema(schema) => self.drop_schema(schema)?,
-                Change::CreateTable(table) => self.create_table(table)?,
-                Change::DropTable(table) => self.drop_table(table)?,
+                Change::Define(edits) => self.define(edits)?,
                 Change::Insert(seen, _) if commit.unconfirmed.is_some() && self.current(seen)? != *seen => {
                     bail!(Conflict, "table {} changed", seen.name)
                 }
@@ -130,6 +144,7 @@ impl<'a> Draft<'a> {
                         );
                     }
                 }
+                Change::Unlisted(table, paths) => self.check_unlisted(table, paths)?,
                 Change::Flush(table, flush) => self.flush(table, flush)?,
             }
         }
@@ -155,7 +170,7 @@ impl<'a> Draft<'a> {
             tables.push((id, ledger, effects));
         }
         let base = self.inputs.view.snapshot.id;
-        self.batch.require(base, &self.view.options.digest);
+        self.batch.require(base, &self.inputs.view.options.digest);
         (Plan { base, view: self.view, tables, outcomes }, self.batch)
     }
 
@@ -183,7 +198,7 @@ impl<'a> Draft<'a> {
         FileId(self.view.snapshot.next_file_id - 1)
     }
 
-    /// The real id of a schema or table that the present member may have created.
+    /// The real id of something that the present member may have created.
     pub fn resolve<T: From<i64> + Into<i64>>(&self, id: T) -> T {
         let id = id.into();
         self.numbered.get(&id).copied().unwrap_or(id).into()
@@ -200,7 +215,14 @@ impl<'a> Draft<'a> {
             // Only a table that is created or dropped in this group has no ledger, and needs none.
             let ledger = self.inputs.ledgers.get(&id).cloned().unwrap_or_default();
             let data = self.inputs.data.get(&id).map(|data| TableData::clone(data));
-            TableDraft { growth: Growth::of(&ledger), ledger, data, effects: Vec::new() }
+            TableDraft {
+                growth: Growth::of(&ledger),
+                ledger,
+                data,
+                layout_version: None,
+                mappings: Vec::new(),
+                effects: Vec::new(),
+            }
         })
     }
 

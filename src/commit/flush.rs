@@ -28,11 +28,11 @@ fn range(file: &NewFile, column: crate::format::files::Reserved) -> Result<(i64,
 impl Draft<'_> {
     pub fn flush(&mut self, seen: &Table, flush: &Flush) -> Result<()> {
         let table = self.current(seen)?;
-        table.check_writable().map_err(|error| error.with_kind(crate::error::ErrorKind::Conflict))?;
+
         let data = self.table(table.id).data.clone().ok_or_else(|| overtaken(&table))?;
 
         // Rows only leave the catalog all together up to some snapshot, so a count tells if any did.
-        let moved = || flush.files.iter().flat_map(|file| &file.rows);
+
         let present = data.inlined().flat_map(InlinedRows::versions).filter(|row| row.lifetime.begin <= flush.read_at);
         let (mut count, mut ended_since) = (0, HashMap::new());
         for row in present {
@@ -41,12 +41,12 @@ impl Draft<'_> {
                 ended_since.insert(row.key(), row.lifetime.end);
             }
         }
-        if count != moved().map(InlinedRows::len).sum::<usize>() {
+        if count != flush.files.iter().map(|file| file.rows.len()).sum::<usize>() {
             return Err(overtaken(&table));
         }
 
         let sources: HashMap<&str, &Arc<InlinedTable>> =
-            moved().map(|rows| (rows.source.name.as_str(), &rows.source)).collect();
+            flush.files.iter().map(|file| (file.source.name.as_str(), &file.source)).collect();
         for source in sources.into_values() {
             self.apply(&table, Effect::RemoveRows(source.clone(), flush.read_at))?;
         }
@@ -68,21 +68,15 @@ impl Draft<'_> {
     ) -> Result<()> {
         let (id, written) = (self.new_file_id(), flushed.file.clone());
         let (begin, last) = range(&written, SNAPSHOT_ID)?;
-        let file = DataFile {
-            id,
-            object: written.object.clone(),
-            begin: SnapshotId(begin),
-            record_count: written.record_count,
-            row_id_start: Some(range(&written, ROW_ID)?.0),
-            partial_max: Some(SnapshotId(last)),
-        };
+        let placed = written.placed(id, SnapshotId(begin), Some(range(&written, ROW_ID)?.0));
+        let file = DataFile { partial_max: Some(SnapshotId(last)), ..placed };
         self.table(table.id).growth.add_bytes(file.object.size);
-        self.apply(table, Effect::AddFile(NewDataFile { file, written }))?;
+        self.apply(table, Effect::AddFile(NewDataFile { file, written, mapping_id: None }))?;
         if let Some(ended) = &flushed.ended {
             self.add_dated_delete_file(table, id, ended)?;
         }
         if !ended_since.is_empty() {
-            for (position, row) in (0..).zip(flushed.rows.iter().flat_map(InlinedRows::versions)) {
+            for (position, row) in (0..).zip(&flushed.rows) {
                 if let Some(&snapshot) = ended_since.get(&row.key()) {
                     self.apply(table, Effect::AddDeletion(id, Deletion { position, snapshot }))?;
                 }

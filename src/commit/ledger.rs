@@ -1,6 +1,6 @@
 //! What a commit must know of a table in order to write to it, and what it does to that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::catalog::{Batch, Link};
@@ -9,8 +9,8 @@ use crate::format::ids::{ColumnId, TableId};
 use crate::format::inlined::InlinedTable;
 use crate::format::snapshot::Snapshot;
 use crate::format::stats::{ColumnStats, TableColumnStats, TableStats};
-use crate::format::table::Column;
-use crate::format::types::ColumnType;
+use crate::format::table::Layout;
+use crate::format::types::LeafType;
 
 /// A table's statistics rows and inlined tables, as of a snapshot.
 #[derive(Debug, Clone, Default)]
@@ -42,12 +42,14 @@ impl Ledger {
 pub struct Growth {
     pub stats: Option<TableStats>,
     /// `None` for a column whose new values are not known.
-    columns: BTreeMap<ColumnId, Option<(ColumnType, ColumnStats)>>,
+    columns: BTreeMap<ColumnId, Option<(LeafType, ColumnStats)>>,
+    /// The columns that the group adds, all of whose values it therefore knows.
+    added: BTreeSet<ColumnId>,
 }
 
 impl Growth {
     pub fn of(ledger: &Ledger) -> Self {
-        Self { stats: ledger.stats, columns: BTreeMap::new() }
+        Self { stats: ledger.stats, ..Self::default() }
     }
 
     /// Counts new row versions. Nothing lowers the count: while it equals the number of live rows,
@@ -66,12 +68,42 @@ impl Growth {
         self.stats.get_or_insert_default().file_size_bytes += bytes.cast_signed();
     }
 
-    pub fn add_values(&mut self, column: &Column, values: Option<&ColumnStats>) {
-        let known = self.columns.entry(column.id).or_insert_with(|| Some((column.ty, ColumnStats::default())));
-        match (known.as_mut(), values) {
-            (Some((ty, total)), Some(values)) if *ty == column.ty => total.merge(values.clone()),
+    /// Takes in new rows, given what is known of each leaf.
+    pub fn add_values<'a>(&mut self, layout: &Layout, stats: impl Fn(ColumnId, LeafType) -> Option<&'a ColumnStats>) {
+        for (column, ty) in layout.all().filter_map(|column| Some((column.id, column.ty.leaf()?))) {
+            self.add_to_leaf(column, ty, stats(column, ty));
+        }
+    }
+
+    fn add_to_leaf(&mut self, column: ColumnId, ty: LeafType, values: Option<&ColumnStats>) {
+        let known = self.columns.entry(column).or_insert_with(|| Some((ty, ColumnStats::default())));
+        match (known.as_mut(), values.filter(|values| !values.lacks_bounds())) {
+            (Some((known_type, total)), Some(values)) if *known_type == ty => total.merge(values.clone()),
             _ => *known = None,
         }
+    }
+
+    /// Takes in a change of columns. The rows that are there have a new column's initial default.
+    pub fn follow_columns(&mut self, old: &Layout, new: &Layout) -> Result<()> {
+        let Some(totals) = self.stats else { return Ok(()) };
+        let is_exact = |ty: Option<LeafType>| ty.and_then(LeafType::exact_range).is_some();
+        let before: HashMap<_, _> = old.all().map(|column| (column.id, column.ty.leaf())).collect();
+        for (column, ty) in new.all().filter_map(|column| Some((column, column.ty.leaf()?))) {
+            match before.get(&column.id) {
+                // A bound that is spelled for the old type may mean another value in the new one.
+                Some(was) if *was != Some(ty) && !(is_exact(*was) && is_exact(Some(ty))) => {
+                    self.add_to_leaf(column.id, ty, None)
+                }
+                None if new.column(column.id).is_some() => {
+                    let values =
+                        column.ty.repeat(column.initial_value()?.as_ref(), usize::from(totals.record_count > 0))?;
+                    self.added.insert(column.id);
+                    self.add_to_leaf(column.id, ty, Some(&ColumnStats::of(&values, ty)));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Writes the rows that change, and makes the same changes to the ledger.
@@ -81,7 +113,7 @@ impl Growth {
             let new = added.and_then(|(ty, added)| match &old {
                 Some(old) => old.widened(&added, ty),
                 // A row made from new values alone would hide the older ones from DuckDB.
-                None if ledger.stats.is_some() => None,
+                None if ledger.stats.is_some() && !self.added.contains(&column) => None,
                 None => TableColumnStats::empty(ty).widened(&added, ty),
             });
             batch.put_column_stats(table, column, old.as_ref(), new.as_ref());

@@ -34,13 +34,20 @@ use crate::format::ids::SnapshotId;
 use crate::state::State;
 use crate::storage::Staged;
 
+/// What a committer has done so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    /// The rows and deletions that it has inlined.
+    pub inlined_rows: u64,
+}
+
 /// The handle of a lake's committer.
 ///
 /// The committer has a thread and a runtime of its own. So a commit is never cut short by a dropped
 /// future or held up by the host's tasks, and SQLite can block without another hop between threads.
 pub struct Committer {
     queue: RwLock<Option<mpsc::UnboundedSender<Member>>>,
-    inlined_rows: watch::Receiver<u64>,
+    progress: watch::Receiver<Progress>,
 }
 
 impl Committer {
@@ -48,7 +55,7 @@ impl Committer {
     pub fn start(state: Arc<State>, keep_alive: impl Send + 'static) -> Result<Self> {
         let unavailable = |error| Error::wrap(ErrorKind::Unavailable, error).context("starting the committer");
         let (queue, waiting) = mpsc::unbounded_channel();
-        let (counter, inlined_rows) = watch::channel(0);
+        let (counter, progress) = watch::channel(Progress::default());
         let run = move || {
             // The thread's end is what closes the channel, and so what `close` waits for.
             let _alive = (counter.clone(), keep_alive);
@@ -58,7 +65,7 @@ impl Committer {
             }
         };
         std::thread::Builder::new().name("rowlake-commit".into()).spawn(run).map_err(unavailable)?;
-        Ok(Self { queue: RwLock::new(Some(queue)), inlined_rows })
+        Ok(Self { queue: RwLock::new(Some(queue)), progress })
     }
 
     /// Commits durably, and takes the files that the commit names out of `staged`. If this future
@@ -77,16 +84,15 @@ impl Committer {
         }
     }
 
-    /// A running total of the rows and deletions that this committer has inlined. It is marked as
-    /// changed by every commit.
-    pub fn inlined_rows(&self) -> watch::Receiver<u64> {
-        self.inlined_rows.clone()
+    /// Changes with every commit, and closes when the committer has stopped.
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.progress.clone()
     }
 
     /// Refuses new commits, and waits for those that are queued.
     pub async fn close(&self) {
         self.queue.write().take();
-        let mut alive = self.inlined_rows();
+        let mut alive = self.progress();
         while alive.changed().await.is_ok() {}
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::Progress;
 use super::change::{Change, Commit};
 use super::draft::{self, Inputs, Plan};
 use super::ledger::Ledger;
@@ -54,11 +55,11 @@ pub struct Worker {
     /// Plans whose reply was lost, by attempt. At most one of them can have been applied: each
     /// requires the snapshot that it was planned on, and a later one is planned under the lock.
     doubts: HashMap<u64, Plan>,
-    inlined_rows: watch::Sender<u64>,
+    progress: watch::Sender<Progress>,
 }
 
 impl Worker {
-    pub fn new(state: Arc<State>, inlined_rows: watch::Sender<u64>) -> Self {
+    pub fn new(state: Arc<State>, progress: watch::Sender<Progress>) -> Self {
         Self {
             link: state.catalog.dedicated_link(),
             state,
@@ -68,7 +69,7 @@ impl Worker {
             contended: false,
             ledgers: HashMap::new(),
             doubts: HashMap::new(),
-            inlined_rows,
+            progress,
         }
     }
 
@@ -185,8 +186,9 @@ impl Worker {
         locked: bool,
     ) -> Result<Option<HashMap<TableId, Arc<TableData>>>> {
         let mut data: HashMap<TableId, Arc<TableData>> = HashMap::new();
-        for change in commits.iter().flat_map(|commit| &commit.changes) {
-            let Some(table) = change.table().filter(|id| view.definitions.table_by_id(*id).is_some()) else { continue };
+        let changes = commits.iter().flat_map(|commit| &commit.changes);
+        let touched = changes.flat_map(|change| change.tables().map(move |table| (change, table)));
+        for (change, table) in touched.filter(|(_, table)| view.definitions.table_by_id(*table).is_some()) {
             let is_current = |ledger: &Ledger| {
                 ledger.as_of == view.snapshot
                     || (ledger.as_of.schema_version == view.snapshot.schema_version
@@ -233,7 +235,7 @@ impl Worker {
             changed.push((table, effects));
         }
         self.state.publish(plan.base, plan.view, changed);
-        self.inlined_rows.send_modify(|total| *total += inlined as u64);
+        self.progress.send_modify(|progress| progress.inlined_rows += inlined as u64);
         plan.outcomes
     }
 }

@@ -1,6 +1,7 @@
 //! Adding a writer's batches to a table.
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
@@ -60,7 +61,30 @@ impl std::fmt::Debug for Batches {
     }
 }
 
+/// How [`Lake::append_with`](crate::Lake::append_with) treats its rows.
+#[derive(Debug, Clone, Default)]
+pub struct AppendOptions {
+    new_columns: bool,
+}
+
+impl AppendOptions {
+    /// Whether to add the columns and struct fields that the rows have and the table lacks, in the
+    /// same commit. Earlier rows have NULL there. By default such rows are refused.
+    #[must_use]
+    pub fn with_new_columns(mut self, new_columns: bool) -> Self {
+        self.new_columns = new_columns;
+        self
+    }
+}
+
 impl Batches {
+    fn schemas(&self) -> Vec<SchemaRef> {
+        match &self.0 {
+            Source::Held(batches) => batches.iter().map(RecordBatch::schema).collect(),
+            Source::Streamed(stream) => vec![stream.schema()],
+        }
+    }
+
     fn into_stream(self) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
         match self.0 {
             Source::Held(batches) => stream::iter(batches).map(Ok).left_stream(),
@@ -79,8 +103,13 @@ pub enum Matching<'a> {
 }
 
 impl Transaction {
-    pub async fn insert_into(&mut self, name: &TableName, batches: Batches) -> Result<u64> {
-        let table = self.view.definitions.table(name)?.clone();
+    pub async fn insert_into(&mut self, name: &TableName, batches: Batches, options: &AppendOptions) -> Result<u64> {
+        let mut table = self.view.definitions.table(name)?.clone();
+        if options.new_columns {
+            let mut wider = Table::clone(&table);
+            batches.schemas().iter().try_for_each(|schema| wider.add_missing(&[], schema.fields()))?;
+            table = self.alter_table(&table, wider)?;
+        }
         self.insert(&table, Matching::Names, batches).await
     }
 
@@ -94,7 +123,7 @@ impl Transaction {
         self.check_rows_writable(table)?;
         self.respect_turn(table.id).await;
         let mut writer = self.destination(table).row_writer(RowIds::New)?;
-        let mut batches = batches.into_stream();
+        let (mut batches, defaults) = (batches.into_stream(), self.engine.defaults());
         while let Some(batch) = batches.try_next().await? {
             let (targets, coercion) = match matching {
                 Matching::Positions(targets) => (targets.to_vec(), Coercion::Assignment),
@@ -109,7 +138,8 @@ impl Transaction {
                     tokio::task::yield_now().await;
                 }
                 let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
-                writer.write(table.conform(slice.columns(), slice.num_rows(), &targets, coercion)?).await?;
+                let (given, rows) = ((slice.columns(), &targets[..]), slice.num_rows());
+                writer.write(table.conform(given, rows, coercion, |column| defaults.values(column, rows))?).await?;
             }
         }
         let rows = writer.finish().await?;
@@ -119,17 +149,17 @@ impl Transaction {
 
 impl Engine {
     /// Appends rows in one commit, matching their columns by name.
-    pub async fn append(&self, name: &TableName, batches: Batches) -> Result<SnapshotId> {
+    pub async fn append(&self, name: &TableName, batches: Batches, options: &AppendOptions) -> Result<SnapshotId> {
         let Source::Held(held) = batches.0 else {
             // A stream cannot be read twice, so it gets one attempt.
             let mut transaction = self.begin(Origin::Append).await?;
-            let inserted = transaction.insert_into(name, batches).await;
+            let inserted = transaction.insert_into(name, batches, options).await;
             return Ok(transaction.finish(inserted).await?.1);
         };
         let mut attempts = self.attempts(Origin::Append, Start::for_rows(held.iter().map(RecordBatch::num_rows).sum()));
         loop {
             let mut transaction = attempts.begin().await?;
-            let inserted = transaction.insert_into(name, held[..].into()).await;
+            let inserted = transaction.insert_into(name, held[..].into(), options).await;
             if let Some(outcome) = attempts.settle(transaction, inserted).await {
                 return Ok(outcome?.1);
             }

@@ -1,5 +1,5 @@
 //! The lake's own conversions as a DataFusion function, for those that Arrow's cast lacks or gets
-//! wrong: UUIDs from and to text, and timestamps that may be infinite.
+//! wrong: UUIDs from and to text, timestamps that may be infinite, fields that go by id.
 
 use std::sync::Arc;
 
@@ -9,18 +9,32 @@ use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use crate::format::coerce::{self, Coercion};
-use crate::format::types::ColumnType;
+use crate::error::ErrorKind;
+use crate::format::coerce::Coercion;
+use crate::format::column::ColumnType;
+use crate::format::reshape::FieldIds;
+use crate::format::types::LeafType;
+use crate::format::variant;
 
 /// A function of one argument that converts it to `to`, as an insert would.
-pub fn to(to: ColumnType) -> Arc<ScalarUDF> {
+pub fn to(to: impl Into<ColumnType>) -> Arc<ScalarUDF> {
+    function(to.into(), None)
+}
+
+/// A function that reads a file's column, whose fields have these ids, as type `to`.
+pub(super) fn stored(to: ColumnType, ids: FieldIds) -> Arc<ScalarUDF> {
+    function(to, Some(ids))
+}
+
+fn function(to: ColumnType, stored: Option<FieldIds>) -> Arc<ScalarUDF> {
     let name = format!("to_{}", to.catalog_name());
-    Arc::new(Cast { to, name, signature: Signature::any(1, Volatility::Immutable) }.into())
+    Arc::new(Cast { to, stored, name, signature: Signature::any(1, Volatility::Immutable) }.into())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Cast {
     to: ColumnType,
+    stored: Option<FieldIds>,
     name: String,
     signature: Signature,
 }
@@ -39,11 +53,21 @@ impl ScalarUDFImpl for Cast {
     }
 
     fn return_field_from_args(&self, args: ReturnFieldArgs<'_>) -> Result<FieldRef> {
-        Ok(Arc::new(self.to.field(&self.name, args.arg_fields.iter().any(|field| field.is_nullable()))))
+        // A variant that holds a null becomes NULL.
+        let nullable =
+            self.to.leaf() == Some(LeafType::Variant) || args.arg_fields.iter().any(|field| field.is_nullable());
+        Ok(Arc::new(self.to.field(&self.name, nullable)))
     }
 
     fn invoke_with_args(&self, args: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let from = args.arg_fields.first().and_then(|field| LeafType::from_field(field));
         let [argument] = datafusion::common::utils::take_function_args(&self.name, args.args)?;
-        Ok(coerce::array(&argument.into_array(args.number_rows)?, self.to, Coercion::Assignment)?.into())
+        let values = argument.into_array(args.number_rows)?;
+        Ok(match (&self.stored, from, self.to.leaf()) {
+            (Some(ids), ..) => self.to.read(&values, ids).map_err(|error| error.with_kind(ErrorKind::Corrupt)),
+            (None, Some(LeafType::Json), Some(LeafType::Variant)) => variant::from_json(&values),
+            _ => self.to.coerce(&values, Coercion::Assignment),
+        }?
+        .into())
     }
 }

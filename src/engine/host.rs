@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use super::{Engine, LakeTable};
 use crate::error::error;
-use crate::format::definitions::Entry;
+use crate::format::definitions::Definition;
 use crate::format::names::TableName;
 use crate::state::View;
 
@@ -123,30 +123,29 @@ struct LakeSchema {
 impl SchemaProvider for LakeSchema {
     fn table_names(&self) -> Vec<String> {
         let definitions = &self.catalog.engine.cached_view().definitions;
-        let entries = definitions.find_schema(&self.name).into_iter().flat_map(|schema| definitions.entries(schema.id));
-        entries
-            .filter_map(|entry| if let Entry::Table(table) = entry { Some(table.name.table.clone()) } else { None })
-            .collect()
+        let schema = definitions.find_schema(&self.name).into_iter();
+        schema.flat_map(|schema| definitions.relations(schema.id)).map(|relation| relation.name().to_owned()).collect()
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
         let LakeCatalog { engine, pins, .. } = &self.catalog;
         let (view, name) = (engine.view().await?, TableName::new(&self.name, name));
-        if view.definitions.find(&name).is_none() {
-            return Ok(None);
-        }
-        let table = view.definitions.table(&name)?.clone();
-        let mut all = pins.lock();
-        all.lookups += 1;
-        Ok(Some(Arc::new(LakeTable::hosted(
-            engine.clone(),
-            table,
-            StatementPin { pins: pins.clone(), lookup: all.lookups },
-        ))))
+        let pin = {
+            let mut all = pins.lock();
+            all.lookups += 1;
+            StatementPin { pins: pins.clone(), lookup: all.lookups }
+        };
+        Ok(match view.definitions.find(&name) {
+            Some(Definition::Table(table)) => Some(Arc::new(LakeTable::hosted(engine.clone(), table.clone(), pin))),
+            Some(Definition::View(stored)) => Some(engine.planner().view(engine, view.clone(), stored, pin).await?),
+            _ => None,
+        })
     }
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
-        Ok(self.table_exist(name).then_some(TableType::Base))
+        let kind =
+            |found: &Definition| if matches!(found, Definition::View(_)) { TableType::View } else { TableType::Base };
+        Ok(self.catalog.engine.cached_view().definitions.find(&TableName::new(&self.name, name)).map(kind))
     }
 
     fn table_exist(&self, name: &str) -> bool {

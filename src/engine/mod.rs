@@ -1,15 +1,18 @@
 //! Reading and writing tables: DataFusion providers and plans, and transactions.
 
+mod add_files;
 mod append;
 pub mod cast;
 mod change;
 mod error;
 mod feed;
 mod host;
+mod memory;
 mod open;
 mod provider;
 mod scan;
 mod sink;
+mod stored;
 mod transaction;
 mod write;
 
@@ -20,15 +23,19 @@ use std::sync::{Arc, LazyLock};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use tokio::sync::watch;
 
-pub use append::{Batches, Matching};
+pub use add_files::AddFiles;
+pub use append::{AppendOptions, Batches, Matching};
 pub use change::{Action, Clause, HostedWrites, RowChange, When};
 pub use feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
-pub use host::LakeCatalog;
+pub use host::{LakeCatalog, StatementPin};
+pub use memory::Memory;
 pub use open::Settings;
-pub use provider::{LakeTable, default_scalar};
+pub use provider::LakeTable;
 pub use scan::Output;
 pub use sink::InsertTarget;
+pub use stored::{Defaults, Planner};
 pub use transaction::{Overlay, Reads, Start, Transaction};
+pub use write::Purpose;
 
 use crate::catalog::closed;
 use crate::commit::Committer;
@@ -56,6 +63,8 @@ pub struct Engine {
 struct Shared {
     state: Arc<State>,
     storage: Storage,
+    memory: Memory,
+    planner: Arc<dyn Planner>,
     /// `None` if the lake is open read-only.
     committer: Option<Committer>,
     /// Turns true when the lake begins to close. Each running scheduler holds a receiver.
@@ -86,6 +95,14 @@ impl Engine {
         &self.shared.storage
     }
 
+    pub fn memory(&self) -> &Memory {
+        &self.shared.memory
+    }
+
+    pub fn planner(&self) -> &dyn Planner {
+        &*self.shared.planner
+    }
+
     /// Whether the two are handles on one open lake that both follow its newest snapshot.
     fn is(&self, other: &Engine) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared) && self.pinned.is_none() && other.pinned.is_none()
@@ -96,12 +113,12 @@ impl Engine {
         match (&self.shared.committer, &self.pinned) {
             (_, Some(view)) => bail!(Invalid, "the lake is read-only: it is open at snapshot {}", view.snapshot.id),
             (None, _) => bail!(Invalid, "the lake is open read-only"),
-            (Some(committer), None) => Ok(committer),
+            (Some(committer), None) => self.state().catalog.version().check_writable().map(|()| committer),
         }
     }
 
     /// This handle's view as far as it is known without asking the catalog.
-    fn cached_view(&self) -> Arc<View> {
+    pub fn cached_view(&self) -> Arc<View> {
         self.pinned.clone().unwrap_or_else(|| self.state().cached())
     }
 
@@ -127,12 +144,9 @@ impl Engine {
         let (key, value) = options::normalize(key, value)?;
         let mut changed = options::Options::clone(&view.options);
         changed.set(scope, key.clone(), value.clone());
-        // A codec and a level can each be fine, and still not go together.
-        for table in view.definitions.tables().filter(|table| WriteSettings::of(table, &view.options).is_ok()) {
-            WriteSettings::of(table, &changed)?;
-        }
+        check_option(view, &changed, scope, &key)?;
         let mut batch = crate::catalog::Batch::default();
-        batch.set_option(scope, &key, &value);
+        batch.set_option(scope, &key, Some(&value));
         let mut link = self.state().catalog.link().await?;
         link.begin_write().await?;
         link.commit(batch).await?;
@@ -161,6 +175,32 @@ impl Engine {
             self.state().catalog.close().await;
         }
     }
+}
+
+/// Refuses a new option that the lake's tables could not be written with.
+fn check_option(view: &View, changed: &options::Options, scope: Scope, key: &str) -> Result<()> {
+    // A codec and a level can each be fine, and still not go together.
+    for table in view.definitions.tables().filter(|table| WriteSettings::of(table, &view.options).is_ok()) {
+        WriteSettings::of(table, changed)?;
+    }
+    let named = changed.get(scope, key).filter(|_| key == options::BLOOM_FILTER_COLUMNS).and_then(options::parse_names);
+    for name in named.into_iter().flatten() {
+        if changed.flag(options::ENCRYPTED) {
+            bail!(Unsupported, "bloom filters are not supported in an encrypted lake");
+        }
+        if let Scope::Table(id) = scope
+            && let Some(table) = view.definitions.table_by_id(id)
+        {
+            let column = &table.columns()[table.find_column(&name)?];
+            if column.ty.leaf().is_none_or(|leaf| !leaf.has_bounds()) {
+                return Err(table.blame(
+                    column,
+                    crate::error::error!(Unsupported, "bloom filters on type {} are not supported", column.ty),
+                ));
+            }
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Engine {

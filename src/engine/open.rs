@@ -6,11 +6,12 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 use tempfile::TempDir;
 
-use super::{Engine, Shared};
+use super::{Engine, Memory, Planner, Shared};
 use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
 use crate::commit::Committer;
 use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::options::ENCRYPTED;
 use crate::state::State;
 use crate::storage::{Storage, local_path, normalize_root};
 
@@ -20,11 +21,20 @@ pub struct Settings {
     pub data_path: Option<String>,
     pub store: Option<Arc<dyn ObjectStore>>,
     pub cache_bytes: usize,
+    pub memory_limit: Option<usize>,
+    /// Whether the lake has to be encrypted.
+    pub encrypted: bool,
 }
 
 impl Engine {
     /// `scratch` is the folder of a temporary lake, to be removed when the lake is done with it.
-    pub async fn open(location: Location, settings: Settings, scratch: Option<TempDir>) -> Result<Self> {
+    pub async fn open(
+        location: Location,
+        settings: Settings,
+        planner: fn(&Memory) -> Arc<dyn Planner>,
+        scratch: Option<TempDir>,
+    ) -> Result<Self> {
+        let memory = Memory::new(settings.memory_limit)?;
         let cache = Arc::new(Cache::new(settings.cache_bytes));
         let storage_at = |data_path: &str| Storage::new(data_path, settings.store.clone(), cache.clone());
         // A data path that cannot be used is refused before any catalog is made for it.
@@ -42,8 +52,14 @@ impl Engine {
 
         let catalog = Catalog::connect(location.clone(), settings.access).await?;
         let opened = async {
-            let setup = catalog.set_up(settings.access, new_lake(&location, given.clone())).await?;
+            let setup = catalog.set_up(settings.access, new_lake(&location, given.clone(), settings.encrypted)).await?;
             let state = Arc::new(State::open(catalog.clone(), cache.clone()).await?);
+            if settings.encrypted && !state.cached().options.flag(ENCRYPTED) {
+                bail!(
+                    Invalid,
+                    "the lake in catalog {location} is not encrypted, and that is fixed when a lake is created"
+                );
+            }
             let stored = normalize_root(&setup.data_path)?;
             let follows_catalog = setup.data_beside_catalog;
             let own = tokio::task::spawn_blocking(move || own_data_path(&location, &setup)).await??;
@@ -55,6 +71,7 @@ impl Engine {
                 }
                 // The folder is there from the start, so that it can be moved with the catalog.
                 None if state.cached().snapshot.id.0 == 0
+                    && catalog.version().check_writable().is_ok()
                     && settings.access != Access::Read
                     && settings.store.is_none() =>
                 {
@@ -67,7 +84,17 @@ impl Engine {
                 .then(|| Committer::start(state.clone(), scratch.clone()))
                 .transpose()?;
             let (closing, schedulers, turns) = Default::default();
-            Ok(Shared { state, storage, committer, closing, schedulers, turns, _scratch: scratch })
+            Ok(Shared {
+                state,
+                storage,
+                planner: planner(&memory),
+                memory,
+                committer,
+                closing,
+                schedulers,
+                turns,
+                _scratch: scratch,
+            })
         };
         match opened.await {
             Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None }),
@@ -84,7 +111,7 @@ fn default_folder(catalog: &Path) -> Result<String> {
     normalize_root(&format!("{name}.files"))
 }
 
-fn new_lake(location: &Location, given: Option<String>) -> Result<NewLake> {
+fn new_lake(location: &Location, given: Option<String>, encrypted: bool) -> Result<NewLake> {
     let default = location.file().map(default_folder);
     let data_beside_catalog =
         given.is_none() || default.as_ref().is_some_and(|default| default.as_ref().ok() == given.as_ref());
@@ -93,7 +120,7 @@ fn new_lake(location: &Location, given: Option<String>) -> Result<NewLake> {
         (None, Some(default)) => default?,
         (None, None) => bail!(Invalid, "catalog {location} holds no lake, and a new PostgreSQL lake needs a data path"),
     };
-    Ok(NewLake { setup: Setup { data_path, data_beside_catalog }, time: chrono::Utc::now().into() })
+    Ok(NewLake { setup: Setup { data_path, data_beside_catalog }, time: chrono::Utc::now().into(), encrypted })
 }
 
 /// Where the lake's files are if the caller does not say. Looks at the disk.

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::Result;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, lit};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 
@@ -18,9 +18,9 @@ use super::scan::{Output, Scan};
 use super::transaction::{Overlay, Reads};
 use super::{Engine, InsertTarget, Transaction};
 use crate::error::{Error, bail};
-use crate::format::arrays;
+use crate::format::column::Column;
 use crate::format::ids::SnapshotId;
-use crate::format::table::{Column, Table};
+use crate::format::table::Table;
 use crate::state::View;
 
 /// How a table learns which snapshot to read.
@@ -51,8 +51,8 @@ impl LakeTable {
         Self { engine, table, binding, overlay: Overlay::default(), reads: None, extra: Vec::new(), schema }
     }
 
-    pub(super) fn hosted(engine: Engine, table: Arc<Table>, pin: StatementPin) -> Self {
-        let default = |column: &Column| Some((column.name.clone(), lit(default_scalar(column).ok()?)));
+    pub fn hosted(engine: Engine, table: Arc<Table>, pin: StatementPin) -> Self {
+        let default = |column: &Column| Some((column.name.clone(), engine.default_expr(column).ok()?));
         let defaults = table.columns().iter().filter_map(default).collect();
         Self { binding: Binding::Statement { pin, defaults }, ..Self::at(engine, table, SnapshotId::default()) }
     }
@@ -94,10 +94,9 @@ impl LakeTable {
 
     /// DataFusion fills in the columns that an insert leaves out, with NULL where we gave it no default.
     pub(super) fn check_defaults(&self) -> Result<(), Error> {
-        self.table
-            .columns()
-            .iter()
-            .try_for_each(|column| column.default_value().map(drop).map_err(|error| self.table.blame(column, error)))
+        self.table.columns().iter().try_for_each(|column| {
+            self.engine.default_expr(column).map(drop).map_err(|error| self.table.blame(column, error))
+        })
     }
 
     async fn snapshot(&self, session: &dyn Session) -> Result<SnapshotId> {
@@ -108,11 +107,6 @@ impl LakeTable {
         Self::check_planned(&self.table, &view)?;
         Ok(view.snapshot.id)
     }
-}
-
-/// What a column gets when a write gives it no value.
-pub fn default_scalar(column: &Column) -> Result<ScalarValue, Error> {
-    Ok(ScalarValue::try_from_array(&arrays::repeat(column.ty, column.default_value()?.as_ref(), 1)?, 0)?)
 }
 
 impl fmt::Debug for LakeTable {

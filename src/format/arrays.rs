@@ -5,29 +5,32 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::datatypes::*;
 
-use super::types::ColumnType;
+use super::nested::Parts;
+use super::types::LeafType;
 use super::value::Value;
+use super::variant;
 use crate::error::{Result, error};
 
 /// Calls `$then!` with the Arrow type of a column type that is stored as a whole number.
 macro_rules! with_whole_type {
     ($ty:expr, $then:ident, $($other:pat => $otherwise:expr),+ $(,)?) => {
         match $ty {
-            ColumnType::Int8 => $then!(Int8Type),
-            ColumnType::Int16 => $then!(Int16Type),
-            ColumnType::Int32 => $then!(Int32Type),
-            ColumnType::Int64 => $then!(Int64Type),
-            ColumnType::UInt8 => $then!(UInt8Type),
-            ColumnType::UInt16 => $then!(UInt16Type),
-            ColumnType::UInt32 => $then!(UInt32Type),
-            ColumnType::UInt64 => $then!(UInt64Type),
-            ColumnType::Decimal { .. } => $then!(Decimal128Type),
-            ColumnType::Date => $then!(Date32Type),
-            ColumnType::Time => $then!(Time64MicrosecondType),
-            ColumnType::Timestamp(TimeUnit::Second) => $then!(TimestampSecondType),
-            ColumnType::Timestamp(TimeUnit::Millisecond) => $then!(TimestampMillisecondType),
-            ColumnType::Timestamp(TimeUnit::Microsecond) | ColumnType::TimestampTz => $then!(TimestampMicrosecondType),
-            ColumnType::Timestamp(TimeUnit::Nanosecond) => $then!(TimestampNanosecondType),
+            LeafType::Int8 => $then!(Int8Type),
+            LeafType::Int16 => $then!(Int16Type),
+            LeafType::Int32 => $then!(Int32Type),
+            LeafType::Int64 => $then!(Int64Type),
+            LeafType::UInt8 => $then!(UInt8Type),
+            LeafType::UInt16 => $then!(UInt16Type),
+            LeafType::UInt32 => $then!(UInt32Type),
+            LeafType::UInt64 => $then!(UInt64Type),
+            LeafType::Decimal { .. } => $then!(Decimal128Type),
+            LeafType::Date => $then!(Date32Type),
+            LeafType::Time | LeafType::TimeTz => $then!(Time64MicrosecondType),
+            LeafType::TimeNs => $then!(Time64NanosecondType),
+            LeafType::Timestamp(TimeUnit::Second) => $then!(TimestampSecondType),
+            LeafType::Timestamp(TimeUnit::Millisecond) => $then!(TimestampMillisecondType),
+            LeafType::Timestamp(TimeUnit::Microsecond) | LeafType::TimestampTz => $then!(TimestampMicrosecondType),
+            LeafType::Timestamp(TimeUnit::Nanosecond) | LeafType::TimestampTzNs => $then!(TimestampNanosecondType),
             $($other => $otherwise),+
         }
     };
@@ -38,7 +41,7 @@ fn whole(int: impl Into<i128>) -> Value<'static> {
 }
 
 /// The value at `row` of an array of type `ty.arrow()`; `None` for NULL.
-pub fn value_at(array: &dyn Array, ty: ColumnType, row: usize) -> Option<Value<'_>> {
+pub fn value_at(array: &dyn Array, ty: LeafType, row: usize) -> Option<Value<'_>> {
     macro_rules! read {
         ($arrow:ty) => {
             whole(array.as_primitive_opt::<$arrow>()?.value(row))
@@ -48,17 +51,20 @@ pub fn value_at(array: &dyn Array, ty: ColumnType, row: usize) -> Option<Value<'
         return None;
     }
     Some(with_whole_type!(ty, read,
-        ColumnType::Boolean => whole(array.as_boolean_opt()?.value(row)),
-        ColumnType::Float32 => Value::Float(array.as_primitive_opt::<Float32Type>()?.value(row).into()),
-        ColumnType::Float64 => Value::Float(array.as_primitive_opt::<Float64Type>()?.value(row)),
-        ColumnType::Varchar => Value::Text(array.as_string_view_opt()?.value(row).into()),
-        ColumnType::Blob => Value::Bytes(array.as_binary_opt::<i32>()?.value(row).into()),
-        ColumnType::Uuid => Value::Bytes(array.as_fixed_size_binary_opt()?.value(row).into()),
+        LeafType::Boolean => whole(array.as_boolean_opt()?.value(row)),
+        LeafType::Float32 => Value::Float(array.as_primitive_opt::<Float32Type>()?.value(row).into()),
+        LeafType::Float64 => Value::Float(array.as_primitive_opt::<Float64Type>()?.value(row)),
+        LeafType::Int128 | LeafType::UInt128 => Value::Wide(array.as_primitive_opt::<Decimal256Type>()?.value(row)),
+        LeafType::Interval => Value::Interval(array.as_primitive_opt::<IntervalMonthDayNanoType>()?.value(row)),
+        LeafType::Variant => variant::value_at(array, row)?,
+        LeafType::Varchar | LeafType::Json => Value::Text(array.as_string_view_opt()?.value(row).into()),
+        LeafType::Blob | LeafType::Geometry => Value::Bytes(array.as_binary_opt::<i32>()?.value(row).into()),
+        LeafType::Uuid => Value::Bytes(array.as_fixed_size_binary_opt()?.value(row).into()),
     ))
 }
 
 /// The least and greatest value that is neither NULL nor NaN, and whether there is a NaN.
-pub fn extremes(array: &dyn Array, ty: ColumnType) -> (Option<(Value<'_>, Value<'_>)>, bool) {
+pub fn extremes(array: &dyn Array, ty: LeafType) -> (Option<(Value<'_>, Value<'_>)>, bool) {
     use arrow::compute as kernels;
 
     let mut has_nan = false;
@@ -87,18 +93,19 @@ pub fn extremes(array: &dyn Array, ty: ColumnType) -> (Option<(Value<'_>, Value<
         Value::Bytes(bytes.into())
     }
     let extremes = with_whole_type!(ty, scan,
-        ColumnType::Boolean => by!(array.as_boolean_opt(), kernels::min_boolean, kernels::max_boolean, whole),
-        ColumnType::Float32 => array.as_primitive_opt::<Float32Type>().and_then(|a| floats(&mut a.iter().flatten().map(f64::from))),
-        ColumnType::Float64 => array.as_primitive_opt::<Float64Type>().and_then(|a| floats(&mut a.iter().flatten())),
-        ColumnType::Varchar => by!(array.as_string_view_opt(), kernels::min_string_view, kernels::max_string_view, text),
-        ColumnType::Blob => by!(array.as_binary_opt::<i32>(), kernels::min_binary, kernels::max_binary, bytes),
-        ColumnType::Uuid => by!(array.as_fixed_size_binary_opt(), kernels::min_fixed_size_binary, kernels::max_fixed_size_binary, bytes),
+        LeafType::Boolean => by!(array.as_boolean_opt(), kernels::min_boolean, kernels::max_boolean, whole),
+        LeafType::Float32 => array.as_primitive_opt::<Float32Type>().and_then(|a| floats(&mut a.iter().flatten().map(f64::from))),
+        LeafType::Float64 => array.as_primitive_opt::<Float64Type>().and_then(|a| floats(&mut a.iter().flatten())),
+        LeafType::Int128 | LeafType::UInt128 | LeafType::Interval | LeafType::Geometry | LeafType::Variant => None,
+        LeafType::Varchar | LeafType::Json => by!(array.as_string_view_opt(), kernels::min_string_view, kernels::max_string_view, text),
+        LeafType::Blob => by!(array.as_binary_opt::<i32>(), kernels::min_binary, kernels::max_binary, bytes),
+        LeafType::Uuid => by!(array.as_fixed_size_binary_opt(), kernels::min_fixed_size_binary, kernels::max_fixed_size_binary, bytes),
     );
     (extremes, has_nan)
 }
 
 /// An array of type `ty.arrow()` holding `values`. Stops at the first error.
-pub fn build<'a>(ty: ColumnType, values: impl ExactSizeIterator<Item = Result<Option<Value<'a>>>>) -> Result<ArrayRef> {
+pub fn build<'a>(ty: LeafType, values: impl ExactSizeIterator<Item = Result<Option<Value<'a>>>>) -> Result<ArrayRef> {
     let rows = values.len();
     let misfit = |value: &Value<'_>| error!(Invalid, "{value:?} is not a value of type {ty}");
     macro_rules! fill {
@@ -123,15 +130,20 @@ pub fn build<'a>(ty: ColumnType, values: impl ExactSizeIterator<Item = Result<Op
         };
     }
     Ok(with_whole_type!(ty, fill_whole,
-        ColumnType::Boolean => fill!(BooleanBuilder::with_capacity(rows), Value::Int(int) => Some(*int != 0)),
-        ColumnType::Float32 => fill!(Float32Builder::with_capacity(rows), Value::Float(float) => Some(*float as f32)),
-        ColumnType::Float64 => fill!(Float64Builder::with_capacity(rows), Value::Float(float) => Some(*float)),
-        ColumnType::Varchar => {
+        LeafType::Boolean => fill!(BooleanBuilder::with_capacity(rows), Value::Int(int) => Some(*int != 0)),
+        LeafType::Float32 => fill!(Float32Builder::with_capacity(rows), Value::Float(float) => Some(*float as f32)),
+        LeafType::Float64 => fill!(Float64Builder::with_capacity(rows), Value::Float(float) => Some(*float)),
+        LeafType::Int128 | LeafType::UInt128 => {
+            fill!(Decimal256Builder::with_capacity(rows).with_data_type(ty.arrow()), Value::Wide(int) => Some(*int))
+        },
+        LeafType::Interval => fill!(IntervalMonthDayNanoBuilder::with_capacity(rows), Value::Interval(span) => Some(*span)),
+        LeafType::Variant => variant::build(values.collect::<Result<_>>()?)?,
+        LeafType::Varchar | LeafType::Json => {
             let block = (rows * 32).clamp(32, 1 << 20) as u32;
             fill!(StringViewBuilder::with_capacity(rows).with_fixed_block_size(block), Value::Text(text) => Some(text))
         },
-        ColumnType::Blob => fill!(BinaryBuilder::with_capacity(rows, 0), Value::Bytes(bytes) => Some(bytes)),
-        ColumnType::Uuid => {
+        LeafType::Blob | LeafType::Geometry => fill!(BinaryBuilder::with_capacity(rows, 0), Value::Bytes(bytes) => Some(bytes)),
+        LeafType::Uuid => {
             let mut builder = FixedSizeBinaryBuilder::with_capacity(rows, 16);
             for value in values {
                 match value? {
@@ -145,14 +157,6 @@ pub fn build<'a>(ty: ColumnType, values: impl ExactSizeIterator<Item = Result<Op
     ))
 }
 
-/// `rows` copies of one value.
-pub fn repeat(ty: ColumnType, value: Option<&Value<'_>>, rows: usize) -> Result<ArrayRef> {
-    match value {
-        None => Ok(new_null_array(&ty.arrow(), rows)),
-        Some(value) => build(ty, std::iter::repeat_n(Ok(Some(value.clone())), rows)),
-    }
-}
-
 /// A batch that may have no columns.
 pub fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows)))?)
@@ -160,16 +164,37 @@ pub fn batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<R
 
 /// The bytes that a batch's own values take, not counting the rest of any buffer that it shares.
 pub fn value_bytes(batch: &RecordBatch) -> usize {
-    let bytes = |array: &ArrayRef| match array.data_type() {
-        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
-        DataType::Binary => {
-            let offsets = array.as_binary::<i32>().value_offsets();
-            4 * array.len() + offsets.last().zip(offsets.first()).map_or(0, |(last, first)| last - first) as usize
-        }
-        DataType::FixedSizeBinary(width) => *width as usize * array.len(),
-        other => other.primitive_width().unwrap_or(1) * array.len(),
+    batch.columns().iter().map(|array| array_bytes(array)).sum()
+}
+
+fn array_bytes(array: &dyn Array) -> usize {
+    let span = |offsets: &[i32]| (offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize);
+    let within = |offsets: &[i32], values: &dyn Array| {
+        4 * array.len() + array_bytes(&values.slice(span(offsets).0, span(offsets).1))
     };
-    batch.columns().iter().map(bytes).sum()
+    match array.data_type() {
+        DataType::Utf8View => 16 * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => 16 * array.len() + array.as_binary_view().total_buffer_bytes_used(),
+        DataType::Binary => 4 * array.len() + span(array.as_binary::<i32>().value_offsets()).1,
+        DataType::FixedSizeBinary(width) => *width as usize * array.len(),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|child| array_bytes(child)).sum(),
+        DataType::List(_) => within(array.as_list::<i32>().offsets(), array.as_list::<i32>().values()),
+        DataType::Map(..) => within(array.as_map().offsets(), array.as_map().entries()),
+        other => other.primitive_width().unwrap_or(1) * array.len(),
+    }
+}
+
+/// An array whose strings no longer point into buffers that it shares.
+fn unshared(array: ArrayRef) -> Result<ArrayRef> {
+    if let Some(Parts { frame, fields, children }) = Parts::of(&array)? {
+        let children = children.into_iter().map(unshared).collect::<Result<_>>()?;
+        return frame.fill(fields.iter().map(|field| (**field).clone()).collect(), children);
+    }
+    Ok(match (array.as_string_view_opt(), array.as_binary_view_opt()) {
+        (Some(views), _) if !views.data_buffers().is_empty() => Arc::new(views.gc()),
+        (_, Some(views)) if !views.data_buffers().is_empty() => Arc::new(views.gc()),
+        _ => array,
+    })
 }
 
 /// The batches as one, in buffers of its own, so that keeping it keeps nothing larger alive.
@@ -180,10 +205,7 @@ pub fn compact(schema: &SchemaRef, batches: &[&RecordBatch]) -> Result<RecordBat
             [only] => arrow::compute::take(only, &UInt32Array::from_iter_values(0..only.len() as u32), None)?,
             _ => arrow::compute::concat(&parts)?,
         };
-        Ok(match joined.as_string_view_opt() {
-            Some(views) if !views.data_buffers().is_empty() => Arc::new(views.gc()),
-            _ => joined,
-        })
+        unshared(joined)
     };
     let columns = (0..schema.fields().len()).map(column).collect::<Result<_>>()?;
     batch(schema.clone(), columns, batches.iter().map(|batch| batch.num_rows()).sum())

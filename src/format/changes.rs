@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::ids::{SchemaId, TableId};
-use super::names::{self, TableName, quote};
+use super::definitions::Definition;
+use super::ids::{TableId, ViewId};
+use super::names::{self, quote};
 
 /// Something that a snapshot did to a table's rows or definition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,20 +61,32 @@ const REPORTED_AS: [(&str, &str); 21] = [
 ];
 
 /// One entry of a change list.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Tag {
-    CreatedSchema(String),
-    DroppedSchema(SchemaId),
-    CreatedTable(TableName),
+    /// Also stands for a rename, to the new name.
+    Created(Definition),
+    Dropped(Definition),
+    AlteredView(ViewId),
     Table(TableAction, TableId),
+}
+
+/// What a definition is called in a tag.
+fn noun(definition: &Definition) -> String {
+    match definition {
+        Definition::Macro(routine) => format!("{}_macro", routine.kind.name()),
+        other => other.kind().to_owned(),
+    }
 }
 
 impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Tag::CreatedSchema(name) => write!(f, "created_schema:{}", quote(name)),
-            Tag::DroppedSchema(id) => write!(f, "dropped_schema:{id}"),
-            Tag::CreatedTable(name) => write!(f, "created_table:{}.{}", quote(&name.schema), quote(&name.table)),
+            Tag::Created(new) => {
+                let schema = new.place().map(|(_, name)| quote(&name.schema) + ".").unwrap_or_default();
+                write!(f, "created_{}:{schema}{}", noun(new), quote(new.name()))
+            }
+            Tag::Dropped(old) => write!(f, "dropped_{}:{}", noun(old), old.id()),
+            Tag::AlteredView(id) => write!(f, "altered_view:{id}"),
             Tag::Table(action, id) => {
                 write!(f, "{}:{id}", ACTIONS.iter().find(|entry| entry.0 == *action).map_or("", |entry| entry.1))
             }
@@ -105,13 +118,12 @@ pub fn table_actions(list: &str) -> Option<Vec<(TableAction, TableId)>> {
     Some(actions)
 }
 
-/// Whether a stored list creates a schema or table of the same name as `tag` does.
-pub fn creates_same(list: &str, tag: &Tag) -> bool {
-    let ours = names::fold(&tag.to_string());
-    names::split_unquoted(list, ',')
-        .into_iter()
-        .flatten()
-        .any(|entry| names::fold(entry).replacen("created_view", "created_table", 1) == ours)
+/// Whether a stored list creates something of the same name as `new`.
+pub fn takes_name(list: &str, new: &Definition) -> bool {
+    // Tables and views share their names.
+    let plain = |entry: &str| names::fold(entry).replacen("created_view", "created_table", 1);
+    let ours = plain(&Tag::Created(new.clone()).to_string());
+    names::split_unquoted(list, ',').into_iter().flatten().any(|entry| plain(entry) == ours)
 }
 
 /// A stored list as `snapshots()` shows it: the names or ids under each kind of change.
@@ -133,10 +145,16 @@ pub fn report(list: &str) -> Option<Vec<(String, Vec<String>)>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::column::Column;
+    use crate::format::definitions::Schema;
+    use crate::format::ids::{ColumnId, SchemaId};
+    use crate::format::types::LeafType;
 
     #[test]
     fn commas_and_quotes_in_names_do_not_split_the_list() {
-        let tags = [Tag::CreatedTable(TableName::new("main", "t \",2")), Tag::Table(TableAction::Inserted, TableId(9))];
+        let main = Schema::new(SchemaId(0), "main").unwrap();
+        let table = main.new_table(TableId(9), "t \",2", vec![Column::new(ColumnId(1), "a", LeafType::Date)]).unwrap();
+        let tags = [Tag::Created(Definition::Table(table.into())), Tag::Table(TableAction::Inserted, TableId(9))];
         let list = format(&tags).unwrap();
         assert_eq!(list, r#"created_table:"main"."t "",2",inserted_into_table:9"#);
         assert_eq!(table_actions(&list).unwrap(), [(TableAction::Inserted, TableId(9))]);

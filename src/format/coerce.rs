@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, TimeUnit};
+use arrow::datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano, TimeUnit};
 
-use super::types::ColumnType;
-use super::value::{Value, in_range, infinity, rescale};
-use super::{arrays, text};
+use super::types::LeafType;
+use super::value::{Value, in_range, in_wide_range, infinity, rescale};
+use super::{arrays, text, variant, wkb};
 use crate::error::{Error, Result, bail, error};
 
 /// How far a value may be changed to fit.
@@ -21,19 +21,37 @@ pub enum Coercion {
     Lossless,
     /// SQL's assignment: text is parsed, anything becomes text, surplus digits are rounded.
     Assignment,
+    /// Reading what is stored already, in the type that its column had then or that Parquet gave it.
+    Stored,
 }
 
 /// `array` as a column of type `to`, or the reason that it does not fit.
-pub fn array(array: &ArrayRef, to: ColumnType, coercion: Coercion) -> Result<ArrayRef> {
-    if array.data_type() == &DataType::Null {
+pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<ArrayRef> {
+    let (given, is_stored) = (array.data_type(), coercion == Coercion::Stored);
+    if given == &DataType::Null || (is_stored && array.null_count() == array.len()) {
         return Ok(new_null_array(&to.arrow(), array.len()));
+    }
+    match to {
+        LeafType::Variant => return variant::from_array(array),
+        LeafType::Json if given.is_nested() && coercion == Coercion::Assignment => return variant::to_json(array),
+        LeafType::Varchar if variant::is_storage(given) && coercion == Coercion::Assignment => {
+            return variant::to_json(array);
+        }
+        _ if is_stored && *given == to.arrow() => return Ok(array.clone()),
+        // DataFusion reads a binary column as text if a string column has its name now.
+        LeafType::Blob | LeafType::Geometry if is_stored && given.is_string() => return cast(array, &to.arrow()),
+        LeafType::Varchar | LeafType::Json if is_stored && given.is_binary() => return cast(array, &to.arrow()),
+        LeafType::Interval if is_stored && *given == DataType::FixedSizeBinary(12) => {
+            return Ok(unpack_intervals(array));
+        }
+        _ => {}
     }
     let (array, from) = native(array, to, coercion)?;
     if !allowed(from, to, coercion) {
         bail!(Invalid, "a value of type {from} does not fit type {to}");
     }
     let relabel = from.is_timestamp() && to.is_timestamp() && from.scale() == to.scale();
-    let array = if from == to || relabel {
+    let array = if (from == to || relabel) && to != LeafType::Interval {
         retype(&array, &to.arrow())?
     } else if from.arrow().is_integer() && to.arrow().is_integer() && fits(&array, from, to) {
         cast(&array, &to.arrow())?
@@ -41,12 +59,21 @@ pub fn array(array: &ArrayRef, to: ColumnType, coercion: Coercion) -> Result<Arr
         let convert = |row| arrays::value_at(&array, from, row).map(|v| value(v, from, to, coercion)).transpose();
         arrays::build(to, (0..array.len()).map(convert))?
     };
-    storable(array, to)
+    if is_stored { Ok(array) } else { storable(array, to) }
+}
+
+/// Parquet's intervals: months, days and milliseconds, each in four bytes.
+fn unpack_intervals(packed: &ArrayRef) -> ArrayRef {
+    let unpack = |bytes: &[u8]| {
+        let [months, days, millis] = [0, 1, 2].map(|part| u32::from_le_bytes(bytes.as_chunks().0[part]));
+        IntervalMonthDayNano::new(months.cast_signed(), days.cast_signed(), i64::from(millis) * 1_000_000)
+    };
+    Arc::new(IntervalMonthDayNanoArray::from_unary(packed.as_fixed_size_binary(), unpack))
 }
 
 /// One value of type `from` as type `to`.
-pub fn value(value: Value<'_>, from: ColumnType, to: ColumnType, coercion: Coercion) -> Result<Value<'_>> {
-    if from == to {
+pub fn value(value: Value<'_>, from: LeafType, to: LeafType, coercion: Coercion) -> Result<Value<'_>> {
+    if from == to && to != LeafType::Interval {
         return Ok(value);
     }
     let converted = if allowed(from, to, coercion) { convert(&value, from, to) } else { None };
@@ -59,40 +86,64 @@ pub fn value(value: Value<'_>, from: ColumnType, to: ColumnType, coercion: Coerc
     }
 }
 
-fn misfit(value: &Value<'_>, from: ColumnType, to: ColumnType) -> Error {
+fn misfit(value: &Value<'_>, from: LeafType, to: LeafType) -> Error {
     let shown: String = text::format(value, from).chars().take(80).collect();
     let quote = if from.is_number() { "" } else { "'" };
     error!(Invalid, "{quote}{shown}{quote} is not a value of type {to}")
 }
 
-fn allowed(from: ColumnType, to: ColumnType, coercion: Coercion) -> bool {
-    use ColumnType::*;
-    let moment = |ty: ColumnType| ty == Date || ty.is_timestamp();
-    let countable = |ty: ColumnType| ty == Boolean || ty.is_number();
+fn allowed(from: LeafType, to: LeafType, coercion: Coercion) -> bool {
+    use LeafType::*;
+    let moment = |ty: LeafType| ty == Date || ty.is_timestamp();
+    let countable = |ty: LeafType| ty == Boolean || ty.is_number();
     match (from, to) {
         _ if from == to => true,
-        (Varchar | Blob, Uuid) | (Uuid, Blob) => true,
+        (Varchar | Blob, Uuid) | (Uuid, Blob) | (Varchar, Json) | (Blob, Geometry) => true,
+        _ if from.is_time() && to.is_time() => true,
         _ if coercion == Coercion::Lossless => {
             (from.is_number() && to.is_number() && (to.is_float() || !from.is_float()))
                 || (moment(from) && to.is_timestamp())
         }
         (Varchar, _) | (_, Varchar) => true,
-        (_, Time) => from.is_timestamp(),
+        (_, Json) => countable(from),
+        _ if to.is_time() => from.is_timestamp(),
         _ => (countable(from) && countable(to)) || (moment(from) && moment(to)),
     }
 }
 
 /// The converted value, and whether it is exactly the original.
-fn convert(value: &Value<'_>, from: ColumnType, to: ColumnType) -> Option<(Value<'static>, bool)> {
+fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'static>, bool)> {
     let by_text = |spelled: &str| text::parse(spelled, to).map(Value::into_owned);
     let (int, exact) = match *value {
-        _ if to == ColumnType::Varchar => return Some((Value::Text(text::format(value, from).into()), true)),
+        _ if matches!(to, LeafType::Varchar | LeafType::Json) => {
+            return Some((Value::Text(text::format(value, from).into()), true));
+        }
+        Value::Items(_) => return None,
+        Value::Interval(span) => {
+            let (micros, exact) = rescale(span.nanoseconds.into(), 9, 6)?;
+            return Some((
+                Value::Interval(IntervalMonthDayNano { nanoseconds: (micros * 1000).try_into().ok()?, ..span }),
+                exact,
+            ));
+        }
+        Value::Wide(int) if to == LeafType::Boolean => ((int.to_i128() != Some(0)).into(), true),
+        Value::Wide(int) => {
+            let converted = by_text(&int.to_string())?;
+            let exact = !matches!(converted, Value::Float(float) if format!("{float:.0}") != int.to_string());
+            return Some((converted, exact));
+        }
+        Value::Int(int) if to.is_wide() => {
+            return Some((by_text(&format!("{int}e-{}", from.scale()))?, rescale(int, from.scale(), 0)?.1));
+        }
+        Value::Float(float) if to.is_wide() => return Some((by_text(&format!("{:.0}", float.round()))?, false)),
         Value::Text(ref spelled) => return Some((by_text(spelled).or_else(|| zoned(spelled, to))?, true)),
-        Value::Bytes(ref bytes) => return (bytes.len() == 16).then(|| (value.clone().into_owned(), true)),
-        Value::Float(float) if to == ColumnType::Boolean => ((float != 0.0).into(), true),
-        Value::Int(int) if to == ColumnType::Boolean => ((int != 0).into(), true),
+        Value::Bytes(ref bytes) => {
+            return (to != LeafType::Uuid || bytes.len() == 16).then(|| (value.clone().into_owned(), true));
+        }
+        Value::Float(float) if to == LeafType::Boolean => ((float != 0.0).into(), true),
+        Value::Int(int) if to == LeafType::Boolean => ((int != 0).into(), true),
         Value::Float(float) if to.is_float() => {
-            let narrowed = if to == ColumnType::Float32 { f64::from(float as f32) } else { float };
+            let narrowed = if to == LeafType::Float32 { f64::from(float as f32) } else { float };
             let exact = narrowed == float || float.is_nan();
             return (narrowed.is_finite() == float.is_finite()).then_some((Value::Float(narrowed), exact));
         }
@@ -110,9 +161,11 @@ fn convert(value: &Value<'_>, from: ColumnType, to: ColumnType) -> Option<(Value
         Value::Int(int) => {
             let day = 86_400 * 10i128.pow(from.scale());
             match (from, to) {
-                (ColumnType::Date, _) => rescale(int * day, 0, to.scale())?,
-                (_, ColumnType::Date) => (int.div_euclid(day), false),
-                (_, ColumnType::Time) => rescale(int.rem_euclid(day), from.scale(), to.scale())?,
+                (LeafType::Date, _) => rescale(int * day, 0, to.scale())?,
+                (_, LeafType::Date) => (int.div_euclid(day), false),
+                _ if to.is_time() && (from.is_timestamp() || to == LeafType::TimeTz) => {
+                    rescale(int.rem_euclid(day), from.scale(), to.scale())?
+                }
                 _ => rescale(int, from.scale(), to.scale())?,
             }
         }
@@ -121,33 +174,27 @@ fn convert(value: &Value<'_>, from: ColumnType, to: ColumnType) -> Option<(Value
 }
 
 /// A timestamp that names its zone, such as `2024-01-01 12:00:00 Europe/Paris`.
-fn zoned(spelled: &str, to: ColumnType) -> Option<Value<'static>> {
+fn zoned(spelled: &str, to: LeafType) -> Option<Value<'static>> {
     let instant = arrow::compute::kernels::cast_utils::string_to_datetime(&chrono::Utc, spelled).ok()?;
     let (int, _) = rescale(instant.timestamp_micros().into(), 6, to.scale())?;
     (to.is_timestamp() && in_range(int, to)).then_some(Value::Int(int))
 }
 
 /// The same values in the Arrow type of some column type, and that type.
-fn native(array: &ArrayRef, to: ColumnType, coercion: Coercion) -> Result<(ArrayRef, ColumnType)> {
+fn native(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<(ArrayRef, LeafType)> {
     let (array, ty) = match array.data_type() {
         DataType::Dictionary(_, values) => return native(&cast(array, values)?, to, coercion),
         DataType::RunEndEncoded(_, values) => return native(&cast(array, values.data_type())?, to, coercion),
         // A zone only says how to show an instant.
         DataType::Timestamp(unit, Some(_)) if *unit != TimeUnit::Microsecond => {
-            (retype(array, &DataType::Timestamp(*unit, None))?, ColumnType::Timestamp(*unit))
+            (retype(array, &DataType::Timestamp(*unit, None))?, LeafType::Timestamp(*unit))
         }
-        DataType::Timestamp(_, Some(_)) => (retype(array, &ColumnType::TimestampTz.arrow())?, ColumnType::TimestampTz),
-        DataType::Time64(TimeUnit::Nanosecond) => {
-            let micros = cast(array, &ColumnType::Time.arrow())?;
-            if coercion == Coercion::Lossless && &cast(&micros, array.data_type())? != array {
-                bail!(Invalid, "times in nanoseconds do not fit type {to} without losing digits");
-            }
-            (micros, ColumnType::Time)
-        }
-        other => match ColumnType::from_arrow(other) {
+        DataType::Timestamp(_, Some(_)) => (retype(array, &LeafType::TimestampTz.arrow())?, LeafType::TimestampTz),
+        DataType::Time64(TimeUnit::Nanosecond) => (array.clone(), LeafType::TimeNs),
+        other => match LeafType::from_arrow(other) {
             Some(ty) => (array.clone(), ty),
-            None if coercion == Coercion::Assignment && (other.is_decimal() || to == ColumnType::Varchar) => {
-                (cast(array, &DataType::Utf8)?, ColumnType::Varchar)
+            None if coercion != Coercion::Lossless && (other.is_decimal() || to == LeafType::Varchar) => {
+                (cast(array, &DataType::Utf8)?, LeafType::Varchar)
             }
             None => bail!(Invalid, "a value of Arrow type {other} does not fit type {to}"),
         },
@@ -170,7 +217,7 @@ fn retype(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     Ok(arrow::array::make_array(array.to_data().into_builder().data_type(to.clone()).build()?))
 }
 
-fn fits(array: &ArrayRef, from: ColumnType, to: ColumnType) -> bool {
+fn fits(array: &ArrayRef, from: LeafType, to: LeafType) -> bool {
     match arrays::extremes(array, from).0 {
         Some((Value::Int(min), Value::Int(max))) => in_range(min, to) && in_range(max, to),
         _ => true,
@@ -179,7 +226,7 @@ fn fits(array: &ArrayRef, from: ColumnType, to: ColumnType) -> bool {
 
 /// Refuses what Arrow can hold and the format cannot, and gives every NaN the same bits: text
 /// keeps no sign or payload of a NaN, and DataFusion orders by them.
-fn storable(array: ArrayRef, ty: ColumnType) -> Result<ArrayRef> {
+fn storable(array: ArrayRef, ty: LeafType) -> Result<ArrayRef> {
     macro_rules! one_nan {
         ($arrow:ty, $nan:expr) => {
             match array.as_primitive_opt::<$arrow>() {
@@ -190,19 +237,32 @@ fn storable(array: ArrayRef, ty: ColumnType) -> Result<ArrayRef> {
             }
         };
     }
-    let bounded = matches!(ty, ColumnType::Decimal { .. } | ColumnType::Time) || infinity(ty).is_some();
+    let bounded = matches!(ty, LeafType::Decimal { .. }) || ty.is_time() || infinity(ty).is_some();
+    let has_syntax = matches!(ty, LeafType::Json | LeafType::Geometry);
     // Coarse timestamps have a gap between their last finite value and infinity.
     let has_gap = ty.is_timestamp() && ty.scale() < 6;
-    if has_gap || (bounded && !fits(&array, ty, ty)) {
+    if has_gap || has_syntax || ty.is_wide() || (bounded && !fits(&array, ty, ty)) {
         for value in (0..array.len()).filter_map(|row| arrays::value_at(&array, ty, row)) {
-            if matches!(value, Value::Int(int) if !in_range(int, ty)) {
-                bail!(Invalid, "{} is outside the range of type {ty}", text::format(&value, ty));
+            match &value {
+                Value::Int(int) if !in_range(*int, ty) => {
+                    bail!(Invalid, "{} is outside the range of type {ty}", text::format(&value, ty))
+                }
+                Value::Wide(int) if !in_wide_range(*int, ty) => {
+                    bail!(Invalid, "{int} is outside the range of type {ty}")
+                }
+                Value::Text(json) if serde_json::from_str::<serde::de::IgnoredAny>(json).is_err() => {
+                    return Err(misfit(&value, ty, ty));
+                }
+                Value::Bytes(bytes) if !wkb::is_valid(bytes) => {
+                    bail!(Invalid, "{}; give it as well-known binary", misfit(&value, ty, ty))
+                }
+                _ => {}
             }
         }
     }
     Ok(match ty {
-        ColumnType::Float32 => one_nan!(Float32Type, f32::NAN),
-        ColumnType::Float64 => one_nan!(Float64Type, f64::NAN),
+        LeafType::Float32 => one_nan!(Float32Type, f32::NAN),
+        LeafType::Float64 => one_nan!(Float64Type, f64::NAN),
         _ => array,
     })
 }
@@ -214,7 +274,7 @@ mod tests {
     use super::Coercion::*;
     use super::*;
 
-    fn coerced(source: impl Array + 'static, to: ColumnType, coercion: Coercion) -> Option<String> {
+    fn coerced(source: impl Array + 'static, to: LeafType, coercion: Coercion) -> Option<String> {
         let result = array(&(Arc::new(source) as ArrayRef), to, coercion).ok()?;
         assert_eq!(result.data_type(), &to.arrow());
         Some(text::format(&arrays::value_at(&result, to, 0).unwrap(), to))
@@ -223,36 +283,36 @@ mod tests {
     #[test]
     fn lossless_takes_only_the_same_value() {
         let instant = |nanos| TimestampNanosecondArray::from(vec![nanos]).with_timezone("+05:00");
-        assert_eq!(coerced(Int64Array::from(vec![127]), ColumnType::Int8, Lossless).unwrap(), "127");
-        assert_eq!(coerced(Int64Array::from(vec![128]), ColumnType::Int8, Lossless), None);
-        assert_eq!(coerced(Int64Array::from(vec![3]), ColumnType::Float64, Lossless).unwrap(), "3.0");
-        assert_eq!(coerced(Int64Array::from(vec![(1 << 53) + 1]), ColumnType::Float64, Lossless), None);
-        assert_eq!(coerced(Float64Array::from(vec![1.0]), ColumnType::Int64, Lossless), None);
-        assert_eq!(coerced(StringArray::from(vec!["1"]), ColumnType::Int64, Lossless), None);
-        assert_eq!(coerced(instant(1000), ColumnType::TimestampTz, Lossless).unwrap(), "1970-01-01 00:00:00.000001+00");
-        assert_eq!(coerced(instant(1001), ColumnType::TimestampTz, Lossless), None);
+        assert_eq!(coerced(Int64Array::from(vec![127]), LeafType::Int8, Lossless).unwrap(), "127");
+        assert_eq!(coerced(Int64Array::from(vec![128]), LeafType::Int8, Lossless), None);
+        assert_eq!(coerced(Int64Array::from(vec![3]), LeafType::Float64, Lossless).unwrap(), "3.0");
+        assert_eq!(coerced(Int64Array::from(vec![(1 << 53) + 1]), LeafType::Float64, Lossless), None);
+        assert_eq!(coerced(Float64Array::from(vec![1.0]), LeafType::Int64, Lossless), None);
+        assert_eq!(coerced(StringArray::from(vec!["1"]), LeafType::Int64, Lossless), None);
+        assert_eq!(coerced(instant(1000), LeafType::TimestampTz, Lossless).unwrap(), "1970-01-01 00:00:00.000001+00");
+        assert_eq!(coerced(instant(1001), LeafType::TimestampTz, Lossless), None);
     }
 
     #[test]
     fn assignment_parses_and_rounds() {
-        let money = ColumnType::Decimal { precision: 20, scale: 10 };
-        assert_eq!(coerced(Float64Array::from(vec![2.5]), ColumnType::Int32, Assignment).unwrap(), "3");
+        let money = LeafType::Decimal { precision: 20, scale: 10 };
+        assert_eq!(coerced(Float64Array::from(vec![2.5]), LeafType::Int32, Assignment).unwrap(), "3");
         assert_eq!(coerced(Float64Array::from(vec![123456789.1]), money, Assignment).unwrap(), "123456789.1000000000");
-        assert_eq!(coerced(Float64Array::from(vec![f64::NAN]), ColumnType::Int32, Assignment), None);
-        assert_eq!(coerced(Float64Array::from(vec![1e300]), ColumnType::Float32, Assignment), None);
-        assert_eq!(coerced(Int32Array::from(vec![1]), ColumnType::Date, Assignment), None);
+        assert_eq!(coerced(Float64Array::from(vec![f64::NAN]), LeafType::Int32, Assignment), None);
+        assert_eq!(coerced(Float64Array::from(vec![1e300]), LeafType::Float32, Assignment), None);
+        assert_eq!(coerced(Int32Array::from(vec![1]), LeafType::Date, Assignment), None);
         let paris = StringArray::from(vec!["2024-01-01 12:00:00 Europe/Paris"]);
-        assert_eq!(coerced(paris, ColumnType::TimestampTz, Assignment).unwrap(), "2024-01-01 11:00:00+00");
+        assert_eq!(coerced(paris, LeafType::TimestampTz, Assignment).unwrap(), "2024-01-01 11:00:00+00");
     }
 
     #[test]
     fn values_that_the_format_cannot_hold_are_refused() {
-        let seconds = ColumnType::Timestamp(TimeUnit::Second);
-        let small = ColumnType::Decimal { precision: 2, scale: 0 };
+        let seconds = LeafType::Timestamp(TimeUnit::Second);
+        let small = LeafType::Decimal { precision: 2, scale: 0 };
         assert_eq!(coerced(TimestampSecondArray::from(vec![0, i64::MAX - 1, i64::MAX]), seconds, Lossless), None);
         assert_eq!(coerced(TimestampSecondArray::from(vec![i64::MAX]), seconds, Lossless).unwrap(), "infinity");
-        assert_eq!(coerced(Time64MicrosecondArray::from(vec![-1]), ColumnType::Time, Lossless), None);
-        assert_eq!(coerced(Date32Array::from(vec![i32::MIN]), ColumnType::Date, Lossless), None);
+        assert_eq!(coerced(Time64MicrosecondArray::from(vec![-1]), LeafType::Time, Lossless), None);
+        assert_eq!(coerced(Date32Array::from(vec![i32::MIN]), LeafType::Date, Lossless), None);
         assert_eq!(coerced(Decimal128Array::from(vec![100]).with_data_type(small.arrow()), small, Lossless), None);
     }
 }

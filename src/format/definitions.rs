@@ -1,13 +1,16 @@
-//! The schemas and tables of a lake at one snapshot.
+//! The schemas, tables, views and macros of a lake at one snapshot.
 
+use std::fmt;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::column::Column;
 use super::files::StoredPath;
-use super::ids::{SchemaId, TableId};
+use super::ids::{ColumnId, SchemaId, TableId};
 use super::names::{self, TableName, fold};
-use super::table::{Column, Layout, Table};
+use super::routines::{Macro, MacroKind, SqlView};
+use super::table::{Layout, Table};
 use crate::error::{Result, bail, error};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -25,31 +28,91 @@ impl Schema {
         Ok(Self { id, uuid, name: name.to_owned(), path: StoredPath::relative(names::directory(name, uuid)) })
     }
 
-    /// The definition of a new table in this schema.
-    pub fn new_table(&self, id: TableId, name: &str, columns: Vec<Column>) -> Result<Table> {
+    /// The definition of a new table in this schema. Its columns get their ids here.
+    pub fn new_table(&self, id: TableId, name: &str, mut columns: Vec<Column>) -> Result<Table> {
         names::check("table", name)?;
-        let uuid = Uuid::now_v7();
+        let (uuid, mut last_column) = (Uuid::now_v7(), ColumnId(0));
+        columns.iter_mut().for_each(|column| column.number(&mut last_column));
         let path = StoredPath::relative(names::directory(name, uuid));
-        let name = TableName::new(&self.name, name);
-        Table::check_new_columns(&name, &columns)?;
-        let (directory, layout) = (self.path.join(&path), Layout::new(columns));
-        Ok(Table { id, uuid, schema_id: self.id, name, path, directory, layout, partitioned: false, sorted: false })
+        let table = Table {
+            id,
+            uuid,
+            schema_id: self.id,
+            name: TableName::new(&self.name, name),
+            directory: self.path.join(&path),
+            path,
+            layout: Layout::new(columns),
+            last_column,
+            partitioning: None,
+            sorting: None,
+            tags: Default::default(),
+            column_comments: Default::default(),
+        };
+        table.check_columns().map(|()| table)
     }
 }
 
-/// What a name inside a schema stands for.
-#[derive(Debug, Clone)]
-pub enum Entry {
+/// Anything that a lake defines. All take their ids from one sequence.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Definition {
+    Schema(Arc<Schema>),
     Table(Arc<Table>),
-    /// Views cannot be used, but they hold their names and keep their schema from being dropped.
-    View(String),
+    View(Arc<SqlView>),
+    Macro(Arc<Macro>),
 }
 
-impl Entry {
+/// Where a definition is filed: its schema, its kind if it is a macro, and its folded name.
+type Key = (SchemaId, Option<MacroKind>, String);
+
+impl Definition {
+    pub fn id(&self) -> i64 {
+        match self {
+            Self::Schema(schema) => schema.id.0,
+            Self::Table(table) => table.id.0,
+            Self::View(view) => view.id.0,
+            Self::Macro(routine) => routine.id.0,
+        }
+    }
+
+    /// The schema that holds it and its name there; `None` for a schema.
+    pub fn place(&self) -> Option<(SchemaId, &TableName)> {
+        match self {
+            Self::Schema(_) => None,
+            Self::Table(table) => Some((table.schema_id, &table.name)),
+            Self::View(view) => Some((view.schema_id, &view.name)),
+            Self::Macro(routine) => Some((routine.schema_id, &routine.name)),
+        }
+    }
+
+    /// Its own name, without a schema's.
     pub fn name(&self) -> &str {
         match self {
-            Entry::Table(table) => &table.name.table,
-            Entry::View(name) => name,
+            Self::Schema(schema) => &schema.name,
+            other => other.place().map_or("", |(_, name)| &name.table),
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Schema(_) => "schema",
+            Self::Table(_) => "table",
+            Self::View(_) => "view",
+            Self::Macro(_) => "macro",
+        }
+    }
+
+    fn key(&self) -> Option<Key> {
+        let kind = if let Self::Macro(routine) = self { Some(routine.kind) } else { None };
+        self.place().map(|(schema, name)| (schema, kind, fold(&name.table)))
+    }
+}
+
+/// Its kind and its name, as in `table main.t`.
+impl fmt::Display for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.place() {
+            Some((_, name)) => write!(f, "{} {name}", self.kind()),
+            None => write!(f, "schema {}", self.name()),
         }
     }
 }
@@ -58,9 +121,8 @@ impl Entry {
 #[derive(Debug, Clone, Default)]
 pub struct Definitions {
     schemas: imbl::OrdMap<String, Arc<Schema>>,
-    entries: imbl::OrdMap<(SchemaId, String), Entry>,
-    tables: imbl::OrdMap<TableId, Arc<Table>>,
-    schemas_with_macros: imbl::OrdSet<SchemaId>,
+    in_schemas: imbl::OrdMap<Key, Definition>,
+    by_id: imbl::OrdMap<i64, Definition>,
 }
 
 impl Definitions {
@@ -76,61 +138,90 @@ impl Definitions {
         self.find_schema(name).ok_or_else(|| error!(NotFound, "schema {name} does not exist"))
     }
 
-    /// What a schema holds, in order of name.
-    pub fn entries(&self, schema: SchemaId) -> impl Iterator<Item = &Entry> {
-        let from = self.entries.range((schema, String::new())..);
-        from.take_while(move |((id, _), _)| *id == schema).map(|(_, entry)| entry)
+    /// What a schema holds: its tables and views in order of name, and then its macros.
+    pub fn contents(&self, schema: SchemaId) -> impl Iterator<Item = &Definition> {
+        let from = self.in_schemas.range((schema, None, String::new())..);
+        from.take_while(move |((id, ..), _)| *id == schema).map(|(_, definition)| definition)
     }
 
-    pub fn has_macros(&self, schema: SchemaId) -> bool {
-        self.schemas_with_macros.contains(&schema)
+    /// A schema's tables and views, in order of name.
+    pub fn relations(&self, schema: SchemaId) -> impl Iterator<Item = &Definition> {
+        self.contents(schema).take_while(|definition| !matches!(definition, Definition::Macro(_)))
     }
 
-    pub fn find(&self, name: &TableName) -> Option<&Entry> {
-        self.entries.get(&(self.find_schema(&name.schema)?.id, fold(&name.table)))
+    /// The table or view of a name.
+    pub fn find(&self, name: &TableName) -> Option<&Definition> {
+        self.in_schemas.get(&(self.find_schema(&name.schema)?.id, None, fold(&name.table)))
+    }
+
+    pub fn find_macro(&self, name: &TableName, kind: MacroKind) -> Option<&Arc<Macro>> {
+        match self.in_schemas.get(&(self.find_schema(&name.schema)?.id, Some(kind), fold(&name.table)))? {
+            Definition::Macro(routine) => Some(routine),
+            _ => None,
+        }
+    }
+
+    /// Whether any schema has a macro of this name.
+    pub fn has_macro(&self, name: &str) -> bool {
+        let has = |schema: &Arc<Schema>, kind| self.in_schemas.contains_key(&(schema.id, Some(kind), fold(name)));
+        self.schemas().any(|schema| has(schema, MacroKind::Scalar) || has(schema, MacroKind::Table))
+    }
+
+    /// What has the name that a new definition would take.
+    pub fn holder_of_name(&self, new: &Definition) -> Option<&Definition> {
+        match new.key() {
+            Some(key) => self.in_schemas.get(&key),
+            None => self.by_id(self.find_schema(new.name())?.id.0),
+        }
     }
 
     pub fn table(&self, name: &TableName) -> Result<&Arc<Table>> {
         match self.find(name) {
-            Some(Entry::Table(table)) => Ok(table),
-            Some(Entry::View(_)) => bail!(Unsupported, "{name} is a view, and views are not supported"),
+            Some(Definition::Table(table)) => Ok(table),
+            Some(other) => bail!(Invalid, "{name} is a {}, not a table", other.kind()),
             None => bail!(NotFound, "table {name} does not exist"),
         }
     }
 
+    pub fn view(&self, name: &TableName) -> Result<&Arc<SqlView>> {
+        match self.find(name) {
+            Some(Definition::View(view)) => Ok(view),
+            Some(other) => bail!(Invalid, "{name} is a {}, not a view", other.kind()),
+            None => bail!(NotFound, "view {name} does not exist"),
+        }
+    }
+
+    pub fn by_id(&self, id: i64) -> Option<&Definition> {
+        self.by_id.get(&id)
+    }
+
     pub fn table_by_id(&self, id: TableId) -> Option<&Arc<Table>> {
-        self.tables.get(&id)
+        if let Definition::Table(table) = self.by_id(id.0)? { Some(table) } else { None }
+    }
+
+    /// Everything, oldest first.
+    pub fn all(&self) -> impl Iterator<Item = &Definition> {
+        self.by_id.values()
     }
 
     /// Every table, oldest first.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
-        self.tables.values()
+        self.all().filter_map(|definition| if let Definition::Table(table) = definition { Some(table) } else { None })
     }
 
-    pub fn add_schema(&mut self, schema: Schema) {
-        self.schemas.insert(fold(&schema.name), Arc::new(schema));
-    }
-
-    pub fn remove_schema(&mut self, schema: &Schema) {
-        self.schemas.remove(&fold(&schema.name));
-    }
-
-    pub fn add_table(&mut self, table: Arc<Table>) {
-        self.entries.insert((table.schema_id, fold(&table.name.table)), Entry::Table(table.clone()));
-        self.tables.insert(table.id, table);
-    }
-
-    pub fn remove_table(&mut self, id: TableId) {
-        if let Some(table) = self.tables.remove(&id) {
-            self.entries.remove(&(table.schema_id, fold(&table.name.table)));
+    pub fn add(&mut self, definition: Definition) {
+        if let Definition::Schema(schema) = &definition {
+            self.schemas.insert(fold(&schema.name), schema.clone());
         }
+        self.in_schemas.extend(definition.key().map(|key| (key, definition.clone())));
+        self.by_id.insert(definition.id(), definition);
     }
 
-    pub fn add_view(&mut self, schema: SchemaId, name: String) {
-        self.entries.insert((schema, fold(&name)), Entry::View(name));
-    }
-
-    pub fn add_macro(&mut self, schema: SchemaId) {
-        self.schemas_with_macros.insert(schema);
+    pub fn remove(&mut self, definition: &Definition) {
+        match definition.key() {
+            Some(key) => drop(self.in_schemas.remove(&key)),
+            None => drop(self.schemas.remove(&fold(definition.name()))),
+        }
+        self.by_id.remove(&definition.id());
     }
 }

@@ -1,11 +1,18 @@
 //! Data files and delete files, as the catalog describes them.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::column::Column;
 use super::ids::{ColumnId, FileId, Lifetime, SnapshotId};
-use super::stats::ColumnStats;
-use super::table::{Column, Layout};
-use super::types::ColumnType;
+use super::mapping::NameMapping;
+use super::partition::Partition;
+use super::stats::{ColumnStats, StatsByColumn};
+use super::table::Layout;
+use super::types::LeafType;
 
 /// A column that the format itself puts in files: its field id and name.
 #[derive(Debug, Clone, Copy)]
@@ -22,7 +29,7 @@ pub const POSITION: Reserved = Reserved(ColumnId(2_147_483_645), "pos");
 
 impl Reserved {
     pub fn column(self) -> Column {
-        let ty = if self.0 == FILE_PATH.0 { ColumnType::Varchar } else { ColumnType::Int64 };
+        let ty = if self.0 == FILE_PATH.0 { LeafType::Varchar } else { LeafType::Int64 };
         Column::new(self.0, self.1, ty)
     }
 }
@@ -49,7 +56,35 @@ impl StoredPath {
     }
 }
 
-/// Where a Parquet file is and how to open it.
+/// A file's encryption key as the catalog has it, in base64. It is never shown.
+#[derive(Clone, PartialEq, Eq)]
+pub struct FileKey(pub Arc<str>);
+
+impl FileKey {
+    pub fn new(bytes: &[u8]) -> Self {
+        Self(BASE64_STANDARD.encode(bytes).into())
+    }
+
+    pub fn bytes(&self) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(&*self.0).ok()
+    }
+}
+
+impl fmt::Debug for FileKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("FileKey(..)")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileFormat {
+    Parquet,
+    /// Deletion vectors.
+    Puffin,
+    Unknown,
+}
+
+/// Where a file is and how to open it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Object {
     /// Relative to the table's folder, or absolute.
@@ -57,8 +92,8 @@ pub struct Object {
     pub size: u64,
     /// The length of the footer, without the file's last eight bytes.
     pub footer_size: Option<u64>,
-    /// The feature that the file needs, if it is not supported.
-    pub unsupported: Option<&'static str>,
+    pub format: FileFormat,
+    pub key: Option<FileKey>,
 }
 
 /// A row of `ducklake_data_file`, without its end.
@@ -71,6 +106,9 @@ pub struct DataFile {
     pub row_id_start: Option<i64>,
     /// For a file with rows of several snapshots, the last of them.
     pub partial_max: Option<SnapshotId>,
+    pub partition: Option<Arc<Partition>>,
+    /// For a file whose fields are found by name.
+    pub mapping: Option<Arc<NameMapping>>,
 }
 
 impl DataFile {
@@ -109,25 +147,40 @@ pub struct NewFile {
     pub object: Object,
     pub record_count: u64,
     pub layout: Arc<Layout>,
-    /// For each column of the layout: its statistics, and its size in the file.
-    pub columns: Vec<(ColumnStats, u64)>,
+    /// Of a column or field that is missing here, nothing is known.
+    pub stats: StatsByColumn,
+    /// The bytes that each leaf takes in the file.
+    pub sizes: BTreeMap<ColumnId, u64>,
+    pub partition: Option<Arc<Partition>>,
+    pub mapping: Option<Arc<NameMapping>>,
 }
 
 impl NewFile {
-    pub fn stats(&self, column: ColumnId) -> Option<&ColumnStats> {
-        self.layout.position(column).map(|index| &self.columns[index].0)
+    /// The file's row in the catalog.
+    pub fn placed(&self, id: FileId, begin: SnapshotId, row_id_start: Option<i64>) -> DataFile {
+        let (object, partition, mapping) = (self.object.clone(), self.partition.clone(), self.mapping.clone());
+        DataFile {
+            id,
+            object,
+            begin,
+            record_count: self.record_count,
+            row_id_start,
+            partial_max: None,
+            partition,
+            mapping,
+        }
     }
 
-    /// The table's own columns in the file, each with its statistics and size.
-    pub fn table_columns(&self) -> impl Iterator<Item = (&Column, &ColumnStats, u64)> {
-        let all = self.layout.columns.iter().zip(&self.columns).map(|(column, (stats, size))| (column, stats, *size));
-        all.filter(|(column, ..)| column.id < SNAPSHOT_ID.0)
+    /// The table's own leaves in the file, each with its type and statistics.
+    pub fn leaves(&self) -> impl Iterator<Item = (ColumnId, LeafType, &ColumnStats)> {
+        let own = self.layout.all().filter(|column| column.id < SNAPSHOT_ID.0);
+        own.filter_map(|column| Some((column.id, column.ty.leaf()?, self.stats.get(&column.id)?)))
     }
 
     /// The least and greatest value of a reserved column, if the file has it.
     pub fn range(&self, column: Reserved) -> Option<(i64, i64)> {
         use super::value::Value::Int;
-        match self.stats(column.0)?.bounds {
+        match self.stats.get(&column.0)?.bounds {
             Some((Int(min), Int(max))) => Some((min as i64, max as i64)),
             _ => None,
         }

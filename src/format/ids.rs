@@ -41,11 +41,23 @@ id! {
     TableId
 }
 id! {
+    /// A view. Negative until the transaction that creates it commits.
+    ViewId
+}
+id! {
+    /// A macro. Negative until the transaction that creates it commits.
+    MacroId
+}
+id! {
+    /// A partitioning or a sort order. Negative until the transaction that sets it commits.
+    SpecId
+}
+id! {
     /// A column within its table, and its Parquet field id.
     ColumnId
 }
 id! {
-    /// A data file or a delete file; the two share one sequence.
+    /// A data file, a delete file or a name mapping; they share one sequence.
     FileId
 }
 

@@ -7,8 +7,11 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::{concat::concat, filter::filter};
 
 use super::arrays;
+use super::column::{ColumnType, Container};
 use super::ids::{Lifetime, SnapshotId, TableId};
 use super::table::Layout;
+use super::text;
+use super::types::LeafType;
 use crate::error::Result;
 
 /// The columns that every inlined table has before the user's.
@@ -16,6 +19,30 @@ pub const SYSTEM_COLUMNS: [&str; 3] = ["row_id", "begin_snapshot", "end_snapshot
 
 /// The largest write that is inlined, however few rows it has.
 pub const MAX_BYTES: usize = 1 << 20;
+
+/// Whether the format can inline a column at all.
+pub fn can_hold_type(ty: &ColumnType) -> bool {
+    !ty.contains(&|ty| match ty {
+        ColumnType::Leaf(leaf) => matches!(leaf, LeafType::Variant | LeafType::Geometry),
+        // DuckDB reads the text of such a list as JSON, and so not as it writes it.
+        ColumnType::Nested(Container::List, element) => {
+            element.iter().any(|element| element.ty.leaf() == Some(LeafType::Json))
+        }
+        ColumnType::Nested(..) => false,
+        ColumnType::Unknown(_) => true,
+    })
+}
+
+/// Whether DuckDB would read these rows back from the catalog. It takes no NUL within a nested value,
+/// and has two meanings for a backslash in a top-level struct.
+pub fn can_hold_values(layout: &Layout, rows: &RecordBatch) -> bool {
+    layout.columns.iter().zip(rows.columns()).all(|(column, array)| {
+        let ColumnType::Nested(container, _) = &column.ty else { return true };
+        let misread: &[char] = if *container == Container::Struct { &['\0', '\\'] } else { &['\0'] };
+        let mut values = (0..array.len()).filter_map(|row| column.ty.value_at(array, row));
+        values.all(|value| !text::nested::format(&value, &column.ty).contains(misread))
+    })
+}
 
 /// A catalog table that holds inlined rows of one layout of one table.
 #[derive(Debug, PartialEq)]
@@ -102,16 +129,6 @@ impl InlinedRows {
             id: *id,
             lifetime: Lifetime { begin: SnapshotId(*begin), end: SnapshotId(*end) },
         })
-    }
-
-    pub fn slice(&self, offset: usize, length: usize) -> Self {
-        Self {
-            source: self.source.clone(),
-            values: self.values.slice(offset, length),
-            row_ids: self.row_ids.slice(offset, length),
-            begins: self.begins.slice(offset, length),
-            ends: self.ends.slice(offset, length),
-        }
     }
 
     pub fn len(&self) -> usize {

@@ -20,6 +20,26 @@ pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// A name as SQL shows it to people: bare if it is a plain word.
+pub fn quote_if_needed(name: &str) -> String {
+    let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+    if is_plain { name.to_owned() } else { quote(name) }
+}
+
+/// Text as a string literal of SQL.
+pub fn string_literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// Refuses text that a catalog could not store.
+pub fn check_text(what: &str, text: &str) -> Result<()> {
+    if text.contains('\0') {
+        bail!(Invalid, "{what} cannot hold a NUL character");
+    }
+    Ok(())
+}
+
 /// Refuses a name that a catalog could not store.
 pub fn check(what: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.contains('\0') {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::ids::{SchemaId, TableId};
 use super::table::Table;
-use super::types::ColumnType;
+use super::types::LeafType;
 use super::value::Value;
 use super::{names, text};
 use crate::error::{Result, bail, error};
@@ -13,6 +13,8 @@ use crate::error::{Result, bail, error};
 pub const INLINING_ROW_LIMIT: &str = "data_inlining_row_limit";
 
 pub const WRITE_MODE: &str = "rowlake_write_mode";
+pub const BLOOM_FILTER_COLUMNS: &str = "rowlake_bloom_filter_columns";
+pub const ENCRYPTED: &str = "encrypted";
 
 /// What an option applies to. The narrowest scope that sets it wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +34,8 @@ enum Kind {
     Count(u64),
     Bytes,
     OneOf(&'static [&'static str]),
+    /// Names of columns, with commas between.
+    Names,
     /// Part of the format, but with no effect in Rowlake.
     Foreign,
 }
@@ -42,7 +46,7 @@ const KNOWN: &[(&str, Kind, &str)] = &[
     ("version", Kind::Fixed, "Version of the DuckLake format"),
     ("created_by", Kind::Fixed, "Program that created the lake"),
     ("data_path", Kind::Fixed, "Folder or URL under which the files lie"),
-    ("encrypted", Kind::Fixed, "Whether the files are encrypted"),
+    (ENCRYPTED, Kind::Fixed, "Whether the files are encrypted"),
     (INLINING_ROW_LIMIT, Kind::Count(0), "Most rows that a write keeps in the catalog; 0 turns inlining off"),
     ("target_file_size", Kind::Bytes, "Size at which a write starts another file"),
     ("parquet_compression", Kind::OneOf(CODECS), "Compression codec of new files"),
@@ -50,20 +54,26 @@ const KNOWN: &[(&str, Kind, &str)] = &[
     ("parquet_version", Kind::OneOf(&["V1", "V2"]), "Parquet version of new files"),
     ("parquet_row_group_size", Kind::Count(1), "Most rows in a row group"),
     ("parquet_row_group_size_bytes", Kind::Bytes, "Most bytes in a row group, before compression"),
+    (BLOOM_FILTER_COLUMNS, Kind::Names, "Columns that get bloom filters in new files"),
+    ("hive_file_pattern", Kind::Flag, "Whether partitions get folders of their own"),
+    ("sort_on_insert", Kind::Flag, "Whether inserts follow the sort order, and not only flushes"),
     ("require_commit_message", Kind::Flag, "Whether a commit without a message is refused"),
     (WRITE_MODE, Kind::OneOf(&["merge_on_read", "copy_on_write"]), "Whether deleting rows rewrites their files"),
     ("rewrite_delete_threshold", Kind::Foreign, "Deleted share of a file at which it is rewritten"),
     ("delete_older_than", Kind::Foreign, "How long replaced files are kept"),
     ("expire_older_than", Kind::Foreign, "How long snapshots are kept"),
     ("auto_compact", Kind::Foreign, "Whether lake-wide maintenance includes the table"),
-    ("hive_file_pattern", Kind::Foreign, "Whether partitions get folders of their own"),
-    ("sort_on_insert", Kind::Foreign, "Whether inserts follow the sort order"),
     ("per_thread_output", Kind::Foreign, "Whether each thread writes its own files"),
     ("write_deletion_vectors", Kind::Foreign, "Whether deletes are written as deletion vectors"),
 ];
 
 pub fn description(key: &str) -> Option<&'static str> {
     KNOWN.iter().find(|known| known.0 == key).map(|known| known.2)
+}
+
+/// Whether a key is that of an option which is not fixed at a lake's creation.
+pub fn can_be_set(key: &str) -> bool {
+    KNOWN.iter().any(|known| known.0 == key && !matches!(known.1, Kind::Fixed))
 }
 
 /// The stored key and value of a setting that a user gave.
@@ -81,6 +91,9 @@ pub fn normalize(key: &str, value: &str) -> Result<(String, String)> {
             (count.map(|count| count.to_string()), format!("a whole number from {least} up"))
         }
         Kind::Bytes => (parse_bytes(value).map(|bytes| bytes.to_string()), "a size such as '64MB'".to_owned()),
+        Kind::Names => {
+            (parse_names(value).map(|names| format_names(&names)), "names of columns with commas between".to_owned())
+        }
         Kind::OneOf(choices) => {
             let matches =
                 |choice: &&&str| choice.eq_ignore_ascii_case(value) || choice.strip_prefix('V') == Some(value);
@@ -93,8 +106,18 @@ pub fn normalize(key: &str, value: &str) -> Result<(String, String)> {
     }
 }
 
+/// Reads `a, "b c"`.
+pub fn parse_names(value: &str) -> Option<Vec<String>> {
+    let parts = names::split_unquoted(value, ',')?.into_iter().map(str::trim).filter(|part| !part.is_empty());
+    parts.map(|part| Some(names::split_qualified(part).filter(|_| !part.contains('\0'))?.join("."))).collect()
+}
+
+pub fn format_names(names: &[String]) -> String {
+    names.iter().map(|name| names::quote_if_needed(name)).collect::<Vec<_>>().join(", ")
+}
+
 fn parse_flag(value: &str) -> Option<bool> {
-    text::parse(value, ColumnType::Boolean).map(|flag| flag == Value::Int(1))
+    text::parse(value, LeafType::Boolean).map(|flag| flag == Value::Int(1))
 }
 
 fn parse_bytes(value: &str) -> Option<u64> {
@@ -119,6 +142,14 @@ pub struct Options {
 impl Options {
     pub fn set(&mut self, scope: Scope, key: String, value: String) {
         self.values.entry(scope).or_default().insert(key, value);
+    }
+
+    /// Sets an option, or with `None` takes it away.
+    pub fn put(&mut self, scope: Scope, key: &str, value: Option<&str>) {
+        match value {
+            Some(value) => self.set(scope, key.to_owned(), value.to_owned()),
+            None => drop(self.values.get_mut(&scope).and_then(|values| values.remove(key))),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Scope, &str, &str)> {

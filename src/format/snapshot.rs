@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 
 use super::ids::SnapshotId;
 use super::text;
-use super::types::ColumnType;
+use super::types::LeafType;
 use super::value::Value;
 use crate::error::{Result, bail};
 
@@ -47,7 +47,7 @@ pub struct Instant(pub i64);
 impl Instant {
     /// Reads a stored instant, whatever offset it was written with.
     pub fn parse(stored: &str) -> Option<Self> {
-        match text::parse(stored, ColumnType::TimestampTz)? {
+        match text::parse(stored, LeafType::TimestampTz)? {
             Value::Int(micros) => micros.try_into().ok().map(Self),
             _ => None,
         }
@@ -62,7 +62,7 @@ impl From<DateTime<Utc>> for Instant {
 
 impl fmt::Display for Instant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::format(&Value::Int(self.0.into()), ColumnType::TimestampTz))
+        f.write_str(&text::format(&Value::Int(self.0.into()), LeafType::TimestampTz))
     }
 }
 

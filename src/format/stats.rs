@@ -1,11 +1,16 @@
 //! Column statistics: of a set of rows, of a file, and of a whole table.
 
-use arrow::array::{Array, RecordBatch};
+use std::collections::BTreeMap;
 
+use arrow::array::{Array, ArrayRef, RecordBatch};
+
+use super::column::Column;
+use super::ids::ColumnId;
 use super::table::Layout;
-use super::types::ColumnType;
+use super::types::LeafType;
 use super::value::Value;
-use super::{arrays, text};
+use super::{arrays, nested, text};
+use crate::error::Result;
 
 /// The length at which a string or blob bound is cut.
 const BOUND_BYTES: usize = 256;
@@ -19,29 +24,57 @@ pub struct ColumnStats {
     /// The least and greatest value apart from NaN.
     pub bounds: Option<(Value<'static>, Value<'static>)>,
     pub contains_nan: bool,
+    /// Set for floats whose bounds come from a footer, which says nothing of NaN.
+    pub may_hide_nan: bool,
 }
 
+/// Statistics of columns and of the fields within them. A container has only its counts.
+pub type StatsByColumn = BTreeMap<ColumnId, ColumnStats>;
+
 impl ColumnStats {
-    pub fn of(array: &dyn Array, ty: ColumnType) -> Self {
-        let (bounds, contains_nan) = arrays::extremes(array, ty);
+    pub fn of(array: &dyn Array, ty: LeafType) -> Self {
+        let (bounds, contains_nan) = if ty.has_bounds() { arrays::extremes(array, ty) } else { (None, false) };
         // One character past the cut is enough to order bounds and to know that they were cut.
         let keep = |value: Value<'_>| prefix(&value, BOUND_BYTES + 4).unwrap_or(value.into_owned());
+        Self { bounds: bounds.map(|(min, max)| (keep(min), keep(max))), contains_nan, ..Self::counts(array) }
+    }
+
+    fn counts(array: &dyn Array) -> Self {
         Self {
             value_count: (array.len() - array.null_count()) as u64,
             null_count: array.null_count() as u64,
-            bounds: bounds.map(|(min, max)| (keep(min), keep(max))),
-            contains_nan,
+            ..Self::default()
         }
     }
 
-    pub fn of_batch(batch: &RecordBatch, layout: &Layout) -> Vec<Self> {
-        batch.columns().iter().zip(&layout.columns).map(|(array, column)| Self::of(array, column.ty)).collect()
+    /// Adds a column's values to the statistics of it and of its fields.
+    pub fn gather(all: &mut StatsByColumn, column: &Column, array: &ArrayRef) -> Result<()> {
+        nested::walk(column, array, &mut |column, array| {
+            let stats = column.ty.leaf().map_or_else(|| Self::counts(array), |leaf| Self::of(array, leaf));
+            all.entry(column.id).or_default().merge(stats);
+        })
+    }
+
+    pub fn of_batch(batch: &RecordBatch, layout: &Layout) -> Result<StatsByColumn> {
+        let mut all = StatsByColumn::new();
+        layout
+            .columns
+            .iter()
+            .zip(batch.columns())
+            .try_for_each(|(column, array)| Self::gather(&mut all, column, array))?;
+        Ok(all)
+    }
+
+    /// Whether there are values that the bounds may not cover.
+    pub fn lacks_bounds(&self) -> bool {
+        self.may_hide_nan || (self.bounds.is_none() && self.value_count > 0 && !self.contains_nan)
     }
 
     pub fn merge(&mut self, other: Self) {
         self.value_count += other.value_count;
         self.null_count += other.null_count;
         self.contains_nan |= other.contains_nan;
+        self.may_hide_nan |= other.may_hide_nan;
         self.bounds = match (self.bounds.take(), other.bounds) {
             (Some(a), Some(b)) => {
                 Some((std::cmp::min_by(a.0, b.0, Value::compare), std::cmp::max_by(a.1, b.1, Value::compare)))
@@ -51,12 +84,12 @@ impl ColumnStats {
     }
 
     /// The row of `ducklake_file_column_stats` for a file of these rows.
-    pub fn for_file(&self, ty: ColumnType) -> FileColumnStats {
+    pub fn for_file(&self, ty: LeafType) -> FileColumnStats {
         FileColumnStats {
             null_count: Some(self.null_count),
             min: self.bounds.as_ref().and_then(|(min, _)| lower_bound(min, ty)),
             max: self.bounds.as_ref().and_then(|(_, max)| upper_bound(max, ty)),
-            contains_nan: ty.is_float().then_some(self.contains_nan),
+            contains_nan: (ty.is_float() && !self.may_hide_nan).then_some(self.contains_nan),
         }
     }
 }
@@ -83,12 +116,15 @@ pub struct TableColumnStats {
 }
 
 impl TableColumnStats {
-    pub fn empty(ty: ColumnType) -> Self {
+    pub fn empty(ty: LeafType) -> Self {
         Self { contains_null: Some(false), contains_nan: ty.is_float().then_some(false), min: None, max: None }
     }
 
     /// The row once `added` is in the table too. `None` if no row can describe that.
-    pub fn widened(&self, added: &ColumnStats, ty: ColumnType) -> Option<Self> {
+    pub fn widened(&self, added: &ColumnStats, ty: LeafType) -> Option<Self> {
+        if added.lacks_bounds() {
+            return None;
+        }
         let mut wider = self.clone();
         if added.null_count > 0 {
             wider.contains_null = Some(true);
@@ -124,17 +160,17 @@ pub struct TableStats {
 }
 
 /// Reads a stored bound. `None` if it is not a value of the type.
-pub fn parse_bound(bound: &str, ty: ColumnType) -> Option<Value<'_>> {
+pub fn parse_bound(bound: &str, ty: LeafType) -> Option<Value<'_>> {
     match ty {
-        ColumnType::Blob => Some(Value::Bytes(text::from_hex(bound)?.into())),
+        LeafType::Blob => Some(Value::Bytes(text::from_hex(bound)?.into())),
         _ => text::parse(bound, ty),
     }
 }
 
-fn format_bound(value: &Value<'_>, ty: ColumnType) -> Option<String> {
+fn format_bound(value: &Value<'_>, ty: LeafType) -> Option<String> {
     match (value, ty) {
-        (Value::Int(int), ColumnType::Boolean) => Some(int.to_string()),
-        (Value::Bytes(bytes), ColumnType::Blob) => Some(text::to_hex(bytes)),
+        (Value::Int(int), LeafType::Boolean) => Some(int.to_string()),
+        (Value::Bytes(bytes), LeafType::Blob) => Some(text::to_hex(bytes)),
         // PostgreSQL's text cannot hold NUL.
         (Value::Text(text), _) if text.contains('\0') => None,
         _ => Some(text::format(value, ty)),
@@ -152,12 +188,12 @@ fn prefix(value: &Value<'_>, bytes: usize) -> Option<Value<'static>> {
     }
 }
 
-fn lower_bound(min: &Value<'_>, ty: ColumnType) -> Option<String> {
+fn lower_bound(min: &Value<'_>, ty: LeafType) -> Option<String> {
     format_bound(prefix(min, BOUND_BYTES).as_ref().unwrap_or(min), ty)
 }
 
 /// A cut maximum has its last character raised, which puts it above all that begins the same way.
-fn upper_bound(max: &Value<'_>, ty: ColumnType) -> Option<String> {
+fn upper_bound(max: &Value<'_>, ty: LeafType) -> Option<String> {
     let raised = match prefix(max, BOUND_BYTES) {
         Some(Value::Text(text)) => {
             let mut text = text.into_owned();
@@ -186,7 +222,7 @@ mod tests {
     #[test]
     fn nan_is_flagged_and_left_out_of_bounds() {
         let floats = Float64Array::from(vec![Some(f64::NAN), Some(1.0), None, Some(f64::NEG_INFINITY)]);
-        let stats = ColumnStats::of(&floats, ColumnType::Float64).for_file(ColumnType::Float64);
+        let stats = ColumnStats::of(&floats, LeafType::Float64).for_file(LeafType::Float64);
         let expected = FileColumnStats {
             null_count: Some(1),
             min: Some("-inf".into()),
@@ -198,15 +234,15 @@ mod tests {
 
     #[test]
     fn table_bounds_widen_by_value_or_become_unknown() {
-        let ty = ColumnType::Int32;
+        let ty = LeafType::Int32;
         let of = |int| ColumnStats::of(&Int32Array::from(vec![int]), ty);
         let stats = TableColumnStats::empty(ty).widened(&of(9), ty).unwrap().widened(&of(10), ty).unwrap();
         assert_eq!((stats.min.as_deref(), stats.max.as_deref()), (Some("9"), Some("10")));
         assert_eq!(TableColumnStats { min: None, ..stats.clone() }.widened(&of(1), ty), None);
         assert_eq!(TableColumnStats { max: Some("x".into()), ..stats }.widened(&of(1), ty), None);
 
-        let nul = ColumnStats::of(&StringViewArray::from(vec!["a\0"]), ColumnType::Varchar);
-        assert_eq!(TableColumnStats::empty(ColumnType::Varchar).widened(&nul, ColumnType::Varchar), None);
+        let nul = ColumnStats::of(&StringViewArray::from(vec!["a\0"]), LeafType::Varchar);
+        assert_eq!(TableColumnStats::empty(LeafType::Varchar).widened(&nul, LeafType::Varchar), None);
     }
 
     proptest! {
@@ -215,9 +251,9 @@ mod tests {
             let strings: Vec<String> = ends.iter().map(|end| "p".repeat(start) + end).collect();
             let mut stats = ColumnStats::default();
             for string in &strings {
-                stats.merge(ColumnStats::of(&StringViewArray::from(vec![string.as_str()]), ColumnType::Varchar));
+                stats.merge(ColumnStats::of(&StringViewArray::from(vec![string.as_str()]), LeafType::Varchar));
             }
-            let stored = stats.for_file(ColumnType::Varchar);
+            let stored = stats.for_file(LeafType::Varchar);
             let (min, max) = (stored.min.unwrap(), stored.max.unwrap());
             prop_assert!(strings.iter().all(|string| min <= *string && *string <= max));
             prop_assert!(min.len() <= BOUND_BYTES && max.len() <= BOUND_BYTES + 1);

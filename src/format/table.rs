@@ -1,99 +1,26 @@
 //! The definition of a table at one snapshot.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use uuid::Uuid;
 
-use super::coerce::{self, Coercion};
+use super::arrays;
+use super::coerce::Coercion;
+use super::column::{self, Column, ColumnType, MAX_DEPTH};
 use super::files::StoredPath;
 use super::ids::{ColumnId, SchemaId, TableId};
 use super::names::{self, TableName};
-use super::types::ColumnType;
-use super::value::Value;
-use super::{arrays, text};
+use super::partition::{PartitionKey, SortKey, Spec};
+use super::reshape::FieldIds;
 use crate::error::{Error, Result, bail, error};
 
-/// What a column gets when an insert leaves it out.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum ColumnDefault {
-    /// The text of a value.
-    Literal(String),
-    /// DuckDB's SQL.
-    Expression(String),
-}
-
-impl ColumnDefault {
-    /// The catalog spells "no default" as the literal `NULL`, so that text must be an expression.
-    pub fn of_text(text: String) -> Self {
-        if text == "NULL" { Self::Expression("'NULL'".into()) } else { Self::Literal(text) }
-    }
-
-    pub fn sql(&self) -> String {
-        match self {
-            Self::Literal(text) => format!("'{}'", text.replace('\'', "''")),
-            Self::Expression(sql) => sql.clone(),
-        }
-    }
-
-    /// The text of a constant. DuckDB stores `DEFAULT true` as `CAST('t' AS BOOLEAN)`, and typed
-    /// literals likewise, so those count.
-    fn constant(&self) -> Option<String> {
-        let sql = match self {
-            Self::Literal(text) => return Some(text.clone()),
-            Self::Expression(sql) => sql.as_str(),
-        };
-        let cast = sql.strip_prefix("CAST(").and_then(|rest| rest.strip_suffix(')')?.rsplit_once(" AS "));
-        let quoted = cast.map_or(sql, |(operand, _)| operand).strip_prefix('\'')?.strip_suffix('\'')?;
-        (!quoted.replace("''", "").contains('\'')).then(|| quoted.replace("''", "'"))
-    }
-}
-
-/// A top-level column.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Column {
-    pub id: ColumnId,
-    pub name: String,
-    pub ty: ColumnType,
-    /// The stored name of the column's type, if that is not supported. `ty` then means nothing.
-    pub unsupported_type: Option<String>,
-    pub nullable: bool,
-    /// The text of the value that rows older than the column have.
-    pub initial_default: Option<String>,
-    pub default: Option<ColumnDefault>,
-}
-
-impl Column {
-    pub fn new(id: ColumnId, name: impl Into<String>, ty: ColumnType) -> Self {
-        Self { id, name: name.into(), ty, unsupported_type: None, nullable: true, initial_default: None, default: None }
-    }
-
-    /// The type as SQL spells it.
-    pub fn type_name(&self) -> String {
-        self.unsupported_type.as_ref().map_or_else(|| self.ty.to_string(), |name| name.to_ascii_uppercase())
-    }
-
-    /// The value that rows older than the column have.
-    pub fn initial_value(&self) -> Result<Option<Value<'static>>> {
-        self.initial_default.as_deref().map(|text| self.parse_default(text)).transpose()
-    }
-
-    /// The value that an insert gives the column when it leaves it out.
-    pub fn default_value(&self) -> Result<Option<Value<'static>>> {
-        let Some(default) = &self.default else { return Ok(None) };
-        match default.constant() {
-            Some(text) => self.parse_default(&text).map(Some),
-            None => bail!(Unsupported, "the default expression {} is not supported; give a value", default.sql()),
-        }
-    }
-
-    fn parse_default(&self, default: &str) -> Result<Value<'static>> {
-        let value = text::parse(default, self.ty).map(Value::into_owned);
-        value.ok_or_else(|| error!(Corrupt, "the stored default {default:?} is not a value of type {}", self.ty))
-    }
-}
+/// The rows of `ducklake_tag` for a table or a view.
+pub type Tags = BTreeMap<String, String>;
+/// The tag that is a comment.
+pub const COMMENT: &str = "comment";
 
 /// The columns of a table, or of the rows that were written at some time in its past.
 #[derive(Debug, PartialEq)]
@@ -108,18 +35,24 @@ impl Layout {
         Arc::new(Self { columns, arrow: Arc::new(Schema::new(fields)) })
     }
 
+    /// These columns and then some more.
+    pub fn with(&self, more: impl IntoIterator<Item = Column>) -> Arc<Self> {
+        Self::new(self.columns.iter().cloned().chain(more).collect())
+    }
+
     /// The same columns without constraints or defaults: what stored rows depend on.
     pub fn bare(&self) -> Arc<Self> {
-        let bare = |column: &Column| Column {
-            unsupported_type: column.unsupported_type.clone(),
-            ..Column::new(column.id, &column.name, column.ty)
-        };
-        Self::new(self.columns.iter().map(bare).collect())
+        Self::new(self.columns.iter().map(Column::bare).collect())
+    }
+
+    /// The columns and every field within them.
+    pub fn all(&self) -> impl Iterator<Item = &Column> {
+        column::flatten(&self.columns).into_iter().map(|(column, _)| column)
     }
 
     /// Whether rows of one layout are rows of the other as they stand.
     pub fn stores_like(&self, other: &Layout) -> bool {
-        let same = |(a, b): (&Column, &Column)| (a.id, a.ty, &a.unsupported_type) == (b.id, b.ty, &b.unsupported_type);
+        let same = |(a, b): (&Column, &Column)| a.id == b.id && (a.ty == b.ty || a.bare().ty == b.bare().ty);
         self.columns.len() == other.columns.len() && self.columns.iter().zip(&other.columns).all(same)
     }
 
@@ -127,13 +60,17 @@ impl Layout {
         self.columns.iter().position(|column| column.id == id)
     }
 
+    pub fn column(&self, id: ColumnId) -> Option<&Column> {
+        self.position(id).map(|index| &self.columns[index])
+    }
+
     /// Reads `wanted`, a column of any other time, from rows of this layout: found by id, widened
     /// to its type, or filled with its initial default.
     pub fn read(&self, rows: &RecordBatch, wanted: &Column) -> Result<ArrayRef> {
-        match self.position(wanted.id) {
-            Some(index) if self.columns[index].ty == wanted.ty => Ok(rows.column(index).clone()),
-            Some(index) => coerce::array(rows.column(index), wanted.ty, Coercion::Assignment),
-            None => arrays::repeat(wanted.ty, wanted.initial_value()?.as_ref(), rows.num_rows()),
+        match self.position(wanted.id).map(|index| (&self.columns[index].ty, rows.column(index))) {
+            Some((ty, values)) if *ty == wanted.ty => Ok(values.clone()),
+            Some((ty, values)) => wanted.ty.read(values, &FieldIds::of_columns(ty.children())),
+            None => wanted.ty.repeat(wanted.initial_value()?.as_ref(), rows.num_rows()),
         }
     }
 }
@@ -150,13 +87,23 @@ pub struct Table {
     /// Relative to the data path, or absolute.
     pub directory: StoredPath,
     pub layout: Arc<Layout>,
-    pub partitioned: bool,
-    pub sorted: bool,
+    /// The highest id that a column or field has ever had. None is used twice.
+    pub last_column: ColumnId,
+    pub partitioning: Option<Spec<PartitionKey>>,
+    pub sorting: Option<Spec<SortKey>>,
+    pub tags: Tags,
+    pub column_comments: BTreeMap<ColumnId, String>,
 }
 
 impl Table {
     pub fn columns(&self) -> &[Column] {
         &self.layout.columns
+    }
+
+    /// The table without NOT NULL, for reading rows that may predate it.
+    pub fn relaxed(&self) -> Arc<Self> {
+        let columns = self.columns().iter().map(|column| Column { nullable: true, ..column.clone() });
+        Arc::new(Self { layout: Layout::new(columns.collect()), ..self.clone() })
     }
 
     /// The position of the column with this name, in any case.
@@ -185,45 +132,47 @@ impl Table {
 
     /// Refuses a table whose rows cannot be read faithfully.
     pub fn check_readable(&self) -> Result<()> {
-        match self.columns().iter().find(|column| column.unsupported_type.is_some()) {
-            Some(column) => {
-                Err(self.blame(column, error!(Unsupported, "type {} is not supported", column.type_name())))
-            }
+        match self.columns().iter().find(|column| column.ty.contains(&|ty| matches!(ty, ColumnType::Unknown(_)))) {
+            Some(column) => Err(self.blame(column, error!(Unsupported, "type {} is not supported", column.ty))),
             None => Ok(()),
         }
     }
 
-    /// Refuses a table whose rules new rows would break.
-    pub fn check_writable(&self) -> Result<()> {
-        for (applies, feature) in [(self.partitioned, "partitioned"), (self.sorted, "sorted")] {
-            if applies {
-                bail!(
-                    Unsupported,
-                    "table {} is {feature}, and writing to {feature} tables is not supported",
-                    self.name
-                );
-            }
-        }
-        self.check_readable()
+    /// Each key of the partitioning with its column. Refuses one that rows cannot be divided by.
+    pub fn partition_keys(&self) -> Result<Vec<(&PartitionKey, &Column)>> {
+        let keys = self.partitioning.iter().flat_map(|spec| &spec.keys);
+        keys.map(|key| match self.layout.column(key.column) {
+            Some(column) if key.transform.applies_to(&column.ty) => Ok((key, column)),
+            Some(column) => Err(self.blame(
+                column,
+                error!(Unsupported, "partitioning type {} by {} is not supported", column.ty, key.transform),
+            )),
+            None => bail!(
+                Unsupported,
+                "table {} is partitioned by field {}, which is none of its columns",
+                self.name,
+                key.column
+            ),
+        })
+        .collect()
     }
 
     /// Full rows of the table from the columns that a writer gave. `targets` has the position of
-    /// each given column; the others get their defaults.
+    /// each given column; the others are asked of `default`.
     pub fn conform(
         &self,
-        given: &[ArrayRef],
+        (given, targets): (&[ArrayRef], &[usize]),
         rows: usize,
-        targets: &[usize],
         coercion: Coercion,
+        default: impl Fn(&Column) -> Result<ArrayRef>,
     ) -> Result<RecordBatch> {
         let mut sources = vec![None; self.columns().len()];
         for (array, &target) in given.iter().zip(targets) {
             sources[target] = Some(array);
         }
         let mut sources = sources.into_iter();
-        self.assemble(rows, |column| match sources.next().flatten() {
-            Some(array) => coerce::array(array, column.ty, coercion),
-            None => arrays::repeat(column.ty, column.default_value()?.as_ref(), rows),
+        self.assemble(rows, |column| {
+            sources.next().flatten().map_or_else(|| default(column), |array| column.ty.coerce(array, coercion))
         })
     }
 
@@ -249,38 +198,32 @@ impl Table {
         self.blame(column, error!(Invalid, "NULL violates the NOT NULL constraint"))
     }
 
-    /// Refuses columns that could be created but not read back.
-    pub fn check_new_columns(name: &TableName, columns: &[Column]) -> Result<()> {
-        if columns.is_empty() {
-            bail!(Invalid, "table {name} needs at least one column");
-        }
-        let mut seen = HashSet::new();
-        for column in columns {
-            names::check("column", &column.name)?;
-            let folded = names::fold(&column.name);
-            if folded.starts_with("_ducklake_internal_") {
-                bail!(Invalid, "the column name {:?} is reserved by the format", column.name);
-            }
-            if !seen.insert(folded) {
-                bail!(Invalid, "table {name} would have two columns named {:?}", column.name);
-            }
-        }
-        Ok(())
+    /// Refuses columns that could be stored but not read back.
+    pub fn check_columns(&self) -> Result<()> {
+        check_siblings(&format!("table {}", self.name), "column", self.columns(), 0)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn constants_are_told_from_expressions() {
-        let constant = |sql: &str| ColumnDefault::Expression(sql.into()).constant();
-        assert_eq!(constant("CAST('t' AS BOOLEAN)").unwrap(), "t");
-        assert_eq!(constant("CAST('it''s AS is' AS \"VARCHAR\")").unwrap(), "it's AS is");
-        assert_eq!(ColumnDefault::of_text("NULL".into()).constant().unwrap(), "NULL");
-        for sql in ["now()", "upper('a')", "'a' || 'b'", "CAST('a' || 'b' AS BLOB)"] {
-            assert_eq!(constant(sql), None);
+fn check_siblings(owner: &str, what: &str, columns: &[Column], depth: usize) -> Result<()> {
+    if columns.is_empty() {
+        bail!(Invalid, "{owner} needs at least one {what}");
+    }
+    if depth > MAX_DEPTH {
+        bail!(Invalid, "a type is nested more than {MAX_DEPTH} deep");
+    }
+    let mut seen = HashSet::new();
+    for column in columns {
+        names::check(what, &column.name)?;
+        let folded = names::fold(&column.name);
+        if folded.starts_with("_ducklake_internal_") {
+            bail!(Invalid, "the {what} name {:?} is reserved by the format", column.name);
+        }
+        if !seen.insert(folded) {
+            bail!(Invalid, "{owner} would have two {what}s named {:?}", column.name);
+        }
+        if let ColumnType::Nested(_, children) = &column.ty {
+            check_siblings(&format!("{what} {:?} of {owner}", column.name), "field", children, depth + 1)?;
         }
     }
+    Ok(())
 }

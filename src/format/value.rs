@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use super::types::ColumnType;
+use arrow::datatypes::{IntervalMonthDayNano, i256};
+
+use super::types::LeafType;
 
 /// A value that is not NULL. Its column's type says what it means.
 #[derive(Debug, Clone, PartialEq)]
@@ -11,10 +13,15 @@ pub enum Value<'a> {
     /// A boolean as 0 or 1, an integer, a decimal without its point, a date in days since 1970, a
     /// time since midnight or a timestamp since 1970, the last two in their type's unit.
     Int(i128),
+    /// An integer of 128 bits, signed or not.
+    Wide(i256),
     Float(f64),
+    Interval(IntervalMonthDayNano),
     Text(Cow<'a, str>),
-    /// A blob, or the 16 bytes of a UUID.
+    /// A blob, a geometry, or the 16 bytes of a UUID.
     Bytes(Cow<'a, [u8]>),
+    /// A list's elements, a struct's fields, a map's keys and values in turn, or a variant's two parts.
+    Items(Vec<Option<Value<'static>>>),
 }
 
 impl Value<'_> {
@@ -22,12 +29,15 @@ impl Value<'_> {
         match self {
             Value::Int(int) => Value::Int(int),
             Value::Float(float) => Value::Float(float),
+            Value::Wide(int) => Value::Wide(int),
+            Value::Interval(interval) => Value::Interval(interval),
+            Value::Items(items) => Value::Items(items),
             Value::Text(text) => Value::Text(text.into_owned().into()),
             Value::Bytes(bytes) => Value::Bytes(bytes.into_owned().into()),
         }
     }
 
-    /// The order of two values of one type. NaN is above everything.
+    /// The order of two values of one type that has bounds. NaN is above everything.
     pub fn compare(&self, other: &Value<'_>) -> Ordering {
         match (self, other) {
             (Value::Int(a), Value::Int(b)) => a.cmp(b),
@@ -40,27 +50,34 @@ impl Value<'_> {
 }
 
 /// The number that stands for `infinity` in a date or timestamp; its negation is `-infinity`.
-pub fn infinity(ty: ColumnType) -> Option<i128> {
+pub fn infinity(ty: LeafType) -> Option<i128> {
     match ty {
-        ColumnType::Date => Some(i32::MAX.into()),
+        LeafType::Date => Some(i32::MAX.into()),
         _ if ty.is_timestamp() => Some(i64::MAX.into()),
         _ => None,
     }
 }
 
 /// Whether `int` is a value of the type that the catalog, Parquet and DuckDB can all hold.
-pub fn in_range(int: i128, ty: ColumnType) -> bool {
+pub fn in_range(int: i128, ty: LeafType) -> bool {
     if let Some(infinity) = infinity(ty) {
         // DuckDB and Parquet hold the coarser timestamps in microseconds.
         let factor = if ty.is_timestamp() { 10i128.pow(6u32.saturating_sub(ty.scale())) } else { 1 };
         return int.unsigned_abs() <= (infinity / factor).unsigned_abs() || int == infinity || int == -infinity;
     }
     let (least, greatest) = match ty {
-        ColumnType::Boolean => (0, 1),
-        ColumnType::Time => (0, 86_400_000_000),
+        LeafType::Boolean => (0, 1),
+        LeafType::Time => (0, 86_400_000_000),
+        LeafType::TimeNs => (0, 86_400_000_000_000),
+        LeafType::TimeTz => (0, 86_399_999_999),
         _ => ty.exact_range().unwrap_or((1, 0)),
     };
     (least..=greatest).contains(&int)
+}
+
+/// Whether `int` is a value of a 128-bit integer type.
+pub fn in_wide_range(int: i256, ty: LeafType) -> bool {
+    if ty == LeafType::Int128 { int.to_i128().is_some() } else { int.to_parts().1 == 0 }
 }
 
 /// Moves the decimal point from `from` digits to `to`, rounding half away from zero. Also says

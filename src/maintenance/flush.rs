@@ -9,12 +9,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 
 use crate::commit::{Change, Flush, FlushedDeletions, FlushedFile, Origin};
-use crate::engine::{Engine, Start, Transaction};
+use crate::engine::{Engine, Purpose, Start, Transaction};
 use crate::error::{ErrorKind, Result};
 use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::InlinedRows;
-use crate::format::table::{Layout, Table};
+use crate::format::table::Table;
 use crate::state::{ALL_HISTORY, Fate, TableData};
 use crate::storage::Dating;
 
@@ -107,29 +107,28 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// Writes the rows of one inlined table, in the columns that they were written with.
     async fn write_rows(&self, parts: Vec<InlinedRows>) -> Result<Vec<FlushedFile>> {
-        let Some(own) = parts.first().map(|rows| rows.source.layout.clone()) else { return Ok(Vec::new()) };
-        Table { layout: own.clone(), ..self.table.clone() }.check_readable()?;
-        let layout = Layout::new(own.columns.iter().cloned().chain([ROW_ID.column(), SNAPSHOT_ID.column()]).collect());
-        let mut writer = self.transaction.destination(self.table).file_writer(layout.clone())?;
+        let Some(source) = parts.first().map(|rows| rows.source.clone()) else { return Ok(Vec::new()) };
+        Table { layout: source.layout.clone(), ..self.table.clone() }.check_readable()?;
+        let layout = source.layout.with([ROW_ID.column(), SNAPSHOT_ID.column()]);
+        let mut writer = self.transaction.destination(self.table).table_writer(layout.clone(), Purpose::Flush)?;
         for rows in &parts {
             let reserved = [&rows.row_ids, &rows.begins].map(|ints| Arc::new(ints.clone()) as ArrayRef);
             writer
                 .write(RecordBatch::try_new(layout.arrow.clone(), [rows.values.columns(), &reserved].concat())?)
                 .await?;
         }
-        let files = writer.finish().await?;
+        let written = writer.finish().await?;
 
-        let mut rest = std::collections::VecDeque::from(parts);
+        let versions: Vec<_> = parts.iter().flat_map(InlinedRows::versions).collect();
+        let mut rest = written.arrivals.into_iter().map(|arrival| versions[arrival as usize]);
         let mut flushed = Vec::new();
-        for file in files {
-            let rows = take_rows(&mut rest, file.record_count as usize);
-            let ends = (0..)
-                .zip(rows.iter().flat_map(InlinedRows::versions))
-                .map(|(position, row)| Deletion { position, snapshot: row.lifetime.end });
+        for file in written.files {
+            let rows: Vec<_> = rest.by_ref().take(file.record_count as usize).collect();
+            let ends = (0..).zip(&rows).map(|(position, row)| Deletion { position, snapshot: row.lifetime.end });
             let ends: Vec<_> = ends.filter(|deletion| deletion.snapshot <= self.read_at).collect();
             let ended =
                 if ends.is_empty() { None } else { Some(self.write_deletions(&file.object.path, &ends).await?) };
-            flushed.push(FlushedFile { rows, file, ended });
+            flushed.push(FlushedFile { rows, source: source.clone(), file, ended });
         }
         Ok(flushed)
     }
@@ -160,20 +159,4 @@ impl Writer<'_> {
             .write_deletions(data_file, deletions.iter().copied(), Dating::EachRow)
             .await
     }
-}
-
-/// Splits the first `count` rows off a queue.
-fn take_rows(queue: &mut std::collections::VecDeque<InlinedRows>, mut count: usize) -> Vec<InlinedRows> {
-    let mut taken = Vec::new();
-    while count > 0
-        && let Some(rows) = queue.pop_front()
-    {
-        let length = count.min(rows.len());
-        if length < rows.len() {
-            queue.push_front(rows.slice(length, rows.len() - length));
-        }
-        taken.push(rows.slice(0, length));
-        count -= length;
-    }
-    taken
 }

@@ -95,10 +95,10 @@ struct Scheduler {
 
 impl Scheduler {
     async fn run(mut self, mut lease: SchedulerLease, mut stopped: oneshot::Receiver<()>) -> Result<()> {
-        let mut inlined = self.engine.committer()?.inlined_rows();
+        let mut inlined = self.engine.committer()?.progress();
         let pause = (self.schedule.flush_interval / 4).clamp(Duration::from_millis(5), LOOK_EVERY);
         loop {
-            let seen = *inlined.borrow_and_update();
+            let seen = inlined.borrow_and_update().inlined_rows;
             let looked = self.look().await;
             if let Err(error) = &looked {
                 tracing::warn!(%error, "the scheduler could not read the catalog");
@@ -110,7 +110,7 @@ impl Scheduler {
                 biased;
                 _ = &mut stopped => {}
                 _ = lease.closing.wait_for(|closing| *closing) => {}
-                Ok(_) = inlined.wait_for(|total| *total >= wake_at) => continue,
+                Ok(_) = inlined.wait_for(|progress| progress.inlined_rows >= wake_at) => continue,
                 () = tokio::time::sleep(pause) => continue,
             }
             return looked.and(self.tables.into_values().find_map(|table| table.failure).map_or(Ok(()), Err));

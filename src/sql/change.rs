@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::common::DFSchemaRef;
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
     self, Assignment, AssignmentTarget, Delete, FromTable, Merge, MergeAction, MergeClause, MergeClauseKind,
     MergeInsertKind, ObjectName, Statement, TableFactor, TableWithJoins, Update, UpdateTableFromKind,
@@ -16,7 +16,7 @@ use super::context::{Context, parts};
 use super::parse::Parsed;
 use super::query::Bound;
 use super::shorthand::Shorthand;
-use crate::engine::{Action, Clause, RowChange, When, default_scalar};
+use crate::engine::{Action, Clause, Engine, RowChange, When};
 use crate::error::{Result, bail, error};
 use crate::format::table::Table;
 
@@ -48,7 +48,7 @@ pub async fn lower(context: &Context<'_>, parsed: &Parsed, statement: &Statement
     if bound.names_query(&table.name.table) {
         bail!(Invalid, "table {} cannot be changed by a statement whose WITH uses the same name", table.name);
     }
-    let lowering = Lowering { bound: &bound, target: target(statement)?.1, table };
+    let lowering = Lowering { engine: context.engine, bound: &bound, target: target(statement)?.1, table };
     match statement {
         Statement::Delete(delete @ Delete { returning: None, output: None, limit: None, .. })
             if delete.order_by.is_empty() =>
@@ -73,6 +73,7 @@ pub async fn lower(context: &Context<'_>, parsed: &Parsed, statement: &Statement
 }
 
 struct Lowering<'a> {
+    engine: &'a Engine,
     bound: &'a Bound<'a>,
     target: &'a TableFactor,
     table: Arc<Table>,
@@ -284,7 +285,7 @@ impl<'a> Lowering<'a> {
             Some(expr) => Ok((index, expr)),
             None => {
                 let column = &self.table.columns()[index];
-                Ok((index, lit(default_scalar(column).map_err(|error| self.table.blame(column, error))?)))
+                Ok((index, self.engine.default_expr(column).map_err(|error| self.table.blame(column, error))?))
             }
         };
         settings.into_iter().map(value).collect()

@@ -8,10 +8,10 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
 use super::CATALOG;
-use crate::engine::{Engine, LakeTable, Overlay, Reads};
+use crate::engine::{Engine, LakeTable, Overlay, Reads, StatementPin};
 use crate::error::{Result, bail, error};
 use crate::format::definitions::Definitions;
-use crate::format::ids::TableId;
+use crate::format::ids::{TableId, ViewId};
 use crate::format::names::{MAIN_SCHEMA, TableName};
 use crate::format::table::Table;
 use crate::state::View;
@@ -33,6 +33,10 @@ pub struct Context<'a> {
     pub reads: Option<Reads>,
     pub session_state: &'a SessionState,
     pub statement_state: OnceLock<SessionState>,
+    /// The views whose queries are being planned, outermost first.
+    pub within: Vec<ViewId>,
+    /// For a view in a host's context, its statement's way to one snapshot.
+    pub pin: Option<StatementPin>,
 }
 
 /// The parts of a dotted name.
@@ -57,7 +61,23 @@ pub fn schema_name(name: &ObjectName) -> Result<&str> {
     }
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn new(engine: &'a Engine, view: Arc<View>, schema: &'a str, session_state: &'a SessionState) -> Self {
+        Self {
+            engine,
+            view,
+            schema,
+            parameters: &[],
+            explaining: false,
+            in_transaction: false,
+            overlays: HashMap::new(),
+            reads: None,
+            session_state,
+            statement_state: OnceLock::new(),
+            within: Vec::new(),
+            pin: None,
+        }
+    }
     /// DataFusion's state with this statement's `now()`. It is copied only if something is planned.
     pub fn state(&self) -> &SessionState {
         self.statement_state.get_or_init(|| {
@@ -69,6 +89,9 @@ impl Context<'_> {
 
     /// A table as the statement sees it.
     pub fn provider(&self, table: &Arc<Table>) -> LakeTable {
+        if let Some(pin) = &self.pin {
+            return LakeTable::hosted(self.engine.clone(), table.clone(), pin.clone());
+        }
         let overlay = self.overlays.get(&table.id).cloned().unwrap_or_default();
         let provider = LakeTable::at(self.engine.clone(), table.clone(), self.view.snapshot.id).over(overlay);
         self.reads.iter().fold(provider, |provider, reads| provider.noting(reads.clone()))
@@ -81,6 +104,10 @@ impl Context<'_> {
     /// Reads `table`, `schema.table`, `lake.table` or `lake.schema.table`.
     pub fn table_name_in(&self, definitions: &Definitions, parts: &[&str]) -> Result<TableName> {
         Ok(match *parts {
+            // As in DuckDB, a view finds what its own schema lacks in the main one.
+            [table] if !self.within.is_empty() && definitions.find(&TableName::new(self.schema, table)).is_none() => {
+                TableName::new(MAIN_SCHEMA, table)
+            }
             [table] => TableName::new(self.schema, table),
             [first, table] if check_catalog(first).is_ok() && definitions.find_schema(first).is_none() => {
                 TableName::new(MAIN_SCHEMA, table)

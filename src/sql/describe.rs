@@ -11,17 +11,21 @@ use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectName, ShowStatementOp
 
 use super::CATALOG;
 use super::context::{Context, check_catalog, schema_name};
+use super::define::properties;
+use super::grammar::Show;
 use super::parse::Parsed;
 use super::results::{self, batch, ints, texts};
 use crate::error::{Result, error};
-use crate::format::definitions::{Definitions, Entry};
+use crate::format::column::{Column, ColumnDefault, ColumnType};
+use crate::format::definitions::{Definition, Definitions};
 use crate::format::ids::ColumnId;
-use crate::format::table::{Column, ColumnDefault, Table};
-use crate::format::types::ColumnType;
+use crate::format::names::{self, TableName, quote_if_needed, string_literal};
+use crate::format::partition::{SortKey, Transform};
+use crate::format::table::{COMMENT, Table};
 
 pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Result<DataFrame> {
     let definitions = &context.view.definitions;
-    let of_table = |name| describe(definitions.table(&context.table_name(name)?)?.columns());
+    let of_table = async |name| describe(&columns_of(context, relation(context, name)?).await?);
     let is_show = |words: &[&str]| {
         parsed.tokens.iter().skip(1).map(|token| token.to_string().to_lowercase()).eq(words.iter().copied())
     };
@@ -31,9 +35,9 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
             hive_format: None,
             table_name,
             ..
-        } => of_table(table_name)?,
+        } => of_table(table_name).await?,
         Statement::ShowColumns { show_options, .. } => {
-            of_table(within(parsed, show_options)?.ok_or_else(|| parsed.refuse())?)?
+            of_table(within(parsed, show_options)?.ok_or_else(|| parsed.refuse())?).await?
         }
         Statement::Explain { analyze: false, statement, .. } if matches!(**statement, Statement::Query(_)) => {
             let plan = context.bind(parsed).await?.plan_query()?;
@@ -43,14 +47,111 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
             let named = within(parsed, show_options)?.map(schema_name).transpose()?;
             let named = named.filter(|name| check_catalog(name).is_err() || definitions.find_schema(name).is_some());
             let entries: Vec<_> =
-                definitions.entries(definitions.schema(named.unwrap_or(context.schema))?.id).collect();
+                definitions.relations(definitions.schema(named.unwrap_or(context.schema))?.id).collect();
             batch([("name", texts(&entries, |entry| Some(entry.name())))])?
         }
         _ if is_show(&["schemas"]) => schemata(definitions)?.project(&[1])?,
-        _ if is_show(&["all", "tables"]) => tables(definitions)?,
+        _ if is_show(&["all", "tables"]) => tables(definitions)?.project(&[0, 1, 2, 3])?,
         _ => return Err(parsed.refuse()),
     };
     results::frame(context.state(), shown)
+}
+
+fn relation<'a>(context: &'a Context<'_>, name: &ObjectName) -> Result<&'a Definition> {
+    let name = context.table_name(name)?;
+    context.view.definitions.find(&name).ok_or_else(|| error!(NotFound, "table {name} does not exist"))
+}
+
+async fn columns_of(context: &Context<'_>, relation: &Definition) -> Result<Vec<Column>> {
+    Ok(match relation {
+        Definition::Table(table) => table.columns().to_vec(),
+        Definition::View(view) => {
+            context.plan_view(view, None).await?.schema().fields().iter().map(as_column).collect()
+        }
+        _ => Vec::new(),
+    })
+}
+
+pub fn show(context: &Context<'_>, show: &Show) -> Result<DataFrame> {
+    let shown = match show {
+        Show::Create(name) => {
+            batch([("statement", texts(&[relation(context, name)?], |found| Some(create_statement(context, found))))])?
+        }
+        Show::Properties(name) => {
+            let rows: Vec<_> =
+                properties(&context.view.options, context.view.definitions.table(&context.table_name(name)?)?)
+                    .into_iter()
+                    .collect();
+            batch([("key", texts(&rows, |(key, _)| Some(key))), ("value", texts(&rows, |(_, value)| Some(value)))])?
+        }
+    };
+    results::frame(context.state(), shown)
+}
+
+fn create_statement(context: &Context<'_>, relation: &Definition) -> String {
+    let qualified = |name: &TableName| format!("{}.{}", quote_if_needed(&name.schema), quote_if_needed(&name.table));
+    let clause = |words: &str, items: Vec<String>| {
+        if items.is_empty() { String::new() } else { format!("{words} ({})", items.join(", ")) }
+    };
+    match relation {
+        Definition::View(view) => format!(
+            "CREATE VIEW {}{} AS {}",
+            qualified(&view.name),
+            clause("", view.aliases.iter().map(|alias| quote_if_needed(alias)).collect()),
+            view.sql
+        ),
+        Definition::Table(table) => {
+            let sort_key = |key: &SortKey| {
+                format!(
+                    "{}{}{}",
+                    key.expression,
+                    if key.descending { " DESC" } else { "" },
+                    if key.nulls_first { " NULLS FIRST" } else { "" }
+                )
+            };
+            let property = |(key, value)| format!("{} = {}", string_literal(key), string_literal(value));
+            [
+                format!("CREATE TABLE {}", qualified(&table.name)),
+                clause("", table.columns().iter().map(|column| column_definition(table, column)).collect()),
+                clause(" PARTITIONED BY", partition_keys(table)),
+                clause(" SORTED BY", table.sorting.iter().flat_map(|spec| &spec.keys).map(sort_key).collect()),
+                clause(" TBLPROPERTIES", properties(&context.view.options, table).into_iter().map(property).collect()),
+            ]
+            .concat()
+        }
+        other => other.to_string(),
+    }
+}
+
+fn column_definition(table: &Table, column: &Column) -> String {
+    let default = column.default.as_ref().map(|default| format!(" DEFAULT {}", default.sql())).unwrap_or_default();
+    let comment = table
+        .column_comments
+        .get(&column.id)
+        .map(|text| format!(" COMMENT {}", string_literal(text)))
+        .unwrap_or_default();
+    format!(
+        "{} {}{}{default}{comment}",
+        quote_if_needed(&column.name),
+        column.ty,
+        if column.nullable { "" } else { " NOT NULL" }
+    )
+}
+
+fn partition_keys(table: &Table) -> Vec<String> {
+    let keys = table.partitioning.iter().flat_map(|spec| &spec.keys);
+    keys.map(|key| {
+        let column = table
+            .layout
+            .column(key.column)
+            .map_or_else(|| key.column.to_string(), |column| names::quote_if_needed(&column.name));
+        match &key.transform {
+            Transform::Identity => column,
+            Transform::Bucket(count) => format!("bucket({count}, {column})"),
+            other => format!("{other}({column})"),
+        }
+    })
+    .collect()
 }
 
 /// The name after `FROM` or `IN`. Any other option is refused.
@@ -64,9 +165,8 @@ fn within<'a>(parsed: &Parsed, options: &'a ShowStatementOptions) -> Result<Opti
 }
 
 fn as_column(field: &FieldRef) -> Column {
-    let ty = ColumnType::from_arrow(field.data_type());
-    let unsupported_type = ty.is_none().then(|| field.data_type().to_string());
-    Column { unsupported_type, ..Column::new(ColumnId(0), field.name(), ty.unwrap_or(ColumnType::Blob)) }
+    let ty = ColumnType::from_field(field).unwrap_or_else(|| ColumnType::Unknown(field.data_type().to_string()));
+    Column::new(ColumnId(0), field.name(), ty)
 }
 
 fn is_nullable(column: &Column) -> Option<&'static str> {
@@ -76,7 +176,7 @@ fn is_nullable(column: &Column) -> Option<&'static str> {
 fn describe(columns: &[Column]) -> Result<RecordBatch> {
     batch([
         ("column_name", texts(columns, |column| Some(&column.name))),
-        ("column_type", texts(columns, |column| Some(column.type_name()))),
+        ("column_type", texts(columns, |column| Some(column.ty.to_string()))),
         ("null", texts(columns, is_nullable)),
         ("key", texts(columns, |_| None::<&str>)),
         ("default", texts(columns, |column| column.default.as_ref().map(ColumnDefault::sql))),
@@ -91,7 +191,8 @@ pub async fn information(context: &Context<'_>, name: &str) -> Result<Arc<dyn Ta
     results::table(match name.as_str() {
         "schemata" => schemata(definitions)?,
         "tables" => tables(definitions)?,
-        "columns" => columns(definitions)?,
+        "views" => views(definitions)?,
+        "columns" => columns(context).await?,
         _ => {
             let found = InformationSchemaProvider::new(context.state().catalog_list().clone()).table(&name).await?;
             return found.ok_or_else(|| error!(NotFound, "table information_schema.{name} does not exist"));
@@ -108,34 +209,59 @@ fn schemata(definitions: &Definitions) -> Result<RecordBatch> {
 }
 
 fn tables(definitions: &Definitions) -> Result<RecordBatch> {
-    let rows: Vec<_> = definitions
-        .schemas()
-        .flat_map(|schema| definitions.entries(schema.id).map(move |entry| (schema, entry)))
+    let relations = definitions.schemas().flat_map(|schema| definitions.relations(schema.id));
+    let rows: Vec<_> = relations
+        .filter_map(|found| match found {
+            Definition::Table(table) => Some((&table.name, "BASE TABLE", &table.tags)),
+            Definition::View(view) => Some((&view.name, "VIEW", &view.tags)),
+            _ => None,
+        })
         .collect();
     batch([
         ("table_catalog", texts(&rows, |_| Some(CATALOG))),
-        ("table_schema", texts(&rows, |(schema, _)| Some(&schema.name))),
-        ("table_name", texts(&rows, |(_, entry)| Some(entry.name()))),
-        (
-            "table_type",
-            texts(&rows, |(_, entry)| Some(if matches!(entry, Entry::Table(_)) { "BASE TABLE" } else { "VIEW" })),
-        ),
+        ("table_schema", texts(&rows, |(name, ..)| Some(&name.schema))),
+        ("table_name", texts(&rows, |(name, ..)| Some(&name.table))),
+        ("table_type", texts(&rows, |(_, kind, _)| Some(kind))),
+        ("table_comment", texts(&rows, |(.., tags)| tags.get(COMMENT))),
     ])
 }
 
-fn columns(definitions: &Definitions) -> Result<RecordBatch> {
-    let each = definitions
-        .tables()
-        .flat_map(|table| table.columns().iter().zip(1..).map(move |(column, place)| (&**table, column, place)));
-    let rows: Vec<(&Table, &Column, i64)> = each.collect();
+fn views(definitions: &Definitions) -> Result<RecordBatch> {
+    let rows: Vec<_> = definitions
+        .all()
+        .filter_map(|found| if let Definition::View(view) = found { Some(view) } else { None })
+        .collect();
     batch([
         ("table_catalog", texts(&rows, |_| Some(CATALOG))),
-        ("table_schema", texts(&rows, |(table, ..)| Some(&table.name.schema))),
-        ("table_name", texts(&rows, |(table, ..)| Some(&table.name.table))),
-        ("column_name", texts(&rows, |(_, column, _)| Some(&column.name))),
-        ("ordinal_position", ints(&rows, |(.., place)| *place)),
-        ("column_default", texts(&rows, |(_, column, _)| column.default.as_ref().map(ColumnDefault::sql))),
-        ("is_nullable", texts(&rows, |(_, column, _)| is_nullable(column))),
-        ("data_type", texts(&rows, |(_, column, _)| Some(column.type_name()))),
+        ("table_schema", texts(&rows, |view| Some(&view.name.schema))),
+        ("table_name", texts(&rows, |view| Some(&view.name.table))),
+        ("view_definition", texts(&rows, |view| Some(&view.sql))),
+    ])
+}
+
+async fn columns(context: &Context<'_>) -> Result<RecordBatch> {
+    let mut rows = Vec::new();
+    for found in context.view.definitions.all().collect::<Vec<_>>() {
+        let Some((_, name)) = found.place() else { continue };
+        // A view that cannot be planned has no columns to list, and says why when it is used. One
+        // on this very table would never finish.
+        let is_listed = context.within.is_empty() || !matches!(found, Definition::View(_));
+        let columns = if is_listed { columns_of(context, found).await.unwrap_or_default() } else { Vec::new() };
+        for (column, place) in columns.into_iter().zip(1i64..) {
+            let comment =
+                if let Definition::Table(table) = found { table.column_comments.get(&column.id) } else { None };
+            rows.push((name, column, place, comment));
+        }
+    }
+    batch([
+        ("table_catalog", texts(&rows, |_| Some(CATALOG))),
+        ("table_schema", texts(&rows, |(name, ..)| Some(&name.schema))),
+        ("table_name", texts(&rows, |(name, ..)| Some(&name.table))),
+        ("column_name", texts(&rows, |(_, column, ..)| Some(&column.name))),
+        ("ordinal_position", ints(&rows, |(_, _, place, _)| *place)),
+        ("column_default", texts(&rows, |(_, column, ..)| column.default.as_ref().map(ColumnDefault::sql))),
+        ("is_nullable", texts(&rows, |(_, column, ..)| is_nullable(column))),
+        ("data_type", texts(&rows, |(_, column, ..)| Some(column.ty.to_string()))),
+        ("column_comment", texts(&rows, |(.., comment)| *comment)),
     ])
 }

@@ -16,7 +16,9 @@ use super::results;
 use crate::engine::{InsertTarget, Matching, RowChange, Transaction, plain_state};
 use crate::error::{Result, bail};
 use crate::format::arrays;
-use crate::format::table::{Column, Table};
+use crate::format::column::Column;
+use crate::format::table::Table;
+use crate::format::value::Value;
 
 type Row = Parens<Vec<Expr>>;
 
@@ -143,9 +145,12 @@ impl Target {
         rows.iter().try_for_each(|row| self.check_width(row.content.len()))?;
         let columns: Vec<&Column> = self.columns.iter().map(|&index| &self.table.columns()[index]).collect();
 
+        let defaults = context.engine.defaults();
         let direct = |expr: &Expr, column: &Column| match expr {
-            _ if literal::is_default(expr) => Some(column.default_value()),
-            _ => literal::literal(expr, column.ty, context.parameters),
+            _ if literal::is_default(expr) => {
+                Some(defaults.values(column, 1).map(|one| column.ty.value_at(&one, 0).map(Value::into_owned)))
+            }
+            _ => literal::literal(expr, &column.ty, context.parameters),
         };
         let cells = rows.iter().flat_map(|row| row.content.iter().zip(&columns));
         let mut cells: Vec<Option<Literal>> = cells.map(|(expr, column)| direct(expr, column)).collect();
@@ -155,7 +160,7 @@ impl Target {
 
         let array = |(index, column): (usize, &&Column)| {
             let values = (0..rows.len()).map(|row| cells[row * columns.len() + index].take().unwrap_or(Ok(None)));
-            arrays::build(column.ty, values).map_err(|error| self.table.blame(column, error))
+            column.ty.build(values).map_err(|error| self.table.blame(column, error))
         };
         let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
         let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name, true)).collect();
@@ -176,7 +181,7 @@ async fn evaluate_rest(
     let (exprs, open): (Vec<_>, Vec<_>) =
         all.filter(|(_, cell)| cell.is_none()).map(|((expr, column), cell)| (expr, (column, cell))).unzip();
     for (scalar, (column, cell)) in bound.evaluate(&exprs).await?.iter().zip(open) {
-        *cell = Some(literal::of_scalar(scalar, column.ty));
+        *cell = Some(literal::of_scalar(scalar, column.ty.clone()));
     }
     Ok(())
 }

@@ -5,21 +5,25 @@
 
 mod change;
 mod context;
-mod ddl;
+mod define;
 mod describe;
 mod dialect;
 mod functions;
+mod grammar;
 mod insert;
 mod literal;
 mod parse;
+mod planner;
 mod query;
 mod results;
 mod session;
 mod shorthand;
+mod stored;
 mod transaction;
 mod types;
 mod write;
 
+pub use planner::SqlPlanner;
 pub use session::{Output, Session};
 pub use transaction::Transaction;
 

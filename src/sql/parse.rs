@@ -6,7 +6,9 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::LakeDialect;
+use super::grammar::{self, Alteration, Grammar};
 use crate::error::{Error, Result, bail, error};
+use crate::format::definitions::Definitions;
 
 /// Statements of DuckLake and Delta that are refused by name even where they do not parse.
 const KNOWN_VERBS: &[&str] = &[
@@ -28,33 +30,66 @@ const KNOWN_VERBS: &[&str] = &[
 pub struct Parsed {
     pub tokens: Vec<TokenWithSpan>,
     pub statement: Statement,
+    /// For a CREATE TABLE, the clauses that are ours and so not in the statement.
+    pub table_clauses: Vec<Alteration>,
+}
+
+pub enum Command {
+    /// What DataFusion's parser reads.
+    Standard(Box<Parsed>),
+    Define(grammar::Definition),
+    Show(grammar::Show),
+}
+
+impl Command {
+    fn new(tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        use Keyword::{ALTER, COMMENT, CREATE, DROP, SHOW};
+        let own = match keyword(&tokens, 0) {
+            SHOW => Grammar::new(&tokens).show()?.map(Self::Show),
+            ALTER | COMMENT | CREATE | DROP => {
+                with_stack(tokens.len(), || Grammar::new(&tokens).definition())?.map(Self::Define)
+            }
+            _ => None,
+        };
+        own.map_or_else(|| Ok(Self::Standard(Box::new(Parsed::new(tokens)?))), Ok)
+    }
+}
+
+/// Without white space and comments.
+pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Tokenizer::new(&LakeDialect, sql)
+        .tokenize_with_location()
+        .map_err(|cause| error!(Invalid, "syntax error: {cause}"))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    Ok(tokens)
 }
 
 /// Parses every statement of a text, before any of them runs.
-pub fn parse(sql: &str) -> Result<Vec<Parsed>> {
-    let tokens = Tokenizer::new(&LakeDialect, sql)
-        .tokenize_with_location()
-        .map_err(|cause| error!(Invalid, "syntax error: {cause}"))?;
+pub fn parse(sql: &str) -> Result<Vec<Command>> {
     let mut statements = vec![Vec::new()];
-    for token in tokens {
+    for token in tokenize(sql)? {
         match (&token.token, statements.last_mut()) {
             (Token::SemiColon, _) => statements.push(Vec::new()),
-            (Token::Whitespace(_), _) | (_, None) => {}
+            (_, None) => {}
             (_, Some(statement)) => statement.push(token),
         }
     }
-    statements.into_iter().filter(|tokens| !tokens.is_empty()).map(Parsed::new).collect()
+    statements.into_iter().filter(|tokens| !tokens.is_empty()).map(Command::new).collect()
 }
 
-fn is(token: &TokenWithSpan, keyword: Keyword) -> bool {
-    matches!(&token.token, Token::Word(word) if word.keyword == keyword)
+pub fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
+    match tokens.get(index).map(|token| &token.token) {
+        Some(Token::Word(word)) => word.keyword,
+        _ => Keyword::NoKeyword,
+    }
 }
 
 impl Parsed {
-    fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+    pub fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        let table_clauses = grammar::take_table_clauses(&mut tokens)?;
         super::shorthand::expand(&mut tokens)?;
         match statement(tokens.clone()) {
-            Ok(statement) => Ok(Self { tokens, statement }),
+            Ok(statement) => Ok(Self { tokens, statement, table_clauses }),
             Err(_) if tokens.first().is_some_and(|verb| KNOWN_VERBS.contains(&&*verb.to_string().to_lowercase())) => {
                 Err(refuse(&tokens))
             }
@@ -63,8 +98,34 @@ impl Parsed {
     }
 
     /// Whether the statement could read a table.
-    pub fn has_query(&self) -> bool {
-        self.tokens.iter().any(|token| is(token, Keyword::SELECT) || is(token, Keyword::FROM))
+    pub fn has_query(&self, definitions: &Definitions) -> bool {
+        (0..self.tokens.len()).any(|index| matches!(keyword(&self.tokens, index), Keyword::SELECT | Keyword::FROM))
+            || self.may_call_macro(definitions)
+    }
+
+    pub fn may_call_macro(&self, definitions: &Definitions) -> bool {
+        self.tokens.windows(2).any(|pair| matches!((&pair[0].token, &pair[1].token), (Token::Word(word), Token::LParen) if definitions.has_macro(&word.value)))
+    }
+
+    /// The query that a text is, as opposed to any other statement.
+    pub fn query(&self) -> Result<&ast::Query> {
+        match &self.statement {
+            Statement::Statement(statement) if let ast::Statement::Query(query) = after_with(statement) => Ok(query),
+            other => bail!(Invalid, "this is not a query: {other}"),
+        }
+    }
+
+    /// `SELECT` before the tokens of an expression.
+    pub fn selecting(expression: Vec<TokenWithSpan>) -> Result<Self> {
+        Self::new([tokenize("SELECT")?, expression].concat())
+    }
+
+    /// The expression that [`Parsed::selecting`] was given.
+    pub fn selected(&self) -> Result<&ast::Expr> {
+        match self.query()?.body.as_select().map(|select| (&select.projection[..], select.from.is_empty())) {
+            Some(([ast::SelectItem::UnnamedExpr(expr)], true)) => Ok(expr),
+            _ => bail!(Invalid, "this is not one expression: {}", self.statement),
+        }
     }
 
     /// Checks that the statement's `$n` are those of `given` parameters.

@@ -1,7 +1,7 @@
 //! A connection's worth of SQL state, and the dispatch of statements.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::UInt64Array;
 use datafusion::common::ScalarValue;
@@ -17,8 +17,9 @@ use futures::future::BoxFuture;
 
 use super::context::{self, Context};
 use super::functions::{self, Outcome};
-use super::parse::{self, Parsed};
-use super::{describe, query, results, write};
+use super::parse::{self, Command, Parsed};
+use super::write::Write;
+use super::{describe, query, results};
 use crate::commit::Origin;
 use crate::engine::{Engine, Transaction, plain_state};
 use crate::error::{Error, Result, bail, error};
@@ -70,8 +71,8 @@ impl std::fmt::Debug for Session {
 impl Session {
     pub(crate) fn new(engine: Engine) -> Self {
         Self {
+            state: engine.planner().state(),
             engine,
-            state: query::default_state(),
             schema: MAIN_SCHEMA.to_owned(),
             transaction: None,
             ends_in_rust: false,
@@ -115,9 +116,16 @@ impl Session {
             bail!(Invalid, "parameters go with exactly one statement, and there are {}", statements.len());
         }
         let mut output = Output::Done;
-        for parsed in &statements {
-            parsed.check_parameters(params.len())?;
-            output = self.run(parsed, params).await?;
+        for command in &statements {
+            output = match command {
+                Command::Standard(parsed) => {
+                    parsed.check_parameters(params.len())?;
+                    self.run(parsed, params).await?
+                }
+                _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
+                Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params)).await?,
+                Command::Show(show) => describe::show(&Box::pin(self.reading(params)).await?, show)?.into(),
+            };
         }
         Ok(output)
     }
@@ -178,8 +186,11 @@ impl Session {
             | Statement::Truncate(_)
             | Statement::CreateTable(_)
             | Statement::CreateSchema { .. }
-            | Statement::Drop { object_type: ObjectType::Table | ObjectType::Schema, .. } => {
-                Box::pin(self.write(parsed, statement, parameters))
+            | Statement::Drop { object_type: ObjectType::Table | ObjectType::View | ObjectType::Schema, .. } => {
+                Box::pin(self.write(Write::Standard(parsed, statement), parameters))
+            }
+            Statement::Call(function) if functions::adds_files(function) => {
+                Box::pin(self.write(Write::Standard(parsed, statement), parameters))
             }
             Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. } => {
                 Box::pin(self.control(statement).map_ok(|()| Output::Done))
@@ -215,13 +226,18 @@ impl Session {
         }
     }
 
-    /// Runs a statement that changes no table.
-    async fn read(&mut self, parsed: &Parsed, parameters: &[ScalarValue]) -> Result<Output> {
+    /// What a statement that changes nothing is read against.
+    async fn reading<'a>(&'a mut self, parameters: &'a [ScalarValue]) -> Result<Context<'a>> {
         let (view, overlays) = match &mut self.transaction {
             Some(open) => (open.view.clone(), open.overlays()?),
             None => (self.engine.view().await?, HashMap::new()),
         };
-        let mut context = Context { overlays, ..self.context(view, parameters) };
+        Ok(Context { overlays, ..self.context(view, parameters) })
+    }
+
+    /// Runs a statement that changes no table.
+    async fn read(&mut self, parsed: &Parsed, parameters: &[ScalarValue]) -> Result<Output> {
+        let mut context = self.reading(parameters).await?;
         let Outer::Statement(statement) = &parsed.statement else {
             context.explaining = true;
             return Ok(query::explain(&context, parsed).await?.into());
@@ -253,20 +269,18 @@ impl Session {
     }
 
     /// Runs a statement in the open transaction, or else in its own, again for as long as it conflicts.
-    async fn write(&mut self, parsed: &Parsed, statement: &Statement, parameters: &[ScalarValue]) -> Result<Output> {
+    async fn write(&mut self, write: Write<'_>, parameters: &[ScalarValue]) -> Result<Output> {
         self.engine.committer()?;
         if let Some(open) = &self.transaction {
             let mut fork = open.fork();
-            let work = self.write_in(&mut fork, parsed, statement, parameters).await;
+            let work = self.write_in(&mut fork, write, parameters).await;
             return self.open()?.join(fork, work).await;
         }
-        let mut attempts = self.engine.attempts(
-            Origin::Sql,
-            write::start(&self.context(self.engine.state().cached(), parameters), parsed, statement),
-        );
+        let mut attempts =
+            self.engine.attempts(Origin::Sql, write.start(&self.context(self.engine.state().cached(), parameters)));
         loop {
             let mut transaction = attempts.begin().await?;
-            let work = self.write_in(&mut transaction, parsed, statement, parameters).await;
+            let work = self.write_in(&mut transaction, write, parameters).await;
             if let Some(outcome) = attempts.settle(transaction, work).await {
                 return Ok(outcome?.0);
             }
@@ -276,11 +290,10 @@ impl Session {
     async fn write_in(
         &self,
         transaction: &mut Transaction,
-        parsed: &Parsed,
-        statement: &Statement,
+        write: Write<'_>,
         parameters: &[ScalarValue],
     ) -> Result<Output> {
-        let overlays = if matches!(statement, Statement::Insert(_)) && !parsed.has_query() {
+        let overlays = if write.listed_insert(&transaction.view.definitions).is_some() {
             HashMap::new()
         } else {
             transaction.overlays()?
@@ -290,21 +303,14 @@ impl Session {
             reads: Some(transaction.reads.clone()),
             ..self.context(transaction.view.clone(), parameters)
         };
-        write::run(&context, transaction, parsed, statement).await
+        write.run(&context, transaction).await
     }
 
     fn context<'a>(&'a self, view: Arc<View>, parameters: &'a [ScalarValue]) -> Context<'a> {
         Context {
-            engine: &self.engine,
-            view,
-            schema: &self.schema,
             parameters,
-            explaining: false,
             in_transaction: self.in_transaction(),
-            overlays: HashMap::new(),
-            reads: None,
-            session_state: &self.state,
-            statement_state: OnceLock::new(),
+            ..Context::new(&self.engine, view, &self.schema, &self.state)
         }
     }
 }

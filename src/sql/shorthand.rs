@@ -3,9 +3,10 @@
 use datafusion::sql::sqlparser::ast::{
     AssignmentTarget, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, MergeAction,
 };
-use datafusion::sql::sqlparser::keywords::Keyword::{self, *};
+use datafusion::sql::sqlparser::keywords::Keyword::*;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::parse::keyword;
 use crate::error::{Result, bail};
 
 /// An action of MERGE that names no columns. It is parsed as setting a column of this made-up name.
@@ -55,10 +56,35 @@ impl Shorthand {
     }
 }
 
-fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
-    match tokens.get(index).map(|token| &token.token) {
-        Some(Token::Word(word)) => word.keyword,
-        _ => NoKeyword,
+/// The positions of the tokens that are outside all brackets, and of the brackets that open there.
+pub fn outermost(tokens: &[TokenWithSpan]) -> impl Iterator<Item = usize> {
+    let mut depth = 0;
+    (0..tokens.len()).filter(move |index| {
+        let before = depth;
+        match tokens[*index].token {
+            Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
+            Token::RParen | Token::RBracket | Token::RBrace => depth -= 1,
+            _ => {}
+        }
+        before == 0
+    })
+}
+
+/// Turns the type `STRUCT(a INT)` into `STRUCT<a INT>`, and leaves the function `struct(a, b)` alone.
+pub fn bracket_structs(tokens: &mut [TokenWithSpan]) {
+    for index in 0..tokens.len() {
+        let [_, open, name, ty, ..] = &tokens[index..] else { break };
+        if keyword(tokens, index) == STRUCT
+            && *open == Token::LParen
+            && matches!(name.token, Token::Word(_))
+            && super::types::begins_type(&ty.token)
+            && !matches!(keyword(tokens, index + 2), NOT | CASE)
+        {
+            let after = index + 1 + outermost(&tokens[index + 1..]).nth(1).unwrap_or(tokens.len() - index - 1);
+            if tokens[after - 1] == Token::RParen {
+                (tokens[index + 1].token, tokens[after - 1].token) = (Token::Lt, Token::Gt);
+            }
+        }
     }
 }
 
@@ -106,6 +132,7 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     if (0..tokens.len()).any(|index| keyword(tokens, index) == FROM) {
         add_selects(tokens);
     }
+    bracket_structs(tokens);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
 
 use super::Session;
-use crate::engine::{Batches, Engine};
+use crate::engine::{AppendOptions, Batches, Engine};
 use crate::error::Result;
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
@@ -51,9 +51,19 @@ impl Transaction {
 
     /// Adds rows as [`Lake::append`](crate::Lake::append) does, and returns how many.
     pub async fn append(&mut self, table: &str, batches: impl Into<Batches>) -> Result<u64> {
+        self.append_with(table, batches, &AppendOptions::default()).await
+    }
+
+    /// As [`Transaction::append`], with other options than the defaults.
+    pub async fn append_with(
+        &mut self,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &AppendOptions,
+    ) -> Result<u64> {
         let (name, open) = (TableName::parse(table)?, self.0.open()?);
         let mut fork = open.fork();
-        let inserted = fork.insert_into(&name, batches.into()).await;
+        let inserted = fork.insert_into(&name, batches.into(), options).await;
         open.join(fork, inserted).await
     }
 

@@ -5,40 +5,74 @@ use datafusion::sql::sqlparser::ast::{Insert, Statement, TableObject, Truncate};
 use super::context::Context;
 use super::parse::Parsed;
 use super::session::Output;
-use super::{change, ddl, insert};
+use super::{change, define, functions, grammar, insert};
 use crate::engine::{RowChange, Start, Transaction};
 use crate::error::{Result, bail};
+use crate::format::definitions::Definitions;
 
-/// How the attempts of a statement outside BEGIN begin.
-pub fn start(cached: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Start {
-    let name = match statement {
-        Statement::Insert(insert) if !insert.overwrite && !parsed.has_query() => {
-            return Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len));
-        }
-        Statement::Insert(Insert { table: TableObject::TableName(name), .. }) => Some(name),
-        Statement::CreateTable(create) if create.or_replace && create.query.is_some() => Some(&create.name),
-        Statement::Truncate(truncate) => truncate.table_names.first().map(|table| &table.name),
-        _ => change::target(statement).ok().map(|(name, _)| name),
-    };
-    name.and_then(|name| cached.table_name(name).ok()).map_or(Start::Probed, Start::InTurnAt)
+#[derive(Clone, Copy)]
+pub enum Write<'a> {
+    /// With the statement that follows any WITH.
+    Standard(&'a Parsed, &'a Statement),
+    Define(&'a grammar::Definition),
 }
 
-pub async fn run(
-    context: &Context<'_>,
-    transaction: &mut Transaction,
-    parsed: &Parsed,
-    statement: &Statement,
-) -> Result<Output> {
-    let count = match statement {
-        Statement::Insert(insert) => insert::run(context, transaction, parsed, insert).await?,
-        Statement::Truncate(truncate) => Box::pin(run_truncate(context, transaction, truncate)).await?,
-        Statement::Delete(_) | Statement::Update(_) | Statement::Merge(_) => {
-            Box::pin(async { change::lower(context, parsed, statement).await?.run(transaction, context.state()).await })
-                .await?
+impl<'a> Write<'a> {
+    /// The statement, if it is an insert that reads no table.
+    pub fn listed_insert(self, definitions: &Definitions) -> Option<&'a Insert> {
+        match self {
+            Write::Standard(parsed, Statement::Insert(insert)) if !parsed.has_query(definitions) => Some(insert),
+            _ => None,
         }
-        _ => return Box::pin(ddl::run(context, transaction, parsed, statement)).await,
-    };
-    Ok(Output::Changed(count))
+    }
+
+    /// How the attempts of a statement outside BEGIN begin.
+    pub fn start(self, cached: &Context<'_>) -> Start {
+        if let Some(insert) = self.listed_insert(&cached.view.definitions).filter(|insert| !insert.overwrite) {
+            return Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len));
+        }
+        let name = match self {
+            Write::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
+            | Write::Define(grammar::Definition::Alter { name, .. }) => Some(name),
+            Write::Standard(_, Statement::CreateTable(create)) if create.or_replace && create.query.is_some() => {
+                Some(&create.name)
+            }
+            Write::Standard(_, Statement::Truncate(truncate)) => truncate.table_names.first().map(|table| &table.name),
+            Write::Standard(_, statement) => change::target(statement).ok().map(|(name, _)| name),
+            Write::Define(_) => None,
+        };
+        name.and_then(|name| cached.table_name(name).ok()).map_or(Start::Probed, Start::InTurnAt)
+    }
+
+    pub async fn run(self, context: &Context<'_>, transaction: &mut Transaction) -> Result<Output> {
+        let count = match self {
+            Write::Define(definition) => {
+                return Box::pin(define::run(context, transaction, definition)).await.map(|()| Output::Done);
+            }
+            Write::Standard(parsed, Statement::Insert(insert)) => {
+                insert::run(context, transaction, parsed, insert).await?
+            }
+            Write::Standard(_, Statement::Truncate(truncate)) => {
+                Box::pin(run_truncate(context, transaction, truncate)).await?
+            }
+            Write::Standard(_, Statement::Call(function)) => {
+                Box::pin(functions::add_data_files(context, transaction, function)).await?
+            }
+            Write::Standard(
+                parsed,
+                statement @ (Statement::Delete(_) | Statement::Update(_) | Statement::Merge(_)),
+            ) => {
+                Box::pin(async {
+                    change::lower(context, parsed, statement).await?.run(transaction, context.state()).await
+                })
+                .await?
+            }
+            Write::Standard(parsed, statement) => {
+                return Box::pin(define::create_or_drop(context, transaction, parsed, statement)).await;
+            }
+        };
+        Ok(Output::Changed(count))
+    }
 }
 
 async fn run_truncate(context: &Context<'_>, transaction: &mut Transaction, truncate: &Truncate) -> Result<u64> {

@@ -11,11 +11,11 @@ use super::chunks::Chunk;
 use crate::catalog::NewDataFile;
 use crate::error::Result;
 use crate::format::arrays;
+use crate::format::column::Column;
 use crate::format::files::DataFile;
 use crate::format::ids::ColumnId;
 use crate::format::stats::{FileColumnStats, parse_bound};
-use crate::format::table::Column;
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::format::value::Value;
 
 /// One column's statistics, with an entry for each file of a chunk. NULL is unknown.
@@ -27,7 +27,7 @@ pub struct StatsArrays {
 }
 
 impl StatsArrays {
-    pub(super) fn new(ty: ColumnType, files: &[Option<&FileColumnStats>]) -> Result<Self> {
+    pub(super) fn new(ty: LeafType, files: &[Option<&FileColumnStats>]) -> Result<Self> {
         let bounds = |pick: fn(&FileColumnStats) -> &Option<String>, outward: fn(f64, f64) -> f64| {
             arrays::build(
                 ty,
@@ -56,12 +56,7 @@ impl StatsArrays {
 }
 
 /// A bound that is safe to prune with.
-fn bound<'a>(
-    stats: &FileColumnStats,
-    text: &'a str,
-    ty: ColumnType,
-    outward: fn(f64, f64) -> f64,
-) -> Option<Value<'a>> {
+fn bound<'a>(stats: &FileColumnStats, text: &'a str, ty: LeafType, outward: fn(f64, f64) -> f64) -> Option<Value<'a>> {
     let Value::Float(float) = parse_bound(text, ty)? else { return parse_bound(text, ty) };
     // NaN is outside the stored bounds, and may sort at either end.
     if stats.contains_nan != Some(false) || float.is_nan() {
@@ -75,14 +70,16 @@ fn bound<'a>(
 /// Data files in order of id. Statistics are added by column, on first use.
 pub struct FileChunk {
     pub files: Vec<DataFile>,
-    stats: Mutex<HashMap<(ColumnId, ColumnType), Arc<StatsArrays>>>,
+    stats: Mutex<HashMap<(ColumnId, LeafType), Arc<StatsArrays>>>,
     /// Fixed when the chunk is made; [`super::TableData`] counts the statistics loaded later.
     bytes: usize,
 }
 
 impl FileChunk {
-    pub(super) fn new(files: Vec<DataFile>, stats: HashMap<(ColumnId, ColumnType), Arc<StatsArrays>>) -> Self {
-        let paths: usize = files.iter().map(|file| file.object.path.text.len()).sum();
+    pub(super) fn new(files: Vec<DataFile>, stats: HashMap<(ColumnId, LeafType), Arc<StatsArrays>>) -> Self {
+        let partition_bytes =
+            |file: &DataFile| file.partition.as_ref().map_or(0, |partition| 128 * partition.values.len());
+        let paths: usize = files.iter().map(|file| file.object.path.text.len() + partition_bytes(file)).sum();
         let bytes = size_of_val(&files[..]) + paths + stats.values().map(|arrays| arrays.bytes()).sum::<usize>();
         Self { files, stats: Mutex::new(stats), bytes }
     }
@@ -90,22 +87,19 @@ impl FileChunk {
     /// A file that we wrote, whose statistics need not be read back.
     pub(super) fn written(new: &NewDataFile) -> Result<Self> {
         let mut stats = HashMap::new();
-        for (column, known, _) in new.written.table_columns() {
-            stats.insert(
-                (column.id, column.ty),
-                Arc::new(StatsArrays::new(column.ty, &[Some(&known.for_file(column.ty))])?),
-            );
+        for (column, ty, known) in new.written.leaves() {
+            stats.insert((column, ty), Arc::new(StatsArrays::new(ty, &[Some(&known.for_file(ty))])?));
         }
         Ok(Self::new(vec![new.file.clone()], stats))
     }
 
     /// `None` until they are loaded.
     pub fn stats(&self, column: &Column) -> Option<Arc<StatsArrays>> {
-        self.stats.lock().get(&(column.id, column.ty)).cloned()
+        self.stats.lock().get(&(column.id, column.ty.leaf()?)).cloned()
     }
 
-    pub(super) fn set_stats(&self, column: &Column, arrays: StatsArrays) {
-        self.stats.lock().insert((column.id, column.ty), Arc::new(arrays));
+    pub(super) fn set_stats(&self, column: (ColumnId, LeafType), arrays: StatsArrays) {
+        self.stats.lock().insert(column, Arc::new(arrays));
     }
 }
 
@@ -155,7 +149,7 @@ mod tests {
         };
         let (clean, unknown, with_nan) = (stats(Some(false)), stats(None), stats(Some(true)));
         let arrays =
-            StatsArrays::new(ColumnType::Float64, &[Some(&clean), Some(&unknown), Some(&with_nan), None]).unwrap();
+            StatsArrays::new(LeafType::Float64, &[Some(&clean), Some(&unknown), Some(&with_nan), None]).unwrap();
         assert_eq!([0, 1, 2, 3].map(|file| arrays.is_nan_free(file)), [true, false, false, false]);
         assert_eq!(arrays.min.as_primitive::<Float64Type>().value(0), 0.1);
         assert_eq!(arrays.max.as_primitive::<Float64Type>().value(0), f64::from(0.1f32));

@@ -212,7 +212,8 @@ impl Chunk for InlinedRows {
     /// Large values stay apart, or a join would take long and could overflow an array's offsets.
     fn can_join(&self, other: &Self) -> bool {
         let small = |rows: &Self| crate::format::arrays::value_bytes(&rows.values) < 4 << 20;
-        self.source.name == other.source.name && small(self)
+        // A transaction's own rows may have several layouts under one name.
+        (Arc::ptr_eq(&self.source, &other.source) || self.source == other.source) && small(self)
     }
 
     fn join(parts: &[&Self]) -> Result<Self> {

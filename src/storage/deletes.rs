@@ -9,14 +9,15 @@ use futures::TryStreamExt;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use roaring::RoaringTreemap;
 
-use super::{FileReader, FileWriter, Staged, Storage, WriteSettings};
+use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, puffin};
 use crate::cache::Key;
 use crate::error::{Result, bail, error};
-use crate::format::arrays;
+use crate::format::column::ColumnType;
+use crate::format::files::FileFormat;
 use crate::format::files::{DataFile, DeleteFile, Deletion, FILE_PATH, NewFile, POSITION, SNAPSHOT_ID, StoredPath};
 use crate::format::ids::SnapshotId;
 use crate::format::table::Layout;
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::format::value::Value;
 
 /// Positions in a data file, each with the snapshot that added or deleted the row there.
@@ -92,7 +93,7 @@ impl Storage {
         while deletions.peek().is_some() {
             let (positions, snapshots): (Vec<i64>, Vec<i64>) =
                 deletions.by_ref().take(8192).map(|row| (row.position.cast_signed(), row.snapshot.0)).unzip();
-            let paths = arrays::repeat(ColumnType::Varchar, Some(&target), positions.len())?;
+            let paths = ColumnType::Leaf(LeafType::Varchar).repeat(Some(&target), positions.len())?;
             let columns: [ArrayRef; 3] =
                 [paths, Arc::new(Int64Array::from(positions)), Arc::new(Int64Array::from(snapshots))];
             writer.write(RecordBatch::try_new(layout.arrow.clone(), columns[..width].to_vec())?).await?;
@@ -124,7 +125,29 @@ impl FileReader {
         Ok(stamps)
     }
 
+    async fn read_vectors(self, begin: SnapshotId) -> Result<Stamps> {
+        let file = self.read_range(0..self.size).await?;
+        let vectors =
+            puffin::vectors(&file).ok_or_else(|| error!(Corrupt, "it does not hold a valid deletion vector"))?;
+        let (mut stamps, mut seen) =
+            (Stamps { runs: Vec::new(), undated: (RoaringTreemap::new(), begin) }, RoaringTreemap::new());
+        for (snapshot, positions) in vectors {
+            match snapshot {
+                Some(snapshot) => (&positions - &seen).into_iter().for_each(|position| stamps.push(position, snapshot)),
+                None => stamps.undated.0 |= &positions,
+            }
+            seen |= positions;
+        }
+        if seen.len() != self.rows {
+            bail!(Corrupt, "the file deletes {} rows, but the catalog records {}", seen.len(), self.rows);
+        }
+        Ok(stamps)
+    }
+
     async fn read_stamps(self, positions: Option<&str>, begin: SnapshotId) -> Result<Stamps> {
+        if self.format == FileFormat::Puffin {
+            return self.read_vectors(begin).await;
+        }
         let builder = ParquetRecordBatchStreamBuilder::new(self).await?;
         let wanted = ProjectionMask::columns(builder.parquet_schema(), positions.into_iter().chain([SNAPSHOT_ID.1]));
         let mut batches = builder.with_projection(wanted).with_batch_size(8192).build()?;

@@ -3,7 +3,13 @@
 //! A file is durable before it is returned to be named in the catalog, and never changes after.
 
 mod deletes;
+mod encode;
+mod external;
+mod puffin;
 mod reader;
+mod schema;
+mod sealed;
+mod settings;
 mod staged;
 mod writer;
 
@@ -15,9 +21,11 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 pub use deletes::Dating;
+pub use external::Footer;
 pub use reader::FileReader;
+pub use settings::WriteSettings;
 pub use staged::Staged;
-pub use writer::{FileWriter, WriteSettings};
+pub use writer::FileWriter;
 
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result, bail};
@@ -131,17 +139,21 @@ impl Address {
 
     /// Makes a new local file survive a power cut: its bytes, its name, and the names of the
     /// folders above it, any of which may be new too. Object stores have done so on return.
-    async fn sync(&self) -> Result<()> {
+    async fn sync(&self, partition_folders: usize) -> Result<()> {
         let Some(file) = self.on_disk.clone() else { return Ok(()) };
         let synced = tokio::task::spawn_blocking(move || {
-            // The file, and the table's, the schema's, the lake's and the lake's parent folder.
-            for (depth, path) in file.ancestors().take(if cfg!(unix) { 5 } else { 1 }).enumerate() {
+            // The file, its partition's folders, and the table's, the schema's, the lake's and the lake's parent folder.
+            for (depth, path) in file.ancestors().take(if cfg!(unix) { 5 + partition_folders } else { 1 }).enumerate() {
                 match std::fs::OpenOptions::new().read(true).write(depth == 0).open(path) {
                     Ok(handle) => handle.sync_all()?,
                     // A host's store may keep local-looking paths elsewhere, and answers for them.
                     Err(error) if depth == 0 && error.kind() == std::io::ErrorKind::NotFound => break,
                     // A folder that we may not read is not one that we made.
-                    Err(error) if depth > 2 && error.kind() == std::io::ErrorKind::PermissionDenied => break,
+                    Err(error)
+                        if depth > 2 + partition_folders && error.kind() == std::io::ErrorKind::PermissionDenied =>
+                    {
+                        break;
+                    }
                     Err(error) => return Err(error),
                 }
             }

@@ -9,12 +9,17 @@ use futures::{FutureExt, TryFutureExt};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
 
+use super::schema::with_raw_intervals;
+use super::sealed::Cipher;
 use super::{Address, Storage};
 use crate::cache::{Cache, Key};
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::format::files::{Object, StoredPath};
+use crate::format::files::{FileFormat, FileKey, Object, StoredPath};
+
+/// How much of a file's end is read in the hope of getting its whole footer, if its size is not known.
+const FOOTER_GUESS: u64 = 64 << 10;
 
 /// Reads one file, with its footer cached. Errors do not name the file: see [`Address::blame`].
 #[derive(Clone)]
@@ -22,6 +27,8 @@ pub struct FileReader {
     pub address: Address,
     pub size: u64,
     footer_size: Option<u64>,
+    key: Option<FileKey>,
+    pub(super) format: FileFormat,
     pub(super) rows: u64,
     pub(super) cache: Arc<Cache>,
 }
@@ -30,10 +37,11 @@ impl Storage {
     /// A reader for a file in `directory` that should have `rows` rows. No I/O happens yet.
     pub fn reader(&self, directory: &StoredPath, object: &Object, rows: u64) -> Result<FileReader> {
         let address = self.locate(&directory.join(&object.path))?;
-        if let Some(feature) = object.unsupported {
-            return Err(address.blame(error!(Unsupported, "reading a file with {feature} is not supported")));
+        let Object { size, footer_size, format, .. } = *object;
+        if format == FileFormat::Unknown {
+            return Err(address.blame(error!(Unsupported, "a file format other than Parquet is not supported")));
         }
-        Ok(FileReader { address, size: object.size, footer_size: object.footer_size, rows, cache: self.cache.clone() })
+        Ok(FileReader { address, size, footer_size, key: object.key.clone(), format, rows, cache: self.cache.clone() })
     }
 }
 
@@ -56,6 +64,45 @@ impl FileReader {
         }
     }
 
+    pub(super) async fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read(vec![range]).await?.pop().unwrap_or_default())
+    }
+
+    /// Each range is some whole pages.
+    async fn read_pages(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+        let parts = self.read(ranges).await?;
+        let Some(cipher) = self.key.as_ref().map(Cipher::new).transpose()? else { return Ok(parts) };
+        tokio::task::spawn_blocking(move || parts.iter().map(|part| Ok(cipher.open_pages(part)?.into())).collect())
+            .await?
+    }
+
+    /// The footer, and its size in the file.
+    pub(super) async fn load_footer(&self) -> Result<(ParquetMetaData, u64)> {
+        let from_end = |length: u64| self.size.saturating_sub(length.saturating_add(8))..self.size;
+        let mut end = self.read_range(from_end(self.footer_size.unwrap_or(FOOTER_GUESS))).await?;
+        let tail = FooterTail::try_new(
+            end.last_chunk().ok_or_else(|| error!(Corrupt, "it is too short to be a Parquet file"))?,
+        )?;
+        let length = tail.metadata_length();
+        if end.len() - 8 < length {
+            end = self.read_range(from_end(length as u64)).await?;
+        }
+        let start =
+            end.len().checked_sub(length + 8).ok_or_else(|| error!(Corrupt, "its footer is longer than the file"))?;
+        let encoded = match (end.slice(start..start + length), tail.is_encrypted_footer(), &self.key) {
+            (plain, false, None) => plain,
+            (sealed, true, Some(key)) => Cipher::new(key)?.open_footer(&sealed)?.into(),
+            (_, true, None) => bail!(Corrupt, "it is encrypted, but the catalog has no key for it"),
+            (_, false, Some(_)) => bail!(Corrupt, "it is not encrypted, but the catalog has a key for it"),
+        };
+        let mut footer = ParquetMetaDataReader::decode_metadata(&encoded)?;
+        if let Some(schema) = with_raw_intervals(footer.file_metadata().schema_descr())? {
+            let options = ParquetMetaDataOptions::new().with_schema(schema.into());
+            footer = ParquetMetaDataReader::decode_metadata_with_options(&encoded, Some(&options))?;
+        }
+        Ok((footer, length as u64))
+    }
+
     fn too_short(&self) -> Error {
         Error::new(
             ErrorKind::Corrupt,
@@ -68,9 +115,7 @@ impl FileReader {
         if let Some(footer) = self.cache.get(&key) {
             return Ok(footer);
         }
-        let (size, hint) = (self.size, self.footer_size.map(|footer| footer.saturating_add(8) as usize));
-        let footer =
-            Arc::new(ParquetMetaDataReader::new().with_prefetch_hint(hint).load_and_finish(&mut *self, size).await?);
+        let footer = Arc::new(self.load_footer().await?.0);
         let rows = footer.file_metadata().num_rows();
         if rows.cast_unsigned() != self.rows {
             bail!(Corrupt, "the file has {rows} rows, but the catalog records {}", self.rows);
@@ -90,7 +135,7 @@ impl AsyncFileReader for FileReader {
     }
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
-        self.read(ranges).map_err(external).boxed()
+        self.read_pages(ranges).map_err(external).boxed()
     }
 
     fn get_metadata<'a>(

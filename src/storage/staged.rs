@@ -36,10 +36,10 @@ impl Staged {
     }
 
     /// The catalog names these files, or may. The others are still to be deleted.
-    pub fn keep<'a>(&self, names: impl Iterator<Item = &'a str>) {
+    pub fn keep<'a>(&self, paths: impl Iterator<Item = &'a str>) {
         let mut files = self.0.lock();
         if !files.addresses.is_empty() {
-            let names: HashSet<_> = names.collect();
+            let names: HashSet<_> = paths.filter_map(|path| path.rsplit('/').next()).collect();
             files.addresses.retain(|file| file.path.filename().is_none_or(|name| !names.contains(name)));
         }
     }

@@ -7,131 +7,29 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
 use object_store::buffered::BufWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves};
-use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY};
-use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
-use parquet::file::properties::{WriterProperties, WriterVersion};
 use parquet::file::writer::SerializedFileWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
-use super::{Address, Staged, Storage};
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use super::encode::{Encoder, RowGroup};
+use super::schema::Form;
+use super::sealed::Sealer;
+use super::{Address, Staged, Storage, WriteSettings};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::arrays;
-use crate::format::coerce::{self, Coercion};
-use crate::format::files::{NewFile, Object, StoredPath};
-use crate::format::options::Options;
-use crate::format::stats::ColumnStats;
-use crate::format::table::{Column, Layout, Table};
+use crate::format::files::{FileFormat, NewFile, Object, StoredPath};
+use crate::format::partition::Partition;
+use crate::format::table::Layout;
 
 /// The most row groups that one write encodes at a time.
 const MOST_ENCODERS: usize = 8;
-
-/// How a table's files are written.
-#[derive(Debug, Clone)]
-pub struct WriteSettings {
-    properties: WriterProperties,
-    group_rows: usize,
-    group_bytes: usize,
-    file_bytes: usize,
-}
-
-impl WriteSettings {
-    pub fn of(table: &Table, options: &Options) -> Result<Self> {
-        let level: Option<u32> = options.of(table, "parquet_compression_level")?;
-        let compression = match options.of::<String>(table, "parquet_compression")?.as_deref() {
-            None | Some("snappy") => Ok(Compression::SNAPPY),
-            Some("uncompressed") => Ok(Compression::UNCOMPRESSED),
-            Some("lz4" | "lz4_raw") => Ok(Compression::LZ4_RAW),
-            Some("gzip") => GzipLevel::try_new(level.unwrap_or(6)).map(Compression::GZIP),
-            Some("zstd") => ZstdLevel::try_new(level.unwrap_or(3).cast_signed()).map(Compression::ZSTD),
-            Some("brotli") => BrotliLevel::try_new(level.unwrap_or(4)).map(Compression::BROTLI),
-            Some(other) => {
-                bail!(Unsupported, "table {} asks for the unknown parquet_compression {other:?}", table.name)
-            }
-        };
-        let compression = compression
-            .map_err(|cause| error!(Invalid, "parquet_compression_level of table {}: {cause}", table.name))?;
-        let version = match options.of::<String>(table, "parquet_version")?.as_deref() {
-            Some("V2") => WriterVersion::PARQUET_2_0,
-            _ => WriterVersion::PARQUET_1_0,
-        };
-        let file_bytes: usize = options.of(table, "target_file_size")?.unwrap_or(512 << 20);
-        // A file ends with a row group, so a small target needs small row groups.
-        let group_bytes = file_bytes.saturating_mul(2).clamp(64 << 10, 64 << 20);
-        Ok(Self {
-            properties: WriterProperties::builder().set_compression(compression).set_writer_version(version).build(),
-            group_rows: options.of(table, "parquet_row_group_size")?.unwrap_or(122_880).max(1),
-            group_bytes: options.of(table, "parquet_row_group_size_bytes")?.unwrap_or(group_bytes),
-            file_bytes,
-        })
-    }
-}
-
-/// Turns rows of one layout into the columns of a row group.
-struct Encoder {
-    layout: Arc<Layout>,
-    schema: SchemaRef,
-    factory: ArrowRowGroupWriterFactory,
-}
-
-struct RowGroup {
-    rows: usize,
-    columns: Vec<(ArrowColumnChunk, ColumnStats)>,
-}
-
-/// A Parquet writer into memory. The Parquet schema is the only one stored, as in DuckDB's files.
-fn parquet_writer(
-    schema: &SchemaRef,
-    settings: &WriteSettings,
-) -> Result<(SerializedFileWriter<Vec<u8>>, ArrowRowGroupWriterFactory)> {
-    let options = ArrowWriterOptions::new().with_properties(settings.properties.clone()).with_skip_arrow_metadata(true);
-    Ok(ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?)
-}
-
-impl Encoder {
-    fn new(layout: Arc<Layout>, settings: &WriteSettings) -> Result<Self> {
-        let field = |column: &Column| {
-            let mut field = column.ty.in_parquet().field(&column.name, true);
-            field.metadata_mut().insert(PARQUET_FIELD_ID_META_KEY.to_owned(), column.id.to_string());
-            field
-        };
-        let schema = Arc::new(Schema::new(layout.columns.iter().map(field).collect::<Vec<_>>()));
-        Ok(Self { factory: parquet_writer(&schema, settings)?.1, layout, schema })
-    }
-
-    fn encode(&self, batches: &[RecordBatch]) -> Result<RowGroup> {
-        let mut columns = Vec::new();
-        for (index, mut writer) in self.factory.create_column_writers(0)?.into_iter().enumerate() {
-            let ty = self.layout.columns[index].ty;
-            let mut stats = ColumnStats::default();
-            for batch in batches {
-                let mut array = batch.column(index).clone();
-                stats.merge(ColumnStats::of(&array, ty));
-                if ty.in_parquet() != ty {
-                    array = coerce::array(&array, ty.in_parquet(), Coercion::Lossless)?;
-                }
-                compute_leaves(self.schema.field(index), &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
-            }
-            let mut chunk = writer.close()?;
-            // Parquet's bounds leave NaN out, and DuckDB would skip the row group by them.
-            if stats.contains_nan {
-                let closed = chunk.close_mut();
-                closed.metadata = closed.metadata.clone().into_builder().clear_statistics().build()?;
-                closed.column_index = None;
-            }
-            columns.push((chunk, stats));
-        }
-        Ok(RowGroup { rows: batches.iter().map(RecordBatch::num_rows).sum(), columns })
-    }
-}
 
 /// A file that is being uploaded.
 struct OpenFile {
     address: Address,
     parquet: SerializedFileWriter<Vec<u8>>,
+    sealer: Option<Sealer>,
     upload: BufWriter,
     described: NewFile,
 }
@@ -139,26 +37,38 @@ struct OpenFile {
 impl OpenFile {
     async fn append(&mut self, group: RowGroup) -> Result<()> {
         let mut writer = self.parquet.next_row_group()?;
-        for ((chunk, stats), (total, size)) in group.columns.into_iter().zip(&mut self.described.columns) {
-            *size += chunk.close().metadata.compressed_size().cast_unsigned();
-            total.merge(stats);
-            chunk.append_to_row_group(&mut writer)?;
-        }
+        group.chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
         writer.close()?;
-        self.described.record_count += group.rows as u64;
-        let encoded = std::mem::take(self.parquet.inner_mut());
-        Ok(self.upload.put(encoded.into()).await?)
+        let described = &mut self.described;
+        described.record_count += group.rows as u64;
+        group.stats.into_iter().for_each(|(column, stats)| described.stats.entry(column).or_default().merge(stats));
+        group.sizes.into_iter().for_each(|(column, size)| *described.sizes.entry(column).or_default() += size);
+
+        self.parquet.flush().map_err(|error| Error::wrap(ErrorKind::Internal, error))?;
+        let mut encoded = std::mem::take(self.parquet.inner_mut());
+        if let Some(mut sealer) = self.sealer.take() {
+            let (sealed, sealer) = tokio::task::spawn_blocking(move || (sealer.seal_pages(&encoded), sealer)).await?;
+            (encoded, self.sealer) = (sealed?, Some(sealer));
+        }
+        self.put(encoded).await
+    }
+
+    async fn put(&mut self, bytes: Vec<u8>) -> Result<()> {
+        self.described.object.size += bytes.len() as u64;
+        Ok(self.upload.put(bytes.into()).await?)
     }
 
     async fn finish(mut self) -> Result<NewFile> {
-        self.parquet.finish()?;
-        let end = std::mem::take(self.parquet.inner_mut());
-        let footer_size = end.last_chunk::<8>().map(|[a, b, c, d, ..]| u32::from_le_bytes([*a, *b, *c, *d]).into());
-        self.described.object =
-            Object { size: self.parquet.bytes_written() as u64, footer_size, ..self.described.object };
-        self.upload.put(end.into()).await?;
+        let footer = self.parquet.finish()?;
+        let end = match &self.sealer {
+            Some(sealer) => sealer.seal_footer(footer)?,
+            None => std::mem::take(self.parquet.inner_mut()),
+        };
+        self.described.object.footer_size =
+            end.last_chunk::<8>().map(|[a, b, c, d, ..]| u32::from_le_bytes([*a, *b, *c, *d]).into());
+        self.put(end).await?;
         self.upload.shutdown().await.map_err(|error| Error::wrap(ErrorKind::Unavailable, error))?;
-        self.address.sync().await?;
+        self.address.sync(self.described.object.path.text.matches('/').count()).await?;
         Ok(self.described)
     }
 }
@@ -167,6 +77,8 @@ impl OpenFile {
 pub struct FileWriter<'a> {
     storage: &'a Storage,
     directory: &'a StoredPath,
+    /// The partition of all the rows, and its folders.
+    partition: Option<(Arc<Partition>, String)>,
     settings: WriteSettings,
     staged: Staged,
     suffix: &'static str,
@@ -198,7 +110,8 @@ impl<'a> FileWriter<'a> {
         Ok(Self {
             storage,
             directory,
-            encoder: Arc::new(Encoder::new(layout, &settings)?),
+            partition: None,
+            encoder: Arc::new(Encoder::new(layout, Form::Usual, &settings)?),
             settings,
             staged: staged.clone(),
             suffix: "",
@@ -209,13 +122,21 @@ impl<'a> FileWriter<'a> {
         })
     }
 
+    /// For rows that are all in one partition, whose files go into `folders`.
+    pub fn in_partition(mut self, partition: Arc<Partition>, folders: String) -> Self {
+        self.partition = Some((partition, folders));
+        self
+    }
+
     /// A delete file has its own kind of name, and is never split.
     pub(super) fn for_deletes(mut self) -> Self {
         (self.suffix, self.settings.file_bytes) = ("-delete", usize::MAX);
         self
     }
 
+    /// The batch may have more columns after the layout's.
     pub async fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
+        self.choose_form(&batch).await?;
         let row_bytes = arrays::value_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
         while batch.num_rows() > 0 {
             let (group, rows, bytes) = &mut self.group;
@@ -228,6 +149,19 @@ impl<'a> FileWriter<'a> {
             if taken == room {
                 self.drain(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENCODERS) - 1).await?;
                 self.encode_group();
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes over to spelling values out once a batch needs it, which takes a new file.
+    async fn choose_form(&mut self, batch: &RecordBatch) -> Result<()> {
+        let layout = self.encoder.layout.clone();
+        for (column, array) in layout.columns.iter().zip(batch.columns()) {
+            if self.encoder.form == Form::Usual && Form::needed(column, array)? == Form::Spelled {
+                self.drain(0).await?;
+                self.finish_file().await?;
+                self.encoder = Arc::new(Encoder::new(layout.clone(), Form::Spelled, &self.settings)?);
             }
         }
         Ok(())
@@ -268,19 +202,25 @@ impl<'a> FileWriter<'a> {
     }
 
     fn start_file(&mut self) -> Result<OpenFile> {
-        let path = StoredPath::relative(format!("ducklake-{}{}.parquet", uuid::Uuid::now_v7(), self.suffix));
+        let (partition, folders) = self.partition.clone().unzip();
+        let name = format!("{}ducklake-{}{}.parquet", folders.unwrap_or_default(), uuid::Uuid::now_v7(), self.suffix);
+        let path = StoredPath::relative(name);
         let address = self.storage.locate(&self.directory.join(&path))?;
         self.staged.add(address.clone());
-        let layout = self.encoder.layout.clone();
+        let (sealer, key) = self.settings.encrypted.then(Sealer::new).transpose()?.unzip();
         Ok(OpenFile {
-            parquet: parquet_writer(&self.encoder.schema, &self.settings)?.0,
+            parquet: self.encoder.new_file()?,
+            sealer,
             upload: BufWriter::new(address.store.clone(), address.path.clone()).with_max_concurrency(4),
             address,
             described: NewFile {
-                object: Object { path, size: 0, footer_size: None, unsupported: None },
+                object: Object { path, size: 0, footer_size: None, format: FileFormat::Parquet, key },
                 record_count: 0,
-                columns: vec![Default::default(); layout.columns.len()],
-                layout,
+                layout: self.encoder.layout.clone(),
+                stats: Default::default(),
+                sizes: Default::default(),
+                partition,
+                mapping: None,
             },
         })
     }

@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod add_files;
 mod append;
 mod changes;
 #[cfg(feature = "cli")]
@@ -12,14 +13,19 @@ mod cli;
 mod concurrency;
 mod damage;
 mod duckdb;
+mod encryption;
 mod feed;
 mod host;
+mod layout;
 mod maintenance;
 mod model;
 mod open;
 mod parameters;
 #[cfg(feature = "postgres")]
 mod protocol;
+mod pruning;
 mod reads;
 mod scripts;
 mod transactions;
+mod values;
+mod versions;

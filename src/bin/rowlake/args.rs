@@ -28,6 +28,14 @@ pub struct Args {
     #[arg(long, global = true)]
     pub read_only: bool,
 
+    /// Encrypt the files of a new lake, and refuse an existing one that is not encrypted
+    #[arg(long, global = true)]
+    pub encrypted: bool,
+
+    /// The memory for queries and writes, such as 512MiB [default: no limit for queries]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
+    pub memory_limit: Option<usize>,
+
     #[command(subcommand)]
     pub command: Command,
 }
@@ -63,4 +71,21 @@ pub enum Format {
     Json,
     /// An object for each row, on a line of its own
     Jsonl,
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let text = text.to_ascii_lowercase();
+    let units = [
+        ("kib", 1 << 10),
+        ("mib", 1 << 20),
+        ("gib", 1 << 30),
+        ("kb", 1000),
+        ("mb", 1_000_000),
+        ("gb", 1_000_000_000),
+        ("", 1),
+    ];
+    let bytes = units
+        .into_iter()
+        .find_map(|(unit, bytes)| text.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(bytes));
+    bytes.ok_or_else(|| "give a whole number of bytes, KB, MB, GB, KiB, MiB or GiB".to_owned())
 }

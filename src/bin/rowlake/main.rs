@@ -51,7 +51,10 @@ async fn run(args: Args) -> Result<()> {
         }
         _ => Box::new(tokio::io::stdin()),
     };
-    let mut builder = Lake::builder(&args.lake).read_only(args.read_only);
+    let mut builder = Lake::builder(&args.lake).read_only(args.read_only).encrypted(args.encrypted);
+    if let Some(bytes) = args.memory_limit {
+        builder = builder.with_memory_limit(bytes);
+    }
     if let Some(data_path) = &args.data_path {
         builder = builder.with_data_path(data_path);
     }

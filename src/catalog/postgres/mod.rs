@@ -31,6 +31,7 @@ const SESSION_SETTINGS: &str = "\
     SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
     SET jit = off;
+SET intervalstyle = postgres;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
@@ -144,6 +145,8 @@ fn type_name(kind: Kind) -> String {
         Kind::Double => "DOUBLE PRECISION",
         Kind::Numeric(precision, scale) => return format!("NUMERIC({precision},{scale})"),
         Kind::Time => "TIME",
+        Kind::TimeTz => "TIMETZ",
+        Kind::Interval => "INTERVAL",
         Kind::Instant => "TIMESTAMPTZ",
         Kind::Uuid => "UUID",
         Kind::Text => "VARCHAR",

@@ -79,7 +79,7 @@ impl<'a> Statement<'a> {
             operands = names.iter().map(|name| format!("v.{name}")).collect();
         }
         for (operand, field) in operands.iter_mut().zip(write.fields.iter()) {
-            if matches!(field.kind, Kind::Numeric(..) | Kind::Time | Kind::Instant | Kind::Uuid) {
+            if field.kind.is_spelled() {
                 *operand = format!("{operand}::{}", super::type_name(field.kind));
             }
         }
@@ -106,7 +106,13 @@ impl<'a> Statement<'a> {
             Kind::Real => add!(Param::Float(float) => *float as f32),
             Kind::Double => add!(Param::Float(float) => *float),
             Kind::AnyText | Kind::Blob => add!(Param::Text(text) => text.as_bytes(), Param::Blob(bytes) => &bytes[..]),
-            Kind::Numeric(..) | Kind::Time | Kind::Instant | Kind::Uuid | Kind::Text => {
+            Kind::Numeric(..)
+            | Kind::Time
+            | Kind::TimeTz
+            | Kind::Interval
+            | Kind::Instant
+            | Kind::Uuid
+            | Kind::Text => {
                 add!(Param::Text(text) => text.as_str())
             }
         };

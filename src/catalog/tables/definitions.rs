@@ -1,41 +1,23 @@
-//! Schemas, tables and columns.
+//! Loading and changing definitions, and the rows of schemas and tables themselves.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::VISIBLE;
 use crate::catalog::batch::row;
 use crate::catalog::rows::Row;
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
-use crate::format::definitions::{Definitions, Schema};
+use crate::format::definitions::{Definition, Definitions, Schema};
 use crate::format::files::StoredPath;
 use crate::format::ids::{SchemaId, SnapshotId, TableId};
 use crate::format::names::TableName;
-use crate::format::table::{Column, ColumnDefault, Layout, Table};
-use crate::format::types::ColumnType;
+use crate::format::routines::SqlView;
+use crate::format::table::Table;
+use crate::format::version::Version;
 
-const COLUMN: &str =
-    "column_id, column_name, column_type, nulls_allowed, initial_default, default_value, default_value_type, table_id";
-
-fn column(row: Row<'_>) -> Result<Column> {
-    let type_name: String = row.get(2)?;
-    let ty = ColumnType::from_catalog(&type_name);
-    let default = match (row.get::<Option<String>>(5)?, row.get::<Option<String>>(6)?.as_deref()) {
-        (Some(text), _) if text == "NULL" => None,
-        (Some(sql), Some("expression")) => Some(ColumnDefault::Expression(sql)),
-        (text, _) => text.map(ColumnDefault::Literal),
-    };
-    Ok(Column {
-        id: row.get(0)?,
-        name: row.get(1)?,
-        ty: ty.unwrap_or(ColumnType::Blob),
-        unsupported_type: ty.is_none().then_some(type_name),
-        nullable: row.get::<Option<bool>>(3)?.unwrap_or(true),
-        initial_default: row.get(4)?,
-        default,
-    })
-}
+/// DuckDB can commit something into a schema that a rival has just dropped. No name leads to it, so
+/// what has no schema here is left out.
+pub(super) type Schemas = HashMap<SchemaId, Arc<Schema>>;
 
 /// Reads the columns `path, path_is_relative` at `index`.
 pub(super) fn path(row: Row<'_>, index: usize) -> Result<StoredPath> {
@@ -46,61 +28,73 @@ pub(super) fn path(row: Row<'_>, index: usize) -> Result<StoredPath> {
 impl Link {
     /// Every definition at a snapshot, in a fixed number of statements.
     pub async fn definitions(&mut self, at: SnapshotId) -> Result<Definitions> {
-        let (at, visible) = (&[at.into()], &format!("WHERE {VISIBLE}"));
-        let mut definitions = Definitions::default();
+        let (schemas, mut definitions) = (self.schemas(at).await?, Definitions::default());
+        schemas.values().for_each(|schema| definitions.add(Definition::Schema(schema.clone())));
 
-        let columns = "schema_id, CAST(schema_uuid AS VARCHAR) AS schema_uuid, schema_name, path, path_is_relative";
-        let mut schemas = HashMap::new();
-        for row in self.select(columns, "ducklake_schema", visible, at).await?.iter() {
-            let mut path = path(row, 3)?;
-            path.is_relative |= path.text.is_empty();
-            let schema = Schema { id: row.get(0)?, uuid: row.get(1)?, name: row.get(2)?, path };
-            schemas.insert(schema.id, schema.clone());
-            definitions.add_schema(schema);
-        }
-
-        let mut layouts: HashMap<TableId, Vec<Column>> = HashMap::new();
-        let top_level = format!("{visible} AND parent_column IS NULL ORDER BY table_id, column_order");
-        for row in self.select(COLUMN, "ducklake_column", &top_level, at).await?.iter() {
-            layouts.entry(row.get(7)?).or_default().push(column(row)?);
-        }
-
-        // Resetting a partitioning or a sort order can leave a specification with no keys.
-        let [partitioned, sorted] =
-            [("ducklake_partition_column", "partition_id"), ("ducklake_sort_expression", "sort_id")]
-                .map(|(keys, id)| format!("{visible} AND {id} IN (SELECT {id} FROM {}.{keys})", self.schema()));
-        let partitioned: HashSet<TableId> =
-            self.select("table_id", "ducklake_partition_info", &partitioned, at).await?.map(|row| row.get(0))?;
-        let sorted: HashSet<TableId> =
-            self.select("table_id", "ducklake_sort_info", &sorted, at).await?.map(|row| row.get(0))?;
-
+        let (mut family, last_columns) = (self.columns(at).await?, self.last_columns(at).await?);
+        let (mut partitionings, mut sortings) = (self.partitionings(at).await?, self.sortings(at).await?);
+        let (mut tags, mut comments) = (self.tags(at).await?, self.column_comments(at).await?);
+        let mut tags_of = |id: i64| tags.remove(&id).into_iter().flatten().collect();
         let columns =
             "table_id, CAST(table_uuid AS VARCHAR) AS table_uuid, schema_id, table_name, path, path_is_relative";
-        for row in self.select(columns, "ducklake_table", visible, at).await?.iter() {
-            let id: TableId = row.get(0)?;
-            // DuckDB can commit a table into a schema that a rival has just dropped. No name leads to it.
-            let Some(schema) = schemas.get(&row.get::<SchemaId>(2)?) else { continue };
+        for row in self.select_at(columns, "ducklake_table", at, "").await?.iter() {
+            let (id, Some(schema)) = (row.get::<TableId>(0)?, schemas.get(&row.get(2)?)) else { continue };
             let path = path(row, 4)?;
-            definitions.add_table(Arc::new(Table {
+            definitions.add(Definition::Table(Arc::new(Table {
                 id,
                 uuid: row.get(1)?,
                 schema_id: schema.id,
                 name: TableName::new(&schema.name, row.get::<String>(3)?),
                 directory: schema.path.join(&path),
                 path,
-                layout: Layout::new(layouts.remove(&id).unwrap_or_default()),
-                partitioned: partitioned.contains(&id),
-                sorted: sorted.contains(&id),
-            }));
+                layout: family.take_layout(id),
+                last_column: last_columns.get(&id).copied().unwrap_or_default(),
+                partitioning: partitionings.remove(&id),
+                sorting: sortings.remove(&id),
+                tags: tags_of(id.0),
+                column_comments: comments.remove(&id).into_iter().flatten().collect(),
+            })));
         }
-
-        for row in self.select("schema_id, view_name", "ducklake_view", visible, at).await?.iter() {
-            definitions.add_view(row.get(0)?, row.get(1)?);
+        for view in self.views(at, &schemas).await? {
+            definitions.add(Definition::View(Arc::new(SqlView { tags: tags_of(view.id.0), ..view })));
         }
-        for row in self.select("schema_id", "ducklake_macro", visible, at).await?.iter() {
-            definitions.add_macro(row.get(0)?);
+        for routine in self.macros(at, &schemas).await? {
+            definitions.add(Definition::Macro(Arc::new(routine)));
         }
         Ok(definitions)
+    }
+
+    async fn schemas(&mut self, at: SnapshotId) -> Result<Schemas> {
+        let columns = "schema_id, CAST(schema_uuid AS VARCHAR) AS schema_uuid, schema_name, path, path_is_relative";
+        let listed: HashMap<SchemaId, Schema> =
+            self.select_at(columns, "ducklake_schema", at, "").await?.map(|row| {
+                let mut path = path(row, 3)?;
+                path.is_relative |= path.text.is_empty();
+                Ok((row.get(0)?, Schema { id: row.get(0)?, uuid: row.get(1)?, name: row.get(2)?, path }))
+            })?;
+        let parents = self.schema_parents(at).await?;
+        // A nested schema is named by its whole path, with dots between.
+        let full_name = |schema: &Schema| {
+            let line = std::iter::successors(Some(schema), |inner| listed.get(parents.get(&inner.id)?.as_ref()?));
+            let mut parts: Vec<_> = line.take(listed.len()).map(|schema| schema.name.as_str()).collect();
+            parts.reverse();
+            parts.join(".")
+        };
+        Ok(listed
+            .values()
+            .map(|schema| (schema.id, Arc::new(Schema { name: full_name(schema), ..schema.clone() })))
+            .collect())
+    }
+
+    /// Format 1.1 may nest schemas.
+    async fn schema_parents(&mut self, at: SnapshotId) -> Result<HashMap<SchemaId, Option<SchemaId>>> {
+        if self.catalog.version() == Version::V1_0 {
+            return Ok(HashMap::new());
+        }
+        let rows = self.select_at("*", "ducklake_schema", at, "").await?;
+        rows.map(|row| {
+            Ok((row.get(0)?, rows.column_index("parent_schema_id").map_or(Ok(None), |index| row.get(index))?))
+        })
     }
 
     /// The snapshots that created or renamed a table, oldest first.
@@ -109,16 +103,63 @@ impl Link {
             .await?
             .map(|row| row.get(0))
     }
-
-    /// A table's columns at a snapshot, which may have expired.
-    pub(super) async fn layout(&mut self, table: TableId, at: SnapshotId) -> Result<Arc<Layout>> {
-        let rest = format!("WHERE {VISIBLE} AND table_id = $2 AND parent_column IS NULL ORDER BY column_order");
-        Ok(Layout::new(self.select(COLUMN, "ducklake_column", &rest, &[at.into(), table.into()]).await?.map(column)?))
-    }
 }
 
 impl Batch {
-    pub fn create_schema(&mut self, schema: &Schema, at: SnapshotId) {
+    /// Writes a new definition, or how it differs from its `old` self.
+    pub fn define(&mut self, old: Option<&Definition>, new: &Definition, at: SnapshotId) {
+        match (old, new) {
+            (_, Definition::Schema(schema)) => self.add_schema(schema, at),
+            (Some(Definition::Table(old)), Definition::Table(new)) => self.change_table(Some(old), new, at),
+            (_, Definition::Table(new)) => self.change_table(None, new, at),
+            (Some(Definition::View(old)), Definition::View(new)) => {
+                if old.name != new.name {
+                    self.end_view(old, at);
+                    self.add_view(new, at);
+                }
+                self.change_tags(new.id.0, Some(&old.tags), &new.tags, at);
+            }
+            (_, Definition::View(new)) => {
+                self.add_view(new, at);
+                self.change_tags(new.id.0, None, &new.tags, at);
+            }
+            (_, Definition::Macro(routine)) => self.add_macro(routine, at),
+        }
+    }
+
+    /// Ends a definition and all that belongs to it. A table's inlined rows stay, for earlier snapshots.
+    pub fn undefine(&mut self, old: &Definition, at: SnapshotId) {
+        let id = old.id();
+        match old {
+            Definition::Schema(_) => self.push(
+                row!(UpdateLive "ducklake_schema" { Equal schema_id: BigInt = id, Set end_snapshot: BigInt = at }),
+            ),
+            Definition::Macro(_) => self
+                .push(row!(UpdateLive "ducklake_macro" { Equal macro_id: BigInt = id, Set end_snapshot: BigInt = at })),
+            Definition::View(view) => self.end_view(view, at),
+            Definition::Table(table) => {
+                for owned in [
+                    "ducklake_table",
+                    "ducklake_column",
+                    "ducklake_column_tag",
+                    "ducklake_partition_info",
+                    "ducklake_sort_info",
+                    "ducklake_data_file",
+                    "ducklake_delete_file",
+                ] {
+                    self.end_rows(owned, table.id, at);
+                }
+            }
+        }
+        self.push(row!(UpdateLive "ducklake_tag" { Equal object_id: BigInt = id, Set end_snapshot: BigInt = at }));
+    }
+
+    /// Ends the rows of a catalog table that belong to a table.
+    pub(super) fn end_rows(&mut self, owned: &'static str, table: TableId, at: SnapshotId) {
+        self.push(row!(UpdateLive owned { Equal table_id: BigInt = table, Set end_snapshot: BigInt = at }));
+    }
+
+    fn add_schema(&mut self, schema: &Schema, at: SnapshotId) {
         self.push(row!(Insert "ducklake_schema" {
             Set schema_id: BigInt = schema.id,
             Set schema_uuid: Uuid = schema.uuid,
@@ -129,58 +170,23 @@ impl Batch {
         }));
     }
 
-    pub fn drop_schema(&mut self, schema: SchemaId, at: SnapshotId) {
-        self.push(
-            row!(UpdateLive "ducklake_schema" { Equal schema_id: BigInt = schema, Set end_snapshot: BigInt = at }),
-        );
-    }
-
-    pub fn create_table(&mut self, table: &Table, at: SnapshotId) {
-        self.push(row!(Insert "ducklake_table" {
-            Set table_id: BigInt = table.id,
-            Set table_uuid: Uuid = table.uuid,
-            Set begin_snapshot: BigInt = at,
-            Set schema_id: BigInt = table.schema_id,
-            Set table_name: Text = &table.name.table,
-            Set path: Text = &table.path.text,
-            Set path_is_relative: Boolean = table.path.is_relative,
-        }));
-        for column in table.columns() {
-            let (default, default_type) = match &column.default {
-                None => ("NULL", "literal"),
-                Some(ColumnDefault::Literal(text)) => (text.as_str(), "literal"),
-                Some(ColumnDefault::Expression(sql)) => (sql.as_str(), "expression"),
-            };
-            self.push(row!(Insert "ducklake_column" {
-                Set column_id: BigInt = column.id,
+    fn change_table(&mut self, old: Option<&Table>, new: &Table, at: SnapshotId) {
+        if old.is_none_or(|old| old.name != new.name) {
+            old.into_iter().for_each(|old| self.end_rows("ducklake_table", old.id, at));
+            self.push(row!(Insert "ducklake_table" {
+                Set table_id: BigInt = new.id,
+                Set table_uuid: Uuid = new.uuid,
                 Set begin_snapshot: BigInt = at,
-                Set table_id: BigInt = table.id,
-                Set column_order: BigInt = column.id,
-                Set column_name: Text = &column.name,
-                Set column_type: Text = column.ty.catalog_name(),
-                Set initial_default: Text = column.initial_default.as_deref(),
-                Set default_value: Text = default,
-                Set nulls_allowed: Boolean = column.nullable,
-                Set default_value_type: Text = default_type,
-                Set default_value_dialect: Text = "duckdb",
+                Set schema_id: BigInt = new.schema_id,
+                Set table_name: Text = &new.name.table,
+                Set path: Text = &new.path.text,
+                Set path_is_relative: Boolean = new.path.is_relative,
             }));
         }
-    }
-
-    /// Ends a table and all that belongs to it. Its inlined rows stay, for earlier snapshots.
-    pub fn drop_table(&mut self, table: TableId, at: SnapshotId) {
-        for owned in [
-            "ducklake_table",
-            "ducklake_column",
-            "ducklake_column_tag",
-            "ducklake_partition_info",
-            "ducklake_sort_info",
-            "ducklake_data_file",
-            "ducklake_delete_file",
-        ] {
-            self.push(row!(UpdateLive owned { Equal table_id: BigInt = table, Set end_snapshot: BigInt = at }));
-        }
-        self.push(row!(UpdateLive "ducklake_tag" { Equal object_id: BigInt = table, Set end_snapshot: BigInt = at }));
+        self.change_columns(old, new, at);
+        self.change_specs(old, new, at);
+        self.change_tags(new.id.0, old.map(|old| &old.tags), &new.tags, at);
+        self.change_column_comments(new.id, old.map(|old| &old.column_comments), &new.column_comments, at);
     }
 
     /// Records that `schema_version` stands for the table's columns at `at`.

@@ -5,27 +5,24 @@ use std::collections::HashMap;
 use super::VISIBLE;
 use super::definitions::path;
 use crate::catalog::batch::row;
-use crate::catalog::rows::Row;
+use crate::catalog::rows::{Cell, Row};
 use crate::catalog::{Batch, Link};
-use crate::error::Result;
-use crate::format::files::{DataFile, DeleteFile, NewFile, Object, StoredPath};
+use crate::error::{Result, error};
+use crate::format::files::{DataFile, DeleteFile, FileFormat, FileKey, NewFile, Object, StoredPath};
 use crate::format::ids::{FileId, Lifetime, SnapshotId, TableId};
 use crate::format::snapshot::Instant;
 
-const OBJECT: &str = "path, path_is_relative, file_size_bytes, footer_size, encryption_key IS NOT NULL";
+const OBJECT: &str = "path, path_is_relative, file_size_bytes, footer_size, encryption_key";
 
 /// Reads the [`OBJECT`] columns, followed by the file's format.
 fn object(row: Row<'_>) -> Result<Object> {
-    let unsupported = if row.get(4)? {
-        Some("encryption")
-    } else {
-        match row.get::<Option<String>>(5)?.as_deref() {
-            None | Some("parquet") => None,
-            Some("puffin") => Some("deletion vectors"),
-            Some(_) => Some("a file format other than Parquet"),
-        }
+    let format = match row.get::<Option<String>>(5)?.as_deref() {
+        None | Some("parquet") => FileFormat::Parquet,
+        Some("puffin") => FileFormat::Puffin,
+        Some(_) => FileFormat::Unknown,
     };
-    Ok(Object { path: path(row, 0)?, size: row.get(2)?, footer_size: row.get(3)?, unsupported })
+    let key = row.get::<Option<String>>(4)?.filter(|key| !key.is_empty()).map(|key| FileKey(key.into()));
+    Ok(Object { path: path(row, 0)?, size: row.get(2)?, footer_size: row.get(3)?, format, key })
 }
 
 fn end(row: Row<'_>, index: usize) -> Result<SnapshotId> {
@@ -44,6 +41,7 @@ pub struct FileTotals {
 pub struct NewDataFile {
     pub file: DataFile,
     pub written: NewFile,
+    pub mapping_id: Option<FileId>,
 }
 
 impl Link {
@@ -56,26 +54,34 @@ impl Link {
     ) -> Result<Vec<(DataFile, SnapshotId)>> {
         let columns = format!(
             "{OBJECT}, file_format, data_file_id, begin_snapshot, end_snapshot, record_count, row_id_start, partial_max, \
-             mapping_id IS NOT NULL"
+             mapping_id, partition_id"
         );
         let rest = "WHERE table_id = $1 AND (end_snapshot IS NULL OR end_snapshot > $2) AND data_file_id >= $3 ORDER BY data_file_id";
-        self.select(&columns, "ducklake_data_file", rest, &[table.into(), since.into(), first.into()]).await?.map(
-            |row| {
-                let mut object = object(row)?;
-                if row.get(12)? {
-                    object.unsupported = Some("a name mapping (from add_data_files)");
-                }
-                let file = DataFile {
-                    id: row.get(6)?,
-                    object,
-                    begin: row.get(7)?,
-                    record_count: row.get(9)?,
-                    row_id_start: row.get(10)?,
-                    partial_max: row.get(11)?,
-                };
-                Ok((file, end(row, 8)?))
-            },
-        )
+        let rows =
+            self.select(&columns, "ducklake_data_file", rest, &[table.into(), since.into(), first.into()]).await?;
+        let specs: Vec<_> = rows.iter().filter_map(|row| row.get(6).ok().zip(row.get(13).ok())).collect();
+        let mut partitions = self.partitions(table, &specs).await?;
+        let is_mapped = rows.iter().any(|row| row.cell(12) != Cell::Null);
+        let mappings = if is_mapped { self.mappings(table).await? } else { HashMap::new() };
+        let mapping = |id: FileId| {
+            mappings.get(&id).cloned().ok_or_else(|| {
+                error!(Corrupt, "catalog table ducklake_name_mapping lacks mapping {id} of table {table}")
+            })
+        };
+        rows.map(|row| {
+            let id = row.get(6)?;
+            let file = DataFile {
+                id,
+                object: object(row)?,
+                begin: row.get(7)?,
+                record_count: row.get(9)?,
+                row_id_start: row.get(10)?,
+                partial_max: row.get(11)?,
+                partition: partitions.remove(&id),
+                mapping: row.get::<Option<FileId>>(12)?.map(mapping).transpose()?,
+            };
+            Ok((file, end(row, 8)?))
+        })
     }
 
     /// A table's delete files that have not ended by `since`.
@@ -112,6 +118,11 @@ impl Link {
         Ok(totals)
     }
 
+    /// The paths of all data files that are stored as absolute, whichever snapshots see them.
+    pub async fn absolute_paths(&mut self) -> Result<Vec<String>> {
+        self.select("path", "ducklake_data_file", "WHERE NOT path_is_relative", &[]).await?.map(|row| row.get(0))
+    }
+
     /// The table and path of the newest live data file that is stored by a relative path.
     pub async fn newest_relative_file(&mut self) -> Result<Option<(TableId, StoredPath)>> {
         let rest = "WHERE end_snapshot IS NULL AND path_is_relative ORDER BY data_file_id DESC LIMIT 1";
@@ -122,7 +133,7 @@ impl Link {
 
 impl Batch {
     /// Adds a data file with the statistics of the table's columns in it.
-    pub fn add_data_file(&mut self, table: TableId, NewDataFile { file, written }: &NewDataFile) {
+    pub fn add_data_file(&mut self, table: TableId, NewDataFile { file, written, mapping_id }: &NewDataFile) {
         self.push(row!(Insert "ducklake_data_file" {
             Set data_file_id: BigInt = file.id,
             Set table_id: BigInt = table,
@@ -135,14 +146,18 @@ impl Batch {
             Set footer_size: BigInt = file.object.footer_size,
             Set row_id_start: BigInt = file.row_id_start,
             Set partial_max: BigInt = file.partial_max,
+            Set partition_id: BigInt = file.partition.as_ref().map(|partition| partition.spec),
+            Set encryption_key: Text = file.object.key.as_ref().map(|key| &*key.0),
+            Set mapping_id: BigInt = *mapping_id,
         }));
-        for (column, stats, bytes) in written.table_columns() {
-            let stored = stats.for_file(column.ty);
+        file.partition.iter().for_each(|partition| self.add_partition_values(table, file.id, partition));
+        for (column, ty, stats) in written.leaves() {
+            let stored = stats.for_file(ty);
             self.push(row!(Insert "ducklake_file_column_stats" {
                 Set data_file_id: BigInt = file.id,
                 Set table_id: BigInt = table,
-                Set column_id: BigInt = column.id,
-                Set column_size_bytes: BigInt = bytes,
+                Set column_id: BigInt = column,
+                Set column_size_bytes: BigInt = written.sizes.get(&column).copied().unwrap_or(0),
                 Set value_count: BigInt = stats.value_count,
                 Set null_count: BigInt = stored.null_count,
                 Set min_value: Text = stored.min,
@@ -166,6 +181,7 @@ impl Batch {
             Set file_size_bytes: BigInt = file.object.size,
             Set footer_size: BigInt = file.object.footer_size,
             Set partial_max: BigInt = partial_max,
+            Set encryption_key: Text = file.object.key.as_ref().map(|key| &*key.0),
         }));
     }
 

@@ -8,12 +8,12 @@ use crate::catalog::batch::{Action, Field, Kind, Param, Role, Write, row};
 use crate::catalog::rows::{Cell, Row, Rows};
 use crate::catalog::{Batch, Catalog, Link};
 use crate::error::{Result, bail};
+use crate::format::column::{Column, ColumnType};
 use crate::format::files::Deletion;
 use crate::format::ids::{FileId, SnapshotId, TableId};
-use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey, deletions_table};
+use crate::format::inlined::{InlinedRows, InlinedTable, SYSTEM_COLUMNS, VersionKey, deletions_table};
 use crate::format::names::quote;
-use crate::format::table::Column;
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::format::value::{Value, in_range};
 use crate::format::{arrays, text};
 
@@ -21,8 +21,9 @@ use crate::format::{arrays, text};
 const PART_ROWS: usize = 4096;
 
 /// How the format inlines each type.
-fn kind(ty: ColumnType) -> Kind {
-    use ColumnType::*;
+fn kind(ty: &ColumnType) -> Kind {
+    use LeafType::*;
+    let Some(ty) = ty.leaf() else { return Kind::Text };
     match ty {
         Boolean => Kind::Boolean,
         Int8 | Int16 => Kind::SmallInt,
@@ -33,13 +34,15 @@ fn kind(ty: ColumnType) -> Kind {
         Decimal { precision, scale } => Kind::Numeric(precision, scale),
         Time => Kind::Time,
         Uuid => Kind::Uuid,
-        UInt64 | Date | Timestamp(_) | TimestampTz => Kind::Text,
-        Varchar => Kind::AnyText,
-        Blob => Kind::Blob,
+        TimeTz => Kind::TimeTz,
+        Interval => Kind::Interval,
+        UInt64 | Int128 | UInt128 | Date | TimeNs | Timestamp(_) | TimestampTz | TimestampTzNs => Kind::Text,
+        Varchar | Json => Kind::AnyText,
+        Blob | Geometry | Variant => Kind::Blob,
     }
 }
 
-fn encode(value: Option<Value<'_>>, ty: ColumnType) -> Param {
+fn encode(value: Option<Value<'_>>, ty: &ColumnType) -> Param {
     match (value, kind(ty)) {
         (None, _) => Param::Null,
         (Some(Value::Int(int)), Kind::Boolean | Kind::SmallInt | Kind::Integer | Kind::BigInt) => {
@@ -47,35 +50,47 @@ fn encode(value: Option<Value<'_>>, ty: ColumnType) -> Param {
         }
         (Some(Value::Float(float)), _) => Param::Float(float),
         (Some(Value::Bytes(bytes)), Kind::Blob) => Param::Blob(bytes.into_owned()),
-        (Some(value), _) => Param::Text(text::format(&value, ty)),
+        (Some(value), _) => Param::Text(text::nested::format(&value, ty)),
     }
 }
 
 /// `None` for a cell that is not a value of the type.
-fn decode(cell: Cell<'_>, ty: ColumnType) -> Option<Option<Value<'_>>> {
-    let value = match cell {
-        Cell::Null => return Some(None),
-        Cell::Int(int) => (ty.scale() == 0 && in_range(int.into(), ty)).then_some(Value::Int(int.into())),
-        Cell::Float(float) => ty.is_float().then_some(Value::Float(float)),
-        Cell::Bytes(bytes) if ty == ColumnType::Blob => Some(Value::Bytes(bytes.into())),
-        Cell::Bytes(bytes) => text::parse(str::from_utf8(bytes).ok()?, ty),
+fn decode<'a>(cell: Cell<'a>, ty: &ColumnType) -> Option<Option<Value<'a>>> {
+    let value = match (cell, ty.leaf()) {
+        (Cell::Null, _) => return Some(None),
+        (Cell::Int(int), Some(leaf)) => {
+            (leaf.scale() == 0 && in_range(int.into(), leaf)).then_some(Value::Int(int.into()))
+        }
+        (Cell::Float(float), Some(leaf)) => leaf.is_float().then_some(Value::Float(float)),
+        (Cell::Bytes(bytes), Some(LeafType::Blob | LeafType::Geometry)) => Some(Value::Bytes(bytes.into())),
+        (Cell::Bytes(bytes), _) => text::nested::parse_inlined(str::from_utf8(bytes).ok()?, ty),
+        _ => None,
     };
     value.map(Some)
 }
 
 fn selected(column: &Column) -> String {
     let name = quote(&column.name);
-    match kind(column.ty) {
+    match kind(&column.ty) {
         // Only a dropped column can be of such a type in a table that is read.
-        _ if column.unsupported_type.is_some() => "CAST(NULL AS VARCHAR)".to_owned(),
-        Kind::Numeric(..) | Kind::Time | Kind::Uuid => format!("CAST({name} AS VARCHAR) AS {name}"),
+        _ if column.ty.contains(&|ty| matches!(ty, ColumnType::Unknown(_))) => "CAST(NULL AS VARCHAR)".to_owned(),
+        kind if kind.is_spelled() => format!("CAST({name} AS VARCHAR) AS {name}"),
         _ => name,
     }
 }
 
 fn decode_rows(source: &Arc<InlinedTable>, rows: &[Row<'_>]) -> Result<InlinedRows> {
     let column = |(index, column): (usize, &Column)| {
-        arrays::build(column.ty, rows.iter().map(|row| row.decode(3 + index, |cell| decode(cell, column.ty))))
+        let has_variants = column.ty.contains(&|ty| ty.leaf() == Some(LeafType::Variant));
+        if has_variants && rows.iter().any(|row| row.cell(3 + index) != Cell::Null) {
+            bail!(
+                Unsupported,
+                "inlined variants, as in column {:?} of {}, are not supported; have DuckDB flush the table",
+                column.name,
+                source.name
+            );
+        }
+        column.ty.build(rows.iter().map(|row| row.decode(3 + index, |cell| decode(cell, &column.ty))))
     };
     let columns = source.layout.columns.iter().enumerate().map(column).collect::<Result<_>>()?;
     let ints = |read: &dyn Fn(&Row<'_>) -> Result<i64>| {
@@ -127,8 +142,9 @@ impl Link {
     /// The row versions with an id from `first_row_id` on, in order of id.
     pub async fn inlined_rows(&mut self, source: &Arc<InlinedTable>, first_row_id: i64) -> Result<Vec<InlinedRows>> {
         let values: Vec<_> = source.layout.columns.iter().map(selected).collect();
-        let columns = format!("row_id, begin_snapshot, end_snapshot, {}", values.join(", "));
-        let rest = "WHERE row_id >= $1 ORDER BY row_id";
+        let system = SYSTEM_COLUMNS.map(|name| format!("{}{name}", self.catalog.version().system_prefix()));
+        let columns = [&system[..], &values].concat().join(", ");
+        let rest = &format!("WHERE {} >= $1 ORDER BY 1", system[0]);
         let rows: Rows = self.select(&columns, &source.name, rest, &[first_row_id.into()]).await?;
         let mut parts = Vec::new();
         for start in (0..rows.len()).step_by(PART_ROWS) {
@@ -186,7 +202,7 @@ impl Link {
 impl Batch {
     pub fn create_inlined_table(&mut self, catalog: &Catalog, table: TableId, inlined: &InlinedTable) {
         let declare =
-            |column: &Column| format!(", {} {}", quote(&column.name), catalog.driver.type_name(kind(column.ty)));
+            |column: &Column| format!(", {} {}", quote(&column.name), catalog.driver.type_name(kind(&column.ty)));
         let columns: String = inlined.layout.columns.iter().map(declare).collect();
         let name = quote(&inlined.name);
         self.ddl
@@ -206,7 +222,7 @@ impl Batch {
             ["row_id", "begin_snapshot"].map(|name| Field { name: name.into(), kind: Kind::BigInt, role: Role::Set });
         let own = columns.iter().map(|column| Field {
             name: column.name.clone().into(),
-            kind: kind(column.ty),
+            kind: kind(&column.ty),
             role: Role::Set,
         });
         let fields: Vec<_> = system.into_iter().chain(own).collect();
@@ -214,7 +230,7 @@ impl Batch {
         for row in 0..rows.len() {
             values.extend([Param::Int(rows.row_ids.value(row)), Param::Int(rows.begins.value(row))]);
             let cells = columns.iter().zip(rows.values.columns());
-            values.extend(cells.map(|(column, array)| encode(arrays::value_at(array, column.ty, row), column.ty)));
+            values.extend(cells.map(|(column, array)| encode(column.ty.value_at(array, row), &column.ty)));
         }
         self.push(Write {
             action: Action::Insert,

@@ -2,8 +2,9 @@
 
 use crate::catalog::batch::row;
 use crate::catalog::{Batch, Link};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::format::options::{Options, Scope};
+use crate::format::version::Version;
 
 /// An expression whose value changes whenever an option does. Options make no snapshot, so this is
 /// how a probe or a commit notices them. The order of its rows is not defined, but a chance change
@@ -30,6 +31,11 @@ impl Link {
             };
             options.set(scope, row.get(0)?, row.get(1)?);
         }
+        // Another engine may have upgraded the lake since it was opened.
+        let Some(version) = options.get(Scope::Lake, "version") else {
+            return Err(self.catalog.blame(error!(Corrupt, "ducklake_metadata records no format version")));
+        };
+        *self.catalog.version.lock() = Version::parse(version).map_err(|error| self.catalog.blame(error))?;
         Ok(options)
     }
 }
@@ -43,10 +49,11 @@ fn columns(scope: Scope) -> (Option<&'static str>, Option<i64>) {
 }
 
 impl Batch {
-    pub fn set_option(&mut self, scope: Scope, key: &str, value: &str) {
+    /// Sets an option, or with `None` takes it away.
+    pub fn set_option(&mut self, scope: Scope, key: &str, value: Option<&str>) {
         let (name, id) = columns(scope);
         self.push(row!(Delete "ducklake_metadata" { Equal key: Text = key, Same scope: Text = name, Same scope_id: BigInt = id }));
-        self.add_option(scope, key, value);
+        value.into_iter().for_each(|value| self.add_option(scope, key, value));
     }
 
     pub(in crate::catalog) fn add_option(&mut self, scope: Scope, key: &str, value: &str) {

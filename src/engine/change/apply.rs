@@ -18,7 +18,7 @@ use crate::commit::NewRows;
 use crate::engine::scan::{Output, Scan, places};
 use crate::engine::transaction::Deleted;
 use crate::engine::write::{RowIds, RowWriter};
-use crate::engine::{LakeTable, Transaction};
+use crate::engine::{Defaults, LakeTable, Transaction};
 use crate::error::{Result, bail, error};
 use crate::format::coerce::Coercion;
 use crate::format::ids::PROVISIONAL;
@@ -43,6 +43,7 @@ impl RowChange {
         let destination = transaction.destination(table);
         let mut sink = Sink {
             change: self,
+            defaults: transaction.engine.defaults(),
             with_ids: destination.layout_with_ids().arrow.clone(),
             deleted: Deleted::default(),
             updated: [destination.row_writer(RowIds::Kept)?, destination.row_writer(RowIds::Provisional)?],
@@ -120,6 +121,7 @@ fn whole_filter(plan: &LogicalPlan) -> Option<Expr> {
 
 struct Sink<'a> {
     change: &'a RowChange,
+    defaults: Defaults<'a>,
     with_ids: SchemaRef,
     deleted: Deleted,
     /// New versions of committed rows, and of the transaction's own.
@@ -152,23 +154,21 @@ impl Sink<'_> {
                 (rows.columns()[values].to_vec(), assigned.iter().map(|(column, _)| *column).collect::<Vec<_>>());
             match clause.action {
                 Action::Nothing | Action::Delete => {}
-                Action::Insert(_) => {
-                    self.inserted.write(table.conform(&given, rows.num_rows(), &targets, Coercion::Assignment)?).await?
-                }
+                Action::Insert(_) => self.inserted.write(self.conform((&given, &targets), rows.num_rows())?).await?,
                 Action::Update(_) => {
                     for unchanged in (0..width).filter(|column| assigned.iter().all(|(set, _)| set != column)) {
                         given.push(rows.column(old + unchanged).clone());
                         targets.push(unchanged);
                     }
-                    self.update(
-                        &table.conform(&given, rows.num_rows(), &targets, Coercion::Assignment)?,
-                        rows.column(0),
-                    )
-                    .await?;
+                    self.update(&self.conform((&given, &targets), rows.num_rows())?, rows.column(0)).await?;
                 }
             }
         }
         self.keys.iter_mut().zip(&batch.columns()[next_value..]).try_for_each(|(keys, values)| keys.add(values))
+    }
+
+    fn conform(&self, given: (&[ArrayRef], &[usize]), rows: usize) -> Result<RecordBatch> {
+        self.change.table.conform(given, rows, Coercion::Assignment, |column| self.defaults.values(column, rows))
     }
 
     /// The new versions of rows, and the new rows.

@@ -100,7 +100,7 @@ impl Follower {
     /// Waits for snapshots after `done`, and gives the changes of the first few.
     async fn next_window(&mut self) -> Result<BoxStream<'static, Result<ChangeBatch>>> {
         let state = self.engine.state();
-        let mut own_commits = self.engine.committer().ok().map(crate::commit::Committer::inlined_rows);
+        let mut own_commits = self.engine.committer().ok().map(crate::commit::Committer::progress);
         let newest = loop {
             let view = self.engine.view().await?;
             if view.snapshot.id > self.done {

@@ -85,7 +85,7 @@ impl Feed {
         let fields: Vec<_> = own.iter().map(|(name, ty)| Field::new(*name, ty.clone(), false)).chain(columns).collect();
         Ok(Self {
             engine: engine.clone(),
-            table: table.clone(),
+            table: table.relaxed(),
             first: first.max(created),
             last,
             kind,

@@ -113,7 +113,7 @@ impl Output {
 
 /// All that the Parquet reader is asked for: columns in the file, constants, and the row number.
 pub(super) fn stored(table: &Table) -> (Arc<Layout>, TableSchema) {
-    let layout = Layout::new(table.columns().iter().cloned().chain([ROW_ID.column(), SNAPSHOT_ID.column()]).collect());
+    let layout = table.layout.with([ROW_ID.column(), SNAPSHOT_ID.column()]);
     let types = [
         (FIRST_ROW_ID, DataType::Int64),
         (FILE_BEGIN, DataType::Int64),

@@ -1,7 +1,6 @@
 //! Finding a table's columns in a file by field id. DataFusion would go by name, and so misread a
 //! column that was renamed, or dropped and added again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -10,54 +9,66 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_expr::expressions::{CastExpr, Column as ColumnExpr, Literal};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use parquet::arrow::RowNumber;
 
 use crate::engine::cast;
-use crate::error::bail;
-use crate::format::arrays;
-use crate::format::ids::ColumnId;
-use crate::format::table::{Column, Layout};
+use crate::format::column::Column;
+use crate::format::files::SNAPSHOT_ID;
+use crate::format::mapping::NameMapping;
+use crate::format::reshape::FieldIds;
+use crate::format::table::Layout;
+use crate::format::types::LeafType;
 
-#[derive(Debug)]
-pub struct FieldIdMapping(pub Arc<Layout>);
+#[derive(Debug, Clone)]
+pub struct FieldIdMapping {
+    pub layout: Arc<Layout>,
+    /// For one file that has a name mapping: that, and its whole path.
+    pub by_name: Option<(Arc<NameMapping>, Arc<str>)>,
+}
 
 impl PhysicalExprAdapterFactory for FieldIdMapping {
     fn create(&self, _: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let id = |index: usize| {
-            Some((ColumnId(file.field(index).metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()?), index))
-        };
-        let positions: HashMap<_, _> = (0..file.fields().len()).filter_map(id).collect();
-        if positions.is_empty() {
-            bail!(Unsupported, "reading a file without field ids is not supported");
+        let mut ids = self
+            .by_name
+            .as_ref()
+            .map_or_else(|| FieldIds::of_file(file.fields()), |(names, _)| names.ids(file.fields()));
+        if self.by_name.is_none() && ids.0.iter().all(|(id, _)| id.is_none()) {
+            // With neither ids nor a mapping, the format goes by position.
+            let stored = file.fields().iter().filter(|field| !field.has_valid_extension_type::<RowNumber>()).count();
+            ids = FieldIds::of_columns(&self.layout.columns);
+            ids.0.retain(|(id, _)| *id < Some(SNAPSHOT_ID.0));
+            ids.0.truncate(stored);
         }
-        Ok(Arc::new(FileMapping { layout: self.0.clone(), file, positions }))
+        Ok(Arc::new(FileMapping { mapping: self.clone(), file, ids }))
     }
 }
 
 #[derive(Debug)]
 struct FileMapping {
-    layout: Arc<Layout>,
+    mapping: FieldIdMapping,
     file: SchemaRef,
-    positions: HashMap<ColumnId, usize>,
+    ids: FieldIds,
 }
 
 impl FileMapping {
     /// The expression that gives a column's values from this file.
     fn read(&self, column: &Column) -> Result<Arc<dyn PhysicalExpr>> {
-        let Some(&index) = self.positions.get(&column.id) else {
-            let initial = arrays::repeat(column.ty, column.initial_value()?.as_ref(), 1)?;
-            return Ok(Arc::new(Literal::new(ScalarValue::try_from_array(&initial, 0)?)));
+        let Some((index, within)) = self.ids.find(column.id) else {
+            let in_path = self.mapping.by_name.as_ref().and_then(|(names, path)| names.value_in_path(path, column));
+            let constant = column.ty.repeat(in_path.unwrap_or_else(|| column.initial_value())?.as_ref(), 1)?;
+            return Ok(Arc::new(Literal::new(ScalarValue::try_from_array(&constant, 0)?)));
         };
         let field = self.file.field(index);
         let stored = Arc::new(ColumnExpr::new(field.name(), index));
         let (from, to) = (field.data_type(), column.ty.arrow());
-        Ok(if *from == to {
+        Ok(if *from == to && column.ty.leaf().is_some_and(|leaf| leaf != LeafType::Variant) {
             stored
         } else if (from.is_integer() && to.is_integer()) || (*from == DataType::Utf8 && to == DataType::Utf8View) {
             // Arrow's cast agrees with ours on these, and row groups can be pruned through it.
             Arc::new(CastExpr::new(stored, to, None))
         } else {
-            Arc::new(ScalarFunctionExpr::try_new(cast::to(column.ty), vec![stored], &self.file, Arc::default())?)
+            let function = cast::stored(column.ty.clone(), within.clone());
+            Arc::new(ScalarFunctionExpr::try_new(function, vec![stored], &self.file, Arc::default())?)
         })
     }
 }
@@ -66,7 +77,7 @@ impl PhysicalExprAdapter for FileMapping {
     fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
         let mapped = expr.transform_up(|expr| {
             let Some(wanted) = expr.downcast_ref::<ColumnExpr>() else { return Ok(Transformed::no(expr)) };
-            Ok(Transformed::yes(match self.layout.columns.iter().find(|column| column.name == wanted.name()) {
+            Ok(Transformed::yes(match self.mapping.layout.columns.iter().find(|column| column.name == wanted.name()) {
                 Some(column) => self.read(column)?,
                 // One that the reader makes up, such as the row number.
                 None => Arc::new(ColumnExpr::new_with_schema(wanted.name(), &self.file)?),

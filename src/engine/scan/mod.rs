@@ -3,6 +3,7 @@
 mod lineage;
 mod mapping;
 mod opening;
+mod partitions;
 mod prune;
 mod source;
 
@@ -35,7 +36,7 @@ use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
 use crate::state::TableData;
 pub use lineage::{Output, Place, places};
-use mapping::FieldIdMapping;
+
 use opening::ScanFile;
 use prune::Pruned;
 use source::LakeSource;
@@ -170,7 +171,8 @@ impl Scan {
         if groups.is_empty() {
             groups.push(FileGroup::default());
         }
-        let mut source: Arc<dyn FileSource> = Arc::new(LakeSource::new(self.clone(), schema, &pruned, session));
+        let mut source: Arc<dyn FileSource> =
+            Arc::new(LakeSource::new(self.clone(), (layout, schema), &pruned, session));
         if plain.is_none() {
             let projection = lineage::projection(session, &self.table, source.table_schema(), outputs)?;
             source = source
@@ -182,7 +184,6 @@ impl Scan {
             .with_file_groups(groups)
             .with_statistics(statistics)
             .with_projection_indices(plain)?
-            .with_expr_adapter(Some(Arc::new(FieldIdMapping(layout))))
             .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))
     }

@@ -19,6 +19,7 @@ use roaring::RoaringTreemap;
 use super::{Rows, Scan};
 use crate::error::{Error, ErrorKind};
 use crate::format::files::DataFile;
+use crate::format::mapping::NameMapping;
 use crate::storage::{Address, FileReader};
 
 /// What a file carries through DataFusion's planning.
@@ -46,9 +47,13 @@ impl ParquetFileReaderFactory for Readers {
     }
 }
 
+/// Makes DataFusion's morselizer: for a file with this name mapping and path, or else for files with field ids.
+pub type Opener = Arc<dyn Fn(Option<(Arc<NameMapping>, Arc<str>)>) -> Result<Box<dyn Morselizer>> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct LakeMorselizer {
-    pub parquet: Arc<dyn Morselizer>,
+    pub by_id: Arc<dyn Morselizer>,
+    pub opener: Opener,
     pub scan: Arc<Scan>,
 }
 
@@ -61,7 +66,11 @@ impl fmt::Debug for LakeMorselizer {
 impl LakeMorselizer {
     fn open(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
         let address = ours(&file)?.reader.address.clone();
-        Ok(Box::new(Named { inner: self.parquet.plan_file(file)?, address }))
+        let inner = match ours(&file)?.file.mapping.clone() {
+            Some(names) => (self.opener)(Some((names, address.full.clone())))?.plan_file(file)?,
+            None => self.by_id.plan_file(file)?,
+        };
+        Ok(Box::new(Named { inner, address }))
     }
 }
 

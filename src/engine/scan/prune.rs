@@ -1,4 +1,4 @@
-//! Leaving out the files whose statistics show that no row can match.
+//! Leaving out the files whose statistics or partition show that no row can match.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,8 +14,10 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::Scan;
+use super::partitions::Partitions;
 use crate::error::Result;
 use crate::format::files::DataFile;
+use crate::format::types::LeafType;
 use crate::state::{FileChunk, StatsArrays};
 
 pub struct Pruned<'a> {
@@ -35,16 +37,19 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
     }
     let predicate = data.file_chunks().next().and_then(|_| predicate(scan, session, filters));
 
-    let floats = table.columns().iter().filter(|column| column.ty.is_float());
+    let floats = table.columns().iter().filter(|column| column.ty.leaf().is_some_and(LeafType::is_float));
+    let mut partitions = Partitions::new(table, filters);
     let mut pruned = Pruned { files: Vec::new(), total: 0, nan_columns: HashSet::new() };
     for chunk in data.file_chunks() {
         let stats = columns.iter().filter_map(|column| Some((column.name.as_str(), chunk.stats(column)?))).collect();
         // Statistics only save work: if they cannot be evaluated, every file is read.
         let may_match = predicate.as_ref().and_then(|predicate| predicate.prune(&ChunkStats { chunk, stats }).ok());
         let mut kept = Vec::new();
-        for (index, _) in chunk.files.iter().enumerate().filter(|(_, file)| scan.reads(file)) {
+        for (index, file) in chunk.files.iter().enumerate().filter(|(_, file)| scan.reads(file)) {
             pruned.total += 1;
-            kept.extend(Some(index).filter(|index| may_match.as_ref().is_none_or(|may_match| may_match[*index])));
+            if may_match.as_ref().is_none_or(|may_match| may_match[index]) && partitions.may_match(file) {
+                kept.push(index);
+            }
         }
         for column in floats.clone().filter(|_| !kept.is_empty()) {
             if !chunk.stats(column).is_some_and(|stats| kept.iter().all(|index| stats.is_nan_free(*index))) {

@@ -21,26 +21,35 @@ use datafusion_datasource::morsel::Morselizer;
 use object_store::ObjectStore;
 
 use super::Scan;
-use super::opening::{LakeMorselizer, Readers};
+use super::mapping::FieldIdMapping;
+use super::opening::{LakeMorselizer, Opener, Readers};
 use super::prune::Pruned;
+use crate::format::table::Layout;
 
 #[derive(Clone)]
 pub struct LakeSource {
     parquet: Arc<dyn FileSource>,
     scan: Arc<Scan>,
+    /// The columns that are looked for in each file.
+    layout: Arc<Layout>,
     files_kept: usize,
     files_total: usize,
     nan_columns: Arc<HashSet<String>>,
 }
 
 impl LakeSource {
-    pub fn new(scan: Arc<Scan>, schema: TableSchema, pruned: &Pruned<'_>, session: &dyn Session) -> Self {
+    pub fn new(
+        scan: Arc<Scan>,
+        (layout, schema): (Arc<Layout>, TableSchema),
+        pruned: &Pruned<'_>,
+        session: &dyn Session,
+    ) -> Self {
         let parquet = ParquetSource::new(schema)
             .with_table_parquet_options(session.default_table_options().parquet)
             .with_parquet_file_reader_factory(Arc::new(Readers));
         let (files_kept, files_total, nan_columns) =
             (pruned.files.len(), pruned.total, Arc::new(pruned.nan_columns.clone()));
-        Self { parquet: Arc::new(parquet), scan, files_kept, files_total, nan_columns }
+        Self { parquet: Arc::new(parquet), scan, layout, files_kept, files_total, nan_columns }
     }
 
     fn around(&self, parquet: Arc<dyn FileSource>) -> Arc<dyn FileSource> {
@@ -55,8 +64,16 @@ impl FileSource for LakeSource {
         config: &FileScanConfig,
         partition: usize,
     ) -> Result<Box<dyn Morselizer>> {
-        let parquet = self.parquet.create_morselizer(store, config, partition)?.into();
-        Ok(Box::new(LakeMorselizer { parquet, scan: self.scan.clone() }))
+        // An adapter is not told which file it is for, so each file with a name mapping needs one of its own.
+        let (source, layout) = (self.parquet.clone(), self.layout.clone());
+        let mut config = config.clone();
+        config.file_groups = Vec::new();
+        let opener: Opener = Arc::new(move |by_name| {
+            let mut config = config.clone();
+            config.expr_adapter_factory = Some(Arc::new(FieldIdMapping { layout: layout.clone(), by_name }));
+            source.create_morselizer(store.clone(), &config, partition)
+        });
+        Ok(Box::new(LakeMorselizer { by_id: opener(None)?.into(), opener, scan: self.scan.clone() }))
     }
 
     /// Parquet's bounds leave NaN out, so pruning row groups and pages by a column that may hold one

@@ -30,7 +30,7 @@ pub use reads::Reads;
 
 use super::Engine;
 use super::write::Destination;
-use crate::commit::{Change, Commit, NewRows, Origin};
+use crate::commit::{Change, Commit, Edit, NewRows, Origin};
 use crate::error::{ErrorKind, Result, bail};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::snapshot::CommitInfo;
@@ -51,13 +51,17 @@ pub struct Transaction {
     unconfirmed: bool,
     /// The table whose turn this transaction's statement holds.
     turn: Option<TableId>,
-    /// Changes to definitions, and flushes, in order.
+    /// Conditions on the lake as the commit finds it.
+    guards: imbl::Vector<Change>,
+    /// By the id of what they define.
+    edits: imbl::OrdMap<i64, Edit>,
+    /// What comes after the edits and before the changes to rows, in order.
     changes: imbl::Vector<Change>,
     tables: imbl::OrdMap<TableId, Pending>,
     /// What the present statement has read in order to write.
     pub reads: Reads,
     staged: Staged,
-    /// The last id given to a schema or table created here.
+    /// The last id given to something created here.
     last_id: i64,
 }
 
@@ -68,7 +72,7 @@ impl Engine {
     }
 
     fn begin_at(&self, view: Arc<View>, origin: Origin) -> Transaction {
-        let (info, changes, tables, reads, staged) = Default::default();
+        let (info, guards, edits, changes, tables, reads, staged) = Default::default();
         Transaction {
             engine: self.clone(),
             view,
@@ -76,6 +80,8 @@ impl Engine {
             origin,
             unconfirmed: false,
             turn: None,
+            guards,
+            edits,
             changes,
             tables,
             reads,
@@ -89,10 +95,8 @@ impl Transaction {
     /// Refuses a table that this transaction cannot write rows or files for.
     pub fn check_rows_writable(&self, table: &Table) -> Result<()> {
         self.engine.committer()?;
-        if self.view.options.flag("encrypted") {
-            bail!(Unsupported, "table {} is in an encrypted lake, and encryption is not supported", table.name);
-        }
-        table.check_writable()
+        table.check_readable()?;
+        table.partition_keys().map(drop)
     }
 
     pub fn destination<'a>(&'a self, table: &'a Table) -> Destination<'a> {
@@ -128,6 +132,16 @@ impl Transaction {
         let count = rows.iter().map(NewRows::count).sum();
         rows.into_iter().for_each(|rows| self.pending(table).add(rows));
         count
+    }
+
+    /// The paths of the files that this transaction has registered as they are.
+    pub(super) fn added_paths(&self) -> impl Iterator<Item = String> {
+        self.changes
+            .iter()
+            .filter_map(
+                |change| if let Change::Unlisted(_, paths) = change { Some(paths.iter().cloned()) } else { None },
+            )
+            .flatten()
     }
 
     fn pending(&mut self, table: &Arc<Table>) -> &mut Pending {
@@ -169,11 +183,17 @@ impl Transaction {
         // The first try assumes that nothing has happened since the snapshot.
         let (mut newest, began) = (self.view.clone(), Instant::now());
         loop {
-            let mut changes: Vec<Change> = self.changes.iter().cloned().collect();
+            let mut changes: Vec<Change> = self
+                .guards
+                .iter()
+                .cloned()
+                .chain(self.definition_change())
+                .chain(self.changes.iter().cloned())
+                .collect();
             for pending in self.tables.values() {
                 changes.extend(prepare::changes(self, pending, &newest).await?);
             }
-            if changes.iter().all(|change| matches!(change, Change::Exclude(..))) {
+            if changes.iter().all(|change| matches!(change, Change::Exclude(..) | Change::Unlisted(..))) {
                 if self.unconfirmed {
                     bail!(Conflict, "no commit confirms the cached snapshot");
                 }

@@ -12,7 +12,7 @@ use crate::catalog::NewDataFile;
 use crate::commit::NewRows;
 use crate::engine::scan::Place;
 use crate::error::Result;
-use crate::format::files::DataFile;
+
 use crate::format::ids::{FileId, PROVISIONAL, SnapshotId, TableId};
 use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
 use crate::format::table::Table;
@@ -51,6 +51,8 @@ pub struct FromFile {
 #[derive(Clone)]
 pub struct Added {
     pub rows: NewRows,
+    /// The table as it was defined when the rows were added.
+    pub table: Arc<Table>,
     /// The provisional id of the first row, if the rows bring none, and of the file.
     pub first_id: i64,
     /// A negative number that stands for the snapshot, and tells an own row's versions apart.
@@ -68,6 +70,7 @@ impl Added {
 
 #[derive(Clone)]
 pub struct Pending {
+    /// As the transaction has defined it last.
     pub table: Arc<Table>,
     pub added: imbl::Vector<Added>,
     /// Deleted rows, committed or own, by where the overlay has them.
@@ -106,7 +109,12 @@ impl Pending {
 
     pub fn add(&mut self, rows: NewRows) {
         let first_id = self.added.back().map_or(PROVISIONAL, |last| last.first_id + last.rows.count().cast_signed());
-        self.added.push_back(Added { rows, first_id, begin: SnapshotId(-2 - self.added.len() as i64) });
+        self.added.push_back(Added {
+            rows,
+            table: self.table.clone(),
+            first_id,
+            begin: SnapshotId(-2 - self.added.len() as i64),
+        });
     }
 
     /// Puts the added rows into the overlay. An insert leaves that until something reads them.
@@ -115,21 +123,12 @@ impl Pending {
             let added = &self.added[index];
             let effect = match &added.rows {
                 NewRows::Inlined { values, .. } => {
-                    let source = Arc::new(InlinedTable::new(self.table.id, 0, &self.table.layout));
+                    let source = Arc::new(InlinedTable::new(self.table.id, 0, &added.table.layout));
                     Effect::AddRows(InlinedRows::new(source, values, added.row_ids(), added.begin)?)
                 }
                 NewRows::File(written, _) => {
-                    let (id, row_id_start, record_count) =
-                        (FileId(added.first_id), Some(added.first_id), written.record_count);
-                    let file = DataFile {
-                        id,
-                        object: written.object.clone(),
-                        begin: added.begin,
-                        record_count,
-                        row_id_start,
-                        partial_max: None,
-                    };
-                    Effect::AddFile(NewDataFile { file, written: written.clone() })
+                    let file = written.placed(FileId(added.first_id), added.begin, Some(added.first_id));
+                    Effect::AddFile(NewDataFile { file, written: written.clone(), mapping_id: None })
                 }
             };
             Arc::make_mut(self.overlay.own.get_or_insert_default()).apply(&effect)?;

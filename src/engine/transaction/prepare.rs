@@ -16,10 +16,12 @@ use super::reads::AnyOf;
 use crate::commit::{Change, Delete, DeleteFromFile, NewRows, Removal};
 use crate::engine::feed;
 use crate::engine::scan::{Output, Rows, Scan, places};
-use crate::engine::write::Destination;
+use crate::engine::write::{Destination, Purpose, RowIds};
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::format::changes::{self, TableAction, Tag};
-use crate::format::files::{DataFile, Deletion, NewFile, StoredPath};
+use crate::format::changes::{self, TableAction};
+use crate::format::column::Column;
+use crate::format::definitions::Definition;
+use crate::format::files::{DataFile, Deletion, NewFile, ROW_ID, StoredPath};
 use crate::format::ids::{FileId, PROVISIONAL, SnapshotId};
 use crate::format::options::WRITE_MODE;
 use crate::format::snapshot::Snapshot;
@@ -40,9 +42,37 @@ pub async fn changes(transaction: &Transaction, pending: &Pending, newest: &View
             NewRows::Inlined { values, .. } => surviving_rows(pending, added, values)?,
             NewRows::File(file, _) => Box::pin(surviving_file(transaction, pending, added, file)).await?,
         };
-        changes.extend(rows.into_iter().map(|rows| Change::Insert(table.clone(), rows)));
+        for rows in rows {
+            match rows {
+                NewRows::Inlined { values, row_ids, .. } if added.table.layout != table.layout => {
+                    let refitted =
+                        Box::pin(refit(transaction.destination(table), &added.table.layout, &values, row_ids)).await?;
+                    changes.extend(refitted.into_iter().map(|rows| Change::Insert(table.clone(), rows)));
+                }
+                rows => changes.push(Change::Insert(table.clone(), rows)),
+            }
+        }
     }
     Ok(changes)
+}
+
+/// Rows that were to be inlined before the transaction altered their table. They may need a file now.
+async fn refit(
+    destination: Destination<'_>,
+    written_for: &Layout,
+    values: &RecordBatch,
+    row_ids: Option<Int64Array>,
+) -> Result<Vec<NewRows>> {
+    let mut values = destination.table.refit(written_for, values)?;
+    let mut writer = destination.row_writer(if row_ids.is_some() { RowIds::Kept } else { RowIds::New })?;
+    if let Some(ids) = row_ids {
+        values = RecordBatch::try_new(
+            destination.layout_with_ids().arrow.clone(),
+            [values.columns(), &[Arc::new(ids)]].concat(),
+        )?;
+    }
+    writer.write(values).await?;
+    writer.finish().await
 }
 
 /// Own inlined rows, less those deleted again. Provisional ids make way for real ones.
@@ -57,8 +87,8 @@ fn surviving_rows(pending: &Pending, added: &Added, values: &RecordBatch) -> Res
         .filter_map(|(id, alive)| id.filter(|id| alive == Some(true) && *id < PROVISIONAL))
         .collect();
     let rows = (values.num_rows() > 0)
-        .then(|| NewRows::inlined(&pending.table.layout, values, Some(kept).filter(|kept| !kept.is_empty())));
-    Ok(rows.into_iter().collect())
+        .then(|| NewRows::inlined(&added.table.layout, values, Some(kept).filter(|kept| !kept.is_empty())));
+    rows.into_iter().collect()
 }
 
 /// An own file, with the deletion of its rows that were deleted again.
@@ -73,14 +103,21 @@ async fn surviving_file(
         return Ok(Vec::new());
     }
     let destination = transaction.destination(&pending.table);
-    if !copies_on_write(destination)? {
+    // The commit checks NOT NULL by a file's statistics, in which deleted rows still count.
+    let forbids_null =
+        |column: &Column| !column.nullable && file.stats.get(&column.id).is_none_or(|stats| stats.null_count > 0);
+    if !copies_on_write(destination)? && !pending.table.columns().iter().any(forbids_null) {
         let removal =
             record_positions(destination, &file.object.path, from.positions.clone(), RoaringTreemap::new()).await?;
         return Ok(vec![NewRows::File(file.clone(), Some(removal))]);
     }
     let own = Scan::new(&transaction.engine, &pending.table, pending.own(), transaction.view.snapshot.id);
-    let survivors =
-        copy_survivors(destination, &own, FileId(added.first_id), &from.positions, file.layout.clone()).await?;
+    let layout = if file.layout.column(ROW_ID.0).is_some() {
+        destination.layout_with_ids()
+    } else {
+        pending.table.layout.clone()
+    };
+    let survivors = copy_survivors(destination, &own, FileId(added.first_id), &from.positions, layout).await?;
     Ok(survivors.into_iter().map(|file| NewRows::File(file, None)).collect())
 }
 
@@ -115,11 +152,12 @@ async fn copy_survivors(
     let chosen =
         Rows::Chosen { files: BTreeMap::from([(file, Some(Arc::new(survivors - gone)))]), inlined: Vec::new() };
     let outputs: Vec<_> = Output::columns(&scan.table).chain([Output::RowId]).collect();
-    let (mut rows, mut writer) = (scan.of(chosen).read(&outputs, &[]).await?, destination.file_writer(layout)?);
+    let (mut rows, mut writer) =
+        (scan.of(chosen).read(&outputs, &[]).await?, destination.table_writer(layout, Purpose::Insert)?);
     while let Some(batch) = rows.try_next().await? {
         writer.write(batch).await?;
     }
-    writer.finish().await
+    Ok(writer.finish().await?.files)
 }
 
 const CHANGED: &str = "changed the same rows";
@@ -129,7 +167,10 @@ const OR_EARLIER: &str = "or one before it changed the same rows";
 /// The delete of the transaction's committed rows, and the condition on others' inserts.
 async fn check(transaction: &Transaction, pending: &Pending, newest: &View) -> Result<Vec<Change>> {
     let (engine, table) = (&transaction.engine, &pending.table);
-    if newest.definitions.table_by_id(table.id) != Some(table) {
+    // The transaction's own view has its own alterations, and no rival's.
+    let seen = transaction.edits.get(&table.id.0).and_then(|edit| edit.old.as_ref());
+    let present = newest.definitions.by_id(table.id.0);
+    if present != Some(&Definition::Table(table.clone())) && (present.is_none() || present != seen) {
         return Err(name_rival(
             transaction,
             error!(Conflict, "table {} was altered or dropped by another commit", table.name),
@@ -145,12 +186,15 @@ async fn check(transaction: &Transaction, pending: &Pending, newest: &View) -> R
         data => data?,
     };
     let now = newest.snapshot.id.max(data.head.id);
-    let check =
-        Check { destination: transaction.destination(table), scan: Scan::new(engine, table, data, now), base: *base };
+    let check = Check {
+        destination: transaction.destination(table),
+        scan: Scan::new(engine, &table.relaxed(), data, now),
+        base: *base,
+    };
 
     let mut changes = Vec::new();
     if pending.decisive > 0 {
-        let matcher = AnyOf::new(table, pending.reads.iter().take(pending.decisive));
+        let matcher = AnyOf::new(&check.scan.table, pending.reads.iter().take(pending.decisive));
         check.inserts(&matcher).await?;
         changes.push(Change::Exclude(table.clone(), now, Arc::new(matcher)));
     }
@@ -302,24 +346,22 @@ impl Check<'_> {
 
 /// Adds the rival's snapshot to a conflict over definitions.
 pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
-    let (mut ours, mut untouched) = (Vec::new(), Vec::new());
-    let mut tables: BTreeSet<_> = transaction.tables.keys().copied().collect();
-    for change in &transaction.changes {
-        match change {
-            Change::CreateSchema(schema) => ours.push(Tag::CreatedSchema(schema.name.clone())),
-            Change::CreateTable(table) => ours.push(Tag::CreatedTable(table.name.clone())),
-            Change::DropTable(table) => drop(tables.insert(table.id)),
-            Change::Untouched(table, _) => untouched.push(table.id),
-            Change::Flush(..) => return conflict,
-            _ => {}
-        }
+    if transaction.changes.iter().any(|change| matches!(change, Change::Flush(..))) {
+        return conflict;
     }
+    let tables: BTreeSet<_> =
+        transaction.tables.keys().copied().chain(transaction.edits.keys().map(|id| (*id).into())).collect();
+    let untouched: Vec<_> = transaction
+        .guards
+        .iter()
+        .filter_map(|guard| if let Change::Untouched(table, _) = guard { Some(table.id) } else { None })
+        .collect();
     let redefines = |list: &str| {
         let mut actions = changes::table_actions(list).unwrap_or_default().into_iter();
         actions.any(|(action, table)| {
             untouched.contains(&table)
                 || (matches!(action, TableAction::Dropped | TableAction::Altered) && tables.contains(&table))
-        }) || ours.iter().any(|tag| changes::creates_same(list, tag))
+        }) || transaction.edits.values().flat_map(|edit| &edit.new).any(|new| changes::takes_name(list, new))
     };
     let base = transaction.view.snapshot.id;
     let probe = async { transaction.engine.state().catalog.link().await?.probe(Some(base)).await };
@@ -328,9 +370,9 @@ pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
         probe.recent.iter().rev().filter_map(|(id, list)| Some((*id, list.as_deref()?))).filter(|(id, _)| *id > base)
     };
     // A rename, and whatever happens inside a schema, names none of our ids.
-    let rival = since()
-        .find(|(_, list)| redefines(list))
-        .or_else(|| since().find(|(_, list)| list.contains("created_") || list.contains("dropped_")));
+    let rival = since().find(|(_, list)| redefines(list)).or_else(|| {
+        since().find(|(_, list)| ["created_", "dropped_", "altered_view"].iter().any(|tag| list.contains(tag)))
+    });
     match rival {
         Some((rival, _)) => conflict.context(format_args!("conflict with snapshot {rival}")),
         None => conflict,

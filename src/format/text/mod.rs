@@ -3,23 +3,30 @@
 //! Writing gives DuckDB's own spelling. Reading also takes the variants that people type, such as
 //! ISO 8601 instants and numbers with an exponent, so SQL literals share this parser.
 
+mod interval;
+pub mod nested;
 mod number;
 mod temporal;
 
 use std::fmt::Write;
 
-use super::types::ColumnType;
-use super::value::{Value, in_range};
+pub use temporal::calendar;
+
+use super::types::LeafType;
+use super::value::{Value, in_range, in_wide_range};
 
 /// The text of `value`, which has the type `ty`.
-pub fn format(value: &Value<'_>, ty: ColumnType) -> String {
+pub fn format(value: &Value<'_>, ty: LeafType) -> String {
     match (value, ty) {
-        (Value::Int(int), ColumnType::Boolean) => (*int != 0).to_string(),
+        (Value::Int(int), LeafType::Boolean) => (*int != 0).to_string(),
         (Value::Int(int), _) if ty.is_number() => number::format_exact(*int, ty.scale()),
         (Value::Int(int), _) => temporal::format(*int, ty),
         (Value::Float(float), _) => number::format_float(*float, ty),
         (Value::Text(text), _) => text.to_string(),
-        (Value::Bytes(bytes), ColumnType::Uuid) => {
+        (Value::Wide(int), _) => int.to_string(),
+        (Value::Interval(span), _) => interval::format(*span),
+        (Value::Items(_), _) => ty.to_string(),
+        (Value::Bytes(bytes), LeafType::Uuid) => {
             uuid::Uuid::from_slice(bytes).map_or_else(|_| escape(bytes), |uuid| uuid.to_string())
         }
         (Value::Bytes(bytes), _) => escape(bytes),
@@ -27,14 +34,19 @@ pub fn format(value: &Value<'_>, ty: ColumnType) -> String {
 }
 
 /// The value that `text` spells, with surplus digits rounded. `None` if it is not one of type `ty`.
-pub fn parse(text: &str, ty: ColumnType) -> Option<Value<'_>> {
+pub fn parse(text: &str, ty: LeafType) -> Option<Value<'_>> {
     let trimmed = text.trim();
     let int = match ty {
-        ColumnType::Varchar => return Some(Value::Text(text.into())),
-        ColumnType::Blob => return Some(Value::Bytes(unescape(text)?.into())),
-        ColumnType::Uuid => return Some(Value::Bytes(uuid::Uuid::try_parse(trimmed).ok()?.as_bytes().to_vec().into())),
-        ColumnType::Float32 | ColumnType::Float64 => return number::parse_float(trimmed, ty).map(Value::Float),
-        ColumnType::Boolean => match trimmed.to_ascii_lowercase().as_str() {
+        LeafType::Varchar | LeafType::Json => return Some(Value::Text(text.into())),
+        LeafType::Variant => return None,
+        LeafType::Interval => return interval::parse(trimmed).map(Value::Interval),
+        LeafType::Int128 | LeafType::UInt128 => {
+            return number::parse_wide(trimmed).filter(|int| in_wide_range(*int, ty)).map(Value::Wide);
+        }
+        LeafType::Blob | LeafType::Geometry => return Some(Value::Bytes(unescape(text)?.into())),
+        LeafType::Uuid => return Some(Value::Bytes(uuid::Uuid::try_parse(trimmed).ok()?.as_bytes().to_vec().into())),
+        LeafType::Float32 | LeafType::Float64 => return number::parse_float(trimmed, ty).map(Value::Float),
+        LeafType::Boolean => match trimmed.to_ascii_lowercase().as_str() {
             "true" | "t" | "yes" | "y" | "1" => 1,
             "false" | "f" | "no" | "n" | "0" => 0,
             _ => return None,
@@ -85,14 +97,14 @@ mod tests {
     use arrow::datatypes::TimeUnit;
     use proptest::prelude::*;
 
-    use super::ColumnType::*;
+    use super::LeafType::*;
     use super::*;
     use crate::format::types::tests::all;
 
-    const MICROS: ColumnType = Timestamp(TimeUnit::Microsecond);
-    const MONEY: ColumnType = Decimal { precision: 5, scale: 2 };
+    const MICROS: LeafType = Timestamp(TimeUnit::Microsecond);
+    const MONEY: LeafType = Decimal { precision: 5, scale: 2 };
 
-    fn respell(text: &str, ty: ColumnType) -> Option<String> {
+    fn respell(text: &str, ty: LeafType) -> Option<String> {
         parse(text, ty).map(|value| format(&value, ty))
     }
 
@@ -109,6 +121,10 @@ mod tests {
             (MONEY, &["12.00", "-0.01"]),
             (UInt64, &["18446744073709551615"]),
             (Blob, &["a\\x00\\xFF\\x5C"]),
+            (Int128, &["-170141183460469231731687303715884105728"]),
+            (UInt128, &["340282366920938463463374607431768211455"]),
+            (TimeTz, &["01:02:03.25+00"]),
+            (Interval, &["1 year 2 months 3 days 04:05:06.789123", "-1 month -2 days -100:00:00", "1 day", "00:00:00"]),
         ] {
             for text in texts {
                 assert_eq!(respell(text, ty).as_deref(), Some(*text));
@@ -130,6 +146,10 @@ mod tests {
             ("1.5e2", Int32, "150"),
             ("1e-07", Float64, "1e-7"),
             ("T", Boolean, "true"),
+            ("01:02:03+05:30", TimeTz, "19:32:03+00"),
+            ("-1 years -2 mons +3 days -04:05:06", Interval, "-1 year -2 months 3 days -04:05:06"),
+            ("14 months 0 days 1500000 microseconds", Interval, "1 year 2 months 00:00:01.5"),
+            ("1.5 hours 2 weeks", Interval, "14 days 01:30:00"),
         ] {
             assert_eq!(respell(text, ty).as_deref(), Some(expected), "{text}");
         }
@@ -150,6 +170,11 @@ mod tests {
             (".", MONEY),
             ("1e39", Float32),
             ("\\x0", Blob),
+            ("170141183460469231731687303715884105728", Int128),
+            ("-1", UInt128),
+            ("1 fortnight", Interval),
+            ("0.5 months", Interval),
+            ("3000000 hours", Interval),
         ] {
             assert_eq!(parse(text, ty), None, "{text}");
         }

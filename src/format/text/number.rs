@@ -1,6 +1,8 @@
 //! Integers, decimals and floats as text.
 
-use crate::format::types::ColumnType;
+use arrow::datatypes::i256;
+
+use crate::format::types::LeafType;
 
 pub fn format_exact(int: i128, scale: u32) -> String {
     if scale == 0 {
@@ -13,6 +15,16 @@ pub fn format_exact(int: i128, scale: u32) -> String {
 
 /// The number times ten to the `scale`, rounded half away from zero. No digit passes through a float.
 pub fn parse_exact(text: &str, scale: u32) -> Option<i128> {
+    let size = i128::try_from(magnitude(text, scale)?).ok()?;
+    Some(if text.starts_with('-') { -size } else { size })
+}
+
+pub fn parse_wide(text: &str) -> Option<i256> {
+    let size = i256::from_parts(magnitude(text, 0)?, 0);
+    Some(if text.starts_with('-') { -size } else { size })
+}
+
+fn magnitude(text: &str, scale: u32) -> Option<u128> {
     let (mantissa, exponent) = match text.split_once(['e', 'E']) {
         Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
         None => (text, 0),
@@ -26,25 +38,24 @@ pub fn parse_exact(text: &str, scale: u32) -> Option<i128> {
     let Ok(kept) = usize::try_from(whole.len() as i64 + i64::from(exponent) + i64::from(scale)) else {
         return Some(0);
     };
-    let mut int = 0i128;
+    let mut int = 0u128;
     for _ in 0..kept {
         int = int.checked_mul(10)?.checked_add((digits.next().unwrap_or(b'0') - b'0').into())?;
     }
-    let int = int.checked_add(digits.next().is_some_and(|digit| digit >= b'5').into())?;
-    Some(if mantissa.starts_with('-') { -int } else { int })
+    int.checked_add(digits.next().is_some_and(|digit| digit >= b'5').into())
 }
 
-pub fn format_float(float: f64, ty: ColumnType) -> String {
+pub fn format_float(float: f64, ty: LeafType) -> String {
     match ty {
         _ if float.is_nan() => "nan".to_owned(),
-        ColumnType::Float32 => format!("{:?}", float as f32),
+        LeafType::Float32 => format!("{:?}", float as f32),
         _ => format!("{float:?}"),
     }
 }
 
-pub fn parse_float(text: &str, ty: ColumnType) -> Option<f64> {
+pub fn parse_float(text: &str, ty: LeafType) -> Option<f64> {
     let float: f64 = match ty {
-        ColumnType::Float32 => text.parse::<f32>().ok()?.into(),
+        LeafType::Float32 => text.parse::<f32>().ok()?.into(),
         _ => text.parse().ok()?,
     };
     let overflowed = float.is_infinite() && text.bytes().any(|byte| byte.is_ascii_digit());

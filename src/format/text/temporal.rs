@@ -8,36 +8,41 @@ use std::fmt::Write;
 use chrono::{Datelike, NaiveDate};
 
 use super::number;
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::format::value::infinity;
 
 const CYCLE_YEARS: i128 = 400;
 const CYCLE_DAYS: i128 = 146_097;
 const DAY_SECONDS: i128 = 86_400;
 
-pub fn format(int: i128, ty: ColumnType) -> String {
+pub fn format(int: i128, ty: LeafType) -> String {
     if infinity(ty) == Some(int.abs()) {
         return if int < 0 { "-infinity" } else { "infinity" }.to_owned();
     }
     let day = DAY_SECONDS * 10i128.pow(ty.scale());
+    let zone = if ty.is_zoned() { "+00" } else { "" };
     match ty {
-        ColumnType::Date => format_date(int),
-        ColumnType::Time => format_time(int, ty.scale()),
+        LeafType::Date => format_date(int),
+        _ if ty.is_time() => format_time(int, ty.scale()) + zone,
         _ => {
-            let zone = if ty == ColumnType::TimestampTz { "+00" } else { "" };
             format!("{} {}{zone}", format_date(int.div_euclid(day)), format_time(int.rem_euclid(day), ty.scale()))
         }
     }
 }
 
-fn format_date(days: i128) -> String {
+/// The year, month and day of a day since 1970. The year before 1 is 0.
+pub fn calendar(days: i128) -> (i128, u32, u32) {
     let date = NaiveDate::from_epoch_days(days.rem_euclid(CYCLE_DAYS) as i32).unwrap_or_default();
-    let year = i128::from(date.year()) + days.div_euclid(CYCLE_DAYS) * CYCLE_YEARS;
-    let (year, era) = if year > 0 { (year, "") } else { (1 - year, " (BC)") };
-    format!("{year:04}-{:02}-{:02}{era}", date.month(), date.day())
+    (i128::from(date.year()) + days.div_euclid(CYCLE_DAYS) * CYCLE_YEARS, date.month(), date.day())
 }
 
-fn format_time(int: i128, scale: u32) -> String {
+fn format_date(days: i128) -> String {
+    let (year, month, day) = calendar(days);
+    let (year, era) = if year > 0 { (year, "") } else { (1 - year, " (BC)") };
+    format!("{year:04}-{month:02}-{day:02}{era}")
+}
+
+pub fn format_time(int: i128, scale: u32) -> String {
     let unit = 10i128.pow(scale);
     let (seconds, fraction) = (int / unit, int % unit);
     let mut text = format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
@@ -48,20 +53,22 @@ fn format_time(int: i128, scale: u32) -> String {
     text
 }
 
-pub fn parse(text: &str, ty: ColumnType) -> Option<i128> {
+pub fn parse(text: &str, ty: LeafType) -> Option<i128> {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     if unsigned.eq_ignore_ascii_case("infinity") {
         return infinity(ty).map(|infinity| if unsigned == text { infinity } else { -infinity });
     }
     let mut rest = Cursor(text);
     let unit = 10i128.pow(ty.scale());
-    let int = if ty == ColumnType::Time {
+    let int = if ty == LeafType::TimeTz {
+        (rest.time(ty.scale())? - rest.offset()? * unit).rem_euclid(DAY_SECONDS * unit)
+    } else if ty.is_time() {
         rest.time(ty.scale())?
     } else {
         let days = rest.date()?;
         let has_time = rest.take(" ") || rest.take("T");
         let time = if has_time { rest.time(ty.scale())? - rest.offset()? * unit } else { 0 };
-        if ty == ColumnType::Date { days } else { days * DAY_SECONDS * unit + time }
+        if ty == LeafType::Date { days } else { days * DAY_SECONDS * unit + time }
     };
     // A finite instant must not land on the number that means infinity.
     (rest.0.is_empty() && infinity(ty) != Some(int.abs())).then_some(int)

@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, FunctionArg, Functio
 use crate::error::{Result, bail, error};
 use crate::format::ids::SnapshotId;
 use crate::format::snapshot::{Instant, Point};
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::format::{names, text};
 use crate::sql::context::Context;
@@ -67,6 +67,21 @@ impl Arguments {
         as_text(&self.next(what)?)
     }
 
+    /// The next positional argument, which is a path or a list of them.
+    pub fn next_paths(&mut self) -> Result<Vec<String>> {
+        match self.next("a path, or a list of paths")? {
+            ScalarValue::List(list) => {
+                let items = list.value(0);
+                (0..items.len()).map(|index| as_text(&ScalarValue::try_from_array(&items, index)?)).collect()
+            }
+            one => Ok(vec![as_text(&one)?]),
+        }
+    }
+
+    pub fn take_flag(&mut self, name: &str) -> Result<Option<bool>> {
+        self.take(name)?.map(|flag| Ok(of_scalar(&flag, LeafType::Boolean)? == Some(Value::Int(1)))).transpose()
+    }
+
     pub fn take(&mut self, name: &str) -> Result<Option<ScalarValue>> {
         let Some(index) = self.named.iter().position(|(given, _)| given == name) else { return Ok(None) };
         match self.named.remove(index).1 {
@@ -84,8 +99,8 @@ impl Arguments {
     pub fn take_point(&mut self, version: &str, time: &str) -> Result<Option<Point>> {
         match (self.take(version)?, self.take(time)?) {
             (Some(_), Some(_)) => bail!(Invalid, "{} takes {version} or {time}, not both", self.function),
-            (Some(value), None) => point(&value, ColumnType::Int64).map(Some),
-            (None, Some(value)) => point(&value, ColumnType::TimestampTz).map(Some),
+            (Some(value), None) => point(&value, LeafType::Int64).map(Some),
+            (None, Some(value)) => point(&value, LeafType::TimestampTz).map(Some),
             (None, None) => Ok(None),
         }
     }
@@ -102,13 +117,12 @@ impl Arguments {
 }
 
 pub fn as_text(scalar: &ScalarValue) -> Result<String> {
-    let value =
-        of_scalar(scalar, ColumnType::Varchar)?.ok_or_else(|| error!(Invalid, "a value is needed, not NULL"))?;
-    Ok(text::format(&value, ColumnType::Varchar))
+    let value = of_scalar(scalar, LeafType::Varchar)?.ok_or_else(|| error!(Invalid, "a value is needed, not NULL"))?;
+    Ok(text::format(&value, LeafType::Varchar))
 }
 
 /// A snapshot number if `ty` is an integer, else a time.
-pub fn point(scalar: &ScalarValue, ty: ColumnType) -> Result<Point> {
+pub fn point(scalar: &ScalarValue, ty: LeafType) -> Result<Point> {
     let is_fraction = as_text(scalar).is_ok_and(|spelled| spelled.contains('.'));
     match of_scalar(scalar, ty)? {
         Some(Value::Int(micros)) if ty.is_timestamp() => Ok(Point::Time(Instant(micros as i64))),

@@ -3,30 +3,20 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::ScalarValue;
+
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::prelude::{CsvReadOptions, ParquetReadOptions, SessionContext};
 
 use super::Arguments;
-use super::arguments::as_text;
+
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::format::types::ColumnType;
-use crate::format::value::Value;
+
 use crate::sql::context::Context;
-use crate::sql::literal::of_scalar;
 
 /// The files that the first argument names: itself, those that match a pattern, or those in a folder
 /// that have this ending.
 async fn files(arguments: &mut Arguments, in_folders: &'static str) -> Result<Vec<String>> {
-    let paths: Vec<String> = match arguments.next("a path, or a list of paths")? {
-        ScalarValue::List(list) => {
-            let items = list.value(0);
-            (0..items.len())
-                .map(|index| as_text(&ScalarValue::try_from_array(&items, index)?))
-                .collect::<Result<_>>()?
-        }
-        one => vec![as_text(&one)?],
-    };
+    let paths = arguments.next_paths()?;
     let expand = move |path: &String| {
         let pattern = match std::fs::metadata(path) {
             Ok(found) if found.is_dir() => format!("{}/**/*{in_folders}", glob::Pattern::escape(path)),
@@ -76,9 +66,7 @@ pub async fn read_csv(context: &Context<'_>, mut arguments: Arguments) -> Result
             options.file_compression_type = compression;
         }
     }
-    if let Some(header) = arguments.take("header")? {
-        options.has_header = of_scalar(&header, ColumnType::Boolean)? == Some(Value::Int(1));
-    }
+    options.has_header = arguments.take_flag("header")?.unwrap_or(true);
     let mut character = |name: &str| match arguments.take_text(name)?.as_deref().map(str::as_bytes) {
         None => Ok(None),
         Some([byte]) => Ok(Some(*byte)),

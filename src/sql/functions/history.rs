@@ -14,7 +14,7 @@ use crate::format::changes::{self, TableAction};
 use crate::format::ids::SnapshotId;
 use crate::format::names::{self, TableName};
 use crate::format::snapshot::{Instant, Point};
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::sql::context::Context;
 use crate::sql::results::{batch, ints, texts};
 
@@ -52,7 +52,7 @@ pub async fn feed(context: &Context<'_>, mut arguments: Arguments, kind: FeedKin
 /// A number is a snapshot, and anything else a time.
 fn bound(given: &ScalarValue) -> Result<Point> {
     let is_number = given.data_type().is_numeric() || as_text(given)?.parse::<i64>().is_ok();
-    point(given, if is_number { ColumnType::Int64 } else { ColumnType::TimestampTz })
+    point(given, if is_number { LeafType::Int64 } else { LeafType::TimestampTz })
 }
 
 /// `DESCRIBE HISTORY`: the snapshots that touched a table, newest first.

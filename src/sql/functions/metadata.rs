@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListBuilder, MapBuilder, RecordBatch, StringBuilder, UInt64Array, new_null_array};
-use arrow::datatypes::DataType;
+use arrow::array::{ArrayRef, BinaryArray, ListBuilder, MapBuilder, RecordBatch, StringBuilder, UInt64Array};
 
 use super::Arguments;
 use crate::catalog::SnapshotRecord;
 use crate::error::{Result, error};
+use crate::format::definitions::Definition;
 use crate::format::files::Object;
-use crate::format::names::TableName;
+use crate::format::names::{self, TableName};
 use crate::format::options::{self, Scope};
-use crate::format::types::ColumnType;
+use crate::format::routines::Parameter;
+use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::format::{arrays, changes};
 use crate::sql::context::Context;
@@ -42,7 +43,7 @@ pub async fn snapshots(context: &Context<'_>, arguments: Arguments) -> Result<Re
 }
 
 pub fn times(rows: &[SnapshotRecord]) -> Result<ArrayRef> {
-    arrays::build(ColumnType::TimestampTz, rows.iter().map(|row| Ok(Some(Value::Int(row.time.0.into())))))
+    arrays::build(LeafType::TimestampTz, rows.iter().map(|row| Ok(Some(Value::Int(row.time.0.into())))))
 }
 
 pub fn current_snapshot(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
@@ -63,7 +64,7 @@ pub async fn table_info(context: &Context<'_>, arguments: Arguments) -> Result<R
         ("table_name", texts(&rows, |(table, _)| Some(&table.name.table))),
         ("schema_id", ints(&rows, |(table, _)| table.schema_id.0)),
         ("table_id", ints(&rows, |(table, _)| table.id.0)),
-        ("table_uuid", arrays::build(ColumnType::Uuid, uuids)?),
+        ("table_uuid", arrays::build(LeafType::Uuid, uuids)?),
         ("file_count", ints(&rows, |(_, [data, _])| data.count)),
         ("file_size_bytes", ints(&rows, |(_, [data, _])| data.bytes)),
         ("delete_file_count", ints(&rows, |(_, [_, deletes])| deletes.count)),
@@ -78,9 +79,7 @@ pub async fn list_files(context: &Context<'_>, mut arguments: Arguments) -> Resu
     arguments.finish()?;
     let view = context.view_at(point).await?;
     let (table, snapshot) = (view.definitions.table(&name)?, view.snapshot.id);
-    if view.options.flag("encrypted") {
-        return Err(error!(Unsupported, "table {name} is in an encrypted lake, and encryption is not supported"));
-    }
+
     let data = context.engine.state().table(table.id, snapshot).await?;
     let mut rows: Vec<[Option<&Object>; 2]> = Vec::new();
     for file in data.files_at(snapshot) {
@@ -95,16 +94,18 @@ pub async fn list_files(context: &Context<'_>, mut arguments: Arguments) -> Resu
     let number = |kind: usize, pick: fn(&Object) -> Option<u64>| {
         Arc::new(UInt64Array::from_iter(rows.iter().map(|row| row[kind].and_then(pick)))) as ArrayRef
     };
-    let no_key = || new_null_array(&DataType::Binary, rows.len());
+    let key = |kind: usize| {
+        Arc::new(BinaryArray::from_iter(rows.iter().map(|row| row[kind]?.key.as_ref()?.bytes()))) as ArrayRef
+    };
     batch([
         ("data_file", path(0)),
         ("data_file_size_bytes", number(0, |file| Some(file.size))),
         ("data_file_footer_size", number(0, |file| file.footer_size)),
-        ("data_file_encryption_key", no_key()),
+        ("data_file_encryption_key", key(0)),
         ("delete_file", path(1)),
         ("delete_file_size_bytes", number(1, |file| Some(file.size))),
         ("delete_file_footer_size", number(1, |file| file.footer_size)),
-        ("delete_file_encryption_key", no_key()),
+        ("delete_file_encryption_key", key(1)),
     ])
 }
 
@@ -126,5 +127,37 @@ pub fn options(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatc
         ("value", texts(&rows, |(_, value, _)| Some(value))),
         ("scope", texts(&rows, |(.., (scope, _))| Some(scope))),
         ("scope_entry", texts(&rows, |(.., (_, entry))| entry.as_ref())),
+    ])
+}
+
+/// A row for each overload.
+pub fn macros(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
+    arguments.finish()?;
+    let routines = context
+        .view
+        .definitions
+        .all()
+        .filter_map(|found| if let Definition::Macro(routine) = found { Some(routine) } else { None });
+    let rows: Vec<_> =
+        routines.flat_map(|routine| routine.overloads.iter().map(move |overload| (routine, overload))).collect();
+    let parameter = |parameter: &Parameter| {
+        let ty = parameter
+            .ty
+            .as_deref()
+            .map(|ty| format!(" {}", LeafType::from_catalog(ty).map_or(ty.to_owned(), |ty| ty.to_string())));
+        let default = parameter.default.as_ref().map(|(text, _)| format!(" := {}", names::string_literal(text)));
+        format!("{}{}{}", names::quote_if_needed(&parameter.name), ty.unwrap_or_default(), default.unwrap_or_default())
+    };
+    batch([
+        ("schema_name", texts(&rows, |(routine, _)| Some(&routine.name.schema))),
+        ("macro_name", texts(&rows, |(routine, _)| Some(&routine.name.table))),
+        ("macro_type", texts(&rows, |(routine, _)| Some(routine.kind.name()))),
+        (
+            "parameters",
+            texts(&rows, |(_, overload)| {
+                Some(overload.parameters.iter().map(parameter).collect::<Vec<_>>().join(", "))
+            }),
+        ),
+        ("definition", texts(&rows, |(_, overload)| Some(&overload.sql))),
     ])
 }

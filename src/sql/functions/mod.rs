@@ -18,8 +18,9 @@ pub use arguments::{Arguments, point};
 
 use super::context::{Context, check_catalog, parts};
 use super::results;
-use crate::engine::FeedKind;
+use crate::engine::{FeedKind, Transaction};
 use crate::error::{Result, bail};
+use crate::format::names::fold;
 use crate::format::snapshot::CommitInfo;
 use arrow::datatypes::Schema;
 use futures::TryFutureExt;
@@ -32,14 +33,32 @@ pub enum Outcome {
     CommitInfo(CommitInfo),
 }
 
+const ADD_DATA_FILES: &str = "add_data_files";
+
+fn listed(function: &Function) -> Result<&[FunctionArg]> {
+    match &function.args {
+        FunctionArguments::List(list) => Ok(&list.args),
+        FunctionArguments::None => Ok(&[]),
+        FunctionArguments::Subquery(_) => bail!(Invalid, "{} takes no subquery", function.name),
+    }
+}
+
+/// Whether a `CALL` is of the one procedure that is part of a transaction.
+pub fn adds_files(function: &Function) -> bool {
+    let name = parts(&function.name).ok().and_then(|parts| Some(fold(parts.last()?))).unwrap_or_default();
+    name.strip_prefix("ducklake_").unwrap_or(&name) == ADD_DATA_FILES
+}
+
+pub async fn add_data_files(context: &Context<'_>, transaction: &mut Transaction, function: &Function) -> Result<u64> {
+    match evaluate(context, &function.name, listed(function)?).await? {
+        Some((_, arguments)) => procedures::add_data_files(context, transaction, arguments).await,
+        None => bail!(Unsupported, "procedure {} is not supported", function.name),
+    }
+}
+
 /// Runs `CALL`.
 pub async fn call(context: &Context<'_>, function: &Function) -> Result<Outcome> {
-    let arguments = match &function.args {
-        FunctionArguments::List(list) => &list.args[..],
-        FunctionArguments::None => &[],
-        FunctionArguments::Subquery(_) => bail!(Invalid, "{} takes no subquery", function.name),
-    };
-    match lake_function(context, &function.name, arguments).await? {
+    match lake_function(context, &function.name, listed(function)?).await? {
         Some(outcome) => Ok(outcome),
         None => bail!(Unsupported, "procedure {} is not supported", function.name),
     }
@@ -52,7 +71,7 @@ pub async fn table(
     arguments: &[FunctionArg],
 ) -> Result<Option<Arc<dyn TableProvider>>> {
     let evaluated = || Arguments::evaluate(context, name.to_string(), arguments);
-    match name.to_string().to_ascii_lowercase().as_str() {
+    match fold(&parts(name)?.join(".")).as_str() {
         "read_parquet" => external::read_parquet(context, evaluated().await?).await.map(Some),
         "read_csv" | "read_csv_auto" => external::read_csv(context, evaluated().await?).await.map(Some),
         other if context.state().table_functions().contains_key(other) => Ok(None),
@@ -65,7 +84,12 @@ pub async fn table(
     }
 }
 
-async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Option<Outcome>> {
+/// A function's own name, and its arguments after any that names the lake. `None` if no function has such a name.
+async fn evaluate(
+    context: &Context<'_>,
+    name: &ObjectName,
+    arguments: &[FunctionArg],
+) -> Result<Option<(String, Arguments)>> {
     let spelled = match parts(name)?[..] {
         [function] => function.to_ascii_lowercase(),
         [catalog, function] => check_catalog(catalog).map(|()| function.to_ascii_lowercase())?,
@@ -76,6 +100,12 @@ async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[Fu
         Some(function) => check_catalog(&arguments.next_text("the name of the lake")?).map(|()| function)?,
         None => &spelled,
     };
+    Ok(Some((function.to_owned(), arguments)))
+}
+
+async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Option<Outcome>> {
+    let Some((function, arguments)) = evaluate(context, name, arguments).await? else { return Ok(None) };
+    let function = function.as_str();
     if ["flush_inlined_data", "set_option"].contains(&function) && (context.explaining || context.in_transaction) {
         bail!(Unsupported, "{name} takes effect at once, and so cannot be explained, described or used inside BEGIN");
     }
@@ -86,6 +116,8 @@ async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[Fu
         "table_info" => metadata::table_info(context, arguments).await?,
         "list_files" => metadata::list_files(context, arguments).await?,
         "options" => metadata::options(context, arguments)?,
+        "macros" => metadata::macros(context, arguments)?,
+        ADD_DATA_FILES => bail!(Invalid, "{name} is used with CALL"),
         "table_history" => history::table_history(context, arguments).await?,
         "table_changes" => return feed(arguments, FeedKind::Changes).await,
         "table_insertions" => return feed(arguments, FeedKind::Insertions).await,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::Arguments;
+use crate::engine::{AddFiles, Transaction};
 use crate::error::Result;
 use crate::format::names::TableName;
 use crate::format::options::Scope;
@@ -52,4 +53,20 @@ pub async fn set_option(context: &Context<'_>, mut arguments: Arguments) -> Resu
     let scope = scope(context, arguments.take_text("schema")?, arguments.take_text("table_name")?)?;
     arguments.finish()?;
     context.engine.set_option(&context.view, scope, &key, &value).await
+}
+
+pub async fn add_data_files(
+    context: &Context<'_>,
+    transaction: &mut Transaction,
+    mut arguments: Arguments,
+) -> Result<u64> {
+    let (table, paths) = (arguments.next_text("the name of a table")?, arguments.next_paths()?);
+    let name = TableName::new(arguments.take_text("schema")?.as_deref().unwrap_or(context.schema), table);
+    let rules = AddFiles {
+        allow_missing: arguments.take_flag("allow_missing")?.unwrap_or(false),
+        ignore_extra_columns: arguments.take_flag("ignore_extra_columns")?.unwrap_or(false),
+        hive_partitioning: arguments.take_flag("hive_partitioning")?.unwrap_or(true),
+    };
+    arguments.finish()?;
+    transaction.add_files(context.view.definitions.table(&name)?, &paths, rules).await
 }

@@ -16,24 +16,30 @@ use datafusion::optimizer::AnalyzerRule;
 
 use crate::engine::cast::to as lake_cast;
 use crate::format::coerce::{self, Coercion};
-use crate::format::types::ColumnType;
+use crate::format::column::ColumnType;
+use crate::format::types::LeafType;
 use crate::sql::parse::parameter_index;
 
 #[derive(Debug)]
 pub struct LakeCasts;
 
-fn type_of(expr: &Expr, schema: &DFSchema) -> Option<ColumnType> {
-    let ty = expr.get_type(schema).ok()?;
-    ColumnType::from_arrow(&ty).filter(|_| ty != DataType::Null)
+fn type_of(expr: &Expr, schema: &DFSchema) -> Option<LeafType> {
+    let (_, field) = expr.to_field(schema).ok()?;
+    LeafType::from_field(&field).filter(|_| !field.data_type().is_null())
+}
+
+/// A plan after the rule below, for where it does not run by itself.
+pub fn with_lake_casts(plan: LogicalPlan) -> Result<LogicalPlan> {
+    LakeCasts.analyze(plan, &ConfigOptions::default())
 }
 
 /// The narrowest decimal type that holds a number written without an exponent.
-pub fn exact_type(digits: &str) -> Option<ColumnType> {
+pub fn exact_type(digits: &str) -> Option<LeafType> {
     let unsigned = digits.trim_start_matches('-');
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
     let is_plain = whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit());
     let precision = whole.trim_start_matches('0').len() + fraction.len();
-    ColumnType::decimal(precision.max(1) as i64, fraction.len() as i64).filter(|_| is_plain)
+    LeafType::decimal(precision.max(1) as i64, fraction.len() as i64).filter(|_| is_plain)
 }
 
 /// Puts values in place of `$n`.
@@ -48,30 +54,30 @@ pub fn with_parameters(expr: Expr, parameters: &[ScalarValue]) -> Result<Expr> {
 }
 
 /// A literal as type `to`; `None` leaves it to DataFusion.
-fn converted(expr: &Expr, to: ColumnType) -> Option<Expr> {
+fn converted(expr: &Expr, to: LeafType) -> Option<Expr> {
     let array = coerce::array(&expr.as_literal()?.to_array().ok()?, to, Coercion::Assignment).ok()?;
     ScalarValue::try_from_array(&array, 0).ok().map(lit)
 }
 
-fn is_moment(ty: ColumnType) -> bool {
-    ty == ColumnType::Date || ty.is_timestamp()
+fn is_moment(ty: LeafType) -> bool {
+    ty == LeafType::Date || ty.is_timestamp()
 }
 
 /// A literal date or timestamp as type `to` if that holds it exactly, and otherwise in microseconds.
 /// DataFusion would go through nanoseconds, which end in 2262.
-fn moment(expr: &Expr, to: ColumnType) -> Option<Expr> {
+fn moment(expr: &Expr, to: LeafType) -> Option<Expr> {
     let fine = if to.scale() >= 6 { to } else { MICROSECONDS };
     let given = converted(expr, fine)?;
     converted(&given, to).filter(|coarse| converted(coarse, fine).as_ref() == Some(&given)).or(Some(given))
 }
 
-const MICROSECONDS: ColumnType = ColumnType::Timestamp(TimeUnit::Microsecond);
+const MICROSECONDS: LeafType = LeafType::Timestamp(TimeUnit::Microsecond);
 
 /// Widens a date or a coarse timestamp that meets a finer one. DataFusion would instead cut the
 /// finer one down, and find half past equal to the full hour.
 fn widen(expr: &mut Expr, other: &Expr, schema: &DFSchema) {
     let is_coarser = match (type_of(expr, schema), type_of(other, schema)) {
-        (Some(ColumnType::Date), Some(finer)) => finer.is_timestamp() && finer.scale() == 6,
+        (Some(LeafType::Date), Some(finer)) => finer.is_timestamp() && finer.scale() == 6,
         (Some(own), Some(finer)) => own.is_timestamp() && finer.is_timestamp() && own.scale() < finer.scale().min(6),
         _ => false,
     };
@@ -90,11 +96,11 @@ fn compare<'a>(subject: &mut Expr, others: impl IntoIterator<Item = &'a mut Expr
 
 /// Gives `expr` the type of the `other` side of a comparison, where it should have it.
 fn meet(expr: &mut Expr, other: &Expr, schema: &DFSchema) {
-    use ColumnType::*;
+    use LeafType::*;
     let met = match (type_of(expr, schema), type_of(other, schema)) {
         (Some(Varchar), Some(Uuid)) => Some(lake_cast(Uuid).call(vec![expr.clone()])),
         _ if other.as_literal().is_some() => None,
-        (Some(Varchar), Some(Blob)) => converted(expr, Blob),
+        (Some(Varchar), Some(to @ (Blob | Interval | TimeTz | Int128 | UInt128))) => converted(expr, to),
         (Some(from), Some(to)) if is_moment(to) && (from == Varchar || is_moment(from)) => moment(expr, to),
         (Some(Float64 | Decimal { .. }), Some(float @ (Float32 | Float64))) => converted(expr, float),
         (Some(Float64), Some(Decimal { .. })) => {
@@ -108,20 +114,25 @@ fn meet(expr: &mut Expr, other: &Expr, schema: &DFSchema) {
 }
 
 fn recast(Cast { expr, field }: &Cast, schema: &DFSchema) -> Option<Expr> {
-    use ColumnType::*;
-    let (from, to) = (type_of(expr, schema)?, ColumnType::from_arrow(field.data_type())?);
-    let ours = |to| lake_cast(to).call(vec![Expr::clone(expr)]);
+    use LeafType::*;
+    let (from, target) = (type_of(expr, schema), ColumnType::from_field(field)?);
+    // Arrow's cast knows nothing of these types, and reads no nested value from text.
+    let is_ours = matches!(target.leaf(), None | Some(Json | Variant | Geometry | TimeTz | Int128 | UInt128));
+    if is_ours && target.arrow() == *field.data_type() {
+        return Some(lake_cast(target).call(vec![Expr::clone(expr)]));
+    }
+    let (from, to) = (from?, target.leaf()?);
+    let ours = |to: LeafType| lake_cast(to).call(vec![Expr::clone(expr)]);
     match (from, to) {
         (Varchar, Uuid) => Some(ours(Uuid)),
-        (Uuid, Varchar) => Some(cast(ours(Varchar), field.data_type().clone())),
+        (Uuid | Variant, Varchar) => Some(cast(ours(Varchar), field.data_type().clone())),
         _ if to.arrow() != *field.data_type() => None,
         // DataFusion takes an integer for seconds, but only on the way to its own TIMESTAMP.
         (Int64, Timestamp(TimeUnit::Microsecond) | TimestampTz) => {
             Some(cast(cast(Expr::clone(expr), Timestamp(TimeUnit::Second).arrow()), to.arrow()))
         }
-        (Varchar, Blob | Date | Time | Timestamp(_) | TimestampTz | Decimal { .. }) | (Float64, Decimal { .. }) => {
-            converted(expr, to)
-        }
+        (Varchar, Interval | Blob | Date | Time | Timestamp(_) | TimestampTz | Decimal { .. })
+        | (Float64, Decimal { .. }) => converted(expr, to),
         _ => None,
     }
 }
@@ -172,12 +183,12 @@ impl ExprPlanner for LakeCasts {
     fn plan_binary_op(&self, mut binary: RawBinaryExpr, schema: &DFSchema) -> Result<PlannerResult<RawBinaryExpr>> {
         use datafusion::sql::sqlparser::ast::BinaryOperator::StringConcat;
         let is_simple = |expr: &Expr| !matches!(expr, Expr::BinaryExpr(_));
-        let is_uuid = |expr: &Expr| is_simple(expr) && type_of(expr, schema) == Some(ColumnType::Uuid);
+        let is_uuid = |expr: &Expr| is_simple(expr) && type_of(expr, schema) == Some(LeafType::Uuid);
         let adapt = |side: &mut Expr, other: &mut Expr| {
             if is_uuid(side) && binary.op == StringConcat {
                 *side = cast(side.clone(), DataType::Utf8View);
-            } else if is_uuid(side) && type_of(other, schema) == Some(ColumnType::Varchar) {
-                *other = cast(other.clone(), ColumnType::Uuid.arrow());
+            } else if is_uuid(side) && type_of(other, schema) == Some(LeafType::Varchar) {
+                *other = cast(other.clone(), LeafType::Uuid.arrow());
             }
         };
         adapt(&mut binary.left, &mut binary.right);

@@ -6,12 +6,15 @@
 
 mod casts;
 mod hidden;
+mod macros;
 mod only_value;
 mod provider;
 mod relations;
 mod rewrite;
 mod spelling;
 mod state;
+mod synonyms;
+mod views;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,7 +30,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 use parking_lot::Mutex;
 
-pub use state::{configure, default_state};
+pub use casts::with_lake_casts;
+pub use macros::check_macro_body;
+pub use state::{configure, first_state};
 
 use super::context::Context;
 use super::insert;
@@ -74,9 +79,13 @@ fn query_of(statement: &Statement) -> Option<&Query> {
 
 impl Context<'_> {
     pub async fn bind(&self, parsed: &Parsed) -> Result<Bound<'_>> {
-        let original = innermost(&parsed.statement)?;
-        let relations = relations::resolve(self, original).await?;
-        let spelling = Spelling::of(original, &relations);
+        let expanded = macros::expand(self, parsed, innermost(&parsed.statement)?)?;
+        let parsed = expanded.as_ref().unwrap_or(parsed);
+        self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?)
+    }
+
+    fn bind_to(&self, parsed: &Parsed, relations: Vec<Option<relations::Relation>>) -> Result<Bound<'_>> {
+        let spelling = Spelling::of(innermost(&parsed.statement)?, &relations);
         let tokens = parsed.tokens.len();
         let statement = parse::with_stack(tokens, || {
             let mut statement = innermost(&parse::statement(spelling.apply(&parsed.tokens))?)?.clone();
@@ -133,7 +142,11 @@ impl Bound<'_> {
     }
 
     pub fn plan_query(&self) -> Result<LogicalPlan> {
-        self.spelling.restore(self.plan(|| Ok(self.query()?.clone()))?)
+        self.spelling.restore(self.plan_statement()?)
+    }
+
+    fn plan_statement(&self) -> Result<LogicalPlan> {
+        self.plan(|| Ok(self.query()?.clone()))
     }
 
     /// Plans `SELECT items FROM from WHERE condition`.
@@ -255,9 +268,7 @@ impl Bound<'_> {
 
 /// A query to fill in.
 fn select() -> Result<Query> {
-    let template = parse::parse("SELECT 1")?;
-    let query = template.first().and_then(|parsed| query_of(innermost(&parsed.statement).ok()?));
-    query.cloned().ok_or_else(|| error!(Internal, "SELECT 1 is no query"))
+    Parsed::new(parse::tokenize("SELECT 1")?)?.query().cloned()
 }
 
 /// EXPLAIN of a query or a write.

@@ -21,7 +21,7 @@ use datafusion::sql::sqlparser::ast::{self, Ident, Query, Statement};
 use super::Bound;
 use crate::error::error;
 use crate::format::names::fold;
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::sql::types::column_type;
 
 /// Plans a query, with the statement's parameters in place.
@@ -59,7 +59,7 @@ impl TypePlanner for Types {
                 .first()
                 .and_then(|index| self.parameters.get(index.parse::<usize>().ok()?))
                 .map(|ty| Field::new("", ty.clone(), true)),
-            _ => column_type(sql).filter(|ty| *ty != ColumnType::Varchar).map(|ty| ty.field("", true)),
+            _ => column_type(sql).filter(|ty| ty.leaf() != Some(LeafType::Varchar)).map(|ty| ty.field("", true)),
         };
         Ok(field.map(Arc::new))
     }

@@ -5,15 +5,17 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
+use datafusion::datasource::ViewTable;
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArguments, ObjectName, Statement, TableFactor, TableVersion, Visit, Visitor,
 };
 
 use crate::engine::LakeTable;
 use crate::error::{Result, bail};
+use crate::format::definitions::Definition;
 use crate::format::names::fold;
 use crate::format::snapshot::Point;
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::sql::context::{Context, INFORMATION_SCHEMA, parts};
 use crate::sql::describe;
 use crate::sql::functions::{self, Arguments};
@@ -101,6 +103,12 @@ async fn table(context: &Context<'_>, name: &ObjectName, point: Option<Point>) -
     let at_snapshot = |error: crate::Error| {
         if point.is_some() { error.context(format_args!("at snapshot {}", view.snapshot.id)) } else { error }
     };
+    if let Some(Definition::View(stored)) = view.definitions.find(&name) {
+        return Ok(Arc::new(ViewTable::new(
+            context.plan_view(stored, point.map(|_| view.clone())).await.map_err(at_snapshot)?,
+            None,
+        )));
+    }
     let table = view.definitions.table(&name).map_err(at_snapshot)?;
     table.check_readable()?;
     Ok(Arc::new(match point {
@@ -111,9 +119,9 @@ async fn table(context: &Context<'_>, name: &ObjectName, point: Option<Point>) -
 
 async fn point(context: &Context<'_>, version: &TableVersion) -> Result<Point> {
     let listed: &[FunctionArg] = match version {
-        TableVersion::VersionAsOf(expr) => return functions::point(&context.constant(expr).await?, ColumnType::Int64),
+        TableVersion::VersionAsOf(expr) => return functions::point(&context.constant(expr).await?, LeafType::Int64),
         TableVersion::TimestampAsOf(expr) | TableVersion::ForSystemTimeAsOf(expr) => {
-            return functions::point(&context.constant(expr).await?, ColumnType::TimestampTz);
+            return functions::point(&context.constant(expr).await?, LeafType::TimestampTz);
         }
         TableVersion::Function(Expr::Function(at)) if at.name.to_string().eq_ignore_ascii_case("at") => {
             match &at.args {

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 use super::casts::exact_type;
 use super::relations::Relation;
 use crate::error::{Error, Result, error};
-use crate::format::types::ColumnType;
+use crate::format::types::LeafType;
 use crate::format::{names, text};
 use crate::sql::literal::number;
 use datafusion::execution::SessionState;
@@ -115,7 +115,7 @@ fn balance(chain: &mut Expr, op: &BinaryOperator) {
     *chain = terms.pop_front().unwrap_or(Expr::value(Value::Null));
 }
 
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+pub fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
     Expr::Function(Function {
         name: Ident::new(name).into(),
@@ -126,6 +126,14 @@ fn call(name: &str, arguments: Vec<Expr>) -> Expr {
         null_treatment: None,
         over: None,
         within_group: Vec::new(),
+    })
+}
+
+fn typed(digits: String, data_type: DataType) -> Expr {
+    Expr::TypedString(TypedString {
+        data_type,
+        value: Value::SingleQuotedString(digits).with_empty_span(),
+        uses_odbc_syntax: false,
     })
 }
 
@@ -183,13 +191,25 @@ impl VisitorMut for Rewriter<'_> {
         }
         if let Some(digits) =
             number(expr).filter(|digits| digits.parse::<i64>().is_err() && digits.parse::<u64>().is_err())
-            && let Some(ty @ ColumnType::Decimal { precision, scale }) = exact_type(&digits)
+            && let Some(ty @ LeafType::Decimal { precision, scale }) = exact_type(&digits)
             && digits.parse::<f64>().is_ok_and(|float| text::parse(&float.to_string(), ty) != text::parse(&digits, ty))
         {
-            let data_type = DataType::Decimal(ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into()));
-            let value = Value::SingleQuotedString(digits).with_empty_span();
-            *expr = Expr::TypedString(TypedString { data_type, value, uses_odbc_syntax: false });
+            *expr =
+                typed(digits, DataType::Decimal(ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into())));
+        }
+        let is_past_decimals = |digits: &String| {
+            digits.trim_start_matches('-').bytes().all(|digit| digit.is_ascii_digit()) && exact_type(digits).is_none()
+        };
+        if let Some(digits) = number(expr).filter(is_past_decimals) {
+            let fitting = [(LeafType::Int128, DataType::HugeInt), (LeafType::UInt128, DataType::UHugeInt)]
+                .into_iter()
+                .find(|(ty, _)| text::parse(&digits, *ty).is_some());
+            fitting.into_iter().for_each(|(_, data_type)| *expr = typed(digits.clone(), data_type));
         }
         ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        super::synonyms::translate(expr, self.state).err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 }

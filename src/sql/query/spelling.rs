@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{Field, FieldRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::Column;
 use datafusion::datasource::{ViewTable, provider_as_source};
@@ -22,6 +22,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::relations::Relation;
 use crate::error::Result;
 use crate::format::names::{self, fold};
+use crate::format::reshape::children;
 
 #[derive(Default)]
 pub struct Spelling {
@@ -34,10 +35,14 @@ pub struct Spelling {
 impl Spelling {
     pub fn of(statement: &Statement, relations: &[Option<Relation>]) -> Self {
         let mut spelling = Self::default();
+        // A column can be given another spelling while planning, and a nested field cannot. So those choose first.
+        for table in relations.iter().flatten().flat_map(|relation| &relation.table) {
+            table.schema().fields().iter().flat_map(children).for_each(|field| spelling.choose_field(field));
+        }
         for relation in relations.iter().flatten() {
             let Ok(schema) = relation.table.as_ref().map(|table| table.schema()) else { continue };
             for field in schema.fields() {
-                spelling.choose_field(field);
+                spelling.choose(field.name());
                 spelling
                     .own
                     .entry((Some(relation.qualifier.clone()), fold(field.name())))
@@ -56,13 +61,9 @@ impl Spelling {
         self.chosen.entry(fold(name)).or_insert_with(|| name.to_owned());
     }
 
-    fn choose_field(&mut self, field: &Field) {
+    fn choose_field(&mut self, field: &FieldRef) {
         self.choose(field.name());
-        match field.data_type() {
-            DataType::Struct(fields) => fields.iter().for_each(|field| self.choose_field(field)),
-            DataType::List(item) | DataType::LargeList(item) | DataType::Map(item, _) => self.choose_field(item),
-            _ => {}
-        }
+        children(field).iter().for_each(|field| self.choose_field(field));
     }
 
     fn choose_columns(&mut self, alias: &TableAlias) {

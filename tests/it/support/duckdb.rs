@@ -17,6 +17,10 @@ impl DuckDb {
     }
 
     pub fn attach_with(place: &Place, options: &str) -> Self {
+        Self::attach_as(place, "lake", options)
+    }
+
+    pub fn attach_as(place: &Place, name: &str, options: &str) -> Self {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/duckdb_peer.py");
         let mut command = Command::new(variable("ROWLAKE_TEST_PYTHON"));
         let mut process = command.arg(script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -27,7 +31,7 @@ impl DuckDb {
         };
         let data_path = place.data_path();
         duckdb.run(&format!(
-            "ATTACH 'ducklake:{catalog}' AS lake (DATA_PATH '{}/'{schema}{options}); USE lake",
+            "ATTACH 'ducklake:{catalog}' AS {name} (DATA_PATH '{}/'{schema}{options}); USE {name}",
             data_path.display()
         ));
         duckdb

@@ -8,6 +8,7 @@ pub mod store;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use rowlake::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
 use rowlake::arrow::util::display::{ArrayFormatter, FormatOptions};
 use rowlake::datafusion::dataframe::DataFrame;
@@ -207,4 +208,18 @@ pub async fn eventually(what: &str, mut happened: impl AsyncFnMut() -> bool) {
         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
     }
     panic!("never happened: {what}");
+}
+
+/// How many of a table's files a query reads, as in `1 of 12`.
+pub async fn files_kept(lake: impl Sql, query: &str) -> String {
+    let plan = lake.run(&format!("EXPLAIN {query}")).await.concat();
+    let (_, rest) = plan.split_once("files_kept=").unwrap_or_else(|| panic!("no files are scanned in {plan}"));
+    rest.chars().take_while(|c| c.is_ascii_digit() || " of".contains(*c)).collect::<String>().trim().to_owned()
+}
+
+/// A source of generated values and its seed, which `ROWLAKE_SEED` can choose.
+pub fn runner() -> (TestRunner, u64) {
+    let seed = std::env::var("ROWLAKE_SEED").map_or(1, |seed| seed.parse::<u64>().unwrap());
+    let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
+    (TestRunner::new_with_rng(Default::default(), rng), seed)
 }

@@ -1,10 +1,15 @@
 //! Where new rows go: into the catalog if they are few, else into files.
 
+mod files;
+mod sorter;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
+
+pub use files::{Partitioner, Purpose, TableWriter};
 
 use super::Engine;
 use crate::commit::NewRows;
@@ -13,7 +18,7 @@ use crate::format::files::{Deletion, NewFile, ROW_ID, StoredPath};
 use crate::format::options::{INLINING_ROW_LIMIT, Options};
 use crate::format::table::{Layout, Table};
 use crate::format::{arrays, inlined};
-use crate::storage::{Dating, FileWriter, Staged, WriteSettings};
+use crate::storage::{Dating, Staged, WriteSettings};
 
 /// The format's inlining limit, where no option sets one.
 const DEFAULT_LIMIT: usize = 10;
@@ -53,19 +58,19 @@ impl<'a> Destination<'a> {
         Ok(RowWriter { destination: self, ids, room: (limit, inlined::MAX_BYTES), held: Vec::new(), files: None })
     }
 
-    pub fn file_writer(self, layout: Arc<Layout>) -> Result<FileWriter<'a>> {
-        FileWriter::new(
-            self.engine.storage(),
-            &self.table.directory,
-            layout,
-            WriteSettings::of(self.table, self.options)?,
-            self.staged()?,
-        )
+    pub fn table_writer(self, layout: Arc<Layout>, purpose: Purpose) -> Result<TableWriter<'a>> {
+        TableWriter::new(self, layout, purpose)
+    }
+
+    fn settings(self) -> Result<WriteSettings> {
+        let mut settings = WriteSettings::of(self.table, self.options)?;
+        settings.limit_group_bytes(self.engine.memory().group_bytes());
+        Ok(settings)
     }
 
     /// The table's columns, and then the row id.
     pub fn layout_with_ids(self) -> Arc<Layout> {
-        Layout::new(self.table.columns().iter().cloned().chain([ROW_ID.column()]).collect())
+        self.table.layout.with([ROW_ID.column()])
     }
 
     pub async fn write_deletions(
@@ -74,7 +79,7 @@ impl<'a> Destination<'a> {
         deletions: impl Iterator<Item = Deletion> + Send,
         dating: Dating,
     ) -> Result<NewFile> {
-        let settings = WriteSettings::of(self.table, self.options)?;
+        let settings = self.settings()?;
         self.engine
             .storage()
             .write_deletions((&self.table.directory, data_file), deletions, dating, settings, self.staged()?)
@@ -94,7 +99,7 @@ pub struct RowWriter<'a> {
     /// The rows and bytes that may still be inlined.
     room: (usize, usize),
     held: Vec<RecordBatch>,
-    files: Option<Box<FileWriter<'a>>>,
+    files: Option<Box<TableWriter<'a>>>,
 }
 
 impl RowWriter<'_> {
@@ -103,17 +108,22 @@ impl RowWriter<'_> {
             return Ok(());
         }
         let left = self.room.0.checked_sub(batch.num_rows()).zip(self.room.1.checked_sub(arrays::value_bytes(&batch)));
+        let left = left.filter(|_| inlined::can_hold_values(&self.destination.table.layout, &batch));
         self.held.push(batch);
         self.room = left.unwrap_or_default();
         if left.is_none() {
             let table = self.destination.table;
             let files = match self.files.take() {
                 Some(files) => files,
-                // The writer takes only its layout's columns from a batch.
-                None if self.ids == RowIds::Kept => {
-                    Box::new(self.destination.file_writer(self.destination.layout_with_ids())?)
+                None => {
+                    // The writer takes only its layout's columns from a batch.
+                    let layout = if self.ids == RowIds::Kept {
+                        self.destination.layout_with_ids()
+                    } else {
+                        table.layout.clone()
+                    };
+                    Box::new(self.destination.table_writer(layout, Purpose::Insert)?)
                 }
-                None => Box::new(self.destination.file_writer(table.layout.clone())?),
             };
             let files = self.files.insert(files);
             for batch in std::mem::take(&mut self.held) {
@@ -125,7 +135,12 @@ impl RowWriter<'_> {
 
     pub async fn finish(mut self) -> Result<Vec<NewRows>> {
         if let Some(files) = self.files {
-            return Ok(Box::pin(files.finish()).await?.into_iter().map(|file| NewRows::File(file, None)).collect());
+            return Ok(Box::pin(files.finish())
+                .await?
+                .files
+                .into_iter()
+                .map(|file| NewRows::File(file, None))
+                .collect());
         }
         let mut values = match self.held.len() {
             0 => return Ok(Vec::new()),
@@ -135,6 +150,6 @@ impl RowWriter<'_> {
         let layout = &self.destination.table.layout;
         let row_ids = (self.ids != RowIds::New)
             .then(|| values.remove_column(layout.columns.len()).as_primitive::<Int64Type>().clone());
-        Ok(vec![NewRows::inlined(layout, values, row_ids)])
+        Ok(vec![NewRows::inlined(layout, values, row_ids)?])
     }
 }

@@ -1,5 +1,9 @@
 //! Real DuckDB on the same lake. It judges the format; expected rows come from its ordinary tables.
 
+mod definitions;
+mod files;
+mod types;
+
 use rowlake::{ErrorKind, Lake};
 
 use crate::support::duckdb::DuckDb;
@@ -18,8 +22,6 @@ on_both!(
     its_altered_tables_are_read_by_field_id,
     rows_that_it_deletes_during_our_flush_stay_deleted,
     a_write_follows_its_alter_or_conflicts,
-    what_we_cannot_read_is_named,
-    an_encrypted_lake_is_refused,
 );
 
 /// Checks that both engines read `table` as DuckDB reads `expected`.
@@ -341,41 +343,4 @@ async fn a_write_follows_its_alter_or_conflicts(place: Place) {
         );
         assert_eq!(duckdb.run("SELECT count(*) FROM t WHERE n = 42"), [["21"], ["1"]][written]);
     }
-}
-
-async fn what_we_cannot_read_is_named(place: Place) {
-    let mut duckdb = DuckDb::attach(&place);
-    let outside = place.folder.path().join("outside.parquet").display().to_string();
-    duckdb.run(&format!(
-        "CREATE TABLE nested AS SELECT 1 AS id, [1] AS list; CREATE VIEW v AS SELECT 1;
-         COPY (SELECT 1 AS id) TO '{outside}'; CREATE TABLE added (id INT); CALL ducklake_add_data_files('lake', 'added', '{outside}');
-         CREATE TABLE vectors AS FROM range(99); CALL lake.set_option('write_deletion_vectors', true, table_name => 'vectors');
-         DELETE FROM vectors WHERE range < 50;
-         CREATE TABLE parts (id INT); ALTER TABLE parts SET PARTITIONED BY (id); INSERT INTO parts SELECT range % 2 FROM range(30);
-         CREATE TABLE stamped (id INT, seen TIMESTAMPTZ DEFAULT now())"
-    ));
-    let lake = place.open().await;
-    for (sql, naming) in [
-        ("SELECT id FROM nested", "column \"list\" of table main.nested: type LIST"),
-        ("INSERT INTO nested (id) VALUES (2)", "type LIST"),
-        ("FROM v", "main.v is a view"),
-        ("FROM added", "name mapping"),
-        ("FROM vectors", "deletion vectors"),
-        ("INSERT INTO parts VALUES (1)", "partitioned"),
-        ("INSERT INTO stamped (id) VALUES (1)", "now()"),
-        ("CALL flush_inlined_data()", "type LIST"),
-    ] {
-        lake.fails(sql, ErrorKind::Unsupported, naming).await;
-    }
-    assert_eq!(lake.one("SELECT count(*) FROM parts WHERE id = 1").await, "15");
-    assert_eq!(lake.run("SHOW TABLES").await, ["added", "nested", "parts", "stamped", "v", "vectors"]);
-    lake.run("INSERT INTO stamped VALUES (1, now()); DROP TABLE nested").await;
-}
-
-async fn an_encrypted_lake_is_refused(place: Place) {
-    DuckDb::attach_with(&place, ", ENCRYPTED")
-        .run("SET force_mbedtls_unsafe = 'true'; CREATE TABLE t AS FROM range(50)");
-    let lake = place.open().await;
-    lake.fails("FROM t", ErrorKind::Unsupported, "encryption").await;
-    lake.fails("INSERT INTO t VALUES (1)", ErrorKind::Unsupported, "encrypted").await;
 }

@@ -1,24 +1,24 @@
-//! CREATE and DROP of schemas and tables.
+//! CREATE of schemas and tables, and DROP of those and of views.
 
 use std::collections::HashSet;
 
 use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
-use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOption, CreateTable, Expr, ObjectType, SchemaName, Statement};
+use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement};
 
-use super::context::{Context, schema_name};
-use super::literal::literal;
-use super::parse::Parsed;
-use super::session::Output;
-use super::types::column_type;
+use super::{alter, columns};
 use crate::engine::{Matching, Transaction};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
+use crate::format::column::{Column, ColumnDefault, ColumnType};
+use crate::format::definitions::Definition;
 use crate::format::ids::ColumnId;
-use crate::format::table::{Column, ColumnDefault};
-use crate::format::types::ColumnType;
-use crate::format::{names, text};
+use crate::format::names;
+use crate::sql::context::{Context, schema_name};
+use crate::sql::grammar::Alteration;
+use crate::sql::parse::{Parsed, with_stack};
+use crate::sql::session::Output;
 
-pub async fn run(
+pub async fn create_or_drop(
     context: &Context<'_>,
     transaction: &mut Transaction,
     parsed: &Parsed,
@@ -53,7 +53,10 @@ pub async fn run(
                 } else {
                     let name = context.table_name(name)?;
                     if !(*if_exists && definitions.find(&name).is_none()) {
-                        transaction.drop_table(definitions.table(&name)?)?;
+                        transaction.undefine(&match object_type {
+                            ObjectType::View => Definition::View(definitions.view(&name)?.clone()),
+                            _ => Definition::Table(definitions.table(&name)?.clone()),
+                        })?;
                     }
                 }
             }
@@ -69,17 +72,21 @@ async fn create_table(
     parsed: &Parsed,
     create: &CreateTable,
 ) -> Result<Output> {
-    super::parse::with_stack(parsed.tokens.len(), || check_clauses(create))?;
+    with_stack(parsed.tokens.len(), || check_clauses(create))?;
     let (name, definitions) = (context.table_name(&create.name)?, &context.view.definitions);
     let exists = definitions.find(&name).is_some();
     if exists && create.if_not_exists {
         return Ok(Output::Done);
     }
-    let define = |(definition, id): (&ColumnDef, i64)| {
-        column(context, ColumnId(id), definition)
-            .map_err(|error| error.context(format_args!("column {:?} of table {name}", definition.name.value)))
+    let define = |definition: &ColumnDef| {
+        let mut column = columns::column(context, definition)
+            .map_err(|error| error.context(format_args!("column {:?} of table {name}", definition.name.value)))?;
+        if let Some(ColumnDefault::Literal(text)) = &column.default {
+            column.initial_default = Some(text.clone());
+        }
+        Ok(column)
     };
-    let mut columns: Vec<Column> = create.columns.iter().zip(1..).map(define).collect::<Result<_>>()?;
+    let mut columns: Vec<Column> = create.columns.iter().map(define).collect::<Result<_>>()?;
     // The query is planned against the view before the statement, so it can read the table it replaces.
     let plan = match create.query {
         Some(_) => Some(context.bind(parsed).await?.plan_query()?),
@@ -95,9 +102,15 @@ async fn create_table(
         _ => {}
     }
     let replaced = (exists && create.or_replace).then(|| definitions.table(&name)).transpose()?;
-    replaced.into_iter().try_for_each(|old| transaction.drop_table(old))?;
+    replaced.into_iter().try_for_each(|old| transaction.undefine(&Definition::Table(old.clone())))?;
     let targets: Vec<usize> = (0..columns.len()).collect();
     let table = transaction.create_table(&name, columns)?;
+    let comment = |definition: &ColumnDef| {
+        Some(Alteration::Comment(vec![definition.name.value.clone()], Some(columns::comment(definition)?)))
+    };
+    let comments: Vec<_> = create.columns.iter().filter_map(comment).collect();
+    let table = alter::table(context, transaction, table, &comments).await?;
+    let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
     let Some(plan) = plan else { return Ok(Output::Done) };
     let rows = context.frame(plan).execute_stream().await?;
     replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
@@ -120,43 +133,15 @@ fn check_clauses(create: &CreateTable) -> Result<()> {
     Ok(())
 }
 
-fn column(context: &Context<'_>, id: ColumnId, definition: &ColumnDef) -> Result<Column> {
-    let ty = column_type(&definition.data_type)
-        .ok_or_else(|| error!(Unsupported, "type {} is not supported", definition.data_type))?;
-    let mut column = Column::new(id, &definition.name.value, ty);
-    for option in &definition.options {
-        match &option.option {
-            ColumnOption::Null => {}
-            ColumnOption::NotNull => column.nullable = false,
-            ColumnOption::Default(expr) => column.default = default(context, expr, ty)?,
-            other => bail!(Unsupported, "{other} is not supported"),
-        }
-    }
-    if let Some(ColumnDefault::Literal(text)) = &column.default {
-        column.initial_default = Some(text.clone());
-    }
-    Ok(column)
-}
-
-fn default(context: &Context<'_>, expr: &Expr, ty: ColumnType) -> Result<Option<ColumnDefault>> {
-    let Some(value) = literal(expr, ty, context.parameters) else {
-        bail!(Unsupported, "the default {expr} is an expression, and only literal defaults are supported");
-    };
-    match value?.map(|value| text::format(&value, ty)) {
-        Some(text) if text.contains('\0') => bail!(Invalid, "a default cannot hold a NUL character"),
-        text => Ok(text.map(ColumnDefault::of_text)),
-    }
-}
-
 /// The columns for a query's result. A repeated name gets a number.
 fn columns_of(result: &Schema) -> Result<Vec<Column>> {
     let mut taken = HashSet::new();
     let mut columns = Vec::new();
-    for (field, id) in result.fields().iter().zip(1..) {
-        let Some(ty) = ColumnType::from_arrow(field.data_type()) else {
+    for field in result.fields() {
+        let Some(ty) = ColumnType::from_field(field) else {
             bail!(Unsupported, "column {:?} has type {}, which is not supported", field.name(), field.data_type());
         };
-        columns.push(Column::new(ColumnId(id), names::unique(field.name(), &mut taken), ty));
+        columns.push(Column::new(ColumnId(0), names::unique(field.name(), &mut taken), ty));
     }
     Ok(columns)
 }

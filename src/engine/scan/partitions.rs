@@ -1,0 +1,159 @@
+//! Which partitions the filters on their source columns leave.
+//!
+//! Statistics already prune an identity partition, and a range of years. They cannot see that a
+//! file holds only one bucket, or only the Marches of many years.
+
+use std::collections::HashSet;
+
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+
+use crate::format::column::Column;
+use crate::format::files::DataFile;
+use crate::format::partition::{PartitionKey, Transform, hashes_alike};
+use crate::format::table::Table;
+use crate::format::types::LeafType;
+use crate::format::value::Value;
+
+/// The partitions in which a row may match, `None` among them for NULL; or `None` for all.
+type Allowed = Option<HashSet<Option<i64>>>;
+
+/// A range of more days, or of more hours, is in nearly every partition.
+const MOST_STEPS: i128 = 400;
+
+pub struct Partitions<'a> {
+    table: &'a Table,
+    filters: Vec<&'a Expr>,
+    /// For each key that a file has had so far. Files keep the partitioning that they were written under.
+    known: Vec<(PartitionKey, Allowed)>,
+}
+
+impl<'a> Partitions<'a> {
+    pub fn new(table: &'a Table, filters: &'a [Expr]) -> Self {
+        Self { table, filters: filters.iter().flat_map(split_conjunction).collect(), known: Vec::new() }
+    }
+
+    pub fn may_match(&mut self, file: &DataFile) -> bool {
+        file.partition.iter().flat_map(|partition| &partition.values).all(|value| {
+            let Some((column, ty)) =
+                self.table.layout.column(value.key.column).and_then(|column| Some((column, column.ty.leaf()?)))
+            else {
+                return true;
+            };
+            let Ok(number) = value.text.as_deref().map(str::parse).transpose() else { return true };
+            let key = Key { column, ty, transform: &value.key.transform };
+            if !key.is_reliable() || !value.ty.is_some_and(|then| hashes_alike(then, ty)) {
+                return true;
+            }
+            let index = self.known.iter().position(|(known, _)| *known == value.key).unwrap_or_else(|| {
+                self.known.push((value.key.clone(), key.allowed_by_all(&self.filters)));
+                self.known.len() - 1
+            });
+            self.known[index].1.as_ref().is_none_or(|allowed| allowed.contains(&number))
+        })
+    }
+}
+
+struct Key<'a> {
+    column: &'a Column,
+    ty: LeafType,
+    transform: &'a Transform,
+}
+
+impl Key<'_> {
+    fn is_reliable(&self) -> bool {
+        self.transform.applies_to(&self.column.ty)
+            && match self.transform {
+                Transform::Identity => false,
+                Transform::Bucket(_) => true,
+                // DuckDB takes the calendar of a zoned time from its writer's time zone.
+                _ => !self.ty.is_zoned(),
+            }
+    }
+
+    fn allowed_by_all(&self, filters: &[&Expr]) -> Allowed {
+        let each = filters.iter().filter_map(|filter| self.allowed_by(filter)).chain(self.allowed_by_range(filters));
+        each.reduce(|a, b| &a & &b)
+    }
+
+    fn allowed_by(&self, filter: &Expr) -> Allowed {
+        match filter {
+            Expr::BinaryExpr(BinaryExpr { op: Operator::And, .. }) => self.allowed_by_all(&split_conjunction(filter)),
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
+                Some(&self.allowed_by(left)? | &self.allowed_by(right)?)
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
+                self.equal_to(left, [&**right]).or_else(|| self.equal_to(right, [&**left]))
+            }
+            Expr::InList(list) if !list.negated => self.equal_to(&list.expr, &list.list),
+            Expr::IsNull(subject) if self.is_column(subject) => Some([None].into()),
+            _ => None,
+        }
+    }
+
+    fn equal_to<'e>(&self, subject: &Expr, values: impl IntoIterator<Item = &'e Expr>) -> Allowed {
+        let is_column = self.is_column(subject);
+        let partition = |value: &Expr| match is_column {
+            true => Some(self.transform.number(&self.value(value)?, self.ty)),
+            false => {
+                value.as_literal().filter(|number| number.data_type().is_integer())?.to_string().parse().ok().map(Some)
+            }
+        };
+        (is_column || self.is_own_part(subject)).then(|| values.into_iter().map(partition).collect())?
+    }
+
+    /// The calendar's parts between the lower and the upper bound that the filters set.
+    fn allowed_by_range(&self, filters: &[&Expr]) -> Allowed {
+        let bounds = |wanted: [Operator; 2]| {
+            filters.iter().filter_map(move |filter| {
+                let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else { return None };
+                let (op, bound) = if self.is_column(left) {
+                    (*op, right)
+                } else {
+                    (op.swap().filter(|_| self.is_column(right))?, left)
+                };
+                let Value::Int(int) = self.value(bound).filter(|_| wanted.contains(&op))? else { return None };
+                Some(int + i128::from(op == Operator::Gt) - i128::from(op == Operator::Lt))
+            })
+        };
+        let (first, last) =
+            (bounds([Operator::Gt, Operator::GtEq]).max()?, bounds([Operator::Lt, Operator::LtEq]).min()?);
+        let step = match self.transform {
+            Transform::Bucket(_) => return None,
+            _ if self.ty == LeafType::Date => 1,
+            Transform::Hour => 3600 * 10i128.pow(self.ty.scale()),
+            _ => 86_400 * 10i128.pow(self.ty.scale()),
+        };
+        let steps = Some((last - first) / step).filter(|steps| *steps <= MOST_STEPS)?;
+        Some(
+            (0..=steps)
+                .map(|count| first + count * step)
+                .chain([last])
+                .map(|int| self.transform.number(&Value::Int(int), self.ty))
+                .collect(),
+        )
+    }
+
+    fn is_column(&self, expr: &Expr) -> bool {
+        matches!(expr, Expr::Column(column) if column.name == self.column.name)
+    }
+
+    /// Whether an expression is the transform itself, such as `date_part('month', column)`.
+    fn is_own_part(&self, expr: &Expr) -> bool {
+        let Expr::ScalarFunction(call) = expr else { return false };
+        let [part, subject] = &call.args[..] else { return false };
+        let is_ours =
+            part.as_literal().is_some_and(|part| part.to_string().eq_ignore_ascii_case(&self.transform.to_string()));
+        call.name() == "date_part" && is_ours && self.is_column(subject)
+    }
+
+    /// A literal of the column's own type. NaN has many bit patterns, and so no one bucket.
+    fn value(&self, expr: &Expr) -> Option<Value<'static>> {
+        let array = expr.as_literal().filter(|literal| literal.data_type() == self.ty.arrow())?.to_array().ok()?;
+        self.column
+            .ty
+            .value_at(&array, 0)
+            .filter(|value| !matches!(value, Value::Float(float) if float.is_nan()))
+            .map(Value::into_owned)
+    }
+}

@@ -1,0 +1,96 @@
+//! The SQL that a lake stores, as far as the engine has to run it: defaults, sort keys and views.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{Expr, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use parking_lot::Mutex;
+
+use super::{Engine, StatementPin, cast, plain_state};
+use crate::error::Result;
+use crate::format::arrays;
+use crate::format::coerce::Coercion;
+use crate::format::column::Column;
+use crate::format::ids::ColumnId;
+use crate::format::routines::SqlView;
+use crate::state::View;
+
+/// Reads SQL for the engine, which knows none itself.
+#[async_trait]
+pub trait Planner: Send + Sync {
+    /// The settings, functions and memory pool that each session of the lake starts from.
+    fn state(&self) -> Arc<SessionState>;
+
+    /// An expression in DuckDB's dialect, over these columns.
+    fn expression(&self, engine: &Engine, sql: &str, columns: &SchemaRef) -> Result<Expr>;
+
+    /// A view for a host's context, where its tables read the snapshot of their statement.
+    async fn view(
+        &self,
+        engine: &Engine,
+        at: Arc<View>,
+        view: &SqlView,
+        pin: StatementPin,
+    ) -> Result<Arc<dyn TableProvider>>;
+}
+
+impl Engine {
+    /// A stored expression, ready to evaluate. Its `now()` is this moment.
+    pub fn compile(&self, sql: &str, columns: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
+        let compile = || {
+            let schema = Arc::new(DFSchema::try_from(columns.clone())?);
+            let simplifier =
+                ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build());
+            let expr =
+                simplifier.simplify(simplifier.coerce(self.planner().expression(self, sql, columns)?, &schema)?)?;
+            Ok(plain_state().create_physical_expr(expr, &schema)?)
+        };
+        compile().map_err(|error: crate::Error| error.context(format_args!("the expression {sql}")))
+    }
+
+    /// What a column gets when a write gives it no value, for a plan to evaluate.
+    pub fn default_expr(&self, column: &Column) -> Result<Expr> {
+        Ok(match column.default_expression() {
+            Some(sql) => {
+                let expr = self.planner().expression(self, sql, &Arc::new(Schema::empty()));
+                cast::to(column.ty.clone())
+                    .call(vec![expr.map_err(|error| error.context(format_args!("the expression {sql}")))?])
+            }
+            None => lit(ScalarValue::try_from_array(&column.ty.repeat(column.default_value()?.as_ref(), 1)?, 0)?),
+        })
+    }
+
+    pub fn defaults(&self) -> Defaults<'_> {
+        Defaults { engine: self, compiled: Mutex::default() }
+    }
+}
+
+/// Gives one write the values of the columns that it leaves out. All its rows see the same `now()`.
+pub struct Defaults<'a> {
+    engine: &'a Engine,
+    compiled: Mutex<HashMap<ColumnId, Arc<dyn PhysicalExpr>>>,
+}
+
+impl Defaults<'_> {
+    pub fn values(&self, column: &Column, rows: usize) -> Result<ArrayRef> {
+        let Some(sql) = column.default_expression() else {
+            return column.ty.repeat(column.default_value()?.as_ref(), rows);
+        };
+        let (nothing, mut compiled) = (Arc::new(Schema::empty()), self.compiled.lock());
+        let expr = match compiled.get(&column.id) {
+            Some(expr) => expr.clone(),
+            None => compiled.entry(column.id).insert_entry(self.engine.compile(sql, &nothing)?).get().clone(),
+        };
+        let values = expr.evaluate(&arrays::batch(nothing, Vec::new(), rows)?)?.into_array(rows)?;
+        column.ty.coerce(&values, Coercion::Assignment)
+    }
+}

@@ -1,0 +1,244 @@
+//! Writing rows to a table's files, divided by its partitioning and in its sort order.
+//!
+//! Such rows are sorted by partition first. So one file is open at a time however many partitions
+//! there are, and each partition gets a single file until that is full.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::compute::SortOptions;
+use arrow::datatypes::UInt64Type;
+use datafusion::physical_expr::PhysicalExpr;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+
+use super::Destination;
+use super::sorter::Sorter;
+use crate::error::Result;
+use crate::format::arrays;
+use crate::format::column::Column;
+use crate::format::files::NewFile;
+use crate::format::partition::{self, Partition, PartitionKey, PartitionValue, Transform};
+use crate::format::table::{Layout, Table};
+use crate::storage::{FileWriter, WriteSettings};
+
+/// How many small partitions' files are finished and synced together.
+const MOST_CLOSING: usize = 16;
+
+/// Why rows are written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// They are sorted unless the option `sort_on_insert` is off.
+    Insert,
+    /// They are sorted, and the writer tells where each went.
+    Flush,
+}
+
+/// A table's partitioning, ready to use.
+pub struct Partitioner<'a> {
+    table: &'a Table,
+    keys: Vec<(&'a PartitionKey, &'a Column)>,
+}
+
+impl<'a> Partitioner<'a> {
+    pub fn of(table: &'a Table) -> Result<Self> {
+        Ok(Self { table, keys: table.partition_keys()? })
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = &'a Column> {
+        self.keys.iter().map(|(_, column)| *column)
+    }
+
+    /// Each key's values for rows of any layout of the table.
+    pub fn keys(&self, layout: &Layout, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        self.keys.iter().map(|(key, column)| Ok(key.transform.apply(&layout.read(rows, column)?, &column.ty))).collect()
+    }
+
+    /// The partition of a row of what [`Partitioner::keys`] gave, or `None` if the table has none.
+    pub fn partition(&self, keys: &[ArrayRef], row: usize) -> Option<Partition> {
+        let value = |((key, column), values): (&(&PartitionKey, &Column), &ArrayRef)| PartitionValue {
+            key: (*key).clone(),
+            ty: column.ty.leaf(),
+            text: key.transform.spell(values, &column.ty, row),
+        };
+        Some(Partition {
+            spec: self.table.partitioning.as_ref()?.id,
+            values: self.keys.iter().zip(keys).map(value).collect(),
+        })
+    }
+
+    fn folders(&self, partition: &Partition) -> String {
+        let mut taken = Default::default();
+        let mut name = |(key, column): &(&PartitionKey, &Column)| match key.transform {
+            Transform::Identity => crate::format::names::unique(&column.name, &mut taken),
+            Transform::Bucket(_) => crate::format::names::unique("bucket", &mut taken),
+            ref part => crate::format::names::unique(&part.to_string(), &mut taken),
+        };
+        let names: Vec<_> = self.keys.iter().map(&mut name).collect();
+        partition::folders(
+            names.iter().zip(&partition.values).map(|(name, value)| (name.as_str(), value.text.as_deref())),
+        )
+    }
+}
+
+/// Writes rows of one layout, which need not be the table's present one.
+pub struct TableWriter<'a> {
+    destination: Destination<'a>,
+    layout: Arc<Layout>,
+    settings: WriteSettings,
+    purpose: Purpose,
+    partitioner: Partitioner<'a>,
+    sort_keys: Vec<(Arc<dyn PhysicalExpr>, SortOptions)>,
+    /// For rows that have keys, from the first on. It sorts them as: values, partition keys, sort keys, arrival.
+    sorter: Option<Sorter>,
+    /// For rows that have none.
+    direct: Option<FileWriter<'a>>,
+    rows: u64,
+}
+
+/// The files of a write, in the order of their rows.
+pub struct Written {
+    pub files: Vec<NewFile>,
+    /// For a flush, which of the rows given each of those is.
+    pub arrivals: Vec<u64>,
+}
+
+impl<'a> TableWriter<'a> {
+    pub(super) fn new(destination: Destination<'a>, layout: Arc<Layout>, purpose: Purpose) -> Result<Self> {
+        let (table, settings) = (destination.table, destination.settings()?);
+        let sorts = purpose != Purpose::Insert || destination.options.of(table, "sort_on_insert")?.unwrap_or(true);
+        let mut sort_keys = Vec::new();
+        for key in table.sorting.iter().flat_map(|spec| &spec.keys).filter(|_| sorts) {
+            let compiled = destination.engine.compile(&key.expression, &table.layout.bare().arrow);
+            let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
+            sort_keys.push((
+                compiled.map_err(|error| error.context(format_args!("sort order of table {}", table.name)))?,
+                options,
+            ));
+        }
+        let partitioner = Partitioner::of(table)?;
+        let mut writer = Self {
+            destination,
+            layout,
+            settings,
+            purpose,
+            partitioner,
+            sort_keys,
+            sorter: None,
+            direct: None,
+            rows: 0,
+        };
+        let plain = writer.file_writer(None)?;
+        writer.direct = (table.partitioning.is_none() && writer.sort_keys.is_empty()).then_some(plain);
+        Ok(writer)
+    }
+
+    fn file_writer(&self, partition: Option<&Partition>) -> Result<FileWriter<'a>> {
+        let Destination { engine, table, .. } = self.destination;
+        let writer = FileWriter::new(
+            engine.storage(),
+            &table.directory,
+            self.layout.clone(),
+            self.settings.clone(),
+            self.destination.staged()?,
+        )?;
+        // PostgreSQL cannot store a NUL, and a file need not name its partition.
+        let is_storable = |partition: &&Partition| {
+            partition.values.iter().flat_map(|value| &value.text).all(|text| !text.contains('\0'))
+        };
+        let Some(partition) = partition.filter(is_storable) else { return Ok(writer) };
+        let folders = if self.settings.partition_folders { self.partitioner.folders(partition) } else { String::new() };
+        Ok(writer.in_partition(Arc::new(partition.clone()), folders))
+    }
+
+    /// The batch may have more columns after the layout's.
+    pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
+        let arrivals = self.rows..self.rows + batch.num_rows() as u64;
+        self.rows = arrivals.end;
+        if let Some(direct) = &mut self.direct {
+            return direct.write(batch).await;
+        }
+        let mut columns = batch.columns()[..self.layout.columns.len()].to_vec();
+        columns.extend(self.partitioner.keys(&self.layout, &batch)?);
+        columns.extend(self.sort_values(&batch)?);
+        columns.push(Arc::new(UInt64Array::from_iter_values(arrivals)));
+        let keyed = RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().enumerate().map(|(index, values)| (index.to_string(), values, true)),
+        )?;
+        let sorter = match self.sorter.take() {
+            Some(sorter) => sorter,
+            None => {
+                let partitions = self.partitioner.keys.iter().map(|_| SortOptions::default());
+                let options = partitions
+                    .chain(self.sort_keys.iter().map(|(_, options)| *options))
+                    .chain([SortOptions::default()]);
+                Sorter::new(self.destination.engine.memory(), &keyed, (self.layout.columns.len()..).zip(options))?
+            }
+        };
+        self.sorter.insert(sorter).push(keyed).await
+    }
+
+    fn sort_values(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        if self.sort_keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let present = &self.destination.table.layout;
+        let columns = present.columns.iter().map(|column| self.layout.read(batch, column)).collect::<Result<_>>()?;
+        let rows = arrays::batch(present.bare().arrow.clone(), columns, batch.num_rows())?;
+        self.sort_keys.iter().map(|(key, _)| Ok(key.evaluate(&rows)?.into_array(rows.num_rows())?)).collect()
+    }
+
+    pub async fn finish(mut self) -> Result<Written> {
+        let mut written = Written { files: Vec::new(), arrivals: Vec::new() };
+        if let Some(direct) = self.direct.take() {
+            written.files = direct.finish().await?;
+            written.arrivals.extend((0..self.rows).take_while(|_| self.purpose == Purpose::Flush));
+        }
+        if let Some(sorter) = self.sorter.take() {
+            self.write_sorted(sorter, &mut written).await?;
+        }
+        Ok(written)
+    }
+
+    async fn write_sorted(&mut self, sorter: Sorter, written: &mut Written) -> Result<()> {
+        let (mut sorted, width) = (sorter.finish().await?, self.layout.columns.len());
+        // The last writer is the open one.
+        let (mut writers, mut current, mut held_bytes) = (Vec::<FileWriter<'a>>::new(), None, 0);
+        while let Some(batch) = sorted.try_next().await? {
+            if let (Purpose::Flush, Some(arrivals)) = (self.purpose, batch.columns().last()) {
+                written.arrivals.extend(arrivals.as_primitive::<UInt64Type>().values());
+            }
+            let (values, keys) = (
+                batch.project(&Vec::from_iter(0..width))?,
+                &batch.columns()[width..width + self.partitioner.keys.len()],
+            );
+            let runs = if keys.is_empty() {
+                std::iter::once(0..batch.num_rows()).collect()
+            } else {
+                arrow::compute::partition(keys)?.ranges()
+            };
+            for run in runs {
+                let partition = self.partitioner.partition(keys, run.start);
+                if writers.is_empty() || partition != current {
+                    if writers.len() >= MOST_CLOSING || held_bytes > self.destination.engine.memory().batch_bytes() {
+                        written.files.extend(close(std::mem::take(&mut writers)).await?);
+                        held_bytes = 0;
+                    }
+                    writers.push(self.file_writer(partition.as_ref())?);
+                    current = partition;
+                }
+                let rows = values.slice(run.start, run.len());
+                held_bytes += arrays::value_bytes(&rows);
+                if let Some(open) = writers.last_mut() {
+                    open.write(rows).await?;
+                }
+            }
+        }
+        written.files.extend(close(writers).await?);
+        Ok(())
+    }
+}
+
+async fn close(writers: Vec<FileWriter<'_>>) -> Result<Vec<NewFile>> {
+    Ok(try_join_all(writers.into_iter().map(FileWriter::finish)).await?.concat())
+}

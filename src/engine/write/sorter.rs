@@ -1,0 +1,98 @@
+//! Sorting rows as they are pushed, with DataFusion's sort, which spills to disk.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::SortOptions;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::prelude::SessionConfig;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::engine::Memory;
+use crate::error::{Error, Result, error};
+use crate::format::arrays;
+
+pub type Sorted = BoxStream<'static, Result<RecordBatch>>;
+
+pub struct Sorter {
+    input: mpsc::Sender<RecordBatch>,
+    batch_bytes: usize,
+    /// Drives the sort until it has its first rows, which is once the input has ended.
+    task: Option<SpawnedTask<Result<Sorted>>>,
+}
+
+#[derive(Debug)]
+struct Pushed(SchemaRef, Mutex<Option<mpsc::Receiver<RecordBatch>>>);
+
+impl PartitionStream for Pushed {
+    fn schema(&self) -> &SchemaRef {
+        &self.0
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = stream::unfold(self.1.lock().take(), |mut input| async move {
+            Some((Ok(input.as_mut()?.recv().await?), input))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), batches))
+    }
+}
+
+fn rows_within(bytes: usize, batch: &RecordBatch) -> usize {
+    (bytes / arrays::value_bytes(batch).div_ceil(batch.num_rows().max(1)).max(1)).clamp(1, 8192)
+}
+
+impl Sorter {
+    /// For rows like `sample`, by the columns at some positions.
+    pub fn new(
+        memory: &Memory,
+        sample: &RecordBatch,
+        keys: impl Iterator<Item = (usize, SortOptions)>,
+    ) -> Result<Self> {
+        let (schema, batch_bytes, (input, pushed)) = (sample.schema(), memory.batch_bytes(), mpsc::channel(2));
+        let key = |(index, options): (usize, SortOptions)| {
+            PhysicalSortExpr::new(Arc::new(Column::new(schema.field(index).name(), index)), options)
+        };
+        let order = LexOrdering::new(keys.map(key)).ok_or_else(|| error!(Internal, "a sort needs a key"))?;
+        let source = Arc::new(Pushed(schema.clone(), Mutex::new(Some(pushed))));
+        let rows = StreamingTableExec::try_new(schema, vec![source], None, [], false, None)?;
+        let config = memory.configure(SessionConfig::new().with_batch_size(rows_within(batch_bytes, sample)));
+        let context = TaskContext::default().with_session_config(config).with_runtime(memory.for_sorting_a_write()?);
+        let mut sorted = SortExec::new(order, Arc::new(rows)).execute(0, Arc::new(context))?.map_err(Error::from);
+        let task =
+            SpawnedTask::spawn(async move { Ok(stream::iter(sorted.try_next().await?.map(Ok)).chain(sorted).boxed()) });
+        Ok(Self { input, batch_bytes, task: Some(task) })
+    }
+
+    pub async fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        let step = rows_within(self.batch_bytes, &batch);
+        for start in (0..batch.num_rows()).step_by(step) {
+            // The sort counts all of a buffer that a batch shares against its pool.
+            let piece =
+                arrays::compact(batch.schema_ref(), &[&batch.slice(start, step.min(batch.num_rows() - start))])?;
+            if self.input.send(piece).await.is_err() {
+                return outcome(self.task.take()).await.and(Err(error!(Internal, "the sort ended early")));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn finish(self) -> Result<Sorted> {
+        drop(self.input);
+        outcome(self.task).await
+    }
+}
+
+async fn outcome(task: Option<SpawnedTask<Result<Sorted>>>) -> Result<Sorted> {
+    task.ok_or_else(|| error!(Internal, "the sort has failed"))?.await?
+}

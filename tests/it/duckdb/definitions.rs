@@ -1,0 +1,120 @@
+//! Views, macros, comments and defaults, between the two engines.
+
+use rowlake::ErrorKind;
+
+use crate::support::duckdb::DuckDb;
+use crate::support::{Place, Sql};
+
+on_both!(
+    #[ignore = "needs DuckDB: use tests/run"]
+    a_view_means_what_it_meant_to_its_author,
+    macros_comments_and_defaults_cross,
+    what_cannot_be_planned_fails_only_when_used,
+);
+
+const TABLE: &str = "CREATE TABLE t AS SELECT x AS id, nullif(x % 3, 0) AS n, ' w' || x AS word, TIMESTAMP '2024-03-01 12:00:00' AS ts, {'a': x} AS s FROM range(7) r(x)";
+
+/// Queries that both engines can plan, though not all to the same answer.
+const QUERIES: [&str; 10] = [
+    "SELECT count(*), count(DISTINCT n) FILTER (WHERE id > 1), (sum(id) / 4 * 100)::INT FROM lake.t",
+    "SELECT id, n FROM lake.main.t ORDER BY n DESC, id LIMIT 2",
+    "SELECT id FROM t WHERE word LIKE '%1' OR word NOT ILIKE ' W%' OR id IN (SELECT n FROM t) AND id NOT IN (SELECT 1)",
+    "SELECT [id, 2][1], {'k': id}.k, s.a, true, NOT false, 'it''s', -id, n IS NULL, coalesce(n, 9), nullif(id, 1) FROM t",
+    "SELECT trim(word), substring(word FROM 2 FOR 1), position('w' IN word), upper(word) || '!', TRY_CAST(word AS INT) FROM t",
+    "SELECT DISTINCT year(ts), extract(month FROM ts), (ts + INTERVAL 1 DAY)::DATE, (ts - INTERVAL '2 months')::DATE, DATE '2020-01-01' FROM t",
+    "WITH x AS (SELECT id, sum(id) OVER (PARTITION BY n ORDER BY id) AS total FROM t) SELECT a.id, total FROM x a LEFT JOIN t b ON a.id = b.n",
+    "SELECT * FROM (VALUES (1, 'a'), (2, 'b')) v(x, y) UNION ALL SELECT 3, 'c'",
+    "SELECT n, CASE WHEN max(id) BETWEEN 1 AND 4 THEN 'low' END, min(id)::DECIMAL(4,1) FROM t WHERE EXISTS (SELECT 1) GROUP BY ALL",
+    "FROM (SELECT id FROM t AT (VERSION => 1)) WHERE id < 2",
+];
+
+async fn a_view_means_what_it_meant_to_its_author(place: Place) {
+    let lake = place.with(TABLE).await;
+    let mut duckdb = DuckDb::attach(&place);
+    let sorted = |mut rows: Vec<String>| {
+        rows.sort();
+        rows
+    };
+    for query in QUERIES {
+        lake.run(&format!("CREATE OR REPLACE VIEW ours AS {query}")).await;
+        duckdb.run(&format!("CREATE OR REPLACE VIEW theirs AS {query}"));
+        for (view, expected) in [("ours", lake.run(query).await), ("theirs", duckdb.run(query))] {
+            let (read, expected) = (format!("FROM {view}"), sorted(expected));
+            assert_eq!(sorted(lake.run(&read).await), expected, "Rowlake on {view}: {query}");
+            assert_eq!(sorted(duckdb.run(&read)), expected, "DuckDB on {view}: {query}");
+        }
+    }
+    lake.run("CREATE VIEW named (\"a,b\") AS SELECT count(*) FROM lake.t; ALTER VIEW named RENAME TO renamed; DROP VIEW theirs").await;
+    let mut other_name = DuckDb::attach_as(&place, "elsewhere", "");
+    assert_eq!(other_name.run("SELECT \"a,b\" FROM renamed"), ["7"]);
+    assert_eq!(other_name.run("SHOW TABLES"), ["ours", "renamed", "t"]);
+}
+
+async fn macros_comments_and_defaults_cross(place: Place) {
+    let lake = place.with(TABLE).await;
+    let mut duckdb = DuckDb::attach(&place);
+    for who in ["ours", "theirs"] {
+        let sql = format!("CREATE MACRO {who}(a, b := 5, c VARCHAR := 'it''s') AS (a + b) || c, (a, b, c, d DECIMAL(4,1)) AS d;
+            CREATE MACRO {who}_rows(least) AS TABLE SELECT id FROM t WHERE id >= least;
+            CREATE TABLE {who} (n INT, id UUID DEFAULT uuid(), seen TIMESTAMPTZ DEFAULT current_timestamp, day DATE DEFAULT current_date, word VARCHAR DEFAULT upper('a'));
+            CREATE VIEW {who}_view AS SELECT 1;
+            COMMENT ON TABLE {who} IS 'old'; COMMENT ON TABLE {who} IS 'table'; COMMENT ON VIEW {who}_view IS 'view';
+            COMMENT ON COLUMN {who}.n IS 'column'; COMMENT ON COLUMN {who}.id IS 'gone'; COMMENT ON COLUMN {who}.id IS NULL");
+        if who == "ours" {
+            drop(lake.run(&sql).await)
+        } else {
+            drop(duckdb.run(&sql))
+        }
+        let insert = format!("INSERT INTO {who} (n) VALUES (1), (2)");
+        lake.run(&insert).await;
+        duckdb.run(&insert);
+        for (query, expected) in [
+            (
+                format!(
+                    "SELECT {who}(1), {who}(1, c := 'x', b := 2), {who}(0, 0, 0, 2), (SELECT sum(id) FROM {who}_rows(5))"
+                ),
+                "6it's 3x 2.0 11",
+            ),
+            (format!("SELECT count(DISTINCT id), count(seen), count(day), max(word) FROM {who}"), "4 4 4 A"),
+            (
+                format!(
+                    "SELECT string_agg(table_comment, ' ' ORDER BY table_name) FROM information_schema.tables WHERE table_name LIKE '{who}%'"
+                ),
+                "table view",
+            ),
+            (
+                format!(
+                    "SELECT column_comment FROM information_schema.columns WHERE table_name = '{who}' AND column_comment IS NOT NULL"
+                ),
+                "column",
+            ),
+        ] {
+            assert_eq!([lake.run(&query).await, duckdb.run(&query)], [[expected]; 2], "{query}");
+        }
+    }
+    lake.run("DROP MACRO theirs; DROP MACRO TABLE theirs_rows; ALTER TABLE t SET TBLPROPERTIES (owner = 'ada')").await;
+    assert!(duckdb.attempt("SELECT theirs(1)").is_err());
+    assert_eq!(duckdb.run("SELECT tags['owner'] FROM duckdb_tables() WHERE table_name = 't'"), ["ada"]);
+    let listed = "SELECT snapshot_id, array_to_string(map_keys(changes), ' ') FROM lake.snapshots() ORDER BY 1";
+    assert_eq!(lake.run(listed).await, duckdb.run(listed));
+}
+
+async fn what_cannot_be_planned_fails_only_when_used(place: Place) {
+    let mut duckdb = DuckDb::attach(&place);
+    duckdb.run("CREATE TABLE t (id INT, word VARCHAR DEFAULT bar(1, 0, 1, 1)); CREATE VIEW unknown AS SELECT bar(id, 0, 9) FROM t;
+        CREATE VIEW unparsed AS SELECT * FROM t ASOF JOIN t u USING (id); CREATE MACRO odd(x) AS bar(x, 0, 9);
+        CREATE TABLE sorted (id INT); ALTER TABLE sorted SET SORTED BY (bar(id, 0, 9))");
+    let lake = place.open().await;
+    assert_eq!(lake.run("SHOW TABLES").await, ["sorted", "t", "unknown", "unparsed"]);
+    assert_eq!(lake.one("SELECT macro_name FROM macros()").await, "odd");
+    for (sql, naming) in [
+        ("FROM unknown", "view main.unknown"),
+        ("FROM unparsed", "view main.unparsed"),
+        ("SELECT odd(1)", "macro main.odd"),
+        ("INSERT INTO t (id) VALUES (1)", "column \"word\" of table main.t"),
+        ("INSERT INTO sorted FROM range(20)", "sort order of table main.sorted"),
+    ] {
+        lake.fails(sql, ErrorKind::Invalid, naming).await;
+    }
+    lake.run("INSERT INTO t VALUES (1, 'a'); ALTER TABLE sorted RESET SORTED BY; INSERT INTO sorted FROM range(20); DROP VIEW unknown; DROP MACRO odd").await;
+}
