@@ -14,7 +14,8 @@ pub enum Key {
     /// The definitions at an earlier schema version.
     Definitions(i64),
     /// Files never change, so what was read from a path holds for good.
-    Footer(Arc<str>),
+    /// The size tells apart the contents that a path had before its file was added to the lake.
+    Footer(Arc<str>, u64),
     Stamps(Arc<str>),
 }
 

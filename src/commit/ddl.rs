@@ -62,7 +62,7 @@ impl Draft<'_> {
             bail!(Conflict, "schema {} was dropped by another commit", name.schema);
         }
         if let Some(holder) = definitions.holder_of_name(&new) {
-            bail!(Conflict, "{holder} was created by another commit");
+            bail!(Conflict, "{} {} was created by another commit", holder.kind(), new.full_name());
         }
         self.batch.define(old, &new, self.id());
         self.redefine().add(new.clone());
@@ -103,6 +103,10 @@ impl Draft<'_> {
         draft.growth.follow_columns(&old.layout, &new.layout)?;
         // DuckDB inserts into the newest inlined table without looking at its columns.
         let is_outdated = draft.ledger.inlined.as_ref().is_some_and(|newest| newest.layout != new.layout.bare());
+        if old.layout != new.layout {
+            // DuckDB caches statistics until this counter moves, and would write its stale ones back.
+            self.new_file_id();
+        }
         if is_outdated || (&old.name, &old.layout, &old.partitioning) != (&new.name, &new.layout, &new.partitioning) {
             self.begin_layout(new, is_outdated);
         }

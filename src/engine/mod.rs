@@ -21,6 +21,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionConfig;
 use tokio::sync::watch;
 
 pub use add_files::AddFiles;
@@ -50,6 +51,12 @@ use crate::storage::{Storage, WriteSettings};
 pub fn plain_state() -> &'static SessionState {
     static PLAIN: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().build());
     &PLAIN
+}
+
+/// Switches off the rule that moves the reading of a struct's field towards its scan. That fails on
+/// a plan which renames columns, and gains nothing while a scan reads whole structs.
+pub fn keep_fields_in_place(config: &mut SessionConfig) {
+    config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
 }
 
 /// An open lake. Clones share everything.
@@ -182,6 +189,9 @@ fn check_option(view: &View, changed: &options::Options, scope: Scope, key: &str
     // A codec and a level can each be fine, and still not go together.
     for table in view.definitions.tables().filter(|table| WriteSettings::of(table, &view.options).is_ok()) {
         WriteSettings::of(table, changed)?;
+    }
+    if changed.flag(options::ENCRYPTED) && (key, changed.get(scope, key)) == ("parquet_version", Some("V2")) {
+        bail!(Unsupported, "parquet_version 2 is not supported in an encrypted lake");
     }
     let named = changed.get(scope, key).filter(|_| key == options::BLOOM_FILTER_COLUMNS).and_then(options::parse_names);
     for name in named.into_iter().flatten() {

@@ -92,6 +92,10 @@ impl Definition {
         }
     }
 
+    pub fn full_name(&self) -> String {
+        self.place().map_or_else(|| self.name().to_owned(), |(_, name)| name.to_string())
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Schema(_) => "schema",
@@ -110,10 +114,7 @@ impl Definition {
 /// Its kind and its name, as in `table main.t`.
 impl fmt::Display for Definition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.place() {
-            Some((_, name)) => write!(f, "{} {name}", self.kind()),
-            None => write!(f, "schema {}", self.name()),
-        }
+        write!(f, "{} {}", self.kind(), self.full_name())
     }
 }
 

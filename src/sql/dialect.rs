@@ -2,7 +2,10 @@
 
 use std::any::TypeId;
 
+use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 
 #[derive(Debug)]
 pub struct LakeDialect;
@@ -31,6 +34,18 @@ impl Dialect for LakeDialect {
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {
         GenericDialect.is_delimited_identifier_start(c)
+    }
+
+    /// The parser would take all that follows `IS DISTINCT FROM` for its operand, AND and OR included.
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return None;
+        };
+        Some(parser.parse_subexpr(precedence).map(|right| test(left.clone().into(), right.into())))
     }
 
     // The generic dialect's features, less those that DataFusion would parse and then ignore.

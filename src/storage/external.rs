@@ -1,5 +1,7 @@
 //! Parquet files that someone else wrote: finding them, and what their footers say.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{FieldRef, Fields};
 use futures::TryStreamExt;
@@ -24,7 +26,7 @@ pub struct Footer {
     pub rows: u64,
     /// As the Parquet reader gives them.
     pub fields: Fields,
-    metadata: ParquetMetaData,
+    metadata: Arc<ParquetMetaData>,
 }
 
 fn absolute(text: String) -> StoredPath {
@@ -72,7 +74,9 @@ impl Storage {
         let read = async {
             let size = address.store.head(&address.path).await?.size;
             let object = Object { path, size, footer_size: None, format: FileFormat::Parquet, key: None };
-            let (metadata, footer_size) = self.reader(&StoredPath::relative(""), &object, 0)?.load_footer().await?;
+            let reader = self.reader(&StoredPath::relative(""), &object, 0)?;
+            let (metadata, footer_size) = reader.load_footer().await.map(|(footer, size)| (Arc::new(footer), size))?;
+            reader.remember(&metadata);
             let file = metadata.file_metadata();
             let (rows, fields) =
                 (file.num_rows().cast_unsigned(), parquet_to_arrow_schema(file.schema_descr(), None)?.fields);

@@ -111,8 +111,7 @@ impl FileReader {
     }
 
     async fn footer(&mut self) -> Result<Arc<ParquetMetaData>> {
-        let key = Key::Footer(self.address.full.clone());
-        if let Some(footer) = self.cache.get(&key) {
+        if let Some(footer) = self.cache.get(&self.footer_key()) {
             return Ok(footer);
         }
         let footer = Arc::new(self.load_footer().await?.0);
@@ -120,8 +119,16 @@ impl FileReader {
         if rows.cast_unsigned() != self.rows {
             bail!(Corrupt, "the file has {rows} rows, but the catalog records {}", self.rows);
         }
-        self.cache.put(key, footer.clone(), footer.memory_size());
+        self.remember(&footer);
         Ok(footer)
+    }
+
+    fn footer_key(&self) -> Key {
+        Key::Footer(self.address.full.clone(), self.size)
+    }
+
+    pub(super) fn remember(&self, footer: &Arc<ParquetMetaData>) {
+        self.cache.put(self.footer_key(), footer.clone(), footer.memory_size());
     }
 }
 

@@ -77,8 +77,13 @@ impl WriteSettings {
         let mut builder =
             WriterProperties::builder().set_compression(self.compression).set_writer_version(self.version);
         if self.encrypted {
-            // Only pages and the footer are encrypted, so there must be nothing else.
-            return builder.set_statistics_enabled(EnabledStatistics::Chunk).set_offset_index_disabled(true).build();
+            // Only pages and the footer are encrypted, so there must be nothing else. DuckDB cannot
+            // decrypt pages of version 2, and writes none itself.
+            return builder
+                .set_writer_version(WriterVersion::PARQUET_1_0)
+                .set_statistics_enabled(EnabledStatistics::Chunk)
+                .set_offset_index_disabled(true)
+                .build();
         }
         for column in self.bloom_filters.iter().filter_map(|id| layout.column(*id)) {
             let path = || vec![column.name.clone()].into();

@@ -7,13 +7,14 @@ use futures::future::join_all;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use rowlake::arrow::array::*;
 use rowlake::arrow::datatypes::Int8Type;
-use rowlake::{ErrorKind, SnapshotId};
+use rowlake::{AppendOptions, ErrorKind, SnapshotId};
 
 use crate::support::store::TestStore;
 use crate::support::{Place, Sql, assert_error, eventually, ids};
 
 on_both!(
     columns_match_by_name,
+    new_columns_are_added_only_when_asked,
     a_bad_append_changes_nothing,
     only_small_writes_are_inlined,
     a_large_write_is_one_described_file,
@@ -162,4 +163,27 @@ async fn a_table_too_wide_to_inline_still_works(place: Place) {
         assert_eq!(lake.one("SELECT c279 FROM t").await, "1234567890123456789012345678901234567.8");
         assert_eq!(place.objects().len(), usize::from(width > 280));
     }
+}
+
+async fn new_columns_are_added_only_when_asked(place: Place) {
+    let lake = place.with("CREATE TABLE t (id BIGINT, s STRUCT(a BIGINT), seen TIMESTAMP DEFAULT now()); INSERT INTO t (id) VALUES (0)").await;
+    let rows = async |query: &str| lake.session().sql(query).await.unwrap().collect().await.unwrap();
+    let (wider, adding) = (
+        rows("SELECT 1 AS ID, {'b': ['x'], 'a': 1} AS s, 1.5 AS extra").await,
+        AppendOptions::default().with_new_columns(true),
+    );
+    assert_error(lake.append("t", wider.clone()).await, ErrorKind::Invalid, "no column \"extra\"");
+    assert_error(
+        lake.append_with("t", rows("SELECT 'x' AS id, 1 AS never").await, &adding).await,
+        ErrorKind::Invalid,
+        "column \"id\"",
+    );
+
+    let other = place.open().await;
+    let racing = [&lake, &other].repeat(4).into_iter().map(|lake| lake.append_with("t", wider.clone(), &adding));
+    assert!(join_all(racing).await.iter().all(Result::is_ok));
+    assert_eq!(
+        other.run("SELECT * EXCLUDE (seen), count(seen) FROM t GROUP BY id, s, extra ORDER BY id").await,
+        ["0 NULL NULL 1", "1 {a: 1, b: [x]} 1.5 8"]
+    );
 }

@@ -29,6 +29,7 @@ async fn no_file_shows_its_values(place: Place) {
         "2 1"
     );
     lake.fails("CALL set_option('rowlake_bloom_filter_columns', 'id')", ErrorKind::Unsupported, "encrypted").await;
+    lake.fails("CALL set_option('parquet_version', 2)", ErrorKind::Unsupported, "encrypted").await;
     lake.fails("CALL add_data_files('t', 'any.parquet')", ErrorKind::Unsupported, "encrypted").await;
 }
 

@@ -8,6 +8,7 @@ use crate::support::{Place, Sql, assert_error, ids, lines};
 
 on_both!(
     the_host_changes_rows,
+    the_host_uses_views_and_expression_defaults,
     the_host_joins_and_inserts,
     a_statement_reads_one_snapshot,
     nothing_is_written_to_memory_instead
@@ -140,4 +141,18 @@ async fn nothing_is_written_to_memory_instead(place: Place) {
         "t"
     );
     assert_eq!(place.open().await.one("FROM t").await, "1 none");
+}
+
+async fn the_host_uses_views_and_expression_defaults(place: Place) {
+    let context = registered(&place).await;
+    let lake = place
+        .with(
+            "ALTER TABLE t ADD key UUID, ALTER key SET DEFAULT uuid(); CREATE MACRO twice(x) AS 2 * x;
+        CREATE VIEW v AS SELECT twice(count(DISTINCT key::VARCHAR)) AS n FROM t",
+        )
+        .await;
+    context.run("INSERT INTO lake.main.t (id) VALUES (1), (2)").await;
+    let planned = context.sql("SELECT n, (SELECT count(*) FROM lake.main.t) FROM lake.main.v").await.unwrap();
+    lake.run("INSERT INTO t (id) VALUES (3)").await;
+    assert_eq!(lines(planned).await.unwrap(), ["6 3"]);
 }

@@ -40,14 +40,15 @@ fn columns() -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
-const CHANGES: [&str; 20] = [
+const CHANGES: [&str; 21] = [
     "ALTER TABLE t SET PARTITIONED BY (bucket(3, i))",
     "ALTER TABLE t SET PARTITIONED BY (bucket(2, u), bucket(2, f))",
     "ALTER TABLE t SET PARTITIONED BY (bucket(3, s), bucket(2, d))",
     "ALTER TABLE t SET PARTITIONED BY (month(ts))",
     "ALTER TABLE t SET PARTITIONED BY (year(day), hour(ts))",
     "ALTER TABLE t SET PARTITIONED BY (day(day), bucket(2, ts))",
-    "ALTER TABLE t SET PARTITIONED BY (f)",
+    "ALTER TABLE t SET PARTITIONED BY (f, u)",
+    "ALTER TABLE t SET PARTITIONED BY (s, day)",
     "ALTER TABLE t RESET PARTITIONED BY",
     "ALTER TABLE t SET SORTED BY (f DESC, s)",
     "ALTER TABLE t SET SORTED BY (ts)",
@@ -104,7 +105,7 @@ fn filters() -> impl Strategy<Value = String> {
     test.prop_recursive(2, 4, 2, |inner| {
         prop_oneof![
             (inner.clone(), select(vec!["AND", "AND", "OR"]), inner.clone())
-                .prop_map(|(a, op, b)| format!("({a} {op} {b})")),
+                .prop_map(|(a, op, b)| format!("({a}) {op} ({b})")),
             inner.prop_map(|filter| format!("NOT ({filter})")),
         ]
     })

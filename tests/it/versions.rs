@@ -40,7 +40,7 @@ async fn a_later_lake_is_read_and_never_written(place: Place) {
 }
 
 async fn a_puffin_file_dates_each_vector(place: Place) {
-    place.with("CREATE TABLE t AS FROM range(30); DELETE FROM t WHERE value < 20; CREATE SCHEMA s").await;
+    place.with("CREATE TABLE t TBLPROPERTIES (data_inlining_row_limit = 0) AS FROM range(30); DELETE FROM t WHERE value < 20; CREATE SCHEMA s").await;
     let (mut file, mut blobs) = (b"PFA1".to_vec(), Vec::new());
     for (snapshot, deleted) in [(2, 5), (3, 20)] {
         let mut checked = vec![0xD1, 0xD3, 0x39, 0x64];

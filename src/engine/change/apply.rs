@@ -18,7 +18,7 @@ use crate::commit::NewRows;
 use crate::engine::scan::{Output, Scan, places};
 use crate::engine::transaction::Deleted;
 use crate::engine::write::{RowIds, RowWriter};
-use crate::engine::{Defaults, LakeTable, Transaction};
+use crate::engine::{Defaults, LakeTable, Transaction, keep_fields_in_place};
 use crate::error::{Result, bail, error};
 use crate::format::coerce::Coercion;
 use crate::format::ids::PROVISIONAL;
@@ -38,7 +38,9 @@ impl RowChange {
         // A MERGE's scan has no filters; what it could have matched is known from its keys.
         let target = if self.is_merge { target } else { target.noting(transaction.reads.clone()) };
         let plan = hosted::rebind(self.plan(target)?, transaction)?;
-        let mut batches = DataFrame::new(state.clone(), plan).execute_stream().await?;
+        let mut state = state.clone();
+        keep_fields_in_place(state.config_mut());
+        let mut batches = DataFrame::new(state, plan).execute_stream().await?;
 
         let destination = transaction.destination(table);
         let mut sink = Sink {

@@ -1,7 +1,7 @@
 //! Which partitions the filters on their source columns leave.
 //!
-//! Statistics already prune an identity partition, and a range of years. They cannot see that a
-//! file holds only one bucket, or only the Marches of many years.
+//! Statistics prune much the same files. But they cannot see that a file holds only one bucket, or
+//! only the Marches of many years, and a file that predates a column has none for it.
 
 use std::collections::HashSet;
 
@@ -12,11 +12,12 @@ use crate::format::column::Column;
 use crate::format::files::DataFile;
 use crate::format::partition::{PartitionKey, Transform, hashes_alike};
 use crate::format::table::Table;
+use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 
-/// The partitions in which a row may match, `None` among them for NULL; or `None` for all.
-type Allowed = Option<HashSet<Option<i64>>>;
+/// The partitions in which a row may match, as we spell them and with `None` for NULL; or `None` for all.
+type Allowed = Option<HashSet<Option<String>>>;
 
 /// A range of more days, or of more hours, is in nearly every partition.
 const MOST_STEPS: i128 = 400;
@@ -40,7 +41,7 @@ impl<'a> Partitions<'a> {
             else {
                 return true;
             };
-            let Ok(number) = value.text.as_deref().map(str::parse).transpose() else { return true };
+
             let key = Key { column, ty, transform: &value.key.transform };
             if !key.is_reliable() || !value.ty.is_some_and(|then| hashes_alike(then, ty)) {
                 return true;
@@ -49,7 +50,10 @@ impl<'a> Partitions<'a> {
                 self.known.push((value.key.clone(), key.allowed_by_all(&self.filters)));
                 self.known.len() - 1
             });
-            self.known[index].1.as_ref().is_none_or(|allowed| allowed.contains(&number))
+            self.known[index]
+                .1
+                .as_ref()
+                .is_none_or(|allowed| key.respell(value.text.as_deref()).is_none_or(|text| allowed.contains(&text)))
         })
     }
 }
@@ -64,11 +68,25 @@ impl Key<'_> {
     fn is_reliable(&self) -> bool {
         self.transform.applies_to(&self.column.ty)
             && match self.transform {
-                Transform::Identity => false,
+                // Equal floats and intervals can be spelled differently.
+                Transform::Identity => self.ty.has_bounds() && !self.ty.is_float(),
                 Transform::Bucket(_) => true,
                 // DuckDB takes the calendar of a zoned time from its writer's time zone.
                 _ => !self.ty.is_zoned(),
             }
+    }
+
+    fn partition_of(&self, value: &Value<'_>) -> Option<String> {
+        match self.transform {
+            Transform::Identity => Some(text::format(value, self.ty)),
+            other => other.number(value, self.ty).map(|number| number.to_string()),
+        }
+    }
+
+    /// A stored partition value as we would spell it. `None` if it cannot be read.
+    fn respell(&self, stored: Option<&str>) -> Option<Option<String>> {
+        let ty = if *self.transform == Transform::Identity { self.ty } else { LeafType::Int64 };
+        stored.map_or(Some(None), |stored| Some(Some(text::format(&text::parse(stored, ty)?, ty))))
     }
 
     fn allowed_by_all(&self, filters: &[&Expr]) -> Allowed {
@@ -94,10 +112,11 @@ impl Key<'_> {
     fn equal_to<'e>(&self, subject: &Expr, values: impl IntoIterator<Item = &'e Expr>) -> Allowed {
         let is_column = self.is_column(subject);
         let partition = |value: &Expr| match is_column {
-            true => Some(self.transform.number(&self.value(value)?, self.ty)),
-            false => {
-                value.as_literal().filter(|number| number.data_type().is_integer())?.to_string().parse().ok().map(Some)
-            }
+            true => Some(self.partition_of(&self.value(value)?)),
+            false => value
+                .as_literal()
+                .filter(|number| number.data_type().is_integer())
+                .map(|number| Some(number.to_string())),
         };
         (is_column || self.is_own_part(subject)).then(|| values.into_iter().map(partition).collect())?
     }
@@ -119,7 +138,7 @@ impl Key<'_> {
         let (first, last) =
             (bounds([Operator::Gt, Operator::GtEq]).max()?, bounds([Operator::Lt, Operator::LtEq]).min()?);
         let step = match self.transform {
-            Transform::Bucket(_) => return None,
+            Transform::Identity | Transform::Bucket(_) => return None,
             _ if self.ty == LeafType::Date => 1,
             Transform::Hour => 3600 * 10i128.pow(self.ty.scale()),
             _ => 86_400 * 10i128.pow(self.ty.scale()),
@@ -129,7 +148,7 @@ impl Key<'_> {
             (0..=steps)
                 .map(|count| first + count * step)
                 .chain([last])
-                .map(|int| self.transform.number(&Value::Int(int), self.ty))
+                .map(|int| self.partition_of(&Value::Int(int)))
                 .collect(),
         )
     }

@@ -1,5 +1,6 @@
 //! Putting each macro's body in the place of its call, with the arguments in the place of its parameters.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -22,15 +23,17 @@ const MOST_DEPTH: usize = 32;
 /// How much SQL one statement's macros may come to. A body can repeat its arguments, and so double at each level.
 const MOST_BYTES: usize = 1 << 20;
 
-/// The statement without macros, or `None` if it has none.
-pub fn expand(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Result<Option<Parsed>> {
+/// The statement without macros, and which it used; or `None` if it has none.
+pub fn expand(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Result<Option<(Parsed, String)>> {
     if !parsed.may_call_macro(&context.view.definitions) {
         return Ok(None);
     }
     parse::with_stack(parsed.tokens.len() + 4096, || {
-        let (mut statement, mut expander) = (statement.clone(), Expander { context, depth: 0, bytes: 0 });
+        let (mut statement, mut expander) =
+            (statement.clone(), Expander { context, depth: 0, bytes: 0, used: BTreeSet::new() });
         expander.expand(&mut statement)?;
-        (expander.bytes > 0).then(|| Parsed::new(stored::tokens_of(statement)?)).transpose()
+        let used = Vec::from_iter(expander.used).join(", ");
+        (!used.is_empty()).then(|| Ok((Parsed::new(stored::tokens_of(statement)?)?, used))).transpose()
     })
 }
 
@@ -79,6 +82,7 @@ struct Expander<'a> {
     context: &'a Context<'a>,
     depth: usize,
     bytes: usize,
+    used: BTreeSet<String>,
 }
 
 impl Expander<'_> {
@@ -112,7 +116,8 @@ impl Expander<'_> {
             self.depth += 1;
             self.expand(&mut body)?;
             self.depth -= 1;
-            self.bytes += 1 + overload.sql.len() + substitute(&mut body, &arguments);
+            self.used.insert(format!("macro {}", routine.name));
+            self.bytes += overload.sql.len() + substitute(&mut body, &arguments);
             Ok(body)
         };
         let named = |error: Error| {

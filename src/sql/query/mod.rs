@@ -56,6 +56,12 @@ pub struct Bound<'a> {
     /// The hidden columns that the statement has turned out to use.
     exposed: Mutex<Vec<Output>>,
     tokens: usize,
+    /// Those that were expanded, for an error that may be theirs.
+    macros: Option<String>,
+}
+
+fn blame_macros(error: crate::Error, macros: Option<&str>) -> crate::Error {
+    macros.into_iter().fold(error, |error, macros| error.context(format_args!("with {macros} expanded")))
 }
 
 /// The statement itself, or the one that it explains.
@@ -79,9 +85,11 @@ fn query_of(statement: &Statement) -> Option<&Query> {
 
 impl Context<'_> {
     pub async fn bind(&self, parsed: &Parsed) -> Result<Bound<'_>> {
-        let expanded = macros::expand(self, parsed, innermost(&parsed.statement)?)?;
+        let (expanded, macros) = macros::expand(self, parsed, innermost(&parsed.statement)?)?.unzip();
         let parsed = expanded.as_ref().unwrap_or(parsed);
-        self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?)
+        let bound =
+            async { self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?) }.await;
+        Ok(Bound { macros: macros.clone(), ..bound.map_err(|error| blame_macros(error, macros.as_deref()))? })
     }
 
     fn bind_to(&self, parsed: &Parsed, relations: Vec<Option<relations::Relation>>) -> Result<Bound<'_>> {
@@ -92,7 +100,15 @@ impl Context<'_> {
             rewrite::statement(&mut statement, &relations, self.state()).map(|()| statement)
         })?;
         let tables = relations.into_iter().flatten().map(|relation| (relation.key, relation.table)).collect();
-        Ok(Bound { context: self, statement: Some(statement), tables, spelling, exposed: Mutex::default(), tokens })
+        Ok(Bound {
+            context: self,
+            statement: Some(statement),
+            tables,
+            spelling,
+            exposed: Mutex::default(),
+            tokens,
+            macros: None,
+        })
     }
 
     pub fn frame(&self, plan: LogicalPlan) -> DataFrame {
@@ -115,6 +131,7 @@ impl Context<'_> {
             spelling: Spelling::default(),
             exposed: Mutex::default(),
             tokens: 0,
+            macros: None,
         };
         bound.evaluate(&[expr]).await?.pop().ok_or_else(|| error!(Internal, "{expr} gave no value"))
     }
@@ -234,7 +251,7 @@ impl Bound<'_> {
                     {
                         self.exposed.lock().push(wanted)
                     }
-                    planned => break planned.map_err(crate::Error::from),
+                    planned => break planned.map_err(|error| blame_macros(error.into(), self.macros.as_deref())),
                 }
             }
         })?;

@@ -6,7 +6,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use super::casts::LakeCasts;
-use crate::engine::Memory;
+use crate::engine::{Memory, keep_fields_in_place};
 use crate::error::{Result, bail};
 
 /// The state that every session of a lake starts from. Building one takes longer than most statements
@@ -19,6 +19,7 @@ pub fn first_state(memory: &Memory) -> Arc<SessionState> {
 fn build(memory: &Memory) -> Arc<SessionState> {
     let mut config = memory.configure(SessionConfig::new());
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
+    keep_fields_in_place(&mut config);
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_default_features().with_runtime_env(memory.for_queries());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(LakeCasts));

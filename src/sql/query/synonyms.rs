@@ -3,7 +3,8 @@
 
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, DictionaryField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident,
+    AccessExpr, BinaryOperator, DictionaryField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments,
+    Ident, Value,
 };
 
 use super::macros::{parse_expression, substitute};
@@ -45,6 +46,23 @@ pub fn translate(expr: &mut Expr, state: &SessionState) -> Result<()> {
         }
         Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } if let Expr::Subquery(subquery) = &**right => {
             *expr = Expr::InSubquery { expr: left.clone(), subquery: subquery.clone(), negated: false };
+        }
+        // DataFusion wants a string for a field of anything but a column, as in `list[1].field`.
+        Expr::CompoundFieldAccess { root, access_chain } => {
+            // The parser takes `main.f(..)[1]` for a field of `main`.
+            if let [AccessExpr::Dot(call), _, ..] = &access_chain[..]
+                && !matches!(call, Expr::Identifier(_) | Expr::Value(_))
+                && root.to_string() == MAIN_SCHEMA
+            {
+                **root = call.clone();
+                access_chain.remove(0);
+            }
+            let is_name = matches!(**root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+            for access in access_chain.iter_mut().skip_while(|access| is_name && matches!(access, AccessExpr::Dot(_))) {
+                if let AccessExpr::Dot(Expr::Identifier(field)) = access {
+                    *access = AccessExpr::Dot(Expr::value(Value::SingleQuotedString(field.value.clone())));
+                }
+            }
         }
         _ => {}
     }

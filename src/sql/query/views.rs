@@ -56,7 +56,8 @@ impl Context<'_> {
         let expression = stored::load(sql, DIALECT)?;
         Parsed::selecting(expression.clone())?.selected()?;
         let parsed = Parsed::selecting([expression, tokenize("FROM given")?].concat())?;
-        let parsed = macros::expand(self, &parsed, innermost(&parsed.statement)?)?.unwrap_or(parsed);
+        let parsed =
+            macros::expand(self, &parsed, innermost(&parsed.statement)?)?.map_or(parsed, |(expanded, _)| expanded);
         let given = Relation {
             key: vec!["given".into()],
             is_renamed: false,
@@ -82,7 +83,7 @@ fn named(plan: LogicalPlan, aliases: &[String]) -> Result<LogicalPlan> {
     }
     let rename = |(index, column): (usize, datafusion::common::Column)| {
         let name = names::unique(aliases.get(index).unwrap_or(&column.name), &mut taken);
-        Expr::Column(column).alias(name)
+        if name == column.name { Expr::Column(column) } else { Expr::Column(column).alias(name) }
     };
     Ok(LogicalPlanBuilder::new(plan).project(columns.into_iter().enumerate().map(rename))?.build()?)
 }

@@ -96,7 +96,7 @@ async fn the_two_take_turns_on_a_partitioned_sorted_table(place: Place) {
     duckdb.run("ALTER TABLE t RESET PARTITIONED BY; ALTER TABLE t SET SORTED BY (lower(part) NULLS FIRST); ALTER TABLE t RENAME id TO n");
     assert_eq!(
         lake.one("SHOW CREATE TABLE t").await,
-        "CREATE TABLE main.t(n BIGINT, part VARCHAR) SORTED BY (lower(part) NULLS FIRST)"
+        "CREATE TABLE main.t (n BIGINT, part VARCHAR) SORTED BY (lower(part) NULLS FIRST)"
     );
     lake.run(&rows(100, 130)).await;
 }
@@ -125,7 +125,7 @@ async fn added_files_cross_in_both_directions(place: Place) {
             drop(duckdb.run(&add))
         }
         lake.run(&format!("ALTER TABLE {table} RENAME part TO city, RENAME l.element.x TO y; CREATE OR REPLACE TABLE copied AS FROM {table}")).await;
-        let expected = duckdb.run(&format!("{rows} ORDER BY id"));
+        let expected = duckdb.run(&format!("{} ORDER BY id", rows.replace("'x'", "'y'")));
         for table in [table, "copied"] {
             assert_eq!(duckdb.run(&format!("FROM {table} ORDER BY id")), expected, "{table}");
         }

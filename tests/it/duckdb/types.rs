@@ -23,7 +23,7 @@ const ROWS: [&str; 4] = [
          'x': {'id': '550e8400-e29b-41d4-a716-446655440000', 'ok': true}},
         MAP {'a=b': [{'j': '{"k": "v"}', 'ts': '2024-01-01 00:00:00+05'}, NULL], '': NULL}, [[1.5], [], NULL],
         -9007199254740992, 9007199254740992, '14 months 3 days 04:05:06.789', '01:02:03.5+00', '{"a":  [1]}')"#,
-    r"(2, [], {'d': NULL, 'w': 'it''s a\b', 'b': '\x00\xFF', 'f': -0.0, 'i': NULL, 't': NULL, 'inner_list': [], 'x': NULL}, MAP {}, [], 0, 0, '0 days', NULL, 'null')",
+    r"(2, [], {'d': NULL, 'w': 'it''s a\b', 'b': '\x00\xFF', 'f': '-0.0', 'i': NULL, 't': NULL, 'inner_list': [], 'x': NULL}, MAP {}, [], 0, 0, '0 days', NULL, 'null')",
     "(3, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)",
     "(4, ['é'], {'d': 'infinity', 'w': '', 'b': '', 'f': 1e300, 'i': '100 hours', 't': '01:02:03', 'inner_list': NULL, 'x': {'id': NULL, 'ok': NULL}}, NULL, NULL, 1, 1, '1 year', '23:59:59+00', '1')",
 ];
@@ -81,8 +81,8 @@ async fn values_that_its_files_would_change_stay_exact(place: Place) {
 async fn variants_and_geometries_survive_our_rewrites(place: Place) {
     let mut duckdb = DuckDb::attach(&place);
     let fill = |table| {
-        format!("CREATE TABLE {table} (n INT, v VARIANT, g GEOMETRY, s STRUCT(v VARIANT));
-        INSERT INTO {table} SELECT range, {{'a': range, 'b': ['x']}}, 'POINT(1 2)', {{'v': 1.5}} FROM range(3);
+        format!("CREATE TABLE {table} (n INT, v VARIANT, g GEOMETRY, s STRUCT(g GEOMETRY));
+        INSERT INTO {table} SELECT range, {{'a': range, 'b': ['x']}}, 'POINT(1 2)', {{'g': 'POINT(0 0)'}} FROM range(3);
         INSERT INTO {table} VALUES (3, 42::VARIANT, 'LINESTRING(0 0, 5 5)', NULL), (4, NULL, NULL, NULL), (5, DATE '2024-01-02'::VARIANT, 'POLYGON EMPTY', NULL)")
     };
     duckdb.run(&format!("{}; {}", fill("memory.t"), fill("t")));
@@ -102,7 +102,7 @@ async fn variants_and_geometries_survive_our_rewrites(place: Place) {
         }
     }
     duckdb.run("INSERT INTO t FROM memory.t; CALL ducklake_merge_adjacent_files('lake')");
-    assert_eq!(lake.one("SELECT count(v), count(g), count(s.v) FROM t").await, "16 16 8");
+    assert_eq!(lake.one("SELECT count(v), count(g), count(s.g) FROM t").await, "16 16 8");
 }
 
 async fn it_follows_our_alterations(place: Place) {
@@ -167,5 +167,5 @@ async fn its_next_alteration_would_undo_a_reordering(place: Place) {
     duckdb.run(
         "INSERT INTO t (a, b) VALUES (1, 2); ALTER TABLE t ALTER a SET DEFAULT 0; INSERT INTO t (a, b) VALUES (1, 2)",
     );
-    assert_eq!(duckdb.run("SELECT a, b FROM t ORDER BY a"), ["1 2", "2 1"]);
+    assert_eq!(duckdb.run("SELECT a, b FROM t"), ["1 2", "2 1"]);
 }
