@@ -8,7 +8,10 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
+use datafusion::functions_nested::expr_fn::{array_element, map_extract};
+use datafusion::logical_expr::GetFieldAccess;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::planner::RawFieldAccessExpr;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
@@ -194,5 +197,26 @@ impl ExprPlanner for LakeCasts {
         adapt(&mut binary.left, &mut binary.right);
         adapt(&mut binary.right, &mut binary.left);
         Ok(PlannerResult::Original(binary))
+    }
+
+    /// DataFusion's `map[key]` needs the key in the very Arrow type that the map has.
+    fn plan_field_access(
+        &self,
+        access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        let key = match &access.field_access {
+            GetFieldAccess::NamedStructField { name } => lit(name.clone()),
+            GetFieldAccess::ListIndex { key } => Expr::clone(key),
+            GetFieldAccess::ListRange { .. } => return Ok(PlannerResult::Original(access)),
+        };
+        if let Ok(DataType::Map(entries, _)) = access.expr.get_type(schema)
+            && let DataType::Struct(pair) = entries.data_type()
+            && let Some(keys) = pair.first()
+        {
+            let values = map_extract(access.expr, cast(key, keys.data_type().clone()));
+            return Ok(PlannerResult::Planned(array_element(values, lit(1_i64))));
+        }
+        Ok(PlannerResult::Original(access))
     }
 }
