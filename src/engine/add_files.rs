@@ -15,6 +15,7 @@ use crate::commit::{Change, NewRows};
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::{Column, ColumnType, Container};
 use crate::format::files::{NewFile, StoredPath};
+use crate::format::files::{ROW_ID, SNAPSHOT_ID};
 use crate::format::ids::{FileId, PROVISIONAL};
 use crate::format::mapping::{MappedName, NameMapping};
 use crate::format::options::ENCRYPTED;
@@ -210,6 +211,9 @@ fn map_fields(fields: &[FieldRef], columns: &[Column], rules: AddFiles) -> Resul
                 map_field(field, field.name(), column, rules)
                     .map_err(|error| error.context(format_args!("column {:?}", column.name)))?,
             ),
+            None if [ROW_ID.1, SNAPSHOT_ID.1].contains(&field.name().as_str()) => {
+                bail!(Invalid, "column {} holds another lake's history; insert the file's rows", field.name())
+            }
             None if rules.ignore_extra_columns => {}
             None => bail!(
                 Invalid,
@@ -242,8 +246,9 @@ fn map_field(field: &FieldRef, name: &str, column: &Column, rules: AddFiles) -> 
             NameMapping(fields.iter().zip(columns).map(part).collect::<Result<_>>()?)
         }
         (ty, _) => {
-            let given =
-                ColumnType::from_field(field).map_or_else(|| field.data_type().to_string(), |given| given.to_string());
+            let given = ColumnType::from_field(field)
+                .filter(|given| given != ty)
+                .map_or_else(|| field.data_type().to_string(), |given| given.to_string());
             bail!(Invalid, "the file has type {given}, which does not fit type {ty} without loss")
         }
     };

@@ -8,6 +8,7 @@ use arrow::datatypes::FieldRef;
 use super::coerce::{self, Coercion};
 use super::column::{Column, ColumnDefault, ColumnType, Container};
 use super::ids::ColumnId;
+use super::partition::{Transform, hashes_alike};
 use super::table::{Layout, Table};
 use super::text;
 use crate::error::{Result, bail, error};
@@ -118,6 +119,14 @@ impl Table {
                 self.blame(column, error!(Invalid, "the table is partitioned by it; change the partitioning first"))
             );
         }
+        let is_key = |length: usize| {
+            let parent = self.find_path(&path[..length]).map(|parent| &parent.ty);
+            matches!(parent, Ok(ColumnType::Nested(Container::Map, parts)) if position(parts, &path[length]) == Some(0))
+        };
+        if (1..path.len() - 1).any(is_key) {
+            return Err(self
+                .blame(column, error!(Invalid, "it is part of a map's key, and keys could become equal without it")));
+        }
         self.edit_siblings(path, |container, siblings, _| {
             siblings.retain(|column| column.id != id);
             in_struct(container)
@@ -133,6 +142,17 @@ impl Table {
 
     /// Widens a type. A struct's fields are matched by name, and it may gain some.
     pub fn retype_column(&mut self, path: &[String], to: &ColumnType) -> Result<()> {
+        let column = self.find_path(path)?;
+        let mut keys = self.partitioning.iter().flat_map(|spec| &spec.keys);
+        // DuckDB would look for the old rows in the new type's buckets.
+        if keys.any(|key| key.column == column.id && matches!(key.transform, Transform::Bucket(_)))
+            && column.ty.leaf().zip(to.leaf()).is_some_and(|(from, to)| from.widens_to(to) && !hashes_alike(from, to))
+        {
+            return Err(self.blame(
+                column,
+                error!(Invalid, "as {to} its values are in other buckets; change the partitioning first"),
+            ));
+        }
         self.edit_column(path, |_, column, last| widen(column, to, last))
     }
 

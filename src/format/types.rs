@@ -85,7 +85,8 @@ const NAMES: [(LeafType, &str, &str); 30] = [
 ];
 
 /// The Arrow extension names that tell a type from another with the same storage.
-const EXTENSIONS: [(LeafType, &str); 6] = [
+const EXTENSIONS: [(LeafType, &str); 7] = [
+    (TimeNs, "rowlake.time_ns"),
     (Uuid, "arrow.uuid"),
     (Json, "arrow.json"),
     (Geometry, "geoarrow.wkb"),
@@ -228,7 +229,7 @@ impl LeafType {
         let mantissa = if to == Float32 { 1 << 24 } else { 1 << 53 };
         match (self, self.exact_range(), to) {
             _ if self == to => true,
-            (Float32, _, Float64) | (Json, _, Varchar) | (Time, _, TimeNs) => true,
+            (Float32, _, Float64) | (Json, _, Varchar) => true,
             // Nanoseconds end in 2262. Microseconds end before dates do, which the caller checks the rows for.
             (Date | Timestamp(_), _, Timestamp(_) | TimestampTz) => self.scale() <= to.scale() && to.scale() <= 6,
             (_, Some(_), Decimal { .. }) => self.scale() <= to.scale() && digits(self) <= digits(to),
@@ -353,7 +354,6 @@ pub(crate) mod tests {
             assert_eq!(LeafType::from_catalog(&ty.catalog_name()), Some(ty));
             // Arrow's nanoseconds make the ordinary type, which DuckDB can write.
             let made = match ty {
-                TimeNs => Time,
                 TimestampTzNs => TimestampTz,
                 other => other,
             };

@@ -15,6 +15,7 @@ mod literal;
 mod parse;
 mod planner;
 mod query;
+mod reserved;
 mod results;
 mod session;
 mod shorthand;

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `a / b` | `a // b`, since its `/` never divides as integers |
 //! | `DESC` | `DESC NULLS FIRST`, since its NULLs come last either way |
+//! | `LIKE 'a\_'` | `LIKE 'a\_' ESCAPE '\'`, since it has no escape character by default |
 //! | `lake.` | `{DUCKLAKE_CATALOG}.`, since it attaches a lake under any name |
 
 use std::convert::Infallible;
@@ -58,6 +59,36 @@ fn is_bare_desc(tokens: &[TokenWithSpan], index: usize) -> bool {
     keyword(tokens, index) == Keyword::DESC && keyword(tokens, index + 1) != Keyword::NULLS && follows_value
 }
 
+/// The text of a token that is the pattern of a LIKE, has a backslash, and names no escape character.
+fn bare_pattern(tokens: &[TokenWithSpan], index: usize) -> Option<&str> {
+    let (Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text)) = token(tokens, index) else {
+        return None;
+    };
+    // DuckDB stores LIKE as `~~`.
+    let is_pattern = matches!(keyword(tokens, index.checked_sub(1)?), Keyword::LIKE | Keyword::ILIKE)
+        || token(tokens, index - 1).to_string().contains("~~");
+    let is_whole = keyword(tokens, index + 1) != Keyword::ESCAPE && *token(tokens, index + 1) != Token::StringConcat;
+    (is_pattern && is_whole && text.contains('\\')).then_some(text)
+}
+
+/// `^` is a power in DuckDB and an exclusive or here, and `~` matches the whole text there and any part here.
+fn check_operator(token: &Token) -> Result<()> {
+    if matches!(
+        token,
+        Token::Caret
+            | Token::Tilde
+            | Token::TildeAsterisk
+            | Token::ExclamationMarkTilde
+            | Token::ExclamationMarkTildeAsterisk
+    ) {
+        bail!(
+            Unsupported,
+            "the operator {token} means something else in DuckDB, and so is not supported in a stored definition"
+        );
+    }
+    Ok(())
+}
+
 /// Tokens as text, with `spell` asked first for each.
 fn render(tokens: &[TokenWithSpan], spell: impl Fn(usize) -> Result<Option<String>>) -> Result<String> {
     let mut sql = String::new();
@@ -79,11 +110,17 @@ fn render(tokens: &[TokenWithSpan], spell: impl Fn(usize) -> Result<Option<Strin
 
 /// A session's SQL as it is stored. What DuckDB could not even parse is refused, since that would keep it from the whole lake.
 pub fn store(tokens: &[TokenWithSpan], definitions: &Definitions) -> Result<String> {
+    let names = super::reserved::names(tokens);
     render(tokens, |index| {
         let ahead = |offset: usize| token(tokens, index + offset);
+        check_operator(ahead(0))?;
+        if let Some(pattern) = bare_pattern(tokens, index) {
+            return Ok(Some(format!("{} ESCAPE '\\'", string_literal(pattern))));
+        }
         let foreign = match (ahead(0), keyword(tokens, index), keyword(tokens, index + 1), keyword(tokens, index + 2)) {
             (Token::Placeholder(name), ..) => bail!(Invalid, "a stored definition cannot take the parameter {name}"),
             (Token::Div, ..) => return Ok(Some("//".to_owned())),
+            (Token::Word(word), ..) if names.get(&index) == Some(&true) => return Ok(Some(quote(&word.value))),
             (Token::HexStringLiteral(hex), ..) => {
                 let bytes = text::from_hex(hex).unwrap_or_default();
                 return Ok(Some(format!(
@@ -102,6 +139,23 @@ pub fn store(tokens: &[TokenWithSpan], definitions: &Definitions) -> Result<Stri
                 return Ok((is_first && names_object && definitions.find_schema(CATALOG).is_none())
                     .then(|| CATALOG_MARK.to_owned()));
             }
+            _ if names.contains_key(&index) => return Ok(None),
+            (
+                Token::Word(word),
+                Keyword::XOR
+                | Keyword::REGEXP
+                | Keyword::RLIKE
+                | Keyword::DIV
+                | Keyword::MINUS
+                | Keyword::SIGNED
+                | Keyword::UNSIGNED,
+                ..,
+            ) => &word.value,
+            (_, Keyword::TO, ..) if index == 0 || keyword(tokens, index - 1) != Keyword::SIMILAR => "a unit after TO",
+            (_, Keyword::LEFT | Keyword::RIGHT, Keyword::SEMI | Keyword::ANTI, _) => {
+                "LEFT or RIGHT before SEMI or ANTI"
+            }
+            (_, Keyword::EXTRACT, ..) if *ahead(3) == Token::Comma => "EXTRACT with a comma; write FROM",
             (_, Keyword::VERSION | Keyword::TIMESTAMP | Keyword::SYSTEM_TIME, Keyword::AS, Keyword::OF) => {
                 "AS OF; write AT (VERSION => ..) or AT (TIMESTAMP => ..)"
             }
@@ -124,8 +178,11 @@ pub fn load(sql: &str, dialect: &str) -> Result<Vec<TokenWithSpan>> {
     while let Some(next) = stored.get(index) {
         let is_mark = next.token == Token::LBrace
             && stored.iter().skip(index).take(3).map(ToString::to_string).collect::<String>() == CATALOG_MARK;
+        check_operator(&next.token)?;
+        let pattern = bare_pattern(&stored, index).map(|pattern| string_literal(&pattern.replace('\\', "\\\\")));
         let ours = match next.token {
             _ if is_mark => CATALOG,
+            _ if let Some(pattern) = &pattern => pattern,
             Token::DuckIntDiv => "/",
             Token::Div => "* 1.0 /",
             Token::SemiColon => "",
@@ -148,8 +205,10 @@ pub fn renamed(sql: &str, path: &[String], new: &str) -> Result<Option<String>> 
         let before = index.checked_sub(1).map(|before| (token(&tokens, before), keyword(&tokens, before)));
         let is_named = matches!(token(&tokens, index), Token::Word(word) if path.last().is_some_and(|name| name.eq_ignore_ascii_case(&word.value)));
         let is_type = matches!(before, Some((Token::DoubleColon, _) | (_, Keyword::AS)));
+        let is_unit = index >= 2 && keyword(&tokens, index - 2) == Keyword::EXTRACT;
         is_named
             && !is_type
+            && !is_unit
             && *token(&tokens, index + 1) != Token::LParen
             && matches!(before, Some((Token::Period, _))) == (path.len() > 1)
     };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::{DataType, TimeUnit};
 use arrow::datatypes::{FieldRef, Fields};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
@@ -40,6 +41,9 @@ impl Storage {
             Some(path) => tokio::task::spawn_blocking(move || find_local(&path.to_string_lossy())).await??,
             None => self.find_in_store(given).await?,
         };
+        let folder = local_path(given)?
+            .map_or(given.trim_end_matches('/').to_owned(), |path| path.to_string_lossy().into_owned());
+        found.retain(|path| !path.strip_prefix(&folder).is_some_and(is_hidden));
         if found.is_empty() {
             bail!(NotFound, "there is no Parquet file at {given}");
         }
@@ -78,8 +82,7 @@ impl Storage {
             let (metadata, footer_size) = reader.load_footer().await.map(|(footer, size)| (Arc::new(footer), size))?;
             reader.remember(&metadata);
             let file = metadata.file_metadata();
-            let (rows, fields) =
-                (file.num_rows().cast_unsigned(), parquet_to_arrow_schema(file.schema_descr(), None)?.fields);
+            let (rows, fields) = (file.num_rows().cast_unsigned(), fields_as_read(file.schema_descr())?);
             Ok(Footer { object: Object { footer_size: Some(footer_size), ..object }, rows, fields, metadata })
         };
         // The file is the caller's input, and no part of the lake yet.
@@ -87,6 +90,29 @@ impl Storage {
             |error: Error| if error.kind() == ErrorKind::Corrupt { error.with_kind(ErrorKind::Invalid) } else { error };
         read.await.map_err(|error| address.blame(as_input(error)))
     }
+}
+
+/// Spark's 96-bit timestamps are read as microseconds.
+fn fields_as_read(schema: &parquet::schema::types::SchemaDescriptor) -> Result<Fields> {
+    let as_read = |(field, stored): (&FieldRef, &parquet::schema::types::TypePtr)| match field.data_type() {
+        DataType::Timestamp(..)
+            if stored.is_primitive() && stored.get_physical_type() == parquet::basic::Type::INT96 =>
+        {
+            Arc::new((**field).clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None)))
+        }
+        _ => field.clone(),
+    };
+    Ok(parquet_to_arrow_schema(schema, None)?
+        .fields
+        .iter()
+        .zip(schema.root_schema().get_fields())
+        .map(as_read)
+        .collect())
+}
+
+/// Spark and Hive keep unfinished work under names that begin with an underscore or a dot.
+fn is_hidden(within_folder: &str) -> bool {
+    within_folder.split('/').any(|part| part.starts_with(['_', '.']) && !part.contains('='))
 }
 
 fn in_folder(folder: &str) -> String {

@@ -11,7 +11,8 @@ on_both!(
     files_are_read_by_name_where_they_are,
     hive_folders_give_columns_and_partitions,
     a_file_that_does_not_fit_adds_nothing,
-    a_file_is_added_once
+    a_file_is_added_once,
+    sparks_timestamps_and_folders_are_understood
 );
 
 /// Writes a query's rows as Arrow's own writer does, without field ids, and returns the path.
@@ -145,4 +146,26 @@ async fn a_file_is_added_once(place: Place) {
     )
     .await;
     assert_eq!(lake.one("SELECT count(*) FROM t").await, "21");
+}
+
+async fn sparks_timestamps_and_folders_are_understood(place: Place) {
+    use parquet::data_type::{Int96, Int96Type};
+    let lake = place.with("CREATE TABLE t (at TIMESTAMP)").await;
+    write(&lake, &place, "out/_temporary/0.parquet", "SELECT 1 AS unfinished").await;
+    let schema = parquet::schema::parser::parse_message_type("message spark { required int96 at; }").unwrap();
+    let file = std::fs::File::create(place.folder.path().join("out/0.parquet")).unwrap();
+    let mut writer = parquet::file::writer::SerializedFileWriter::new(file, schema.into(), Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    // A second into the Julian day of the last date of 9999.
+    column.typed::<Int96Type>().write_batch(&[Int96::from(vec![1_000_000_000, 0, 5_373_484])], None, None).unwrap();
+    column.close().unwrap();
+    group.close().unwrap();
+    writer.close().unwrap();
+    lake.run(&format!("CALL add_data_files('t', '{}/out')", place.folder.path().display())).await;
+    assert_eq!(lake.one("FROM t WHERE at > '3000-01-01'").await, "9999-12-31T00:00:01");
+
+    let flushed = write(&lake, &place, "flushed.parquet", "SELECT 7 AS _ducklake_internal_row_id").await;
+    let call = format!("CALL add_data_files('t', '{flushed}', ignore_extra_columns => true, allow_missing => true)");
+    lake.fails(&call, ErrorKind::Invalid, "another lake's history").await;
 }

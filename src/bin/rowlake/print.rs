@@ -75,7 +75,10 @@ fn printable(batch: &RecordBatch, format: Format) -> Result<RecordBatch> {
                 Arc::new(StringArray::from_iter(uuids))
             }
             DataType::Date32 | DataType::Time64(_) | DataType::Timestamp(..) => moments(column)?,
-            nested if nested.is_nested() && format == Format::Csv => {
+            nested
+                if (nested.is_nested() && format == Format::Csv)
+                    || (format != Format::Table && has_unspellable_keys(nested)) =>
+            {
                 let shown = ArrayFormatter::try_new(column, &FormatOptions::new().with_null("NULL"))?;
                 Arc::new(StringArray::from_iter(
                     (0..column.len()).map(|row| column.is_valid(row).then(|| shown.value(row).to_string())),
@@ -96,6 +99,19 @@ fn printable(batch: &RecordBatch, format: Format) -> Result<RecordBatch> {
     }
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+}
+
+/// Whether a type has a map whose keys are not text, as those of a JSON object are.
+fn has_unspellable_keys(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Map(entries, _) => {
+            matches!(entries.data_type(), DataType::Struct(pair) if !pair[0].data_type().is_string())
+                || has_unspellable_keys(entries.data_type())
+        }
+        DataType::List(item) => has_unspellable_keys(item.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| has_unspellable_keys(field.data_type())),
+        _ => false,
+    }
 }
 
 /// Dates and times in ISO 8601. A lake also has infinities, the end of the day, and years that

@@ -1,5 +1,6 @@
 //! Reading a table at a snapshot: its files that pruning leaves, and its inlined rows.
 
+mod harmless;
 mod lineage;
 mod mapping;
 mod opening;

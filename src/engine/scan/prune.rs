@@ -8,9 +8,10 @@ use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::Scan;
@@ -91,9 +92,14 @@ fn predicate(scan: &Scan, session: &dyn Session, filters: &[Expr]) -> Option<Arc
     let schema = scan.table.layout.arrow.clone();
     let has_statistics =
         |filter: &&Expr| filter.column_refs().iter().all(|column| schema.index_of(column.name()).is_ok());
-    let filter = conjunction(filters.iter().filter(has_statistics).cloned())?;
-    let physical = session.create_physical_expr(filter, &DFSchema::try_from(schema.clone()).ok()?).ok()?;
-    PruningPredicateBuilder::new().with_file_schema(schema).build(physical)
+    let columns = DFSchema::try_from(schema.clone()).ok()?;
+    let physical = filters
+        .iter()
+        .flat_map(split_conjunction)
+        .filter(has_statistics)
+        .filter_map(|filter| session.create_physical_expr(filter.clone(), &columns).ok());
+    let filter = conjunction_opt(physical.filter(|filter| super::harmless::suits_bounds(filter, &schema)))?;
+    PruningPredicateBuilder::new().with_file_schema(schema).build(filter)
 }
 
 struct ChunkStats<'a> {

@@ -21,6 +21,7 @@ use datafusion_datasource::morsel::Morselizer;
 use object_store::ObjectStore;
 
 use super::Scan;
+use super::harmless::{suits_bloom_filters, suits_bounds};
 use super::mapping::FieldIdMapping;
 use super::opening::{LakeMorselizer, Opener, Readers};
 use super::prune::Pruned;
@@ -44,8 +45,11 @@ impl LakeSource {
         pruned: &Pruned<'_>,
         session: &dyn Session,
     ) -> Self {
+        let mut options = session.default_table_options().parquet;
+        // As nanoseconds, Spark's timestamps past 2262 would wrap around.
+        options.global.coerce_int96 = Some("us".to_owned());
         let parquet = ParquetSource::new(schema)
-            .with_table_parquet_options(session.default_table_options().parquet)
+            .with_table_parquet_options(options)
             .with_parquet_file_reader_factory(Arc::new(Readers));
         let (files_kept, files_total, nan_columns) =
             (pruned.files.len(), pruned.total, Arc::new(pruned.nan_columns.clone()));
@@ -86,6 +90,8 @@ impl FileSource for LakeSource {
     ) -> Result<FilterPushdownPropagation<Arc<dyn FileSource>>> {
         let not_applied = vec![PushedDown::No; filters.len()];
         filters.retain(|filter| collect_columns(filter).iter().all(|column| !self.nan_columns.contains(column.name())));
+        let schema = self.table_schema().table_schema();
+        filters.retain(|filter| suits_bounds(filter, schema) && suits_bloom_filters(filter, schema));
         let updated_node =
             self.parquet.try_pushdown_filters(filters, config)?.updated_node.map(|parquet| self.around(parquet));
         Ok(FilterPushdownPropagation { filters: not_applied, updated_node })

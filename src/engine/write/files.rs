@@ -160,7 +160,10 @@ impl<'a> TableWriter<'a> {
         }
         let mut columns = batch.columns()[..self.layout.columns.len()].to_vec();
         columns.extend(self.partitioner.keys(&self.layout, &batch)?);
-        columns.extend(self.sort_values(&batch)?);
+        let name = &self.destination.table.name;
+        columns.extend(
+            self.sort_values(&batch).map_err(|error| error.context(format_args!("sort order of table {name}")))?,
+        );
         columns.push(Arc::new(UInt64Array::from_iter_values(arrivals)));
         let keyed = RecordBatch::try_from_iter_with_nullable(
             columns.into_iter().enumerate().map(|(index, values)| (index.to_string(), values, true)),

@@ -28,7 +28,9 @@ pub struct LakeCasts;
 
 fn type_of(expr: &Expr, schema: &DFSchema) -> Option<LeafType> {
     let (_, field) = expr.to_field(schema).ok()?;
-    LeafType::from_field(&field).filter(|_| !field.data_type().is_null())
+    // A list's element comes without its extension name.
+    let unnamed = crate::format::variant::is_storage(field.data_type()).then_some(LeafType::Variant);
+    LeafType::from_field(&field).filter(|_| !field.data_type().is_null()).or(unnamed)
 }
 
 /// A plan after the rule below, for where it does not run by itself.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Select, SelectItem, Statement,
-    TableAlias, TableFactor, Value, VisitMut, VisitorMut, visit_expressions_mut,
+    TableAlias, TableFactor, Value, VisitMut, VisitorMut,
 };
 
 use super::rewrite::call;
@@ -54,28 +54,54 @@ pub fn parse_expression(sql: &str) -> Result<Expr> {
 
 /// Replaces names by expressions, and returns how long those came to.
 pub fn substitute<T: VisitMut>(body: &mut T, arguments: &[(&str, Expr)]) -> usize {
-    let (mut bytes, lengths) = (0, arguments.iter().map(|(_, value)| value.to_string().len()).collect::<Vec<_>>());
-    let _ = visit_expressions_mut(body, |expr| {
+    let lengths = arguments.iter().map(|(_, value)| value.to_string().len()).collect();
+    let mut substitution = Substitution { arguments, lengths, bytes: 0, lambdas: Vec::new() };
+    let ControlFlow::Continue(()) = body.visit(&mut substitution);
+    substitution.bytes
+}
+
+struct Substitution<'a> {
+    arguments: &'a [(&'a str, Expr)],
+    lengths: Vec<usize>,
+    bytes: usize,
+    /// The parameters of the enclosing lambdas, which hide the macro's.
+    lambdas: Vec<Vec<String>>,
+}
+
+impl VisitorMut for Substitution<'_> {
+    type Break = std::convert::Infallible;
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        if let Expr::Lambda(lambda) = expr {
+            self.lambdas.push(lambda.params.iter().map(|parameter| parameter.name.value.clone()).collect());
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        self.lambdas.pop_if(|_| matches!(expr, Expr::Lambda(_)));
         let (first, fields) = match &*expr {
             Expr::Identifier(name) => (name, &[][..]),
             Expr::CompoundIdentifier(path) if let Some(split) = path.split_first() => split,
-            _ => return ControlFlow::<()>::Continue(()),
+            _ => return ControlFlow::Continue(()),
         };
-        if let Some(index) = arguments.iter().position(|(name, _)| name.eq_ignore_ascii_case(&first.value)) {
+        let is_named = |name: &str| name.eq_ignore_ascii_case(&first.value);
+        if let Some(index) = self.arguments.iter().position(|(name, _)| is_named(name))
+            && !self.lambdas.iter().flatten().any(|name| is_named(name))
+        {
             let field = |value: Expr, name: &Ident| match value {
                 Expr::Identifier(only) => Expr::CompoundIdentifier(vec![only, name.clone()]),
                 Expr::CompoundIdentifier(path) => Expr::CompoundIdentifier([path, vec![name.clone()]].concat()),
                 other => call("get_field", vec![other, Expr::value(Value::SingleQuotedString(name.value.clone()))]),
             };
-            *expr = match fields.iter().fold(arguments[index].1.clone(), field) {
+            *expr = match fields.iter().fold(self.arguments[index].1.clone(), field) {
                 simple @ (Expr::Identifier(_) | Expr::CompoundIdentifier(_) | Expr::Value(_)) => simple,
                 other => Expr::Nested(other.into()),
             };
-            bytes += lengths[index];
+            self.bytes += self.lengths[index];
         }
         ControlFlow::Continue(())
-    });
-    bytes
+    }
 }
 
 struct Expander<'a> {

@@ -10,12 +10,14 @@ on_both!(
     a_view_means_what_it_meant_to_its_author,
     macros_comments_and_defaults_cross,
     what_cannot_be_planned_fails_only_when_used,
+    nothing_that_we_store_locks_it_out,
 );
 
 const TABLE: &str = "CREATE TABLE t AS SELECT x AS id, nullif(x % 3, 0) AS n, ' w' || x AS word, TIMESTAMP '2024-03-01 12:00:00' AS ts, {'a': x} AS s FROM range(7) r(x)";
 
 /// Queries that both engines can plan, though not all to the same answer.
-const QUERIES: [&str; 10] = [
+const QUERIES: [&str; 11] = [
+    "SELECT 'a_' LIKE 'a\\_', 'a\\x' LIKE 'a\\_', 'ab' LIKE 'a\\_'",
     "SELECT count(*), count(DISTINCT n) FILTER (WHERE id > 1), (sum(id) / 4 * 100)::INT FROM lake.t",
     "SELECT id, n FROM lake.main.t ORDER BY n DESC, id LIMIT 2",
     "SELECT id FROM t WHERE word LIKE '%1' OR word NOT ILIKE ' W%' OR id IN (SELECT n FROM t) AND id NOT IN (SELECT 1)",
@@ -117,4 +119,33 @@ async fn what_cannot_be_planned_fails_only_when_used(place: Place) {
         lake.fails(sql, ErrorKind::Invalid, naming).await;
     }
     lake.run("INSERT INTO t VALUES (1, 'a'); ALTER TABLE sorted RESET SORTED BY; INSERT INTO sorted FROM range(20); DROP VIEW unknown; DROP MACRO odd").await;
+}
+
+async fn nothing_that_we_store_locks_it_out(place: Place) {
+    let lake = place
+        .with(
+            "CREATE TABLE t (at INT, pivot INT) SORTED BY (at, pivot DESC); INSERT INTO t VALUES (1, 2);
+             CREATE MACRO m(at) AS at + 1; CREATE VIEW v AS SELECT at, pivot name FROM t;
+             CREATE MACRO joined() AS TABLE SELECT a.at value, left('xy', 1) FROM t a LEFT JOIN t b ON a.at IS NOT NULL;
+             CREATE MACRO shadowed(x) AS list_transform([1, 2], x -> x + 1)[1] + x",
+        )
+        .await;
+    for foreign in [
+        "1 FROM t a LEFT SEMI JOIN t b ON true",
+        "1 MINUS SELECT 2",
+        "extract('year', now())",
+        "true XOR false",
+        "'a' RLIKE 'a'",
+        "INTERVAL '1' YEAR TO MONTH",
+        "CAST(1 AS BIGINT UNSIGNED)",
+        "7 ^ 2",
+        "'abc' ~ 'b'",
+    ] {
+        lake.fails(&format!("CREATE MACRO no() AS TABLE SELECT {foreign}"), ErrorKind::Unsupported, "DuckDB").await;
+    }
+    let mut duckdb = DuckDb::attach(&place);
+    let query = "SELECT m(name), shadowed(10), r.* FROM v, joined() r";
+    assert_eq!((duckdb.run(query), lake.one(query).await), (vec!["3 12 1 x".into()], "3 12 1 x".into()));
+    duckdb.run("INSERT INTO t SELECT range, range FROM range(20); CREATE VIEW power AS SELECT 7 ^ 2");
+    lake.fails("FROM power", ErrorKind::Unsupported, "operator ^").await;
 }

@@ -9,6 +9,7 @@ on_both!(
     nested_values_cross_in_both_directions,
     values_that_its_files_would_change_stay_exact,
     variants_and_geometries_survive_our_rewrites,
+    its_variants_may_have_keys_in_any_order,
     it_follows_our_alterations,
     we_follow_its_nested_alterations,
     its_next_alteration_would_undo_a_reordering,
@@ -168,4 +169,18 @@ async fn its_next_alteration_would_undo_a_reordering(place: Place) {
         "INSERT INTO t (a, b) VALUES (1, 2); ALTER TABLE t ALTER a SET DEFAULT 0; INSERT INTO t (a, b) VALUES (1, 2)",
     );
     assert_eq!(duckdb.run("SELECT a, b FROM t"), ["1 2", "2 1"]);
+}
+
+async fn its_variants_may_have_keys_in_any_order(place: Place) {
+    let mut duckdb = DuckDb::attach(&place);
+    duckdb.run(r#"CREATE TABLE t AS FROM (VALUES (1, '{"b":1,"a":{"z":2,"y":3}}'::JSON::VARIANT), (2, '[{"d":1,"c":2}]'::JSON::VARIANT), (3, 5::VARIANT)) v(id, v)"#);
+    let lake = place
+        .with(
+            "UPDATE t SET id = id + 1; INSERT INTO t VALUES (5, 'ffffffff-0000-0000-0000-000000000001'::UUID::VARIANT)",
+        )
+        .await;
+    let expected =
+        [r#"{"a":{"y":3,"z":2},"b":1}"#, r#"[{"c":2,"d":1}]"#, "5", r#""ffffffff-0000-0000-0000-000000000001""#];
+    assert_eq!(lake.run("SELECT v::JSON FROM t ORDER BY id").await, expected);
+    assert_eq!(duckdb.run("SELECT v.a.y::INT, v.b::INT FROM t WHERE id = 2"), ["3 1"]);
 }

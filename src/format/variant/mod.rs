@@ -1,5 +1,7 @@
 //! VARIANT values, in Parquet's encoding. They are held whole, however a file has shredded them.
 
+mod order;
+
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StructArray};
@@ -7,9 +9,10 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields};
 use parquet::variant::{Variant, VariantArray, cast_to_variant, json_to_variant, unshred_variant, variant_to_json};
+use parquet::variant::{VariantArrayBuilder, VariantBuilderExt};
 
 use super::value::Value;
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 
 /// The encoding of a null. As in DuckDB, a variant that is just that is SQL's NULL.
 const NULL: &[u8] = &[0];
@@ -29,9 +32,9 @@ pub fn is_storage(data_type: &DataType) -> bool {
 /// Variants in any of their forms, or any other values, as variants of our one form.
 pub fn from_array(array: &ArrayRef) -> Result<ArrayRef> {
     if !is_storage(array.data_type()) {
-        return from_array(&cast_to_variant(array)?.into());
+        return from_array(&encode(array)?.into());
     }
-    let whole = unshred_variant(&VariantArray::try_new(array)?)?;
+    let whole = unshred_variant(&VariantArray::try_new(&order::mend(array)?)?)?;
     let [metadata, values] =
         [whole.metadata_column(), whole.value_column()].map(|part| cast(part, &DataType::BinaryView));
     let (metadata, values) = (metadata?, values?);
@@ -48,7 +51,37 @@ pub fn from_array(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(StructArray::try_new(fields(), vec![metadata, values], Some(nulls))?))
 }
 
+fn encode(array: &ArrayRef) -> Result<VariantArray> {
+    let Some(uuids) = array.as_fixed_size_binary_opt().filter(|bytes| bytes.value_length() == 16) else {
+        return cast_to_variant(array).map_err(|cause| {
+            error!(Invalid, "a value of Arrow type {} does not fit type VARIANT: {cause}", array.data_type())
+        });
+    };
+    let mut variants = VariantArrayBuilder::new(uuids.len());
+    for bytes in uuids {
+        match bytes.and_then(|bytes| uuid::Uuid::from_slice(bytes).ok()) {
+            Some(uuid) => variants.append_value(uuid),
+            None => variants.append_null(),
+        }
+    }
+    Ok(variants.build())
+}
+
+/// The first whole number in JSON that is too large for 64 bits, and so would be rounded.
+fn huge_integer(json: &str) -> Option<&str> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let mut numbers = json.split(|c: char| {
+        in_string ^= c == '"' && !is_escaped;
+        is_escaped = in_string && c == '\\' && !is_escaped;
+        in_string || !(c.is_ascii_digit() || "+-.eE".contains(c))
+    });
+    numbers.find(|number| number.len() > 18 && !number.contains(['.', 'e', 'E']) && number.parse::<i64>().is_err())
+}
+
 pub fn from_json(json: &ArrayRef) -> Result<ArrayRef> {
+    if let Some(number) = cast(json, &DataType::Utf8View)?.as_string_view().iter().flatten().find_map(huge_integer) {
+        bail!(Invalid, "the integer {number:.80} does not fit type VARIANT without losing digits");
+    }
     from_array(&json_to_variant(json)?.into())
 }
 
