@@ -33,7 +33,7 @@ enum Writer {
     Sqlite(Box<rusqlite::Connection>, [String; 6]),
     Postgres(sqlx::PgConnection, String),
     Append(Lake),
-    Insert(Session),
+    Insert(Box<Session>),
 }
 
 impl Writer {
@@ -98,8 +98,11 @@ async fn compare(label: &str, folder: &Path, catalog: impl Fn(&str) -> String) -
         lake.session().sql("CREATE TABLE t AS SELECT 0 AS id, 'click' AS kind, 0.5 AS value").await?;
         lakes.push(lake);
     }
-    let mut writers =
-        [Writer::floor(&catalog("floor")).await?, Writer::Append(lakes[1].clone()), Writer::Insert(lakes[2].session())];
+    let mut writers = [
+        Writer::floor(&catalog("floor")).await?,
+        Writer::Append(lakes[1].clone()),
+        Writer::Insert(lakes[2].session().into()),
+    ];
 
     let mut times: [Vec<Duration>; 3] = Default::default();
     for round in 0..=ROUNDS {

@@ -7,6 +7,7 @@ use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 
 use crate::format::ids::TableId;
+use crate::metrics::Counters;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -23,6 +24,8 @@ pub enum Key {
 pub struct Cache {
     budget: usize,
     contents: Mutex<Contents>,
+    /// The whole lake's, since all that counts anything has the cache.
+    pub counters: Counters,
 }
 
 #[derive(Default)]
@@ -33,11 +36,29 @@ struct Contents {
 
 impl Cache {
     pub fn new(budget: usize) -> Self {
-        Self { budget, contents: Mutex::default() }
+        Self { budget, contents: Mutex::default(), counters: Counters::default() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.contents.lock().bytes
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: &Key) -> Option<Arc<T>> {
-        self.contents.lock().entries.to_back(key)?.0.clone().downcast().ok()
+        let found = self.contents.lock().entries.to_back(key).map(|entry| entry.0.clone());
+        if found.is_some() { &self.counters.cache_hits } else { &self.counters.cache_misses }.add(1);
+        found?.downcast().ok()
+    }
+
+    pub fn remove(&self, key: &Key) {
+        let mut contents = self.contents.lock();
+        contents.bytes -= contents.entries.remove(key).map_or(0, |entry| entry.1);
+    }
+
+    /// Drops every table's state.
+    pub fn forget_tables(&self) {
+        let mut contents = self.contents.lock();
+        contents.entries.retain(|key, _| !matches!(key, Key::Table(_)));
+        contents.bytes = contents.entries.values().map(|entry| entry.1).sum();
     }
 
     /// Replaces the key's value. One larger than the whole budget is not kept.

@@ -40,9 +40,16 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    /// Marks a conflict that preparing the same changes afresh may overcome.
-    stale: bool,
+    signal: Option<Signal>,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+/// An outcome of a commit that its transaction deals with, and no caller sees.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Signal {
+    /// A conflict that preparing the same changes afresh may overcome.
+    Stale,
+    Repeat,
 }
 
 impl Error {
@@ -52,21 +59,36 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), stale: false, cause: None }
+        Self { kind, message: message.into(), signal: None, cause: None }
     }
 
     /// Wraps a library's error, repeating its text in ours.
     pub(crate) fn wrap(kind: ErrorKind, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
-        Self { kind, message: cause.to_string(), stale: false, cause: Some(Arc::new(cause)) }
+        Self { kind, message: cause.to_string(), signal: None, cause: Some(Arc::new(cause)) }
     }
 
     /// A conflict that is only about where rows are stored, or about what has not been checked yet.
     pub(crate) fn stale(message: impl Into<String>) -> Self {
-        Self { stale: true, ..Self::new(ErrorKind::Conflict, message) }
+        Self { signal: Some(Signal::Stale), ..Self::new(ErrorKind::Conflict, message) }
     }
 
     pub(crate) fn is_stale(&self) -> bool {
-        self.stale
+        self.signal == Some(Signal::Stale)
+    }
+
+    pub(crate) fn repeat() -> Self {
+        Self {
+            signal: Some(Signal::Repeat),
+            ..Self::new(ErrorKind::AlreadyExists, "the producer has committed this already")
+        }
+    }
+
+    /// `None` for a write that its producer had committed before.
+    pub(crate) fn unless_repeat<T>(outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if error.signal == Some(Signal::Repeat) => Ok(None),
+            other => other.map(Some),
+        }
     }
 
     /// Our own error, if it has come back inside a library's.

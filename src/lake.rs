@@ -1,21 +1,26 @@
 //! The public face: opening a lake, and what can be done with one.
 
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
 use object_store::ObjectStore;
 
 use crate::catalog::{Access, Location};
+use crate::commit::Position;
 use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Settings};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::At;
-use crate::maintenance::{self, Flushed, Keeper, Schedule};
+use crate::maintenance::backup::{self, BackedUp};
+use crate::maintenance::{self, Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Keeper, Schedule, Upkeep, tags};
+use crate::metrics::Metrics;
 use crate::sql::{Session, SqlPlanner, Transaction};
 
 /// An open lake. Clones are cheap and share one cache and one committer, so open a lake once for
@@ -44,6 +49,7 @@ impl Lake {
             cache_bytes: 256 << 20,
             memory_limit: None,
             encrypted: false,
+            clock: Arc::new(SystemTime::now),
         };
         LakeBuilder { catalog: catalog.as_ref().to_owned(), schema: None, read_only: false, settings }
     }
@@ -80,7 +86,47 @@ impl Lake {
         batches: impl Into<Batches>,
         options: &AppendOptions,
     ) -> Result<SnapshotId> {
-        self.engine.append(&TableName::parse(table)?, batches.into(), options).await
+        self.engine.append(&TableName::parse(table)?, batches.into(), options, None).await
+    }
+
+    /// As [`Lake::append`], exactly once. The producer's sequence number is committed with the rows. If
+    /// it has committed that number or a higher one before, nothing is written and the result is `None`.
+    /// So after any error, a crash included, send the same write again.
+    ///
+    /// A producer's appends through one lake commit in the order that they are first polled. When one fails
+    /// or is dropped, those that wait behind it fail too.
+    pub async fn append_once(
+        &self,
+        producer: &str,
+        sequence: i64,
+        table: &str,
+        batches: impl Into<Batches>,
+    ) -> Result<Option<SnapshotId>> {
+        self.engine.append_once(&TableName::parse(table)?, batches.into(), Position::new(producer, sequence)?).await
+    }
+
+    /// The highest sequence number that each producer has committed.
+    pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
+        self.engine.state().catalog.link().await?.producers().await
+    }
+
+    /// The last snapshot that changed or compacted a table; where that has expired, possibly a later one.
+    /// While it stays the same, so does the table. After the first call it costs what [`Lake::current_snapshot`] does.
+    pub async fn last_changed(&self, table: &str) -> Result<SnapshotId> {
+        let view = self.engine.view().await?;
+        self.engine.state().last_change(view.definitions.table(&TableName::parse(table)?)?.id, &view).await
+    }
+
+    /// Counts of this lake's work. It asks the catalog nothing.
+    pub fn metrics(&self) -> Metrics {
+        self.engine.state().metrics()
+    }
+
+    /// Fails if the catalog or the store does not answer, or the scheduler has a failure that it has not overcome.
+    pub async fn check_health(&self) -> Result<()> {
+        self.engine.view().await?;
+        self.engine.storage().exists(&crate::format::files::StoredPath::relative("health")).await?;
+        self.metrics().maintenance_error.map_or(Ok(()), Err)
     }
 
     /// Starts a transaction at the newest snapshot.
@@ -133,12 +179,77 @@ impl Lake {
     /// Moves every table's inlined rows to Parquet, one commit for each. Row ids, and what each
     /// earlier snapshot reads, stay the same. Writers are not held up.
     pub async fn flush_inlined_data(&self) -> Result<Vec<Flushed>> {
-        let tables = self.engine.view().await?.definitions.tables().map(|table| table.id).collect();
-        maintenance::flush(&self.engine, tables).await
+        maintenance::flush_all(&self.engine).await
     }
 
-    /// Flushes in the background, on the current Tokio runtime, until the keeper is shut down or
-    /// dropped or the lake is closed.
+    /// Merges the small files of each partition, in commits of up to 512 files. Row ids, the sort order
+    /// and what each snapshot reads stay the same.
+    pub async fn merge_adjacent_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
+        maintenance::compact(&self.engine, files, &Goal::Merge).await
+    }
+
+    /// Copies the live rows of files that have many deleted ones. The old files stay until their snapshots expire.
+    pub async fn rewrite_data_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
+        maintenance::compact(&self.engine, files, &Goal::Rewrite).await
+    }
+
+    /// Forgets snapshots, and returns which. The newest, the tagged and those that this process is reading stay.
+    /// Files that no other snapshot needs are left for [`Lake::cleanup_old_files`].
+    pub async fn expire_snapshots(&self, expiry: &Expiry) -> Result<Vec<SnapshotId>> {
+        Ok(maintenance::expire(&self.engine, expiry).await?.ids())
+    }
+
+    /// Deletes files that were replaced or whose snapshots expired, and returns their paths.
+    pub async fn cleanup_old_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
+        maintenance::delete_replaced(&self.engine, cleanup, &HashSet::new()).await
+    }
+
+    /// Deletes every Parquet file under the data path that the catalog does not know, such as a crash
+    /// leaves, and returns their paths.
+    pub async fn delete_orphaned_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
+        maintenance::delete_orphans(&self.engine, cleanup).await
+    }
+
+    /// Flushes, expires, merges, rewrites, cleans up and deletes orphans, each with its defaults.
+    pub async fn checkpoint(&self) -> Result<Upkeep> {
+        maintenance::checkpoint(&self.engine).await
+    }
+
+    /// Does each job of [`Lake::maintain`] now, whether it is due or not.
+    pub async fn maintain_once(&self, schedule: &Schedule) -> Result<Upkeep> {
+        maintenance::maintain_once(&self.engine, schedule).await
+    }
+
+    /// Copies the catalog and the files, with all history, into a local folder while writes go on. Given the
+    /// folder of an earlier backup of this lake, it copies only the new files, and then replaces that backup.
+    pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<BackedUp> {
+        Box::pin(backup::backup(&self.engine, folder.as_ref())).await
+    }
+
+    /// Checks the catalog's invariants, and each file's size, footer and deletions, and returns the faults.
+    /// With `deep` it reads every live file, to check statistics, row ids and NOT NULL.
+    pub async fn verify(&self, deep: bool) -> Result<Vec<Error>> {
+        Box::pin(maintenance::verify(&self.engine, deep)).await
+    }
+
+    /// Names a snapshot, which Rowlake then never expires. DuckDB's expiry knows nothing of tags.
+    pub async fn create_tag(&self, name: &str, snapshot: SnapshotId) -> Result<()> {
+        tags::create(&self.engine, name, snapshot).await
+    }
+
+    /// Removes a tag, and leaves its snapshot to expire like any other.
+    pub async fn drop_tag(&self, name: &str) -> Result<()> {
+        tags::drop(&self.engine, name).await
+    }
+
+    /// Each tag with its snapshot.
+    pub async fn tags(&self) -> Result<BTreeMap<String, SnapshotId>> {
+        tags::list(&self.engine).await
+    }
+
+    /// Flushes, compacts, expires and cleans up in the background, on the current Tokio runtime, until the
+    /// keeper is shut down or dropped or the lake is closed. Of a lake's schedulers one works at a time,
+    /// and another takes over when it ends.
     ///
     /// Meanwhile writes of up to 1,000 rows are inlined instead of 10, unless the option
     /// `data_inlining_row_limit` is set.
@@ -211,6 +322,12 @@ impl LakeBuilder {
         self
     }
 
+    /// The clock that dates snapshots and tells maintenance what is due, in place of the system's.
+    pub fn with_clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.settings.clock = Arc::new(clock);
+        self
+    }
+
     /// Whether to refuse every write. Such an open creates and changes nothing.
     pub fn read_only(mut self, read_only: bool) -> Self {
         self.read_only = read_only;
@@ -226,6 +343,23 @@ impl LakeBuilder {
     /// Opens the lake.
     pub async fn open(self) -> Result<Lake> {
         self.open_in(None).await
+    }
+
+    /// Makes a new lake from a [backup](Lake::backup), and opens it. The catalog must hold no lake, and the
+    /// data path no Parquet file.
+    pub async fn restore(self, folder: impl AsRef<Path>) -> Result<Lake> {
+        if self.read_only {
+            bail!(Invalid, "a restore cannot be read-only");
+        }
+        let location = Location::parse(&self.catalog, self.schema.as_deref())?;
+        let source = Lake::builder(backup::catalog_in(folder.as_ref()).await?)
+            .read_only(true)
+            .encrypted(self.settings.encrypted)
+            .open()
+            .await?;
+        let restored = Box::pin(backup::restore(&source.engine, location, &self.settings)).await;
+        source.close().await.and(restored)?;
+        self.open().await
     }
 
     async fn open_in(mut self, scratch: Option<tempfile::TempDir>) -> Result<Lake> {

@@ -35,7 +35,11 @@ mod error;
 
 mod format;
 
+mod metrics;
+
 mod cache;
+
+mod holds;
 
 mod catalog;
 
@@ -58,6 +62,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use format::ids::SnapshotId;
 pub use format::snapshot::At;
 pub use lake::{Lake, LakeBuilder};
-pub use maintenance::{Flushed, Keeper, Schedule};
+pub use maintenance::backup::BackedUp;
+pub use maintenance::{Cleanup, Compacted, Compaction, Expiry, Flushed, Keeper, Schedule, Upkeep};
+pub use metrics::Metrics;
 pub use sql::{Output, Session, Transaction};
 pub use {arrow, datafusion, object_store};

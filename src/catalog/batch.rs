@@ -201,6 +201,9 @@ pub struct Batch {
 }
 
 impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.guard.is_none() && self.ddl.is_empty() && self.writes.is_empty()
+    }
     /// Adds a write, joining it to the last one on its table if that has the same shape. Callers
     /// never update one row twice in a row with the same shape, so the rows are independent.
     pub(super) fn push(&mut self, write: Write) {

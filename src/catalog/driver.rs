@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::Catalog;
+use super::Link;
 use super::batch::{Batch, Kind, Param};
 use super::rows::Rows;
 use crate::error::Result;
@@ -31,6 +32,20 @@ pub enum Transaction {
 /// it is: commits are checked in the same way with it or without.
 pub type TableLock = Box<dyn Send + Sync>;
 
+/// A claim to be the one process whose scheduler works. It ends when it is dropped, or its process
+/// dies. Like a turn, it only saves work: maintenance is safe beside other maintenance.
+pub struct Lead {
+    /// A lock may last as long as a connection, or as an open file.
+    pub(super) link: Link,
+    pub(super) file: Option<TableLock>,
+}
+
+impl Lead {
+    pub async fn is_held(&mut self) -> Result<bool> {
+        self.link.catalog.clone().driver.try_lead(self).await
+    }
+}
+
 /// What a table of inlined rows may look like.
 pub struct Limits {
     pub columns: usize,
@@ -55,6 +70,9 @@ pub trait Driver: Send + Sync {
 
     /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>>;
+
+    /// Takes the scheduler's lock if it is free, and says whether `lead` holds it now.
+    async fn try_lead(&self, lead: &mut Lead) -> Result<bool>;
 }
 
 #[async_trait]

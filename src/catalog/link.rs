@@ -83,6 +83,18 @@ impl Link {
         self.put_back(connection, result)
     }
 
+    /// Commits a batch that makes no snapshot, or only ends any open transaction if there is nothing in it.
+    pub async fn apply(&mut self, batch: Batch) -> Result<()> {
+        if batch.is_empty() {
+            self.end().await;
+            return Ok(());
+        }
+        if self.transaction.is_none() {
+            self.begin_write().await?;
+        }
+        self.commit(batch).await.map(drop)
+    }
+
     pub async fn close(mut self) {
         if let Some(connection) = self.connection.take() {
             connection.close().await;

@@ -8,6 +8,7 @@
 
 mod batch;
 mod driver;
+mod dump;
 mod link;
 mod location;
 #[cfg(feature = "postgres")]
@@ -23,8 +24,9 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use batch::Batch;
-pub use driver::TableLock;
 use driver::{Connection, Driver, Placement};
+pub use driver::{Lead, TableLock};
+pub use dump::Dump;
 pub use link::Link;
 pub use location::Location;
 pub use setup::{NewLake, Setup};
@@ -117,6 +119,10 @@ impl Catalog {
     /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
     pub async fn table_lock(self: &Arc<Self>, table: TableId, take: bool) -> Result<Option<TableLock>> {
         self.driver.table_lock(self, table, take).await
+    }
+
+    pub fn claim_lead(self: &Arc<Self>) -> Lead {
+        Lead { link: self.dedicated_link(), file: None }
     }
 
     /// Waits for the connections in use, then closes them all.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Dump;
 use super::batch::{Batch, Kind, row};
 use super::{Access, Catalog, Link};
 use crate::error::{Result, bail};
@@ -13,9 +14,10 @@ use crate::format::options::{ENCRYPTED, Options, Scope};
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 use crate::format::version::Version;
 
-const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.sql");
-const OWN_TABLES: &str = include_str!("../../schema/rowlake_1.sql");
-const LAYOUT_VERSION: &str = "1";
+pub(super) const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.sql");
+/// What leads to each layout of our own tables from the one before. A lake without them has layout 0.
+const MIGRATIONS: [&str; 2] = [include_str!("../../schema/rowlake_1.sql"), include_str!("../../schema/rowlake_2.sql")];
+const LAYOUT: usize = MIGRATIONS.len();
 
 /// Stops two live delete files for one data file, which DuckDB's conflict check can let through.
 const ONE_DELETE_FILE: &str = "CREATE UNIQUE INDEX IF NOT EXISTS rowlake_one_live_delete_file \
@@ -43,7 +45,7 @@ impl Catalog {
         let mut link = self.link().await?;
         match link.inspect(access).await? {
             Some((setup, _)) if access == Access::Read || self.version().check_writable().is_err() => return Ok(setup),
-            Some((setup, true)) => {
+            Some((setup, LAYOUT)) => {
                 link.prepare_for_writing().await?;
                 return Ok(setup);
             }
@@ -61,24 +63,47 @@ impl Catalog {
         link.begin_write().await?;
         let mut batch = Batch::default();
         let setup = match link.inspect(access).await? {
-            Some((setup, true)) => {
+            Some((setup, LAYOUT)) => {
                 link.end().await;
                 return Ok(setup);
             }
-            Some((setup, false)) => {
-                self.add_own_tables(&mut batch, &setup, !link.has_doubled_delete_files().await?);
+            Some((setup, layout)) => {
+                self.add_own_tables(&mut batch, layout, &setup, !link.has_doubled_delete_files().await?);
                 link.index_inlined_tables(&mut batch).await?;
                 setup
             }
             None => {
                 let new = new?;
                 self.create(&mut batch, &new)?;
-                self.add_own_tables(&mut batch, &new.setup, true);
+                self.add_own_tables(&mut batch, 0, &new.setup, true);
                 new.setup
             }
         };
         link.commit(batch).await?;
         Ok(setup)
+    }
+
+    /// Refuses a database that a lake cannot be restored into.
+    pub async fn check_vacant(self: &Arc<Self>) -> Result<()> {
+        let mut link = self.link().await?;
+        link.check_no_lake().await?;
+        link.check_vacant().await
+    }
+
+    /// Makes a lake of another's rows, in one transaction.
+    pub async fn fill(
+        self: &Arc<Self>,
+        setup: &Setup,
+        Dump { rows: mut batch, one_delete_file, .. }: Dump,
+    ) -> Result<()> {
+        let mut link = self.link().await?;
+        link.prepare_for_writing().await?;
+        link.begin_write().await?;
+        link.check_no_lake().await?;
+        batch.ddl.insert(0, self.in_own_types(FORMAT_TABLES));
+        batch.add_option(Scope::Lake, "data_path", &setup.data_path);
+        self.add_own_tables(&mut batch, 0, setup, one_delete_file);
+        link.apply(batch).await
     }
 
     fn create(&self, batch: &mut Batch, new: &NewLake) -> Result<()> {
@@ -99,13 +124,13 @@ impl Catalog {
         Ok(())
     }
 
-    fn add_own_tables(&self, batch: &mut Batch, setup: &Setup, one_delete_file: bool) {
-        batch.ddl.push(self.in_own_types(OWN_TABLES));
+    fn add_own_tables(&self, batch: &mut Batch, layout: usize, setup: &Setup, one_delete_file: bool) {
+        batch.ddl.extend(MIGRATIONS.iter().skip(layout).map(|migration| self.in_own_types(migration)));
         batch.ddl.extend(one_delete_file.then(|| ONE_DELETE_FILE.to_owned()));
         for (key, value) in
-            [("layout_version", LAYOUT_VERSION), ("data_beside_catalog", &setup.data_beside_catalog.to_string())]
+            [("layout_version", &LAYOUT.to_string()), ("data_beside_catalog", &setup.data_beside_catalog.to_string())]
         {
-            batch.push(row!(Insert "rowlake_meta" { Set key: Text = key, Set value: Text = value }));
+            batch.push(row!(Upsert "rowlake_meta" { Equal key: Text = key, Set value: Text = value }));
         }
     }
 
@@ -116,8 +141,8 @@ impl Catalog {
 }
 
 impl Link {
-    /// The lake's setup and whether it has our tables, or `None` if there is no lake.
-    async fn inspect(&mut self, access: Access) -> Result<Option<(Setup, bool)>> {
+    /// The lake's setup and the layout of our tables, or `None` if there is no lake.
+    async fn inspect(&mut self, access: Access) -> Result<Option<(Setup, usize)>> {
         if !self.has_table("ducklake_metadata").await? {
             return Ok(None);
         }
@@ -127,11 +152,14 @@ impl Link {
             bail!(Corrupt, "catalog {location} records no data_path in ducklake_metadata");
         };
         let mut setup = Setup { data_path: data_path.to_owned(), data_beside_catalog: false };
-        let has_own_tables = self.has_table("rowlake_meta").await?;
-        if has_own_tables {
+        let mut layout = 0;
+        if self.has_table("rowlake_meta").await? {
             let rows = self.select("key, value", "rowlake_meta", "", &[]).await?;
             for (key, value) in rows.map::<(String, String), Vec<_>>(|row| Ok((row.get(0)?, row.get(1)?)))? {
-                if key == "layout_version" && value != LAYOUT_VERSION && access != Access::Read {
+                if key == "layout_version" {
+                    layout = value.parse().unwrap_or(usize::MAX);
+                }
+                if layout > LAYOUT && access != Access::Read {
                     bail!(
                         Unsupported,
                         "catalog {location} has layout {value} of a later Rowlake; upgrade, or open it read-only"
@@ -140,10 +168,17 @@ impl Link {
                 setup.data_beside_catalog |= key == "data_beside_catalog" && value == "true";
             }
         }
-        Ok(Some((setup, has_own_tables)))
+        Ok(Some((setup, layout)))
     }
 
-    async fn has_doubled_delete_files(&mut self) -> Result<bool> {
+    async fn check_no_lake(&mut self) -> Result<()> {
+        if self.has_table("ducklake_metadata").await? {
+            bail!(AlreadyExists, "catalog {} already holds a lake", self.catalog.location);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn has_doubled_delete_files(&mut self) -> Result<bool> {
         let doubled = "WHERE end_snapshot IS NULL GROUP BY data_file_id HAVING count(*) > 1";
         Ok(self.select("1", "ducklake_delete_file", doubled, &[]).await?.first().is_some())
     }

@@ -4,6 +4,7 @@ use std::fs::{File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -11,6 +12,7 @@ use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags};
 
 use super::batch::{Batch, Guard, Kind, Param, Write};
+use super::driver::Lead;
 use super::driver::{Connection, Driver, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
 use super::{Access, Catalog};
@@ -82,6 +84,15 @@ struct Sqlite {
 }
 
 impl Sqlite {
+    async fn try_lock(&self, name: impl std::fmt::Display, take: bool) -> Result<Poll<Option<TableLock>>> {
+        let mut path = self.file.clone().into_os_string();
+        path.push(format!("-lock-{name}"));
+        match tokio::task::spawn_blocking(move || LockFile::try_lock(path.into(), take)).await? {
+            Ok(held) => Ok(Poll::Ready(held.map(|held| Box::new(held) as TableLock))),
+            Err(TryLockError::WouldBlock) => Ok(Poll::Pending),
+            Err(TryLockError::Error(error)) => Err(Error::wrap(ErrorKind::Unavailable, error)),
+        }
+    }
     fn open(&self, placement: Placement) -> Result<Box<dyn Connection>> {
         let mut database = rusqlite::Connection::open_with_flags(&self.file, self.flags)?;
         database.busy_handler(Some(|tries: i32| {
@@ -126,17 +137,22 @@ impl Driver for Sqlite {
     }
 
     async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
-        let mut path = self.file.clone().into_os_string();
-        path.push(format!("-lock-{table}"));
         // Polling can be cancelled, which a thread blocked on the lock could not.
         loop {
-            let path = PathBuf::from(&path);
-            match tokio::task::spawn_blocking(move || LockFile::try_lock(path, take)).await? {
-                Ok(held) => return Ok(held.map(|held| Box::new(held) as TableLock)),
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(POLL).await,
-                Err(TryLockError::Error(error)) => return Err(Error::wrap(ErrorKind::Unavailable, error)),
+            match self.try_lock(table, take).await? {
+                Poll::Ready(held) => return Ok(held),
+                Poll::Pending => tokio::time::sleep(POLL).await,
             }
         }
+    }
+
+    async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
+        if lead.file.is_none()
+            && let Poll::Ready(held) = self.try_lock("scheduler", true).await?
+        {
+            lead.file = held;
+        }
+        Ok(lead.file.is_some())
     }
 }
 

@@ -8,12 +8,14 @@ use roaring::RoaringTreemap;
 
 use crate::error::Result;
 use crate::format::definitions::Definition;
+use crate::format::files::DeleteFile;
 use crate::format::files::NewFile;
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::{InlinedRows, InlinedTable, Version, VersionKey};
 use crate::format::snapshot::CommitInfo;
 use crate::format::stats::{ColumnStats, StatsByColumn};
 use crate::format::table::{Layout, Table};
+use crate::state::Retired;
 use crate::state::{ALL_HISTORY, View};
 
 /// Changes that become visible together, or not at all.
@@ -21,9 +23,24 @@ pub struct Commit {
     pub changes: Vec<Change>,
     pub origin: Origin,
     pub info: CommitInfo,
+    pub position: Option<Position>,
     /// The cached view that the changes were made from, if no probe confirmed it. The commit then
     /// conflicts unless its table and the options are still as that view has them.
     pub unconfirmed: Option<Arc<View>>,
+}
+
+/// A producer's number for a write. The write is a repeat unless the number is its highest yet.
+#[derive(Debug, Clone)]
+pub struct Position {
+    pub producer: String,
+    pub sequence: i64,
+}
+
+impl Position {
+    pub fn new(producer: &str, sequence: i64) -> Result<Self> {
+        crate::format::names::check("producer", producer)?;
+        Ok(Self { producer: producer.to_owned(), sequence })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +59,7 @@ pub enum Origin {
 pub enum Change {
     /// All of a transaction's changes to definitions, at most one for each.
     Define(Vec<Edit>),
-    Insert(Arc<Table>, NewRows),
+    Insert(Arc<Table>, Box<NewRows>),
     Delete(Arc<Table>, Arc<Delete>),
     /// Writes nothing, but requires that no row which the transaction's reads may have matched was
     /// inserted after a snapshot.
@@ -52,6 +69,7 @@ pub enum Change {
     /// Writes nothing, but requires that the table has no file with any of these paths.
     Unlisted(Arc<Table>, Arc<HashSet<String>>),
     Flush(Arc<Table>, Arc<Flush>),
+    Replace(Arc<Table>, Arc<Replacement>),
 }
 
 /// A definition as the transaction found it and as it leaves it; `None` where it does not exist.
@@ -71,6 +89,7 @@ impl Change {
             | Change::Delete(table, _)
             | Change::Exclude(table, ..)
             | Change::Unlisted(table, _)
+            | Change::Replace(table, _)
             | Change::Flush(table, _) => (Some(table.id), &[][..]),
             Change::Define(edits) => (None, &edits[..]),
             Change::Untouched(..) => (None, &[][..]),
@@ -84,7 +103,11 @@ impl Change {
     pub(super) fn checks_rows_since(&self, newest: SnapshotId) -> Option<SnapshotId> {
         match self {
             Change::Flush(_, flush) if !flush.deletions.is_empty() => Some(ALL_HISTORY),
-            Change::Flush(..) | Change::Delete(..) | Change::Exclude(..) | Change::Unlisted(..) => Some(newest),
+            Change::Flush(..)
+            | Change::Replace(..)
+            | Change::Delete(..)
+            | Change::Exclude(..)
+            | Change::Unlisted(..) => Some(newest),
             _ => None,
         }
     }
@@ -92,13 +115,16 @@ impl Change {
     /// The new files that the change puts in the catalog.
     pub(super) fn files(&self) -> Vec<&NewFile> {
         match self {
-            Change::Insert(_, NewRows::File(file, deleted)) => {
+            Change::Insert(_, rows) if let NewRows::File(file, deleted) = &**rows => {
                 [file].into_iter().chain(deleted.iter().flat_map(Removal::files)).collect()
             }
             Change::Delete(_, delete) => delete.files.iter().flat_map(|from| from.removal.files()).collect(),
             Change::Flush(_, flush) => {
                 let rows = flush.files.iter().flat_map(|flushed| [&flushed.file].into_iter().chain(&flushed.ended));
                 rows.chain(flush.deletions.iter().filter_map(|flushed| Some(&flushed.merged.as_ref()?.1))).collect()
+            }
+            Change::Replace(_, replacement) => {
+                replacement.outputs.iter().flat_map(|(file, deleted)| [file].into_iter().chain(deleted)).collect()
             }
             _ => Vec::new(),
         }
@@ -178,6 +204,8 @@ pub struct Flush {
     pub read_at: SnapshotId,
     pub files: Vec<FlushedFile>,
     pub deletions: Vec<FlushedDeletions>,
+    /// The inlined tables that are empty for good once this commits.
+    pub superseded: Vec<String>,
 }
 
 pub struct FlushedFile {
@@ -196,4 +224,21 @@ pub struct FlushedDeletions {
     pub count: usize,
     /// The delete files that were read, and their replacement. `None` if the data file is gone.
     pub merged: Option<(Vec<FileId>, NewFile)>,
+}
+
+/// Files that take the place of others.
+pub struct Replacement {
+    pub succession: Succession,
+    /// Each as a removal of the whole file, and with all its delete files.
+    pub inputs: Vec<(DeleteFromFile, Vec<DeleteFile>)>,
+    /// Each with a delete file, if any of its rows are deleted.
+    pub outputs: Vec<(NewFile, Option<NewFile>)>,
+}
+
+#[derive(Clone)]
+pub enum Succession {
+    /// The new files hold the old ones' history too, and those leave the catalog.
+    Merge(Arc<Retired>),
+    /// The old files end, and the new ones continue their live rows.
+    Rewrite,
 }

@@ -11,11 +11,12 @@ use super::draft::Draft;
 use crate::error::{Error, Result};
 use crate::format::changes::{TableAction, Tag};
 use crate::format::files::{DeleteFile, Deletion};
+use crate::format::files::{NewFile, SNAPSHOT_ID};
 use crate::format::ids::{FileId, Lifetime, SnapshotId};
 use crate::format::table::Table;
 use crate::state::{Effect, Fate, TableData};
 
-fn stale(table: &Table) -> Error {
+pub fn stale(table: &Table) -> Error {
     Error::stale(format!("other commits kept changing table {}", table.name))
 }
 
@@ -72,6 +73,19 @@ impl Draft<'_> {
         delete.files.iter().try_for_each(|from| self.remove_from_file(table, from.file, &from.removal))
     }
 
+    /// A delete file that records when each row was deleted is back-dated to the first of them.
+    pub fn add_delete_file(&mut self, table: &Table, data_file: FileId, written: &NewFile) -> Result<()> {
+        let (first, last) = written.range(SNAPSHOT_ID).unzip();
+        let file = DeleteFile {
+            id: self.new_file_id(),
+            data_file,
+            object: written.object.clone(),
+            lifetime: Lifetime::since(first.map_or(self.id(), SnapshotId)),
+            delete_count: written.record_count,
+        };
+        self.apply(table, Effect::AddDeleteFile(file, last.map(SnapshotId)))
+    }
+
     pub fn remove_from_file(&mut self, table: &Table, file: FileId, removal: &Removal) -> Result<()> {
         let at = self.id();
         // Even an inlined deletion gets this tag: without it DuckDB would merge the file beside us,
@@ -84,17 +98,7 @@ impl Draft<'_> {
                     self.apply(table, Effect::AddDeletion(file, Deletion { position, snapshot: at }))
                 })
             }
-            Removal::DeleteFile(_, written) => {
-                let (object, delete_count) = (written.object.clone(), written.record_count);
-                let new = DeleteFile {
-                    id: self.new_file_id(),
-                    data_file: file,
-                    object,
-                    lifetime: Lifetime::since(at),
-                    delete_count,
-                };
-                self.apply(table, Effect::AddDeleteFile(new, None))
-            }
+            Removal::DeleteFile(_, written) => self.add_delete_file(table, file, written),
             Removal::Rewrite(successors) => {
                 self.apply(table, Effect::EndFile(file, at))?;
                 successors.iter().try_for_each(|written| self.add_file(table, written, None).map(drop))
@@ -105,7 +109,7 @@ impl Draft<'_> {
 
 /// Whether a removal that was prepared for a file can still be applied to it. Inlined deletions of
 /// other rows do not get in the way, unless the file is to end.
-fn is_as_seen(data: &TableData, from: &DeleteFromFile, now: SnapshotId) -> bool {
+pub fn is_as_seen(data: &TableData, from: &DeleteFromFile, now: SnapshotId) -> bool {
     let untouched = Fate::default();
     let fate = data.fate(from.file).unwrap_or(&untouched);
     let (delete_files, inlined) = &from.seen;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::change::{Change, Commit, Origin};
+use super::change::{Change, Commit, Origin, Position};
 use super::ledger::{Growth, Ledger};
 use crate::catalog::Batch;
 use crate::error::{Error, Result, bail, error};
@@ -21,6 +21,8 @@ pub struct Inputs<'a> {
     pub ledgers: &'a HashMap<TableId, Ledger>,
     /// For the tables whose rows a check looks at.
     pub data: &'a HashMap<TableId, Arc<TableData>>,
+    /// Current if a member names a producer.
+    pub producers: &'a BTreeMap<String, i64>,
     pub time: Instant,
 }
 
@@ -29,6 +31,8 @@ pub struct Plan {
     pub base: SnapshotId,
     pub view: View,
     pub tables: Vec<(TableId, Ledger, Vec<Effect>)>,
+    /// The positions that the group advances.
+    pub producers: BTreeMap<String, i64>,
     /// For each member, its snapshot or why it was left out.
     pub outcomes: Vec<Result<SnapshotId>>,
 }
@@ -85,6 +89,7 @@ pub struct Draft<'a> {
     /// The tables that the present member alters, having found them as it saw them.
     pub altered: Vec<TableId>,
     tables: BTreeMap<TableId, TableDraft>,
+    producers: BTreeMap<String, i64>,
     open: Option<OpenSnapshot>,
 }
 
@@ -98,12 +103,20 @@ impl<'a> Draft<'a> {
             numbered: HashMap::new(),
             altered: Vec::new(),
             tables: BTreeMap::new(),
+            producers: BTreeMap::new(),
             open: None,
         }
     }
 
     fn add(&mut self, commit: &Commit) -> Result<SnapshotId> {
         self.inputs.state.catalog.version().check_writable()?;
+        if let Some(Position { producer, sequence }) = &commit.position {
+            if self.producers.get(producer).or(self.inputs.producers.get(producer)).is_some_and(|last| last >= sequence)
+            {
+                return Err(Error::repeat());
+            }
+            self.producers.insert(producer.clone(), *sequence);
+        }
         if commit.unconfirmed.as_ref().is_some_and(|view| view.options.digest != self.view.options.digest) {
             bail!(Conflict, "the lake's options changed");
         }
@@ -146,6 +159,7 @@ impl<'a> Draft<'a> {
                 }
                 Change::Unlisted(table, paths) => self.check_unlisted(table, paths)?,
                 Change::Flush(table, flush) => self.flush(table, flush)?,
+                Change::Replace(table, replacement) => self.replace(table, replacement)?,
             }
         }
         Ok(self.id())
@@ -169,9 +183,10 @@ impl<'a> Draft<'a> {
             ledger.as_of = self.view.snapshot;
             tables.push((id, ledger, effects));
         }
+        self.producers.iter().for_each(|(name, position)| self.batch.put_producer(name, *position));
         let base = self.inputs.view.snapshot.id;
         self.batch.require(base, &self.inputs.view.options.digest);
-        (Plan { base, view: self.view, tables, outcomes }, self.batch)
+        (Plan { base, view: self.view, tables, producers: self.producers, outcomes }, self.batch)
     }
 
     /// The snapshot being made.
@@ -245,7 +260,14 @@ impl<'a> Draft<'a> {
             Effect::RemoveRows(source, last) => self.batch.remove_inlined_rows(source, *last),
             Effect::AddDeleteFile(file, partial_max) => self.batch.add_delete_file(id, file, *partial_max),
             Effect::RetireDeleteFile(file) => {
-                self.batch.retire_delete_file(file.id, &table.directory.join(&file.object.path), self.inputs.time);
+                self.batch.remove_delete_file(file.id);
+                self.batch.schedule_deletion(file.id, &table.directory.join(&file.object.path), self.inputs.time);
+            }
+            Effect::RetireFiles(retired) => {
+                for (file, path) in &retired.files {
+                    self.batch.remove_data_file(id, *file, &retired.columns);
+                    path.iter().for_each(|path| self.batch.schedule_deletion(*file, path, self.inputs.time));
+                }
             }
             Effect::AddDeletion(file, deletion) => self.batch.add_inlined_deletion(id, *file, *deletion),
             Effect::RemoveDeletions(file, last) => self.batch.remove_inlined_deletions(id, *file, *last),

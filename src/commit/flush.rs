@@ -11,8 +11,8 @@ use super::draft::Draft;
 use crate::catalog::NewDataFile;
 use crate::error::{Error, Result, error};
 use crate::format::changes::{TableAction, Tag};
-use crate::format::files::{DataFile, DeleteFile, Deletion, NewFile, ROW_ID, SNAPSHOT_ID};
-use crate::format::ids::{FileId, Lifetime, SnapshotId};
+use crate::format::files::{DataFile, Deletion, NewFile, ROW_ID, SNAPSHOT_ID};
+use crate::format::ids::SnapshotId;
 use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
 use crate::format::table::Table;
 use crate::state::{Effect, TableData};
@@ -21,8 +21,8 @@ fn overtaken(table: &Table) -> Error {
     error!(Conflict, "another commit moved the same rows of table {}", table.name)
 }
 
-fn range(file: &NewFile, column: crate::format::files::Reserved) -> Result<(i64, i64)> {
-    file.range(column).ok_or_else(|| error!(Internal, "a flushed file lacks the column {}", column.1))
+pub fn range(file: &NewFile, column: crate::format::files::Reserved) -> Result<(i64, i64)> {
+    file.range(column).ok_or_else(|| error!(Internal, "a file of moved rows lacks the column {}", column.1))
 }
 
 impl Draft<'_> {
@@ -56,6 +56,11 @@ impl Draft<'_> {
         for file in &flush.files {
             self.flush_file(&table, file, &ended_since)?;
         }
+        for name in &flush.superseded {
+            // DuckDB caches the list of inlined tables until the schema version moves.
+            self.new_schema_version();
+            self.batch.unlist_inlined_table(table.id, name);
+        }
         self.tag(Tag::Table(TableAction::Flushed, table.id));
         Ok(())
     }
@@ -73,7 +78,7 @@ impl Draft<'_> {
         self.table(table.id).growth.add_bytes(file.object.size);
         self.apply(table, Effect::AddFile(NewDataFile { file, written, mapping_id: None }))?;
         if let Some(ended) = &flushed.ended {
-            self.add_dated_delete_file(table, id, ended)?;
+            self.add_delete_file(table, id, ended)?;
         }
         if !ended_since.is_empty() {
             for (position, row) in (0..).zip(&flushed.rows) {
@@ -106,19 +111,6 @@ impl Draft<'_> {
             self.apply(table, Effect::RetireDeleteFile(file.clone()))?;
         }
         self.tag(Tag::Table(TableAction::Deleted, table.id));
-        self.add_dated_delete_file(table, flushed.data_file, merged)
-    }
-
-    /// Adds a delete file that records when each row was deleted, back-dated to the first of them.
-    fn add_dated_delete_file(&mut self, table: &Table, data_file: FileId, written: &NewFile) -> Result<()> {
-        let (first, last) = range(written, SNAPSHOT_ID)?;
-        let file = DeleteFile {
-            id: self.new_file_id(),
-            data_file,
-            object: written.object.clone(),
-            lifetime: Lifetime::since(SnapshotId(first)),
-            delete_count: written.record_count,
-        };
-        self.apply(table, Effect::AddDeleteFile(file, Some(SnapshotId(last))))
+        self.add_delete_file(table, flushed.data_file, merged)
     }
 }

@@ -12,6 +12,7 @@
 //! | of the reply alone | the committer's id and attempt beside the commit, which it then looks for |
 
 mod change;
+mod compact;
 mod ddl;
 mod delete;
 mod draft;
@@ -34,6 +35,9 @@ use crate::format::ids::SnapshotId;
 use crate::state::State;
 use crate::storage::Staged;
 
+/// The most commits that are queued. Further writers wait for room, each holding its own rows.
+const MOST_QUEUED: usize = 2048;
+
 /// What a committer has done so far.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Progress {
@@ -46,7 +50,7 @@ pub struct Progress {
 /// The committer has a thread and a runtime of its own. So a commit is never cut short by a dropped
 /// future or held up by the host's tasks, and SQLite can block without another hop between threads.
 pub struct Committer {
-    queue: RwLock<Option<mpsc::UnboundedSender<Member>>>,
+    queue: RwLock<Option<mpsc::Sender<Member>>>,
     progress: watch::Receiver<Progress>,
 }
 
@@ -54,7 +58,7 @@ impl Committer {
     /// `keep_alive` is dropped when the thread has finished with the catalog.
     pub fn start(state: Arc<State>, keep_alive: impl Send + 'static) -> Result<Self> {
         let unavailable = |error| Error::wrap(ErrorKind::Unavailable, error).context("starting the committer");
-        let (queue, waiting) = mpsc::unbounded_channel();
+        let (queue, waiting) = mpsc::channel(MOST_QUEUED);
         let (counter, progress) = watch::channel(Progress::default());
         let run = move || {
             // The thread's end is what closes the channel, and so what `close` waits for.
@@ -69,11 +73,13 @@ impl Committer {
     }
 
     /// Commits durably, and takes the files that the commit names out of `staged`. If this future
-    /// is dropped, both still happen.
+    /// is dropped, both happen or neither.
     pub async fn commit(&self, commit: Commit, staged: &Staged) -> Result<SnapshotId> {
         let (reply, answer) = oneshot::channel();
         let member = Member { commit, staged: staged.clone(), reply };
-        let queued = self.queue.read().as_ref().ok_or_else(closed)?.send(member).is_ok();
+        let queue = self.queue.read().clone().ok_or_else(closed)?;
+        let queued = queue.send(member).await.is_ok();
+        drop(queue);
         match answer.await {
             Ok(outcome) => outcome,
             Err(_) if queued => {

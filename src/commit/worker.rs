@@ -1,6 +1,6 @@
 //! The loop that commits: it takes whatever is waiting and writes it in one catalog transaction.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +52,8 @@ pub struct Worker {
     /// Whether other writers were at work last time, so that a commit without the lock would fail.
     contended: bool,
     ledgers: HashMap<TableId, Ledger>,
+    /// The producers' positions, and the snapshot at which they were so.
+    producers: (BTreeMap<String, i64>, Option<SnapshotId>),
     /// Plans whose reply was lost, by attempt. At most one of them can have been applied: each
     /// requires the snapshot that it was planned on, and a later one is planned under the lock.
     doubts: HashMap<u64, Plan>,
@@ -68,6 +70,7 @@ impl Worker {
             has_committed: false,
             contended: false,
             ledgers: HashMap::new(),
+            producers: Default::default(),
             doubts: HashMap::new(),
             progress,
         }
@@ -75,7 +78,7 @@ impl Worker {
 
     /// Runs until the queue is closed and empty. There is no timer: a lone writer waits for
     /// nothing, and groups form while the commit before them syncs.
-    pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Member>) {
+    pub async fn run(mut self, mut queue: mpsc::Receiver<Member>) {
         let mut group = Vec::new();
         while queue.recv_many(&mut group, MOST_MEMBERS).await > 0 {
             let commits: Vec<_> = group.iter().map(|member| &member.commit).collect();
@@ -100,6 +103,7 @@ impl Worker {
     }
 
     /// Commits a group, and gives each member's outcome.
+    #[tracing::instrument(level = "debug", skip_all, fields(members = commits.len()))]
     async fn commit(&mut self, commits: &[&Commit]) -> Result<Vec<Result<SnapshotId>>> {
         let started = std::time::Instant::now();
         let (mut locked, mut failures) = (self.contended, 0);
@@ -115,6 +119,7 @@ impl Worker {
                 }
             };
             self.link.end().await;
+            self.state.counters().retries.add(usize::from(locked));
             locked = true;
             let again = match error.kind() {
                 ErrorKind::Conflict => started.elapsed() < RACE_PATIENCE,
@@ -153,8 +158,15 @@ impl Worker {
         }
         let Some(data) = self.gather(commits, &view, locked).await? else { return Ok(None) };
 
-        let time = Instant::from(chrono::Utc::now());
-        let inputs = Inputs { state: &self.state, view: &view, ledgers: &self.ledgers, data: &data, time };
+        let time = self.state.now();
+        let inputs = Inputs {
+            state: &self.state,
+            view: &view,
+            ledgers: &self.ledgers,
+            data: &data,
+            producers: &self.producers.0,
+            time,
+        };
         let (plan, mut batch) = draft::plan(&inputs, commits);
         if plan.outcomes.iter().all(Result::is_err) {
             self.link.end().await;
@@ -186,6 +198,12 @@ impl Worker {
         locked: bool,
     ) -> Result<Option<HashMap<TableId, Arc<TableData>>>> {
         let mut data: HashMap<TableId, Arc<TableData>> = HashMap::new();
+        if self.producers.1 != Some(view.snapshot.id) && commits.iter().any(|commit| commit.position.is_some()) {
+            if !locked {
+                return Ok(None);
+            }
+            self.producers = (self.link.producers().await?, Some(view.snapshot.id));
+        }
         let changes = commits.iter().flat_map(|commit| &commit.changes);
         let touched = changes.flat_map(|change| change.tables().map(move |table| (change, table)));
         for (change, table) in touched.filter(|(_, table)| view.definitions.table_by_id(*table).is_some()) {
@@ -223,6 +241,14 @@ impl Worker {
             return plan.outcomes;
         }
         self.has_committed = true;
+        if self.producers.1 == Some(plan.base) {
+            self.producers.0.extend(plan.producers);
+            self.producers.1 = Some(plan.view.snapshot.id);
+        }
+        let (counters, members) = (self.state.counters(), plan.outcomes.iter().flatten().count());
+        counters.commits.add(members);
+        counters.groups.add(1);
+        counters.largest_group.raise_to(members);
         let mut inlined = 0;
         let mut changed = Vec::with_capacity(plan.tables.len());
         for (table, ledger, effects) in plan.tables {

@@ -8,6 +8,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use super::write::RowIds;
 use super::{Engine, Start, Transaction};
 use crate::commit::Origin;
+use crate::commit::Position;
 use crate::error::{Error, Result};
 use crate::format::coerce::Coercion;
 use crate::format::ids::SnapshotId;
@@ -148,17 +149,39 @@ impl Transaction {
 }
 
 impl Engine {
+    /// As [`Engine::append`], unless the producer has got that far already.
+    pub async fn append_once(
+        &self,
+        name: &TableName,
+        batches: Batches,
+        position: Position,
+    ) -> Result<Option<SnapshotId>> {
+        let write = async {
+            Error::unless_repeat(self.append(name, batches, &AppendOptions::default(), Some(&position)).await)
+        };
+        self.shared.producers.in_order(&position.producer, write).await
+    }
+
     /// Appends rows in one commit, matching their columns by name.
-    pub async fn append(&self, name: &TableName, batches: Batches, options: &AppendOptions) -> Result<SnapshotId> {
+    #[tracing::instrument(level = "debug", skip_all, fields(table = %name))]
+    pub async fn append(
+        &self,
+        name: &TableName,
+        batches: Batches,
+        options: &AppendOptions,
+        position: Option<&Position>,
+    ) -> Result<SnapshotId> {
         let Source::Held(held) = batches.0 else {
             // A stream cannot be read twice, so it gets one attempt.
             let mut transaction = self.begin(Origin::Append).await?;
+            transaction.position = position.cloned();
             let inserted = transaction.insert_into(name, batches, options).await;
             return Ok(transaction.finish(inserted).await?.1);
         };
         let mut attempts = self.attempts(Origin::Append, Start::for_rows(held.iter().map(RecordBatch::num_rows).sum()));
         loop {
             let mut transaction = attempts.begin().await?;
+            transaction.position = position.cloned();
             let inserted = transaction.insert_into(name, held[..].into(), options).await;
             if let Some(outcome) = attempts.settle(transaction, inserted).await {
                 return Ok(outcome?.1);

@@ -71,7 +71,9 @@ impl StatementPin {
                 }
             }
         };
-        view.get_or_try_init(|| engine.view()).await.cloned()
+        // A pin outlives its statement, and so must not keep a snapshot from expiring.
+        let unheld = async || Ok(Arc::new(View { _hold: None, ..View::clone(&*engine.view().await?) }));
+        view.get_or_try_init(unheld).await.cloned()
     }
 }
 

@@ -25,6 +25,8 @@ fn runtime(limit: Option<usize>) -> Result<Arc<RuntimeEnv>> {
     // A remembered listing would hide a folder's new files from `read_parquet`.
     let builder =
         RuntimeEnvBuilder::new().with_cache_manager(CacheManagerConfig::default().with_list_files_cache_limit(0));
+    // Each spill file that is being merged has a thread and buffers that the pool does not count.
+    let builder = builder.with_max_spill_merge_fan_in(16);
     Ok(limit
         .into_iter()
         .fold(builder, |builder, limit| builder.with_memory_pool(Arc::new(FairSpillPool::new(limit / 2))))

@@ -4,11 +4,14 @@ mod add_files;
 mod append;
 pub mod cast;
 mod change;
+mod compact;
 mod error;
 mod feed;
 mod host;
 mod memory;
 mod open;
+mod options;
+mod producers;
 mod provider;
 mod scan;
 mod sink;
@@ -16,35 +19,39 @@ mod stored;
 mod transaction;
 mod write;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub use add_files::AddFiles;
 pub use append::{AppendOptions, Batches, Matching};
 pub use change::{Action, Clause, HostedWrites, RowChange, When};
+pub use compact::{Past, Step};
 pub use feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
 pub use host::{LakeCatalog, StatementPin};
 pub use memory::Memory;
 pub use open::Settings;
+pub use options::time_column;
 pub use provider::LakeTable;
-pub use scan::Output;
+pub use scan::{Output, Rows, Scan, places};
 pub use sink::InsertTarget;
 pub use stored::{Defaults, Planner};
 pub use transaction::{Overlay, Reads, Start, Transaction};
-pub use write::Purpose;
+pub use write::{Purpose, ZOrder};
 
 use crate::catalog::closed;
 use crate::commit::Committer;
 use crate::error::{Result, bail};
-use crate::format::options::{self, Scope};
+use crate::format::ids::TableId;
 use crate::format::snapshot::Point;
 use crate::state::{State, View};
-use crate::storage::{Storage, WriteSettings};
+use crate::storage::Storage;
 
 /// DataFusion without functions, for scans outside any query and for the results of writes. Copying
 /// a full state would cost a small insert a good part of its time.
@@ -78,6 +85,9 @@ struct Shared {
     closing: watch::Sender<bool>,
     schedulers: AtomicUsize,
     turns: transaction::Turns,
+    producers: producers::Lines,
+    /// The tables whose backlog is at its cap, so that their writes go to files.
+    overfull: RwLock<HashSet<TableId>>,
     _scratch: Arc<Option<tempfile::TempDir>>,
 }
 
@@ -87,8 +97,16 @@ pub struct SchedulerLease {
     pub closing: watch::Receiver<bool>,
 }
 
+impl SchedulerLease {
+    /// Stops inlining for these tables, and resumes it for all others.
+    pub fn set_overfull(&self, tables: HashSet<TableId>) {
+        *self.engine.shared.overfull.write() = tables;
+    }
+}
+
 impl Drop for SchedulerLease {
     fn drop(&mut self) {
+        self.set_overfull(HashSet::new());
         self.engine.shared.schedulers.fetch_sub(1, Ordering::Relaxed);
     }
 }
@@ -145,21 +163,6 @@ impl Engine {
         Ok(Self { shared: self.shared.clone(), pinned: Some(view) })
     }
 
-    /// Sets an option. Options make no snapshot, and take effect from the next statement.
-    pub async fn set_option(&self, view: &View, scope: Scope, key: &str, value: &str) -> Result<()> {
-        self.committer()?;
-        let (key, value) = options::normalize(key, value)?;
-        let mut changed = options::Options::clone(&view.options);
-        changed.set(scope, key.clone(), value.clone());
-        check_option(view, &changed, scope, &key)?;
-        let mut batch = crate::catalog::Batch::default();
-        batch.set_option(scope, &key, Some(&value));
-        let mut link = self.state().catalog.link().await?;
-        link.begin_write().await?;
-        link.commit(batch).await?;
-        self.state().probe_on(&mut link).await.map(drop)
-    }
-
     pub fn lease_scheduler(&self) -> Result<SchedulerLease> {
         self.committer()?;
         let closing = self.shared.closing.subscribe();
@@ -182,35 +185,6 @@ impl Engine {
             self.state().catalog.close().await;
         }
     }
-}
-
-/// Refuses a new option that the lake's tables could not be written with.
-fn check_option(view: &View, changed: &options::Options, scope: Scope, key: &str) -> Result<()> {
-    // A codec and a level can each be fine, and still not go together.
-    for table in view.definitions.tables().filter(|table| WriteSettings::of(table, &view.options).is_ok()) {
-        WriteSettings::of(table, changed)?;
-    }
-    if changed.flag(options::ENCRYPTED) && (key, changed.get(scope, key)) == ("parquet_version", Some("V2")) {
-        bail!(Unsupported, "parquet_version 2 is not supported in an encrypted lake");
-    }
-    let named = changed.get(scope, key).filter(|_| key == options::BLOOM_FILTER_COLUMNS).and_then(options::parse_names);
-    for name in named.into_iter().flatten() {
-        if changed.flag(options::ENCRYPTED) {
-            bail!(Unsupported, "bloom filters are not supported in an encrypted lake");
-        }
-        if let Scope::Table(id) = scope
-            && let Some(table) = view.definitions.table_by_id(id)
-        {
-            let column = &table.columns()[table.find_column(&name)?];
-            if column.ty.leaf().is_none_or(|leaf| !leaf.has_bounds()) {
-                return Err(table.blame(
-                    column,
-                    crate::error::error!(Unsupported, "bloom filters on type {} are not supported", column.ty),
-                ));
-            }
-        }
-    }
-    Ok(())
 }
 
 impl fmt::Debug for Engine {

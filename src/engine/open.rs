@@ -12,6 +12,7 @@ use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
 use crate::commit::Committer;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::options::ENCRYPTED;
+use crate::format::snapshot::Clock;
 use crate::state::State;
 use crate::storage::{Storage, local_path, normalize_root};
 
@@ -24,6 +25,14 @@ pub struct Settings {
     pub memory_limit: Option<usize>,
     /// Whether the lake has to be encrypted.
     pub encrypted: bool,
+    pub clock: Clock,
+}
+
+impl Settings {
+    /// What a lake that is made with these settings is given.
+    pub fn for_new_lake(&self, location: &Location) -> Result<Setup> {
+        Ok(new_lake(location, self.data_path.as_deref().map(normalize_root).transpose()?, self)?.setup)
+    }
 }
 
 impl Engine {
@@ -52,8 +61,8 @@ impl Engine {
 
         let catalog = Catalog::connect(location.clone(), settings.access).await?;
         let opened = async {
-            let setup = catalog.set_up(settings.access, new_lake(&location, given.clone(), settings.encrypted)).await?;
-            let state = Arc::new(State::open(catalog.clone(), cache.clone()).await?);
+            let setup = catalog.set_up(settings.access, new_lake(&location, given.clone(), &settings)).await?;
+            let state = Arc::new(State::open(catalog.clone(), cache.clone(), settings.clock.clone()).await?);
             if settings.encrypted && !state.cached().options.flag(ENCRYPTED) {
                 bail!(
                     Invalid,
@@ -83,7 +92,7 @@ impl Engine {
             let committer = (settings.access != Access::Read)
                 .then(|| Committer::start(state.clone(), scratch.clone()))
                 .transpose()?;
-            let (closing, schedulers, turns) = Default::default();
+            let (closing, schedulers, turns, producers, overfull) = Default::default();
             Ok(Shared {
                 state,
                 storage,
@@ -93,6 +102,8 @@ impl Engine {
                 closing,
                 schedulers,
                 turns,
+                producers,
+                overfull,
                 _scratch: scratch,
             })
         };
@@ -111,7 +122,7 @@ fn default_folder(catalog: &Path) -> Result<String> {
     normalize_root(&format!("{name}.files"))
 }
 
-fn new_lake(location: &Location, given: Option<String>, encrypted: bool) -> Result<NewLake> {
+fn new_lake(location: &Location, given: Option<String>, settings: &Settings) -> Result<NewLake> {
     let default = location.file().map(default_folder);
     let data_beside_catalog =
         given.is_none() || default.as_ref().is_some_and(|default| default.as_ref().ok() == given.as_ref());
@@ -120,7 +131,11 @@ fn new_lake(location: &Location, given: Option<String>, encrypted: bool) -> Resu
         (None, Some(default)) => default?,
         (None, None) => bail!(Invalid, "catalog {location} holds no lake, and a new PostgreSQL lake needs a data path"),
     };
-    Ok(NewLake { setup: Setup { data_path, data_beside_catalog }, time: chrono::Utc::now().into(), encrypted })
+    Ok(NewLake {
+        setup: Setup { data_path, data_beside_catalog },
+        time: (settings.clock)().into(),
+        encrypted: settings.encrypted,
+    })
 }
 
 /// Where the lake's files are if the caller does not say. Looks at the disk.

@@ -27,7 +27,7 @@ use crate::state::View;
 #[derive(Clone)]
 enum Binding {
     /// Our own session has chosen it before planning.
-    Fixed(SnapshotId),
+    Fixed(Arc<View>),
     /// In a host's context the statement's first scan chooses it.
     Statement { pin: StatementPin, defaults: HashMap<String, Expr> },
 }
@@ -46,15 +46,19 @@ pub struct LakeTable {
 }
 
 impl LakeTable {
-    pub fn at(engine: Engine, table: Arc<Table>, snapshot: SnapshotId) -> Self {
-        let (binding, schema) = (Binding::Fixed(snapshot), table.layout.arrow.clone());
+    pub fn at(engine: Engine, table: Arc<Table>, view: &Arc<View>) -> Self {
+        Self::new(engine, table, Binding::Fixed(view.clone()))
+    }
+
+    fn new(engine: Engine, table: Arc<Table>, binding: Binding) -> Self {
+        let schema = table.layout.arrow.clone();
         Self { engine, table, binding, overlay: Overlay::default(), reads: None, extra: Vec::new(), schema }
     }
 
     pub fn hosted(engine: Engine, table: Arc<Table>, pin: StatementPin) -> Self {
         let default = |column: &Column| Some((column.name.clone(), engine.default_expr(column).ok()?));
         let defaults = table.columns().iter().filter_map(default).collect();
-        Self { binding: Binding::Statement { pin, defaults }, ..Self::at(engine, table, SnapshotId::default()) }
+        Self::new(engine, table, Binding::Statement { pin, defaults })
     }
 
     /// The table as a transaction sees it.
@@ -77,7 +81,7 @@ impl LakeTable {
     pub(super) fn rebound(self, transaction: &Transaction) -> Option<Result<Self, Error>> {
         (matches!(self.binding, Binding::Statement { .. }) && self.engine.is(&transaction.engine)).then(|| {
             Self::check_planned(&self.table, &transaction.view)?;
-            Ok(Self::at(self.engine, self.table, transaction.view.snapshot.id).noting(transaction.reads.clone()))
+            Ok(Self::at(self.engine, self.table, &transaction.view).noting(transaction.reads.clone()))
         })
     }
 
@@ -101,7 +105,7 @@ impl LakeTable {
 
     async fn snapshot(&self, session: &dyn Session) -> Result<SnapshotId> {
         let view = match &self.binding {
-            Binding::Fixed(snapshot) => return Ok(*snapshot),
+            Binding::Fixed(view) => return Ok(view.snapshot.id),
             Binding::Statement { pin, .. } => pin.view(&self.engine, session).await?,
         };
         Self::check_planned(&self.table, &view)?;

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::ExprSchemable;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -22,6 +23,7 @@ use crate::format::coerce::Coercion;
 use crate::format::column::Column;
 use crate::format::ids::ColumnId;
 use crate::format::routines::SqlView;
+use crate::format::table::Table;
 use crate::state::View;
 
 /// Reads SQL for the engine, which knows none itself.
@@ -44,17 +46,30 @@ pub trait Planner: Send + Sync {
 }
 
 impl Engine {
-    /// A stored expression, ready to evaluate. Its `now()` is this moment.
-    pub fn compile(&self, sql: &str, columns: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
-        let compile = || {
+    /// An expression in DuckDB's dialect, typed and simplified. Its `now()` is this moment.
+    pub fn simplified(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
+        let simplify = || {
             let schema = Arc::new(DFSchema::try_from(columns.clone())?);
             let simplifier =
                 ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build());
-            let expr =
-                simplifier.simplify(simplifier.coerce(self.planner().expression(self, sql, columns)?, &schema)?)?;
-            Ok(plain_state().create_physical_expr(expr, &schema)?)
+            Ok(simplifier.simplify(simplifier.coerce(self.planner().expression(self, sql, columns)?, &schema)?)?)
         };
-        compile().map_err(|error: crate::Error| error.context(format_args!("the expression {sql}")))
+        simplify().map_err(|error: crate::Error| error.context(format_args!("the expression {sql}")))
+    }
+
+    /// A condition on a table's rows.
+    pub fn condition(&self, sql: &str, table: &Table) -> Result<Expr> {
+        let columns = &table.layout.arrow;
+        let condition = self.simplified(sql, columns)?;
+        if condition.get_type(&DFSchema::try_from(columns.clone())?)? != arrow::datatypes::DataType::Boolean {
+            crate::error::bail!(Invalid, "{sql} is not a condition");
+        }
+        Ok(condition)
+    }
+
+    /// A stored expression, ready to evaluate.
+    pub fn compile(&self, sql: &str, columns: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(plain_state().create_physical_expr(self.simplified(sql, columns)?, &DFSchema::try_from(columns.clone())?)?)
     }
 
     /// What a column gets when a write gives it no value, for a plan to evaluate.

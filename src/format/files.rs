@@ -46,6 +46,11 @@ impl StoredPath {
         Self { text: text.into(), is_relative: true }
     }
 
+    /// The last part of the path.
+    pub fn file_name(&self) -> &str {
+        self.text.rsplit(['/', '\\']).next().unwrap_or_default()
+    }
+
     /// Links join by plain concatenation, and an absolute one starts the chain again.
     pub fn join(&self, next: &StoredPath) -> StoredPath {
         if next.is_relative || next.text.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
+use std::time::Duration;
 
 use super::ids::{SchemaId, TableId};
 use super::table::Table;
@@ -15,6 +16,12 @@ pub const INLINING_ROW_LIMIT: &str = "data_inlining_row_limit";
 pub const WRITE_MODE: &str = "rowlake_write_mode";
 pub const BLOOM_FILTER_COLUMNS: &str = "rowlake_bloom_filter_columns";
 pub const ENCRYPTED: &str = "encrypted";
+pub const REWRITE_THRESHOLD: &str = "rewrite_delete_threshold";
+pub const DELETE_OLDER_THAN: &str = "delete_older_than";
+pub const EXPIRE_OLDER_THAN: &str = "expire_older_than";
+pub const AUTO_COMPACT: &str = "auto_compact";
+pub const TIME_TO_LIVE: &str = "rowlake_time_to_live";
+pub const TIME_COLUMN: &str = "rowlake_time_to_live_column";
 
 /// What an option applies to. The narrowest scope that sets it wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +40,11 @@ enum Kind {
     /// A whole number, no less than this.
     Count(u64),
     Bytes,
+    /// A number from 0 to 1.
+    Share,
+    Span,
     OneOf(&'static [&'static str]),
+    Name,
     /// Names of columns, with commas between.
     Names,
     /// Part of the format, but with no effect in Rowlake.
@@ -59,10 +70,12 @@ const KNOWN: &[(&str, Kind, &str)] = &[
     ("sort_on_insert", Kind::Flag, "Whether inserts follow the sort order, and not only flushes"),
     ("require_commit_message", Kind::Flag, "Whether a commit without a message is refused"),
     (WRITE_MODE, Kind::OneOf(&["merge_on_read", "copy_on_write"]), "Whether deleting rows rewrites their files"),
-    ("rewrite_delete_threshold", Kind::Foreign, "Deleted share of a file at which it is rewritten"),
-    ("delete_older_than", Kind::Foreign, "How long replaced files are kept"),
-    ("expire_older_than", Kind::Foreign, "How long snapshots are kept"),
-    ("auto_compact", Kind::Foreign, "Whether lake-wide maintenance includes the table"),
+    (REWRITE_THRESHOLD, Kind::Share, "Deleted share of a file at which it is rewritten"),
+    (DELETE_OLDER_THAN, Kind::Span, "How long replaced files are kept"),
+    (EXPIRE_OLDER_THAN, Kind::Span, "How long snapshots are kept"),
+    (TIME_TO_LIVE, Kind::Span, "Age at which the scheduler deletes a row"),
+    (TIME_COLUMN, Kind::Name, "Id of the column from which a row's age is counted"),
+    (AUTO_COMPACT, Kind::Flag, "Whether lake-wide maintenance includes the table"),
     ("per_thread_output", Kind::Foreign, "Whether each thread writes its own files"),
     ("write_deletion_vectors", Kind::Foreign, "Whether deletes are written as deletion vectors"),
 ];
@@ -91,6 +104,14 @@ pub fn normalize(key: &str, value: &str) -> Result<(String, String)> {
             (count.map(|count| count.to_string()), format!("a whole number from {least} up"))
         }
         Kind::Bytes => (parse_bytes(value).map(|bytes| bytes.to_string()), "a size such as '64MB'".to_owned()),
+        Kind::Share => {
+            let share = value.trim().parse::<f64>().ok().filter(|share| (0.0..=1.0).contains(share));
+            (share.map(|share| share.to_string()), "a number from 0 to 1".to_owned())
+        }
+        Kind::Span => {
+            (value.parse::<Span>().ok().map(|_| value.trim().to_owned()), "an interval such as '7 days'".to_owned())
+        }
+        Kind::Name => return Ok((key, value.to_owned())),
         Kind::Names => {
             (parse_names(value).map(|names| format_names(&names)), "names of columns with commas between".to_owned())
         }
@@ -103,6 +124,19 @@ pub fn normalize(key: &str, value: &str) -> Result<(String, String)> {
     match stored {
         Some(stored) => Ok((key, stored)),
         None => bail!(Invalid, "option {key} must be {expected}, not {value:?}"),
+    }
+}
+
+/// An interval that is not negative, as a length of time. A month counts as 31 days, so that nothing goes early.
+pub struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = ();
+
+    fn from_str(spelled: &str) -> Result<Self, ()> {
+        let Some(Value::Interval(span)) = text::parse(spelled, LeafType::Interval) else { return Err(()) };
+        let days = u64::try_from(i64::from(span.months) * 31 + i64::from(span.days)).map_err(drop)?;
+        Ok(Self(Duration::from_secs(days * 86_400) + Duration::from_nanos(span.nanoseconds.try_into().map_err(drop)?)))
     }
 }
 
@@ -166,6 +200,14 @@ impl Options {
         let Some(stored) = scopes.into_iter().find_map(|scope| self.get(scope, key)) else { return Ok(None) };
         let parsed = stored.parse().map(Some);
         parsed.map_err(|_| error!(Corrupt, "option {key} of table {} has the unusable value {stored:?}", table.name))
+    }
+
+    /// A lake-wide length of time.
+    pub fn span(&self, key: &str) -> Result<Option<Duration>> {
+        let parse = |stored: &str| {
+            stored.parse::<Span>().map_err(|()| error!(Corrupt, "option {key} has the unusable value {stored:?}"))
+        };
+        Ok(self.get(Scope::Lake, key).map(parse).transpose()?.map(|span| span.0))
     }
 
     /// Whether a lake-wide flag is on.

@@ -1,6 +1,8 @@
 //! Snapshots, and the ways to name one.
 
 use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
 use std::time::SystemTime;
 
 use chrono::{DateTime, Utc};
@@ -44,7 +46,22 @@ impl CommitInfo {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Instant(pub i64);
 
+/// Tells the time.
+pub type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+
+fn micros(span: Duration) -> i64 {
+    i64::try_from(span.as_micros()).unwrap_or(i64::MAX)
+}
+
 impl Instant {
+    pub fn minus(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(micros(span)))
+    }
+
+    /// How long after `earlier` this is, or zero if it is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
+    }
     /// Reads a stored instant, whatever offset it was written with.
     pub fn parse(stored: &str) -> Option<Self> {
         match text::parse(stored, LeafType::TimestampTz)? {
@@ -57,6 +74,12 @@ impl Instant {
 impl From<DateTime<Utc>> for Instant {
     fn from(time: DateTime<Utc>) -> Self {
         Self(time.timestamp_micros())
+    }
+}
+
+impl From<SystemTime> for Instant {
+    fn from(time: SystemTime) -> Self {
+        Self(time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -micros(before.duration()), micros))
     }
 }
 
@@ -99,9 +122,6 @@ impl From<DateTime<Utc>> for At {
 
 impl From<SystemTime> for At {
     fn from(time: SystemTime) -> Self {
-        let micros = |span: std::time::Duration| i64::try_from(span.as_micros()).unwrap_or(i64::MAX);
-        let since =
-            time.duration_since(SystemTime::UNIX_EPOCH).map_or_else(|before| -micros(before.duration()), micros);
-        Self(Point::Time(Instant(since)))
+        Self(Point::Time(time.into()))
     }
 }

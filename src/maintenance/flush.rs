@@ -9,13 +9,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 
 use crate::commit::{Change, Flush, FlushedDeletions, FlushedFile, Origin};
-use crate::engine::{Engine, Purpose, Start, Transaction};
-use crate::error::{ErrorKind, Result};
+use crate::engine::{Engine, Purpose, Scan, Start, Transaction};
+use crate::error::Result;
 use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
-use crate::state::{ALL_HISTORY, Fate, TableData};
+use crate::state::{Fate, TableData};
 use crate::storage::Dating;
 
 /// What a flush did for one table.
@@ -30,47 +30,61 @@ pub struct Flushed {
     pub rows: u64,
 }
 
-/// Flushes each table that has anything inlined, in a commit of its own. A table that cannot be
-/// flushed does not keep the others from it: its error is returned at the end.
-pub async fn flush(engine: &Engine, tables: Vec<TableId>) -> Result<Vec<Flushed>> {
-    engine.committer()?;
-    let (mut report, mut refused) = (Vec::new(), None);
-    for table in tables {
-        match flush_table(engine, table).await {
-            Ok(flushed) => report.extend(flushed),
-            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Corrupt) => {
-                refused = refused.or(Some(error))
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    refused.map_or(Ok(report), Err)
+pub async fn flush_all(engine: &Engine) -> Result<Vec<Flushed>> {
+    let tables = engine.view().await?.definitions.tables().map(|table| table.id).collect();
+    flush(engine, tables).await
 }
 
-async fn flush_table(engine: &Engine, table: TableId) -> Result<Option<Flushed>> {
+/// Flushes each table that has anything inlined, in a commit of its own.
+pub async fn flush(engine: &Engine, tables: Vec<TableId>) -> Result<Vec<Flushed>> {
+    engine.committer()?;
+    super::for_each_table(tables, |table| flush_if_any(engine, table)).await
+}
+
+/// Removes the inlined tables of earlier layouts, which takes a commit even if they are empty.
+pub(super) async fn drop_superseded(engine: &Engine) -> Result<()> {
+    let tables = engine.state().catalog.link().await?.tables_with_superseded().await?;
+    let drop_from = async |table| {
+        let superseded = engine.state().catalog.link().await?.superseded_inlined_tables(table).await?;
+        let flushed = if superseded.is_empty() { None } else { flush_table(engine, table, &superseded).await? };
+        for name in superseded.iter().filter(|_| flushed.is_some()).collect::<Vec<_>>() {
+            engine.state().catalog.link().await?.drop_inlined_table(name).await?;
+        }
+        Ok(flushed)
+    };
+    super::for_each_table(tables, drop_from).await.map(drop)
+}
+
+async fn flush_if_any(engine: &Engine, table: TableId) -> Result<Option<Flushed>> {
     // Counting is cheaper than loading a table only to find nothing. If it fails, loading says why.
     let is_cached = engine.state().cached_table(table, SnapshotId::NEVER).is_some();
     if !is_cached && matches!(engine.state().catalog.link().await?.backlog(table).await, Ok(0)) {
         return Ok(None);
     }
+    flush_table(engine, table, &[]).await
+}
+
+#[tracing::instrument(name = "flush", skip(engine, superseded))]
+async fn flush_table(engine: &Engine, table: TableId, superseded: &[String]) -> Result<Option<Flushed>> {
     let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
     loop {
         let mut transaction = attempts.begin().await?;
-        let work = write_files(&mut transaction, table).await;
+        let work = write_files(&mut transaction, table, superseded).await;
         if let Some(outcome) = attempts.settle(transaction, work).await {
             return Ok(outcome?.0);
         }
     }
 }
 
-async fn write_files(transaction: &mut Transaction, table: TableId) -> Result<Option<Flushed>> {
+async fn write_files(transaction: &mut Transaction, table: TableId, superseded: &[String]) -> Result<Option<Flushed>> {
     let (engine, read_at) = (transaction.engine.clone(), transaction.view.snapshot.id);
     let Some(table) = transaction.view.definitions.table_by_id(table).cloned() else { return Ok(None) };
     let has_deletions = |fate: &Fate| fate.inlined_at(read_at).next().is_some();
     let mut data = engine.state().table(table.id, read_at).await?;
+
     if data.fates().any(|(_, fate)| has_deletions(fate)) {
         // The merged delete file replaces those of the past too.
-        data = engine.state().table(table.id, ALL_HISTORY).await?;
+        data = engine.state().history(table.id).await?;
     }
     let mut by_source: BTreeMap<i64, Vec<InlinedRows>> = BTreeMap::new();
     for rows in data.inlined() {
@@ -80,13 +94,13 @@ async fn write_files(transaction: &mut Transaction, table: TableId) -> Result<Op
         }
     }
     let deleted_from: Vec<_> = data.fates().filter(|(_, fate)| has_deletions(fate)).collect();
-    if by_source.is_empty() && deleted_from.is_empty() {
+    if by_source.is_empty() && deleted_from.is_empty() && superseded.is_empty() {
         return Ok(None);
     }
     transaction.check_rows_writable(&table)?;
 
     let writer = Writer { transaction, table: &table, read_at };
-    let mut flush = Flush { read_at, files: Vec::new(), deletions: Vec::new() };
+    let mut flush = Flush { read_at, files: Vec::new(), deletions: Vec::new(), superseded: superseded.to_vec() };
     for parts in by_source.into_values() {
         flush.files.extend(writer.write_rows(parts).await?);
     }
@@ -100,7 +114,7 @@ async fn write_files(transaction: &mut Transaction, table: TableId) -> Result<Op
 
 struct Writer<'a> {
     transaction: &'a Transaction,
-    table: &'a Table,
+    table: &'a Arc<Table>,
     read_at: SnapshotId,
 }
 
@@ -108,7 +122,7 @@ impl Writer<'_> {
     /// Writes the rows of one inlined table, in the columns that they were written with.
     async fn write_rows(&self, parts: Vec<InlinedRows>) -> Result<Vec<FlushedFile>> {
         let Some(source) = parts.first().map(|rows| rows.source.clone()) else { return Ok(Vec::new()) };
-        Table { layout: source.layout.clone(), ..self.table.clone() }.check_readable()?;
+        Table { layout: source.layout.clone(), ..Table::clone(self.table) }.check_readable()?;
         let layout = source.layout.with([ROW_ID.column(), SNAPSHOT_ID.column()]);
         let mut writer = self.transaction.destination(self.table).table_writer(layout.clone(), Purpose::Flush)?;
         for rows in &parts {
@@ -134,17 +148,11 @@ impl Writer<'_> {
     }
 
     /// Writes one delete file with all of a data file's deletions, each at its earliest snapshot.
-    async fn merge_deletions(&self, data: &TableData, data_file: FileId, fate: &Fate) -> Result<FlushedDeletions> {
-        let mut deletions: Vec<Deletion> = fate.inlined_at(self.read_at).copied().collect();
-        let count = deletions.len();
+    async fn merge_deletions(&self, data: &Arc<TableData>, data_file: FileId, fate: &Fate) -> Result<FlushedDeletions> {
+        let count = fate.inlined_at(self.read_at).count();
         let Some(file) = data.file(data_file) else { return Ok(FlushedDeletions { data_file, count, merged: None }) };
-        for delete_file in &fate.delete_files {
-            deletions.extend(
-                self.transaction.engine.storage().deletions(&self.table.directory, delete_file).await?.within(..),
-            );
-        }
-        deletions.sort_unstable();
-        deletions.dedup_by_key(|deletion| deletion.position);
+        let scan = Scan::new(&self.transaction.engine, self.table, data.clone(), self.read_at);
+        let deletions = scan.deletions_of(data_file).await?;
         let merged = self.write_deletions(&file.object.path, &deletions).await?;
         Ok(FlushedDeletions {
             data_file,

@@ -1,7 +1,42 @@
-//! Work that moves rows without changing what any snapshot reads.
+//! Work that keeps a lake small and quick without changing what any remaining snapshot reads.
 
+pub mod backup;
+mod cleanup;
+mod compact;
+mod expire;
 mod flush;
+mod rounds;
+mod schedule;
 mod scheduler;
+pub mod tags;
+mod verify;
 
-pub use flush::{Flushed, flush};
-pub use scheduler::{Keeper, Schedule};
+pub use cleanup::{Cleanup, delete_orphans, delete_replaced};
+pub use compact::{Compacted, Compaction, Goal, compact};
+pub use expire::{Expiry, expire};
+pub use flush::{Flushed, flush, flush_all};
+pub use rounds::{Upkeep, checkpoint, maintain_once, vacuum};
+pub use schedule::Schedule;
+pub use scheduler::Keeper;
+pub use verify::verify;
+
+use crate::error::{ErrorKind, Result};
+
+/// Does a job for each table. One that is damaged or unsupported does not keep the others from
+/// their turn: its error is returned at the end.
+async fn for_each_table<T, R, F>(tables: Vec<T>, job: impl Fn(T) -> F) -> Result<Vec<R>>
+where
+    F: Future<Output = Result<Option<R>>>,
+{
+    let (mut report, mut refused) = (Vec::new(), None);
+    for table in tables {
+        match job(table).await {
+            Ok(done) => report.extend(done),
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Corrupt | ErrorKind::Invalid) => {
+                refused = refused.or(Some(error))
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    refused.map_or(Ok(report), Err)
+}

@@ -1,46 +1,27 @@
-//! Flushing in the background. While nothing is inlined the scheduler only reads.
+//! Maintenance in the background. While nothing is due the scheduler only reads.
+//!
+//! Flushing and tidying are two loops, so that a long merge lets no backlog grow. They wake by real
+//! time, and go by the lake's clock for what is due.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
 
+use super::compact::automatic;
+use super::rounds::Round;
+use super::{Goal, Schedule};
+use crate::catalog::Lead;
 use crate::engine::{Engine, SchedulerLease};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::ids::{SnapshotId, TableId};
+use crate::format::snapshot::Instant;
 
-/// How often the scheduler looks for other processes' writes.
+/// How often the scheduler looks for other processes' writes, and for a lead that has become free.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-
-/// When [`Lake::maintain`](crate::Lake::maintain) flushes a table: whichever limit is reached first.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Schedule {
-    flush_interval: Duration,
-    flush_rows: u64,
-}
-
-/// Every minute, or at 50,000 rows.
-impl Default for Schedule {
-    fn default() -> Self {
-        Self { flush_interval: Duration::from_secs(60), flush_rows: 50_000 }
-    }
-}
-
-impl Schedule {
-    /// Flushes a table once it has had inlined rows for this long.
-    #[must_use]
-    pub fn with_flush_interval(self, flush_interval: Duration) -> Self {
-        Self { flush_interval, ..self }
-    }
-
-    /// Flushes a table once it has this many inlined rows.
-    #[must_use]
-    pub fn with_flush_rows(self, rows: u64) -> Self {
-        Self { flush_rows: rows.max(1), ..self }
-    }
-}
 
 /// A running scheduler. Dropping it stops the scheduler without waiting.
 #[derive(Debug)]
@@ -56,20 +37,21 @@ impl Keeper {
         let spawn = |lease| {
             let runtime =
                 tokio::runtime::Handle::try_current().map_err(|error| Error::wrap(ErrorKind::Invalid, error))?;
-            Ok(runtime
-                .spawn(Scheduler { engine: engine.clone(), schedule, tables: HashMap::new() }.run(lease, stopped)))
+            let (leads, failures) = Default::default();
+            Ok(runtime.spawn(Scheduler { engine: engine.clone(), schedule, leads, failures }.run(lease, stopped)))
         };
         let task = engine.lease_scheduler().and_then(spawn);
         if let Err(error) = &task {
             tracing::error!(%error, "the scheduler could not start");
+            *engine.state().counters().maintenance_error.lock() = Some(error.clone());
         }
         Self { stop, task }
     }
 
-    /// Stops the scheduler, after any flush that it has begun. Rows that are still inlined stay so;
-    /// they are as durable there as in a file.
+    /// Stops the scheduler, after any flush that it has begun; other jobs are abandoned, which is safe.
+    /// Rows that are still inlined stay so: they are as durable there as in a file.
     ///
-    /// A failed flush is logged and tried again. This returns the failure if it has not been
+    /// A failed job is logged and tried again. This returns the failure if it has not been
     /// overcome since, or the reason that the scheduler could not start.
     pub async fn shutdown(self) -> Result<()> {
         drop(self.stop);
@@ -77,78 +59,180 @@ impl Keeper {
     }
 }
 
-/// What the scheduler knows of a table.
-struct Watched {
-    /// The snapshot at which `backlog` was counted.
-    counted_at: SnapshotId,
-    backlog: u64,
-    /// When it first saw the present backlog, or last failed to flush it.
+/// A job's failures in a row. Each doubles the pause before its next try, up to 64 times the first.
+#[derive(Default)]
+struct Backoff(Option<(Error, Instant, u32)>);
+
+impl Backoff {
+    fn is_over(&self, now: Instant, first_pause: Duration) -> bool {
+        self.0
+            .as_ref()
+            .is_none_or(|(_, failed, count)| now.since(*failed) >= first_pause.saturating_mul(1 << (*count).min(6)))
+    }
+
+    fn note<T>(&mut self, outcome: Result<T>, now: Instant) {
+        let count = self.0.as_ref().map_or(0, |(.., count)| count + 1);
+        self.0 = outcome
+            .inspect_err(|error| tracing::warn!(%error, "scheduled maintenance failed"))
+            .err()
+            .map(|error| (error, now, count));
+    }
+
+    fn error(&self) -> Option<Error> {
+        self.0.as_ref().map(|(error, ..)| error.clone())
+    }
+}
+
+/// What the scheduler knows of a table's inlined rows.
+#[derive(Default)]
+struct Backlog {
+    /// The snapshot at which `rows` were counted.
+    counted_at: Option<SnapshotId>,
+    rows: u64,
+    /// So many rows, when they were last in memory, took so many bytes.
+    weighed: (u64, u64),
     waiting_since: Option<Instant>,
-    failure: Option<Error>,
+    backoff: Backoff,
 }
 
 struct Scheduler {
     engine: Engine,
     schedule: Schedule,
-    tables: HashMap<TableId, Watched>,
+    /// Whether this is the one of the lake's schedulers that works.
+    leads: AtomicBool,
+    /// Of the flushing and of the tidying.
+    failures: Mutex<[Option<Error>; 2]>,
 }
 
 impl Scheduler {
-    async fn run(mut self, mut lease: SchedulerLease, mut stopped: oneshot::Receiver<()>) -> Result<()> {
-        let mut inlined = self.engine.committer()?.progress();
-        let pause = (self.schedule.flush_interval / 4).clamp(Duration::from_millis(5), LOOK_EVERY);
+    async fn run(self, lease: SchedulerLease, stopped: oneshot::Receiver<()>) -> Result<()> {
+        tokio::select! {
+            outcome = self.keep_flushing(lease, stopped) => outcome?,
+            () = self.keep_tidying() => {}
+        }
+        self.failures.into_inner().into_iter().flatten().next().map_or(Ok(()), Err)
+    }
+
+    fn report(&self, job: usize, failure: Option<Error>) {
+        let mut failures = self.failures.lock();
+        failures[job] = failure;
+        *self.engine.state().counters().maintenance_error.lock() = failures.iter().flatten().next().cloned();
+    }
+
+    async fn keep_flushing(&self, mut lease: SchedulerLease, mut stopped: oneshot::Receiver<()>) -> Result<()> {
+        let (mut inlined, mut lead) = (self.engine.committer()?.progress(), self.engine.state().catalog.claim_lead());
+        let mut tables = HashMap::new();
         loop {
             let seen = inlined.borrow_and_update().inlined_rows;
-            let looked = self.look().await;
-            if let Err(error) = &looked {
-                tracing::warn!(%error, "the scheduler could not read the catalog");
-            }
+            let looked = self
+                .look(&mut lead, &mut tables)
+                .await
+                .inspect_err(|error| tracing::warn!(%error, "the scheduler could not read the catalog"));
+            lease.set_overfull(
+                tables.iter().filter(|(_, table)| table.rows >= self.schedule.backlog_cap).map(|(id, _)| *id).collect(),
+            );
+            self.engine.state().counters().backlog.set(tables.values().map(|table| table.rows).sum());
+            self.report(0, looked.err().or_else(|| tables.values().find_map(|table| table.backoff.error())));
+
             // Our own writes wake us as soon as they could have filled some table's backlog.
-            let fullest = self.tables.values().filter(|table| table.failure.is_none()).map(|table| table.backlog).max();
-            let wake_at = seen.saturating_add(self.schedule.flush_rows.saturating_sub(fullest.unwrap_or(0)).max(1));
+            let rooms = tables
+                .values()
+                .filter_map(|table| self.schedule.flush_rows.checked_sub(table.rows).filter(|room| *room > 0));
+            let wake_at = seen.saturating_add(rooms.min().unwrap_or(self.schedule.flush_rows));
             tokio::select! {
                 biased;
-                _ = &mut stopped => {}
-                _ = lease.closing.wait_for(|closing| *closing) => {}
-                Ok(_) = inlined.wait_for(|progress| progress.inlined_rows >= wake_at) => continue,
-                () = tokio::time::sleep(pause) => continue,
+                _ = &mut stopped => return Ok(()),
+                _ = lease.closing.wait_for(|closing| *closing) => return Ok(()),
+                Ok(_) = inlined.wait_for(|progress| progress.inlined_rows >= wake_at) => {}
+                () = pause(self.schedule.flush_interval.min(self.schedule.tidy_interval)) => {}
             }
-            return looked.and(self.tables.into_values().find_map(|table| table.failure).map_or(Ok(()), Err));
         }
     }
 
     /// Counts the backlog of the tables that have changed, and flushes those that are due.
-    async fn look(&mut self) -> Result<()> {
-        let (state, view) = (self.engine.state(), self.engine.view().await?);
-        self.tables.retain(|id, _| view.definitions.table_by_id(*id).is_some());
-        for table in view.definitions.tables() {
-            let never = Watched { counted_at: SnapshotId(-1), backlog: 0, waiting_since: None, failure: None };
-            let watched = self.tables.entry(table.id).or_insert(never);
-            if !state.is_unchanged(table.id, watched.counted_at) {
+    async fn look(&self, lead: &mut Lead, tables: &mut HashMap<TableId, Backlog>) -> Result<()> {
+        let leads = lead.is_held().await;
+        self.leads.store(matches!(leads, Ok(true)), Relaxed);
+        let (leads, state, view) = (leads?, self.engine.state(), self.engine.view().await?);
+        let (snapshot, definitions) = (view.snapshot.id, view.definitions.clone());
+        drop(view);
+        tables.retain(|id, _| definitions.table_by_id(*id).is_some());
+        for table in definitions.tables() {
+            let backlog = tables.entry(table.id).or_default();
+            if backlog.counted_at.is_none_or(|counted| !state.is_unchanged(table.id, counted)) {
                 // A table that cannot be counted is left to its flush, which says what is wrong.
-                watched.backlog = state.catalog.link().await?.backlog(table.id).await.unwrap_or(1);
-                watched.counted_at = view.snapshot.id;
+                backlog.rows = state.catalog.link().await?.backlog(table.id).await.unwrap_or(1);
+                backlog.counted_at = Some(snapshot);
             }
-            if watched.backlog == 0 {
-                (watched.waiting_since, watched.failure) = (None, None);
+            if backlog.rows == 0 || !leads {
+                (backlog.waiting_since, backlog.backoff) = Default::default();
                 continue;
             }
-            let waited = watched.waiting_since.get_or_insert_with(Instant::now).elapsed();
-            let is_due = waited >= self.schedule.flush_interval || watched.backlog >= self.schedule.flush_rows;
-            if is_due
-                && (watched.failure.is_none()
-                    || waited >= self.schedule.flush_interval.clamp(LOOK_EVERY, 10 * LOOK_EVERY))
-            {
-                watched.failure = super::flush(&self.engine, vec![table.id]).await.err();
-                match &watched.failure {
-                    None => (watched.backlog, watched.counted_at, watched.waiting_since) = (0, SnapshotId(-1), None),
-                    Some(error) => {
-                        tracing::warn!(table = %table.name, %error, "a scheduled flush failed");
-                        watched.waiting_since = Some(Instant::now());
-                    }
+            let now = state.now();
+            let is_due = now.since(*backlog.waiting_since.get_or_insert(now)) >= self.schedule.flush_interval
+                || backlog.rows >= self.schedule.flush_rows
+                || self.weigh(table.id, backlog).await >= self.schedule.flush_bytes;
+            if is_due && backlog.backoff.is_over(now, LOOK_EVERY) {
+                match super::flush(&self.engine, vec![table.id]).await {
+                    Ok(_) => *backlog = Backlog::default(),
+                    failed => backlog.backoff.note(failed, state.now()),
                 }
             }
         }
         Ok(())
     }
+
+    /// About how many bytes a backlog has. Unless its rows are cached, they are read only when they have doubled.
+    async fn weigh(&self, table: TableId, backlog: &mut Backlog) -> u64 {
+        let state = self.engine.state();
+        let data = match state.cached_table(table, SnapshotId::NEVER) {
+            None if backlog.rows >= 2 * backlog.weighed.0 => state.table(table, state.cached().snapshot.id).await.ok(),
+            cached => cached,
+        };
+        if let Some(data) = data {
+            backlog.weighed = (backlog.rows, data.inlined().map(|rows| rows.bytes() as u64).sum());
+        }
+        backlog.weighed.1.saturating_mul(backlog.rows) / backlog.weighed.0.max(1)
+    }
+
+    async fn keep_tidying(&self) {
+        let (engine, state, interval) = (&self.engine, self.engine.state(), self.schedule.tidy_interval);
+        let (mut last, mut backoff) = (state.now(), Backoff::default());
+        // The snapshot and the options with which the last round that succeeded began.
+        let mut tidied: Option<(SnapshotId, String)> = None;
+        loop {
+            pause(interval).await;
+            if !self.leads.load(Relaxed)
+                || state.now().since(last) < interval
+                || !backoff.is_over(state.now(), interval.max(LOOK_EVERY))
+            {
+                continue;
+            }
+            let mut round = Round::default();
+            round.delete_outlived(engine).await;
+            let view = state.cached();
+            let is_tidy = |table: &TableId| {
+                tidied.as_ref().is_some_and(|(snapshot, options)| {
+                    *options == view.options.digest && state.is_unchanged(*table, *snapshot)
+                })
+            };
+            let (tables, began) = (
+                automatic(&view).into_iter().filter(|table| !is_tidy(table)).collect(),
+                (view.snapshot.id, view.options.digest.clone()),
+            );
+            drop(view);
+            round.tidy(engine, &self.schedule, tables, Goal::MergeAlike).await;
+            let outcome = round.finish();
+            if outcome.is_ok() {
+                tidied = Some(began);
+            }
+            last = state.now();
+            backoff.note(outcome, last);
+            self.report(1, backoff.error());
+        }
+    }
+}
+
+fn pause(interval: Duration) -> tokio::time::Sleep {
+    tokio::time::sleep((interval / 4).clamp(Duration::from_millis(5), LOOK_EVERY))
 }

@@ -93,7 +93,7 @@ impl<'a> Context<'a> {
             return LakeTable::hosted(self.engine.clone(), table.clone(), pin.clone());
         }
         let overlay = self.overlays.get(&table.id).cloned().unwrap_or_default();
-        let provider = LakeTable::at(self.engine.clone(), table.clone(), self.view.snapshot.id).over(overlay);
+        let provider = LakeTable::at(self.engine.clone(), table.clone(), &self.view).over(overlay);
         self.reads.iter().fold(provider, |provider, reads| provider.noting(reads.clone()))
     }
 

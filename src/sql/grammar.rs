@@ -1,4 +1,4 @@
-//! The statements that the parser has no grammar for, or not DuckLake's: ALTER, COMMENT, views and macros.
+//! The statements that the parser has no grammar for, or not DuckLake's: ALTER, COMMENT, RESTORE, views, macros and maintenance.
 
 use datafusion::sql::sqlparser::ast::{ColumnDef, DataType, Expr, ObjectName, OrderByExpr};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -37,6 +37,28 @@ pub enum Definition {
         name: ObjectName,
         kind: MacroKind,
         if_exists: bool,
+    },
+    Restore(ObjectName, Box<Moment>),
+}
+
+pub enum Moment {
+    Version(Expr),
+    Time(Expr),
+    Tag(Expr),
+}
+
+pub enum Maintain {
+    /// With the name of the lake, if it is given.
+    Checkpoint(Option<String>),
+    Optimize {
+        name: ObjectName,
+        filter: Option<Vec<TokenWithSpan>>,
+        z_order: Vec<String>,
+    },
+    Vacuum {
+        name: Option<ObjectName>,
+        hours: Option<f64>,
+        dry_run: bool,
     },
 }
 
@@ -182,12 +204,56 @@ impl<'a> Grammar<'a> {
         self.end(show(name))
     }
 
+    pub fn maintenance(&mut self) -> Result<Option<Maintain>> {
+        let is_word = |token: &Token, words: &[&str]| matches!(token, Token::Word(word) if word.quote_style.is_none() && words.iter().any(|wanted| word.value.eq_ignore_ascii_case(wanted)));
+        let has_name = |this: &Self| {
+            this.parser.peek_token() != Token::EOF && !is_word(&this.parser.peek_token().token, &["RETAIN", "DRY"])
+        };
+        let statement = if self.take("CHECKPOINT") || self.take("FORCE CHECKPOINT") {
+            Maintain::Checkpoint(has_name(self).then(|| self.word()).transpose()?)
+        } else if self.take("OPTIMIZE") {
+            let (_, name) = (self.take("TABLE"), self.name()?);
+            let filter = self.take("WHERE").then(|| self.until(|rest| is_word(&rest[0].token, &["ZORDER"])));
+            let z_order = if self.take("ZORDER BY") { self.one_or_several(Self::word)? } else { Vec::new() };
+            Maintain::Optimize { name, filter, z_order }
+        } else if self.take("VACUUM") {
+            let (name, mut hours) = (has_name(self).then(|| self.name()).transpose()?, None);
+            if self.take("RETAIN") {
+                let Ok(number) = self.parser.peek_token().to_string().parse::<f64>() else {
+                    return self.expected("a number of hours");
+                };
+                self.parser.advance_token();
+                hours = Some(self.expect("HOURS").map(|()| number)?);
+            }
+            Maintain::Vacuum { name, hours, dry_run: self.take("DRY RUN") }
+        } else {
+            return Ok(None);
+        };
+        self.end(statement)
+    }
+
+    fn restore(&mut self) -> Result<Definition> {
+        let (_, name, _) = (self.take("TABLE"), self.name()?, self.take("TO"));
+        let moment = if self.take("VERSION AS OF") {
+            Moment::Version
+        } else if self.take("TIMESTAMP AS OF") {
+            Moment::Time
+        } else if self.take("TAG") {
+            Moment::Tag
+        } else {
+            return self.expected("VERSION AS OF, TIMESTAMP AS OF or TAG");
+        };
+        Ok(Definition::Restore(name, moment(self.parser.parse_expr()?).into()))
+    }
+
     /// `None` if the statement is of another kind.
     pub fn definition(&mut self) -> Result<Option<Definition>> {
         let definition = if self.take("ALTER TABLE") {
             self.alter(false)?
         } else if self.take("ALTER VIEW") {
             self.alter(true)?
+        } else if self.take("RESTORE") {
+            self.restore()?
         } else if self.take("COMMENT ON") {
             self.comment()?
         } else if self.take("DROP MACRO") || self.take("DROP FUNCTION") {

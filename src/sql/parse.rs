@@ -10,21 +10,8 @@ use super::grammar::{self, Alteration, Grammar};
 use crate::error::{Error, Result, bail, error};
 use crate::format::definitions::Definitions;
 
-/// Statements of DuckLake and Delta that are refused by name even where they do not parse.
-const KNOWN_VERBS: &[&str] = &[
-    "alter",
-    "attach",
-    "checkpoint",
-    "comment",
-    "detach",
-    "install",
-    "load",
-    "optimize",
-    "pragma",
-    "restore",
-    "summarize",
-    "vacuum",
-];
+/// Statements of DuckDB that are refused by name even where they do not parse.
+const KNOWN_VERBS: &[&str] = &["alter", "attach", "comment", "detach", "install", "load", "pragma", "summarize"];
 
 /// One statement. The tokens are kept because matching names in any case is done on them.
 pub struct Parsed {
@@ -39,16 +26,21 @@ pub enum Command {
     Standard(Box<Parsed>),
     Define(grammar::Definition),
     Show(grammar::Show),
+    Maintain(grammar::Maintain),
 }
 
 impl Command {
     fn new(tokens: Vec<TokenWithSpan>) -> Result<Self> {
-        use Keyword::{ALTER, COMMENT, CREATE, DROP, SHOW};
-        let own = match keyword(&tokens, 0) {
-            SHOW => Grammar::new(&tokens).show()?.map(Self::Show),
-            ALTER | COMMENT | CREATE | DROP => {
+        let verb = match tokens.first().map(|token| &token.token) {
+            Some(Token::Word(word)) => word.value.to_ascii_uppercase(),
+            _ => String::new(),
+        };
+        let own = match verb.as_str() {
+            "SHOW" => Grammar::new(&tokens).show()?.map(Self::Show),
+            "ALTER" | "COMMENT" | "CREATE" | "DROP" | "RESTORE" => {
                 with_stack(tokens.len(), || Grammar::new(&tokens).definition())?.map(Self::Define)
             }
+            "CHECKPOINT" | "FORCE" | "OPTIMIZE" | "VACUUM" => Grammar::new(&tokens).maintenance()?.map(Self::Maintain),
             _ => None,
         };
         own.map_or_else(|| Ok(Self::Standard(Box::new(Parsed::new(tokens)?))), Ok)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::UInt64Array;
+use arrow::array::{BooleanArray, UInt64Array};
 use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::{FunctionRegistry, SessionState};
@@ -12,7 +12,7 @@ use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{
     ObjectType, Set, Statement, TransactionAccessMode, TransactionIsolationLevel, TransactionMode, Use,
 };
-use futures::TryFutureExt;
+
 use futures::future::BoxFuture;
 
 use super::context::{self, Context};
@@ -20,7 +20,7 @@ use super::functions::{self, Outcome};
 use super::parse::{self, Command, Parsed};
 use super::write::Write;
 use super::{describe, query, results};
-use crate::commit::Origin;
+use crate::commit::{Origin, Position};
 use crate::engine::{Engine, Transaction, plain_state};
 use crate::error::{Error, Result, bail, error};
 use crate::format::ids::SnapshotId;
@@ -110,6 +110,7 @@ impl Session {
     }
 
     /// As [`Session::sql_with_params`], for a caller that treats rows and counts differently.
+    #[tracing::instrument(name = "sql", level = "debug", skip_all)]
     pub async fn execute(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
         let statements = parse::parse(sql)?;
         if statements.len() != 1 && !params.is_empty() {
@@ -124,6 +125,13 @@ impl Session {
                 }
                 _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
                 Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params)).await?,
+                Command::Maintain(statement) => {
+                    let engine = self.engine.clone();
+                    let report =
+                        Box::pin(functions::maintain(&engine, Box::pin(self.reading(params)).await?, statement))
+                            .await?;
+                    results::frame(plain_state(), report)?.into()
+                }
                 Command::Show(show) => describe::show(&Box::pin(self.reading(params)).await?, show)?.into(),
             };
         }
@@ -166,6 +174,17 @@ impl Session {
         Ok(self.transaction.take().ok_or_else(no_transaction)?.finish(Ok(())).await?.1)
     }
 
+    fn set_position(&mut self, position: Position) -> Result<()> {
+        if self.ends_in_rust {
+            bail!(Invalid, "this transaction is given its producer by commit_once");
+        }
+        if self.open()?.position.is_some() {
+            bail!(Invalid, "the transaction has a producer already");
+        }
+        self.open()?.position = Some(position);
+        Ok(())
+    }
+
     pub(super) async fn rollback(&mut self) -> Result<()> {
         self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
         Ok(())
@@ -193,13 +212,13 @@ impl Session {
                 Box::pin(self.write(Write::Standard(parsed, statement), parameters))
             }
             Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. } => {
-                Box::pin(self.control(statement).map_ok(|()| Output::Done))
+                Box::pin(self.control(statement))
             }
             _ => Box::pin(self.read(parsed, parameters)),
         }
     }
 
-    async fn control(&mut self, statement: &Statement) -> Result<()> {
+    async fn control(&mut self, statement: &Statement) -> Result<Output> {
         let is_ours = |mode: &TransactionMode| {
             use {
                 TransactionAccessMode::ReadWrite,
@@ -215,10 +234,18 @@ impl Session {
             Statement::StartTransaction { modes, modifier: None, statements, .. }
                 if modes.iter().all(is_ours) && statements.is_empty() =>
             {
-                self.begin().await
+                self.begin().await.map(|()| Output::Done)
             }
-            Statement::Commit { chain: false, modifier: None, .. } => self.commit().await.map(drop),
-            Statement::Rollback { chain: false, savepoint: None } => self.rollback().await,
+            Statement::Commit { chain: false, modifier: None, .. } => {
+                let has_producer = self.open()?.position.is_some();
+                let applied = Arc::new(BooleanArray::from(vec![Error::unless_repeat(self.commit().await)?.is_some()]));
+                Ok(if has_producer {
+                    results::frame(plain_state(), results::batch([("applied", applied)])?)?.into()
+                } else {
+                    Output::Done
+                })
+            }
+            Statement::Rollback { chain: false, savepoint: None } => self.rollback().await.map(|()| Output::Done),
             _ => bail!(
                 Unsupported,
                 "{statement} is not supported; transactions have snapshot isolation and no savepoints"
@@ -247,6 +274,7 @@ impl Session {
             Statement::Call(function) => match functions::call(&context, function).await? {
                 Outcome::Rows(rows) => return Ok(results::scan(context.state(), rows)?.into()),
                 Outcome::CommitInfo(info) => self.open()?.info = info,
+                Outcome::Position(position) => self.set_position(position)?,
                 Outcome::Nothing => {}
             },
             Statement::Use(Use::Object(name)) => {

@@ -4,8 +4,9 @@ use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
 
 use super::Session;
+use crate::commit::Position;
 use crate::engine::{AppendOptions, Batches, Engine};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::CommitInfo;
@@ -79,6 +80,13 @@ impl Transaction {
     /// A `Conflict` names the table and the rival's snapshot, and leaves nothing behind.
     pub async fn commit(mut self) -> Result<SnapshotId> {
         self.0.commit().await
+    }
+
+    /// Commits as [`Lake::append_once`](crate::Lake::append_once) does: `None`, and no change, if the
+    /// producer has committed this sequence number or a higher one.
+    pub async fn commit_once(mut self, producer: &str, sequence: i64) -> Result<Option<SnapshotId>> {
+        self.0.open()?.position = Some(Position::new(producer, sequence)?);
+        Error::unless_repeat(self.0.commit().await)
     }
 
     /// Discards the changes, and has deleted their files on return.

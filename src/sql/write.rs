@@ -33,7 +33,9 @@ impl<'a> Write<'a> {
         }
         let name = match self {
             Write::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
-            | Write::Define(grammar::Definition::Alter { name, .. }) => Some(name),
+            | Write::Define(grammar::Definition::Alter { name, .. } | grammar::Definition::Restore(name, _)) => {
+                Some(name)
+            }
             Write::Standard(_, Statement::CreateTable(create)) if create.or_replace && create.query.is_some() => {
                 Some(&create.name)
             }

@@ -1,10 +1,13 @@
 //! A run of a table's data files, with their statistics as arrays that pruning reads directly.
 
+use std::collections::BTreeSet;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::BooleanArray;
 use arrow::array::{Array, ArrayRef, UInt64Array};
 use arrow::compute::concat;
+use arrow::compute::filter;
 use parking_lot::Mutex;
 
 use super::chunks::Chunk;
@@ -14,6 +17,7 @@ use crate::format::arrays;
 use crate::format::column::Column;
 use crate::format::files::DataFile;
 use crate::format::ids::ColumnId;
+use crate::format::ids::FileId;
 use crate::format::stats::{FileColumnStats, parse_bound};
 use crate::format::types::LeafType;
 use crate::format::value::Value;
@@ -91,6 +95,21 @@ impl FileChunk {
             stats.insert((column, ty), Arc::new(StatsArrays::new(ty, &[Some(&known.for_file(ty))])?));
         }
         Ok(Self::new(vec![new.file.clone()], stats))
+    }
+
+    /// `None` if the chunk has none of these files.
+    pub(super) fn without(&self, gone: &BTreeSet<FileId>) -> Result<Option<Self>> {
+        let kept: BooleanArray = self.files.iter().map(|file| Some(!gone.contains(&file.id))).collect();
+        if kept.false_count() == 0 {
+            return Ok(None);
+        }
+        let mut stats = self.stats.lock().clone();
+        for arrays in stats.values_mut() {
+            let [min, max, null_counts] =
+                [&arrays.min, &arrays.max, &arrays.null_counts].map(|values| filter(values, &kept));
+            *arrays = Arc::new(StatsArrays { min: min?, max: max?, null_counts: null_counts? });
+        }
+        Ok(Some(Self::new(self.files.iter().filter(|file| !gone.contains(&file.id)).cloned().collect(), stats)))
     }
 
     /// `None` until they are loaded.

@@ -23,6 +23,14 @@ pub fn actions_after(probe: &Probe, known: SnapshotId) -> Option<Vec<(SnapshotId
     Some(actions)
 }
 
+/// Expiry removes the rows that only expired snapshots saw, so a picture of one would be short.
+pub async fn check_kept(link: &mut Link, snapshot: SnapshotId) -> Result<()> {
+    if link.snapshot(snapshot).await?.is_none() {
+        bail!(Conflict, "snapshot {snapshot} expired while it was being read");
+    }
+    Ok(())
+}
+
 /// The table as the catalog has it now, reaching back to `since`. `cached` is extended if only
 /// inserts have happened to it. The link must be in a transaction.
 pub async fn load(link: &mut Link, table: TableId, since: SnapshotId, cached: Option<&TableData>) -> Result<TableData> {
@@ -37,12 +45,11 @@ pub async fn load(link: &mut Link, table: TableId, since: SnapshotId, cached: Op
     let (mut data, first_file, first_row) = match cached.filter(only_inserts) {
         Some(cached) => (cached.clone(), FileId(cached.head.next_file_id), cached.next_row_id),
         None => {
-            // Expiry removes the rows that only expired snapshots saw, so a picture of one would be short.
-            if ![ALL_HISTORY, probe.newest.id].contains(&since) && link.snapshot(since).await?.is_none() {
-                bail!(Conflict, "snapshot {since} expired while it was being read");
+            if ![ALL_HISTORY, probe.newest.id].contains(&since) {
+                check_kept(link, since).await?;
             }
             let mut data = TableData::default();
-            data.since = since;
+            (data.since, data.whole_from) = (since, probe.newest.id);
             (data, FileId(i64::MIN), i64::MIN)
         }
     };
@@ -72,4 +79,25 @@ pub async fn load(link: &mut Link, table: TableId, since: SnapshotId, cached: Op
     }
     data.head = probe.newest;
     Ok(data)
+}
+
+/// Reads the change lists backwards from `last`, up to one that names the table, may do so, or is gone.
+pub async fn last_change(link: &mut Link, table: TableId, last: SnapshotId) -> Result<SnapshotId> {
+    const PAGE: i64 = 1024;
+    let named = link.namings(table).await?.into_iter().filter(|named| *named <= last).max().unwrap_or_default();
+    let mut next = last;
+    while next > named {
+        let mut page = link.some_snapshots(SnapshotId(next.0 - PAGE + 1), next, PAGE as u64).await?;
+        for _ in 0..PAGE.min(next.0 - named.0) {
+            let actions = page
+                .pop()
+                .filter(|record| record.snapshot.id == next)
+                .and_then(|record| changes::table_actions(&record.changes));
+            if actions.is_none_or(|actions| actions.iter().any(|(_, id)| *id == table)) {
+                return Ok(next);
+            }
+            next.0 -= 1;
+        }
+    }
+    Ok(named)
 }

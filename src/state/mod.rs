@@ -10,14 +10,17 @@ mod load;
 mod table_data;
 
 use std::collections::HashMap;
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
+use table_data::Reading;
 
 pub use files::{FileChunk, StatsArrays};
 pub use load::ALL_HISTORY;
-pub use table_data::{Effect, Fate, TableData};
+pub use table_data::{Effect, Fate, Retired, TableData};
 
 use crate::cache::{Cache, Key};
 use crate::catalog::{Catalog, Link};
@@ -26,7 +29,10 @@ use crate::format::column::Column;
 use crate::format::definitions::Definitions;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::options::Options;
+use crate::format::snapshot::{Clock, Instant};
 use crate::format::snapshot::{Point, Snapshot};
+use crate::holds::Holds;
+use crate::metrics::Counters;
 
 /// A lake at one snapshot, apart from its tables' rows. Options have no history: they are today's.
 #[derive(Debug, Clone)]
@@ -34,6 +40,9 @@ pub struct View {
     pub snapshot: Snapshot,
     pub definitions: Arc<Definitions>,
     pub options: Arc<Options>,
+    /// The snapshots that this process does not expire while the view lives. One that was the newest
+    /// keeps its successors too, against which its transaction is checked.
+    pub _hold: Option<Arc<RangeInclusive<SnapshotId>>>,
 }
 
 /// The newest view, and which tables changed on the way to it.
@@ -56,18 +65,81 @@ pub struct State {
     known: Mutex<Known>,
     /// Keeps many readers from all loading one table. A table uses the lock at its id's remainder.
     loading: [tokio::sync::Mutex<()>; 32],
+    clock: Clock,
+    snapshots: Holds<RangeInclusive<SnapshotId>>,
+    readings: Holds<Reading>,
+    /// Read-locked from finding a picture until it is among the `readings`.
+    handing_out: tokio::sync::RwLock<()>,
 }
 
 impl State {
-    pub async fn open(catalog: Arc<Catalog>, cache: Arc<Cache>) -> Result<Self> {
+    pub async fn open(catalog: Arc<Catalog>, cache: Arc<Cache>, clock: Clock) -> Result<Self> {
         let mut link = catalog.link().await?;
         link.begin_read().await?;
         let snapshot = link.probe(None).await?.newest;
         let (definitions, options) = (link.definitions(snapshot.id).await?, link.options().await?);
         link.end().await;
-        let view = Arc::new(View { snapshot, definitions: Arc::new(definitions), options: Arc::new(options) });
+        let snapshots = Holds::default();
+        let hold = Some(snapshots.hold(snapshot.id..=SnapshotId::NEVER));
+        let view =
+            Arc::new(View { snapshot, definitions: Arc::new(definitions), options: Arc::new(options), _hold: hold });
         let known = Mutex::new(Known { view, horizon: snapshot.id, last_changes: HashMap::new() });
-        Ok(Self { catalog, cache, known, loading: Default::default() })
+        let (loading, readings, handing_out) = Default::default();
+        Ok(Self { catalog, cache, known, loading, clock, snapshots, readings, handing_out })
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.cache.counters
+    }
+
+    pub fn metrics(&self) -> crate::metrics::Metrics {
+        self.counters().cache_bytes.set(self.cache.bytes() as u64);
+        self.counters().read()
+    }
+
+    /// The last snapshot up to a view's that did anything to a table. Where expiry hides it, a later one.
+    pub async fn last_change(&self, table: TableId, view: &View) -> Result<SnapshotId> {
+        let (known, horizon) = {
+            let known = self.known.lock();
+            (known.last_changes.get(&table).copied(), known.horizon)
+        };
+        if let Some(changed) = known.filter(|changed| *changed <= view.snapshot.id) {
+            return Ok(changed);
+        }
+        let found = load::last_change(&mut self.catalog.link().await?, table, view.snapshot.id).await?;
+        let mut known = self.known.lock();
+        if known.horizon == horizon && view.snapshot.id >= horizon {
+            known.last_changes.entry(table).or_insert(found);
+        }
+        Ok(found)
+    }
+
+    pub fn now(&self) -> Instant {
+        (self.clock)().into()
+    }
+
+    /// The snapshots that statements, transactions and handles of this process read.
+    pub fn held_snapshots(&self) -> Vec<Arc<RangeInclusive<SnapshotId>>> {
+        self.snapshots.held()
+    }
+
+    /// The names of the files that reads of this process may still open. Any other read will not
+    /// open a file that was replaced before this call.
+    pub async fn held_files(&self) -> Result<HashSet<String>> {
+        self.probe().await?;
+        drop(self.handing_out.write().await);
+        Ok(self
+            .readings
+            .held()
+            .iter()
+            .flat_map(|reading| reading.files())
+            .map(|path| path.file_name().to_owned())
+            .collect())
+    }
+
+    /// Expiry removes rows from the catalog without a snapshot, and this removes them from the cache.
+    pub fn forget_tables(&self) {
+        self.cache.forget_tables();
     }
 
     /// The newest view that we know of, which may be out of date.
@@ -94,7 +166,8 @@ impl State {
             false => Arc::new(link.options().await?),
         };
         let definitions = self.definitions(link, probe.newest).await?;
-        let view = Arc::new(View { snapshot: probe.newest, definitions, options });
+        let hold = Some(self.snapshots.hold(probe.newest.id..=SnapshotId::NEVER));
+        let view = Arc::new(View { snapshot: probe.newest, definitions, options, _hold: hold });
 
         let mut known = self.known.lock();
         if known.view.snapshot.id <= view.snapshot.id {
@@ -117,12 +190,13 @@ impl State {
                 found.ok_or_else(|| error!(NotFound, "there is no snapshot at or before {instant}"))?
             }
         };
+        let hold = Some(self.snapshots.hold(id..=id));
         let Some(snapshot) = link.snapshot(id).await?.filter(|_| id <= now.snapshot.id) else {
             let reason = if (0..now.snapshot.id.0).contains(&id.0) { "has expired" } else { "does not exist" };
             bail!(NotFound, "snapshot {id} {reason}; the newest is {}", now.snapshot.id);
         };
         let definitions = self.definitions(&mut link, snapshot).await?;
-        Ok(Arc::new(View { snapshot, definitions, options: now.options.clone() }))
+        Ok(Arc::new(View { snapshot, definitions, options: now.options.clone(), _hold: hold }))
     }
 
     async fn definitions(&self, link: &mut Link, snapshot: Snapshot) -> Result<Arc<Definitions>> {
@@ -154,20 +228,37 @@ impl State {
         (data.since <= since && known.is_unchanged(table, data.head.id)).then_some(data)
     }
 
-    /// A picture of a table that serves every snapshot from `since` to the cached view's.
+    /// A picture of a table that serves every snapshot from `since` to the cached view's. This
+    /// process does not clean up its files while it lives.
     pub async fn table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
-        if let Some(data) = self.cached_table(table, since) {
-            return Ok(data);
+        let _handing_out = self.handing_out.read().await;
+        let data = match self.cached_table(table, since) {
+            Some(data) => data,
+            None => self.load_table(table, since).await?,
+        };
+        if since != ALL_HISTORY && since < data.whole_from {
+            load::check_kept(&mut self.catalog.link().await?, since).await?;
         }
+        Ok(Arc::new(data.held_by(self.readings.hold(Reading { data: data.clone(), since }))))
+    }
+
+    /// All that the catalog has of a table, read afresh: a cached picture may name old files that
+    /// another process has expired and removed since.
+    pub async fn history(&self, table: TableId) -> Result<Arc<TableData>> {
+        self.cache.remove(&Key::Table(table));
+        self.table(table, ALL_HISTORY).await
+    }
+
+    async fn load_table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
         let _loading = self.loading[table.0.unsigned_abs() as usize % self.loading.len()].lock().await;
-        match self.load_table(table, since).await {
-            // PostgreSQL does not isolate DROP TABLE, and DuckDB drops inlined tables after a flush.
-            Err(error) if error.kind() == ErrorKind::Corrupt => self.load_table(table, since).await,
+        match self.read_table(table, since).await {
+            // PostgreSQL does not isolate DROP TABLE, and inlined tables are dropped after a flush.
+            Err(error) if error.kind() == ErrorKind::Corrupt => self.read_table(table, since).await,
             result => result,
         }
     }
 
-    async fn load_table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+    async fn read_table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
         let mut link = self.catalog.link().await?;
         link.begin_read().await?;
         let data = self.table_on(&mut link, table, since).await;
@@ -231,6 +322,6 @@ impl State {
             }
             known.last_changes.insert(table, view.snapshot.id);
         }
-        known.view = Arc::new(view);
+        known.view = Arc::new(View { _hold: Some(self.snapshots.hold(view.snapshot.id..=SnapshotId::NEVER)), ..view });
     }
 }

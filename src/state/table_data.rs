@@ -1,5 +1,6 @@
 //! Where a table's rows are, over a range of snapshots.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,7 +10,9 @@ use super::chunks::{Chunk, Chunks, FULL};
 use super::files::FileChunk;
 use crate::catalog::NewDataFile;
 use crate::error::{Result, error};
+use crate::format::files::StoredPath;
 use crate::format::files::{DataFile, DeleteFile, Deletion};
+use crate::format::ids::ColumnId;
 use crate::format::ids::{FileId, SnapshotId};
 use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
 use crate::format::snapshot::Snapshot;
@@ -47,6 +50,8 @@ impl Fate {
 pub enum Effect {
     AddFile(NewDataFile),
     EndFile(FileId, SnapshotId),
+    /// Other files now hold all that these did, for every snapshot that is left.
+    RetireFiles(Arc<Retired>),
     AddRows(InlinedRows),
     /// The keys are sorted.
     EndRows(Arc<InlinedTable>, Vec<VersionKey>, SnapshotId),
@@ -60,6 +65,34 @@ pub enum Effect {
     AddDeletion(FileId, Deletion),
     /// A file's inlined deletions up to a snapshot are now in a delete file.
     RemoveDeletions(FileId, SnapshotId),
+}
+
+/// Data files that leave the catalog with all that it says about them.
+#[derive(Debug)]
+pub struct Retired {
+    /// Each with its path from the data path, unless the file is not the lake's to delete.
+    pub files: Vec<(FileId, Option<StoredPath>)>,
+    /// Every column and field that the table has had.
+    pub columns: Vec<ColumnId>,
+}
+
+/// A picture that is being read.
+pub(super) struct Reading {
+    pub data: Arc<TableData>,
+    pub since: SnapshotId,
+}
+
+impl Reading {
+    pub fn files(&self) -> impl Iterator<Item = &StoredPath> {
+        let files = self.data.files.iter().flat_map(|chunk| &chunk.files).map(|file| (file, self.data.fate(file.id)));
+        files.filter(|(_, fate)| fate.and_then(|fate| fate.end).is_none_or(|end| end > self.since)).flat_map(
+            |(file, fate)| {
+                let deletes =
+                    fate.into_iter().flat_map(|fate| &fate.delete_files).filter(|file| file.lifetime.end > self.since);
+                deletes.map(|file| &file.object.path).chain([&file.object.path])
+            },
+        )
+    }
 }
 
 impl Effect {
@@ -82,6 +115,9 @@ impl Effect {
 pub struct TableData {
     pub since: SnapshotId,
     pub head: Snapshot,
+    /// An earlier snapshot than this is served only if it has not expired.
+    pub(super) whole_from: SnapshotId,
+    _reading: Option<Arc<Reading>>,
     files: Chunks<FileChunk>,
     fates: imbl::HashMap<FileId, Fate>,
     inlined: Chunks<InlinedRows>,
@@ -92,6 +128,9 @@ pub struct TableData {
 }
 
 impl TableData {
+    pub(super) fn held_by(&self, reading: Arc<Reading>) -> Self {
+        Self { _reading: Some(reading), ..self.clone() }
+    }
     pub fn file_chunks(&self) -> impl Iterator<Item = &Arc<FileChunk>> {
         self.files.iter()
     }
@@ -137,6 +176,12 @@ impl TableData {
                 (rows.source.name == source.name).then(|| rows.select(|lifetime| lifetime.begin > *last)).transpose()
             })?,
             Effect::EndFile(file, at) => self.fate_mut(*file).end = Some(*at),
+            Effect::RetireFiles(retired) => {
+                let ids: BTreeSet<_> = retired.files.iter().map(|(id, _)| *id).collect();
+                self.files.rewrite(|chunk| chunk.without(&ids))?;
+                ids.iter().for_each(|id| drop(self.fates.remove(id)));
+                self.whole_from = self.head.id;
+            }
             Effect::EndRows(_, keys, at) => self.end_rows(keys, *at)?,
             Effect::EndDeleteFile(ended, at) => {
                 let files = self.fate_mut(ended.data_file).delete_files.iter_mut();
@@ -144,6 +189,7 @@ impl TableData {
             }
             Effect::AddDeleteFile(file, _) => self.add_delete_file(file.clone()),
             Effect::RetireDeleteFile(file) => {
+                self.fate_bytes = self.fate_bytes.saturating_sub(size_of::<DeleteFile>() + file.object.path.text.len());
                 self.fate_mut(file.data_file).delete_files.retain(|kept| kept.id != file.id)
             }
             Effect::AddDeletion(file, deletion) => self.add_deletion(*file, *deletion),

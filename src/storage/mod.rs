@@ -2,6 +2,7 @@
 //!
 //! A file is durable before it is returned to be named in the catalog, and never changes after.
 
+mod copy;
 mod deletes;
 mod encode;
 mod external;
@@ -11,6 +12,7 @@ mod schema;
 mod sealed;
 mod settings;
 mod staged;
+mod sweep;
 mod writer;
 
 use std::path::{Component, PathBuf};
@@ -30,6 +32,7 @@ pub use writer::FileWriter;
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::StoredPath;
+use crate::holds::Holds;
 
 /// The place of a lake's files.
 pub struct Storage {
@@ -38,6 +41,7 @@ pub struct Storage {
     store: Option<Arc<dyn ObjectStore>>,
     local: Arc<dyn ObjectStore>,
     cache: Arc<Cache>,
+    writing: Holds<Address>,
 }
 
 /// A file's place in a store.
@@ -89,7 +93,7 @@ pub fn normalize_root(data_path: &str) -> Result<String> {
 impl Storage {
     pub fn new(data_path: &str, store: Option<Arc<dyn ObjectStore>>, cache: Arc<Cache>) -> Result<Self> {
         let root = StoredPath { text: normalize_root(data_path)?, is_relative: false };
-        let storage = Self { root, store, local: Arc::new(LocalFileSystem::new()), cache };
+        let storage = Self { root, store, local: Arc::new(LocalFileSystem::new()), cache, writing: Holds::default() };
         storage.locate(&StoredPath::relative(""))?;
         Ok(storage)
     }

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use object_store::ObjectStoreExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -19,12 +18,12 @@ pub struct Staged(Arc<Mutex<Files>>);
 
 #[derive(Default)]
 struct Files {
-    addresses: Vec<Address>,
+    addresses: Vec<Arc<Address>>,
     runtime: Option<Handle>,
 }
 
 impl Staged {
-    pub(super) fn add(&self, file: Address) {
+    pub(super) fn add(&self, file: Arc<Address>) {
         let mut files = self.0.lock();
         files.runtime = Handle::try_current().ok();
         files.addresses.push(file);
@@ -52,7 +51,7 @@ impl Staged {
         delete(self.take()).await;
     }
 
-    fn take(&self) -> Vec<Address> {
+    fn take(&self) -> Vec<Arc<Address>> {
         std::mem::take(&mut self.0.lock().addresses)
     }
 }
@@ -66,11 +65,10 @@ impl Drop for Files {
 }
 
 /// A file that stays behind is harmless: no snapshot names it.
-async fn delete(files: Vec<Address>) {
+async fn delete(files: Vec<Arc<Address>>) {
     for file in files {
-        match file.store.delete(&file.path).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-            Err(error) => tracing::warn!(file = &*file.full, %error, "could not delete an uncommitted file"),
+        if let Err(error) = file.delete().await {
+            tracing::warn!(%error, "could not delete an uncommitted file");
         }
     }
 }

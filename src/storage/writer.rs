@@ -206,7 +206,7 @@ impl<'a> FileWriter<'a> {
         let name = format!("{}ducklake-{}{}.parquet", folders.unwrap_or_default(), uuid::Uuid::now_v7(), self.suffix);
         let path = StoredPath::relative(name);
         let address = self.storage.locate(&self.directory.join(&path))?;
-        self.staged.add(address.clone());
+        self.staged.add(self.storage.writing.hold(address.clone()));
         let (sealer, key) = self.settings.encrypted.then(Sealer::new).transpose()?.unzip();
         Ok(OpenFile {
             parquet: self.encoder.new_file()?,

@@ -116,3 +116,51 @@ fn each_statement_runs_as_it_arrives() {
     drop(input);
     assert!(process.wait().unwrap().success());
 }
+
+#[test]
+fn maintain_does_the_schedulers_jobs() {
+    let place = Place::sqlite();
+    assert_eq!(run(&place, &["maintain"]).0, 1, "it creates no lake");
+    let script = "CREATE TABLE t AS FROM range(20); INSERT INTO t VALUES (1); SELECT MAP {1: 'a'} AS m";
+    assert_eq!(
+        run(&place, &["--encrypted", "--memory-limit", "64MiB", "sql", "--format", "jsonl", script]).1,
+        "{\"m\":\"{1: a}\"}\n"
+    );
+    let report = "main.t: flushed 1 rows\nmain.t: replaced 2 files with 1\n0 rows outlived, 0 snapshots expired, 0 files deleted\n";
+    assert_eq!(run(&place, &["maintain"]), (0, String::new(), report.into()));
+    assert!(place.objects().iter().all(|file| std::fs::read(file).unwrap().starts_with(b"PARE")));
+}
+
+#[tokio::test]
+async fn a_killed_watcher_is_succeeded() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t AS SELECT 1").await;
+    let mut watcher = rowlake(&place).args(["maintain", "--watch"]).spawn().unwrap();
+    let lock = format!("{}-lock-scheduler", place.catalog);
+    crate::support::eventually("its lead", async || {
+        std::fs::File::open(&lock).is_ok_and(|file| file.try_lock().is_err())
+    })
+    .await;
+    let keeper = lake.maintain(rowlake::Schedule::default().with_flush_rows(1));
+    crate::support::eventually("a count", async || lake.metrics().backlog == 1).await;
+    assert!(place.objects().is_empty());
+    watcher.kill().unwrap();
+    watcher.wait().unwrap();
+    crate::support::eventually("a flush", async || lake.metrics().backlog == 0).await;
+    keeper.shutdown().await.unwrap();
+}
+
+#[test]
+fn a_backup_restores_and_verifies() {
+    let (place, new) = (Place::sqlite(), Place::sqlite());
+    let folder = place.folder.path().join("backup").display().to_string();
+    run(&place, &["--encrypted", "sql", "CREATE TABLE t AS FROM range(20); INSERT INTO t VALUES (10)"]);
+    assert_eq!(run(&place, &["backup", &folder]).2, "backed up to snapshot 2; copied 1 of 1 files\n");
+    assert_eq!([&new, &new].map(|place| run(place, &["restore", &folder]).0), [0, 1]);
+    assert_eq!(run(&new, &["sql", "--format", "csv", "SELECT sum(value) AS total FROM t"]).1, "total\n200\n");
+    assert_eq!(run(&new, &["verify", "--deep"]), (0, String::new(), "no faults found\n".into()));
+    let file = new.objects().remove(0);
+    std::fs::write(&file, "").unwrap();
+    let (status, faults, _) = run(&new, &["verify"]);
+    assert!(status == 1 && faults.contains(&format!("file {} has 0 bytes", file.display())), "{faults}");
+}

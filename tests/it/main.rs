@@ -7,9 +7,12 @@ mod support;
 
 mod add_files;
 mod append;
+mod backup;
 mod changes;
 #[cfg(feature = "cli")]
+mod cleanup;
 mod cli;
+mod compaction;
 mod concurrency;
 mod damage;
 mod duckdb;
@@ -25,7 +28,9 @@ mod parameters;
 mod protocol;
 mod pruning;
 mod reads;
+mod scheduler;
 mod scripts;
+mod service;
 mod transactions;
 mod values;
 mod versions;

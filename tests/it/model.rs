@@ -1,4 +1,4 @@
-//! Random statements, transactions and flushes, applied to a lake and to a plain list of rows.
+//! Random statements, transactions and maintenance, applied to a lake and to a plain list of rows.
 //!
 //! `ROWLAKE_SEED=n` runs one other seed.
 
@@ -116,13 +116,20 @@ async fn run(place: Place, seed: u64) {
         for _ in 0..statements {
             let (sql, count) = model.statement();
             assert_eq!(session.one(&sql).await, count.to_string(), "{sql}");
-            if model.random.random_bool(0.15) {
+            if model.random.random_bool(0.3) {
                 // Inside a transaction this moves rows from under it.
                 history.insert(
                     handles[0].current_snapshot().await.unwrap().0,
                     if statements > 1 { before.clone() } else { model.rows.clone() },
                 );
-                handles[1].flush_inlined_data().await.unwrap();
+                let jobs = [
+                    "CALL flush_inlined_data()",
+                    "CALL merge_adjacent_files()",
+                    "OPTIMIZE t",
+                    "OPTIMIZE t ZORDER BY (v, k)",
+                    "CALL rewrite_data_files(delete_threshold => 0.2)",
+                ];
+                handles[1].run(jobs[model.random.random_range(0..jobs.len())]).await;
             }
             assert_eq!(session.run("FROM t ORDER BY k").await, listed(&model.rows), "after {sql}");
         }
@@ -166,5 +173,26 @@ async fn run(place: Place, seed: u64) {
     }
     let named = "SELECT count(*) FROM (SELECT path FROM ducklake_data_file UNION ALL SELECT path FROM ducklake_delete_file \
         UNION ALL SELECT path FROM ducklake_files_scheduled_for_deletion) paths";
+    assert_eq!(place.raw(named).await, [place.objects().len().to_string()]);
+
+    // Whichever snapshots expire, the others read the same once the files are gone.
+    let (kept, expired): (Vec<i64>, Vec<i64>) =
+        (1..newest).partition(|id| *id > newest / 3 && model.random.random_bool(0.4));
+    handles[0].current_snapshot().await.unwrap();
+    handles[1]
+        .run(&format!(
+            "CALL expire_snapshots(versions => {expired:?}); OPTIMIZE t; CALL cleanup_old_files(cleanup_all => true)"
+        ))
+        .await;
+    assert_eq!(format!("{:?}", handles[0].verify(true).await.unwrap()), "[]");
+    for lake in [&handles[0], &handles[1], &place.open().await] {
+        for snapshot in kept.iter().chain([&newest]) {
+            assert_eq!(
+                lake.run(&format!("FROM t AT (VERSION => {snapshot}) ORDER BY k")).await,
+                listed(at(*snapshot)),
+                "{snapshot}"
+            );
+        }
+    }
     assert_eq!(place.raw(named).await, [place.objects().len().to_string()]);
 }

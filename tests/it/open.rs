@@ -12,6 +12,7 @@ on_both!(
     read_only_refuses_writes,
     a_missing_lake_is_not_created_unasked,
     an_unknown_version_is_refused,
+    an_earlier_layout_is_migrated,
     close_drains_waiting_appends,
     moved_data_needs_its_new_path
 );
@@ -28,7 +29,7 @@ async fn racing_creators_all_succeed(place: Place) {
 async fn read_only_refuses_writes(place: Place) {
     place.with("CREATE TABLE t AS SELECT 1 AS id").await.close().await.unwrap();
     // A lake without our own tables must stay without them.
-    place.raw("DROP TABLE rowlake_meta; DROP TABLE rowlake_committer").await;
+    place.raw("DROP TABLE rowlake_meta; DROP TABLE rowlake_committer; DROP TABLE rowlake_tag; DROP TABLE rowlake_producer").await;
     let contents = || {
         files_under(place.folder.path()).into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect::<Vec<_>>()
     };
@@ -69,8 +70,8 @@ async fn a_missing_lake_is_not_created_unasked(place: Place) {
 
 async fn an_unknown_version_is_refused(place: Place) {
     place.open().await.close().await.unwrap();
-    place.raw("UPDATE rowlake_meta SET value = '2' WHERE key = 'layout_version'").await;
-    assert_error(place.builder().open().await, ErrorKind::Unsupported, "layout 2");
+    place.raw("UPDATE rowlake_meta SET value = '99' WHERE key = 'layout_version'").await;
+    assert_error(place.builder().open().await, ErrorKind::Unsupported, "layout 99");
     place.builder().read_only(true).open().await.unwrap();
     place.raw("UPDATE ducklake_metadata SET value = '7.3' WHERE key = 'version'").await;
     assert_error(place.builder().read_only(true).open().await, ErrorKind::Unsupported, "version 7.3");
@@ -172,4 +173,12 @@ async fn files_can_live_in_the_hosts_store() {
         .await;
     assert_eq!(builder.open().await.unwrap().one("SELECT sum(value) FROM t").await, "1225");
     assert!(place.objects().is_empty());
+}
+
+async fn an_earlier_layout_is_migrated(place: Place) {
+    place.with("CREATE TABLE t AS SELECT 1 AS id").await.close().await.unwrap();
+    place.raw("DROP TABLE rowlake_tag; DROP TABLE rowlake_producer; UPDATE rowlake_meta SET value = '1' WHERE key = 'layout_version'").await;
+    assert!(place.builder().read_only(true).open().await.unwrap().tags().await.unwrap().is_empty());
+    assert_eq!(place.with("CALL create_tag('a')").await.one("FROM t AT (TAG => 'a')").await, "1");
+    assert_eq!(place.raw("SELECT value FROM rowlake_meta WHERE key = 'layout_version'").await, ["2"]);
 }

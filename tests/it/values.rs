@@ -1,5 +1,6 @@
 //! Generated values of generated types come back as they were written: inlined, flushed and rewritten.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use proptest::prelude::*;
@@ -17,7 +18,7 @@ on_both!(every_value_comes_back);
 const ROWS: usize = 8;
 
 /// Makes the strategy for some number of values.
-type Values = Arc<dyn Fn(usize) -> BoxedStrategy<ArrayRef>>;
+type Values = Rc<dyn Fn(usize) -> BoxedStrategy<ArrayRef>>;
 
 #[derive(Clone)]
 struct Type {
@@ -40,7 +41,7 @@ fn leaf<T: std::fmt::Debug + 'static, A: Array + 'static>(
     let values = move |rows| {
         prop::collection::vec(value.clone(), rows).prop_map(move |values| Arc::new(array(values)) as ArrayRef).boxed()
     };
-    Type { sql: sql.to_owned(), values: Arc::new(values) }
+    Type { sql: sql.to_owned(), values: Rc::new(values) }
 }
 
 /// Any number of a range, with its ends and the small ones far more often than by chance.
@@ -151,7 +152,7 @@ fn repeated(item: Type, is_map: bool) -> Type {
             })
             .boxed()
     };
-    Type { sql, values: Arc::new(values) }
+    Type { sql, values: Rc::new(values) }
 }
 
 fn record((first, second): (Type, Type)) -> Type {
@@ -169,7 +170,7 @@ fn record((first, second): (Type, Type)) -> Type {
             })
             .boxed()
     };
-    Type { sql, values: Arc::new(values) }
+    Type { sql, values: Rc::new(values) }
 }
 
 fn nested() -> impl Strategy<Value = Type> {

@@ -44,6 +44,28 @@ pub struct Args {
 pub enum Command {
     /// Run SQL from the argument, a file or standard input, creating the lake if there is none
     Sql(Sql),
+    /// Flush, delete outlived rows, expire, compact and clean up, as the lake's options say
+    Maintain {
+        /// Go on until interrupted, doing each job when it is due
+        #[arg(long)]
+        watch: bool,
+    },
+    /// Copy the lake with its history into a folder, or bring an earlier backup there up to date
+    Backup {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Make a new lake from a backup, on either kind of catalog
+    Restore {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Check the catalog and the files, print each fault, and fail if there is one
+    Verify {
+        /// Read every live file, to check statistics, row ids and NOT NULL
+        #[arg(long)]
+        deep: bool,
+    },
 }
 
 #[derive(clap::Args)]

@@ -3,13 +3,14 @@
 #![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used))]
 
 mod args;
+mod maintain;
 mod print;
 mod script;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use rowlake::{Lake, Output, Session};
+use rowlake::{Lake, LakeBuilder, Output, Session};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use args::{Args, Command, Sql};
@@ -42,7 +43,42 @@ fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<()> {
-    let Command::Sql(sql) = args.command;
+    let existing = builder(&args).create(false);
+    match &args.command {
+        Command::Sql(sql) => run_sql(&args, sql).await,
+        Command::Maintain { .. } if args.read_only => Err("maintenance cannot be read-only".into()),
+        Command::Maintain { watch: true } => on(existing, maintain::watch).await,
+        Command::Maintain { watch: false } => on(existing, maintain::once).await,
+        Command::Backup { folder } => {
+            on(existing.read_only(true), async |lake| maintain::backup(lake, folder).await).await
+        }
+        Command::Verify { deep } => {
+            on(existing.read_only(true), async |lake| maintain::verify(lake, *deep).await).await
+        }
+        Command::Restore { folder } => {
+            let lake = builder(&args).restore(folder).await?;
+            print::note(format_args!("restored up to snapshot {}", lake.current_snapshot().await?));
+            Ok(lake.close().await?)
+        }
+    }
+}
+
+async fn on(builder: LakeBuilder, command: impl AsyncFnOnce(&Lake) -> Result<()>) -> Result<()> {
+    let lake = builder.open().await?;
+    let outcome = command(&lake).await;
+    lake.close().await?;
+    outcome
+}
+
+fn builder(args: &Args) -> LakeBuilder {
+    let mut builder = Lake::builder(&args.lake).read_only(args.read_only).encrypted(args.encrypted);
+    if let Some(bytes) = args.memory_limit {
+        builder = builder.with_memory_limit(bytes);
+    }
+    args.data_path.iter().fold(builder, LakeBuilder::with_data_path)
+}
+
+async fn run_sql(args: &Args, sql: &Sql) -> Result<()> {
     // The script is opened first, so that a mistyped name creates no lake.
     let script: Box<dyn AsyncRead + Unpin> = match (&sql.sql, &sql.file) {
         (Some(text), _) => Box::new(text.as_bytes()),
@@ -51,16 +87,9 @@ async fn run(args: Args) -> Result<()> {
         }
         _ => Box::new(tokio::io::stdin()),
     };
-    let mut builder = Lake::builder(&args.lake).read_only(args.read_only).encrypted(args.encrypted);
-    if let Some(bytes) = args.memory_limit {
-        builder = builder.with_memory_limit(bytes);
-    }
-    if let Some(data_path) = &args.data_path {
-        builder = builder.with_data_path(data_path);
-    }
-    let lake = builder.open().await?;
+    let lake = builder(args).open().await?;
     let mut session = lake.session();
-    let outcome = run_script(&mut session, script, &sql).await;
+    let outcome = run_script(&mut session, script, sql).await;
     if session.in_transaction() {
         session.sql("ROLLBACK").await?;
         print::note(format_args!("the open transaction was rolled back"));

@@ -14,6 +14,7 @@ pub use server::Server;
 use statement::Statement;
 
 use super::batch::{Batch, Kind, Param};
+use super::driver::Lead;
 use super::driver::{Connection, Driver, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
 use super::{Access, Catalog, Link};
@@ -120,6 +121,14 @@ impl Driver for Postgres {
         let function = if take { "pg_advisory_xact_lock" } else { "pg_advisory_xact_lock_shared" };
         link.query(format!("SELECT {function}($1)"), &[(self.names.table_locks ^ table.0).into()]).await?;
         Ok(take.then(|| Box::new(HeldLock(Some(link).into())) as TableLock))
+    }
+
+    async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
+        // A session's lock, since a transaction that stayed open would keep the server from vacuuming.
+        // Its holder can take it again, so one statement both asks and confirms.
+        let key = self.names.table_locks ^ i64::from(u32::MAX);
+        let rows = lead.link.query("SELECT pg_try_advisory_lock($1)".to_owned(), &[key.into()]).await?;
+        rows.first().map_or(Ok(false), |row| row.get(0))
     }
 }
 

@@ -94,6 +94,16 @@ impl Link {
             self.select("column_id, column_type", "ducklake_column", "WHERE table_id = $1", &[table.into()]).await?;
         rows.group(|row| Ok((row.get(0)?, LeafType::from_catalog(&row.get::<String>(1)?))))
     }
+
+    /// Every column and field that a table has had, and the last snapshot that changed any.
+    pub async fn column_history(&mut self, table: TableId) -> Result<(Vec<ColumnId>, SnapshotId)> {
+        let (columns, rest) =
+            ("column_id, max(coalesce(end_snapshot, begin_snapshot))", "WHERE table_id = $1 GROUP BY column_id");
+        let rows = self.select(columns, "ducklake_column", rest, &[table.into()]).await?;
+        let (ids, changes): (_, Vec<SnapshotId>) =
+            rows.map(|row| Ok((row.get::<ColumnId>(0)?, row.get::<SnapshotId>(1)?)))?;
+        Ok((ids, changes.into_iter().max().unwrap_or_default()))
+    }
 }
 
 /// Whether two versions of a column have the same row. Their children have rows of their own.

@@ -103,6 +103,15 @@ impl Link {
             .await?
             .map(|row| row.get(0))
     }
+
+    /// The name of some other table that a snapshot of a range sees.
+    pub async fn other_table(&mut self, table: TableId, first: SnapshotId, last: SnapshotId) -> Result<Option<String>> {
+        let rest =
+            "WHERE table_id <> $1 AND (end_snapshot IS NULL OR end_snapshot > $2) AND begin_snapshot <= $3 LIMIT 1";
+        let rows =
+            self.select("table_name", "ducklake_table", rest, &[table.into(), first.into(), last.into()]).await?;
+        rows.first().map(|row| row.get(0)).transpose()
+    }
 }
 
 impl Batch {

@@ -10,7 +10,6 @@ use crate::catalog::{Batch, Link};
 use crate::error::{Result, error};
 use crate::format::files::{DataFile, DeleteFile, FileFormat, FileKey, NewFile, Object, StoredPath};
 use crate::format::ids::{FileId, Lifetime, SnapshotId, TableId};
-use crate::format::snapshot::Instant;
 
 const OBJECT: &str = "path, path_is_relative, file_size_bytes, footer_size, encryption_key";
 
@@ -34,6 +33,13 @@ fn end(row: Row<'_>, index: usize) -> Result<SnapshotId> {
 pub struct FileTotals {
     pub count: i64,
     pub bytes: i64,
+}
+
+/// A data file or delete file of any table and any snapshot.
+pub struct ListedFile {
+    pub directory: StoredPath,
+    pub path: StoredPath,
+    pub size: u64,
 }
 
 /// A written file with the place that a commit gave it.
@@ -118,6 +124,23 @@ impl Link {
         Ok(totals)
     }
 
+    /// The files of a table that the catalog has lost are left out.
+    pub async fn listed_files(&mut self) -> Result<Vec<ListedFile>> {
+        let mut listed = Vec::new();
+        for kind in ["ducklake_data_file", "ducklake_delete_file"] {
+            let rows = self.select("table_id, path, path_is_relative, file_size_bytes", kind, "", &[]).await?;
+            for (table, files) in rows.group(|row| Ok((row.get::<TableId>(0)?, (path(row, 1)?, row.get(3)?))))? {
+                let Some(directory) = self.directory(table).await? else { continue };
+                listed.extend(files.into_iter().map(|(path, size)| ListedFile {
+                    directory: directory.clone(),
+                    path,
+                    size,
+                }));
+            }
+        }
+        Ok(listed)
+    }
+
     /// The paths of all data files that are stored as absolute, whichever snapshots see them.
     pub async fn absolute_paths(&mut self) -> Result<Vec<String>> {
         self.select("path", "ducklake_data_file", "WHERE NOT path_is_relative", &[]).await?.map(|row| row.get(0))
@@ -193,17 +216,5 @@ impl Batch {
         self.push(
             row!(Update "ducklake_delete_file" { Equal delete_file_id: BigInt = id, Set end_snapshot: BigInt = at }),
         );
-    }
-
-    /// Removes a delete file from all of history, and schedules its object for deletion.
-    /// `path` is relative to the data path, or absolute.
-    pub fn retire_delete_file(&mut self, id: FileId, path: &StoredPath, time: Instant) {
-        self.push(row!(Delete "ducklake_delete_file" { Equal delete_file_id: BigInt = id }));
-        self.push(row!(Insert "ducklake_files_scheduled_for_deletion" {
-            Set data_file_id: BigInt = id,
-            Set path: Text = &path.text,
-            Set path_is_relative: Boolean = path.is_relative,
-            Set schedule_start: Instant = time,
-        }));
     }
 }

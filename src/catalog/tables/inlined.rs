@@ -187,6 +187,23 @@ impl Link {
         Ok(backlog)
     }
 
+    /// The inlined tables that a later one had replaced by the oldest snapshot. Until then a DuckDB that
+    /// has cached their names would miss them when it travels in time.
+    pub async fn superseded_inlined_tables(&mut self, table: TableId) -> Result<Vec<String>> {
+        let oldest =
+            format!("SELECT schema_version FROM {}.ducklake_snapshot ORDER BY snapshot_id LIMIT 1", self.schema());
+        let rest = format!("WHERE table_id = $1 AND schema_version <= ({oldest}) ORDER BY schema_version DESC");
+        let rows = self.select("table_name", "ducklake_inlined_data_tables", &rest, &[table.into()]).await?;
+        let names: Vec<String> = rows.map(|row| row.get(0))?;
+        Ok(names.iter().filter(|name| names.first() != Some(name)).cloned().collect())
+    }
+
+    /// The tables that have more than one inlined table.
+    pub async fn tables_with_superseded(&mut self) -> Result<Vec<TableId>> {
+        let rest = "GROUP BY table_id HAVING count(DISTINCT table_name) > 1";
+        self.select("table_id", "ducklake_inlined_data_tables", rest, &[]).await?.map(|row| row.get(0))
+    }
+
     /// Gives the inlined tables that another engine made the index that ours have.
     pub(in crate::catalog) async fn index_inlined_tables(&mut self, batch: &mut Batch) -> Result<()> {
         let listed = self.select("table_name", "ducklake_inlined_data_tables", "", &[]).await?;
@@ -215,20 +232,26 @@ impl Batch {
         }));
     }
 
-    /// Adds row versions that have not ended.
+    pub fn unlist_inlined_table(&mut self, table: TableId, name: &str) {
+        self.push(row!(Delete "ducklake_inlined_data_tables" { Equal table_id: BigInt = table, Equal table_name: Text = name }));
+    }
+
     pub fn add_inlined_rows(&mut self, rows: &InlinedRows) {
         let columns = &rows.source.layout.columns;
-        let system =
-            ["row_id", "begin_snapshot"].map(|name| Field { name: name.into(), kind: Kind::BigInt, role: Role::Set });
+        let has_ends = rows.ends.values().iter().any(|end| *end != SnapshotId::NEVER.0);
+        let system = SYSTEM_COLUMNS.into_iter().take(2 + usize::from(has_ends));
+        let system = system.map(|name| Field { name: name.into(), kind: Kind::BigInt, role: Role::Set });
         let own = columns.iter().map(|column| Field {
             name: column.name.clone().into(),
             kind: kind(&column.ty),
             role: Role::Set,
         });
-        let fields: Vec<_> = system.into_iter().chain(own).collect();
+        let fields: Vec<_> = system.chain(own).collect();
         let mut values = Vec::with_capacity(fields.len() * rows.len());
         for row in 0..rows.len() {
             values.extend([Param::Int(rows.row_ids.value(row)), Param::Int(rows.begins.value(row))]);
+            values
+                .extend(has_ends.then(|| Some(rows.ends.value(row)).filter(|end| *end != SnapshotId::NEVER.0).into()));
             let cells = columns.iter().zip(rows.values.columns());
             values.extend(cells.map(|(column, array)| encode(column.ty.value_at(array, row), &column.ty)));
         }

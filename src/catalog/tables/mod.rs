@@ -4,8 +4,11 @@
 mod columns;
 mod definitions;
 mod files;
+mod garbage;
 mod inlined;
+mod invariants;
 mod mappings;
+mod marks;
 mod options;
 mod partitions;
 mod routines;
@@ -13,7 +16,8 @@ mod snapshots;
 mod stats;
 mod tags;
 
-pub use files::NewDataFile;
+pub use files::{ListedFile, NewDataFile};
+pub use garbage::DeadFile;
 pub(super) use options::options_digest;
 pub use snapshots::{Probe, SnapshotRecord};
 

@@ -92,19 +92,38 @@ impl Link {
         let columns = "CAST(snapshot_time AS VARCHAR) AS snapshot_time, snapshot_id";
         let rows = self.select(columns, "ducklake_snapshot", "WHERE snapshot_id <= $1", &[last.into()]).await?;
         let times: Vec<(Instant, SnapshotId)> = rows.map(|row| Ok((row.get(0)?, row.get(1)?)))?;
-        Ok(times.into_iter().filter(|(time, _)| *time <= instant).max().map(|(_, id)| id))
+        let Some(&(time, id)) = times.iter().filter(|(time, _)| *time <= instant).max() else { return Ok(None) };
+        if time < instant && id < last && times.iter().all(|(_, other)| other.0 != id.0 + 1) {
+            bail!(NotFound, "the lake as of {instant} is not known: the snapshots after {id} have expired");
+        }
+        Ok(Some(id))
+    }
+
+    pub async fn oldest_snapshot(&mut self) -> Result<SnapshotId> {
+        let rows = self.select("min(snapshot_id)", "ducklake_snapshot", "", &[]).await?;
+        rows.first().map_or(Ok(SnapshotId::default()), |row| row.get(0))
     }
 
     /// Every snapshot up to `last`, oldest first.
     pub async fn snapshots(&mut self, last: SnapshotId) -> Result<Vec<SnapshotRecord>> {
+        self.some_snapshots(SnapshotId(0), last, i64::MAX.cast_unsigned()).await
+    }
+
+    /// The first snapshots of a range, at most so many.
+    pub async fn some_snapshots(
+        &mut self,
+        first: SnapshotId,
+        last: SnapshotId,
+        most: u64,
+    ) -> Result<Vec<SnapshotRecord>> {
         let columns = format!(
             "{COUNTERS}, CAST(snapshot_time AS VARCHAR) AS snapshot_time, changes_made, author, commit_message, commit_extra_info"
         );
         let rest = format!(
-            "LEFT JOIN {}.ducklake_snapshot_changes USING (snapshot_id) WHERE snapshot_id <= $1 ORDER BY snapshot_id",
+            "LEFT JOIN {}.ducklake_snapshot_changes USING (snapshot_id) WHERE snapshot_id BETWEEN $1 AND $2 ORDER BY snapshot_id LIMIT $3",
             self.schema()
         );
-        self.select(&columns, "ducklake_snapshot", &rest, &[last.into()]).await?.map(|row| {
+        self.select(&columns, "ducklake_snapshot", &rest, &[first.into(), last.into(), most.into()]).await?.map(|row| {
             Ok(SnapshotRecord {
                 snapshot: counters(row)?,
                 time: row.get(4)?,

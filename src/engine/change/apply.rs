@@ -70,7 +70,7 @@ impl RowChange {
 
     async fn target_in(&self, transaction: &mut Transaction) -> Result<LakeTable> {
         let overlay = transaction.overlay_to_change(&self.table).await?;
-        Ok(LakeTable::at(transaction.engine.clone(), self.table.clone(), transaction.view.snapshot.id).over(overlay))
+        Ok(LakeTable::at(transaction.engine.clone(), self.table.clone(), &transaction.view).over(overlay))
     }
 
     /// Deletes the files whose statistics show that a DELETE takes every row, and counts those rows.

@@ -10,6 +10,7 @@ mod source;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -22,9 +23,11 @@ use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, Fi
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionConfig;
 use object_store::ObjectMeta;
 use roaring::RoaringTreemap;
 
@@ -104,6 +107,21 @@ impl Scan {
         Ok(execute_stream(self.plan(session, outputs, filters, None).await?, session.task_ctx())?)
     }
 
+    /// As [`Scan::read`], one file after the other and in small batches.
+    pub async fn read_in_order(self, outputs: &[Output]) -> Result<SendableRecordBatchStream, Error> {
+        static ORDERED: LazyLock<SessionState> = LazyLock::new(|| {
+            SessionStateBuilder::new()
+                .with_config(SessionConfig::new().with_target_partitions(1).with_batch_size(1024))
+                .build()
+        });
+        Ok(execute_stream(self.plan(&*ORDERED, outputs, &[], None).await?, ORDERED.task_ctx())?)
+    }
+
+    /// The files in which a row may match the filters.
+    pub async fn files_matching(&self, filters: &[Expr]) -> Result<Vec<&DataFile>, Error> {
+        Ok(prune::prune(self, super::plain_state(), filters).await?.files)
+    }
+
     pub async fn plan(
         self,
         session: &dyn Session,
@@ -115,6 +133,9 @@ impl Scan {
         let schema = Output::schema(&scan.table, outputs);
         let inlined = scan.inlined_batches(&schema, outputs)?;
         let pruned = prune::prune(&scan, session, filters).await?;
+        let counters = scan.engine.state().counters();
+        counters.files_read.add(pruned.files.len());
+        counters.files_pruned.add(pruned.total - pruned.files.len());
         let mut parts = Vec::new();
         if pruned.total > 0 {
             parts.push(scan.plan_files(session, pruned, outputs, limit).await?);

@@ -18,7 +18,7 @@ use crate::format::names::TableName;
 /// How long a statement keeps losing before its caller is told of the conflict.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 /// The losses after which a statement takes its table's turn.
-const LOSSES_BEFORE_TURN: u32 = 2;
+pub(super) const LOSSES_BEFORE_TURN: u32 = 2;
 
 /// The inserts, and the time, after which one asks whether another process has the turn.
 const ASK_AFTER: (u32, Duration) = (16, Duration::from_millis(100));
@@ -68,7 +68,7 @@ impl Turns {
 
 /// While it is held, other statements that read the table in order to change it wait to begin, in
 /// any Rowlake process, and so do inserts.
-struct Turn {
+pub(super) struct Turn {
     table: TableId,
     _others: TableLock,
     _ours: [OwnedMutexGuard<()>; 2],
@@ -82,7 +82,7 @@ impl Engine {
 
     /// Waits for any turn at a table to end, and with `take` has the next. Turns only keep a
     /// statement from starving, so one that cannot be had in time is done without.
-    async fn await_turn(&self, table: TableId, take: bool) -> Option<Turn> {
+    pub(super) async fn await_turn(&self, table: TableId, take: bool) -> Option<Turn> {
         let waiting = async {
             let turns = &self.shared.turns;
             let asking = turns.queue(table, |queues| &mut queues.asking).lock_owned().await;
@@ -168,6 +168,7 @@ impl Attempts<'_> {
             Err(_) if may_be_stale => None,
             Err(error) if error.kind() == ErrorKind::Conflict => {
                 self.losses += 1;
+                self.engine.state().counters().retries.add(1);
                 // A long statement gets at least the attempts with its turn.
                 let gives_up = self.first_loss.get_or_insert_with(Instant::now).elapsed() > PATIENCE
                     && self.losses > 2 * LOSSES_BEFORE_TURN;

@@ -8,13 +8,14 @@ use futures::TryStreamExt;
 
 use super::Transaction;
 use crate::commit::{Change, Edit, Origin};
+use crate::engine::options;
 use crate::engine::scan::{Output, Scan};
 use crate::error::{Result, bail};
 use crate::format::column::Column;
 use crate::format::definitions::{Definition, Schema};
 use crate::format::ids::TableId;
 use crate::format::names::{self, MAIN_SCHEMA, TableName};
-use crate::format::options::{self, Scope};
+use crate::format::options::Scope;
 use crate::format::table::Table;
 
 impl Transaction {
@@ -75,12 +76,13 @@ impl Transaction {
     /// Sets one of a table's options with this transaction's commit, or with `None` takes it away.
     pub fn set_table_option(&mut self, table: &Arc<Table>, key: &str, value: Option<&str>) -> Result<()> {
         let (key, value) = match value {
-            Some(value) => options::normalize(key, value).map(|(key, value)| (key, Some(value)))?,
+            Some(value) => options::stored(&self.view, Scope::Table(table.id), key, value)
+                .map(|(key, value)| (key, Some(value)))?,
             None => (names::fold(key), None),
         };
         let before = self.view.clone();
         self.put_table_option(table, key.clone(), value)?;
-        crate::engine::check_option(&before, &self.view.options, Scope::Table(table.id), &key)
+        options::check(&before, &self.view.options, Scope::Table(table.id), &key)
     }
 
     /// As [`Transaction::set_table_option`], for a value that is in its stored form and needs no check.

@@ -20,6 +20,7 @@ mod ddl;
 mod pending;
 mod prepare;
 mod reads;
+mod restore;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -29,7 +30,9 @@ pub use pending::{Deleted, Overlay};
 pub use reads::Reads;
 
 use super::Engine;
+use super::compact::Moved;
 use super::write::Destination;
+use crate::commit::Position;
 use crate::commit::{Change, Commit, Edit, NewRows, Origin};
 use crate::error::{ErrorKind, Result, bail};
 use crate::format::ids::{SnapshotId, TableId};
@@ -46,6 +49,7 @@ pub struct Transaction {
     /// The snapshot, with this transaction's own definitions.
     pub view: Arc<View>,
     pub info: CommitInfo,
+    pub position: Option<Position>,
     origin: Origin,
     /// Whether `view` is the cached one, which no probe has confirmed.
     unconfirmed: bool,
@@ -58,6 +62,8 @@ pub struct Transaction {
     /// What comes after the edits and before the changes to rows, in order.
     changes: imbl::Vector<Change>,
     tables: imbl::OrdMap<TableId, Pending>,
+    /// The files that a compaction has written.
+    pub(super) moved: Option<Arc<Moved>>,
     /// What the present statement has read in order to write.
     pub reads: Reads,
     staged: Staged,
@@ -77,6 +83,7 @@ impl Engine {
             engine: self.clone(),
             view,
             info,
+            position: None,
             origin,
             unconfirmed: false,
             turn: None,
@@ -84,6 +91,7 @@ impl Engine {
             edits,
             changes,
             tables,
+            moved: None,
             reads,
             staged,
             last_id: 0,
@@ -182,6 +190,7 @@ impl Transaction {
     async fn commit(&self) -> Result<SnapshotId> {
         // The first try assumes that nothing has happened since the snapshot.
         let (mut newest, began) = (self.view.clone(), Instant::now());
+        let (mut losses, mut turn) = (0, None);
         loop {
             let mut changes: Vec<Change> = self
                 .guards
@@ -193,16 +202,34 @@ impl Transaction {
             for pending in self.tables.values() {
                 changes.extend(prepare::changes(self, pending, &newest).await?);
             }
-            if changes.iter().all(|change| matches!(change, Change::Exclude(..) | Change::Unlisted(..))) {
+            if let Some(moved) = &self.moved {
+                changes.push(Box::pin(moved.change(self)).await?);
+            }
+            if self.position.is_none()
+                && changes.iter().all(|change| matches!(change, Change::Exclude(..) | Change::Unlisted(..)))
+            {
                 if self.unconfirmed {
                     bail!(Conflict, "no commit confirms the cached snapshot");
                 }
                 return Ok(self.view.snapshot.id);
             }
             let unconfirmed = self.unconfirmed.then(|| self.view.clone());
-            let commit = Commit { changes, origin: self.origin, info: self.info.clone(), unconfirmed };
+            let commit = Commit {
+                changes,
+                origin: self.origin,
+                info: self.info.clone(),
+                position: self.position.clone(),
+                unconfirmed,
+            };
             match self.engine.committer()?.commit(commit, &self.staged).await {
                 Err(error) if error.is_stale() && began.elapsed() < attempts::PATIENCE => {
+                    losses += 1;
+                    // A stream of deletes from its files would otherwise starve a compaction.
+                    if let Some(moved) =
+                        self.moved.as_ref().filter(|_| losses >= attempts::LOSSES_BEFORE_TURN && turn.is_none())
+                    {
+                        turn = Box::pin(self.engine.await_turn(moved.table().id, true)).await;
+                    }
                     newest = self.engine.view().await?
                 }
                 Err(error) if error.kind() == ErrorKind::Conflict && !self.unconfirmed => {

@@ -47,9 +47,9 @@ pub async fn changes(transaction: &Transaction, pending: &Pending, newest: &View
                 NewRows::Inlined { values, row_ids, .. } if added.table.layout != table.layout => {
                     let refitted =
                         Box::pin(refit(transaction.destination(table), &added.table.layout, &values, row_ids)).await?;
-                    changes.extend(refitted.into_iter().map(|rows| Change::Insert(table.clone(), rows)));
+                    changes.extend(refitted.into_iter().map(|rows| Change::Insert(table.clone(), rows.into())));
                 }
-                rows => changes.push(Change::Insert(table.clone(), rows)),
+                rows => changes.push(Change::Insert(table.clone(), rows.into())),
             }
         }
     }
@@ -217,16 +217,23 @@ impl Check<'_> {
         error!(Conflict, "conflict on table {}: snapshot {rival} {what}", self.scan.table.name)
     }
 
+    /// Whether expiry has left every snapshot since the transaction began.
+    async fn has_history(&self) -> Result<bool> {
+        let mut link = self.scan.engine.state().catalog.link().await?;
+        Ok(self.scan.data.since <= self.base.id && link.last_expired(self.base.id, self.scan.snapshot).await?.is_none())
+    }
+
     /// Fails if a row that was added since the transaction began would have matched its reads.
     async fn inserts(&self, matcher: &AnyOf) -> Result<()> {
         let (data, base) = (&self.scan.data, self.base.id);
         let mut added = feed::insertions(&self.scan, SnapshotId(base.0 + 1)).await?;
         // A rewrite may be all that is left of a new row, if its first file has expired since.
+        let rewrites = || data.files_at(self.scan.snapshot).filter(|file| file.begin > base && file.is_rewrite());
         if let Rows::Chosen { files, .. } = &mut added
-            && data.since > base
+            && rewrites().count() > 0
+            && !self.has_history().await?
         {
-            files
-                .extend(data.files_at(self.scan.snapshot).filter(|file| file.begin > base).map(|file| (file.id, None)));
+            files.extend(rewrites().map(|file| (file.id, None)));
         }
         if added.is_empty() {
             return Ok(());
@@ -294,7 +301,7 @@ impl Check<'_> {
     /// Finds rows that are no longer where they were. Moving a row is not changing it.
     async fn find_moved(&self, mut moved: RoaringTreemap, from_files: &mut BTreeMap<FileId, FromFile>) -> Result<()> {
         let first = SnapshotId(self.base.id.0 + 1);
-        let has_history = self.scan.data.since <= self.base.id;
+        let has_history = self.has_history().await?;
         if has_history {
             let deleted = feed::deleted_row_ids(&self.scan, self.base).await?;
             if let Some((rival, _)) = deleted.iter().find(|(_, ids)| !ids.is_disjoint(&moved)) {
@@ -346,7 +353,7 @@ impl Check<'_> {
 
 /// Adds the rival's snapshot to a conflict over definitions.
 pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
-    if transaction.changes.iter().any(|change| matches!(change, Change::Flush(..))) {
+    if transaction.origin == crate::commit::Origin::Maintenance {
         return conflict;
     }
     let tables: BTreeSet<_> =

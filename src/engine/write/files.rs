@@ -13,11 +13,14 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 
 use super::Destination;
+use super::ZOrder;
 use super::sorter::Sorter;
 use crate::error::Result;
 use crate::format::arrays;
 use crate::format::column::Column;
+use crate::format::files::DataFile;
 use crate::format::files::NewFile;
+use crate::format::ids::SpecId;
 use crate::format::partition::{self, Partition, PartitionKey, PartitionValue, Transform};
 use crate::format::table::{Layout, Table};
 use crate::storage::{FileWriter, WriteSettings};
@@ -32,17 +35,19 @@ pub enum Purpose {
     Insert,
     /// They are sorted, and the writer tells where each went.
     Flush,
+    /// They are sorted.
+    Compaction,
 }
 
 /// A table's partitioning, ready to use.
 pub struct Partitioner<'a> {
-    table: &'a Table,
+    spec: Option<SpecId>,
     keys: Vec<(&'a PartitionKey, &'a Column)>,
 }
 
 impl<'a> Partitioner<'a> {
     pub fn of(table: &'a Table) -> Result<Self> {
-        Ok(Self { table, keys: table.partition_keys()? })
+        Ok(Self { spec: table.partitioning.as_ref().map(|spec| spec.id), keys: table.partition_keys()? })
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &'a Column> {
@@ -61,10 +66,7 @@ impl<'a> Partitioner<'a> {
             ty: column.ty.leaf(),
             text: key.transform.spell(values, &column.ty, row),
         };
-        Some(Partition {
-            spec: self.table.partitioning.as_ref()?.id,
-            values: self.keys.iter().zip(keys).map(value).collect(),
-        })
+        Some(Partition { spec: self.spec?, values: self.keys.iter().zip(keys).map(value).collect() })
     }
 
     fn folders(&self, partition: &Partition) -> String {
@@ -89,6 +91,10 @@ pub struct TableWriter<'a> {
     purpose: Purpose,
     partitioner: Partitioner<'a>,
     sort_keys: Vec<(Arc<dyn PhysicalExpr>, SortOptions)>,
+    /// For a table without sort keys.
+    z_order: Option<ZOrder>,
+    /// In place of the table's partitioning: the partition of all the rows if they have one, and its folders.
+    kept: Option<(Arc<Partition>, String)>,
     /// For rows that have keys, from the first on. It sorts them as: values, partition keys, sort keys, arrival.
     sorter: Option<Sorter>,
     /// For rows that have none.
@@ -124,13 +130,34 @@ impl<'a> TableWriter<'a> {
             purpose,
             partitioner,
             sort_keys,
+            z_order: None,
+            kept: None,
             sorter: None,
             direct: None,
             rows: 0,
         };
-        let plain = writer.file_writer(None)?;
-        writer.direct = (table.partitioning.is_none() && writer.sort_keys.is_empty()).then_some(plain);
+        writer.choose_route()?;
         Ok(writer)
+    }
+
+    /// Keeps rows in the partition and the folders of a file that they come from.
+    pub fn beside(mut self, file: &DataFile) -> Result<Self> {
+        let path = &file.object.path;
+        let folders =
+            path.text.strip_suffix(path.file_name()).filter(|folders| path.is_relative && !folders.contains(".."));
+        self.kept = file.partition.clone().map(|partition| (partition, folders.unwrap_or_default().to_owned()));
+        self.partitioner = Partitioner { spec: None, keys: Vec::new() };
+        self.choose_route().map(|()| self)
+    }
+
+    pub fn in_z_order(self, order: ZOrder) -> Self {
+        Self { z_order: Some(order), direct: None, ..self }
+    }
+
+    fn choose_route(&mut self) -> Result<()> {
+        let plain = self.file_writer(None)?;
+        self.direct = (self.partitioner.keys.is_empty() && self.sort_keys.is_empty()).then_some(plain);
+        Ok(())
     }
 
     fn file_writer(&self, partition: Option<&Partition>) -> Result<FileWriter<'a>> {
@@ -142,6 +169,9 @@ impl<'a> TableWriter<'a> {
             self.settings.clone(),
             self.destination.staged()?,
         )?;
+        if let Some((partition, folders)) = self.kept.clone() {
+            return Ok(writer.in_partition(partition, folders));
+        }
         // PostgreSQL cannot store a NUL, and a file need not name its partition.
         let is_storable = |partition: &&Partition| {
             partition.values.iter().flat_map(|value| &value.text).all(|text| !text.contains('\0'))
@@ -164,6 +194,7 @@ impl<'a> TableWriter<'a> {
         columns.extend(
             self.sort_values(&batch).map_err(|error| error.context(format_args!("sort order of table {name}")))?,
         );
+        columns.extend(self.z_order.as_ref().map(|order| order.keys(&batch)).transpose()?);
         columns.push(Arc::new(UInt64Array::from_iter_values(arrivals)));
         let keyed = RecordBatch::try_from_iter_with_nullable(
             columns.into_iter().enumerate().map(|(index, values)| (index.to_string(), values, true)),
@@ -174,6 +205,7 @@ impl<'a> TableWriter<'a> {
                 let partitions = self.partitioner.keys.iter().map(|_| SortOptions::default());
                 let options = partitions
                     .chain(self.sort_keys.iter().map(|(_, options)| *options))
+                    .chain(self.z_order.iter().map(|_| SortOptions::default()))
                     .chain([SortOptions::default()]);
                 Sorter::new(self.destination.engine.memory(), &keyed, (self.layout.columns.len()..).zip(options))?
             }

@@ -2,6 +2,7 @@
 
 mod files;
 mod sorter;
+mod zorder;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,6 +11,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 
 pub use files::{Partitioner, Purpose, TableWriter};
+pub use zorder::ZOrder;
 
 use super::Engine;
 use crate::commit::NewRows;
@@ -48,6 +50,9 @@ pub enum RowIds {
 impl<'a> Destination<'a> {
     /// The most rows that a write inlines, or deletes from one file without making another.
     pub fn inlining_limit(self) -> Result<usize> {
+        if self.engine.shared.overfull.read().contains(&self.table.id) {
+            return Ok(0);
+        }
         let default =
             if self.engine.shared.schedulers.load(Ordering::Relaxed) > 0 { SCHEDULED_LIMIT } else { DEFAULT_LIMIT };
         Ok(self.options.of(self.table, INLINING_ROW_LIMIT)?.unwrap_or(default))

@@ -58,7 +58,9 @@ fn mend_within(
             _ => mend_within(child, metadata, &own)?,
         });
     }
-    frame.fill(fields.iter().map(|field| (**field).clone()).collect(), mended)
+    let typed =
+        fields.iter().zip(&mended).map(|(field, child)| (**field).clone().with_data_type(child.data_type().clone()));
+    frame.fill(typed.collect(), mended)
 }
 
 fn number(bytes: &[u8]) -> usize {

@@ -10,9 +10,13 @@ pub use properties::properties;
 pub use tables::create_or_drop;
 
 use super::context::Context;
+use super::functions::point;
 use super::grammar;
 use crate::engine::Transaction;
 use crate::error::Result;
+use crate::format::snapshot::Point;
+use crate::format::types::LeafType;
+use crate::maintenance::tags;
 
 pub async fn run(context: &Context<'_>, transaction: &mut Transaction, definition: &grammar::Definition) -> Result<()> {
     use grammar::Definition::*;
@@ -32,6 +36,19 @@ pub async fn run(context: &Context<'_>, transaction: &mut Transaction, definitio
         }
         CreateMacro { name, existing, kind, overloads } => {
             routines::create_macro(context, transaction, (name, *existing), *kind, overloads).await
+        }
+        Restore(name, moment) => {
+            let then = match &**moment {
+                grammar::Moment::Version(version) => point(&context.constant(version).await?, LeafType::Int64)?,
+                grammar::Moment::Time(time) => point(&context.constant(time).await?, LeafType::TimestampTz)?,
+                grammar::Moment::Tag(tag) => {
+                    Point::Version(tags::find(context.engine, &context.constant_text(tag).await?).await?)
+                }
+            };
+            transaction
+                .restore(&context.table_name(name)?, &*context.view_at(Some(then)).await?, context.state())
+                .await
+                .map(drop)
         }
         DropMacro { name, kind, if_exists } => routines::drop_macro(context, transaction, name, *kind, *if_exists),
     }

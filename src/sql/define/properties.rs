@@ -22,7 +22,11 @@ fn option_for(key: &str) -> Option<String> {
 
 /// A table's tags, and the options that are set for it alone.
 pub fn properties<'a>(options: &'a Options, table: &'a Table) -> BTreeMap<&'a str, &'a str> {
-    let own = options.iter().filter(|(scope, ..)| *scope == Scope::Table(table.id)).map(|(_, key, value)| (key, value));
+    let own = options.iter().filter(|(scope, ..)| *scope == Scope::Table(table.id));
+    let own = own.filter_map(|(_, key, value)| match key {
+        options::TIME_COLUMN => Some((key, crate::engine::time_column(table, options)?.name.as_str())),
+        _ => Some((key, value)),
+    });
     table.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(own).collect()
 }
 

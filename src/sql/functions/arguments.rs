@@ -69,17 +69,35 @@ impl Arguments {
 
     /// The next positional argument, which is a path or a list of them.
     pub fn next_paths(&mut self) -> Result<Vec<String>> {
-        match self.next("a path, or a list of paths")? {
-            ScalarValue::List(list) => {
-                let items = list.value(0);
-                (0..items.len()).map(|index| as_text(&ScalarValue::try_from_array(&items, index)?)).collect()
-            }
-            one => Ok(vec![as_text(&one)?]),
-        }
+        items(self.next("a path, or a list of paths")?)?.iter().map(as_text).collect()
     }
 
     pub fn take_flag(&mut self, name: &str) -> Result<Option<bool>> {
         self.take(name)?.map(|flag| Ok(of_scalar(&flag, LeafType::Boolean)? == Some(Value::Int(1)))).transpose()
+    }
+
+    pub fn take_number<T: std::str::FromStr>(&mut self, name: &str) -> Result<Option<T>> {
+        let parse = |text: String| {
+            text.parse().map_err(|_| error!(Invalid, "argument {name} of {} cannot be {text}", self.function))
+        };
+        let given = self.named.iter().find(|(given, _)| given == name).map(|(_, value)| as_text(value).and_then(parse));
+        self.take(name)?;
+        given.transpose()
+    }
+
+    pub fn take_time(&mut self, name: &str) -> Result<Option<Instant>> {
+        match self.take(name)?.map(|time| point(&time, LeafType::TimestampTz)).transpose()? {
+            Some(Point::Time(instant)) => Ok(Some(instant)),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn take_versions(&mut self, name: &str) -> Result<Option<Vec<SnapshotId>>> {
+        let version = |item: ScalarValue| match point(&item, LeafType::Int64)? {
+            Point::Version(id) => Ok(id),
+            Point::Time(_) => bail!(Invalid, "{item} does not name a snapshot"),
+        };
+        self.take(name)?.map(|list| items(list)?.into_iter().map(version).collect()).transpose()
     }
 
     pub fn take(&mut self, name: &str) -> Result<Option<ScalarValue>> {
@@ -114,6 +132,13 @@ impl Arguments {
             (None, None) => Ok(()),
         }
     }
+}
+
+/// A list's items, or else the one value.
+fn items(value: ScalarValue) -> Result<Vec<ScalarValue>> {
+    let ScalarValue::List(list) = value else { return Ok(vec![value]) };
+    let items = list.value(0);
+    (0..items.len()).map(|index| Ok(ScalarValue::try_from_array(&items, index)?)).collect()
 }
 
 pub fn as_text(scalar: &ScalarValue) -> Result<String> {

@@ -20,9 +20,12 @@ use crate::sql::results::{batch, ints, texts};
 
 pub async fn snapshots(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
     arguments.finish()?;
-    let rows = context.engine.state().catalog.link().await?.snapshots(context.view.snapshot.id).await?;
+    describe_snapshots(&context.engine.state().catalog.link().await?.snapshots(context.view.snapshot.id).await?)
+}
+
+pub fn describe_snapshots(rows: &[SnapshotRecord]) -> Result<RecordBatch> {
     let mut changes = MapBuilder::new(None, StringBuilder::new(), ListBuilder::new(StringBuilder::new()));
-    for row in &rows {
+    for row in rows {
         let unreadable =
             || error!(Corrupt, "snapshot {} has the unreadable change list {:?}", row.snapshot.id, row.changes);
         for (kind, objects) in changes::report(&row.changes).ok_or_else(unreadable)? {
@@ -32,13 +35,13 @@ pub async fn snapshots(context: &Context<'_>, arguments: Arguments) -> Result<Re
         changes.append(true)?;
     }
     batch([
-        ("snapshot_id", ints(&rows, |row| row.snapshot.id.0)),
-        ("snapshot_time", times(&rows)?),
-        ("schema_version", ints(&rows, |row| row.snapshot.schema_version)),
+        ("snapshot_id", ints(rows, |row| row.snapshot.id.0)),
+        ("snapshot_time", times(rows)?),
+        ("schema_version", ints(rows, |row| row.snapshot.schema_version)),
         ("changes", Arc::new(changes.finish())),
-        ("author", texts(&rows, |row| row.info.author.as_ref())),
-        ("commit_message", texts(&rows, |row| row.info.message.as_ref())),
-        ("commit_extra_info", texts(&rows, |row| row.info.extra_info.as_ref())),
+        ("author", texts(rows, |row| row.info.author.as_ref())),
+        ("commit_message", texts(rows, |row| row.info.message.as_ref())),
+        ("commit_extra_info", texts(rows, |row| row.info.extra_info.as_ref())),
     ])
 }
 

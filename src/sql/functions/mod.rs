@@ -7,6 +7,7 @@ mod external;
 mod history;
 mod metadata;
 mod procedures;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -15,13 +16,16 @@ use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{Function, FunctionArg, FunctionArguments, ObjectName};
 
 pub use arguments::{Arguments, point};
+pub use upkeep::maintain;
 
 use super::context::{Context, check_catalog, parts};
 use super::results;
+use crate::commit::Position;
 use crate::engine::{FeedKind, Transaction};
 use crate::error::{Result, bail};
 use crate::format::names::fold;
 use crate::format::snapshot::CommitInfo;
+use crate::maintenance::Goal;
 use arrow::datatypes::Schema;
 use futures::TryFutureExt;
 
@@ -31,7 +35,21 @@ pub enum Outcome {
     Nothing,
     /// For the open transaction to take.
     CommitInfo(CommitInfo),
+    Position(Position),
 }
+
+/// The procedures that take effect at once, outside any transaction.
+const IMMEDIATE: [&str; 9] = [
+    "flush_inlined_data",
+    "merge_adjacent_files",
+    "rewrite_data_files",
+    "expire_snapshots",
+    "cleanup_old_files",
+    "delete_orphaned_files",
+    "set_option",
+    "create_tag",
+    "drop_tag",
+];
 
 const ADD_DATA_FILES: &str = "add_data_files";
 
@@ -78,7 +96,7 @@ pub async fn table(
         _ => match lake_function(context, name, arguments).await? {
             Some(Outcome::Rows(rows)) => Ok(Some(rows)),
             Some(Outcome::Nothing) => results::table(RecordBatch::new_empty(Arc::new(Schema::empty()))).map(Some),
-            Some(Outcome::CommitInfo(_)) => bail!(Invalid, "{name} is used with CALL"),
+            Some(Outcome::CommitInfo(_) | Outcome::Position(_)) => bail!(Invalid, "{name} is used with CALL"),
             None => bail!(Unsupported, "table function {name} is not supported"),
         },
     }
@@ -106,7 +124,7 @@ async fn evaluate(
 async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Option<Outcome>> {
     let Some((function, arguments)) = evaluate(context, name, arguments).await? else { return Ok(None) };
     let function = function.as_str();
-    if ["flush_inlined_data", "set_option"].contains(&function) && (context.explaining || context.in_transaction) {
+    if IMMEDIATE.contains(&function) && (context.explaining || context.in_transaction) {
         bail!(Unsupported, "{name} takes effect at once, and so cannot be explained, described or used inside BEGIN");
     }
     let feed = |arguments, kind| history::feed(context, arguments, kind).map_ok(|rows| Some(Outcome::Rows(rows)));
@@ -123,6 +141,16 @@ async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[Fu
         "table_insertions" => return feed(arguments, FeedKind::Insertions).await,
         "table_deletions" => return feed(arguments, FeedKind::Deletions).await,
         "flush_inlined_data" => procedures::flush_inlined_data(context, arguments).await?,
+        "merge_adjacent_files" => Box::pin(upkeep::compact(context, arguments, Goal::Merge)).await?,
+        "rewrite_data_files" => Box::pin(upkeep::compact(context, arguments, Goal::Rewrite)).await?,
+        "expire_snapshots" => Box::pin(upkeep::expire_snapshots(context, arguments)).await?,
+        "cleanup_old_files" => Box::pin(upkeep::delete_files(context, arguments, false)).await?,
+        "delete_orphaned_files" => Box::pin(upkeep::delete_files(context, arguments, true)).await?,
+        "tags" => upkeep::list_tags(context, arguments).await?,
+        "create_tag" => return upkeep::create_tag(context, arguments).await.map(|()| Some(Outcome::Nothing)),
+        "drop_tag" => return upkeep::drop_tag(context, arguments).await.map(|()| Some(Outcome::Nothing)),
+        "producers" => upkeep::producers(context, arguments).await?,
+        "set_producer" => return procedures::position(arguments).map(|position| Some(Outcome::Position(position))),
         "set_option" => return procedures::set_option(context, arguments).await.map(|()| Some(Outcome::Nothing)),
         "set_commit_message" => {
             return procedures::commit_message(arguments).map(|info| Some(Outcome::CommitInfo(info)));

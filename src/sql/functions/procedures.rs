@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 
 use super::Arguments;
+use crate::commit::Position;
 use crate::engine::{AddFiles, Transaction};
 use crate::error::Result;
 use crate::format::names::TableName;
@@ -46,6 +47,16 @@ pub fn commit_message(mut arguments: Arguments) -> Result<CommitInfo> {
     let extra_info = arguments.take_text("extra_info")?;
     arguments.finish()?;
     CommitInfo::new(author, message, extra_info)
+}
+
+pub fn position(mut arguments: Arguments) -> Result<Position> {
+    let (producer, sequence) =
+        (arguments.next_text("the name of the producer")?, arguments.next_text("a sequence number")?);
+    arguments.finish()?;
+    Position::new(
+        &producer,
+        sequence.parse().map_err(|_| crate::error::error!(Invalid, "{sequence} is not a sequence number"))?,
+    )
 }
 
 pub async fn set_option(context: &Context<'_>, mut arguments: Arguments) -> Result<()> {

@@ -113,7 +113,7 @@ async fn table(context: &Context<'_>, name: &ObjectName, point: Option<Point>) -
     table.check_readable()?;
     Ok(Arc::new(match point {
         None => context.provider(table),
-        Some(_) => LakeTable::at(context.engine.clone(), table.clone(), view.snapshot.id),
+        Some(_) => LakeTable::at(context.engine.clone(), table.clone(), &view),
     }))
 }
 
@@ -132,7 +132,10 @@ async fn point(context: &Context<'_>, version: &TableVersion) -> Result<Point> {
         _ => bail!(Unsupported, "{version} is not supported"),
     };
     let mut arguments = Arguments::evaluate(context, "AT".to_owned(), listed).await?;
-    let point = arguments.take_point("version", "timestamp")?;
+    let point = match arguments.take_text("tag")? {
+        Some(tag) => Some(Point::Version(crate::maintenance::tags::find(context.engine, &tag).await?)),
+        None => arguments.take_point("version", "timestamp")?,
+    };
     arguments.finish()?;
-    point.ok_or_else(|| crate::error::error!(Invalid, "AT needs VERSION => n or TIMESTAMP => t"))
+    point.ok_or_else(|| crate::error::error!(Invalid, "AT needs VERSION => n, TIMESTAMP => t or TAG => name"))
 }

@@ -2,6 +2,7 @@
 
 mod definitions;
 mod files;
+mod maintenance;
 mod types;
 
 use rowlake::{ErrorKind, Lake};

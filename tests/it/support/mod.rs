@@ -1,5 +1,6 @@
 //! Lakes to test on, and ways to look at them.
 
+mod clock;
 pub mod duckdb;
 #[cfg(feature = "postgres")]
 pub mod proxy;
@@ -13,6 +14,8 @@ use rowlake::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
 use rowlake::arrow::util::display::{ArrayFormatter, FormatOptions};
 use rowlake::datafusion::dataframe::DataFrame;
 use rowlake::{Error, ErrorKind, Lake, LakeBuilder, Session};
+
+pub use clock::TestClock;
 
 /// Makes each `async fn name(place: Place)` a test on SQLite and on PostgreSQL.
 macro_rules! on_both {

@@ -1,0 +1,67 @@
+//! The commands that look after a lake.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rowlake::{Lake, Schedule};
+
+use crate::{Result, print};
+
+pub async fn once(lake: &Lake) -> Result<()> {
+    let done = lake.maintain_once(&Schedule::default()).await?;
+    for table in &done.flushed {
+        print::note(format_args!("{}.{}: flushed {} rows", table.schema, table.table, table.rows));
+    }
+    for table in &done.compacted {
+        print::note(format_args!(
+            "{}.{}: replaced {} files with {}",
+            table.schema, table.table, table.files_processed, table.files_created
+        ));
+    }
+    print::note(format_args!(
+        "{} rows outlived, {} snapshots expired, {} files deleted",
+        done.outlived,
+        done.expired.len(),
+        done.deleted.len()
+    ));
+    Ok(())
+}
+
+/// Runs the scheduler until an interrupt, and prints each new failure.
+pub async fn watch(lake: &Lake) -> Result<()> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in signal_hook::consts::TERM_SIGNALS {
+        signal_hook::flag::register(*signal, stop.clone())?;
+    }
+    let (keeper, mut shown) = (lake.maintain(Schedule::default()), None);
+    while !stop.load(Ordering::Relaxed) {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let failure = lake.metrics().maintenance_error.map(|error| error.to_string());
+        if let Some(failure) = failure.as_ref().filter(|_| failure != shown) {
+            print::note(format_args!("warning: {failure}"));
+        }
+        shown = failure;
+    }
+    Ok(keeper.shutdown().await?)
+}
+
+pub async fn backup(lake: &Lake, folder: &std::path::Path) -> Result<()> {
+    let done = lake.backup(folder).await?;
+    print::note(format_args!(
+        "backed up to snapshot {}; copied {} of {} files",
+        done.snapshot, done.files_copied, done.files
+    ));
+    Ok(())
+}
+
+pub async fn verify(lake: &Lake, deep: bool) -> Result<()> {
+    let faults = lake.verify(deep).await?;
+    faults.iter().try_for_each(|fault| writeln!(std::io::stdout(), "{fault}"))?;
+    if !faults.is_empty() {
+        return Err(format!("faults found: {}", faults.len()).into());
+    }
+    print::note(format_args!("no faults found"));
+    Ok(())
+}

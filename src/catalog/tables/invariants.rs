@@ -1,0 +1,91 @@
+//! What must hold between a catalog's rows.
+
+use crate::catalog::Link;
+use crate::error::{Error, Result, error};
+
+/// A table, what to name of its rows `t`, the rest of a query for the faulty ones, and their fault. `@` is the schema.
+const CHECKS: &[(&str, &str, &str, &str)] = &[
+    (
+        "ducklake_snapshot",
+        "snapshot_id",
+        "WHERE snapshot_id NOT IN (SELECT snapshot_id FROM @.ducklake_snapshot_changes)",
+        "has no change list",
+    ),
+    (
+        "ducklake_table",
+        "table_id",
+        "WHERE table_id >= (SELECT max(next_catalog_id) FROM @.ducklake_snapshot)",
+        "has an id that will be given out again",
+    ),
+    (
+        "ducklake_table",
+        "table_id",
+        "WHERE end_snapshot IS NULL AND schema_id NOT IN (SELECT schema_id FROM @.ducklake_schema WHERE end_snapshot IS NULL)",
+        "is in no schema",
+    ),
+    (
+        "ducklake_table",
+        "table_id",
+        "WHERE end_snapshot IS NULL AND table_id NOT IN (SELECT table_id FROM @.ducklake_column WHERE end_snapshot IS NULL)",
+        "has no columns",
+    ),
+    (
+        "ducklake_table",
+        "table_name",
+        "WHERE end_snapshot IS NULL GROUP BY schema_id, table_name HAVING count(*) > 1",
+        "is taken twice",
+    ),
+    (
+        "ducklake_data_file",
+        "data_file_id",
+        "WHERE data_file_id >= (SELECT max(next_file_id) FROM @.ducklake_snapshot)",
+        "has an id that will be given out again",
+    ),
+    (
+        "ducklake_data_file",
+        "data_file_id",
+        "WHERE end_snapshot IS NULL AND table_id NOT IN (SELECT table_id FROM @.ducklake_table WHERE end_snapshot IS NULL)",
+        "is in no table",
+    ),
+    (
+        "ducklake_data_file",
+        "data_file_id",
+        "WHERE end_snapshot < begin_snapshot OR begin_snapshot > (SELECT max(snapshot_id) FROM @.ducklake_snapshot)",
+        "begins after its end or after the newest snapshot",
+    ),
+    (
+        "ducklake_data_file",
+        "data_file_id",
+        "WHERE partial_max IS NULL AND row_id_start + record_count > (SELECT max(next_row_id) FROM @.ducklake_table_stats s WHERE s.table_id = t.table_id)",
+        "has row ids that will be given out again",
+    ),
+    ("ducklake_data_file", "path", "GROUP BY table_id, path HAVING count(*) > 1", "is listed twice"),
+    (
+        "ducklake_delete_file",
+        "data_file_id",
+        "WHERE end_snapshot IS NULL GROUP BY data_file_id HAVING count(*) > 1",
+        "has two live delete files",
+    ),
+];
+
+impl Link {
+    /// Each broken invariant, for up to 100 rows.
+    pub async fn faults(&mut self) -> Result<Vec<Error>> {
+        let mut faults = Vec::new();
+        self.begin_read().await?;
+        for (table, key, rest, fault) in CHECKS {
+            let rest = format!("t {} LIMIT 100", rest.replace('@', self.schema()));
+            for row in self.select(&format!("CAST({key} AS VARCHAR)"), table, &rest, &[]).await?.iter() {
+                let value = row.get::<Option<String>>(0)?.unwrap_or_default();
+                faults.push(error!(Corrupt, "catalog table {table}: {key} {value} {fault}"));
+            }
+        }
+        for (tag, snapshot) in self.snapshot_tags().await? {
+            if self.snapshot(snapshot).await?.is_none() {
+                faults.push(error!(Corrupt, "tag {tag:?} names snapshot {snapshot}, which has expired"));
+            }
+        }
+        self.end().await;
+        Ok(faults)
+    }
+}

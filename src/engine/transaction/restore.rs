@@ -1,0 +1,64 @@
+//! Making a table again what it was at a snapshot.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+
+use super::Transaction;
+use crate::engine::{Matching, Output, RowChange, Scan};
+use crate::error::Result;
+use crate::format::definitions::Definition;
+use crate::format::names::TableName;
+use crate::format::options::Scope;
+use crate::format::partition::Spec;
+use crate::format::table::Table;
+use crate::state::View;
+
+impl Transaction {
+    /// Writes the old rows anew, since one path cannot be two data files. A table that has been
+    /// dropped, or has other columns now, is made afresh from its old definition.
+    pub async fn restore(&mut self, name: &TableName, then: &View, state: &SessionState) -> Result<u64> {
+        let definitions = self.view.definitions.clone();
+        let present = definitions.find(name).map(|_| definitions.table(name)).transpose()?;
+        let old = match present.and_then(|table| then.definitions.table_by_id(table.id)) {
+            Some(old) => old,
+            None => then
+                .definitions
+                .table(name)
+                .map_err(|error| error.context(format_args!("at snapshot {}", then.snapshot.id)))?,
+        };
+        old.check_readable()?;
+        let data = self.engine.state().table(old.id, then.snapshot.id).await?;
+        let table = match present {
+            Some(table) if table.id == old.id && table.layout == old.layout => {
+                RowChange::truncate(table)?.run(self, state).await?;
+                table.clone()
+            }
+            _ => {
+                present.into_iter().try_for_each(|table| self.undefine(&Definition::Table(table.clone())))?;
+                self.recreate(name, old)?
+            }
+        };
+        let outputs: Vec<_> = Output::columns(old).collect();
+        let rows = Scan::new(&self.engine, old, data, then.snapshot.id).read_in_order(&outputs).await?;
+        self.insert(&table, Matching::Positions(&Vec::from_iter(0..outputs.len())), rows.into()).await
+    }
+
+    fn recreate(&mut self, name: &TableName, old: &Table) -> Result<Arc<Table>> {
+        let fresh = self.create_table(name, old.columns().to_vec())?;
+        let table = Table {
+            layout: old.layout.clone(),
+            last_column: old.last_column,
+            partitioning: old.partitioning.clone().map(|spec| Spec { id: self.new_id(), ..spec }),
+            sorting: old.sorting.clone().map(|spec| Spec { id: self.new_id(), ..spec }),
+            tags: old.tags.clone(),
+            column_comments: old.column_comments.clone(),
+            ..Table::clone(&fresh)
+        };
+        let options = self.view.options.clone();
+        for (_, key, value) in options.iter().filter(|(scope, ..)| *scope == Scope::Table(old.id)) {
+            self.put_table_option(&table, key.to_owned(), Some(value.to_owned()))?;
+        }
+        self.alter_table(&fresh, table)
+    }
+}

@@ -1,0 +1,199 @@
+//! Forgetting snapshots, and then all that only they could see.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use crate::catalog::{Batch, DeadFile, Link, SnapshotRecord};
+use crate::engine::Engine;
+use crate::error::{Result, bail};
+use crate::format::ids::{FileId, SnapshotId};
+use crate::format::options::EXPIRE_OLDER_THAN;
+use crate::format::snapshot::Instant;
+
+/// The most snapshots, or files, that leave the catalog in one transaction. Writers commit in between.
+const STEP: usize = 1000;
+
+/// Which snapshots [`Lake::expire_snapshots`](crate::Lake::expire_snapshots) takes. By default those
+/// that the option `expire_older_than` gives up, and without that option none.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Expiry {
+    pub(crate) choice: Choice,
+    pub(crate) dry_run: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) enum Choice {
+    #[default]
+    ByOption,
+    Before(Instant),
+    /// Those that were not the newest at any moment of this last stretch of time.
+    Retaining(Duration),
+    Versions(Vec<SnapshotId>),
+}
+
+impl Expiry {
+    /// Those committed before a time.
+    pub fn older_than(time: impl Into<SystemTime>) -> Self {
+        Self::before(time.into().into())
+    }
+
+    pub(crate) fn before(instant: Instant) -> Self {
+        Self { choice: Choice::Before(instant), dry_run: false }
+    }
+
+    /// Those that are not needed to read the lake as it was at any time within `retention`.
+    pub fn retaining(retention: Duration) -> Self {
+        Self { choice: Choice::Retaining(retention), dry_run: false }
+    }
+
+    /// Exactly these.
+    pub fn versions(versions: impl IntoIterator<Item = SnapshotId>) -> Self {
+        Self { choice: Choice::Versions(versions.into_iter().collect()), dry_run: false }
+    }
+
+    /// Whether only to report them.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+}
+
+#[derive(Default)]
+pub struct Expired {
+    pub snapshots: Vec<SnapshotRecord>,
+    /// The files that this scheduled for deletion.
+    pub files: HashSet<FileId>,
+}
+
+impl Expired {
+    pub fn ids(&self) -> Vec<SnapshotId> {
+        self.snapshots.iter().map(|record| record.snapshot.id).collect()
+    }
+}
+
+/// The newest snapshot, tagged ones, and those that this process is reading always stay.
+#[tracing::instrument(skip(engine))]
+pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
+    if !expiry.dry_run {
+        engine.committer()?;
+    }
+    let (state, mut expired) = (engine.state(), Expired::default());
+    let (newest, choice) = match (engine.view().await?, &expiry.choice) {
+        (view, Choice::ByOption) => match view.options.span(EXPIRE_OLDER_THAN)? {
+            Some(retention) => (view.snapshot.id, Choice::Retaining(retention)),
+            None => return Ok(expired),
+        },
+        (view, choice) => (view.snapshot.id, choice.clone()),
+    };
+    if let Choice::Versions(versions) = &choice
+        && let Some(unknown) = versions.iter().find(|id| **id > newest)
+    {
+        bail!(NotFound, "snapshot {unknown} does not exist; the newest is {newest}");
+    }
+    let (now, mut next) = (state.now(), Some(SnapshotId(0)));
+    while let Some(first) = next {
+        let mut link = state.catalog.link().await?;
+        let page = link.some_snapshots(first, newest, STEP as u64 + 1).await?;
+        // Each is looked at with its successor, which the next page starts from.
+        let is_old = |pair: &[SnapshotRecord]| match &choice {
+            Choice::Before(cutoff) => pair[0].time < *cutoff,
+            Choice::Retaining(retention) => pair[1].time <= now.minus(*retention),
+            Choice::Versions(versions) => versions.iter().any(|id| *id >= pair[0].snapshot.id),
+            Choice::ByOption => false,
+        };
+        let old = page.windows(2).take_while(|pair| is_old(pair)).count();
+        next = page.get(STEP).filter(|_| old == STEP).map(|record| record.snapshot.id);
+        let mut chosen: Vec<_> = page.into_iter().take(old).collect();
+        if let Choice::Versions(versions) = &choice {
+            chosen.retain(|record| versions.contains(&record.snapshot.id));
+        }
+        remove_snapshots(engine, &mut link, &mut chosen, expiry.dry_run).await?;
+        expired.snapshots.extend(chosen);
+    }
+    if !expiry.dry_run {
+        expired.files = reclaim(engine).await?;
+        if !expired.snapshots.is_empty() {
+            super::flush::drop_superseded(engine).await?;
+        }
+    }
+    Ok(expired)
+}
+
+/// Leaves in `chosen` those that nothing holds.
+async fn remove_snapshots(
+    engine: &Engine,
+    link: &mut Link,
+    chosen: &mut Vec<SnapshotRecord>,
+    dry_run: bool,
+) -> Result<()> {
+    // Tags are read again under the lock, which whoever makes one holds too.
+    for is_locked in [false, true] {
+        if chosen.is_empty() || (is_locked && dry_run) {
+            return Ok(());
+        }
+        if is_locked {
+            link.begin_write().await?;
+        }
+        let (tagged, held): (HashSet<_>, _) =
+            (link.snapshot_tags().await?.into_values().collect(), engine.state().held_snapshots());
+        chosen.retain(|record| {
+            !tagged.contains(&record.snapshot.id) && !held.iter().any(|range| range.contains(&record.snapshot.id))
+        });
+    }
+    let mut batch = Batch::default();
+    chosen.iter().for_each(|record| batch.remove_snapshot(record.snapshot.id));
+    link.apply(batch).await
+}
+
+/// Removes what no snapshot sees, and returns the files that it scheduled for deletion. It goes by the
+/// catalog alone, and so also finishes an expiry that was cut short.
+async fn reclaim(engine: &Engine) -> Result<HashSet<FileId>> {
+    let (state, mut scheduled) = (engine.state(), HashSet::new());
+    for of_data in [true, false] {
+        loop {
+            let mut link = state.catalog.link().await?;
+            let dead = if of_data { link.dead_data_files(STEP).await? } else { link.dead_delete_files(STEP).await? };
+            if dead.is_empty() {
+                break;
+            }
+            scheduled.extend(dead.iter().map(|file| file.id));
+            let batch = remove_files(engine, &mut link, dead, of_data).await?;
+            link.apply(batch).await?;
+            state.forget_tables();
+        }
+    }
+    let (mut link, mut batch) = (state.catalog.link().await?, Batch::default());
+    for (table, names) in link.dead_inlined_tables().await? {
+        for name in names {
+            link.drop_inlined_table(&name).await?;
+            batch.unlist_inlined_table(table, &name);
+        }
+    }
+    link.apply(std::mem::take(&mut batch)).await?;
+    link.remove_dead_definitions(&mut batch).await?;
+    link.apply(batch).await?;
+    Ok(scheduled)
+}
+
+async fn remove_files(engine: &Engine, link: &mut Link, dead: Vec<DeadFile>, of_data: bool) -> Result<Batch> {
+    let (mut batch, mut by_table, now) = (Batch::default(), BTreeMap::<_, Vec<_>>::new(), engine.state().now());
+    dead.into_iter().for_each(|file| by_table.entry(file.table).or_default().push(file));
+    for (table, files) in by_table {
+        let (directory, (columns, _)) = (link.directory(table).await?, link.column_history(table).await?);
+        let has_deletions = link.has_inlined_deletions(table).await?;
+        for file in files {
+            if of_data {
+                batch.remove_data_file(table, file.id, &columns);
+            } else {
+                batch.remove_delete_file(file.id);
+            }
+            if of_data && has_deletions {
+                batch.remove_inlined_deletions(table, file.id, SnapshotId::NEVER);
+            }
+            let path = directory.as_ref().map(|directory| directory.join(&file.path));
+            path.filter(|path| engine.storage().contains(path))
+                .inspect(|path| batch.schedule_deletion(file.id, path, now));
+        }
+    }
+    Ok(batch)
+}

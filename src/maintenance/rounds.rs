@@ -1,0 +1,158 @@
+//! Several jobs in a row: the scheduler's round, `CHECKPOINT` and `VACUUM`.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use datafusion::common::DFSchema;
+
+use super::compact::{automatic, compact_table};
+use super::{
+    Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Schedule, delete_orphans, delete_replaced, expire,
+    flush_all, for_each_table,
+};
+use crate::commit::Origin;
+use crate::engine::{Action, Engine, RowChange, Start, time_column};
+use crate::error::{Error, Result, bail};
+use crate::format::ids::{SnapshotId, TableId};
+use crate::format::names::{TableName, quote};
+use crate::format::options::{EXPIRE_OLDER_THAN, Scope, Span, TIME_COLUMN, TIME_TO_LIVE};
+
+/// What `VACUUM` keeps where nothing else is said, as in Delta.
+const VACUUM_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+
+/// What a round of maintenance did.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Upkeep {
+    /// The tables that were flushed.
+    pub flushed: Vec<Flushed>,
+    /// The rows that were deleted for having outlived their table's time to live.
+    pub outlived: u64,
+    /// The snapshots that expired.
+    pub expired: Vec<SnapshotId>,
+    /// The merges, and then the rewrites.
+    pub compacted: Vec<Compacted>,
+    /// The paths of the files that were deleted.
+    pub deleted: Vec<String>,
+}
+
+/// Jobs that go on after one of them has failed.
+#[derive(Default)]
+pub(super) struct Round {
+    done: Upkeep,
+    failure: Option<Error>,
+}
+
+impl Round {
+    fn take<T: Default>(&mut self, outcome: Result<T>) -> T {
+        outcome.map_err(|error| self.failure.get_or_insert(error)).unwrap_or_default()
+    }
+
+    pub async fn delete_outlived(&mut self, engine: &Engine) {
+        let view = engine.cached_view();
+        let has_column = |table: &TableId| view.options.get(Scope::Table(*table), TIME_COLUMN).is_some();
+        let names =
+            view.definitions.tables().filter(|table| has_column(&table.id)).map(|table| table.name.clone()).collect();
+        drop(view);
+        self.done.outlived = self.take(for_each_table(names, |name| delete_outlived(engine, name)).await).iter().sum();
+    }
+
+    /// Expiry comes first, so that a merge can leave out the rows which only those snapshots saw.
+    pub async fn tidy(&mut self, engine: &Engine, schedule: &Schedule, tables: Vec<TableId>, merge: Goal) {
+        let expiry = schedule.retention.map_or_else(Expiry::default, Expiry::retaining);
+        self.done.expired = self.take(expire(engine, &expiry).await).ids();
+        for goal in [merge, Goal::Rewrite] {
+            let limits = Compaction::default();
+            let compacted =
+                self.take(for_each_table(tables.clone(), |table| compact_table(engine, table, &limits, &goal)).await);
+            self.done.compacted.extend(compacted);
+        }
+        let cleanup =
+            Cleanup { cutoff: schedule.file_retention.map(|age| engine.state().now().minus(age)), dry_run: false };
+        self.done.deleted = self.take(delete_replaced(engine, &cleanup, &HashSet::new()).await);
+    }
+
+    async fn flush_and_tidy(&mut self, engine: &Engine, schedule: &Schedule) {
+        self.done.flushed = self.take(flush_all(engine).await);
+        let tables = automatic(&engine.cached_view());
+        self.tidy(engine, schedule, tables, Goal::Merge).await;
+    }
+
+    pub fn finish(self) -> Result<Upkeep> {
+        self.failure.map_or(Ok(self.done), Err)
+    }
+}
+
+/// All of the scheduler's jobs, whether they are due or not.
+pub async fn maintain_once(engine: &Engine, schedule: &Schedule) -> Result<Upkeep> {
+    engine.committer()?;
+    engine.view().await?;
+    let mut round = Round::default();
+    round.delete_outlived(engine).await;
+    round.flush_and_tidy(engine, schedule).await;
+    round.finish()
+}
+
+pub async fn checkpoint(engine: &Engine) -> Result<Upkeep> {
+    engine.committer()?;
+    let mut round = Round::default();
+    round.flush_and_tidy(engine, &Schedule::default()).await;
+    let orphans = round.take(delete_orphans(engine, &Cleanup::default()).await);
+    round.done.deleted.extend(orphans);
+    round.finish()
+}
+
+/// Expires what is past a retention, and at once deletes the files that only that needed.
+pub async fn vacuum(
+    engine: &Engine,
+    table: Option<TableId>,
+    retention: Option<Duration>,
+    dry_run: bool,
+) -> Result<Upkeep> {
+    let set = engine.view().await?.options.span(EXPIRE_OLDER_THAN)?;
+    let retention = retention.or(set).unwrap_or(VACUUM_RETENTION);
+    let mut expiry = Expiry::retaining(retention);
+    if let Some(table) = table {
+        let chosen = expire(engine, &expiry.dry_run(true)).await?.ids();
+        if let Some((first, last)) = chosen.first().zip(chosen.last())
+            && let Some(other) = engine.state().catalog.link().await?.other_table(table, *first, *last).await?
+        {
+            bail!(
+                Invalid,
+                "snapshots belong to the whole lake, and table {other} would lose history too; VACUUM without naming a table"
+            );
+        }
+        expiry = Expiry::versions(chosen);
+    }
+    let expired = expire(engine, &expiry.dry_run(dry_run)).await?;
+    let cleanup = Cleanup { cutoff: Some(engine.state().now().minus(retention)), dry_run };
+    Ok(Upkeep {
+        deleted: delete_replaced(engine, &cleanup, &expired.files).await?,
+        expired: expired.ids(),
+        ..Upkeep::default()
+    })
+}
+
+async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>> {
+    let mut attempts = engine.attempts(Origin::Maintenance, Start::InTurnAt(name.clone()));
+    loop {
+        let mut transaction = attempts.begin().await?;
+        let view = transaction.view.clone();
+        let Ok(table) = view.definitions.table(&name) else { return Ok(None) };
+        let (Some(column), Some(Span(life))) =
+            (time_column(table, &view.options), view.options.of(table, TIME_TO_LIVE)?)
+        else {
+            return Ok(None);
+        };
+        let is_outlived = engine.condition(
+            &format!("{} < TIMESTAMPTZ '{}'", quote(&column.name), engine.state().now().minus(life)),
+            table,
+        )?;
+        let target = DFSchema::try_from_qualified_schema("target", &table.layout.arrow)?;
+        let delete = RowChange::simple(table.clone(), target.into(), None, Some(is_outlived), Action::Delete);
+        let work = delete.run(&mut transaction, &engine.planner().state()).await;
+        if let Some(outcome) = attempts.settle(transaction, work).await {
+            return Ok(Some(outcome?.0));
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Names for snapshots, which keep them from expiring.
+
+use std::collections::BTreeMap;
+
+use crate::catalog::Batch;
+use crate::engine::Engine;
+use crate::error::{Error, Result, bail, error};
+use crate::format::ids::SnapshotId;
+use crate::format::names;
+
+pub async fn list(engine: &Engine) -> Result<BTreeMap<String, SnapshotId>> {
+    engine.state().catalog.link().await?.snapshot_tags().await
+}
+
+pub async fn find(engine: &Engine, name: &str) -> Result<SnapshotId> {
+    list(engine).await?.remove(name).ok_or_else(|| missing(name))
+}
+
+fn missing(name: &str) -> Error {
+    error!(NotFound, "there is no tag {name:?}")
+}
+
+pub async fn create(engine: &Engine, name: &str, snapshot: SnapshotId) -> Result<()> {
+    engine.committer()?;
+    names::check("tag", name)?;
+    let (mut link, mut batch) = (engine.state().catalog.link().await?, Batch::default());
+    // Expiry holds the same lock.
+    link.begin_write().await?;
+    let (taken, exists) = (link.snapshot_tags().await?.remove(name), link.snapshot(snapshot).await?.is_some());
+    if taken.is_none() && exists {
+        batch.add_snapshot_tag(name, snapshot);
+    }
+    link.apply(batch).await?;
+    match taken {
+        Some(taken) => bail!(AlreadyExists, "tag {name:?} already names snapshot {taken}"),
+        None if !exists => bail!(NotFound, "snapshot {snapshot} does not exist, or has expired"),
+        None => Ok(()),
+    }
+}
+
+pub async fn drop(engine: &Engine, name: &str) -> Result<()> {
+    engine.committer()?;
+    find(engine, name).await?;
+    let mut batch = Batch::default();
+    batch.remove_snapshot_tag(name);
+    engine.state().catalog.link().await?.apply(batch).await
+}

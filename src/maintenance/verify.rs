@@ -1,0 +1,156 @@
+//! Looking for damage.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Scalar};
+use arrow::compute::kernels::{cmp, numeric};
+use arrow::datatypes::{DataType, UInt64Type};
+use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
+
+use crate::engine::{Engine, Output, Rows, Scan, places};
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::format::files::DataFile;
+use crate::format::table::Table;
+use crate::state::{FileChunk, View};
+
+const CHECKERS: usize = 8;
+
+/// A failure to look is no fault of the lake.
+fn fault(outcome: Result<()>) -> Result<Option<Error>> {
+    match outcome {
+        Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid) => Ok(Some(error)),
+        other => other.map(|()| None),
+    }
+}
+
+#[tracing::instrument(skip(engine))]
+pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
+    let (view, catalog) = (engine.view().await?, &engine.state().catalog);
+    let (mut faults, mut damaged) = (catalog.link().await?.faults().await?, Vec::new());
+    let listed = stream::iter(catalog.link().await?.listed_files().await?);
+    let mut checks =
+        listed
+            .map(|file| async move {
+                (engine.storage().check_size(&file.directory.join(&file.path), file.size).await, file)
+            })
+            .buffered(CHECKERS);
+    while let Some((outcome, file)) = checks.next().await {
+        damaged.extend(fault(outcome)?.map(|fault| (file.path.file_name().to_owned(), fault)));
+    }
+    if !damaged.is_empty() {
+        // A cleanup may have taken some since they were listed.
+        let named = catalog.link().await?.file_names(false).await?;
+        damaged.retain(|(name, _)| named.contains(name));
+    }
+    for table in view.definitions.tables() {
+        let mut found = Vec::new();
+        let last = fault(check_table(engine, &view, table, deep, &mut found).await)?;
+        let is_new = |fault: &Error| damaged.iter().all(|(name, _)| !fault.to_string().contains(name));
+        faults.extend(
+            found
+                .into_iter()
+                .chain(last)
+                .filter(is_new)
+                .map(|fault| fault.context(format_args!("table {}", table.name))),
+        );
+    }
+    faults.extend(damaged.into_iter().map(|(_, fault)| fault));
+    Ok(faults)
+}
+
+async fn check_table(
+    engine: &Engine,
+    view: &View,
+    table: &Arc<Table>,
+    deep: bool,
+    faults: &mut Vec<Error>,
+) -> Result<()> {
+    // What is cached would hide damage that is newer.
+    let data = engine.state().history(table.id).await?;
+    let scan = Scan::new(engine, &table.relaxed(), data.clone(), view.snapshot.id);
+    let deep = deep && table.check_readable().is_ok();
+    for column in table.columns().iter().filter(|_| deep).collect::<Vec<_>>() {
+        engine.state().load_stats(table.id, &data, column).await?;
+    }
+    for chunk in data.file_chunks() {
+        for (index, file) in chunk.files.iter().enumerate() {
+            let checking = async {
+                engine.storage().check_footer(&table.directory, file).await?;
+                scan.deletions_of(file.id).await?;
+                scan.hidden_rows(file).await?;
+                if deep && data.sees(file, scan.snapshot) {
+                    check_statistics(&scan, file, chunk, index).await
+                } else {
+                    Ok(())
+                }
+            };
+            faults.extend(fault(checking.await)?);
+        }
+    }
+    if deep && faults.is_empty() { check_rows(scan, table).await } else { Ok(()) }
+}
+
+/// Reads a whole file. Pruning trusts its bounds and its counts of NULLs.
+async fn check_statistics(scan: &Scan, file: &DataFile, chunk: &FileChunk, index: usize) -> Result<()> {
+    let (columns, path) = (scan.table.columns(), &file.object.path.text);
+    let whole = scan.of(Rows::Chosen { files: BTreeMap::from([(file.id, None)]), inlined: Vec::new() });
+    let (mut rows, mut nulls) =
+        (whole.read(&Vec::from_iter(Output::columns(&scan.table)), &[]).await?, vec![0; columns.len()]);
+    while let Some(batch) = rows.try_next().await? {
+        for ((column, values), nulls) in columns.iter().zip(batch.columns()).zip(&mut nulls) {
+            *nulls += values.null_count() as u64;
+            let Some(stats) = chunk.stats(column) else { continue };
+            let (values, [min, max]) =
+                (comparable(values)?, [&stats.min, &stats.max].map(|bounds| comparable(&bounds.slice(index, 1))));
+            if cmp::lt(&values, &Scalar::new(min?))?.true_count() + cmp::gt(&values, &Scalar::new(max?))?.true_count()
+                > 0
+            {
+                bail!(
+                    Corrupt,
+                    "file {path} has values of column {:?} outside the bounds that the catalog records",
+                    column.name
+                );
+            }
+        }
+    }
+    for (column, nulls) in columns.iter().zip(nulls) {
+        let recorded =
+            chunk.stats(column).and_then(|stats| stats.null_counts.as_primitive::<UInt64Type>().iter().nth(index)?);
+        if let Some(recorded) = recorded.filter(|recorded| *recorded != nulls) {
+            bail!(
+                Corrupt,
+                "file {path} has {nulls} NULLs in column {:?}, but the catalog records {recorded}",
+                column.name
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Arrow takes `-0.0` to be less than `0.0`, and adding zero makes them one.
+fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
+    if !values.data_type().is_floating() {
+        return Ok(values.clone());
+    }
+    Ok(numeric::add(&arrow::compute::cast(values, &DataType::Float64)?, &Float64Array::new_scalar(0.0))?)
+}
+
+/// No live row is there twice, or has a NULL that its column forbids.
+async fn check_rows(scan: Scan, table: &Table) -> Result<()> {
+    let required: Vec<_> = (0..table.columns().len()).filter(|index| !table.columns()[*index].nullable).collect();
+    let outputs: Vec<_> = Output::PLACE.into_iter().chain(required.iter().copied().map(Output::Column)).collect();
+    let (mut rows, mut seen) = (scan.read(&outputs, &[]).await?, RoaringTreemap::new());
+    while let Some(batch) = rows.try_next().await? {
+        if let Some(place) = places(&batch)?.find(|place| !seen.insert(place.row_id.cast_unsigned())) {
+            bail!(Corrupt, "two rows have the id {}", place.row_id);
+        }
+        if let Some((index, _)) =
+            required.iter().zip(&batch.columns()[Output::PLACE.len()..]).find(|(_, values)| values.null_count() > 0)
+        {
+            bail!(Corrupt, "column {:?} is NOT NULL, and has a NULL", table.columns()[*index].name);
+        }
+    }
+    Ok(())
+}

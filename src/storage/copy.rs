@@ -1,0 +1,47 @@
+//! Checking files, and copying them to another lake's storage.
+
+use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
+use object_store::buffered::BufWriter;
+use parquet::arrow::async_reader::AsyncFileReader;
+use tokio::io::AsyncWriteExt;
+
+use super::Storage;
+use crate::error::{Error, ErrorKind, Result, bail};
+use crate::format::files::{DataFile, StoredPath};
+
+impl Storage {
+    pub async fn check_size(&self, path: &StoredPath, expected: u64) -> Result<()> {
+        let address = self.locate(path)?;
+        let size = address.store.head(&address.path).await.map_err(|error| address.blame(error.into()))?.size;
+        if size != expected {
+            bail!(Corrupt, "file {} has {size} bytes, but the catalog records {expected}", address.full);
+        }
+        Ok(())
+    }
+
+    pub async fn check_footer(&self, directory: &StoredPath, file: &DataFile) -> Result<()> {
+        let mut reader = self.reader(directory, &file.object, file.record_count)?;
+        reader.get_metadata(None).await.map(drop).map_err(|error| reader.address.blame(error.into()))
+    }
+
+    /// Copies a file durably, unless the target has it already, and says whether it did. A file appears
+    /// whole or not at all, and never changes, so its size tells.
+    pub async fn copy(&self, from: &StoredPath, size: u64, target: &Storage, to: &StoredPath) -> Result<bool> {
+        let (source, copy, is_there) =
+            (self.locate(from)?, target.locate(to)?, target.check_size(to, size).await.is_ok());
+        if !is_there {
+            self.check_size(from, size).await?;
+            let unreadable = |error: object_store::Error| source.blame(error.into());
+            let mut bytes = source.store.get(&source.path).await.map_err(unreadable)?.into_stream();
+            let mut upload = BufWriter::new(copy.store.clone(), copy.path.clone()).with_max_concurrency(2);
+            while let Some(part) = bytes.try_next().await.map_err(unreadable)? {
+                upload.put(part).await.map_err(|error| copy.blame(error.into()))?;
+            }
+            upload.shutdown().await.map_err(|error| copy.blame(Error::wrap(ErrorKind::Unavailable, error)))?;
+        }
+        // An earlier copy may have been cut short before this.
+        copy.sync(to.text.matches('/').count()).await?;
+        Ok(!is_there)
+    }
+}

@@ -1,0 +1,140 @@
+//! Backups, restores, and looking for damage.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use rowlake::{ErrorKind, Lake};
+
+use crate::support::{Place, Sql, assert_error, files_under, ids};
+
+on_both!(
+    a_restore_has_all_the_history,
+    a_backup_is_consistent_beside_writers_and_cleanup,
+    nothing_is_overwritten,
+    verify_names_each_fault,
+);
+
+async fn faults(lake: &Lake, deep: bool) -> Vec<String> {
+    lake.verify(deep).await.unwrap().iter().map(ToString::to_string).collect()
+}
+
+async fn a_restore_has_all_the_history(place: Place) {
+    let lake = place
+        .with(
+            "CREATE TABLE t AS SELECT value AS id, 'a' || value AS s, [value * -0.0] AS l, value * -0.0 AS z FROM range(100);
+             DELETE FROM t WHERE id < 30; DELETE FROM t WHERE id = 50; INSERT INTO t VALUES (100, 'x' || chr(0), NULL, 'NaN');
+             UPDATE t SET id = 101 WHERE id = 100; ALTER TABLE t ADD at TIMESTAMPTZ DEFAULT '2020-01-01'; INSERT INTO t (id) VALUES (102);
+             CREATE VIEW v AS FROM t; CALL create_tag('a'); CREATE TABLE added (id BIGINT, day INT)",
+        )
+        .await;
+    let (outside, folder) = (place.folder.path().join("in/day=7"), place.folder.path().join("backup"));
+    fs::create_dir_all(&outside).unwrap();
+    fs::copy(&place.objects()[0], outside.join("a.parquet")).unwrap();
+    lake.run(&format!("CALL add_data_files('added', '{}', ignore_extra_columns => true)", outside.display())).await;
+    assert_eq!(lake.backup(&folder).await.unwrap().files_copied, 3);
+    lake.append_once("p", 5, "t", ids(200..300)).await.unwrap();
+    let report = lake.backup(&folder).await.unwrap();
+    assert_eq!((report.snapshot.0, report.files, report.files_copied), (11, 4, 1));
+
+    let mut queries: Vec<_> =
+        (1..=11).map(|version| format!("SELECT *, rowid FROM t AT (VERSION => {version}) ORDER BY id")).collect();
+    queries.extend(
+        ["snapshots()", "tags()", "producers()", "v ORDER BY id", "added ORDER BY id"]
+            .map(|source| format!("FROM {source}")),
+    );
+    let mut expected = Vec::new();
+    for query in &queries {
+        expected.push(lake.run(query).await);
+    }
+    lake.close().await.unwrap();
+    [outside, place.data_path()].iter().for_each(|folder| fs::remove_dir_all(folder).unwrap());
+    for target in [place.another(), Place::sqlite()] {
+        let restored = target.builder().restore(&folder).await.unwrap();
+        for (query, rows) in queries.iter().zip(&expected) {
+            assert_eq!(&restored.run(query).await, rows, "{query}");
+        }
+        assert_eq!(restored.one("INSERT INTO t (id) VALUES (0); OPTIMIZE t; SELECT count(*) FROM t").await, "172");
+        assert_eq!(faults(&restored, true).await, [""; 0]);
+    }
+}
+
+async fn a_backup_is_consistent_beside_writers_and_cleanup(place: Place) {
+    let lake = place.with("CREATE TABLE t AS SELECT value AS id, 100 AS n FROM range(50)").await;
+    let (rival, folder, done) = (place.open().await, place.folder.path().join("backup"), AtomicBool::new(false));
+    let writing = async {
+        while !done.load(SeqCst) {
+            rival.run("UPDATE t SET n = n + 1 - id * 2 WHERE id < 2; OPTIMIZE t").await;
+        }
+    };
+    let copying = async {
+        for _ in 0..3 {
+            lake.backup(&folder).await.unwrap();
+            let target = Place::sqlite();
+            let restored = target.builder().restore(&folder).await.unwrap();
+            assert_eq!(
+                (restored.one("SELECT count(*), sum(n) FROM t").await, faults(&restored, true).await),
+                ("50 5000".into(), vec![])
+            );
+            lake.run("VACUUM RETAIN 0.001 HOURS").await;
+        }
+        done.store(true, SeqCst);
+    };
+    tokio::join!(writing, copying);
+    let files = lake.backup(&folder).await.unwrap().files;
+    assert_eq!(files_under(&folder).len() as u64, files + 2, "it keeps no file that it does not name");
+}
+
+async fn nothing_is_overwritten(place: Place) {
+    let (lake, other) = (place.with("CREATE TABLE t AS FROM range(20)").await, place.another());
+    let folder = place.folder.path().join("backup");
+    assert_error(other.builder().restore(&folder).await, ErrorKind::NotFound, "no backup");
+    assert_error(lake.backup(place.folder.path()).await, ErrorKind::Invalid, "");
+    assert_error(lake.backup(place.data_path().join("copy")).await, ErrorKind::Invalid, "inside the data path");
+    lake.backup(&folder).await.unwrap();
+    assert_error(
+        other.builder().with_data_path(place.data_path()).restore(&folder).await,
+        ErrorKind::AlreadyExists,
+        "already holds files",
+    );
+    assert_error(other.open().await.backup(&folder).await, ErrorKind::Invalid, "another lake");
+    assert_error(other.builder().restore(&folder).await, ErrorKind::AlreadyExists, "already holds a lake");
+
+    let earlier = place.another();
+    let restored = earlier.builder().restore(&folder).await.unwrap();
+    lake.run("DELETE FROM t").await;
+    lake.backup(&folder).await.unwrap();
+    assert_error(restored.backup(&folder).await, ErrorKind::Invalid, "later than the lake's newest");
+}
+
+async fn verify_names_each_fault(place: Place) {
+    let files = "CREATE TABLE t (id BIGINT NOT NULL); INSERT INTO t FROM range(20); INSERT INTO t FROM range(20, 40); INSERT INTO t VALUES (40)";
+    for (damage, needs_deep, naming) in [
+        ("DELETE FROM ducklake_snapshot_changes WHERE snapshot_id = 1", false, "snapshot_id 1 has no change list"),
+        (
+            "UPDATE ducklake_table_stats SET next_row_id = 30",
+            false,
+            "data_file_id 1 has row ids that will be given out again",
+        ),
+        ("UPDATE ducklake_data_file SET record_count = 19 WHERE data_file_id = 0", false, "19"),
+        (
+            "UPDATE ducklake_data_file SET file_size_bytes = 9 WHERE data_file_id = 0",
+            false,
+            "but the catalog records 9",
+        ),
+        ("UPDATE ducklake_file_column_stats SET max_value = '38' WHERE data_file_id = 1", true, "outside the bounds"),
+        ("UPDATE ducklake_file_column_stats SET null_count = 3 WHERE data_file_id = 1", true, "has 0 NULLs"),
+        ("UPDATE ducklake_inlined_data_1_1 SET row_id = 3", true, "two rows have the id 3"),
+        ("UPDATE ducklake_inlined_data_1_1 SET id = NULL", true, "is NOT NULL"),
+    ] {
+        let place = place.another();
+        assert_eq!(faults(&place.with(files).await, true).await, [""; 0]);
+        place.raw(damage).await;
+        let lake = place.open().await;
+        let (shallow, deep) = (faults(&lake, false).await, faults(&lake, true).await);
+        assert!(shallow.is_empty() == needs_deep && deep.len() == 1 && deep[0].contains(naming), "{damage}: {deep:?}");
+    }
+    let lake = place.with(&format!("{files}; DROP TABLE t")).await;
+    let lost = place.objects().remove(0);
+    fs::remove_file(&lost).unwrap();
+    assert_eq!(faults(&lake, false).await, [format!("file {}: the file is missing", lost.display())]);
+}
