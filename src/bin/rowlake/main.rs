@@ -16,9 +16,6 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use args::{Args, Command, Sql};
 use script::Splitter;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
