@@ -120,7 +120,11 @@ async fn pruning_changes_no_answer(place: Place) {
             TBLPROPERTIES (data_inlining_row_limit = 3, parquet_row_group_size = 4, rowlake_bloom_filter_columns = 'i, f, s, d, ts')").await;
         let mut next = 0;
         for _ in 0..14 {
-            lake.run(draw(&mut runner, select(&CHANGES[..]))).await;
+            let change = draw(&mut runner, select(&CHANGES[..]));
+            if let Err(refusal) = lake.attempt(change).await {
+                assert!(refusal.to_string().contains("change the partitioning first"), "{change}: {refusal}");
+                lake.run(&format!("ALTER TABLE t RESET PARTITIONED BY; {change}")).await;
+            }
             lake.run(&insert(&mut runner, &mut next)).await;
         }
         let rows = lake.session().sql("FROM t").await.unwrap().collect().await.unwrap();
