@@ -10,8 +10,12 @@ use datafusion::physical_expr::expressions::{
 };
 use std::sync::Arc;
 
+pub fn is_harmless(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
+    suits_bounds(filter, schema) && seeks_no_zero(filter, schema)
+}
+
 /// Pruning applies a cast or a negation to the bounds, which is right only if it keeps values in order.
-pub fn suits_bounds(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
+fn suits_bounds(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
     let reorders = |node: &Arc<dyn PhysicalExpr>| {
         let is_cast = node.is::<CastExpr>() || node.is::<TryCastExpr>();
         Ok(match node.children()[..] {
@@ -36,9 +40,9 @@ fn keeps_order(from: &DataType, to: &DataType) -> bool {
     from == to || kinds.iter().any(|is_kind| is_kind(from) && is_kind(to))
 }
 
-/// A bloom filter goes by bits, and so tells `0.0` from `-0.0`, which are equal. A filter that is
-/// filled in while the query runs may come to hold either.
-pub fn suits_bloom_filters(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
+/// Bloom filters and `IN` go by bits, and so tell `0.0` from `-0.0`, while bounds and `=` do not. A
+/// filter that is filled in while the query runs may come to hold either.
+fn seeks_no_zero(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
     let is_float_zero = |node: &&Arc<dyn PhysicalExpr>| match node.downcast_ref::<Literal>().map(Literal::value) {
         Some(ScalarValue::Float32(value)) => *value == Some(0.0),
         Some(ScalarValue::Float64(value)) => *value == Some(0.0),

@@ -98,7 +98,7 @@ fn predicate(scan: &Scan, session: &dyn Session, filters: &[Expr]) -> Option<Arc
         .flat_map(split_conjunction)
         .filter(has_statistics)
         .filter_map(|filter| session.create_physical_expr(filter.clone(), &columns).ok());
-    let filter = conjunction_opt(physical.filter(|filter| super::harmless::suits_bounds(filter, &schema)))?;
+    let filter = conjunction_opt(physical.filter(|filter| super::harmless::is_harmless(filter, &schema)))?;
     PruningPredicateBuilder::new().with_file_schema(schema).build(filter)
 }
 

@@ -21,7 +21,7 @@ use datafusion_datasource::morsel::Morselizer;
 use object_store::ObjectStore;
 
 use super::Scan;
-use super::harmless::{suits_bloom_filters, suits_bounds};
+use super::harmless::is_harmless;
 use super::mapping::FieldIdMapping;
 use super::opening::{LakeMorselizer, Opener, Readers};
 use super::prune::Pruned;
@@ -91,7 +91,7 @@ impl FileSource for LakeSource {
         let not_applied = vec![PushedDown::No; filters.len()];
         filters.retain(|filter| collect_columns(filter).iter().all(|column| !self.nan_columns.contains(column.name())));
         let schema = self.table_schema().table_schema();
-        filters.retain(|filter| suits_bounds(filter, schema) && suits_bloom_filters(filter, schema));
+        filters.retain(|filter| is_harmless(filter, schema));
         let updated_node =
             self.parquet.try_pushdown_filters(filters, config)?.updated_node.map(|parquet| self.around(parquet));
         Ok(FilterPushdownPropagation { filters: not_applied, updated_node })
