@@ -3,19 +3,17 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use datafusion::common::DFSchema;
-
 use super::compact::{automatic, compact_table};
 use super::{
     Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Schedule, delete_orphans, delete_replaced, expire,
     flush_all, for_each_table,
 };
 use crate::commit::Origin;
-use crate::engine::{Action, Engine, RowChange, Start, time_column};
+use crate::engine::{Engine, RowChange, Start, time_column};
 use crate::error::{Error, Result, bail};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::{TableName, quote};
-use crate::format::options::{EXPIRE_OLDER_THAN, Scope, Span, TIME_COLUMN, TIME_TO_LIVE};
+use crate::format::options::{EXPIRE_OLDER_THAN, Span, TIME_TO_LIVE};
 
 /// What `VACUUM` keeps where nothing else is said, as in Delta.
 const VACUUM_RETENTION: Duration = Duration::from_secs(7 * 86_400);
@@ -50,9 +48,8 @@ impl Round {
 
     pub async fn delete_outlived(&mut self, engine: &Engine) {
         let view = engine.cached_view();
-        let has_column = |table: &TableId| view.options.get(Scope::Table(*table), TIME_COLUMN).is_some();
-        let names =
-            view.definitions.tables().filter(|table| has_column(&table.id)).map(|table| table.name.clone()).collect();
+        let timed = view.definitions.tables().filter(|table| time_column(table, &view.options).is_some());
+        let names = timed.map(|table| table.name.clone()).collect();
         drop(view);
         self.done.outlived = self.take(for_each_table(names, |name| delete_outlived(engine, name)).await).iter().sum();
     }
@@ -148,8 +145,7 @@ async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>
             &format!("{} < TIMESTAMPTZ '{}'", quote(&column.name), engine.state().now().minus(life)),
             table,
         )?;
-        let target = DFSchema::try_from_qualified_schema("target", &table.layout.arrow)?;
-        let delete = RowChange::simple(table.clone(), target.into(), None, Some(is_outlived), Action::Delete);
+        let delete = RowChange::delete(table, Some(is_outlived))?;
         let work = delete.run(&mut transaction, &engine.planner().state()).await;
         if let Some(outcome) = attempts.settle(transaction, work).await {
             return Ok(Some(outcome?.0));

@@ -82,8 +82,13 @@ impl RowChange {
     }
 
     pub fn truncate(table: &Arc<Table>) -> Result<Self> {
+        Self::delete(table, None)
+    }
+
+    /// A DELETE by a condition on the table's own columns.
+    pub fn delete(table: &Arc<Table>, condition: Option<Expr>) -> Result<Self> {
         let target = DFSchema::try_from_qualified_schema("target", &table.layout.arrow)?;
-        Ok(Self::simple(table.clone(), target.into(), None, None, Action::Delete))
+        Ok(Self::simple(table.clone(), target.into(), None, condition, Action::Delete))
     }
 
     fn has(&self, test: impl Fn(&Clause) -> bool) -> bool {
