@@ -27,6 +27,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The work needs more memory than it may use. Do less at once, or raise the limit.
     Exhausted,
+    /// The work took longer than its [`Pool`](crate::Pool) allows, and was stopped. Nothing was written.
+    TimedOut,
     /// Stored data is missing or damaged. Restore it from a copy.
     Corrupt,
     /// A fault in Rowlake or in a library under it. Please report it.

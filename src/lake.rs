@@ -1,4 +1,7 @@
 //! The public face: opening a lake, and what can be done with one.
+//!
+//! Large futures are boxed here. A caller that spawns one would otherwise have to prove all of DataFusion's
+//! plan types `Send`, which can exceed its crate's recursion limit.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -9,11 +12,12 @@ use std::time::SystemTime;
 
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
+use futures::FutureExt;
 use object_store::ObjectStore;
 
 use crate::catalog::{Access, Location};
 use crate::commit::Position;
-use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Settings};
+use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Pool, Settings};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
@@ -48,6 +52,7 @@ impl Lake {
             store: None,
             cache_bytes: 256 << 20,
             memory_limit: None,
+            pool: None,
             encrypted: false,
             clock: Arc::new(SystemTime::now),
         };
@@ -86,7 +91,7 @@ impl Lake {
         batches: impl Into<Batches>,
         options: &AppendOptions,
     ) -> Result<SnapshotId> {
-        self.engine.append(&TableName::parse(table)?, batches.into(), options, None).await
+        self.engine.append(&TableName::parse(table)?, batches.into(), options, None).boxed().await
     }
 
     /// As [`Lake::append`], exactly once. The producer's sequence number is committed with the rows. If
@@ -102,7 +107,10 @@ impl Lake {
         table: &str,
         batches: impl Into<Batches>,
     ) -> Result<Option<SnapshotId>> {
-        self.engine.append_once(&TableName::parse(table)?, batches.into(), Position::new(producer, sequence)?).await
+        self.engine
+            .append_once(&TableName::parse(table)?, batches.into(), Position::new(producer, sequence)?)
+            .boxed()
+            .await
     }
 
     /// The highest sequence number that each producer has committed.
@@ -125,7 +133,7 @@ impl Lake {
     /// Fails if the catalog or the store does not answer, or the scheduler has a failure that it has not overcome.
     pub async fn check_health(&self) -> Result<()> {
         self.engine.view().await?;
-        self.engine.storage().exists(&crate::format::files::StoredPath::relative("health")).await?;
+        self.engine.storage().check_reachable().await?;
         self.metrics().maintenance_error.map_or(Ok(()), Err)
     }
 
@@ -140,7 +148,7 @@ impl Lake {
     /// and follow after it. If expiry has removed any of the history from there on, this call or the
     /// stream fails with `NotFound`; it never skips a change.
     pub async fn follow(&self, table: &str, after: SnapshotId) -> Result<ChangeStream> {
-        self.engine.follow(TableName::parse(table)?, after).await
+        self.engine.follow(TableName::parse(table)?, after).boxed().await
     }
 
     /// The newest snapshot, or the one that this handle is fixed at.
@@ -179,57 +187,57 @@ impl Lake {
     /// Moves every table's inlined rows to Parquet, one commit for each. Row ids, and what each
     /// earlier snapshot reads, stay the same. Writers are not held up.
     pub async fn flush_inlined_data(&self) -> Result<Vec<Flushed>> {
-        maintenance::flush_all(&self.engine).await
+        maintenance::flush_all(&self.engine).boxed().await
     }
 
     /// Merges the small files of each partition, in commits of up to 512 files. Row ids, the sort order
     /// and what each snapshot reads stay the same.
     pub async fn merge_adjacent_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
-        maintenance::compact(&self.engine, files, &Goal::Merge).await
+        maintenance::compact(&self.engine, files, &Goal::Merge).boxed().await
     }
 
     /// Copies the live rows of files that have many deleted ones. The old files stay until their snapshots expire.
     pub async fn rewrite_data_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
-        maintenance::compact(&self.engine, files, &Goal::Rewrite).await
+        maintenance::compact(&self.engine, files, &Goal::Rewrite).boxed().await
     }
 
     /// Forgets snapshots, and returns which. The newest, the tagged and those that this process is reading stay.
     /// Files that no other snapshot needs are left for [`Lake::cleanup_old_files`].
     pub async fn expire_snapshots(&self, expiry: &Expiry) -> Result<Vec<SnapshotId>> {
-        Ok(maintenance::expire(&self.engine, expiry).await?.ids())
+        Ok(maintenance::expire(&self.engine, expiry).boxed().await?.ids())
     }
 
     /// Deletes files that were replaced or whose snapshots expired, and returns their paths.
     pub async fn cleanup_old_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
-        maintenance::delete_replaced(&self.engine, cleanup, &HashSet::new()).await
+        maintenance::delete_replaced(&self.engine, cleanup, &HashSet::new()).boxed().await
     }
 
     /// Deletes every Parquet file under the data path that the catalog does not know, such as a crash
     /// leaves, and returns their paths.
     pub async fn delete_orphaned_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
-        maintenance::delete_orphans(&self.engine, cleanup).await
+        maintenance::delete_orphans(&self.engine, cleanup).boxed().await
     }
 
     /// Flushes, expires, merges, rewrites, cleans up and deletes orphans, each with its defaults.
     pub async fn checkpoint(&self) -> Result<Upkeep> {
-        maintenance::checkpoint(&self.engine).await
+        maintenance::checkpoint(&self.engine).boxed().await
     }
 
     /// Does each job of [`Lake::maintain`] now, whether it is due or not.
     pub async fn maintain_once(&self, schedule: &Schedule) -> Result<Upkeep> {
-        maintenance::maintain_once(&self.engine, schedule).await
+        maintenance::maintain_once(&self.engine, schedule).boxed().await
     }
 
     /// Copies the catalog and the files, with all history, into a local folder while writes go on. Given the
     /// folder of an earlier backup of this lake, it copies only the new files, and then replaces that backup.
     pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<BackedUp> {
-        Box::pin(backup::backup(&self.engine, folder.as_ref())).await
+        backup::backup(&self.engine, folder.as_ref()).boxed().await
     }
 
     /// Checks the catalog's invariants, and each file's size, footer and deletions, and returns the faults.
     /// With `deep` it reads every live file, to check statistics, row ids and NOT NULL.
     pub async fn verify(&self, deep: bool) -> Result<Vec<Error>> {
-        Box::pin(maintenance::verify(&self.engine, deep)).await
+        self.engine.on_pool(|engine| async move { maintenance::verify(&engine, deep).await }).await
     }
 
     /// Names a snapshot, which Rowlake then never expires. DuckDB's expiry knows nothing of tags.
@@ -247,7 +255,7 @@ impl Lake {
         tags::list(&self.engine).await
     }
 
-    /// Flushes, compacts, expires and cleans up in the background, on the current Tokio runtime, until the
+    /// Flushes, compacts, expires and cleans up in the background, on the [pool](Pool) or else the current runtime, until the
     /// keeper is shut down or dropped or the lake is closed. Of a lake's schedulers one works at a time,
     /// and another takes over when it ends.
     ///
@@ -277,7 +285,7 @@ pub struct LakeBuilder {
 }
 
 impl LakeBuilder {
-    /// The folder or URL of a new lake's files.
+    /// The folder or URL of a new lake's files. `s3://bucket/lake` is reached as the `AWS_*` variables say.
     ///
     /// For an existing lake it says where the files have been moved to, for this handle only, and
     /// is refused if they are not there.
@@ -286,7 +294,7 @@ impl LakeBuilder {
         self
     }
 
-    /// The store that holds the data path, such as the bucket of `s3://bucket/lake/`. It must have
+    /// The store that holds the data path, in place of one from the environment. It must have
     /// made an object durable when a write to it returns.
     pub fn with_store(mut self, store: Arc<dyn ObjectStore>) -> Self {
         self.settings.store = Some(store);
@@ -312,6 +320,13 @@ impl LakeBuilder {
     /// `Exhausted`. By default queries have no limit, and each write keeps to about 512 MiB.
     pub fn with_memory_limit(mut self, bytes: usize) -> Self {
         self.settings.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Runs the queries of this lake's sessions, and its flushes, compactions and scheduler, on threads of
+    /// their own. By default they run on the caller's runtime.
+    pub fn with_pool(mut self, pool: Pool) -> Self {
+        self.settings.pool = Some(pool);
         self
     }
 
@@ -357,7 +372,7 @@ impl LakeBuilder {
             .encrypted(self.settings.encrypted)
             .open()
             .await?;
-        let restored = Box::pin(backup::restore(&source.engine, location, &self.settings)).await;
+        let restored = backup::restore(&source.engine, location, &self.settings).boxed().await;
         source.close().await.and(restored)?;
         self.open().await
     }
@@ -367,7 +382,7 @@ impl LakeBuilder {
             self.settings.access = Access::Read;
         }
         let location = Location::parse(&self.catalog, self.schema.as_deref())?;
-        Ok(Lake { engine: Box::pin(Engine::open(location, self.settings, SqlPlanner::for_lake, scratch)).await? })
+        Ok(Lake { engine: Engine::open(location, self.settings, SqlPlanner::for_lake, scratch).boxed().await? })
     }
 }
 

@@ -57,9 +57,10 @@ mod sql;
 
 mod lake;
 
-pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream};
+pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream, Pool};
 pub use error::{Error, ErrorKind, Result};
 pub use format::ids::SnapshotId;
+pub use format::records::from_batch;
 pub use format::snapshot::At;
 pub use lake::{Lake, LakeBuilder};
 pub use maintenance::backup::BackedUp;

@@ -5,6 +5,7 @@
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/rowlake"
 scratch="$(mktemp -d)"
 postgres_bin=""
+s3_server=""
 
 # PostgreSQL refuses to run as root.
 as_postgres() {
@@ -15,9 +16,17 @@ stop_services() {
     if [ -f "$scratch/postgres/data/postmaster.pid" ]; then
         as_postgres "$postgres_bin/pg_ctl" -D "$scratch/postgres/data" -m immediate stop >/dev/null
     fi
+    if [ -n "$s3_server" ]; then kill -9 "$s3_server" && wait "$s3_server" || true; fi 2>/dev/null
     rm -rf "$scratch"
 }
 trap stop_services EXIT
+
+# Prints so many different free loopback ports.
+free_ports() {
+    python3 -c 'import socket, sys
+held = [socket.create_server(("127.0.0.1", 0)) for _ in range(int(sys.argv[1]))]
+print(*(server.getsockname()[1] for server in held))' "$1"
+}
 
 find_postgres() {
     local initdb
@@ -36,7 +45,7 @@ start_postgres() {
         find_postgres || return 1
     fi
     local home="$scratch/postgres" port
-    port="$(python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])')" || return 1
+    port="$(free_ports 1)" || return 1
     mkdir "$home" && echo "test-password" >"$home/password" || return 1
     local key=(-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes)
     openssl req -x509 "${key[@]}" -subj /CN=test-ca -keyout "$home/ca.key" -out "$scratch/ca.crt" 2>/dev/null &&
@@ -52,6 +61,35 @@ start_postgres() {
         -c ssl=on -c ssl_cert_file=$home/server.crt -c ssl_key_file=$home/server.key" >/dev/null || return 1
     export ROWLAKE_TEST_POSTGRES="postgres://rowlake:test-password@127.0.0.1:$port/postgres"
     export ROWLAKE_TEST_POSTGRES_CA="$scratch/ca.crt"
+}
+
+# Starts SeaweedFS on free loopback ports, points the AWS variables at it, and sets ROWLAKE_TEST_S3 to
+# the URL of a bucket. The caller's own AWS variables are dropped, so that no test can reach an account.
+start_s3() {
+    unset ROWLAKE_TEST_S3 ROWLAKE_INSTANCE_CREDENTIALS "${!AWS_@}"
+    local weed home="$scratch/s3" ports part port=0 flags=()
+    weed="$(command -v weed)" || weed="$cache/seaweedfs/bin/weed"
+    [ -x "$weed" ] || micromamba create -y -q -p "$cache/seaweedfs" -c conda-forge seaweedfs >/dev/null || return 1
+    mkdir "$home" && read -ra ports < <(free_ports 8) || return 1
+    for part in s3 master volume filer; do
+        flags+=("-$part.port=${ports[port++]}" "-$part.port.grpc=${ports[port++]}")
+    done
+    export AWS_ACCESS_KEY_ID=test-key AWS_SECRET_ACCESS_KEY=test-secret AWS_ENDPOINT_URL="http://127.0.0.1:${ports[0]}"
+    "$weed" server -dir="$home" -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 "${flags[@]}" -s3.port.iceberg=0 \
+        -master.volumeSizeLimitMB=64 -volume.max=100 >"$home/log" 2>&1 &
+    s3_server=$!
+    local put=(curl -sf -o /dev/null -m 10 --noproxy '*' -X PUT --aws-sigv4 aws:amz:us-east-1:s3
+        -u test-key:test-secret -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD')
+    for _ in $(seq 120); do
+        "${put[@]}" "$AWS_ENDPOINT_URL/lakes" || true
+        if "${put[@]}" -d ready "$AWS_ENDPOINT_URL/lakes/ready"; then
+            export ROWLAKE_TEST_S3=s3://lakes
+            return 0
+        fi
+        sleep 0.5
+    done
+    tail "$home/log" >&2
+    return 1
 }
 
 # Sets ROWLAKE_TEST_PYTHON to an interpreter that has tests/requirements.txt installed.

@@ -127,7 +127,7 @@ impl Link {
         match self.connection.take() {
             Some(connection) => Ok(connection),
             None if self.transaction.is_some() => bail!(Unavailable, "the catalog transaction was cut short"),
-            None => self.catalog.driver.connect(self.placement).await.map_err(|error| self.catalog.blame(error)),
+            None => Box::pin(self.catalog.new_connection(self.placement)).await,
         }
     }
 

@@ -21,6 +21,7 @@ mod tables;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 pub use batch::Batch;
@@ -54,6 +55,8 @@ pub enum Access {
 pub struct Catalog {
     location: Location,
     driver: Box<dyn Driver>,
+    /// The runtime that serves pooled connections, if not that of whoever happens to open one.
+    network: Option<Handle>,
     idle: Mutex<Vec<Box<dyn Connection>>>,
     slots: Arc<Semaphore>,
     /// As of the last time that the options were read.
@@ -62,7 +65,7 @@ pub struct Catalog {
 
 impl Catalog {
     /// Connects, and changes nothing yet; [`Catalog::set_up`] comes next.
-    pub async fn connect(location: Location, access: Access) -> Result<Arc<Self>> {
+    pub async fn connect(location: Location, access: Access, network: Option<Handle>) -> Result<Arc<Self>> {
         let connected = match &location {
             Location::Sqlite(file) => sqlite::connect(file, access).await,
             #[cfg(feature = "postgres")]
@@ -73,6 +76,7 @@ impl Catalog {
         Ok(Arc::new(Self {
             location,
             driver,
+            network,
             idle: Mutex::new(vec![first]),
             slots,
             version: Mutex::new(Version::V1_0),
@@ -85,6 +89,16 @@ impl Catalog {
 
     pub fn location(&self) -> &Location {
         &self.location
+    }
+
+    async fn new_connection(self: &Arc<Self>, placement: Placement) -> Result<Box<dyn Connection>> {
+        let catalog = self.clone();
+        let connecting = async move { catalog.driver.connect(placement).await };
+        let connected = match self.network.as_ref().filter(|_| placement == Placement::Pooled) {
+            Some(network) => network.spawn(connecting).await?,
+            None => connecting.await,
+        };
+        connected.map_err(|error| self.blame(error))
     }
 
     /// A connection from the pool.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Dump;
+use super::Location;
 use super::batch::{Batch, Kind, row};
 use super::{Access, Catalog, Link};
 use crate::error::{Result, bail};
@@ -81,6 +82,14 @@ impl Catalog {
         };
         link.commit(batch).await?;
         Ok(setup)
+    }
+
+    /// Whether a lake is sure to be there.
+    pub async fn holds_lake(location: &Location) -> bool {
+        let Ok(catalog) = Self::connect(location.clone(), Access::Read, None).await else { return false };
+        let found = async { catalog.link().await?.inspect(Access::Read).await }.await;
+        catalog.close().await;
+        matches!(found, Ok(Some(_)))
     }
 
     /// Refuses a database that a lake cannot be restored into.

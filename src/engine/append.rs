@@ -1,9 +1,12 @@
 //! Adding a writer's batches to a table.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use serde::Serialize;
 
 use super::write::RowIds;
 use super::{Engine, Start, Transaction};
@@ -13,16 +16,19 @@ use crate::error::{Error, Result};
 use crate::format::coerce::Coercion;
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
+use crate::format::records::{self, Record};
 use crate::format::table::Table;
 
 /// Rows converted between two chances for other tasks to run.
 const SLICE_ROWS: usize = 8192;
 
-/// The rows of an append: a `RecordBatch`, several of them, or a DataFusion stream of them.
+/// The rows of an append: a `RecordBatch`, several of them, a DataFusion stream of them, or
+/// [`serde` structs](Batches::from_rows).
 pub struct Batches(Source);
 
 enum Source {
     Held(Vec<RecordBatch>),
+    Records(Arc<[Record]>),
     Streamed(SendableRecordBatchStream),
 }
 
@@ -79,18 +85,46 @@ impl AppendOptions {
 }
 
 impl Batches {
+    /// Rows from structs or maps, whose fields are matched to columns by name. One that a row leaves
+    /// out gets its default.
+    ///
+    /// Values are converted as an `INSERT` converts them: text is parsed, so the date, decimal and UUID
+    /// types of other crates fit, and surplus digits are rounded. A `JSON` column takes any value, and
+    /// takes a string to be JSON already.
+    pub fn from_rows(rows: impl IntoIterator<Item = impl Serialize>) -> Result<Self> {
+        Ok(Self(Source::Records(rows.into_iter().map(Record::new).collect::<Result<_>>()?)))
+    }
+
+    /// A copy, and how many rows it has. A stream cannot be read twice.
+    fn again(&self) -> Option<(Self, usize)> {
+        match &self.0 {
+            Source::Held(held) => Some((held[..].into(), held.iter().map(RecordBatch::num_rows).sum())),
+            Source::Records(records) => Some((Self(Source::Records(records.clone())), records.len())),
+            Source::Streamed(_) => None,
+        }
+    }
+
     fn schemas(&self) -> Vec<SchemaRef> {
         match &self.0 {
             Source::Held(batches) => batches.iter().map(RecordBatch::schema).collect(),
+            Source::Records(records) => records.iter().map(|record| records::fields(record).into()).collect(),
             Source::Streamed(stream) => vec![stream.schema()],
         }
     }
 
-    fn into_stream(self) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
-        match self.0 {
-            Source::Held(batches) => stream::iter(batches).map(Ok).left_stream(),
-            Source::Streamed(stream) => stream.map_err(Error::from).right_stream(),
-        }
+    fn into_stream(self, table: &Table) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
+        let (records, mut done) = match self.0 {
+            Source::Held(batches) => return stream::iter(batches).map(Ok).left_stream().left_stream(),
+            Source::Streamed(stream) => return stream.map_err(Error::from).right_stream().left_stream(),
+            Source::Records(records) => (records, 0),
+        };
+        let next_run = move || {
+            let rest = &records[done..];
+            let run = rest[..rest.len().min(SLICE_ROWS)].chunk_by(Record::has_same_fields).next()?;
+            done += run.len();
+            Some(records::to_batch(run, table))
+        };
+        stream::iter(std::iter::from_fn(next_run)).right_stream()
     }
 }
 
@@ -115,16 +149,11 @@ impl Transaction {
     }
 
     /// Adds rows, writing their files now if they need any, and returns how many there were.
-    pub async fn insert(
-        &mut self,
-        table: &std::sync::Arc<Table>,
-        matching: Matching<'_>,
-        batches: Batches,
-    ) -> Result<u64> {
+    pub async fn insert(&mut self, table: &Arc<Table>, matching: Matching<'_>, batches: Batches) -> Result<u64> {
         self.check_rows_writable(table)?;
         self.respect_turn(table.id).await;
         let mut writer = self.destination(table).row_writer(RowIds::New)?;
-        let (mut batches, defaults) = (batches.into_stream(), self.engine.defaults());
+        let (mut batches, defaults, mut unyielded) = (batches.into_stream(table), self.engine.defaults(), 0);
         while let Some(batch) = batches.try_next().await? {
             let (targets, coercion) = match matching {
                 Matching::Positions(targets) => (targets.to_vec(), Coercion::Assignment),
@@ -135,11 +164,13 @@ impl Transaction {
             };
             // An empty batch gives one empty slice, so that its types are checked too.
             for start in (0..batch.num_rows().max(1)).step_by(SLICE_ROWS) {
-                if start > 0 {
+                if unyielded >= SLICE_ROWS {
+                    unyielded = 0;
                     tokio::task::yield_now().await;
                 }
                 let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
                 let (given, rows) = ((slice.columns(), &targets[..]), slice.num_rows());
+                unyielded += rows;
                 writer.write(table.conform(given, rows, coercion, |column| defaults.values(column, rows))?).await?;
             }
         }
@@ -171,21 +202,20 @@ impl Engine {
         options: &AppendOptions,
         position: Option<&Position>,
     ) -> Result<SnapshotId> {
-        let Source::Held(held) = batches.0 else {
-            // A stream cannot be read twice, so it gets one attempt.
-            let mut transaction = self.begin(Origin::Append).await?;
-            transaction.position = position.cloned();
-            let inserted = transaction.insert_into(name, batches, options).await;
-            return Ok(transaction.finish(inserted).await?.1);
-        };
-        let mut attempts = self.attempts(Origin::Append, Start::for_rows(held.iter().map(RecordBatch::num_rows).sum()));
-        loop {
+        let mut attempts = None;
+        while let Some((batches, rows)) = batches.again() {
+            let attempts = attempts.get_or_insert_with(|| self.attempts(Origin::Append, Start::for_rows(rows)));
             let mut transaction = attempts.begin().await?;
             transaction.position = position.cloned();
-            let inserted = transaction.insert_into(name, held[..].into(), options).await;
+            let inserted = transaction.insert_into(name, batches, options).await;
             if let Some(outcome) = attempts.settle(transaction, inserted).await {
                 return Ok(outcome?.1);
             }
         }
+        // A stream gets one attempt.
+        let mut transaction = self.begin(Origin::Append).await?;
+        transaction.position = position.cloned();
+        let inserted = transaction.insert_into(name, batches, options).await;
+        Ok(transaction.finish(inserted).await?.1)
     }
 }

@@ -11,6 +11,7 @@ mod host;
 mod memory;
 mod open;
 mod options;
+mod pool;
 mod producers;
 mod provider;
 mod scan;
@@ -38,6 +39,7 @@ pub use host::{LakeCatalog, StatementPin};
 pub use memory::Memory;
 pub use open::Settings;
 pub use options::time_column;
+pub use pool::{Pool, PooledPlanner, Workers};
 pub use provider::LakeTable;
 pub use scan::{Output, Rows, Scan, places};
 pub use sink::InsertTarget;
@@ -78,6 +80,7 @@ struct Shared {
     state: Arc<State>,
     storage: Storage,
     memory: Memory,
+    workers: Option<Arc<Workers>>,
     planner: Arc<dyn Planner>,
     /// `None` if the lake is open read-only.
     committer: Option<Committer>,

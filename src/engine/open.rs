@@ -6,7 +6,7 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 use tempfile::TempDir;
 
-use super::{Engine, Memory, Planner, Shared};
+use super::{Engine, Memory, Planner, Pool, Shared, Workers};
 use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
 use crate::commit::Committer;
@@ -23,6 +23,7 @@ pub struct Settings {
     pub store: Option<Arc<dyn ObjectStore>>,
     pub cache_bytes: usize,
     pub memory_limit: Option<usize>,
+    pub pool: Option<Pool>,
     /// Whether the lake has to be encrypted.
     pub encrypted: bool,
     pub clock: Clock,
@@ -40,26 +41,32 @@ impl Engine {
     pub async fn open(
         location: Location,
         settings: Settings,
-        planner: fn(&Memory) -> Arc<dyn Planner>,
+        planner: fn(&Memory, Option<&Arc<Workers>>) -> Arc<dyn Planner>,
         scratch: Option<TempDir>,
     ) -> Result<Self> {
         let memory = Memory::new(settings.memory_limit)?;
         let cache = Arc::new(Cache::new(settings.cache_bytes));
-        let storage_at = |data_path: &str| Storage::new(data_path, settings.store.clone(), cache.clone());
+        let workers = settings.pool.as_ref().map(Workers::start).transpose()?;
+        let network = workers.as_deref().map(Workers::network);
+        let storage_at = |data_path: String| {
+            let (store, network, cache) = (settings.store.clone(), network.clone(), cache.clone());
+            async move { Storage::open(&data_path, store, network, cache).await }
+        };
         // A data path that cannot be used is refused before any catalog is made for it.
-        let given = settings
-            .data_path
-            .as_deref()
-            .map(|path| storage_at(path).and_then(|_| normalize_root(path)))
-            .transpose()?;
-
-        if let Some(folder) =
-            given.as_deref().map(local_path).transpose()?.flatten().filter(|_| settings.store.is_none())
-        {
-            check_folder(&folder).await?;
+        let (given, mut storage) = (settings.data_path.as_deref().map(normalize_root).transpose()?, None);
+        if let Some(given) = &given {
+            let storage = storage.insert(storage_at(given.clone()).await?);
+            match local_path(given)? {
+                Some(folder) if settings.store.is_none() => check_folder(&folder).await?,
+                // A lake that exists can take inlined writes while its store is away.
+                None if settings.access == Access::Create && !Catalog::holds_lake(&location).await => {
+                    storage.check_reachable().await?
+                }
+                _ => {}
+            }
         }
 
-        let catalog = Catalog::connect(location.clone(), settings.access).await?;
+        let catalog = Catalog::connect(location.clone(), settings.access, network.clone()).await?;
         let opened = async {
             let setup = catalog.set_up(settings.access, new_lake(&location, given.clone(), &settings)).await?;
             let state = Arc::new(State::open(catalog.clone(), cache.clone(), settings.clock.clone()).await?);
@@ -72,7 +79,10 @@ impl Engine {
             let stored = normalize_root(&setup.data_path)?;
             let follows_catalog = setup.data_beside_catalog;
             let own = tokio::task::spawn_blocking(move || own_data_path(&location, &setup)).await??;
-            let storage = storage_at(given.as_deref().unwrap_or(&own))?;
+            let storage = match storage {
+                Some(storage) => storage,
+                None => storage_at(own.clone()).await?,
+            };
             match given.filter(|given| *given != own) {
                 Some(given) => check_moved(&state, &storage, &own, &given).await?,
                 None if follows_catalog && own != stored && has_files(&state, &storage).await? == Some(false) => {
@@ -96,7 +106,8 @@ impl Engine {
             Ok(Shared {
                 state,
                 storage,
-                planner: planner(&memory),
+                planner: planner(&memory, workers.as_ref()),
+                workers,
                 memory,
                 committer,
                 closing,

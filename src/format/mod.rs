@@ -14,6 +14,7 @@ pub mod names;
 pub mod nested;
 pub mod options;
 pub mod partition;
+pub mod records;
 pub mod reshape;
 pub mod routines;
 pub mod snapshot;

@@ -91,7 +91,7 @@ pub async fn backup(engine: &Engine, folder: &Path) -> Result<BackedUp> {
     let identity = format!("{}\n", view.definitions.schema(MAIN_SCHEMA)?.uuid);
     let _lock = in_folder(folder, move |folder| claim(folder, &identity)).await?;
     if let Ok(earlier) = catalog_in(folder).await {
-        let catalog = Catalog::connect(Location::Sqlite(earlier), Access::Read).await?;
+        let catalog = Catalog::connect(Location::Sqlite(earlier), Access::Read, None).await?;
         let newest = async { Ok::<_, Error>(catalog.link().await?.probe(None).await?.newest.id) }.await;
         catalog.close().await;
         if let Some(newest) = newest.ok().filter(|newest| *newest > engine.state().cached().snapshot.id) {
@@ -103,7 +103,7 @@ pub async fn backup(engine: &Engine, folder: &Path) -> Result<BackedUp> {
         }
     }
 
-    let storage = Storage::new(&data_path, None, Arc::new(Cache::new(0)))?;
+    let storage = Storage::open(&data_path, None, None, Arc::new(Cache::new(0))).await?;
     let (report, kept) = copy(
         engine,
         Location::Sqlite(folder.join("new.sqlite")),
@@ -120,7 +120,7 @@ pub async fn backup(engine: &Engine, folder: &Path) -> Result<BackedUp> {
     let mut present = storage.list()?;
     while let Some((path, _)) = present.try_next().await? {
         if !kept.contains(path.file_name()) {
-            storage.delete(&path).await?;
+            storage.delete(&[path]).await?;
         }
     }
     Ok(report)
@@ -129,7 +129,7 @@ pub async fn backup(engine: &Engine, folder: &Path) -> Result<BackedUp> {
 /// Copies an open backup to a catalog that holds no lake, and a data path that holds no files.
 pub async fn restore(backup: &Engine, location: Location, settings: &Settings) -> Result<()> {
     let setup = settings.for_new_lake(&location)?;
-    let storage = Storage::new(&setup.data_path, settings.store.clone(), Arc::new(Cache::new(0)))?;
+    let storage = Storage::open(&setup.data_path, settings.store.clone(), None, Arc::new(Cache::new(0))).await?;
     if storage.list()?.try_next().await?.is_some() {
         bail!(AlreadyExists, "data path {} already holds files, which may be another lake's", setup.data_path);
     }
@@ -144,7 +144,7 @@ async fn copy(
     setup: &Setup,
 ) -> Result<(BackedUp, HashSet<String>)> {
     source.state().catalog.version().check_writable()?;
-    let catalog = Catalog::connect(location, Access::Create).await?;
+    let catalog = Catalog::connect(location, Access::Create, None).await?;
     let copying = async {
         catalog.check_vacant().await?;
         let mut tries = 1;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use crate::catalog::Batch;
 use crate::engine::Engine;
@@ -17,7 +17,6 @@ use crate::format::snapshot::Instant;
 const DEFAULT_AGE: Duration = Duration::from_secs(2 * 86_400);
 /// How many files are deleted between two visits to the catalog.
 const STEP: usize = 1000;
-const DELETERS: usize = 8;
 
 /// Which files [`Lake::cleanup_old_files`](crate::Lake::cleanup_old_files) or
 /// [`Lake::delete_orphaned_files`](crate::Lake::delete_orphaned_files) deletes. By default those older
@@ -57,13 +56,10 @@ impl Cleanup {
 
     /// Returns the files' whole paths.
     async fn delete(&self, engine: &Engine, files: Vec<StoredPath>) -> Result<Vec<String>> {
-        let delete = |path: StoredPath| async move {
-            if !self.dry_run {
-                engine.storage().delete(&path).await?;
-            }
-            Ok(engine.storage().full_path(&path))
-        };
-        stream::iter(files).map(delete).buffered(DELETERS).try_collect().await
+        if !self.dry_run {
+            engine.storage().delete(&files).await?;
+        }
+        Ok(files.iter().map(|path| engine.storage().full_path(path)).collect())
     }
 }
 

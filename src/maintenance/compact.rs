@@ -122,6 +122,11 @@ pub(super) async fn compact_table(
     limits: &Compaction,
     goal: &Goal,
 ) -> Result<Option<Compacted>> {
+    let (limits, goal) = (limits.clone(), goal.clone());
+    engine.on_pool(|engine| async move { take_steps(&engine, table, &limits, &goal).await }).await
+}
+
+async fn take_steps(engine: &Engine, table: TableId, limits: &Compaction, goal: &Goal) -> Result<Option<Compacted>> {
     let (mut name, mut processed, mut created) = (None, 0, HashSet::new());
     let (mut steps_left, mut losses) = (limits.max_steps.unwrap_or(u64::MAX), 0);
     loop {
@@ -133,7 +138,7 @@ pub(super) async fn compact_table(
         let mut goes_on = is_cut;
         for step in steps.iter().take(steps_left.try_into().unwrap_or(usize::MAX)) {
             let mut transaction = engine.attempts(Origin::Maintenance, Start::Probed).begin().await?;
-            let work = write_step(&mut transaction, table, step).await;
+            let work = engine.as_compaction(write_step(&mut transaction, table, step)).await;
             match transaction.finish(work).await {
                 Ok(((old, new), _)) => {
                     processed += old.iter().filter(|path| !created.remove(*path)).count() as u64;

@@ -66,14 +66,18 @@ async fn flush_if_any(engine: &Engine, table: TableId) -> Result<Option<Flushed>
 
 #[tracing::instrument(name = "flush", skip(engine, superseded))]
 async fn flush_table(engine: &Engine, table: TableId, superseded: &[String]) -> Result<Option<Flushed>> {
-    let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
-    loop {
-        let mut transaction = attempts.begin().await?;
-        let work = write_files(&mut transaction, table, superseded).await;
-        if let Some(outcome) = attempts.settle(transaction, work).await {
-            return Ok(outcome?.0);
+    let superseded = superseded.to_vec();
+    let flush = |engine: Engine| async move {
+        let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
+        loop {
+            let mut transaction = attempts.begin().await?;
+            let work = write_files(&mut transaction, table, &superseded).await;
+            if let Some(outcome) = attempts.settle(transaction, work).await {
+                return Ok(outcome?.0);
+            }
         }
-    }
+    };
+    engine.on_pool(flush).await
 }
 
 async fn write_files(transaction: &mut Transaction, table: TableId, superseded: &[String]) -> Result<Option<Flushed>> {

@@ -22,7 +22,7 @@ pub use verify::verify;
 
 use crate::error::{ErrorKind, Result};
 
-/// Does a job for each table. One that is damaged or unsupported does not keep the others from
+/// Does a job for each table. One that is damaged, unsupported or too large does not keep the others from
 /// their turn: its error is returned at the end.
 async fn for_each_table<T, R, F>(tables: Vec<T>, job: impl Fn(T) -> F) -> Result<Vec<R>>
 where
@@ -32,7 +32,16 @@ where
     for table in tables {
         match job(table).await {
             Ok(done) => report.extend(done),
-            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Corrupt | ErrorKind::Invalid) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Unsupported
+                        | ErrorKind::Corrupt
+                        | ErrorKind::Invalid
+                        | ErrorKind::TimedOut
+                        | ErrorKind::Exhausted
+                ) =>
+            {
                 refused = refused.or(Some(error))
             }
             Err(error) => return Err(error),

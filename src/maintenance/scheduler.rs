@@ -16,7 +16,7 @@ use super::rounds::Round;
 use super::{Goal, Schedule};
 use crate::catalog::Lead;
 use crate::engine::{Engine, SchedulerLease};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::snapshot::Instant;
 
@@ -35,8 +35,7 @@ impl Keeper {
     pub(crate) fn start(engine: &Engine, schedule: Schedule) -> Self {
         let (stop, stopped) = oneshot::channel();
         let spawn = |lease| {
-            let runtime =
-                tokio::runtime::Handle::try_current().map_err(|error| Error::wrap(ErrorKind::Invalid, error))?;
+            let runtime = engine.background()?;
             let (leads, failures) = Default::default();
             Ok(runtime.spawn(Scheduler { engine: engine.clone(), schedule, leads, failures }.run(lease, stopped)))
         };

@@ -11,7 +11,7 @@ use datafusion::logical_expr::Expr;
 
 use super::context::Context;
 use super::query;
-use crate::engine::{Engine, Memory, Planner, StatementPin};
+use crate::engine::{Engine, Memory, Planner, StatementPin, Workers};
 use crate::error::Result;
 use crate::format::names::MAIN_SCHEMA;
 use crate::format::routines::SqlView;
@@ -20,8 +20,8 @@ use crate::state::View;
 pub struct SqlPlanner(Arc<SessionState>);
 
 impl SqlPlanner {
-    pub fn for_lake(memory: &Memory) -> Arc<dyn Planner> {
-        Arc::new(Self(query::first_state(memory)))
+    pub fn for_lake(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<dyn Planner> {
+        Arc::new(Self(query::first_state(memory, workers)))
     }
 }
 

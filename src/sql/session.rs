@@ -12,8 +12,9 @@ use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{
     ObjectType, Set, Statement, TransactionAccessMode, TransactionIsolationLevel, TransactionMode, Use,
 };
-
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use serde::de::DeserializeOwned;
 
 use super::context::{self, Context};
 use super::functions::{self, Outcome};
@@ -25,6 +26,7 @@ use crate::engine::{Engine, Transaction, plain_state};
 use crate::error::{Error, Result, bail, error};
 use crate::format::ids::SnapshotId;
 use crate::format::names::MAIN_SCHEMA;
+use crate::format::records::from_batch;
 use crate::state::View;
 
 /// What a statement gave, from [`Session::execute`].
@@ -109,9 +111,36 @@ impl Session {
         }
     }
 
+    /// Runs a query, and reads its rows as [`from_batch`] does.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> rowlake::Result<()> {
+    /// # let lake = rowlake::Lake::temporary().await?;
+    /// #[derive(serde::Serialize, serde::Deserialize, Debug, PartialEq)]
+    /// struct User { id: i64, name: Option<String> }
+    ///
+    /// let (mut session, users) = (lake.session(), [User { id: 7, name: None }]);
+    /// session.sql("CREATE TABLE users (id BIGINT, name VARCHAR)").await?;
+    /// lake.append("users", rowlake::Batches::from_rows(&users)?).await?;
+    /// assert_eq!(session.query::<User>("FROM users WHERE id = $1", &[7.into()]).await?, users);
+    /// # Ok(()) }
+    /// ```
+    pub async fn query<T: DeserializeOwned>(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Vec<T>> {
+        let (mut batches, mut rows) = (self.sql_with_params(sql, params).await?.execute_stream().await?, Vec::new());
+        while let Some(batch) = batches.try_next().await? {
+            rows.extend(from_batch(&batch)?);
+            tokio::task::yield_now().await;
+        }
+        Ok(rows)
+    }
+
     /// As [`Session::sql_with_params`], for a caller that treats rows and counts differently.
-    #[tracing::instrument(name = "sql", level = "debug", skip_all)]
     pub async fn execute(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
+        self.run_all(sql, params).boxed().await
+    }
+
+    #[tracing::instrument(name = "sql", level = "debug", skip_all)]
+    async fn run_all(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
         let statements = parse::parse(sql)?;
         if statements.len() != 1 && !params.is_empty() {
             bail!(Invalid, "parameters go with exactly one statement, and there are {}", statements.len());
@@ -171,7 +200,7 @@ impl Session {
     }
 
     pub(super) async fn commit(&mut self) -> Result<SnapshotId> {
-        Ok(self.transaction.take().ok_or_else(no_transaction)?.finish(Ok(())).await?.1)
+        Ok(self.transaction.take().ok_or_else(no_transaction)?.finish(Ok(())).boxed().await?.1)
     }
 
     fn set_position(&mut self, position: Position) -> Result<()> {

@@ -2,6 +2,8 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
+use futures::FutureExt;
+use serde::de::DeserializeOwned;
 
 use super::Session;
 use crate::commit::Position;
@@ -50,6 +52,11 @@ impl Transaction {
         self.0.sql_with_params(sql, params).await
     }
 
+    /// As [`Session::query`].
+    pub async fn query<T: DeserializeOwned>(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Vec<T>> {
+        self.0.query(sql, params).await
+    }
+
     /// Adds rows as [`Lake::append`](crate::Lake::append) does, and returns how many.
     pub async fn append(&mut self, table: &str, batches: impl Into<Batches>) -> Result<u64> {
         self.append_with(table, batches, &AppendOptions::default()).await
@@ -64,7 +71,7 @@ impl Transaction {
     ) -> Result<u64> {
         let (name, open) = (TableName::parse(table)?, self.0.open()?);
         let mut fork = open.fork();
-        let inserted = fork.insert_into(&name, batches.into(), options).await;
+        let inserted = fork.insert_into(&name, batches.into(), options).boxed().await;
         open.join(fork, inserted).await
     }
 

@@ -1,6 +1,5 @@
 //! Checking files, and copying them to another lake's storage.
 
-use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use object_store::buffered::BufWriter;
 use parquet::arrow::async_reader::AsyncFileReader;
@@ -9,6 +8,9 @@ use tokio::io::AsyncWriteExt;
 use super::Storage;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::{DataFile, StoredPath};
+
+/// A store's timeout covers a whole request, so a large file is read in parts.
+const PART: u64 = 16 << 20;
 
 impl Storage {
     pub async fn check_size(&self, path: &StoredPath, expected: u64) -> Result<()> {
@@ -32,10 +34,11 @@ impl Storage {
             (self.locate(from)?, target.locate(to)?, target.check_size(to, size).await.is_ok());
         if !is_there {
             self.check_size(from, size).await?;
-            let unreadable = |error: object_store::Error| source.blame(error.into());
-            let mut bytes = source.store.get(&source.path).await.map_err(unreadable)?.into_stream();
+
             let mut upload = BufWriter::new(copy.store.clone(), copy.path.clone()).with_max_concurrency(2);
-            while let Some(part) = bytes.try_next().await.map_err(unreadable)? {
+            for start in (0..size).step_by(PART as usize) {
+                let part = source.store.get_range(&source.path, start..size.min(start + PART)).await;
+                let part = part.map_err(|error| source.blame(error.into()))?;
                 upload.put(part).await.map_err(|error| copy.blame(error.into()))?;
             }
             upload.shutdown().await.map_err(|error| copy.blame(Error::wrap(ErrorKind::Unavailable, error)))?;

@@ -2,6 +2,7 @@
 //!
 //! A file is durable before it is returned to be named in the catalog, and never changes after.
 
+mod cloud;
 mod copy;
 mod deletes;
 mod encode;
@@ -15,12 +16,15 @@ mod staged;
 mod sweep;
 mod writer;
 
+use std::collections::HashMap;
 use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::RwLock;
+use tokio::runtime::Handle;
 
 pub use deletes::Dating;
 pub use external::Footer;
@@ -37,9 +41,9 @@ use crate::holds::Holds;
 /// The place of a lake's files.
 pub struct Storage {
     root: StoredPath,
-    /// The host's store, which serves every path on the data path's scheme and host.
-    store: Option<Arc<dyn ObjectStore>>,
-    local: Arc<dyn ObjectStore>,
+    /// By `scheme://host`, which is empty for the local disk.
+    stores: RwLock<HashMap<String, Arc<dyn ObjectStore>>>,
+    network: Option<Handle>,
     cache: Arc<Cache>,
     writing: Holds<Address>,
 }
@@ -85,17 +89,37 @@ pub fn local_path(full: &str) -> Result<Option<PathBuf>> {
 pub fn normalize_root(data_path: &str) -> Result<String> {
     let root = match local_path(data_path)? {
         Some(path) => path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
+        None if split_origin(data_path).0.rsplit_once('@').is_some_and(|(user, _)| user.matches(':').count() > 1) => {
+            bail!(Invalid, "a data path is stored in the catalog, and must not hold a password")
+        }
         None => data_path.to_owned(),
     };
     Ok(if root.ends_with('/') { root } else { root + "/" })
 }
 
 impl Storage {
-    pub fn new(data_path: &str, store: Option<Arc<dyn ObjectStore>>, cache: Arc<Cache>) -> Result<Self> {
+    /// `store` is the host's, and serves every path on the data path's scheme and host. With `network`,
+    /// the connections to any other bucket are served by that runtime.
+    pub async fn open(
+        data_path: &str,
+        store: Option<Arc<dyn ObjectStore>>,
+        network: Option<Handle>,
+        cache: Arc<Cache>,
+    ) -> Result<Self> {
         let root = StoredPath { text: normalize_root(data_path)?, is_relative: false };
-        let storage = Self { root, store, local: Arc::new(LocalFileSystem::new()), cache, writing: Holds::default() };
-        storage.locate(&StoredPath::relative(""))?;
-        Ok(storage)
+        let mut stores = HashMap::from([(String::new(), Arc::new(LocalFileSystem::new()) as Arc<dyn ObjectStore>)]);
+        stores.extend(store.map(|store| (split_origin(&root.text).0.to_owned(), store)));
+        let storage = Self { root, stores: RwLock::new(stores), network, cache, writing: Holds::default() };
+        // A new client reads certificates and keys from the disk.
+        tokio::task::spawn_blocking(move || storage.locate(&StoredPath::relative("")).map(|_| storage)).await?
+    }
+
+    fn store(&self, origin: &str) -> Result<Arc<dyn ObjectStore>> {
+        if let Some(store) = self.stores.read().get(origin) {
+            return Ok(store.clone());
+        }
+        let client = cloud::client(origin, &cloud::variables(), self.network.as_ref())?;
+        Ok(self.stores.write().entry(origin.to_owned()).or_insert(client).clone())
     }
 
     /// The whole path or URL of a path that is relative to the data path, or absolute.
@@ -114,15 +138,17 @@ impl Storage {
         };
         let path =
             parsed.map_err(|error| Error::wrap(ErrorKind::Invalid, error).context(format_args!("path {full}")))?;
-        let (store, on_disk) = match &self.store {
-            Some(store) if origin == split_origin(&self.root.text).0 => (store.clone(), local),
-            _ if local.is_some() => (self.local.clone(), local),
-            _ => {
-                let scheme = origin.split(':').next().unwrap_or_default();
-                bail!(Unsupported, "files on {scheme}:// need an object store, given with LakeBuilder::with_store");
-            }
-        };
-        Ok(Address { store, path, full: full.into(), on_disk })
+        Ok(Address { store: self.store(origin)?, path, full: full.into(), on_disk: local })
+    }
+
+    /// Fails if the store does not answer, refuses us, or lacks the bucket. Asking for one object could
+    /// not tell a missing bucket from a missing object.
+    pub async fn check_reachable(&self) -> Result<()> {
+        let nothing = self.locate(&StoredPath::relative("rowlake-probe"))?;
+        let listed = nothing.store.list_with_delimiter(Some(&nothing.path)).await.map(drop);
+        listed.map_err(|error| {
+            Error::wrap(ErrorKind::Unavailable, error).context(format_args!("data path {}", self.root.text))
+        })
     }
 
     pub async fn exists(&self, path: &StoredPath) -> Result<bool> {
@@ -188,14 +214,14 @@ mod tests {
 
     use super::*;
 
-    fn storage(root: &str, store: Option<Arc<dyn ObjectStore>>) -> Result<Storage> {
-        Storage::new(root, store, Arc::new(Cache::new(0)))
+    async fn storage(root: &str, store: Option<Arc<dyn ObjectStore>>) -> Result<Storage> {
+        Storage::open(root, store, None, Arc::new(Cache::new(0))).await
     }
 
-    #[test]
-    fn spellings_of_one_folder_give_one_address() {
+    #[tokio::test]
+    async fn spellings_of_one_folder_give_one_address() {
         for root in ["/data/a b%2F", "/data/a b%2F/", "file:///data/a b%2F", "/data/x/../a b%2F"] {
-            let address = storage(root, None).unwrap().locate(&StoredPath::relative("t/f.parquet")).unwrap();
+            let address = storage(root, None).await.unwrap().locate(&StoredPath::relative("t/f.parquet")).unwrap();
             assert_eq!(
                 (&*address.full, address.path.as_ref()),
                 ("/data/a b%2F/t/f.parquet", "data/a b%2F/t/f.parquet")
@@ -203,11 +229,17 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_hosts_store_serves_only_its_own_bucket() {
-        assert_eq!(storage("s3://bucket/lake", None).err().unwrap().kind(), ErrorKind::Unsupported);
-        let storage = storage("s3://bucket/lake", Some(Arc::new(InMemory::new()))).unwrap();
+    #[tokio::test]
+    async fn a_hosts_store_serves_only_its_own_bucket() {
+        assert_eq!(storage("mem://bucket/lake", None).await.err().unwrap().kind(), ErrorKind::Unsupported);
+        let storage = storage("mem://bucket/lake", Some(Arc::new(InMemory::new()))).await.unwrap();
         assert_eq!(storage.locate(&StoredPath::relative("f")).unwrap().path.as_ref(), "lake/f");
-        assert!(storage.locate(&StoredPath { text: "s3://other/f".into(), is_relative: false }).is_err());
+        assert!(storage.locate(&StoredPath { text: "mem://other/f".into(), is_relative: false }).is_err());
+    }
+
+    #[test]
+    fn a_data_path_holds_no_password() {
+        assert!(!normalize_root("s3://key:secret@bucket/lake").unwrap_err().to_string().contains("secret"));
+        assert!(normalize_root("abfss://container@account.dfs.core.windows.net/lake").is_ok());
     }
 }

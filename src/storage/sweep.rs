@@ -14,8 +14,8 @@ use crate::format::snapshot::Instant;
 impl Storage {
     /// Whether a path is under the data path, however either is spelled.
     pub fn contains(&self, path: &StoredPath) -> bool {
-        let (Ok(root), Ok(file)) = (self.locate(&StoredPath::relative("")), self.locate(path)) else { return false };
-        split_origin(&root.full).0 == split_origin(&file.full).0 && file.path.prefix_matches(&root.path)
+        split_origin(&self.root.text).0 == split_origin(&self.full_path(path)).0
+            && matches!((self.locate(&StoredPath::relative("")), self.locate(path)), (Ok(root), Ok(file)) if file.path.prefix_matches(&root.path))
     }
 
     /// The Parquet files under the data path, each with the time that it was last written.
@@ -47,17 +47,29 @@ impl Storage {
         self.writing.held().iter().filter_map(|file| file.path.filename().map(str::to_owned)).collect()
     }
 
-    /// A file that is absent counts as deleted.
-    pub async fn delete(&self, path: &StoredPath) -> Result<()> {
-        self.locate(path)?.delete().await
+    /// Deletes files that are under the data path, many to a request where the store can. One that is
+    /// absent counts as deleted.
+    pub async fn delete(&self, paths: &[StoredPath]) -> Result<()> {
+        let root = self.locate(&StoredPath::relative(""))?;
+        let paths = paths.iter().map(|path| Ok(self.locate(path)?.path)).collect::<Result<Vec<_>>>()?;
+        let mut deleted = root.store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+        while let Some(outcome) = deleted.next().await {
+            unless_absent(outcome)
+                .map_err(|error| error.context(format_args!("deleting files under {}", root.full)))?;
+        }
+        Ok(())
     }
 }
 
 impl super::Address {
     pub(super) async fn delete(&self) -> Result<()> {
-        match self.store.delete(&self.path).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(self.blame(Error::from(error))),
-        }
+        unless_absent(self.store.delete(&self.path).await).map_err(|error| self.blame(error))
+    }
+}
+
+fn unless_absent<T>(deleted: object_store::Result<T>) -> Result<()> {
+    match deleted {
+        Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(Error::from(error)),
     }
 }

@@ -48,8 +48,12 @@ async fn a_restore_has_all_the_history(place: Place) {
     }
     lake.close().await.unwrap();
     [outside, place.data_path()].iter().for_each(|folder| fs::remove_dir_all(folder).unwrap());
-    for target in [place.another(), Place::sqlite()] {
+    // Each is restored from a backup of the one before, which moves a PostgreSQL lake to SQLite and back.
+    let mut folder = folder;
+    for (step, target) in [Place::sqlite(), place.another()].into_iter().enumerate() {
         let restored = target.builder().restore(&folder).await.unwrap();
+        folder = place.folder.path().join(format!("backup {step}"));
+        restored.backup(&folder).await.unwrap();
         for (query, rows) in queries.iter().zip(&expected) {
             assert_eq!(&restored.run(query).await, rows, "{query}");
         }

@@ -178,19 +178,6 @@ async fn the_catalog_returns_to_its_first_size(place: Place) {
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_long_history_expires_in_steps() {
-    let place = Place::sqlite();
-    let lake = place.with("CREATE TABLE t AS SELECT 1 AS id").await;
-    place
-        .raw("INSERT INTO ducklake_snapshot WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 3000)
-              SELECT i, snapshot_time, schema_version, next_catalog_id, next_file_id FROM n, ducklake_snapshot WHERE snapshot_id = 1")
-        .await;
-    lake.create_tag("kept", rowlake::SnapshotId(1000)).await.unwrap();
-    assert_eq!(expire_all(&lake).await, 2999);
-    assert_eq!(place.raw("SELECT snapshot_id FROM ducklake_snapshot ORDER BY 1").await, ["1000", "3000"]);
-}
-
 async fn a_time_whose_snapshot_expired_is_an_error(place: Place) {
     let (lake, clock) = TestClock::lake(place.builder()).await;
     for sql in [

@@ -7,7 +7,7 @@ use crate::support::Place;
 
 on_both!(processes_create_and_write_at_once, eight_processes_count_to_400, racing_merges_leave_one_row_for_each_key);
 
-fn rowlake(place: &Place) -> Command {
+pub fn rowlake(place: &Place) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rowlake"));
     command.env("ROWLAKE_LAKE", &place.catalog).arg("--data-path").arg(place.data_path());
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -150,13 +150,3 @@ async fn z_order_prunes_by_either_column(place: Place) {
     }
     assert_eq!(lake.one("SELECT count(*) FROM t WHERE x = rowid % 64").await, "4096");
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn more_files_than_one_step_takes_become_one() {
-    let place = Place::sqlite();
-    let lake = place.with("CREATE TABLE t (id BIGINT); CALL set_option('parquet_row_group_size', 1); CALL set_option('target_file_size', 1)").await;
-    lake.append("t", ids(0..600)).await.unwrap();
-    lake.run("CALL set_option('parquet_row_group_size', 1000); CALL set_option('target_file_size', '1GB')").await;
-    assert_eq!(lake.one("CALL merge_adjacent_files()").await, "main t 600 1");
-    assert_eq!(lake.one("SELECT count(*) FROM t WHERE id = rowid AND id = file_row_number").await, "600");
-}

@@ -1,6 +1,6 @@
 //! The integration tests, in one binary because each binary links DataFusion again.
 //!
-//! Tests that need PostgreSQL or DuckDB are ignored by `cargo test` and run by `tests/run`.
+//! Tests that need PostgreSQL, S3 or DuckDB are ignored by `cargo test` and run by `tests/run`.
 
 #[macro_use]
 mod support;
@@ -9,8 +9,8 @@ mod add_files;
 mod append;
 mod backup;
 mod changes;
-#[cfg(feature = "cli")]
 mod cleanup;
+#[cfg(feature = "cli")]
 mod cli;
 mod compaction;
 mod concurrency;
@@ -24,10 +24,15 @@ mod maintenance;
 mod model;
 mod open;
 mod parameters;
+mod pool;
 #[cfg(feature = "postgres")]
 mod protocol;
 mod pruning;
 mod reads;
+mod records;
+#[cfg(all(feature = "s3", feature = "cli"))]
+mod s3;
+mod scale;
 mod scheduler;
 mod scripts;
 mod service;

@@ -55,7 +55,7 @@ async fn read_only_refuses_writes(place: Place) {
 async fn a_missing_lake_is_not_created_unasked(place: Place) {
     assert_error(place.builder().read_only(true).open().await, ErrorKind::NotFound, "catalog");
     assert_error(place.builder().create(false).open().await, ErrorKind::NotFound, "catalog");
-    assert_error(place.builder().with_data_path("s3://bucket/lake").open().await, ErrorKind::Unsupported, "s3://");
+    assert_error(place.builder().with_data_path("ftp://host/lake").open().await, ErrorKind::Unsupported, "ftp://");
     assert_error(
         place.builder().with_data_path(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml/x")).open().await,
         ErrorKind::Invalid,

@@ -1,8 +1,7 @@
 //! The commands that look after a lake.
 
 use std::io::Write;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::time::Duration;
 
 use rowlake::{Lake, Schedule};
@@ -31,13 +30,9 @@ pub async fn once(lake: &Lake) -> Result<()> {
 
 /// Runs the scheduler until an interrupt, and prints each new failure.
 pub async fn watch(lake: &Lake) -> Result<()> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in signal_hook::consts::TERM_SIGNALS {
-        signal_hook::flag::register(*signal, stop.clone())?;
-    }
+    let mut stop = std::pin::pin!(interrupt()?);
     let (keeper, mut shown) = (lake.maintain(Schedule::default()), None);
-    while !stop.load(Ordering::Relaxed) {
-        tokio::time::sleep(Duration::from_millis(200)).await;
+    while tokio::time::timeout(Duration::from_millis(200), &mut stop).await.is_err() {
         let failure = lake.metrics().maintenance_error.map(|error| error.to_string());
         if let Some(failure) = failure.as_ref().filter(|_| failure != shown) {
             print::note(format_args!("warning: {failure}"));
@@ -45,6 +40,24 @@ pub async fn watch(lake: &Lake) -> Result<()> {
         shown = failure;
     }
     Ok(keeper.shutdown().await?)
+}
+
+/// Ends at Ctrl-C, or at a service manager's request to stop.
+#[cfg(unix)]
+fn interrupt() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn interrupt() -> Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
 pub async fn backup(lake: &Lake, folder: &std::path::Path) -> Result<()> {

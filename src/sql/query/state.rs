@@ -6,17 +6,21 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use super::casts::LakeCasts;
-use crate::engine::{Memory, keep_fields_in_place};
+use crate::engine::{Memory, PooledPlanner, Workers, keep_fields_in_place};
 use crate::error::{Result, bail};
 
 /// The state that every session of a lake starts from. Building one takes longer than most statements
-/// do, so the lakes without a memory limit share theirs.
-pub fn first_state(memory: &Memory) -> Arc<SessionState> {
-    static UNLIMITED: OnceLock<Arc<SessionState>> = OnceLock::new();
-    if memory.is_limited() { build(memory) } else { UNLIMITED.get_or_init(|| build(memory)).clone() }
+/// do, so the lakes with neither a memory limit nor a pool share theirs.
+pub fn first_state(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
+    static PLAIN: OnceLock<Arc<SessionState>> = OnceLock::new();
+    if memory.is_limited() || workers.is_some() {
+        build(memory, workers)
+    } else {
+        PLAIN.get_or_init(|| build(memory, None)).clone()
+    }
 }
 
-fn build(memory: &Memory) -> Arc<SessionState> {
+fn build(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
     let mut config = memory.configure(SessionConfig::new());
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     keep_fields_in_place(&mut config);
@@ -26,6 +30,7 @@ fn build(memory: &Memory) -> Arc<SessionState> {
     builder.scalar_functions().get_or_insert_default().push(Arc::new(super::only_value::OnlyValue::default().into()));
     // Ours must see the literals before DataFusion coerces them.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(LakeCasts));
+    *builder.query_planner() = workers.map(|workers| Arc::new(PooledPlanner(workers.clone())) as _);
     Arc::new(builder.build())
 }
 

@@ -30,6 +30,14 @@ impl DuckDb {
             None => (format!("sqlite:{}", place.catalog), String::new()),
         };
         let data_path = place.data_path();
+        if data_path.starts_with("s3://") {
+            let [key, secret, endpoint] =
+                ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"].map(variable);
+            duckdb.run(&format!(
+        "CREATE SECRET (TYPE s3, KEY_ID '{key}', SECRET '{secret}', ENDPOINT '{}', URL_STYLE path, USE_SSL false)",
+        endpoint.trim_start_matches("http://")
+    ));
+        }
         duckdb.run(&format!(
             "ATTACH 'ducklake:{catalog}' AS {name} (DATA_PATH '{}/'{schema}{options}); USE {name}",
             data_path.display()

@@ -46,6 +46,8 @@ pub struct Place {
     pub catalog: String,
     /// The server's URL and the schema.
     pub postgres: Option<(String, String)>,
+    /// The data path, if it is not in the folder.
+    url: Option<String>,
 }
 
 pub fn variable(name: &str) -> String {
@@ -55,14 +57,19 @@ pub fn variable(name: &str) -> String {
 impl Place {
     pub fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { catalog: folder.path().join("lake.sqlite").to_str().unwrap().to_owned(), folder, postgres: None }
+        Self {
+            catalog: folder.path().join("lake.sqlite").to_str().unwrap().to_owned(),
+            folder,
+            postgres: None,
+            url: None,
+        }
     }
 
     #[cfg(feature = "postgres")]
     pub fn postgres() -> Self {
         let (url, schema) = (variable("ROWLAKE_TEST_POSTGRES"), format!("test_{}", uuid::Uuid::new_v4().simple()));
         let catalog = format!("{url}{}schema={schema}", if url.contains('?') { '&' } else { '?' });
-        Self { folder: tempfile::tempdir().unwrap(), catalog, postgres: Some((url, schema)) }
+        Self { folder: tempfile::tempdir().unwrap(), catalog, postgres: Some((url, schema)), url: None }
     }
 
     /// A new place on the same kind of catalog.
@@ -74,8 +81,14 @@ impl Place {
         Self::sqlite()
     }
 
+    /// With its files in the test bucket.
+    #[cfg(all(feature = "s3", feature = "cli"))]
+    pub fn on_s3(self) -> Self {
+        Self { url: Some(format!("{}/{}/lake", variable("ROWLAKE_TEST_S3"), uuid::Uuid::new_v4())), ..self }
+    }
+
     pub fn data_path(&self) -> PathBuf {
-        self.folder.path().join("lake.sqlite.files")
+        self.url.as_ref().map_or_else(|| self.folder.path().join("lake.sqlite.files"), PathBuf::from)
     }
 
     pub fn builder(&self) -> LakeBuilder {

@@ -1,0 +1,217 @@
+//! A service left to itself: 16 writers, an updater and two readers, with the scheduler on and a
+//! one-minute retention. No write may fail, every acknowledged row has to be there once, and files,
+//! catalog and memory have to level off.
+//!
+//! No row is deleted. The readers check sums while the writers run, and a fresh handle checks each row at the end.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use rowlake::{Batches, Lake, Pool, Schedule};
+use sqlx::Connection;
+use tokio::task::JoinSet;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const WRITERS: usize = 16;
+const MINUTE: Duration = Duration::from_secs(60);
+const MINUTES: u32 = 10;
+const COUNTERS: u64 = 10_000;
+/// How much higher a peak may be in the last three minutes than in the three before. Steady growth gives 10/7.
+const LEVEL: f64 = 1.25;
+
+#[derive(serde::Serialize)]
+struct Event {
+    writer: usize,
+    number: u64,
+    text: String,
+}
+
+/// What the lake has acknowledged.
+#[derive(Default)]
+struct Progress {
+    stop: AtomicBool,
+    rows: [AtomicU64; WRITERS],
+    updates: AtomicU64,
+    checks: AtomicU64,
+}
+
+async fn write(lake: Lake, progress: Arc<Progress>, writer: usize) -> Result<()> {
+    while !progress.stop.load(SeqCst) {
+        let number = progress.rows[writer].load(SeqCst);
+        lake.append("events", Batches::from_rows([Event { writer, number, text: format!("event {number}") }])?).await?;
+        progress.rows[writer].store(number + 1, SeqCst);
+    }
+    Ok(())
+}
+
+async fn update(lake: Lake, progress: Arc<Progress>) -> Result<()> {
+    while !progress.stop.load(SeqCst) {
+        let id = progress.updates.load(SeqCst) * 7919 % COUNTERS;
+        lake.session().sql_with_params("UPDATE counters SET n = n + 1 WHERE id = $1", &[id.into()]).await?;
+        progress.updates.fetch_add(1, SeqCst);
+    }
+    Ok(())
+}
+
+/// Each writer's numbers have to run without a gap or a repeat, up to what it was told is written.
+async fn check(lake: &Lake, progress: &Progress) -> Result<()> {
+    let (told, updates) = (progress.rows.each_ref().map(|rows| rows.load(SeqCst)), progress.updates.load(SeqCst));
+    let mut session = lake.session();
+    let runs: Vec<(usize, u64, u64, u64)> =
+        session.query("SELECT writer, max(number), count(*), sum(number) FROM events GROUP BY writer", &[]).await?;
+    for (writer, told) in told.into_iter().enumerate().filter(|(_, told)| *told > 0) {
+        match runs.iter().find(|run| run.0 == writer) {
+            Some(&(_, last, rows, sum))
+                if rows >= told
+                    && last <= progress.rows[writer].load(SeqCst)
+                    && rows == last + 1
+                    && sum == last * rows / 2 => {}
+            run => return Err(format!("writer {writer} was told of {told} rows, and the lake has {run:?}").into()),
+        }
+    }
+    let counters: Vec<(u64, u64)> = session.query("SELECT count(*), sum(n) FROM counters", &[]).await?;
+    if counters[0].0 != COUNTERS || !(updates..=progress.updates.load(SeqCst) + 1).contains(&counters[0].1) {
+        return Err(format!("after {updates} updates the counters have {counters:?}").into());
+    }
+    progress.checks.fetch_add(1, SeqCst);
+    Ok(())
+}
+
+async fn read(lake: Lake, progress: Arc<Progress>) -> Result<()> {
+    while !progress.stop.load(SeqCst) {
+        check(&lake, &progress).await?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+enum Catalog {
+    Sqlite(PathBuf),
+    Postgres { url: String, schema: String },
+}
+
+impl Catalog {
+    async fn open(&self, files: &Path) -> Result<Lake> {
+        let builder = match self {
+            Self::Sqlite(file) => Lake::builder(file.display().to_string()),
+            Self::Postgres { url, schema } => Lake::builder(url).with_catalog_schema(schema),
+        };
+        Ok(builder.with_data_path(files).with_pool(Pool::new(1)).open().await?)
+    }
+
+    /// Its size on disk, with indexes, and with SQLite's log.
+    async fn bytes(&self) -> Result<u64> {
+        match self {
+            Self::Sqlite(file) => Ok(file.metadata()?.len() + file.with_extension("sqlite-wal").metadata()?.len()),
+            Self::Postgres { url, schema } => {
+                let size = "SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class \
+                            WHERE relkind = 'r' AND relnamespace = $1::regnamespace";
+                let mut client = sqlx::PgConnection::connect(url).await?;
+                Ok(sqlx::query_scalar::<_, i64>(size).bind(schema).fetch_one(&mut client).await?.try_into()?)
+            }
+        }
+    }
+}
+
+const MEASURES: [&str; 3] = ["the number of files", "the catalog's size", "resident memory"];
+
+/// The measures now, sizes in MiB.
+async fn sample(catalog: &Catalog, files: &Path) -> Result<[u64; 3]> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    let kibibytes: u64 = resident.ok_or("/proc/self/status has no VmRSS")?.trim().parse()?;
+    let files = glob::glob(&format!("{}/**/*.parquet", files.display()))?.count();
+    Ok([files as u64, catalog.bytes().await? >> 20, kibibytes >> 10])
+}
+
+/// Lets the service run, and gives each minute's peaks.
+async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Progress>) -> Result<Vec<[u64; 3]>> {
+    let keeper = lake.maintain(Schedule::default().with_retention(MINUTE).with_file_retention(MINUTE));
+    let mut tasks = JoinSet::new();
+    for writer in 0..WRITERS {
+        tasks.spawn(write(lake.clone(), progress.clone(), writer));
+    }
+    tasks.spawn(update(lake.clone(), progress.clone()));
+    for _ in 0..2 {
+        tasks.spawn(read(lake.clone(), progress.clone()));
+    }
+
+    println!(
+        "| Minute | Rows | Updates | Checks | Files | Catalog, MiB | Memory, MiB |\n|---|---|---|---|---|---|---|"
+    );
+    let (started, mut minutes) = (Instant::now(), Vec::new());
+    for minute in 1..=MINUTES {
+        let mut peaks = [0; 3];
+        while started.elapsed() < MINUTE * minute {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            tasks.try_join_next().transpose()?.transpose()?;
+            lake.check_health().await?;
+            let now = sample(catalog, files).await?;
+            peaks = std::array::from_fn(|measure| peaks[measure].max(now[measure]));
+        }
+        let rows: u64 = progress.rows.iter().map(|rows| rows.load(SeqCst)).sum();
+        let ([files, size, memory], updates, checks) =
+            (peaks, progress.updates.load(SeqCst), progress.checks.load(SeqCst));
+        println!("| {minute} | {rows} | {updates} | {checks} | {files} | {size} | {memory} |");
+        minutes.push(peaks);
+    }
+    progress.stop.store(true, SeqCst);
+    tasks.join_all().await.into_iter().collect::<Result<()>>()?;
+    keeper.shutdown().await?;
+    Ok(minutes)
+}
+
+async fn soak(catalog: Catalog, files: &Path) -> Result<()> {
+    let (lake, progress) = (catalog.open(files).await?, Arc::default());
+    let mut session = lake.session();
+    session.sql("CREATE TABLE events (writer INTEGER, number BIGINT, text VARCHAR)").await?;
+    session.sql(&format!("CREATE TABLE counters AS SELECT value AS id, 0 AS n FROM range({COUNTERS})")).await?;
+    let minutes = serve(&lake, &catalog, files, &progress).await?;
+    lake.close().await?;
+
+    let lake = catalog.open(files).await?;
+    check(&lake, &progress).await?;
+    let rows = "SELECT writer, count(*), count(DISTINCT number) FILTER (WHERE text = 'event ' || number) \
+                FROM events GROUP BY writer ORDER BY writer";
+    let found: Vec<(usize, u64, u64)> = lake.session().query(rows, &[]).await?;
+    let told: Vec<_> = progress
+        .rows
+        .iter()
+        .map(|rows| rows.load(SeqCst))
+        .enumerate()
+        .map(|(writer, rows)| (writer, rows, rows))
+        .collect();
+    if found != told {
+        return Err(format!("the writers were told {told:?}, and the lake has {found:?}").into());
+    }
+    if let Some(fault) = lake.verify(true).await?.pop() {
+        return Err(fault.into());
+    }
+
+    for (measure, name) in MEASURES.into_iter().enumerate() {
+        let peaks: Vec<u64> =
+            minutes.rchunks(3).filter_map(|three| three.iter().map(|peaks| peaks[measure]).max()).collect();
+        if peaks[0] as f64 > peaks[1] as f64 * LEVEL {
+            return Err(format!("{name} has not levelled off: its peak went from {} to {}", peaks[1], peaks[0]).into());
+        }
+    }
+    Ok(())
+}
+
+/// Soaks one catalog, so that each has a process, and so a resident memory, of its own.
+#[tokio::main]
+async fn main() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let catalog = match std::env::args().nth(1).as_deref() {
+        Some("sqlite") => Catalog::Sqlite(folder.path().join("lake.sqlite")),
+        Some("postgres") => Catalog::Postgres {
+            url: std::env::var("ROWLAKE_TEST_POSTGRES")?,
+            schema: format!("soak_{}", uuid::Uuid::new_v4().simple()),
+        },
+        _ => return Err("name a catalog, sqlite or postgres, or use `benches/run soak`".into()),
+    };
+    soak(catalog, &folder.path().join("files")).await
+}
