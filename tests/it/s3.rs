@@ -74,7 +74,7 @@ async fn a_lake_lives_its_whole_life_in_a_bucket(place: Place) {
     let outside = Path::from(format!("{}2/in/0.parquet", bucket.lake));
     bucket.store.put(&outside, std::fs::read(&local.objects()[0]).unwrap().into()).await.unwrap();
     let pattern = format!("{}2/*/*.parquet", place.data_path().display());
-    lake.run(&format!("CREATE TABLE added (id BIGINT, p VARCHAR); CALL add_data_files('added', '{pattern}')")).await;
+    lake.run(&format!("CREATE TABLE added (id BIGINT); CALL add_data_files('added', '{pattern}')")).await;
     assert_eq!(lake.one("SELECT count(*), sum(id) FROM added").await, "20 190");
 
     bucket.store.delete(&bucket.keys().await[0]).await.unwrap();

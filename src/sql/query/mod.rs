@@ -14,6 +14,7 @@ mod rewrite;
 mod spelling;
 mod state;
 mod synonyms;
+mod using;
 mod views;
 
 use std::collections::HashMap;

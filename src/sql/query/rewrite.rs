@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::casts::exact_type;
 use super::relations::Relation;
+use super::using;
 use crate::error::{Error, Result, error};
 use crate::format::types::LeafType;
 use crate::format::{names, text};
@@ -19,7 +20,8 @@ use datafusion::execution::SessionState;
 
 pub fn statement(statement: &mut Statement, relations: &[Option<Relation>], state: &SessionState) -> Result<()> {
     let rewriter = &mut Rewriter {
-        relations: relations.iter(),
+        relations,
+        unvisited: relations.iter(),
         state,
         changes_rows: matches!(crate::sql::parse::after_with(statement), Statement::Update(_) | Statement::Merge(_)),
     };
@@ -44,7 +46,8 @@ fn name_of(expr: &Expr) -> String {
 }
 
 struct Rewriter<'a> {
-    relations: std::slice::Iter<'a, Option<Relation>>,
+    relations: &'a [Option<Relation>],
+    unvisited: std::slice::Iter<'a, Option<Relation>>,
     state: &'a SessionState,
     changes_rows: bool,
 }
@@ -137,16 +140,21 @@ fn typed(digits: String, data_type: DataType) -> Expr {
     })
 }
 
+fn stop_on(outcome: Result<()>) -> ControlFlow<Error> {
+    outcome.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+}
+
 impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         // DataFusion would ignore these.
-        match (query.locks.first(), &*query.body) {
+        match (query.locks.first(), &mut *query.body) {
             (Some(lock), _) => ControlFlow::Break(error!(Unsupported, "{lock} is not supported")),
             (_, SetExpr::Select(select)) if !select.connect_by.is_empty() => {
                 ControlFlow::Break(error!(Unsupported, "CONNECT BY is not supported"))
             }
+            (_, SetExpr::Select(select)) => stop_on(using::resolve(select, query.order_by.as_mut(), self.relations)),
             _ => ControlFlow::Continue(()),
         }
     }
@@ -154,7 +162,7 @@ impl VisitorMut for Rewriter<'_> {
     /// A function or a table of the past becomes a plain table, under a name of its own.
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         if let TableFactor::Table { name, alias, args, version, .. } = factor
-            && let Some(Some(Relation { key, is_renamed: true, .. })) = self.relations.next()
+            && let Some(Some(Relation { key, is_renamed: true, .. })) = self.unvisited.next()
         {
             if let Some(own) = name.0.last().and_then(|part| part.as_ident()) {
                 alias.get_or_insert(TableAlias { explicit: true, name: own.clone(), columns: Vec::new(), at: None });
@@ -167,6 +175,7 @@ impl VisitorMut for Rewriter<'_> {
 
     /// Items that DataFusion would give one name, and then refuse, get names of their own.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        stop_on(using::resolve(select, None, self.relations))?;
         let mut taken = HashSet::new();
         for item in &mut select.projection {
             if let SelectItem::UnnamedExpr(expr) = item {
@@ -210,6 +219,6 @@ impl VisitorMut for Rewriter<'_> {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        super::synonyms::translate(expr, self.state).err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        stop_on(super::synonyms::translate(expr, self.state))
     }
 }
