@@ -19,8 +19,10 @@ const WRITERS: usize = 16;
 const MINUTE: Duration = Duration::from_secs(60);
 const MINUTES: u32 = 10;
 const COUNTERS: u64 = 10_000;
-/// How much higher a peak may be in the last three minutes than in the three before. Steady growth gives 10/7.
-const LEVEL: f64 = 1.25;
+/// How much higher a peak may be in the last three minutes than in the three before.
+const LEVEL: f64 = 1.1;
+/// The least share of the first minute's work that each minute must do, or a stall would pass for levelling off.
+const PACE: f64 = 0.5;
 
 #[derive(serde::Serialize)]
 struct Event {
@@ -142,7 +144,7 @@ async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Prog
     println!(
         "| Minute | Rows | Updates | Checks | Files | Catalog, MiB | Memory, MiB |\n|---|---|---|---|---|---|---|"
     );
-    let (started, mut minutes) = (Instant::now(), Vec::new());
+    let (started, mut minutes, mut totals) = (Instant::now(), Vec::new(), vec![[0; 3]]);
     for minute in 1..=MINUTES {
         let mut peaks = [0; 3];
         while started.elapsed() < MINUTE * minute {
@@ -157,6 +159,11 @@ async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Prog
             (peaks, progress.updates.load(SeqCst), progress.checks.load(SeqCst));
         println!("| {minute} | {rows} | {updates} | {checks} | {files} | {size} | {memory} |");
         minutes.push(peaks);
+        let (before, now) = (totals[totals.len() - 1], [rows, updates, checks]);
+        totals.push(now);
+        if (0..3).any(|work| (now[work] - before[work]) as f64 <= totals[1][work] as f64 * PACE) {
+            return Err(format!("the work has slowed down in minute {minute}").into());
+        }
     }
     progress.stop.store(true, SeqCst);
     tasks.join_all().await.into_iter().collect::<Result<()>>()?;

@@ -47,14 +47,26 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let routes =
         Router::new().route("/events", post(ingest)).route("/dashboard", get(dashboard)).route("/health", get(health));
     println!("listening on {}", listener.local_addr()?);
-    axum::serve(listener, routes.with_state(lake.clone()))
-        .with_graceful_shutdown(async { drop(tokio::signal::ctrl_c().await) })
-        .await?;
+    axum::serve(listener, routes.with_state(lake.clone())).with_graceful_shutdown(told_to_stop()?).await?;
 
     // The requests have ended, so every event that was acknowledged is durable.
     let maintenance = keeper.shutdown().await;
     lake.close().await?;
     Ok(maintenance?)
+}
+
+/// Ctrl-C, or the SIGTERM of a service manager.
+fn told_to_stop() -> std::io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
+    Ok(async move {
+        tokio::select! {
+            _ = tokio::signal::ctrl_c() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }
 
 /// Answers once the events are durable. Requests that arrive together share a commit.

@@ -98,7 +98,7 @@ impl Lake {
     /// it has committed that number or a higher one before, nothing is written and the result is `None`.
     /// So after any error, a crash included, send the same write again.
     ///
-    /// A producer's appends through one lake commit in the order that they are first polled. When one fails
+    /// A producer's writes through one lake commit in the order that they are first polled. When one fails
     /// or is dropped, those that wait behind it fail too.
     pub async fn append_once(
         &self,
@@ -107,10 +107,9 @@ impl Lake {
         table: &str,
         batches: impl Into<Batches>,
     ) -> Result<Option<SnapshotId>> {
-        self.engine
-            .append_once(&TableName::parse(table)?, batches.into(), Position::new(producer, sequence)?)
-            .boxed()
-            .await
+        let (table, position, options) =
+            (TableName::parse(table)?, Position::new(producer, sequence)?, AppendOptions::default());
+        self.engine.once(&position, self.engine.append(&table, batches.into(), &options, Some(&position))).boxed().await
     }
 
     /// The highest sequence number that each producer has committed.
@@ -130,10 +129,11 @@ impl Lake {
         self.engine.state().metrics()
     }
 
-    /// Fails if the catalog or the store does not answer, or the scheduler has a failure that it has not overcome.
+    /// Fails if the catalog or the store does not answer, the newest file is missing, or the scheduler has a
+    /// failure that it has not overcome.
     pub async fn check_health(&self) -> Result<()> {
         self.engine.view().await?;
-        self.engine.storage().check_reachable().await?;
+        self.engine.check_storage().await?;
         self.metrics().maintenance_error.map_or(Ok(()), Err)
     }
 

@@ -16,7 +16,7 @@ def service(program: str, catalog: str) -> Iterator[http.client.HTTPConnection]:
         try:
             yield http.client.HTTPConnection(process.stdout.readline().split()[-1])
         finally:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGTERM)
         assert process.wait(timeout=60) == 0
 
 

@@ -68,6 +68,9 @@ pub trait Driver: Send + Sync {
     /// A query that has a row if the table named `$1` exists.
     fn has_table_query(&self) -> &str;
 
+    /// A query for the names of all the tables beside the catalog's.
+    fn tables_query(&self) -> String;
+
     /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>>;
 

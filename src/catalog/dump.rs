@@ -121,11 +121,19 @@ impl Link {
             if target.can_inline(&source.layout) {
                 batch.create_inlined_table(target, table, &source);
             } else if !parts.is_empty() {
+                let names = self
+                    .select(
+                        "table_name",
+                        "ducklake_table",
+                        "WHERE table_id = $1 ORDER BY begin_snapshot DESC",
+                        &[table.into()],
+                    )
+                    .await?;
+                let name = names.first().map(|row| row.get::<String>(0)).transpose()?.unwrap_or_default();
                 bail!(
                     Unsupported,
-                    "catalog {} cannot hold the inlined rows of {}; flush them first",
-                    target.location(),
-                    source.name
+                    "catalog {} cannot hold the inlined rows of table {name}; flush them, and take the backup again",
+                    target.location()
                 );
             }
             parts.iter().for_each(|rows| batch.add_inlined_rows(rows));

@@ -136,6 +136,10 @@ impl Driver for Sqlite {
         "SELECT 1 FROM pragma_table_info($1) LIMIT 1"
     }
 
+    fn tables_query(&self) -> String {
+        "SELECT name FROM sqlite_master WHERE type = 'table'".to_owned()
+    }
+
     async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
         // Polling can be cancelled, which a thread blocked on the lock could not.
         loop {

@@ -89,8 +89,8 @@ impl Batches {
     /// out gets its default.
     ///
     /// Values are converted as an `INSERT` converts them: text is parsed, so the date, decimal and UUID
-    /// types of other crates fit, and surplus digits are rounded. A `JSON` column takes any value, and
-    /// takes a string to be JSON already.
+    /// types of other crates fit, and surplus digits are rounded, though an integer column refuses a
+    /// fraction. A `JSON` column takes any value, and takes a string to be JSON already.
     pub fn from_rows(rows: impl IntoIterator<Item = impl Serialize>) -> Result<Self> {
         Ok(Self(Source::Records(rows.into_iter().map(Record::new).collect::<Result<_>>()?)))
     }
@@ -107,7 +107,7 @@ impl Batches {
     fn schemas(&self) -> Vec<SchemaRef> {
         match &self.0 {
             Source::Held(batches) => batches.iter().map(RecordBatch::schema).collect(),
-            Source::Records(records) => records.iter().map(|record| records::fields(record).into()).collect(),
+            Source::Records(records) => vec![records::fields(records).into()],
             Source::Streamed(stream) => vec![stream.schema()],
         }
     }
@@ -180,19 +180,6 @@ impl Transaction {
 }
 
 impl Engine {
-    /// As [`Engine::append`], unless the producer has got that far already.
-    pub async fn append_once(
-        &self,
-        name: &TableName,
-        batches: Batches,
-        position: Position,
-    ) -> Result<Option<SnapshotId>> {
-        let write = async {
-            Error::unless_repeat(self.append(name, batches, &AppendOptions::default(), Some(&position)).await)
-        };
-        self.shared.producers.in_order(&position.producer, write).await
-    }
-
     /// Appends rows in one commit, matching their columns by name.
     #[tracing::instrument(level = "debug", skip_all, fields(table = %name))]
     pub async fn append(

@@ -11,6 +11,7 @@ mod host;
 mod memory;
 mod open;
 mod options;
+mod physical;
 mod pool;
 mod producers;
 mod provider;
@@ -39,9 +40,10 @@ pub use host::{LakeCatalog, StatementPin};
 pub use memory::Memory;
 pub use open::Settings;
 pub use options::time_column;
-pub use pool::{Pool, PooledPlanner, Workers};
+pub use physical::PhysicalPlanner;
+pub use pool::{Pool, Workers};
 pub use provider::LakeTable;
-pub use scan::{Output, Rows, Scan, places};
+pub use scan::{Output, Rows, Scan, misplaced, places};
 pub use sink::InsertTarget;
 pub use stored::{Defaults, Planner};
 pub use transaction::{Overlay, Reads, Start, Transaction};
@@ -134,6 +136,11 @@ impl Engine {
     /// Whether the two are handles on one open lake that both follow its newest snapshot.
     fn is(&self, other: &Engine) -> bool {
         Arc::ptr_eq(&self.shared, &other.shared) && self.pinned.is_none() && other.pinned.is_none()
+    }
+
+    /// Whether this is a handle on one snapshot.
+    pub fn is_pinned(&self) -> bool {
+        self.pinned.is_some()
     }
 
     /// The committer, or why this handle cannot write.

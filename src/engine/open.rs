@@ -128,6 +128,19 @@ impl Engine {
     }
 }
 
+impl Engine {
+    /// Fails if the store does not answer, or lacks the lake's newest file, as an unmounted disk does.
+    pub async fn check_storage(&self) -> Result<()> {
+        self.storage().check_reachable().await?;
+        let is_missing = async || Ok::<_, Error>(has_files(self.state(), self.storage()).await? == Some(false));
+        // The first time, a cleanup may have taken the file since it was looked up.
+        if is_missing().await? && is_missing().await? {
+            bail!(Unavailable, "the lake's files are not under {}", self.storage().real_root().await?);
+        }
+        Ok(())
+    }
+}
+
 fn default_folder(catalog: &Path) -> Result<String> {
     let name = catalog.to_str().ok_or_else(|| error!(Invalid, "the catalog's path is not UTF-8; give a data path"))?;
     normalize_root(&format!("{name}.files"))

@@ -1,4 +1,4 @@
-//! Keeping each producer's appends in the order that they were begun.
+//! Keeping each producer's writes in the order that they were begun.
 //!
 //! A write that overtook an earlier one would make that look like a repeat, and so lose it. So would
 //! one that followed a failed write before its producer could know.
@@ -7,7 +7,9 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-use crate::error::{Result, bail};
+use super::Engine;
+use crate::commit::Position;
+use crate::error::{Error, Result, bail};
 
 #[derive(Default)]
 pub struct Lines(parking_lot::Mutex<HashMap<String, Weak<Line>>>);
@@ -29,8 +31,26 @@ impl Drop for Unfinished<'_> {
     }
 }
 
+impl Engine {
+    /// Makes a write that carries this position, after the producer's earlier ones. `None` if it is a repeat.
+    pub async fn once<T>(&self, position: &Position, write: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let is_past = async || {
+            let positions = self.state().catalog.link().await?.producers().await?;
+            Ok::<_, Error>(positions.get(&position.producer) >= Some(&position.sequence))
+        };
+        let write = async {
+            match Error::unless_repeat(write.await) {
+                // A repeat need not fit the table as it is now.
+                Err(_) if is_past().await.unwrap_or(false) => Ok(None),
+                outcome => outcome,
+            }
+        };
+        self.shared.producers.in_order(&position.producer, write).await
+    }
+}
+
 impl Lines {
-    pub async fn in_order<T>(&self, producer: &str, write: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn in_order<T>(&self, producer: &str, write: impl Future<Output = Result<T>>) -> Result<T> {
         let line = {
             let mut lines = self.0.lock();
             lines.retain(|_, line| line.strong_count() > 0);

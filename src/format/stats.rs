@@ -107,7 +107,7 @@ pub struct FileColumnStats {
 ///
 /// DuckDB's optimizer trusts these rows, so they are either right or absent. Two NULL bounds mean
 /// that the column has no values yet; the only way to say "unknown" is to delete the row.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Default)]
 pub struct TableColumnStats {
     pub contains_null: Option<bool>,
     pub contains_nan: Option<bool>,

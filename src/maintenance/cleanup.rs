@@ -70,7 +70,8 @@ pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<
     let (cutoff, catalog) = (cleanup.cutoff(engine).await?, &engine.state().catalog);
     let mut due = catalog.link().await?.scheduled_files().await?;
     due.retain(|file| file.since <= cutoff || also.contains(&file.id));
-    if due.is_empty() {
+    // A backup that begins after this reads a catalog without these files.
+    if due.is_empty() || engine.state().holds_all_files() {
         return Ok(Vec::new());
     }
     // A file may have been registered again since, and names are the same however a path is spelled.

@@ -109,6 +109,9 @@ impl Scheduler {
             outcome = self.keep_flushing(lease, stopped) => outcome?,
             () = self.keep_tidying() => {}
         }
+        let counters = self.engine.state().counters();
+        counters.backlog.set(0);
+        counters.maintenance_error.lock().take();
         self.failures.into_inner().into_iter().flatten().next().map_or(Ok(()), Err)
     }
 

@@ -9,11 +9,12 @@ use arrow::datatypes::{DataType, UInt64Type};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
-use crate::engine::{Engine, Output, Rows, Scan, places};
+use crate::engine::{Engine, Output, Rows, Scan, misplaced, places};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::DataFile;
+use crate::format::stats::FileColumnStats;
 use crate::format::table::Table;
-use crate::state::{FileChunk, View};
+use crate::state::{FileChunk, StatsArrays, View};
 
 const CHECKERS: usize = 8;
 
@@ -92,21 +93,24 @@ async fn check_table(
     if deep && faults.is_empty() { check_rows(scan, table).await } else { Ok(()) }
 }
 
-/// Reads a whole file. Pruning trusts its bounds and its counts of NULLs.
+/// Reads a whole file. Pruning trusts its partition, its bounds and its counts of NULLs.
 async fn check_statistics(scan: &Scan, file: &DataFile, chunk: &FileChunk, index: usize) -> Result<()> {
     let (columns, path) = (scan.table.columns(), &file.object.path.text);
     let whole = scan.of(Rows::Chosen { files: BTreeMap::from([(file.id, None)]), inlined: Vec::new() });
     let (mut rows, mut nulls) =
         (whole.read(&Vec::from_iter(Output::columns(&scan.table)), &[]).await?, vec![0; columns.len()]);
     while let Some(batch) = rows.try_next().await? {
+        if let Some(column) = misplaced(&scan.table, file, &batch) {
+            bail!(
+                Corrupt,
+                "file {path} has values of column {:?} outside the partition that the catalog records",
+                column.name
+            );
+        }
         for ((column, values), nulls) in columns.iter().zip(batch.columns()).zip(&mut nulls) {
             *nulls += values.null_count() as u64;
             let Some(stats) = chunk.stats(column) else { continue };
-            let (values, [min, max]) =
-                (comparable(values)?, [&stats.min, &stats.max].map(|bounds| comparable(&bounds.slice(index, 1))));
-            if cmp::lt(&values, &Scalar::new(min?))?.true_count() + cmp::gt(&values, &Scalar::new(max?))?.true_count()
-                > 0
-            {
+            if !encloses(&stats, index, values)? {
                 bail!(
                     Corrupt,
                     "file {path} has values of column {:?} outside the bounds that the catalog records",
@@ -129,6 +133,12 @@ async fn check_statistics(scan: &Scan, file: &DataFile, chunk: &FileChunk, index
     Ok(())
 }
 
+fn encloses(stats: &StatsArrays, index: usize, values: &ArrayRef) -> Result<bool> {
+    let [min, max] = [&stats.min, &stats.max].map(|bounds| comparable(&bounds.slice(index, 1)).map(Scalar::new));
+    let values = comparable(values)?;
+    Ok(cmp::lt(&values, &min?)?.true_count() + cmp::gt(&values, &max?)?.true_count() == 0)
+}
+
 /// Arrow takes `-0.0` to be less than `0.0`, and adding zero makes them one.
 fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
     if !values.data_type().is_floating() {
@@ -137,20 +147,37 @@ fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
     Ok(numeric::add(&arrow::compute::cast(values, &DataType::Float64)?, &Float64Array::new_scalar(0.0))?)
 }
 
-/// No live row is there twice, or has a NULL that its column forbids.
+/// No live row is there twice, has a NULL that its column forbids, or is outside the table's own statistics,
+/// which DuckDB plans by.
 async fn check_rows(scan: Scan, table: &Table) -> Result<()> {
-    let required: Vec<_> = (0..table.columns().len()).filter(|index| !table.columns()[*index].nullable).collect();
-    let outputs: Vec<_> = Output::PLACE.into_iter().chain(required.iter().copied().map(Output::Column)).collect();
+    let (totals, mut recorded) =
+        scan.engine.state().catalog.link().await?.table_stats(table.id).await?.unwrap_or_default();
+    let mut columns = Vec::new();
+    for column in table.columns() {
+        let known = recorded.remove(&column.id).unwrap_or_default();
+        let stats =
+            FileColumnStats { min: known.min, max: known.max, contains_nan: known.contains_nan, null_count: None };
+        let bounds = column.ty.leaf().filter(|ty| ty.has_bounds()).map(|ty| StatsArrays::new(ty, &[Some(&stats)]));
+        columns.push((column, known.contains_null, bounds.transpose()?));
+    }
+    let outputs: Vec<_> = Output::PLACE.into_iter().chain(Output::columns(table)).collect();
     let (mut rows, mut seen) = (scan.read(&outputs, &[]).await?, RoaringTreemap::new());
     while let Some(batch) = rows.try_next().await? {
         if let Some(place) = places(&batch)?.find(|place| !seen.insert(place.row_id.cast_unsigned())) {
             bail!(Corrupt, "two rows have the id {}", place.row_id);
         }
-        if let Some((index, _)) =
-            required.iter().zip(&batch.columns()[Output::PLACE.len()..]).find(|(_, values)| values.null_count() > 0)
-        {
-            bail!(Corrupt, "column {:?} is NOT NULL, and has a NULL", table.columns()[*index].name);
+        for ((column, contains_null, bounds), values) in columns.iter().zip(&batch.columns()[Output::PLACE.len()..]) {
+            if values.null_count() > 0 && !column.nullable {
+                bail!(Corrupt, "column {:?} is NOT NULL, and has a NULL", column.name);
+            }
+            let is_enclosed = bounds.as_ref().map_or(Ok(true), |bounds| encloses(bounds, 0, values))?;
+            if !is_enclosed || (values.null_count() > 0 && *contains_null == Some(false)) {
+                bail!(Corrupt, "column {:?} has values that the table's statistics rule out", column.name);
+            }
         }
+    }
+    if let Some(id) = seen.max().filter(|id| id.cast_signed() >= totals.next_row_id) {
+        bail!(Corrupt, "row id {id} will be given out again");
     }
     Ok(())
 }

@@ -200,7 +200,12 @@ impl Session {
     }
 
     pub(super) async fn commit(&mut self) -> Result<SnapshotId> {
-        Ok(self.transaction.take().ok_or_else(no_transaction)?.finish(Ok(())).boxed().await?.1)
+        let transaction = self.transaction.take().ok_or_else(no_transaction)?;
+        let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
+        match position {
+            Some(position) => Ok(self.engine.once(&position, commit).boxed().await?.ok_or_else(Error::repeat)?.1),
+            None => Ok(commit.await?.1),
+        }
     }
 
     fn set_position(&mut self, position: Position) -> Result<()> {

@@ -31,7 +31,7 @@ pub struct StatsArrays {
 }
 
 impl StatsArrays {
-    pub(super) fn new(ty: LeafType, files: &[Option<&FileColumnStats>]) -> Result<Self> {
+    pub fn new(ty: LeafType, files: &[Option<&FileColumnStats>]) -> Result<Self> {
         let bounds = |pick: fn(&FileColumnStats) -> &Option<String>, outward: fn(f64, f64) -> f64| {
             arrays::build(
                 ty,

@@ -68,6 +68,7 @@ pub struct State {
     clock: Clock,
     snapshots: Holds<RangeInclusive<SnapshotId>>,
     readings: Holds<Reading>,
+    backups: Holds<()>,
     /// Read-locked from finding a picture until it is among the `readings`.
     handing_out: tokio::sync::RwLock<()>,
 }
@@ -84,8 +85,8 @@ impl State {
         let view =
             Arc::new(View { snapshot, definitions: Arc::new(definitions), options: Arc::new(options), _hold: hold });
         let known = Mutex::new(Known { view, horizon: snapshot.id, last_changes: HashMap::new() });
-        let (loading, readings, handing_out) = Default::default();
-        Ok(Self { catalog, cache, known, loading, clock, snapshots, readings, handing_out })
+        let (loading, readings, backups, handing_out) = Default::default();
+        Ok(Self { catalog, cache, known, loading, clock, snapshots, readings, backups, handing_out })
     }
 
     pub fn counters(&self) -> &Counters {
@@ -135,6 +136,15 @@ impl State {
             .flat_map(|reading| reading.files())
             .map(|path| path.file_name().to_owned())
             .collect())
+    }
+
+    /// While this is kept, this process cleans up no file that the catalog still has.
+    pub fn hold_all_files(&self) -> Arc<()> {
+        self.backups.hold(())
+    }
+
+    pub fn holds_all_files(&self) -> bool {
+        !self.backups.held().is_empty()
     }
 
     /// Expiry removes rows from the catalog without a snapshot, and this removes them from the cache.

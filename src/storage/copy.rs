@@ -5,7 +5,7 @@ use object_store::buffered::BufWriter;
 use parquet::arrow::async_reader::AsyncFileReader;
 use tokio::io::AsyncWriteExt;
 
-use super::Storage;
+use super::{Address, Storage};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::{DataFile, StoredPath};
 
@@ -28,10 +28,11 @@ impl Storage {
     }
 
     /// Copies a file durably, unless the target has it already, and says whether it did. A file appears
-    /// whole or not at all, and never changes, so its size tells.
+    /// whole or not at all, and one that a lake wrote never changes, so its size tells.
     pub async fn copy(&self, from: &StoredPath, size: u64, target: &Storage, to: &StoredPath) -> Result<bool> {
-        let (source, copy, is_there) =
-            (self.locate(from)?, target.locate(to)?, target.check_size(to, size).await.is_ok());
+        let (source, copy) = (self.locate(from)?, target.locate(to)?);
+        let is_there = target.check_size(to, size).await.is_ok()
+            && (to.file_name().starts_with("ducklake-") || is_current(&source, &copy, size).await.unwrap_or(false));
         if !is_there {
             self.check_size(from, size).await?;
 
@@ -47,4 +48,13 @@ impl Storage {
         copy.sync(to.text.matches('/').count()).await?;
         Ok(!is_there)
     }
+}
+
+/// A registered file's path may have held other rows when it was copied. Then it is newer than the copy,
+/// or has another footer.
+async fn is_current(source: &Address, copy: &Address, size: u64) -> object_store::Result<bool> {
+    let end = || object_store::GetOptions::new().with_range(Some(size.saturating_sub(64 << 10)..size));
+    let (ours, theirs) =
+        (source.store.get_opts(&source.path, end()).await?, copy.store.get_opts(&copy.path, end()).await?);
+    Ok(ours.meta.last_modified <= theirs.meta.last_modified && ours.bytes().await? == theirs.bytes().await?)
 }

@@ -88,6 +88,13 @@ pub fn local_path(full: &str) -> Result<Option<PathBuf>> {
 /// A data path in the form that is stored: absolute, and ending in a slash.
 pub fn normalize_root(data_path: &str) -> Result<String> {
     let root = match local_path(data_path)? {
+        Some(_)
+            if data_path
+                .split_once(":/")
+                .is_some_and(|(scheme, rest)| scheme.len() > 1 && !scheme.contains('/') && !rest.starts_with('/')) =>
+        {
+            bail!(Invalid, "the data path looks like a URL, and has one slash after its colon")
+        }
         Some(path) => path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
         None if split_origin(data_path).0.rsplit_once('@').is_some_and(|(user, _)| user.matches(':').count() > 1) => {
             bail!(Invalid, "a data path is stored in the catalog, and must not hold a password")
@@ -235,6 +242,12 @@ mod tests {
         let storage = storage("mem://bucket/lake", Some(Arc::new(InMemory::new()))).await.unwrap();
         assert_eq!(storage.locate(&StoredPath::relative("f")).unwrap().path.as_ref(), "lake/f");
         assert!(storage.locate(&StoredPath { text: "mem://other/f".into(), is_relative: false }).is_err());
+    }
+
+    #[test]
+    fn a_mistyped_url_is_no_folder() {
+        assert!(normalize_root("s3:/bucket/lake").is_err());
+        assert!(normalize_root("./s3:/bucket").is_ok() && normalize_root("file:///lake").is_ok());
     }
 
     #[test]

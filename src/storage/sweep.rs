@@ -18,6 +18,12 @@ impl Storage {
             && matches!((self.locate(&StoredPath::relative("")), self.locate(path)), (Ok(root), Ok(file)) if file.path.prefix_matches(&root.path))
     }
 
+    /// The data path in one spelling: on the local disk, without links.
+    pub async fn real_root(&self) -> Result<String> {
+        let Some(root) = self.locate(&StoredPath::relative(""))?.on_disk else { return Ok(self.root.text.clone()) };
+        Ok(tokio::fs::canonicalize(&root).await.unwrap_or(root).to_string_lossy().into_owned())
+    }
+
     /// The Parquet files under the data path, each with the time that it was last written.
     pub fn list(&self) -> Result<BoxStream<'static, Result<(StoredPath, Instant)>>> {
         let root = self.locate(&StoredPath::relative(""))?;

@@ -3,8 +3,11 @@
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use rowlake::Cleanup;
 use rowlake::{ErrorKind, Lake};
 
+use crate::support::eventually;
+use crate::support::store::TestStore;
 use crate::support::{Place, Sql, assert_error, files_under, ids};
 
 on_both!(
@@ -103,15 +106,62 @@ async fn nothing_is_overwritten(place: Place) {
     assert_error(other.open().await.backup(&folder).await, ErrorKind::Invalid, "another lake");
     assert_error(other.builder().restore(&folder).await, ErrorKind::AlreadyExists, "already holds a lake");
 
-    let earlier = place.another();
-    let restored = earlier.builder().restore(&folder).await.unwrap();
-    lake.run("DELETE FROM t").await;
+    assert_error(lake.backup("s3://bucket/copy").await, ErrorKind::Unsupported, "a local folder");
+    assert_error(
+        lake.at(lake.current_snapshot().await.unwrap()).await.unwrap().backup(&folder).await,
+        ErrorKind::Invalid,
+        "fixed at",
+    );
+
+    let copy = place.another();
+    let restored = copy.builder().restore(&folder).await.unwrap();
+    restored.run("DELETE FROM t").await;
+    assert_error(restored.backup(&folder).await, ErrorKind::Invalid, "another lake");
+
+    // The catalog is set back, and then goes another way.
+    lake.run("CREATE SCHEMA s").await;
     lake.backup(&folder).await.unwrap();
-    assert_error(restored.backup(&folder).await, ErrorKind::Invalid, "later than the lake's newest");
+    place.raw("DELETE FROM ducklake_snapshot WHERE snapshot_id = 2").await;
+    place.raw("DELETE FROM ducklake_snapshot_changes WHERE snapshot_id = 2").await;
+    assert_error(place.open().await.backup(&folder).await, ErrorKind::Invalid, "later than the lake's newest");
+    assert_error(place.with("DELETE FROM t").await.backup(&folder).await, ErrorKind::Invalid, "is not the lake's");
+}
+
+#[tokio::test]
+async fn a_registered_path_with_new_rows_is_copied_again() {
+    let (place, source) = (Place::sqlite(), Place::sqlite());
+    source.with("CREATE TABLE t AS SELECT 3 AS id FROM range(20); INSERT INTO t SELECT 4 FROM range(20)").await;
+    let (lake, outside, folder) =
+        (place.open().await, place.folder.path().join("in.parquet"), place.folder.path().join("backup"));
+    for (file, id) in source.objects().iter().zip(["3", "4"]) {
+        lake.run("DROP TABLE IF EXISTS t; VACUUM RETAIN 0 HOURS; CREATE TABLE t (id BIGINT)").await;
+        fs::copy(file, &outside).unwrap();
+        lake.run(&format!("CALL add_data_files('t', '{}')", outside.display())).await;
+        assert_eq!(
+            [lake.backup(&folder).await, lake.backup(&folder).await].map(|done| done.unwrap().files_copied),
+            [1, 0]
+        );
+        assert_eq!(Place::sqlite().builder().restore(&folder).await.unwrap().one("SELECT max(id) FROM t").await, id);
+    }
+}
+
+#[tokio::test]
+async fn cleanup_waits_for_a_backup() {
+    let place = Place::sqlite();
+    let (lake, store) = TestStore::lake(&place).await;
+    lake.run("CREATE TABLE t AS FROM range(20); INSERT INTO t FROM range(20)").await;
+    let (folder, gate, _) = (place.folder.path().join("backup"), store.read_gate.write().await, store.files_read());
+    let cleaning = async {
+        eventually("the copying", async || store.files_read() > 0).await;
+        lake.run("DROP TABLE t; VACUUM RETAIN 0 HOURS").await;
+        drop(gate);
+    };
+    assert_eq!(tokio::join!(lake.backup(&folder), cleaning).0.unwrap().files_copied, 2);
+    assert_eq!(lake.cleanup_old_files(&Cleanup::all()).await.unwrap().len(), 2);
 }
 
 async fn verify_names_each_fault(place: Place) {
-    let files = "CREATE TABLE t (id BIGINT NOT NULL); INSERT INTO t FROM range(20); INSERT INTO t FROM range(20, 40); INSERT INTO t VALUES (40)";
+    let files = "CREATE TABLE t (id BIGINT NOT NULL) PARTITIONED BY (bucket(1, id)); INSERT INTO t FROM range(20); INSERT INTO t FROM range(20, 40); INSERT INTO t VALUES (40)";
     for (damage, needs_deep, naming) in [
         ("DELETE FROM ducklake_snapshot_changes WHERE snapshot_id = 1", false, "snapshot_id 1 has no change list"),
         (
@@ -127,6 +177,19 @@ async fn verify_names_each_fault(place: Place) {
         ),
         ("UPDATE ducklake_file_column_stats SET max_value = '38' WHERE data_file_id = 1", true, "outside the bounds"),
         ("UPDATE ducklake_file_column_stats SET null_count = 3 WHERE data_file_id = 1", true, "has 0 NULLs"),
+        ("UPDATE ducklake_table_stats SET next_row_id = 40", true, "row id 40 will be given out again"),
+        ("UPDATE ducklake_table_column_stats SET max_value = '39'", true, "the table's statistics rule out"),
+        (
+            "UPDATE ducklake_file_partition_value SET partition_value = '7' WHERE data_file_id = 1",
+            true,
+            "outside the partition",
+        ),
+        ("DELETE FROM ducklake_inlined_data_tables", false, "has rows, and is not listed"),
+        (
+            "INSERT INTO ducklake_files_scheduled_for_deletion SELECT 1, 'main/t/' || path, true, NULL FROM ducklake_data_file WHERE data_file_id = 1",
+            false,
+            "is still a data file",
+        ),
         ("UPDATE ducklake_inlined_data_1_1 SET row_id = 3", true, "two rows have the id 3"),
         ("UPDATE ducklake_inlined_data_1_1 SET id = NULL", true, "is NOT NULL"),
     ] {
@@ -135,8 +198,16 @@ async fn verify_names_each_fault(place: Place) {
         place.raw(damage).await;
         let lake = place.open().await;
         let (shallow, deep) = (faults(&lake, false).await, faults(&lake, true).await);
-        assert!(shallow.is_empty() == needs_deep && deep.len() == 1 && deep[0].contains(naming), "{damage}: {deep:?}");
+        assert!(
+            shallow.is_empty() == needs_deep && deep.len() <= 1 + shallow.len() && deep[0].contains(naming),
+            "{damage}: {deep:?}"
+        );
     }
+    let other = place.another();
+    let lake = other.with(&format!("{files}; DELETE FROM t WHERE id < 15")).await;
+    other.raw("DELETE FROM ducklake_data_file WHERE data_file_id = 0").await;
+    assert!(faults(&lake, false).await[0].contains("is of a data file that the catalog lacks"));
+
     let lake = place.with(&format!("{files}; DROP TABLE t")).await;
     let lost = place.objects().remove(0);
     fs::remove_file(&lost).unwrap();

@@ -70,6 +70,7 @@ async fn a_query_waits_for_its_place_and_stops_when_dropped() {
     let mut endless = session.sql(ENDLESS).await.unwrap().execute_stream().await.unwrap();
     assert!(endless.next().now_or_never().is_none());
     eventually("the query", async || batches.load(SeqCst) > 0).await;
+    assert!(lake.run("CALL flush_inlined_data()").await.is_empty());
 
     let mut second = Box::pin(lake.one("SELECT count(*) FROM range(3)"));
     assert!(tokio::time::timeout(Duration::from_millis(200), &mut second).await.is_err());
@@ -89,6 +90,11 @@ async fn a_query_that_takes_too_long_is_stopped_and_writes_nothing() {
     session.fails(ENDLESS, ErrorKind::TimedOut, "300ms").await;
     session.fails("INSERT INTO t FROM range(9000000000000000000)", ErrorKind::TimedOut, "300ms").await;
     assert_eq!((plain.run("FROM t").await.len(), place.objects().len()), (0, 0));
+
+    // All its input is read at once, and the rest is work.
+    plain.run("CREATE TABLE b AS SELECT value AS id FROM range(200000)").await;
+    session.fails("SELECT sum(x.id * y.id % 7) FROM b x, b y", ErrorKind::TimedOut, "300ms").await;
+    eventually("a free thread", async || lake.attempt("FROM t").await.is_ok()).await;
 
     // A reader that stops reading loses its place, and is not given a short result.
     let mut stalled = session.sql("FROM range(100000000)").await.unwrap().execute_stream().await.unwrap();

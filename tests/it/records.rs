@@ -115,6 +115,9 @@ async fn new_fields_become_columns(place: Place) {
         lake.run("SELECT id, tags, place.zip, extra FROM t ORDER BY id").await,
         ["1 NULL NULL {\"k\":1}", "2 [a] -5 NULL"]
     );
+    let rows = [json!({"n": 1, "x": [1]}), json!({"n": -2, "x": [2.5]})];
+    lake.append_with("t", Batches::from_rows(rows).unwrap(), &options).await.unwrap();
+    assert_eq!(lake.run("SELECT n, x FROM t WHERE id IS NULL ORDER BY n").await, ["-2 [2.5]", "1 [1.0]"]);
 }
 
 #[tokio::test]
@@ -123,6 +126,7 @@ async fn what_does_not_fit_is_named() {
     let lake = lake.with("CREATE TABLE t (id TINYINT NOT NULL, s STRUCT(a INT), j JSON, m MAP(INT, INT))").await;
     for (row, kind, naming) in [
         (json!({"id": 300}), ErrorKind::Invalid, "column \"id\" of table main.t: 300"),
+        (json!({"id": 2.5}), ErrorKind::Invalid, "2.5 is not a whole number"),
         (json!({"id": [1]}), ErrorKind::Invalid, "a sequence does not fit type TINYINT"),
         (json!({}), ErrorKind::Invalid, "NOT NULL"),
         (json!({"id": 1, "typo": 1}), ErrorKind::Invalid, "typo"),
@@ -134,7 +138,9 @@ async fn what_does_not_fit_is_named() {
         assert_error(append(&lake, json!([{"id": 0}, row])).await, kind, naming);
     }
     let mut session = lake.session();
-    assert_eq!(session.query::<(u64,)>("SELECT count(*) FROM t", &[]).await.unwrap(), [(0,)]);
+    assert_eq!(session.query::<u64>("SELECT count(*) FROM t", &[]).await.unwrap(), [0]);
+    assert_error(session.query::<u64>("SELECT 1, 2", &[]).await, ErrorKind::Invalid, "2 columns need a struct");
+    assert_error(session.query::<f32>("SELECT 1e300", &[]).await, ErrorKind::Invalid, "too large");
     for (sql, naming) in [
         ("SELECT 'Oslo' AS city, -1 AS zip", "column \"zip\": Invalid value"),
         ("SELECT NULL AS city", "column \"city\""),
@@ -145,4 +151,17 @@ async fn what_does_not_fit_is_named() {
     }
     let now: Vec<BTreeMap<String, DateTime<Utc>>> = session.query("SELECT now() AS now", &[]).await.unwrap();
     assert!(now[0]["now"] <= Utc::now());
+}
+
+#[tokio::test]
+async fn fields_are_read_in_any_case() {
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    struct Part {
+        name: Option<String>,
+        parts: Option<Vec<Part>>,
+    }
+    let part = |name: &str, parts| Part { name: Some(name.into()), parts };
+    let mut session = rowlake::Lake::temporary().await.unwrap().session();
+    let read: Vec<Part> = session.query("SELECT 'a' AS Name, [{'NAME': 'b'}] AS PARTS", &[]).await.unwrap();
+    assert_eq!(read, [part("a", Some(vec![part("b", None)]))]);
 }

@@ -31,6 +31,8 @@ async fn a_repeat_is_not_applied(place: Place) {
     }
     assert_eq!(Vec::from_iter(lake.producers().await.unwrap()), [("empty".into(), 1), ("p".into(), 9)]);
     assert_eq!((lake.one("FROM t").await, place.objects().len()), ("2".into(), 1));
+    lake.run("ALTER TABLE t RENAME id TO other").await;
+    assert_eq!(lake.append_once("p", 9, "t", ids([1])).await.unwrap(), None);
 }
 
 async fn racing_repeats_apply_once(place: Place) {
@@ -58,6 +60,11 @@ async fn a_producers_writes_keep_their_order(place: Place) {
     assert_error(outcomes[3].clone(), ErrorKind::Conflict, "another write of producer p failed");
     assert!(lake.append_once("p", 3, "t", ids([1])).await.unwrap().is_some());
     assert_eq!(lake.one("SELECT count(*) FROM t").await, "5002");
+
+    let mut later = lake.begin().await.unwrap();
+    later.sql("INSERT INTO t VALUES (0)").await.unwrap();
+    let (first, second) = futures::join!(lake.append_once("p", 5, "t", ids(0..5000)), later.commit_once("p", 6));
+    assert!(first.unwrap().unwrap() < second.unwrap().unwrap());
 }
 
 async fn metrics_count_what_happened(place: Place) {
@@ -83,4 +90,13 @@ async fn the_last_change_is_the_same_for_every_handle(place: Place) {
         (lake.last_changed("t").await.unwrap().0, lake.at(4).await.unwrap().last_changed("t").await.unwrap().0),
         (5, 3)
     );
+}
+
+#[tokio::test]
+async fn health_fails_without_the_data_folder() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t AS FROM range(50)").await;
+    lake.check_health().await.unwrap();
+    std::fs::rename(place.data_path(), place.folder.path().join("elsewhere")).unwrap();
+    assert_error(lake.check_health().await, ErrorKind::Unavailable, "the lake's files are not under");
 }

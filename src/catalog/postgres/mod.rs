@@ -112,6 +112,13 @@ impl Driver for Postgres {
         &self.names.has_table
     }
 
+    fn tables_query(&self) -> String {
+        format!(
+            "SELECT relname::text FROM pg_catalog.pg_class WHERE relkind = 'r' AND relnamespace = ({})",
+            self.names.has_schema
+        )
+    }
+
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
         // Waiting must not use up the pool, which the holder needs in order to finish.
         let mut link = catalog.extra_link();

@@ -1,5 +1,7 @@
 //! What must hold between a catalog's rows.
 
+use std::collections::BTreeSet;
+
 use crate::catalog::Link;
 use crate::error::{Error, Result, error};
 
@@ -66,6 +68,18 @@ const CHECKS: &[(&str, &str, &str, &str)] = &[
         "WHERE end_snapshot IS NULL GROUP BY data_file_id HAVING count(*) > 1",
         "has two live delete files",
     ),
+    (
+        "ducklake_delete_file",
+        "delete_file_id",
+        "WHERE end_snapshot IS NULL AND NOT EXISTS (SELECT 1 FROM @.ducklake_data_file f WHERE f.data_file_id = t.data_file_id)",
+        "is of a data file that the catalog lacks",
+    ),
+    (
+        "ducklake_files_scheduled_for_deletion",
+        "data_file_id",
+        "WHERE EXISTS (SELECT 1 FROM @.ducklake_data_file f WHERE f.data_file_id = t.data_file_id AND replace(t.path, f.path, '') <> t.path)",
+        "is still a data file",
+    ),
 ];
 
 impl Link {
@@ -85,7 +99,33 @@ impl Link {
                 faults.push(error!(Corrupt, "tag {tag:?} names snapshot {snapshot}, which has expired"));
             }
         }
+        for name in self.unlisted_inlined_tables().await? {
+            faults.push(error!(
+                Corrupt,
+                "catalog table ducklake_inlined_data_tables: {name} has rows, and is not listed"
+            ));
+        }
         self.end().await;
         Ok(faults)
+    }
+
+    /// Of the present tables' inlined tables, those whose rows no read would find.
+    async fn unlisted_inlined_tables(&mut self) -> Result<Vec<String>> {
+        let mut names: BTreeSet<String> =
+            self.query(self.catalog.driver.tables_query(), &[]).await?.map(|row| row.get(0))?;
+        for row in self.select("table_name", "ducklake_inlined_data_tables", "", &[]).await?.iter() {
+            names.remove(&row.get::<String>(0)?);
+        }
+        let live: BTreeSet<i64> = self
+            .select("table_id", "ducklake_table", "WHERE end_snapshot IS NULL", &[])
+            .await?
+            .map(|row| row.get(0))?;
+        let owner = |name: &str| name.strip_prefix("ducklake_inlined_data_")?.split_once('_')?.0.parse().ok();
+        names.retain(|name| owner(name).is_some_and(|table| live.contains(&table)));
+        let mut unlisted = Vec::new();
+        for name in names {
+            unlisted.extend(self.select("1", &name, "LIMIT 1", &[]).await?.first().map(|_| name));
+        }
+        Ok(unlisted)
     }
 }

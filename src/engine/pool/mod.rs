@@ -10,8 +10,6 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tracing::Instrument;
 
-pub use query::PooledPlanner;
-
 use super::Engine;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 

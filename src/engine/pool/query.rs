@@ -1,113 +1,64 @@
 //! Running a query's plan on the pool, and handing its rows back.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use async_trait::async_trait;
-use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::datasource::{MemTable, source_as_provider};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{Stream, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout_at};
 
 use super::{Workers, timed_out};
+use crate::engine::physical::RunBy;
 use crate::error::Error;
 
-/// Plans as DataFusion does, for the pool.
-#[derive(Debug)]
-pub struct PooledPlanner(pub Arc<Workers>);
-
-#[async_trait]
-impl QueryPlanner for PooledPlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut input = DefaultPhysicalPlanner::default().create_physical_plan(plan, state).await?;
-        if !may_be_heavy(plan)? {
-            return Ok(input);
+impl Workers {
+    /// Makes a query's physical plan run on the pool, unless the query is sure to be light.
+    pub(in crate::engine) fn take_on(
+        self: &Arc<Self>,
+        query: &LogicalPlan,
+        mut plan: Arc<dyn ExecutionPlan>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        if !may_be_heavy(query)? {
+            return Ok(plan);
         }
-        if input.output_partitioning().partition_count() > 1 {
-            input = Arc::new(CoalescePartitionsExec::new(input));
+        if plan.output_partitioning().partition_count() > 1 {
+            plan = Arc::new(CoalescePartitionsExec::new(plan));
         }
-        Ok(Arc::new(PooledExec { input, workers: self.0.clone() }))
+        let workers = self.clone();
+        Ok(RunBy::new("PooledExec", plan, move |input, partition, context| {
+            // What runs on the pool already is maintenance, or part of a query that has its place.
+            if workers.is_here() {
+                return input.execute(partition, context);
+            }
+            let (schema, input, workers) = (input.schema(), input.clone(), workers.clone());
+            let rows =
+                async move { Ok::<_, DataFusionError>(start(workers, move || input.execute(partition, context))) };
+            Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(rows).try_flatten())))
+        }))
     }
 }
 
-/// The values of a small insert must not queue behind heavy queries.
+/// The values of a small insert, and a procedure's report, must not queue behind heavy queries.
 fn may_be_heavy(plan: &LogicalPlan) -> Result<bool> {
     use LogicalPlan::*;
     let mut is_heavy = false;
     plan.apply_with_subqueries(|node| {
-        is_heavy |= !matches!(node, Values(_) | EmptyRelation(_) | Projection(_) | SubqueryAlias(_) | Explain(_));
+        is_heavy |= match node {
+            TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|table| table.is::<MemTable>()),
+            other => !matches!(other, Values(_) | EmptyRelation(_) | Projection(_) | SubqueryAlias(_) | Explain(_)),
+        };
         Ok(if matches!(node, Explain(_)) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
     })?;
     Ok(is_heavy)
-}
-
-#[derive(Debug)]
-struct PooledExec {
-    input: Arc<dyn ExecutionPlan>,
-    workers: Arc<Workers>,
-}
-
-impl ExecutionPlan for PooledExec {
-    fn name(&self) -> &str {
-        "PooledExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true]
-    }
-
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self {
-            input: children.pop().unwrap_or_else(|| self.input.clone()),
-            workers: self.workers.clone(),
-        }))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        // What runs on the pool already is maintenance, or part of a query that has its place.
-        if self.workers.is_here() {
-            return self.input.execute(partition, context);
-        }
-        let (input, workers) = (self.input.clone(), self.workers.clone());
-        let rows =
-            stream::once(
-                async move { Ok::<_, DataFusionError>(start(workers, move || input.execute(partition, context))) },
-            );
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.try_flatten())))
-    }
-}
-
-impl DisplayAs for PooledExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
 }
 
 /// Runs a query for as long as its stream is kept. Both ends watch the time: the pool may be too busy

@@ -40,6 +40,7 @@ use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
 use crate::state::TableData;
 pub use lineage::{Output, Place, places};
+pub use partitions::misplaced;
 
 use opening::ScanFile;
 use prune::Pruned;

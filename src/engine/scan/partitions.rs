@@ -5,12 +5,13 @@
 
 use std::collections::HashSet;
 
+use arrow::array::RecordBatch;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use crate::format::column::Column;
 use crate::format::files::DataFile;
-use crate::format::partition::{PartitionKey, Transform, hashes_alike};
+use crate::format::partition::{PartitionKey, PartitionValue, Transform, hashes_alike};
 use crate::format::table::Table;
 use crate::format::text;
 use crate::format::types::LeafType;
@@ -36,16 +37,7 @@ impl<'a> Partitions<'a> {
 
     pub fn may_match(&mut self, file: &DataFile) -> bool {
         file.partition.iter().flat_map(|partition| &partition.values).all(|value| {
-            let Some((column, ty)) =
-                self.table.layout.column(value.key.column).and_then(|column| Some((column, column.ty.leaf()?)))
-            else {
-                return true;
-            };
-
-            let key = Key { column, ty, transform: &value.key.transform };
-            if !key.is_reliable() || !value.ty.is_some_and(|then| hashes_alike(then, ty)) {
-                return true;
-            }
+            let Some(key) = Key::of(self.table, value) else { return true };
             let index = self.known.iter().position(|(known, _)| *known == value.key).unwrap_or_else(|| {
                 self.known.push((value.key.clone(), key.allowed_by_all(&self.filters)));
                 self.known.len() - 1
@@ -58,13 +50,30 @@ impl<'a> Partitions<'a> {
     }
 }
 
+/// A column by which one of a file's rows, with all the table's columns, is not in the file's partition.
+pub fn misplaced<'a>(table: &'a Table, file: &'a DataFile, rows: &RecordBatch) -> Option<&'a Column> {
+    file.partition.iter().flat_map(|partition| &partition.values).find_map(|value| {
+        let key = Key::of(table, value)?;
+        let (recorded, values) = (key.respell(value.text.as_deref())?, table.layout.read(rows, key.column).ok()?);
+        let partition = |row| key.partition_of(&key.column.ty.value_at(&values, row)?);
+        (0..rows.num_rows()).any(|row| partition(row) != recorded).then_some(key.column)
+    })
+}
+
 struct Key<'a> {
     column: &'a Column,
     ty: LeafType,
     transform: &'a Transform,
 }
 
-impl Key<'_> {
+impl<'a> Key<'a> {
+    /// `None` if the value is not one to prune by.
+    fn of(table: &'a Table, value: &'a PartitionValue) -> Option<Self> {
+        let column = table.layout.column(value.key.column)?;
+        let key = Self { column, ty: column.ty.leaf()?, transform: &value.key.transform };
+        (key.is_reliable() && hashes_alike(value.ty?, key.ty)).then_some(key)
+    }
+
     fn is_reliable(&self) -> bool {
         self.transform.applies_to(&self.column.ty)
             && match self.transform {

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{DeserializeOwned, Deserializer, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde_value::{DeserializerError, Value as Wanted};
 
 use crate::error::{Error, ErrorKind, Result, bail, error};
@@ -16,7 +16,8 @@ use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::format::{arrays, text, variant};
 
-/// Reads a batch's rows as structs or maps, by the columns' names, or as tuples.
+/// Reads a batch's rows as structs or maps, by the columns' names in any case, or as tuples. A row
+/// of one column can also be read as its value.
 ///
 /// Dates and times are given in RFC 3339, and decimals, 128-bit integers, UUIDs and intervals as text,
 /// which is how `chrono`, `jiff`, `rust_decimal` and `uuid` read them. JSON and variants are parsed.
@@ -95,6 +96,76 @@ fn convert_leaf(value: Value<'_>, ty: LeafType) -> Result<Wanted> {
     })
 }
 
+/// The struct's own spelling of a name. Otherwise an optional field would be left empty without a word.
+fn spelled<'a>(name: &'a str, fields: &[&'a str]) -> &'a str {
+    let same = fields.iter().find(|field| **field == name);
+    same.or_else(|| fields.iter().find(|field| field.eq_ignore_ascii_case(name))).unwrap_or(&name)
+}
+
+/// A value whose structs match their fields in any case.
+struct Given(Wanted);
+
+impl IntoDeserializer<'_, DeserializerError> for Given {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+type Read<T> = std::result::Result<T, DeserializerError>;
+type Names = &'static [&'static str];
+
+impl<'de> Deserializer<'de> for Given {
+    type Error = DeserializerError;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        match self.0 {
+            Wanted::Seq(items) => SeqDeserializer::new(items.into_iter().map(Given)).deserialize_any(visitor),
+            Wanted::Map(entries) => {
+                MapDeserializer::new(entries.into_iter().map(|(key, value)| (Given(key), Given(value))))
+                    .deserialize_any(visitor)
+            }
+            other => other.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: Names, visitor: V) -> Read<V::Value> {
+        let Wanted::Map(entries) = self.0 else { return self.deserialize_any(visitor) };
+        let respell = |(key, value)| match key {
+            Wanted::String(name) => (Wanted::String(spelled(&name, fields).to_owned()), Given(value)),
+            other => (other, Given(value)),
+        };
+        MapDeserializer::new(entries.into_iter().map(respell)).deserialize_any(visitor)
+    }
+
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        match self.0 {
+            Wanted::F64(float) if float.is_finite() && (float as f32).is_infinite() => {
+                Err(DeserializerError::custom(format_args!("{float:e} is too large for an f32")))
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        if self.0 == Wanted::Unit { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Read<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, variants: Names, visitor: V) -> Read<V::Value> {
+        self.0.deserialize_enum(name, variants, visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f64 char str string bytes byte_buf unit unit_struct seq tuple
+        tuple_struct map identifier ignored_any
+    }
+}
+
 struct Row<'a> {
     cells: Vec<(&'a str, Wanted)>,
     /// The column that is being read, which serde's errors do not name.
@@ -102,41 +173,63 @@ struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn into_cells(self) -> impl Iterator<Item = (&'a str, Wanted)> {
+    fn into_cells(self) -> impl Iterator<Item = (&'a str, Given)> {
         let mut cells = self.cells.into_iter();
         std::iter::from_fn(move || {
             let cell = cells.next();
             self.current.set(cell.as_ref().map(|(name, _)| *name));
-            cell
+            cell.map(|(name, value)| (name, Given(value)))
         })
     }
+
+    fn only_value(self) -> Read<Given> {
+        let count = self.cells.len();
+        let only = (count == 1).then(|| self.into_cells().next()).flatten().map(|(_, value)| value);
+        only.ok_or_else(|| DeserializerError::custom(format_args!("{count} columns need a struct, a map or a tuple")))
+    }
+}
+
+macro_rules! from_only_value {
+    ($($method:ident)+) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+            self.only_value()?.$method(visitor)
+        }
+    )+};
 }
 
 impl<'de> Deserializer<'de> for Row<'_> {
     type Error = DeserializerError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         MapDeserializer::new(self.into_cells()).deserialize_any(visitor)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: Names, visitor: V) -> Read<V::Value> {
+        MapDeserializer::new(self.into_cells().map(|(name, value)| (spelled(name, fields), value)))
+            .deserialize_any(visitor)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         SeqDeserializer::new(self.into_cells().map(|(_, value)| value)).deserialize_any(visitor)
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Self::Error> {
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Read<V::Value> {
         self.deserialize_seq(visitor)
     }
 
-    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, _: usize, visitor: V) -> Result<V::Value, Self::Error> {
+    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, _: usize, visitor: V) -> Read<V::Value> {
         self.deserialize_seq(visitor)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Self::Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Read<V::Value> {
         visitor.visit_newtype_struct(self)
     }
 
-    serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
-        map struct enum identifier ignored_any
+    from_only_value! {
+        deserialize_bool deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_u8 deserialize_u16
+        deserialize_u32 deserialize_u64 deserialize_f32 deserialize_f64 deserialize_char deserialize_str
+        deserialize_string deserialize_bytes deserialize_byte_buf deserialize_option
     }
+
+    serde::forward_to_deserialize_any! { unit unit_struct map enum identifier ignored_any }
 }

@@ -52,20 +52,52 @@ fn bare(given: &Given) -> Option<&Given> {
 }
 
 /// The columns that a row's own values suggest. NULL suggests none.
-pub fn fields(record: &Record) -> Schema {
-    Schema::new(Vec::from_iter(record.0.iter().filter_map(|(name, given)| Some(own_type(given)?.field(name, true)))))
+pub fn fields(records: &[Record]) -> Schema {
+    let given = records.iter().flat_map(|record| &record.0).map(|(name, given)| (name.as_str(), given));
+    Schema::new(Vec::from_iter(own_types(given).iter().map(|(name, ty)| ty.field(name, true))))
 }
 
-fn own_type(given: &Given) -> Option<ColumnType> {
-    Some(match bare(given)? {
-        Given::Seq(items) => ColumnType::nested(Container::List, [(String::new(), items.iter().find_map(own_type)?)]),
-        Given::Map(entries) => {
-            let typed = |(key, value)| Some((name(key).ok()?.to_owned(), own_type(value)?));
-            let fields: Vec<_> = entries.iter().filter_map(typed).collect();
+fn own_types<'a>(fields: impl Iterator<Item = (&'a str, &'a Given)>) -> Vec<(String, ColumnType)> {
+    let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    fields.for_each(|(name, given)| by_name.entry(name).or_default().push(given));
+    by_name.into_iter().filter_map(|(name, values)| Some((name.to_owned(), own_type(values)?))).collect()
+}
+
+/// The type of the first value, widened for the other numbers.
+fn own_type(values: Vec<&Given>) -> Option<ColumnType> {
+    let values: Vec<_> = values.into_iter().filter_map(bare).collect();
+    Some(match values.first()? {
+        Given::Seq(_) => {
+            let items = values.iter().filter_map(|list| if let Given::Seq(items) = list { Some(items) } else { None });
+            ColumnType::nested(Container::List, [(String::new(), own_type(items.flatten().collect())?)])
+        }
+        Given::Map(_) => {
+            let maps = values.iter().filter_map(|map| if let Given::Map(entries) = map { Some(entries) } else { None });
+            let fields = own_types(maps.flatten().filter_map(|(key, value)| Some((name(key).ok()?, value))));
             (!fields.is_empty()).then(|| ColumnType::nested(Container::Struct, fields))?
         }
-        other => scalar(other)?.1.into(),
+        _ => {
+            // JSON gives every whole number from zero up as a `u64`.
+            let signed = |(value, ty)| match value {
+                Value::Int(int) if ty == LeafType::UInt64 && i64::try_from(int).is_ok() => LeafType::Int64,
+                _ => ty,
+            };
+            values.into_iter().filter_map(scalar).map(signed).reduce(wider)?.into()
+        }
     })
+}
+
+fn wider(first: LeafType, next: LeafType) -> LeafType {
+    let both = [first, next];
+    if first == next || !both.iter().all(|ty| ty.arrow().is_numeric()) {
+        first
+    } else if both.iter().any(|ty| ty.is_float()) {
+        LeafType::Float64
+    } else if both.contains(&LeafType::UInt64) {
+        LeafType::UInt64
+    } else {
+        LeafType::Int64
+    }
 }
 
 fn scalar(given: &Given) -> Option<(Value<'_>, LeafType)> {
@@ -146,6 +178,9 @@ fn convert_leaf(given: &Given, to: LeafType) -> Result<Option<Value<'static>>> {
         (Some((value, from)), _, LeafType::Variant) => variant::from_array(&one(value, from)?)?,
         (None, _, LeafType::Variant) => variant::from_json(&one(Value::Text(json()?.into()), LeafType::Json)?)?,
         (None, _, LeafType::Json) => return Ok(Some(Value::Text(json()?.into()))),
+        (Some((Value::Float(float), _)), ..) if float.fract() != 0.0 && to.arrow().is_integer() => {
+            bail!(Invalid, "{float} is not a whole number, which type {} needs", ColumnType::from(to))
+        }
         (Some((value, from)), ..) => {
             return Ok(Some(coerce::value(value, from, to, Coercion::Assignment)?.into_owned()));
         }

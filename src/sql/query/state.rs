@@ -6,7 +6,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use super::casts::LakeCasts;
-use crate::engine::{Memory, PooledPlanner, Workers, keep_fields_in_place};
+use crate::engine::{Memory, PhysicalPlanner, Workers, keep_fields_in_place};
 use crate::error::{Result, bail};
 
 /// The state that every session of a lake starts from. Building one takes longer than most statements
@@ -30,7 +30,7 @@ fn build(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
     builder.scalar_functions().get_or_insert_default().push(Arc::new(super::only_value::OnlyValue::default().into()));
     // Ours must see the literals before DataFusion coerces them.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(LakeCasts));
-    *builder.query_planner() = workers.map(|workers| Arc::new(PooledPlanner(workers.clone())) as _);
+    *builder.query_planner() = Some(Arc::new(PhysicalPlanner(workers.cloned())));
     Arc::new(builder.build())
 }
 

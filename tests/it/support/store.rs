@@ -22,6 +22,8 @@ pub struct TestStore {
     pub fail_writes: AtomicBool,
     /// A write waits for a read lock on this, so holding the write lock holds them all.
     pub gate: tokio::sync::RwLock<()>,
+    /// The same for reads.
+    pub read_gate: tokio::sync::RwLock<()>,
 }
 
 impl TestStore {
@@ -70,6 +72,7 @@ impl ObjectStore for TestStore {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         self.read.lock().insert(path.clone());
+        drop(self.read_gate.read().await);
         self.disk.get_opts(path, options).await
     }
 

@@ -1,0 +1,135 @@
+//! From a session's logical plan to the plan that runs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
+use futures::StreamExt;
+
+use super::Workers;
+
+/// How long a join may keep its thread while batches pass through it.
+const SLICE: Duration = Duration::from_millis(10);
+
+/// Plans as DataFusion does, so that a query can be stopped, and for the pool if there is one.
+#[derive(Debug)]
+pub struct PhysicalPlanner(pub Option<Arc<Workers>>);
+
+#[async_trait]
+impl QueryPlanner for PhysicalPlanner {
+    async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        let physical = DefaultPhysicalPlanner::default().create_physical_plan(plan, state).await?;
+        let physical = physical.transform_up(with_pauses).data()?;
+        match &self.0 {
+            Some(workers) => workers.take_on(plan, physical),
+            None => Ok(physical),
+        }
+    }
+}
+
+/// DataFusion lets other tasks run only after many batches of input, and a join can make hours of work of one.
+fn with_pauses(node: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
+    let pausing = |input: Arc<dyn ExecutionPlan>| {
+        RunBy::new("PausingExec", input, |input, partition, context| {
+            let mut since = Instant::now();
+            let batches = input.execute(partition, context)?.then(move |batch| {
+                let is_due = since.elapsed() >= SLICE;
+                since = if is_due { Instant::now() } else { since };
+                async move {
+                    if is_due {
+                        tokio::task::yield_now().await;
+                    }
+                    batch
+                }
+            });
+            Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), batches)))
+        })
+    };
+    Ok(match node.children()[..] {
+        [built, probing] if node.name().ends_with("JoinExec") => Transformed::yes(pausing(
+            replace_children_if_necessary(node.clone(), vec![built.clone(), pausing(probing.clone())])?,
+        )),
+        _ => Transformed::no(node),
+    })
+}
+
+type Run = dyn Fn(&Arc<dyn ExecutionPlan>, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream> + Send + Sync;
+
+/// A node of a finished plan that gives its input's rows as they are, and decides only how that runs.
+#[derive(Clone)]
+pub(super) struct RunBy {
+    name: &'static str,
+    input: Arc<dyn ExecutionPlan>,
+    run: Arc<Run>,
+}
+
+impl RunBy {
+    #[expect(clippy::new_ret_no_self)]
+    pub fn new(
+        name: &'static str,
+        input: Arc<dyn ExecutionPlan>,
+        run: impl Fn(&Arc<dyn ExecutionPlan>, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Arc<dyn ExecutionPlan> {
+        Arc::new(Self { name, input, run: Arc::new(run) })
+    }
+}
+
+impl ExecutionPlan for RunBy {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self { input: children.pop().unwrap_or_else(|| self.input.clone()), ..Self::clone(&self) }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        (self.run)(&self.input, partition, context)
+    }
+}
+
+impl DisplayAs for RunBy {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl fmt::Debug for RunBy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple(self.name).field(&self.input).finish()
+    }
+}
