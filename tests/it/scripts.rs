@@ -51,7 +51,9 @@ async fn run_script(place: Place, script: &Path, inlining: bool) -> Result<(), S
     if inlining {
         runner.add_label("inlining");
     }
-    runner.run_file_async(script).await.map_err(|error| error.to_string())
+    runner.run_file_async(script).await.map_err(|error| error.to_string())?;
+    let faults = place.open().await.verify(true).await.unwrap();
+    faults.first().map_or(Ok(()), |fault| Err(format!("after {}: {fault}", script.display())))
 }
 
 async fn run_all(place: Place, inlining: bool) {

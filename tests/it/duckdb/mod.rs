@@ -27,6 +27,7 @@ on_both!(
 
 /// Checks that both engines read `table` as DuckDB reads `expected`.
 async fn assert_reads(lake: &Lake, duckdb: &mut DuckDb, table: &str, expected: &[String]) {
+    assert_eq!(format!("{:?}", lake.verify(true).await.unwrap()), "[]");
     let query = format!("SELECT * FROM {table} ORDER BY ALL");
     assert_eq!(lake.run(&query).await, expected, "Rowlake: {query}");
     assert_eq!(lake.one(&format!("SELECT count(*) FROM {table}")).await, expected.len().to_string(), "{query}");
