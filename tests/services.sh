@@ -92,12 +92,13 @@ start_s3() {
     return 1
 }
 
-# Sets ROWLAKE_TEST_PYTHON to an interpreter that has tests/requirements.txt installed.
+# Sets ROWLAKE_TEST_PYTHON to an interpreter that has the requirements.txt of tests/, or of the given folder, installed.
 install_python_packages() {
-    local venv="$cache/venv"
-    if ! cmp -s tests/requirements.txt "$venv/requirements.txt"; then
-        python3 -m venv "$venv" && "$venv/bin/pip" install -q -r tests/requirements.txt || return 1
-        cp tests/requirements.txt "$venv/"
+    local venv="$cache/venv" folder="${1:-tests}" wanted
+    wanted="$(cat tests/requirements.txt "$folder/requirements.txt")"
+    if [ "$wanted" != "$(cat "$venv/installed-$folder" 2>/dev/null)" ]; then
+        python3 -m venv "$venv" && "$venv/bin/pip" install -q -r "$folder/requirements.txt" >&2 || return 1
+        echo "$wanted" >"$venv/installed-$folder"
     fi
     export ROWLAKE_TEST_PYTHON="$venv/bin/python"
 }

@@ -1,0 +1,1 @@
+"""Rowlake beside its peers, on the same data, with the answers checked."""

@@ -1,0 +1,41 @@
+"""Runs the workloads that are named, or all, and prints a table. `benches/run` sets up what this needs."""
+
+import argparse
+
+from . import growth, inlined, report, tpch, writes
+from .engines import Bench
+
+WORKLOADS = {
+    "insert": writes.insert,
+    "tasks": writes.tasks,
+    "processes": writes.processes,
+    "update": writes.update,
+    "inlined": inlined.inlined,
+    "files": growth.files,
+    "tpch": tpch.queries,
+    "deletes": tpch.deletes,
+    "loading": tpch.loading,
+    "snapshots": growth.snapshots,
+    "tables": growth.tables,
+    "million-files": growth.million_files,
+    "scale-ten": tpch.scale_ten,
+}
+CATALOGS = ["SQLite", "PostgreSQL"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benches/run")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--catalog", choices=CATALOGS, help="only this one")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()}; there are {', '.join(WORKLOADS)}")
+    print(report.HEADER)
+    for name in arguments.workloads or WORKLOADS:
+        for catalog in [arguments.catalog] if arguments.catalog else CATALOGS:
+            with Bench(catalog) as bench:
+                for figure in WORKLOADS[name](bench):
+                    print(figure.line(catalog), flush=True)
+
+
+main()

@@ -1,0 +1,145 @@
+"""Lakes to measure on, and the processes that are measured."""
+
+import contextlib
+import json
+import math
+import os
+import pathlib
+import re
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+
+from .peer import Reply
+
+Rows = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Somewhere for one lake: a SQLite file, or a PostgreSQL server and a schema."""
+
+    catalog: str
+    schema: str | None
+    files: pathlib.Path
+
+    def execute(self, script: str) -> None:
+        """Runs SQL on the catalog itself."""
+        if self.schema:
+            with psycopg.connect(self.catalog, autocommit=True, options=f"-c search_path={self.schema}") as server:
+                server.execute(script.encode())
+        else:
+            with contextlib.closing(sqlite3.connect(self.catalog)) as database:
+                database.executescript(script)
+
+    def bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files.rglob("*.parquet"))
+
+
+class Engine:
+    """A process that answers the requests of `benches/worker`."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def send(self, do: str, **arguments: Any) -> None:
+        print(json.dumps({"do": do, **arguments}, default=str), file=self.process.stdin, flush=True)
+
+    def receive(self) -> Reply:
+        line = self.process.stdout.readline() if self.process.stdout else ""
+        if not line:
+            raise RuntimeError(f"{self.process.args!r} has stopped")
+        return Reply(**json.loads(line))
+
+    def ask(self, do: str, **arguments: Any) -> Reply:
+        self.send(do, **arguments)
+        return self.receive()
+
+    def open(self, place: Place, memory_limit: int | None = None) -> float:
+        """Takes a new handle, and gives the seconds that this took."""
+        return self.ask("open", **vars(place), memory_limit=memory_limit).seconds[0]
+
+    def run(self, *statements: str) -> Reply:
+        return self.ask("run", statements=statements)
+
+    def expect(self, query: str, *values: object) -> None:
+        check_equal(query, self.run(query).answers[0], [[str(value) for value in values]])
+
+    def memory(self, kind: str = "VmHWM") -> int:
+        """Resident bytes: their peak, or with VmRSS the present ones."""
+        status = pathlib.Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{kind}:\s*(\d+) kB", status)[0]) << 10
+
+    def close(self) -> None:
+        if self.process.returncode is None:
+            self.process.communicate()
+
+
+class Bench(contextlib.ExitStack):
+    """What one workload uses on one kind of catalog. All of it is gone afterwards."""
+
+    def __init__(self, catalog: str) -> None:
+        super().__init__()
+        self.catalog = catalog
+
+    def place(self) -> Place:
+        folder = pathlib.Path(self.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "files").mkdir()
+        if self.catalog == "SQLite":
+            return Place(str(folder / "lake.sqlite"), None, folder / "files")
+        place = Place(os.environ["ROWLAKE_TEST_POSTGRES"], f"bench_{uuid.uuid4().hex}", folder / "files")
+        self.callback(drop_schema, place)
+        return place
+
+    def rowlake(self, place: Place | None = None) -> Engine:
+        return self._start([os.environ["ROWLAKE_BENCH_WORKER"]], place)
+
+    def peer(self, place: Place | None = None) -> Engine:
+        """Given a place, it is DuckDB."""
+        return self._start([sys.executable, "-m", "compare.peer"], place)
+
+    def _start(self, command: list[str], place: Place | None) -> Engine:
+        engine = Engine(command)
+        self.callback(engine.close)
+        if place:
+            engine.open(place)
+        return engine
+
+
+def drop_schema(place: Place) -> None:
+    """One table at a time, since a transaction cannot lock 10,000 of them."""
+    with psycopg.connect(place.catalog, autocommit=True, options="-c synchronous_commit=off") as server:
+        for (table,) in server.execute("SELECT tablename FROM pg_tables WHERE schemaname = %s", [place.schema]):
+            server.execute(f"DROP TABLE {place.schema}.{table}".encode())
+        server.execute(f"DROP SCHEMA IF EXISTS {place.schema}".encode())
+
+
+def check_equal(what: str, rows: Rows, expected: Rows) -> None:
+    """Rows may come in any order, and numbers may differ in their last digits."""
+
+    def value(text: str) -> tuple[float, str]:
+        return (float(text), "") if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", text, re.IGNORECASE) else (0, text)
+
+    def is_same(a: str, b: str) -> bool:
+        (x, s), (y, t) = value(a), value(b)
+        return s == t and math.isclose(x, y, rel_tol=1e-12, abs_tol=1e-5)
+
+    if len(rows) != len(expected):
+        raise RuntimeError(f"{what}: {len(rows)} rows, where {len(expected)} were expected")
+    for found, wanted in zip(*(sorted(side, key=lambda row: [*map(value, row)]) for side in (rows, expected))):
+        if len(found) != len(wanted) or not all(map(is_same, found, wanted)):
+            raise RuntimeError(f"{what}: {found}, where {wanted} was expected")
+
+
+def in_turns(rounds: int, *contenders: Callable[[int], list[float]]) -> list[float]:
+    """Each one's median time. They take turns, so that a slow spell hits them all; round 0 only warms up."""
+    times = [[contender(number) for contender in contenders] for number in range(rounds + 1)]
+    return [statistics.median(taken for turn in own for taken in turn) for own in zip(*times[1:], strict=True)]

@@ -1,0 +1,124 @@
+"""DuckDB, delta-rs and pyiceberg as a process that answers the requests of `benches/worker`."""
+
+import itertools
+import json
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from . import offline
+
+
+@dataclass
+class Reply:
+    seconds: list[float] = field(default_factory=list)
+    answers: list[list[list[str]]] = field(default_factory=list)
+    failures: int = 0
+
+    def time(self, work: Callable[[], Any]) -> Any:
+        started = time.perf_counter()
+        outcome = work()
+        self.seconds.append(time.perf_counter() - started)
+        return outcome
+
+
+def row(number: int) -> pa.Table:
+    return pa.table({"id": [number], "kind": ["click"], "value": [0.5]})
+
+
+class Peer:
+    """Each public method is a request."""
+
+    def __init__(self) -> None:
+        self.duckdb = duckdb.connect()
+        self.append: Callable[[pa.Table], object]
+        self.read: Callable[[], pa.Table] | None = None
+        self.stopping = threading.Event()
+        self.writers: list[Future[Reply]] = []
+
+    def open(self, catalog: str, schema: str | None, files: str, memory_limit: int | None) -> Reply:
+        self.duckdb.close()
+        self.duckdb = offline.connect("sqlite_scanner", "postgres_scanner", "ducklake")
+        if memory_limit:
+            self.duckdb.execute(f"SET memory_limit = '{memory_limit}B'")
+        kind, option = ("postgres", f"METADATA_SCHEMA '{schema}'") if schema else ("sqlite", "META_JOURNAL_MODE 'WAL'")
+        attach = f"ATTACH 'ducklake:{kind}:{catalog}' AS lake (DATA_PATH '{files}/', {option}); USE lake"
+        reply = Reply()
+        reply.time(lambda: self.duckdb.execute(attach))
+        return reply
+
+    def open_delta(self, files: str) -> Reply:
+        import deltalake
+
+        deltalake.write_deltalake(files, row(0))
+        table = deltalake.DeltaTable(files)
+        self.append = lambda rows: deltalake.write_deltalake(table, rows, mode="append")
+        self.read = lambda: pa.table(deltalake.QueryBuilder().register("t", table).execute("SELECT * FROM t"))
+        return Reply()
+
+    def open_iceberg(self, catalog: str, files: str) -> Reply:
+        from pyiceberg.catalog import load_catalog
+
+        tables = load_catalog("lake", type="sql", uri=f"sqlite:///{catalog}", warehouse=f"file://{files}")
+        tables.create_namespace("main")
+        table = tables.create_table("main.t", row(0).schema)
+        table.append(row(0))
+        self.append, self.read = table.append, lambda: table.scan().to_arrow()
+        return Reply()
+
+    def run(self, statements: list[str]) -> Reply:
+        if self.read:
+            self.duckdb.register("t", self.read())
+        reply = Reply()
+        for sql in statements:
+            rows = reply.time(partial(lambda sql: self.duckdb.execute(sql).to_arrow_table(), sql))
+            columns = [["" if value is None else str(value) for value in column.to_pylist()] for column in rows.columns]
+            reply.answers.append([list(values) for values in zip(*columns, strict=True)])
+        return reply
+
+    def commit(self, ids: list[int]) -> Reply:
+        reply = Reply()
+        for number in ids:
+            reply.time(partial(self.append, row(number)))
+        return reply
+
+    def start(self, writers: int, first: int, statement: str) -> Reply:
+        def write(cursor: duckdb.DuckDBPyConnection, start: int) -> Reply:
+            reply = Reply()
+            for number in itertools.takewhile(lambda _: not self.stopping.is_set(), itertools.count(start, writers)):
+                try:
+                    reply.time(partial(cursor.execute, statement.replace("{id}", str(number))))
+                except duckdb.Error:
+                    reply.failures += 1
+            return reply
+
+        self.stopping.clear()
+        threads = ThreadPoolExecutor(writers)
+        cursors = [self.duckdb.cursor().execute("USE lake") for _ in range(writers)]
+        self.writers = [threads.submit(write, cursor, first + number) for number, cursor in enumerate(cursors)]
+        return Reply()
+
+    def stop(self) -> Reply:
+        self.stopping.set()
+        replies = [writer.result() for writer in self.writers]
+        seconds = [taken for reply in replies for taken in reply.seconds]
+        return Reply(seconds, failures=sum(reply.failures for reply in replies))
+
+
+def main() -> None:
+    peer = Peer()
+    for line in sys.stdin:
+        request = json.loads(line)
+        print(json.dumps(asdict(getattr(peer, request.pop("do"))(**request))), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,126 @@
+"""Loading and querying data from the TPC-H generator. These are not official TPC-H results."""
+
+import os
+import pathlib
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from . import offline
+from .engines import Bench, Engine, Place, Rows, check_equal, in_turns
+from .report import Figure, faster, spell, within
+
+# Each table, with the column by which a hundredth of its rows is picked.
+KEYS = {
+    "lineitem": "l_partkey",
+    "orders": "o_custkey",
+    "partsupp": "ps_availqty",
+    "part": "p_partkey",
+    "customer": "c_custkey",
+    "supplier": "s_suppkey",
+    "nation": "n_nationkey",
+    "region": "r_regionkey",
+}
+
+
+def source(scale: int) -> pathlib.Path:
+    """The generator's Parquet files, which are kept for later runs."""
+    folder = pathlib.Path(os.environ["ROWLAKE_BENCH_DATA"], f"tpch-{scale}")
+    if not folder.exists():
+        generator, partial_folder = pathlib.Path(sys.executable).with_name("tpchgen-cli"), folder.with_suffix(".new")
+        subprocess.run([generator, "parquet", "-s", str(scale), "-o", partial_folder], check=True, stdout=sys.stderr)
+        partial_folder.rename(folder)
+    return folder
+
+
+def load(engine: Engine, scale: int) -> float:
+    create = f"CREATE TABLE {{0}} AS SELECT * FROM read_parquet('{source(scale)}/{{0}}.parquet')"
+    return sum(engine.run(*map(create.format, KEYS)).seconds)
+
+
+def time_queries(*groups: list[Engine]) -> list[tuple[float, ...]]:
+    """Each engine's time for each query. The engines of a group must agree on the answers."""
+
+    def turn(engine: Engine, sql: str, agreed: list[Rows], _: int) -> list[float]:
+        reply = engine.run(sql)
+        agreed += reply.answers
+        check_equal(sql, reply.answers[0], agreed[0])
+        return reply.seconds
+
+    times = []
+    for number, sql in offline.connect("tpch").execute("FROM tpch_queries()").fetchall():
+        answers: list[list[Rows]] = [[] for _ in groups]
+        turns = [partial(turn, engine, sql, agreed) for group, agreed in zip(groups, answers) for engine in group]
+        times.append(in_turns(3, *turns))
+        print(f"query {number}:", ", ".join(spell(taken, "s") for taken in times[-1]), file=sys.stderr)
+    return list(zip(*times, strict=True))
+
+
+def loaded(bench: Bench, start: Callable[[Place], Engine]) -> tuple[Place, Engine, float]:
+    place = bench.place()
+    engine = start(place)
+    return place, engine, load(engine, 1)
+
+
+def queries(bench: Bench) -> Iterator[Figure]:
+    (place, ours, _), (_, duckdb, _), plain = loaded(bench, bench.rowlake), loaded(bench, bench.peer), bench.rowlake()
+    for engine in (ours, duckdb):
+        engine.run("CALL ducklake_flush_inlined_data('lake')")
+    plain.ask("open_folders", tables={table: f"{place.files}/main/{table}/" for table in KEYS})
+    times = time_queries([ours, duckdb, plain])
+    name, (own, peer, floor) = "TPC-H scale 1, geometric mean", map(statistics.geometric_mean, times)
+    yield faster(name, own, "DuckDB", peer, 1)
+    yield faster(name, own, "plain DataFusion", floor, 1)
+    worst = max(range(len(times[0])), key=lambda query: times[0][query] / times[2][query])
+    yield faster(
+        "TPC-H scale 1, the worst query", times[0][worst], f"plain DataFusion, query {worst + 1},", times[2][worst], 1
+    )
+
+
+def deletes(bench: Bench) -> Iterator[Figure]:
+    ours, duckdb, whole = (loaded(bench, start)[1] for start in (bench.rowlake, bench.peer, bench.rowlake))
+    for engine in (ours, duckdb):
+        engine.run(*(f"DELETE FROM {table} WHERE {key} % 100 = 37" for table, key in KEYS.items()))
+    own, peer, base = map(statistics.geometric_mean, time_queries([ours, duckdb], [whole]))
+    name = "TPC-H scale 1 with 1% deleted"
+    yield within(name, own, "with none", base, 1.15)
+    yield faster(name, own, "DuckDB", peer, None)
+
+
+def loading(bench: Bench) -> Iterator[Figure]:
+    totals = "SELECT count(*), sum(l_extendedprice), max(l_shipdate), sum(length(l_comment)) FROM {}"
+    (expected,) = offline.connect().execute(totals.format(f"'{source(1)}/lineitem.parquet'")).fetchall()
+
+    def once(start: Callable[[Place], Engine]) -> tuple[float, float, float]:
+        place, engine, seconds = loaded(bench, start)
+        memory = engine.memory()
+        engine.expect(totals.format("lineitem"), *expected)
+        engine.close()
+        return seconds, place.bytes() / 1e6, memory / 1e6
+
+    runs = [(*once(bench.rowlake), *once(bench.peer)) for _ in range(3)]
+    seconds, size, memory, peer_seconds, peer_size, peer_memory = map(statistics.median, zip(*runs, strict=True))
+    name = "Loading TPC-H scale 1"
+    yield faster(name, seconds, "DuckDB", peer_seconds, 1)
+    yield within(f"{name}: files", size, "DuckDB", peer_size, 1, "MB")
+    against = f"DuckDB {spell(peer_memory, 'MB')}"
+    yield Figure(f"{name}: memory", spell(memory, "MB"), against, "", "within 1 GB", memory <= 1000)
+
+
+def scale_ten(bench: Bench) -> Iterator[Figure]:
+    scan = "SELECT l_returnflag, count(*), sum(l_extendedprice), max(l_comment) FROM {} GROUP BY l_returnflag"
+
+    def at(scale: int) -> tuple[float, float, float]:
+        engine = bench.rowlake()
+        engine.open(bench.place(), memory_limit=2 * 10**9)
+        seconds, reply = load(engine, scale), engine.run(*[scan.format("lineitem")] * 3)
+        expected = offline.connect().execute(scan.format(f"'{source(scale)}/lineitem.parquet'")).fetchall()
+        check_equal(scan, reply.answers[0], [[*map(str, row)] for row in expected])
+        return seconds, statistics.median(reply.seconds), engine.memory() / 1e6
+
+    (small_load, small_scan, _), (large_load, large_scan, memory) = at(1), at(10)
+    yield within("Loading scale 10 under a 2 GB limit", large_load, "scale 1", small_load, 12)
+    yield within("Scanning its lineitem", large_scan, "scale 1", small_scan, 12)
+    yield Figure("Memory for both", spell(memory, "MB"), "", "", "within 2 GB", memory <= 2000)

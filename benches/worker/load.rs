@@ -1,0 +1,60 @@
+//! Tasks that commit one row after the other, each waiting for its commit, until they are stopped.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rowlake::Lake;
+use rowlake::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};
+use tokio::task::JoinSet;
+
+use crate::{Reply, Result};
+
+pub async fn append(lake: &Lake, id: i64) -> Result<()> {
+    let row = RecordBatch::try_from_iter([
+        ("id", Arc::new(Int64Array::from(vec![id])) as ArrayRef),
+        ("kind", Arc::new(StringArray::from(vec!["click"]))),
+        ("value", Arc::new(Float64Array::from(vec![0.5]))),
+    ])?;
+    lake.append("t", row).await?;
+    Ok(())
+}
+
+pub struct Load {
+    stop: Arc<AtomicBool>,
+    writers: JoinSet<Reply>,
+}
+
+impl Load {
+    /// In a `statement`, `{id}` stands for the row's id.
+    pub fn start(lake: &Lake, writers: i64, first: i64, statement: Option<String>) -> Self {
+        let stop = Arc::new(AtomicBool::new(false));
+        let writer = |number: i64| {
+            let (lake, stop, statement) = (lake.clone(), stop.clone(), statement.clone());
+            async move {
+                let (mut session, mut reply, mut id) = (lake.session(), Reply::default(), first + number);
+                while !stop.load(Relaxed) {
+                    let commit = async {
+                        match &statement {
+                            Some(sql) => {
+                                Ok(session.execute(&sql.replace("{id}", &id.to_string()), &[]).await.map(drop)?)
+                            }
+                            None => append(&lake, id).await,
+                        }
+                    };
+                    let failed = reply.time(commit).await.is_err();
+                    reply.failures += u64::from(failed);
+                    id += writers;
+                }
+                reply
+            }
+        };
+        Self { writers: (0..writers).map(writer).collect(), stop }
+    }
+
+    pub async fn stop(self) -> Reply {
+        self.stop.store(true, Relaxed);
+        let replies = self.writers.join_all().await;
+        let failures = replies.iter().map(|reply| reply.failures).sum();
+        Reply { seconds: replies.into_iter().flat_map(|reply| reply.seconds).collect(), failures, ..Reply::default() }
+    }
+}

@@ -1,0 +1,162 @@
+//! Rowlake and its two floors as a process that `benches/compare` drives: a JSON request on each line of
+//! input, and a reply on each line of output. `compare/peer.py` answers the same requests for the peers.
+
+mod floor;
+mod load;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use rowlake::arrow::array::RecordBatch;
+use rowlake::arrow::util::display::array_value_to_string;
+use rowlake::datafusion::prelude::SessionContext;
+use rowlake::{Lake, Session};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use floor::Floor;
+use load::Load;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+enum Request {
+    Open {
+        catalog: String,
+        schema: Option<String>,
+        files: String,
+        memory_limit: Option<usize>,
+    },
+    OpenFloor {
+        catalog: String,
+        schema: Option<String>,
+    },
+    /// Plain DataFusion, with each table a folder of Parquet files.
+    OpenFolders {
+        tables: BTreeMap<String, PathBuf>,
+    },
+    Run {
+        statements: Vec<String>,
+    },
+    /// Commits a row to table `t` for each id, without SQL text.
+    Commit {
+        ids: Vec<i64>,
+    },
+    /// Starts writers that commit rows from id `first` on, as SQL text if there is a `statement`.
+    Start {
+        writers: i64,
+        first: i64,
+        statement: Option<String>,
+    },
+    Stop,
+}
+
+#[derive(Default, Serialize)]
+struct Reply {
+    /// Of each operation that succeeded.
+    seconds: Vec<f64>,
+    /// Each statement's rows.
+    answers: Vec<Vec<Vec<String>>>,
+    failures: u64,
+}
+
+impl Reply {
+    async fn time<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let started = Instant::now();
+        let outcome = work.await?;
+        self.seconds.push(started.elapsed().as_secs_f64());
+        Ok(outcome)
+    }
+}
+
+enum Engine {
+    Unopened,
+    Lake(Lake, Box<Session>),
+    Floor(Floor),
+    DataFusion(SessionContext),
+}
+
+impl Engine {
+    async fn run(&mut self, sql: &str) -> Result<Vec<RecordBatch>> {
+        Ok(match self {
+            Self::Lake(_, session) => match session.execute(sql, &[]).await? {
+                rowlake::Output::Rows(rows) => rows.collect().await?,
+                _ => Vec::new(),
+            },
+            Self::DataFusion(context) => context.sql(sql).await?.collect().await?,
+            _ => return Err("this engine runs no SQL".into()),
+        })
+    }
+
+    async fn commit(&mut self, id: i64) -> Result<()> {
+        match self {
+            Self::Floor(floor) => floor.commit(id).await,
+            _ => load::append(self.lake()?, id).await,
+        }
+    }
+
+    fn lake(&self) -> Result<&Lake> {
+        if let Self::Lake(lake, _) = self { Ok(lake) } else { Err("no lake is open".into()) }
+    }
+}
+
+fn spell(batches: &[RecordBatch]) -> Result<Vec<Vec<String>>> {
+    let rows = batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
+    rows.map(|(batch, row)| batch.columns().iter().map(|column| Ok(array_value_to_string(column, row)?)).collect())
+        .collect()
+}
+
+async fn answer(request: Request, engine: &mut Engine, load: &mut Option<Load>) -> Result<Reply> {
+    let mut reply = Reply::default();
+    match request {
+        Request::Open { catalog, schema, files, memory_limit } => {
+            let mut builder = Lake::builder(catalog).with_data_path(files);
+            builder = schema.into_iter().fold(builder, |builder, schema| builder.with_catalog_schema(schema));
+            builder = memory_limit.into_iter().fold(builder, |builder, limit| builder.with_memory_limit(limit));
+            if let Ok(earlier) = engine.lake() {
+                earlier.close().await?;
+            }
+            let lake = reply.time(async { Ok(builder.open().await?) }).await?;
+            *engine = Engine::Lake(lake.clone(), lake.session().into());
+        }
+        Request::OpenFloor { catalog, schema } => *engine = Engine::Floor(Floor::open(&catalog, schema).await?),
+        Request::OpenFolders { tables } => {
+            let context = SessionContext::new();
+            for (name, folder) in tables {
+                context.register_parquet(name, folder.to_string_lossy(), Default::default()).await?;
+            }
+            *engine = Engine::DataFusion(context);
+        }
+        Request::Run { statements } => {
+            for sql in statements {
+                let batches = reply.time(engine.run(&sql)).await?;
+                reply.answers.push(spell(&batches)?);
+            }
+        }
+        Request::Commit { ids } => {
+            for id in ids {
+                reply.time(engine.commit(id)).await?;
+            }
+        }
+        Request::Start { writers, first, statement } => {
+            *load = Some(Load::start(engine.lake()?, writers, first, statement))
+        }
+        Request::Stop => reply = load.take().ok_or("no writers are running")?.stop().await,
+    }
+    Ok(reply)
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let (mut lines, mut engine, mut load) = (BufReader::new(tokio::io::stdin()).lines(), Engine::Unopened, None);
+    while let Some(line) = lines.next_line().await? {
+        let reply = answer(serde_json::from_str(&line)?, &mut engine, &mut load).await?;
+        println!("{}", serde_json::to_string(&reply)?);
+    }
+    if let Ok(lake) = engine.lake() {
+        lake.close().await?;
+    }
+    Ok(())
+}
