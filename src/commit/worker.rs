@@ -19,6 +19,9 @@ use crate::storage::Staged;
 
 /// The most commits in one catalog transaction.
 const MOST_MEMBERS: usize = 1024;
+/// While commits follow each other closely, the thread stays awake this long after one. Being woken would add
+/// a good part to the next commit's time.
+const LINGER: Duration = Duration::from_micros(200);
 /// How long to keep losing the race against another engine's commits.
 const RACE_PATIENCE: Duration = Duration::from_secs(60);
 /// How long to wait for the catalog to come back and say whether a commit was applied.
@@ -79,8 +82,9 @@ impl Worker {
     /// Runs until the queue is closed and empty. There is no timer: a lone writer waits for
     /// nothing, and groups form while the commit before them syncs.
     pub async fn run(mut self, mut queue: mpsc::Receiver<Member>) {
-        let mut group = Vec::new();
+        let (mut group, mut idle_since) = (Vec::new(), std::time::Instant::now());
         while queue.recv_many(&mut group, MOST_MEMBERS).await > 0 {
+            let is_busy = idle_since.elapsed() < 2 * LINGER;
             let commits: Vec<_> = group.iter().map(|member| &member.commit).collect();
             let outcomes = match self.commit(&commits).await {
                 Ok(outcomes) => outcomes,
@@ -98,6 +102,10 @@ impl Worker {
                 Err(error) => vec![Err(error); commits.len()],
             };
             group.drain(..).zip(outcomes).for_each(|(member, outcome)| member.answer(outcome));
+            idle_since = std::time::Instant::now();
+            while is_busy && !self.contended && queue.is_empty() && idle_since.elapsed() < LINGER {
+                std::thread::yield_now();
+            }
         }
         self.link.close().await;
     }
@@ -227,7 +235,7 @@ impl Worker {
             {
                 let rows = match self.state.cached_table(table, since) {
                     Some(rows) => rows,
-                    None if locked => self.state.table_on(&mut self.link, table, since).await?,
+                    None if locked => self.state.table_on(&mut self.link, table, since, None).await?,
                     None => return Ok(None),
                 };
                 data.insert(table, rows);

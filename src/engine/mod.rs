@@ -8,6 +8,7 @@ mod compact;
 mod error;
 mod feed;
 mod host;
+mod joins;
 mod memory;
 mod open;
 mod options;

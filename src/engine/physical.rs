@@ -9,7 +9,7 @@ use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -18,19 +18,35 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
 use futures::StreamExt;
 
-use super::Workers;
+use super::{Workers, joins};
 
 /// How long a join may keep its thread while batches pass through it.
 const SLICE: Duration = Duration::from_millis(10);
 
-/// Plans as DataFusion does, so that a query can be stopped, and for the pool if there is one.
+/// Up to so many rows, one hash table that every thread reads beats sharing both sides out among the threads.
+const MOST_IN_ONE_TABLE: f64 = 2e6;
+
+/// Plans as DataFusion does, but with the joins arranged, so that a query can be stopped, and for the pool if there is one.
 #[derive(Debug)]
 pub struct PhysicalPlanner(pub Option<Arc<Workers>>);
 
 #[async_trait]
 impl QueryPlanner for PhysicalPlanner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        let physical = DefaultPhysicalPlanner::default().create_physical_plan(plan, state).await?;
+        let planner = DefaultPhysicalPlanner::default();
+        let physical = match state.as_any().downcast_ref::<SessionState>() {
+            Some(state)
+                if state.config_options().optimizer.join_reordering
+                    && let Some(arranged) = joins::arrange(plan, state).await? =>
+            {
+                let mut state = state.clone();
+                let options = &mut state.config_mut().options_mut().optimizer;
+                options.join_reordering = false;
+                options.repartition_joins &= !options.prefer_hash_join || arranged.most_held > MOST_IN_ONE_TABLE;
+                planner.create_physical_plan(&arranged.plan, &state).await?
+            }
+            _ => planner.create_physical_plan(plan, state).await?,
+        };
         let physical = physical.transform_up(with_pauses).data()?;
         match &self.0 {
             Some(workers) => workers.take_on(plan, physical),

@@ -19,7 +19,7 @@ use super::transaction::{Overlay, Reads};
 use super::{Engine, InsertTarget, Transaction};
 use crate::error::{Error, bail};
 use crate::format::column::Column;
-use crate::format::ids::SnapshotId;
+use crate::format::ids::{ColumnId, SnapshotId};
 use crate::format::table::Table;
 use crate::state::View;
 
@@ -103,6 +103,20 @@ impl LakeTable {
         })
     }
 
+    /// Of the committed rows, and of any that the transaction has added. With `only`, they serve just those columns.
+    pub(super) async fn scans(&self, session: &dyn Session, only: Option<&[ColumnId]>) -> Result<Vec<Scan>> {
+        self.table.check_readable()?;
+        let snapshot = self.snapshot(session).await?;
+        let committed = match &self.overlay.committed {
+            Some(data) => data.clone(),
+            // A table that the transaction creates has no committed rows.
+            None if self.table.id.0 < 0 => Arc::default(),
+            None => self.engine.state().table_for(self.table.id, snapshot, only).await?,
+        };
+        let parts = [Some(committed), self.overlay.own.clone()].into_iter().flatten();
+        Ok(parts.map(|data| Scan::new(&self.engine, &self.table, data, snapshot)).collect())
+    }
+
     async fn snapshot(&self, session: &dyn Session) -> Result<SnapshotId> {
         let view = match &self.binding {
             Binding::Fixed(view) => return Ok(view.snapshot.id),
@@ -148,23 +162,14 @@ impl TableProvider for LakeTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.table.check_readable()?;
         self.reads.iter().for_each(|reads| reads.note(&self.table, filters));
         let all: Vec<_> = Output::columns(&self.table).chain(self.extra.iter().copied()).collect();
         let outputs = projection.map_or(all.clone(), |projection| projection.iter().map(|index| all[*index]).collect());
-
-        let snapshot = self.snapshot(session).await?;
-        let committed = match &self.overlay.committed {
-            Some(data) => data.clone(),
-            // A table that the transaction creates has no committed rows.
-            None if self.table.id.0 < 0 => Arc::default(),
-            None => self.engine.state().table(self.table.id, snapshot).await?,
-        };
+        let only: Vec<_> =
+            outputs.iter().filter_map(Output::column).map(|index| self.table.columns()[index].id).collect();
         let mut parts = Vec::new();
-        for data in [Some(committed), self.overlay.own.clone()].into_iter().flatten() {
-            parts.push(
-                Scan::new(&self.engine, &self.table, data, snapshot).plan(session, &outputs, filters, limit).await?,
-            );
+        for scan in self.scans(session, Some(&only)).await? {
+            parts.push(scan.plan(session, &outputs, filters, limit).await?);
         }
         UnionExec::try_new(parts)
     }

@@ -56,6 +56,16 @@ impl InlinedTable {
     pub fn new(table: TableId, schema_version: i64, layout: &Layout) -> Self {
         Self { name: format!("ducklake_inlined_data_{table}_{schema_version}"), schema_version, layout: layout.bare() }
     }
+
+    /// The same table as if it had only these of its columns. `None` if that is more than half of them.
+    pub fn with_only(&self, columns: &[super::ids::ColumnId]) -> Option<Self> {
+        let kept: Vec<_> = self.layout.columns.iter().filter(|column| columns.contains(&column.id)).cloned().collect();
+        (2 * kept.len() <= self.layout.columns.len()).then(|| Self {
+            name: self.name.clone(),
+            layout: Layout::new(kept),
+            ..*self
+        })
+    }
 }
 
 /// The catalog table that holds a table's inlined deletions of rows in files.

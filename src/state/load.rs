@@ -4,10 +4,13 @@ use super::TableData;
 use crate::catalog::{Link, Probe};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, TableAction};
-use crate::format::ids::{FileId, SnapshotId, TableId};
+use crate::format::ids::{ColumnId, FileId, SnapshotId, TableId};
 
 /// Stands for all of history, expired or not, in place of a snapshot.
 pub const ALL_HISTORY: SnapshotId = SnapshotId(-1);
+
+/// From so many inlined rows on, a read of a few columns is worth a query of its own.
+const LARGE_BACKLOG: u64 = 4096;
 
 /// What each snapshot after `known` did to tables. `None` if that cannot be told: a snapshot has
 /// expired, the probe did not reach back so far, or a change list is not understood.
@@ -33,7 +36,15 @@ pub async fn check_kept(link: &mut Link, snapshot: SnapshotId) -> Result<()> {
 
 /// The table as the catalog has it now, reaching back to `since`. `cached` is extended if only
 /// inserts have happened to it. The link must be in a transaction.
-pub async fn load(link: &mut Link, table: TableId, since: SnapshotId, cached: Option<&TableData>) -> Result<TableData> {
+///
+/// With `only`, a large backlog of inlined rows gets just these columns, and the picture [is narrow](TableData::is_narrow).
+pub async fn load(
+    link: &mut Link,
+    table: TableId,
+    since: SnapshotId,
+    cached: Option<&TableData>,
+    only: Option<&[ColumnId]>,
+) -> Result<TableData> {
     let cached = cached.filter(|cached| cached.since <= since);
     let probe = link.probe(cached.map(|cached| cached.head.id)).await?;
     let only_inserts = |cached: &&TableData| {
@@ -69,7 +80,12 @@ pub async fn load(link: &mut Link, table: TableId, since: SnapshotId, cached: Op
             .for_each(|(file, row)| data.add_deletion(file, row));
     }
     data.add_files(files)?;
-    for source in link.inlined_tables(table).await? {
+    for mut source in link.inlined_tables(table).await? {
+        if let Some(narrow) = only.and_then(|columns| source.with_only(columns))
+            && link.has_rows_past(&source, LARGE_BACKLOG).await?
+        {
+            (source, data.is_narrow) = (narrow.into(), true);
+        }
         link.inlined_rows(&source, first_row).await?.into_iter().try_for_each(|rows| data.add_rows(rows))?;
     }
 

@@ -27,7 +27,7 @@ use crate::catalog::{Catalog, Link};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::column::Column;
 use crate::format::definitions::Definitions;
-use crate::format::ids::{SnapshotId, TableId};
+use crate::format::ids::{ColumnId, SnapshotId, TableId};
 use crate::format::options::Options;
 use crate::format::snapshot::{Clock, Instant};
 use crate::format::snapshot::{Point, Snapshot};
@@ -69,6 +69,8 @@ pub struct State {
     snapshots: Holds<RangeInclusive<SnapshotId>>,
     readings: Holds<Reading>,
     backups: Holds<()>,
+    /// The tables that have been loaded, in whole or in part.
+    loaded: Mutex<HashSet<TableId>>,
     /// Read-locked from finding a picture until it is among the `readings`.
     handing_out: tokio::sync::RwLock<()>,
 }
@@ -85,8 +87,8 @@ impl State {
         let view =
             Arc::new(View { snapshot, definitions: Arc::new(definitions), options: Arc::new(options), _hold: hold });
         let known = Mutex::new(Known { view, horizon: snapshot.id, last_changes: HashMap::new() });
-        let (loading, readings, backups, handing_out) = Default::default();
-        Ok(Self { catalog, cache, known, loading, clock, snapshots, readings, backups, handing_out })
+        let (loading, readings, backups, loaded, handing_out) = Default::default();
+        Ok(Self { catalog, cache, known, loading, clock, snapshots, readings, backups, loaded, handing_out })
     }
 
     pub fn counters(&self) -> &Counters {
@@ -241,10 +243,21 @@ impl State {
     /// A picture of a table that serves every snapshot from `since` to the cached view's. This
     /// process does not clean up its files while it lives.
     pub async fn table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+        self.table_for(table, since, None).await
+    }
+
+    /// As [`State::table`], for a scan that reads `only` these columns. A process that asks one question is
+    /// spared loading the others; for its second, the table is loaded whole and cached.
+    pub async fn table_for(
+        &self,
+        table: TableId,
+        since: SnapshotId,
+        only: Option<&[ColumnId]>,
+    ) -> Result<Arc<TableData>> {
         let _handing_out = self.handing_out.read().await;
         let data = match self.cached_table(table, since) {
             Some(data) => data,
-            None => self.load_table(table, since).await?,
+            None => self.load_table(table, since, only).await?,
         };
         if since != ALL_HISTORY && since < data.whole_from {
             load::check_kept(&mut self.catalog.link().await?, since).await?;
@@ -259,31 +272,40 @@ impl State {
         self.table(table, ALL_HISTORY).await
     }
 
-    async fn load_table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+    async fn load_table(&self, table: TableId, since: SnapshotId, only: Option<&[ColumnId]>) -> Result<Arc<TableData>> {
         let _loading = self.loading[table.0.unsigned_abs() as usize % self.loading.len()].lock().await;
-        match self.read_table(table, since).await {
+        match self.read_table(table, since, only).await {
             // PostgreSQL does not isolate DROP TABLE, and inlined tables are dropped after a flush.
-            Err(error) if error.kind() == ErrorKind::Corrupt => self.read_table(table, since).await,
+            Err(error) if error.kind() == ErrorKind::Corrupt => self.read_table(table, since, only).await,
             result => result,
         }
     }
 
-    async fn read_table(&self, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+    async fn read_table(&self, table: TableId, since: SnapshotId, only: Option<&[ColumnId]>) -> Result<Arc<TableData>> {
         let mut link = self.catalog.link().await?;
         link.begin_read().await?;
-        let data = self.table_on(&mut link, table, since).await;
+        let data = self.table_on(&mut link, table, since, only).await;
         link.end().await;
         data
     }
 
-    /// As [`State::table`], on a link that is in a transaction.
-    pub async fn table_on(&self, link: &mut Link, table: TableId, since: SnapshotId) -> Result<Arc<TableData>> {
+    /// As [`State::table_for`], on a link that is in a transaction.
+    pub async fn table_on(
+        &self,
+        link: &mut Link,
+        table: TableId,
+        since: SnapshotId,
+        only: Option<&[ColumnId]>,
+    ) -> Result<Arc<TableData>> {
         if let Some(data) = self.cached_table(table, since) {
             return Ok(data);
         }
         let cached = self.cache.get::<TableData>(&Key::Table(table));
-        let data = Arc::new(load::load(link, table, since, cached.as_deref()).await?);
-        self.cache.put(Key::Table(table), data.clone(), data.bytes());
+        let is_first = self.loaded.lock().insert(table);
+        let data = Arc::new(load::load(link, table, since, cached.as_deref(), only.filter(|_| is_first)).await?);
+        if !data.is_narrow {
+            self.cache.put(Key::Table(table), data.clone(), data.bytes());
+        }
         Ok(data)
     }
 

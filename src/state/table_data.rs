@@ -117,6 +117,8 @@ pub struct TableData {
     pub head: Snapshot,
     /// An earlier snapshot than this is served only if it has not expired.
     pub(super) whole_from: SnapshotId,
+    /// Whether the inlined rows lack columns. Such a picture serves the one scan that asked for it, and is never cached.
+    pub(super) is_narrow: bool,
     _reading: Option<Arc<Reading>>,
     files: Chunks<FileChunk>,
     fates: imbl::HashMap<FileId, Fate>,

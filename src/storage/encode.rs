@@ -1,14 +1,15 @@
 //! Turning rows into the columns of a Parquet row group. This is the part of a write that takes the CPU.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::array::UInt32Array;
 use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
-use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::TypePtr;
+use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 
 use super::WriteSettings;
 use super::schema::Form;
@@ -19,14 +20,18 @@ use crate::format::stats::{ColumnStats, StatsByColumn};
 use crate::format::table::Layout;
 use crate::format::types::LeafType;
 
+/// How many of a column's values in a row group are looked at, to choose its encoding.
+const SAMPLE: usize = 1024;
+/// A dictionary pays if it has no more than one entry for so many rows.
+const ROWS_PER_ENTRY: usize = 8;
+
 /// Encodes rows of one layout, in one form.
 pub struct Encoder {
     pub layout: Arc<Layout>,
     pub form: Form,
     arrow: SchemaRef,
-    parquet: TypePtr,
-    properties: Arc<WriterProperties>,
-    factory: ArrowRowGroupWriterFactory,
+    parquet: SchemaDescriptor,
+    settings: WriteSettings,
 }
 
 pub struct RowGroup {
@@ -45,28 +50,50 @@ fn chunk_owners(column: &Column) -> Vec<ColumnId> {
         .collect()
 }
 
+/// Whether a column has too many different values for a dictionary. A sample of `s` from `n` values has about
+/// `s² / 2n` repeats.
+fn is_varied(batches: &[RecordBatch], column: usize, rows: usize) -> Result<bool> {
+    let Some(first) = batches.first().filter(|_| rows >= ROWS_PER_ENTRY * SAMPLE) else { return Ok(false) };
+    let converter = RowConverter::new(vec![SortField::new(first.column(column).data_type().clone())])?;
+    let (mut sample, step, mut start) = (converter.empty_rows(SAMPLE, 0), rows / SAMPLE, 0);
+    for batch in batches {
+        let (values, picked) = (batch.column(column), (start..batch.num_rows()).step_by(step));
+        start = start + picked.len() * step - batch.num_rows();
+        let picked = UInt32Array::from_iter_values(picked.filter(|row| values.is_valid(*row)).map(|row| row as u32));
+        converter.append(&mut sample, &[arrow::compute::take(values, &picked, None)?])?;
+    }
+    let repeats = sample.num_rows() - sample.iter().collect::<HashSet<_>>().len();
+    Ok(2 * repeats * rows < sample.num_rows().pow(2) * ROWS_PER_ENTRY)
+}
+
 impl Encoder {
     pub fn new(layout: Arc<Layout>, form: Form, settings: &WriteSettings) -> Result<Self> {
         let (arrow, parquet) = form.schemas(&layout)?;
-        let (arrow, parquet, properties) =
-            (Arc::new(arrow), parquet.root_schema_ptr(), Arc::new(settings.properties(&layout)));
-        let factory = ArrowRowGroupWriterFactory::new(
-            &SerializedFileWriter::new(Vec::new(), parquet.clone(), properties.clone())?,
-            arrow.clone(),
-        );
-        Ok(Self { layout, form, arrow, parquet, properties, factory })
+        Ok(Self { layout, form, arrow: Arc::new(arrow), parquet, settings: settings.clone() })
     }
 
     /// A file in memory for these row groups. The Parquet schema is the only one stored, as in DuckDB's files.
     pub fn new_file(&self) -> Result<SerializedFileWriter<Vec<u8>>> {
-        Ok(SerializedFileWriter::new(Vec::new(), self.parquet.clone(), self.properties.clone())?)
+        self.file_with(&[])
+    }
+
+    fn file_with(&self, varied: &[&ColumnDescriptor]) -> Result<SerializedFileWriter<Vec<u8>>> {
+        let properties = Arc::new(self.settings.properties(&self.layout, varied));
+        Ok(SerializedFileWriter::new(Vec::new(), self.parquet.root_schema_ptr(), properties)?)
     }
 
     /// The batches may have more columns after the layout's.
     pub fn encode(&self, batches: &[RecordBatch]) -> Result<RowGroup> {
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
         let mut group = RowGroup { rows, chunks: Vec::new(), stats: BTreeMap::new(), sizes: BTreeMap::new() };
-        let mut all_writers = self.factory.create_column_writers(0)?.into_iter();
+        let mut varied = Vec::new();
+        for (leaf, column) in self.parquet.columns().iter().enumerate() {
+            if column.path().parts().len() == 1 && is_varied(batches, self.parquet.get_column_root_idx(leaf), rows)? {
+                varied.push(&**column);
+            }
+        }
+        let factory = ArrowRowGroupWriterFactory::new(&self.file_with(&varied)?, self.arrow.clone());
+        let mut all_writers = factory.create_column_writers(0)?.into_iter();
         for (index, column) in self.layout.columns.iter().enumerate() {
             let mut writers: Vec<_> = chunk_owners(column).into_iter().zip(all_writers.by_ref()).collect();
             for batch in batches {

@@ -9,7 +9,9 @@ use futures::{FutureExt, TryFutureExt};
 use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+};
 
 use super::schema::with_raw_intervals;
 use super::sealed::Cipher;
@@ -27,6 +29,8 @@ pub struct FileReader {
     pub address: Address,
     pub size: u64,
     footer_size: Option<u64>,
+    /// Whether the page index is loaded and cached with the footer. DataFusion would read it for each query.
+    pub wants_page_index: bool,
     key: Option<FileKey>,
     pub(super) format: FileFormat,
     pub(super) rows: u64,
@@ -41,7 +45,8 @@ impl Storage {
         if format == FileFormat::Unknown {
             return Err(address.blame(error!(Unsupported, "a file format other than Parquet is not supported")));
         }
-        Ok(FileReader { address, size, footer_size, key: object.key.clone(), format, rows, cache: self.cache.clone() })
+        let (key, cache) = (object.key.clone(), self.cache.clone());
+        Ok(FileReader { address, size, footer_size, wants_page_index: false, key, format, rows, cache })
     }
 }
 
@@ -110,6 +115,21 @@ impl FileReader {
         )
     }
 
+    async fn metadata(&mut self) -> Result<Arc<ParquetMetaData>> {
+        let footer = self.footer().await?;
+        let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+        let lacks_index = footer.offset_index().is_none() && chunks.all(|chunk| chunk.offset_index_offset().is_some());
+        if !self.wants_page_index || self.key.is_some() || !lacks_index {
+            return Ok(footer);
+        }
+        let mut loader = ParquetMetaDataReader::new_with_metadata(Arc::unwrap_or_clone(footer))
+            .with_page_index_policy(PageIndexPolicy::Optional);
+        loader.load_page_index(&mut *self).await?;
+        let indexed = Arc::new(loader.finish()?);
+        self.remember(&indexed);
+        Ok(indexed)
+    }
+
     async fn footer(&mut self) -> Result<Arc<ParquetMetaData>> {
         if let Some(footer) = self.cache.get(&self.footer_key()) {
             return Ok(footer);
@@ -149,6 +169,6 @@ impl AsyncFileReader for FileReader {
         &'a mut self,
         _: Option<&'a ArrowReaderOptions>,
     ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
-        self.footer().map_err(external).boxed()
+        self.metadata().map_err(external).boxed()
     }
 }

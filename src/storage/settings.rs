@@ -1,7 +1,8 @@
 //! How a table's files are written, by its options.
 
-use parquet::basic::{BrotliLevel, Compression, GzipLevel, ZstdLevel};
+use parquet::basic::{BrotliLevel, Compression, Encoding, GzipLevel, Type, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
+use parquet::schema::types::ColumnDescriptor;
 
 use crate::error::{Result, bail, error};
 use crate::format::ids::ColumnId;
@@ -10,11 +11,15 @@ use crate::format::table::{Layout, Table};
 
 /// Of the lookups for a value that a row group lacks, the share that its bloom filter lets through.
 const FALSE_POSITIVES: f64 = 0.01;
+/// A page is the least that is read of a column, so a lookup decodes this many rows.
+const PAGE_ROWS: usize = 8192;
 
 #[derive(Debug, Clone)]
 pub struct WriteSettings {
     compression: Compression,
     version: WriterVersion,
+    /// Whether to keep to the encodings of Parquet's first version.
+    is_plain: bool,
     bloom_filters: Vec<ColumnId>,
     pub(super) group_rows: usize,
     pub(super) group_bytes: usize,
@@ -40,7 +45,8 @@ impl WriteSettings {
         };
         let compression = compression
             .map_err(|cause| error!(Invalid, "parquet_compression_level of table {}: {cause}", table.name))?;
-        let version = match options.of::<String>(table, "parquet_version")?.as_deref() {
+        let asked = options.of::<String>(table, "parquet_version")?;
+        let version = match asked.as_deref() {
             Some("V2") => WriterVersion::PARQUET_2_0,
             _ => WriterVersion::PARQUET_1_0,
         };
@@ -58,6 +64,7 @@ impl WriteSettings {
         Ok(Self {
             compression,
             version,
+            is_plain: asked.as_deref() == Some("V1"),
             bloom_filters,
             group_rows: options.of(table, "parquet_row_group_size")?.unwrap_or(122_880).max(1),
             group_bytes: options.of(table, "parquet_row_group_size_bytes")?.unwrap_or(group_bytes),
@@ -73,9 +80,22 @@ impl WriteSettings {
         self.group_bytes = self.group_bytes.min(bytes);
     }
 
-    pub(super) fn properties(&self, layout: &Layout) -> WriterProperties {
-        let mut builder =
-            WriterProperties::builder().set_compression(self.compression).set_writer_version(self.version);
+    /// The `varied` columns have too many different values for a dictionary.
+    pub(super) fn properties(&self, layout: &Layout, varied: &[&ColumnDescriptor]) -> WriterProperties {
+        let mut builder = WriterProperties::builder()
+            .set_compression(self.compression)
+            .set_writer_version(self.version)
+            .set_data_page_row_count_limit(PAGE_ROWS);
+        for column in varied {
+            let encoding = match column.physical_type() {
+                Type::INT32 | Type::INT64 if !self.is_plain => Encoding::DELTA_BINARY_PACKED,
+                Type::BYTE_ARRAY if !self.is_plain => Encoding::DELTA_LENGTH_BYTE_ARRAY,
+                _ => Encoding::PLAIN,
+            };
+            builder = builder
+                .set_column_dictionary_enabled(column.path().clone(), false)
+                .set_column_encoding(column.path().clone(), encoding);
+        }
         if self.encrypted {
             // Only pages and the footer are encrypted, so there must be nothing else. DuckDB cannot
             // decrypt pages of version 2, and writes none itself.

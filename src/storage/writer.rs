@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 use arrow::array::RecordBatch;
 use object_store::buffered::BufWriter;
@@ -23,7 +24,7 @@ use crate::format::partition::Partition;
 use crate::format::table::Layout;
 
 /// The most row groups that one write encodes at a time.
-const MOST_ENCODERS: usize = 8;
+static ENCODERS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));
 
 /// A file that is being uploaded.
 struct OpenFile {
@@ -147,7 +148,7 @@ impl<'a> FileWriter<'a> {
             (*rows, *bytes) = (*rows + taken, *bytes + taken * row_bytes);
             batch = batch.slice(taken, batch.num_rows() - taken);
             if taken == room {
-                self.drain(std::thread::available_parallelism().map_or(1, usize::from).min(MOST_ENCODERS) - 1).await?;
+                self.drain(*ENCODERS - 1).await?;
                 self.encode_group();
             }
         }

@@ -14,11 +14,14 @@ mod cleanup;
 mod cli;
 mod compaction;
 mod concurrency;
+#[cfg(feature = "postgres")]
+mod costs;
 mod damage;
 mod duckdb;
 mod encryption;
 mod feed;
 mod host;
+mod joins;
 mod layout;
 mod maintenance;
 mod model;

@@ -52,7 +52,7 @@ async fn row_groups_and_pages_are_pruned(place: Place) {
     lake.append("t", ids(0..400_000)).await.unwrap();
     let plan = lake.one("EXPLAIN ANALYZE SELECT * FROM t WHERE id = 200000").await;
     assert!(plan.contains("row_groups_pruned_statistics=4 total → 1 matched"), "{plan}");
-    assert!(plan.contains("page_index_pages_pruned=5 total → 1 matched"), "{plan}");
+    assert!(plan.contains("page_index_pages_pruned=15 total → 1 matched"), "{plan}");
 }
 
 async fn unknown_statistics_keep_a_file(place: Place) {
@@ -168,4 +168,27 @@ async fn files_outside_the_lake_are_read() {
         "31"
     );
     lake.fails(&format!("FROM read_parquet('{}')", csv.display()), ErrorKind::Invalid, "people.txt").await;
+}
+
+#[tokio::test]
+async fn a_first_read_of_a_large_backlog_leaves_no_partial_rows_behind() {
+    let place = Place::sqlite();
+    place
+        .with(
+            "CALL set_option('data_inlining_row_limit', 5000);
+             CREATE TABLE t AS SELECT value AS a, value * 2 AS b, {'x': value} AS c, 7 AS d FROM range(5000);
+             DELETE FROM t WHERE a = 1; ALTER TABLE t RENAME b TO twice; ALTER TABLE t ADD e INT DEFAULT 3",
+        )
+        .await;
+    let all = "SELECT sum(a), sum(twice), sum(c.x), sum(d), sum(e) FROM t";
+    for (first, answer) in [
+        ("SELECT count(*) FROM t", "4999"),
+        ("SELECT twice, e, rowid FROM t WHERE a = 9", "18 3 9"),
+        ("SELECT sum(c.x) FROM t AT (VERSION => 1)", "12497500"),
+    ] {
+        let lake = place.open().await;
+        assert_eq!((lake.one(first).await, lake.metrics().cache_bytes < 10_000), (answer.into(), true), "{first}");
+        assert_eq!(lake.one(all).await, "12497499 24994998 12497499 34993 14997");
+        assert!(lake.metrics().cache_bytes > 100_000);
+    }
 }

@@ -156,6 +156,11 @@ impl Link {
         Ok(parts)
     }
 
+    /// Whether an inlined table has more than so many row versions.
+    pub async fn has_rows_past(&mut self, source: &InlinedTable, count: u64) -> Result<bool> {
+        Ok(self.select("1", &source.name, "LIMIT 1 OFFSET $1", &[count.into()]).await?.first().is_some())
+    }
+
     /// Whether the table of a table's inlined deletions exists. It is listed nowhere.
     pub async fn has_inlined_deletions(&mut self, table: TableId) -> Result<bool> {
         self.has_table(&deletions_table(table)).await

@@ -49,7 +49,7 @@ impl Output {
         (0..table.columns().len()).map(Output::Column)
     }
 
-    pub(super) fn column(&self) -> Option<usize> {
+    pub fn column(&self) -> Option<usize> {
         if let Output::Column(index) = self { Some(*index) } else { None }
     }
 

@@ -33,7 +33,9 @@ fn ours(file: &PartitionedFile) -> Result<&ScanFile> {
 }
 
 #[derive(Debug)]
-pub struct Readers;
+pub struct Readers {
+    pub is_filtered: bool,
+}
 
 impl ParquetFileReaderFactory for Readers {
     fn create_reader(
@@ -43,7 +45,9 @@ impl ParquetFileReaderFactory for Readers {
         _: Option<usize>,
         _: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        Ok(Box::new(ours(&file)?.reader.clone()))
+        let mut reader = ours(&file)?.reader.clone();
+        reader.wants_page_index = self.is_filtered;
+        Ok(Box::new(reader))
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Pruned<'a> {
     pub files: Vec<&'a DataFile>,
     /// How many files the snapshot has.
     pub total: usize,
+    /// Whether any filter is one that bounds can prune by.
+    pub is_filtered: bool,
     /// The float columns that may hold NaN in a kept file.
     pub nan_columns: HashSet<String>,
 }
@@ -40,7 +42,8 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
 
     let floats = table.columns().iter().filter(|column| column.ty.leaf().is_some_and(LeafType::is_float));
     let mut partitions = Partitions::new(table, filters);
-    let mut pruned = Pruned { files: Vec::new(), total: 0, nan_columns: HashSet::new() };
+    let mut pruned =
+        Pruned { files: Vec::new(), total: 0, is_filtered: predicate.is_some(), nan_columns: HashSet::new() };
     for chunk in data.file_chunks() {
         let stats = columns.iter().filter_map(|column| Some((column.name.as_str(), chunk.stats(column)?))).collect();
         // Statistics only save work: if they cannot be evaluated, every file is read.

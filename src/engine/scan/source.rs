@@ -50,7 +50,7 @@ impl LakeSource {
         options.global.coerce_int96 = Some("us".to_owned());
         let parquet = ParquetSource::new(schema)
             .with_table_parquet_options(options)
-            .with_parquet_file_reader_factory(Arc::new(Readers));
+            .with_parquet_file_reader_factory(Arc::new(Readers { is_filtered: pruned.is_filtered }));
         let (files_kept, files_total, nan_columns) =
             (pruned.files.len(), pruned.total, Arc::new(pruned.nan_columns.clone()));
         Self { parquet: Arc::new(parquet), scan, layout, files_kept, files_total, nan_columns }

@@ -13,6 +13,7 @@ on_both!(
     partitions_by_its_time_zone_are_not_trusted,
     added_files_cross_in_both_directions,
     its_deletion_vectors_are_read,
+    it_reads_our_encodings_of_varied_columns,
     encrypted_files_cross_in_both_directions,
     a_catalog_in_its_own_file_is_refused,
 );
@@ -186,4 +187,27 @@ async fn a_catalog_in_its_own_file_is_refused(place: Place) {
     ));
     assert_error(Lake::open(&file).await, ErrorKind::Unsupported, "COPY FROM DATABASE");
     assert_eq!(moved.open().await.one("SELECT count(*) FROM t").await, "20");
+}
+
+async fn it_reads_our_encodings_of_varied_columns(place: Place) {
+    // Neighbours are as far apart as their types allow.
+    let rows =
+        "SELECT n, CASE n % 3 WHEN 0 THEN 9223372036854775807 - n WHEN 1 THEN n - 9223372036854775807 END AS big,
+            CAST(CASE n % 2 WHEN 0 THEN 2147483647 - n ELSE n - 2147483647 END AS INTEGER) AS medium,
+            CAST(n * 200000 AS UINTEGER) AS unsigned, CAST(n AS DECIMAL(12, 2)) AS exact, CAST(n AS DOUBLE) AS rough,
+            nullif(repeat('é', CAST(n % 20 AS INTEGER)) || n, '0') AS words, n % 5 AS few
+        FROM range(20000) r(n)";
+    let lake = place.with(&format!("CREATE TABLE t AS {rows}")).await;
+    lake.run("CALL set_option('parquet_version', 1); CREATE TABLE plain AS FROM t").await;
+    let mut duckdb = DuckDb::attach(&place);
+    let expected = duckdb.run(&format!("{rows} ORDER BY n"));
+    assert_reads(&lake, &mut duckdb, "t", &expected).await;
+    assert_eq!(duckdb.run("FROM t WHERE n = 12345"), [expected[12345].clone()]);
+    for (table, with_deltas) in [("t", "6 1"), ("plain", "0 1")] {
+        let encodings = format!(
+            "SELECT count(*) FILTER (encodings LIKE '%DELTA%'), count(*) FILTER (encodings LIKE '%DICT%') FROM parquet_metadata('{}/main/{table}/*')",
+            place.data_path().display()
+        );
+        assert_eq!(duckdb.run(&encodings), [with_deltas]);
+    }
 }

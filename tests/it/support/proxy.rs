@@ -29,6 +29,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn lake(place: &Place) -> (Lake, Arc<Self>) {
+        let (builder, proxy) = Self::builder(place).await;
+        (builder.open().await.unwrap(), proxy)
+    }
+
+    pub async fn builder(place: &Place) -> (rowlake::LakeBuilder, Arc<Self>) {
         let mut url = url::Url::parse(&place.catalog).unwrap();
         let server = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap_or(5432));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -41,7 +46,7 @@ impl Proxy {
                 tokio::spawn(relay.clone().relay(client, server.clone()));
             }
         });
-        (Lake::builder(url.as_str()).with_data_path(place.data_path()).open().await.unwrap(), proxy)
+        (Lake::builder(url.as_str()).with_data_path(place.data_path()), proxy)
     }
 
     /// The round trips since the last call.

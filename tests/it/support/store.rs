@@ -18,6 +18,7 @@ use super::{Place, eventually};
 pub struct TestStore {
     disk: LocalFileSystem,
     read: Mutex<BTreeSet<Path>>,
+    pub reads: AtomicUsize,
     pub writes: AtomicUsize,
     pub fail_writes: AtomicBool,
     /// A write waits for a read lock on this, so holding the write lock holds them all.
@@ -72,6 +73,7 @@ impl ObjectStore for TestStore {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         self.read.lock().insert(path.clone());
+        self.reads.fetch_add(1, SeqCst);
         drop(self.read_gate.read().await);
         self.disk.get_opts(path, options).await
     }

@@ -1,0 +1,47 @@
+//! Round trips to the catalog and requests to the store. On a real network they are what an operation costs.
+
+mod postgres {
+    use std::sync::Arc;
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use crate::support::proxy::Proxy;
+    use crate::support::store::TestStore;
+    use crate::support::{Place, Sql};
+
+    /// Each statement, with its round trips, reads and writes when it runs for the third time. `#` is that count.
+    const COSTS: [(&str, [usize; 3]); 9] = [
+        ("SHOW TABLES", [1, 0, 0]),
+        ("SELECT count(*) FROM t", [1, 0, 0]),
+        ("SELECT n FROM t WHERE id = 7", [1, 1, 0]),
+        ("SELECT n FROM t WHERE id = 999999", [1, 0, 0]),
+        ("INSERT INTO t VALUES (100 + #, 0)", [1, 0, 0]),
+        ("INSERT INTO t SELECT value + 1000 * #, 0 FROM range(50)", [3, 0, 1]),
+        ("UPDATE t SET n = 1 WHERE id = 10 + #", [3, 1, 0]),
+        ("DELETE FROM t WHERE id = 20 + #", [3, 1, 0]),
+        ("INSERT INTO t VALUES (200 + #, 0); CALL flush_inlined_data(table_name => 't')", [4, 0, 1]),
+    ];
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn each_statement_costs_the_same_however_much_the_lake_holds() {
+        for others in [0, 40] {
+            let (place, store) = (Place::postgres(), Arc::new(TestStore::default()));
+            let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(50)").await;
+            for other in 0..others {
+                lake.run(&format!(
+                    "CREATE TABLE t{other} AS FROM range(20); INSERT INTO t SELECT value - 99, 0 FROM range(20)"
+                ))
+                .await;
+            }
+            let (builder, proxy) = Proxy::builder(&place).await;
+            let (lake, mut costs) = (builder.with_store(store.clone()).open().await.unwrap(), COSTS);
+            for (sql, cost) in &mut costs {
+                for round in 1..=3 {
+                    lake.run(&sql.replace('#', &round.to_string())).await;
+                    *cost = [proxy.round_trips(), store.reads.swap(0, SeqCst), store.writes.swap(0, SeqCst)];
+                }
+            }
+            assert_eq!(costs, COSTS, "with {others} other tables");
+        }
+    }
+}
