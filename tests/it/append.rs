@@ -104,9 +104,14 @@ async fn a_large_write_is_one_described_file(place: Place) {
     );
 }
 
+/// Different ids that no encoding makes small.
+fn scattered(count: i64) -> RecordBatch {
+    ids((0..count).map(|id| id.wrapping_mul(0x5851_f42d_4c95_7f2d).swap_bytes()))
+}
+
 async fn files_end_at_the_target_size(place: Place) {
     let lake = place.with("CREATE TABLE t (id BIGINT); CALL set_option('target_file_size', '100KB')").await;
-    lake.append("t", ids(0..100_000)).await.unwrap();
+    lake.append("t", scattered(100_000)).await.unwrap();
     assert!(place.objects().len() > 2);
     assert_eq!(lake.one("SELECT count(DISTINCT id), (SELECT id FROM current_snapshot()) FROM t").await, "100000 2");
     assert_eq!(place.raw("SELECT max(row_id_start + record_count) FROM ducklake_data_file").await, ["100000"]);
@@ -119,7 +124,7 @@ async fn a_failed_or_dropped_write_leaves_no_file(place: Place) {
     assert_error(lake.append("t", ids(0..2000)).await, ErrorKind::Unavailable, "main/t/ducklake-");
     store.fail_writes.store(false, SeqCst);
 
-    let rows = futures::StreamExt::chain(futures::stream::iter([Ok(ids(0..200_000))]), futures::stream::pending());
+    let rows = futures::StreamExt::chain(futures::stream::iter([Ok(scattered(200_000))]), futures::stream::pending());
     let endless: rowlake::datafusion::execution::SendableRecordBatchStream =
         Box::pin(rowlake::datafusion::physical_plan::stream::RecordBatchStreamAdapter::new(ids([]).schema(), rows));
     tokio::select! {
