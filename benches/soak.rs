@@ -19,10 +19,12 @@ const WRITERS: usize = 16;
 const MINUTE: Duration = Duration::from_secs(60);
 const MINUTES: u32 = 10;
 const COUNTERS: u64 = 10_000;
-/// How much higher a peak may be in the last three minutes than in the three before.
+/// How much higher a median may be in the last three minutes than in any earlier three. Peaks would not tell
+/// growth from one large merge.
 const LEVEL: f64 = 1.1;
 /// The least share of the first minute's work that each minute must do, or a stall would pass for levelling off.
-const PACE: f64 = 0.5;
+/// An update reads every file of its table, and so takes about twice as long just before a merge.
+const PACE: f64 = 0.25;
 
 #[derive(serde::Serialize)]
 struct Event {
@@ -118,7 +120,8 @@ impl Catalog {
     }
 }
 
-const MEASURES: [&str; 3] = ["the number of files", "the catalog's size", "resident memory"];
+/// Each with how far it swings by design: in both tables up to eight files wait to be merged.
+const MEASURES: [(&str, u64); 3] = [("the number of files", 16), ("the catalog's size", 0), ("resident memory", 0)];
 
 /// The measures now, sizes in MiB.
 async fn sample(catalog: &Catalog, files: &Path) -> Result<[u64; 3]> {
@@ -129,8 +132,14 @@ async fn sample(catalog: &Catalog, files: &Path) -> Result<[u64; 3]> {
     Ok([files as u64, catalog.bytes().await? >> 20, kibibytes >> 10])
 }
 
-/// Lets the service run, and gives each minute's peaks.
-async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Progress>) -> Result<Vec<[u64; 3]>> {
+fn median_and_peak(samples: &[[u64; 3]], measure: usize) -> (u64, u64) {
+    let mut values: Vec<_> = samples.iter().map(|sample| sample[measure]).collect();
+    values.sort_unstable();
+    (values[values.len() / 2], values[values.len() - 1])
+}
+
+/// Lets the service run, and gives each minute's samples.
+async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Progress>) -> Result<Vec<Vec<[u64; 3]>>> {
     let keeper = lake.maintain(Schedule::default().with_retention(MINUTE).with_file_retention(MINUTE));
     let mut tasks = JoinSet::new();
     for writer in 0..WRITERS {
@@ -146,19 +155,21 @@ async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Prog
     );
     let (started, mut minutes, mut totals) = (Instant::now(), Vec::new(), vec![[0; 3]]);
     for minute in 1..=MINUTES {
-        let mut peaks = [0; 3];
+        let mut samples = Vec::new();
         while started.elapsed() < MINUTE * minute {
             tokio::time::sleep(Duration::from_secs(1)).await;
             tasks.try_join_next().transpose()?.transpose()?;
             lake.check_health().await?;
-            let now = sample(catalog, files).await?;
-            peaks = std::array::from_fn(|measure| peaks[measure].max(now[measure]));
+            samples.push(sample(catalog, files).await?);
         }
         let rows: u64 = progress.rows.iter().map(|rows| rows.load(SeqCst)).sum();
-        let ([files, size, memory], updates, checks) =
-            (peaks, progress.updates.load(SeqCst), progress.checks.load(SeqCst));
+        let (updates, checks) = (progress.updates.load(SeqCst), progress.checks.load(SeqCst));
+        let [files, size, memory] = [0, 1, 2].map(|measure| {
+            let (median, peak) = median_and_peak(&samples, measure);
+            format!("{median} ({peak})")
+        });
         println!("| {minute} | {rows} | {updates} | {checks} | {files} | {size} | {memory} |");
-        minutes.push(peaks);
+        minutes.push(samples);
         let (before, now) = (totals[totals.len() - 1], [rows, updates, checks]);
         totals.push(now);
         if (0..3).any(|work| (now[work] - before[work]) as f64 <= totals[1][work] as f64 * PACE) {
@@ -198,11 +209,11 @@ async fn soak(catalog: Catalog, files: &Path) -> Result<()> {
         return Err(fault.into());
     }
 
-    for (measure, name) in MEASURES.into_iter().enumerate() {
-        let peaks: Vec<u64> =
-            minutes.rchunks(3).filter_map(|three| three.iter().map(|peaks| peaks[measure]).max()).collect();
-        if peaks[0] as f64 > peaks[1] as f64 * LEVEL {
-            return Err(format!("{name} has not levelled off: its peak went from {} to {}", peaks[1], peaks[0]).into());
+    for (measure, (name, swing)) in MEASURES.into_iter().enumerate() {
+        let medians: Vec<_> = minutes.rchunks(3).map(|three| median_and_peak(&three.concat(), measure).0).collect();
+        let (last, earlier) = (medians[0], medians[1..].iter().copied().max().unwrap_or(0));
+        if last as f64 > (earlier as f64 * LEVEL).max((earlier + swing) as f64) {
+            return Err(format!("{name} has not levelled off: its median went from {earlier} to {last}").into());
         }
     }
     Ok(())

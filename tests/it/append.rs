@@ -1,5 +1,6 @@
 //! `Lake::append`, and where its rows go.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -106,7 +107,7 @@ async fn a_large_write_is_one_described_file(place: Place) {
 
 /// Different ids that no encoding makes small.
 fn scattered(count: i64) -> RecordBatch {
-    ids((0..count).map(|id| id.wrapping_mul(0x5851_f42d_4c95_7f2d).swap_bytes()))
+    ids((0..count).map(|id| BuildHasherDefault::<DefaultHasher>::new().hash_one(id).cast_signed()))
 }
 
 async fn files_end_at_the_target_size(place: Place) {
