@@ -121,8 +121,7 @@ impl Transaction {
             (&scan.table, step.files.iter().map(|id| scan.live_file(*id)).collect::<Result<Vec<_>>>()?);
         let mut inputs = BTreeMap::new();
         for file in &files {
-            let mut all = RoaringTreemap::new();
-            all.insert_range(..file.record_count);
+            let all = file.all_positions();
             // This also refuses deletions of rows that the file does not have.
             let mut left_out = scan.hidden_rows(file).await?;
             if step.is_merge {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use roaring::RoaringTreemap;
 
 use super::column::Column;
 use super::ids::{ColumnId, FileId, Lifetime, SnapshotId};
@@ -121,6 +122,12 @@ impl DataFile {
     /// no row ids and spans no snapshots; every other file does one or the other.
     pub fn is_rewrite(&self) -> bool {
         self.row_id_start.is_none() && self.partial_max.is_none()
+    }
+
+    pub fn all_positions(&self) -> RoaringTreemap {
+        let mut all = RoaringTreemap::new();
+        all.insert_range(..self.record_count);
+        all
     }
 
     /// Whether the file may hold rows that were added after `snapshot`.

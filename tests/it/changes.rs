@@ -86,16 +86,45 @@ async fn positions_hold_across_row_groups(place: Place) {
 }
 
 #[tokio::test]
-async fn a_large_file_with_scattered_deletes_is_read_in_parts() {
+async fn a_large_file_with_scattered_deletes_reads_the_same_written_or_added() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t AS SELECT value AS id FROM range(1100000)").await;
+    let copy = place.folder.path().join("copy.parquet");
+    std::fs::copy(&place.objects()[0], &copy).unwrap();
+    lake.run(&format!("CREATE TABLE added (id BIGINT); CALL add_data_files('added', '{}')", copy.display())).await;
+    for table in ["t", "added"] {
+        assert_eq!(lake.one(&format!("DELETE FROM {table} WHERE id % 16 = 0")).await, "68750");
+        let totals = format!("SELECT count(id), min(id % 16), max(id), max(rowid - id) FROM {table}");
+        assert_eq!(lake.one(&totals).await, "1031250 1 1099999 0");
+        let few = format!("FROM {table} WHERE id BETWEEN 1048575 AND 1048577 ORDER BY id");
+        assert_eq!(lake.run(&few).await, ["1048575", "1048577"]);
+    }
+    assert_eq!(lake.one("SELECT count(id), max(id % 16) FROM table_deletions('t', 4, 4)").await, "68750 0");
+}
+
+#[tokio::test]
+async fn a_query_never_meets_a_deleted_row() {
     let lake = rowlake::Lake::temporary().await.unwrap();
-    lake.run("CREATE TABLE t AS SELECT value AS id FROM range(1100000)").await;
-    assert_eq!(lake.one("DELETE FROM t WHERE id % 16 = 0").await, "68750");
-    assert_eq!(
-        lake.one("SELECT count(id), min(id % 16), max(id), max(rowid - id) FROM t").await,
-        "1031250 1 1099999 0"
-    );
-    assert_eq!(lake.run("FROM t WHERE id BETWEEN 1048575 AND 1048577 ORDER BY id").await, ["1048575", "1048577"]);
-    assert_eq!(lake.one("SELECT count(id), max(id % 16) FROM table_deletions('t', 2, 2)").await, "68750 0");
+    lake.run(
+        "CREATE TABLE t AS SELECT value AS id, value % 10 AS n, nullif(value % 10, 0) AS m FROM range(50000);
+         DELETE FROM t WHERE n = 0; ALTER TABLE t ALTER m SET NOT NULL",
+    )
+    .await;
+    for tests_while_reading in [false, true] {
+        let mut session = lake.session();
+        session.run(&format!("SET datafusion.execution.parquet.pushdown_filters = {tests_while_reading}")).await;
+        for (query, answer) in [
+            ("SELECT sum(q) FROM (SELECT 9 / n AS q FROM t LIMIT 50000)", "115000"),
+            ("SELECT count(*) FROM t WHERE 9 / n > 8", "5000"),
+            ("SELECT sum(m), count(DISTINCT rowid) FROM t", "225000 45000"),
+            ("SELECT count(DISTINCT id), min(n) FROM (FROM t LIMIT 20)", "20 1"),
+            // The pages between the two ranges are not read.
+            ("SELECT count(*), min(n) FROM t WHERE id < 100 OR id >= 49000", "990 1"),
+            ("SELECT id FROM t WHERE id < 49991 ORDER BY id DESC LIMIT 1", "49989"),
+        ] {
+            assert_eq!(session.one(query).await, answer, "{query}");
+        }
+    }
 }
 
 async fn replaced_keys_stay_single(place: Place) {

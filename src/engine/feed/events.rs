@@ -38,7 +38,7 @@ pub async fn insertions(scan: &Scan, first: SnapshotId) -> Result<Rows> {
                 .additions(&scan.table.directory, file)
                 .await?
                 .add_to(&mut added, |snapshot| range.contains(&snapshot)),
-            None => drop(added.insert_range(..file.record_count)),
+            None => added = file.all_positions(),
         }
         added -= stillborn;
         if !added.is_empty() {

@@ -3,6 +3,7 @@
 mod harmless;
 mod lineage;
 mod mapping;
+mod mask;
 mod opening;
 mod partitions;
 mod prune;

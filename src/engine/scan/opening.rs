@@ -10,16 +10,17 @@ use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner, Morselizer};
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::arrow::async_reader::AsyncFileReader;
 use roaring::RoaringTreemap;
 
+use super::mask::{Mask, is_scattered};
+use super::source::Opener;
 use super::{Rows, Scan};
 use crate::error::{Error, ErrorKind};
 use crate::format::files::DataFile;
-use crate::format::mapping::NameMapping;
 use crate::storage::{Address, FileReader};
 
 /// What a file carries through DataFusion's planning.
@@ -51,13 +52,10 @@ impl ParquetFileReaderFactory for Readers {
     }
 }
 
-/// Makes DataFusion's morselizer: for a file with this name mapping and path, or else for files with field ids.
-pub type Opener = Arc<dyn Fn(Option<(Arc<NameMapping>, Arc<str>)>) -> Result<Box<dyn Morselizer>> + Send + Sync>;
-
 #[derive(Clone)]
 pub struct LakeMorselizer {
     pub by_id: Arc<dyn Morselizer>,
-    pub opener: Opener,
+    pub opener: Arc<Opener>,
     pub scan: Arc<Scan>,
 }
 
@@ -71,10 +69,23 @@ impl LakeMorselizer {
     fn open(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
         let address = ours(&file)?.reader.address.clone();
         let inner = match ours(&file)?.file.mapping.clone() {
-            Some(names) => (self.opener)(Some((names, address.full.clone())))?.plan_file(file)?,
+            Some(names) => self.opener.plain(Some((names, address.full.clone())))?.plan_file(file)?,
             None => self.by_id.plan_file(file)?,
         };
-        Ok(Box::new(Named { inner, address }))
+        Ok(Box::new(Step { inner, file: Arc::new(OpenFile { address, mask: None }) }))
+    }
+
+    fn open_without(self, file: PartitionedFile, hidden: RoaringTreemap) -> Result<Box<dyn MorselPlanner>> {
+        let ScanFile { file: stored, reader } = ours(&file)?;
+        // Values are converted before they are masked, which is sure to work only for those that a lake's
+        // writer stored, in the types of the snapshot or in earlier ones.
+        let converts = stored.mapping.is_none() && !stored.reaches_past(self.scan.snapshot);
+        if !(converts && is_scattered(&hidden, stored.record_count)) {
+            return Ok(Box::new(Part { morselizer: self, file, marked: hidden.into(), reads_marked: false, start: 0 }));
+        }
+        let (morselizer, deferred) = self.opener.masked()?;
+        let (address, mask) = (reader.address.clone(), Some(deferred.mask(file.path().as_ref(), hidden)?));
+        Ok(Box::new(Step { inner: morselizer.plan_file(file)?, file: Arc::new(OpenFile { address, mask }) }))
     }
 }
 
@@ -103,8 +114,8 @@ impl MorselPlanner for LoadHiddenRows {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
         let Self(morselizer, file) = *self;
         Ok(Some(MorselPlan::new().with_pending_planner(async move {
-            let hidden = Arc::new(morselizer.scan.hidden_rows(&ours(&file)?.file).await?);
-            Ok(Box::new(Part { morselizer, file, marked: hidden, reads_marked: false, start: 0 }) as _)
+            let hidden = morselizer.scan.hidden_rows(&ours(&file)?.file).await?;
+            morselizer.open_without(file, hidden)
         })))
     }
 }
@@ -180,56 +191,61 @@ impl MorselPlanner for Then {
     }
 }
 
-/// A step in reading a file, whose errors get the file's name.
-struct Named<T> {
-    inner: T,
+struct OpenFile {
     address: Address,
+    mask: Option<Mask>,
 }
 
-impl<T> fmt::Debug for Named<T> {
+impl OpenFile {
+    fn step<T>(self: &Arc<Self>, inner: T) -> Box<Step<T>> {
+        Box::new(Step { inner, file: self.clone() })
+    }
+
+    /// DataFusion evaluates the query's own expressions in the reader too, and their errors are not the file's.
+    fn blame(&self, error: DataFusionError) -> DataFusionError {
+        let is_damage = matches!(error.find_root(), DataFusionError::ParquetError(_))
+            || matches!(error.find_root(), DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::ParquetError(_)));
+        match Error::find_in(&error) {
+            Some(ours) if ours.kind() != ErrorKind::Invalid => self.address.blame(ours).into(),
+            None if is_damage => self.address.blame(Error::from(error).with_kind(ErrorKind::Corrupt)).into(),
+            _ => error,
+        }
+    }
+}
+
+/// A step in reading a file. Its errors get the file's name, and its rows pass through the file's mask.
+struct Step<T> {
+    inner: T,
+    file: Arc<OpenFile>,
+}
+
+impl<T> fmt::Debug for Step<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.address.full)
+        f.write_str(&self.file.address.full)
     }
 }
 
-/// DataFusion evaluates the query's own expressions in the reader too, and their errors are not the file's.
-fn name(address: &Address, error: DataFusionError) -> DataFusionError {
-    let is_damage = matches!(error.find_root(), DataFusionError::ParquetError(_))
-        || matches!(error.find_root(), DataFusionError::ArrowError(cause, _) if matches!(**cause, arrow::error::ArrowError::ParquetError(_)));
-    match Error::find_in(&error) {
-        Some(ours) if ours.kind() != ErrorKind::Invalid => address.blame(ours).into(),
-        None if is_damage => address.blame(Error::from(error).with_kind(ErrorKind::Corrupt)).into(),
-        _ => error,
-    }
-}
-
-impl MorselPlanner for Named<Box<dyn MorselPlanner>> {
+impl MorselPlanner for Step<Box<dyn MorselPlanner>> {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
-        let Self { inner, address } = *self;
-        let Some(mut plan) = inner.plan().map_err(|error| name(&address, error))? else { return Ok(None) };
-        let morsels = plan
-            .take_morsels()
-            .into_iter()
-            .map(|inner| Box::new(Named { inner, address: address.clone() }) as _)
-            .collect();
-        let planners = plan
-            .take_ready_planners()
-            .into_iter()
-            .map(|inner| Box::new(Named { inner, address: address.clone() }) as _)
-            .collect();
+        let Self { inner, file } = *self;
+        let Some(mut plan) = inner.plan().map_err(|error| file.blame(error))? else { return Ok(None) };
+        let morsels = plan.take_morsels().into_iter().map(|inner| file.step(inner) as _).collect();
+        let planners = plan.take_ready_planners().into_iter().map(|inner| file.step(inner) as _).collect();
         if let Some(pending) = plan.take_pending_planner() {
-            plan.set_pending_planner(async move {
-                let inner = pending.await.map_err(|error| name(&address, error))?;
-                Ok(Box::new(Named { inner, address }) as _)
-            });
+            plan.set_pending_planner(
+                async move { Ok(file.step(pending.await.map_err(|error| file.blame(error))?) as _) },
+            );
         }
         Ok(Some(plan.with_morsels(morsels).with_planners(planners)))
     }
 }
 
-impl Morsel for Named<Box<dyn Morsel>> {
+impl Morsel for Step<Box<dyn Morsel>> {
     fn into_stream(self: Box<Self>) -> BoxStream<'static, Result<RecordBatch>> {
-        let Self { inner, address } = *self;
-        inner.into_stream().map_err(move |error| name(&address, error)).boxed()
+        let Self { inner, file } = *self;
+        let finish = move |decoded: Result<RecordBatch>| {
+            file.mask.iter().fold(decoded, |rows, mask| mask.apply(rows?)).map_err(|error| file.blame(error))
+        };
+        inner.into_stream().map(finish).boxed()
     }
 }

@@ -5,8 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileOpener, FileScanConfig, FileSource, ParquetSource};
@@ -23,13 +23,18 @@ use object_store::ObjectStore;
 use super::Scan;
 use super::harmless::is_harmless;
 use super::mapping::FieldIdMapping;
-use super::opening::{LakeMorselizer, Opener, Readers};
+use super::mask::Deferred;
+use super::opening::{LakeMorselizer, Readers};
 use super::prune::Pruned;
+use crate::format::mapping::NameMapping;
 use crate::format::table::Layout;
 
 #[derive(Clone)]
 pub struct LakeSource {
     parquet: Arc<dyn FileSource>,
+    /// As `parquet` was before anything was pushed into it.
+    bare: Arc<ParquetSource>,
+    batch_size: usize,
     scan: Arc<Scan>,
     /// The columns that are looked for in each file.
     layout: Arc<Layout>,
@@ -53,11 +58,47 @@ impl LakeSource {
             .with_parquet_file_reader_factory(Arc::new(Readers { is_filtered: pruned.is_filtered }));
         let (files_kept, files_total, nan_columns) =
             (pruned.files.len(), pruned.total, Arc::new(pruned.nan_columns.clone()));
-        Self { parquet: Arc::new(parquet), scan, layout, files_kept, files_total, nan_columns }
+        let (bare, batch_size) = (Arc::new(parquet), session.config().batch_size());
+        Self { parquet: bare.clone(), bare, batch_size, scan, layout, files_kept, files_total, nan_columns }
     }
 
     fn around(&self, parquet: Arc<dyn FileSource>) -> Arc<dyn FileSource> {
         Arc::new(Self { parquet, ..self.clone() })
+    }
+}
+
+/// Makes DataFusion's morselizers for one partition of a scan.
+pub struct Opener {
+    source: LakeSource,
+    store: Arc<dyn ObjectStore>,
+    config: FileScanConfig,
+    partition: usize,
+}
+
+impl Opener {
+    /// For a file with this name mapping and path, or else for files with field ids. An adapter is not
+    /// told which file it is for, so each file with a mapping needs one of its own.
+    pub fn plain(&self, by_name: Option<(Arc<NameMapping>, Arc<str>)>) -> Result<Box<dyn Morselizer>> {
+        self.source.parquet.create_morselizer(self.store.clone(), &self.config(by_name), self.partition)
+    }
+
+    /// For a file whose hidden rows are decoded too. They must neither be tested nor count towards a limit.
+    pub fn masked(&self) -> Result<(Box<dyn Morselizer>, Deferred)> {
+        let LakeSource { parquet, bare, batch_size, .. } = &self.source;
+        let pruning = parquet.filter().map_or_else(|| ParquetSource::clone(bare), |filter| bare.with_predicate(filter));
+        let projection = parquet.projection().ok_or_else(|| internal_datafusion_err!("the scan has no projection"))?;
+        let (source, deferred) =
+            Deferred::split(&pruning.with_pushdown_filters(false), projection, parquet.table_schema().table_schema())?;
+        let mut config = self.config(None);
+        config.limit = None;
+        let source = source.with_batch_size(*batch_size);
+        Ok((source.create_morselizer(self.store.clone(), &config, self.partition)?, deferred))
+    }
+
+    fn config(&self, by_name: Option<(Arc<NameMapping>, Arc<str>)>) -> FileScanConfig {
+        let mut config = self.config.clone();
+        config.expr_adapter_factory = Some(Arc::new(FieldIdMapping { layout: self.source.layout.clone(), by_name }));
+        config
     }
 }
 
@@ -68,16 +109,10 @@ impl FileSource for LakeSource {
         config: &FileScanConfig,
         partition: usize,
     ) -> Result<Box<dyn Morselizer>> {
-        // An adapter is not told which file it is for, so each file with a name mapping needs one of its own.
-        let (source, layout) = (self.parquet.clone(), self.layout.clone());
         let mut config = config.clone();
         config.file_groups = Vec::new();
-        let opener: Opener = Arc::new(move |by_name| {
-            let mut config = config.clone();
-            config.expr_adapter_factory = Some(Arc::new(FieldIdMapping { layout: layout.clone(), by_name }));
-            source.create_morselizer(store.clone(), &config, partition)
-        });
-        Ok(Box::new(LakeMorselizer { by_id: opener(None)?.into(), opener, scan: self.scan.clone() }))
+        let opener = Arc::new(Opener { source: self.clone(), store, config, partition });
+        Ok(Box::new(LakeMorselizer { by_id: opener.plain(None)?.into(), opener, scan: self.scan.clone() }))
     }
 
     /// Parquet's bounds leave NaN out, so pruning row groups and pages by a column that may hold one
@@ -108,7 +143,7 @@ impl FileSource for LakeSource {
     }
 
     fn with_batch_size(&self, batch_size: usize) -> Arc<dyn FileSource> {
-        self.around(self.parquet.with_batch_size(batch_size))
+        Arc::new(Self { parquet: self.parquet.with_batch_size(batch_size), batch_size, ..self.clone() })
     }
 
     fn try_pushdown_projection(&self, projection: &ProjectionExprs) -> Result<Option<Arc<dyn FileSource>>> {

@@ -147,8 +147,7 @@ async fn copy_survivors(
     gone: &RoaringTreemap,
     layout: Arc<Layout>,
 ) -> Result<Vec<NewFile>> {
-    let mut survivors = RoaringTreemap::new();
-    survivors.insert_range(..scan.data.file(file).map_or(0, |file| file.record_count));
+    let survivors = scan.data.file(file).map(DataFile::all_positions).unwrap_or_default();
     let chosen =
         Rows::Chosen { files: BTreeMap::from([(file, Some(Arc::new(survivors - gone)))]), inlined: Vec::new() };
     let outputs: Vec<_> = Output::columns(&scan.table).chain([Output::RowId]).collect();
@@ -292,9 +291,8 @@ impl Check<'_> {
     async fn unread_row_ids(&self, pending: &Pending, file: FileId) -> Result<RoaringTreemap> {
         let then = Scan::new(&self.scan.engine, &self.scan.table, pending.committed(), self.base.id);
         let Some(file) = then.data.file(file) else { return Ok(RoaringTreemap::new()) };
-        let mut visible = RoaringTreemap::new();
-        visible.insert_range(..file.record_count);
-        let files = BTreeMap::from([(file.id, Some(Arc::new(visible - then.hidden_rows(file).await?)))]);
+        let visible = file.all_positions() - then.hidden_rows(file).await?;
+        let files = BTreeMap::from([(file.id, Some(Arc::new(visible)))]);
         then.of(Rows::Chosen { files, inlined: Vec::new() }).row_ids().await
     }
 
