@@ -125,6 +125,11 @@ impl Write {
         self.values.chunks_exact(self.fields.len())
     }
 
+    /// Whether the two differ only in their values.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.table == other.table && self.action == other.action && self.fields == other.fields
+    }
+
     /// The statement, given an expression for each field's value and the relations, if any, that
     /// those expressions draw on.
     pub fn sql(&self, schema: &str, operands: &[String], from: Option<&str>) -> String {
@@ -208,9 +213,7 @@ impl Batch {
     /// never update one row twice in a row with the same shape, so the rows are independent.
     pub(super) fn push(&mut self, write: Write) {
         match self.writes.iter_mut().rev().find(|earlier| earlier.table == write.table) {
-            Some(last) if last.action == write.action && last.fields == write.fields => {
-                last.values.extend(write.values)
-            }
+            Some(last) if last.is_like(&write) => last.values.extend(write.values),
             _ => self.writes.push(write),
         }
     }

@@ -90,6 +90,10 @@ pub trait Connection: Send {
 
     async fn begin(&mut self, transaction: Transaction) -> Result<()>;
 
+    /// Waits for the lock on which busy committers queue, and holds it in a transaction that does nothing
+    /// else. `false`, with none begun, if the database has no queue.
+    async fn begin_stint(&mut self) -> Result<bool>;
+
     /// Applies the batch and commits: in the open write transaction, or else in one of its own.
     /// `false` means that the batch's guard did not hold and nothing was written. Fails with
     /// `CommitUnknown` exactly when the batch may have been committed.

@@ -59,6 +59,14 @@ impl Link {
         Ok(())
     }
 
+    /// Waits for other busy committers to have had their stints. Ours lasts until [`Link::end`].
+    /// `false` if the database has no queue for them.
+    pub async fn begin_stint(&mut self) -> Result<bool> {
+        let began = repeatable!(self, |connection| connection.begin_stint())?;
+        self.transaction = began.then_some(Transaction::Write);
+        Ok(began)
+    }
+
     /// Whether the queries of the open transaction are sure to see one state.
     pub fn is_isolated(&self) -> bool {
         self.transaction == Some(Transaction::Read)

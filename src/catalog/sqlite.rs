@@ -1,9 +1,10 @@
 //! The SQLite driver.
 
+use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// SQLite has no queue for its lock. Its own waiter backs off to 100 ms and so loses every race
 /// against a busy writer; asking often keeps the shares of several processes even.
 const POLL: Duration = Duration::from_micros(250);
+
+/// For how many kinds of write a connection remembers the SQL. Spelling it takes about as long as running it.
+const MOST_STATEMENTS: usize = 32;
 
 pub async fn connect(file: &Path, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
     let file = file.to_owned();
@@ -104,7 +108,7 @@ impl Sqlite {
         database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
         database.pragma_update(None, "query_only", self.read_only)?;
-        Ok(Box::new(Session { database: Some(Box::new(database)), placement }))
+        Ok(Box::new(Session { database: Some(Box::new(database)), placement, statements: VecDeque::new() }))
     }
 }
 
@@ -196,9 +200,22 @@ struct Session {
     /// Away while another thread works on it.
     database: Option<Box<rusqlite::Connection>>,
     placement: Placement,
+    statements: VecDeque<(Write, Arc<str>)>,
 }
 
 impl Session {
+    fn statement(&mut self, write: &Write) -> Arc<str> {
+        if let Some((_, sql)) = self.statements.iter().find(|(known, _)| known.is_like(write)) {
+            return sql.clone();
+        }
+        let operands: Vec<_> = (1..=write.fields.len()).map(|number| format!("?{number}")).collect();
+        let sql: Arc<str> = write.sql(SCHEMA, &operands, None).into();
+        let shape = Write { table: write.table.clone(), fields: write.fields.clone(), values: Vec::new(), ..*write };
+        self.statements.truncate(MOST_STATEMENTS - 1);
+        self.statements.push_front((shape, sql.clone()));
+        sql
+    }
+
     async fn with<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
@@ -250,8 +267,14 @@ impl Connection for Session {
         self.with(move |database| execute(database, sql)).await
     }
 
+    async fn begin_stint(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn commit(&mut self, batch: Batch) -> Result<bool> {
-        self.with(move |database| commit(database, &batch)).await
+        let writes = batch.guard.iter().map(|guard| &guard.snapshot).chain(&batch.writes);
+        let statements: Vec<_> = writes.map(|write| self.statement(write)).collect();
+        self.with(move |database| commit(database, &batch, &statements)).await
     }
 
     async fn rollback(&mut self) -> Result<()> {
@@ -291,23 +314,26 @@ fn query(database: &rusqlite::Connection, sql: &str, params: &[Param]) -> Result
     Ok(rows)
 }
 
-fn commit(database: &rusqlite::Connection, batch: &Batch) -> Result<bool> {
+/// `statements` has the SQL of the guard's write, if there is one, and then of the others.
+fn commit(database: &rusqlite::Connection, batch: &Batch, statements: &[Arc<str>]) -> Result<bool> {
+    static CHECK: LazyLock<String> =
+        LazyLock::new(|| format!("SELECT 1 WHERE {}", Guard::condition(SCHEMA, "?1", "?2")));
+    let (first, others) = statements.split_at(usize::from(batch.guard.is_some()));
     if database.is_autocommit() {
         execute(database, "BEGIN IMMEDIATE")?;
     }
     if let Some(guard) = &batch.guard {
-        let mut check = database.prepare_cached(&format!("SELECT 1 WHERE {}", Guard::condition(SCHEMA, "?1", "?2")))?;
-        if !check.exists((guard.head.0, &guard.options_digest))? {
+        if !database.prepare_cached(&CHECK)?.exists((guard.head.0, &guard.options_digest))? {
             execute(database, "ROLLBACK")?;
             return Ok(false);
         }
-        apply(database, &guard.snapshot)?;
+        apply(database, &guard.snapshot, &first[0])?;
     }
     for ddl in &batch.ddl {
         database.execute_batch(ddl)?;
     }
-    for write in &batch.writes {
-        apply(database, write)?;
+    for (write, sql) in batch.writes.iter().zip(others) {
+        apply(database, write, sql)?;
     }
     match database.prepare_cached("COMMIT")?.raw_execute() {
         Ok(_) => Ok(true),
@@ -319,9 +345,8 @@ fn commit(database: &rusqlite::Connection, batch: &Batch) -> Result<bool> {
     }
 }
 
-fn apply(database: &rusqlite::Connection, write: &Write) -> Result<()> {
-    let operands: Vec<_> = (1..=write.fields.len()).map(|number| format!("?{number}")).collect();
-    let mut statement = database.prepare_cached(&write.sql(SCHEMA, &operands, None))?;
+fn apply(database: &rusqlite::Connection, write: &Write, sql: &str) -> Result<()> {
+    let mut statement = database.prepare_cached(sql)?;
     for row in write.rows() {
         for (index, (param, field)) in row.iter().zip(write.fields.iter()).enumerate() {
             statement.raw_bind_parameter(index + 1, bindable(param, field.kind))?;

@@ -19,6 +19,7 @@ mod draft;
 mod flush;
 mod insert;
 mod ledger;
+mod stint;
 mod worker;
 
 use std::sync::Arc;

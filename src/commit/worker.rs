@@ -10,6 +10,7 @@ use super::Progress;
 use super::change::{Change, Commit};
 use super::draft::{self, Inputs, Plan};
 use super::ledger::Ledger;
+use super::stint::Stints;
 use crate::catalog::Link;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::{SnapshotId, TableId};
@@ -54,6 +55,7 @@ pub struct Worker {
     has_committed: bool,
     /// Whether other writers were at work last time, so that a commit without the lock would fail.
     contended: bool,
+    stints: Stints,
     ledgers: HashMap<TableId, Ledger>,
     /// The producers' positions, and the snapshot at which they were so.
     producers: (BTreeMap<String, i64>, Option<SnapshotId>),
@@ -67,6 +69,7 @@ impl Worker {
     pub fn new(state: Arc<State>, progress: watch::Sender<Progress>) -> Self {
         Self {
             link: state.catalog.dedicated_link(),
+            stints: Stints::new(state.catalog.dedicated_link()),
             state,
             id: uuid::Uuid::new_v4().to_string(),
             attempts: 0,
@@ -85,36 +88,49 @@ impl Worker {
         let (mut group, mut idle_since) = (Vec::new(), std::time::Instant::now());
         while queue.recv_many(&mut group, MOST_MEMBERS).await > 0 {
             let is_busy = idle_since.elapsed() < 2 * LINGER;
-            let commits: Vec<_> = group.iter().map(|member| &member.commit).collect();
-            let outcomes = match self.commit(&commits).await {
-                Ok(outcomes) => outcomes,
-                // The database refused, perhaps over one member. That must not fail the others.
-                Err(error)
-                    if commits.len() > 1
-                        && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::CommitUnknown) =>
-                {
-                    let mut outcomes = Vec::new();
-                    for commit in commits {
-                        outcomes.extend(self.commit(&[commit]).await.unwrap_or_else(|error| vec![Err(error)]));
-                    }
-                    outcomes
-                }
-                Err(error) => vec![Err(error); commits.len()],
-            };
+            let locked = self.contended && !self.stints.is_on();
+            if locked && is_busy {
+                self.stints.begin().await;
+            }
+            let outcomes = self.commit_all(&Vec::from_iter(group.iter().map(|member| &member.commit)), locked).await;
             group.drain(..).zip(outcomes).for_each(|(member, outcome)| member.answer(outcome));
+
             idle_since = std::time::Instant::now();
-            while is_busy && !self.contended && queue.is_empty() && idle_since.elapsed() < LINGER {
+            let lingers = if self.stints.is_on() { !self.stints.is_over() } else { is_busy && !self.contended };
+            while lingers && queue.is_empty() && idle_since.elapsed() < LINGER {
                 std::thread::yield_now();
             }
+            if self.stints.is_on() && (queue.is_empty() || self.stints.is_over()) {
+                self.stints.end().await;
+                idle_since = std::time::Instant::now();
+            }
         }
+        self.stints.close().await;
         self.link.close().await;
     }
 
-    /// Commits a group, and gives each member's outcome.
+    /// Gives each member's outcome.
+    async fn commit_all(&mut self, commits: &[&Commit], locked: bool) -> Vec<Result<SnapshotId>> {
+        match self.commit(commits, locked).await {
+            Ok(outcomes) => outcomes,
+            // The database refused, perhaps over one member. That must not fail the others.
+            Err(error)
+                if commits.len() > 1 && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::CommitUnknown) =>
+            {
+                let mut outcomes = Vec::new();
+                for commit in commits {
+                    outcomes.extend(self.commit(&[commit], locked).await.unwrap_or_else(|error| vec![Err(error)]));
+                }
+                outcomes
+            }
+            Err(error) => vec![Err(error); commits.len()],
+        }
+    }
+
+    /// Commits a group in one catalog transaction. Every try but the first is `locked`.
     #[tracing::instrument(level = "debug", skip_all, fields(members = commits.len()))]
-    async fn commit(&mut self, commits: &[&Commit]) -> Result<Vec<Result<SnapshotId>>> {
-        let started = std::time::Instant::now();
-        let (mut locked, mut failures) = (self.contended, 0);
+    async fn commit(&mut self, commits: &[&Commit], mut locked: bool) -> Result<Vec<Result<SnapshotId>>> {
+        let (started, mut failures) = (std::time::Instant::now(), 0);
         self.doubts.clear();
         loop {
             let error = match self.attempt(commits, locked).await {
@@ -141,6 +157,7 @@ impl Worker {
                 return Err(if self.doubts.is_empty() { error } else { unknown(error) });
             }
             if failures > 1 {
+                self.stints.end().await;
                 tokio::time::sleep(Duration::from_millis(20 << failures.min(5))).await;
             }
         }

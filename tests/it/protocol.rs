@@ -21,7 +21,10 @@ async fn an_unreachable_server_is_named_without_its_password() {
 }
 
 mod postgres {
+    use std::sync::atomic::{AtomicBool, AtomicI64};
+
     use super::*;
+    use crate::support::eventually;
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL: use tests/run"]
@@ -71,6 +74,36 @@ mod postgres {
             );
             assert!(round < 2 || [append, insert, proxy.round_trips()] == [1, 1, 1]);
         }
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn busy_writers_go_on_when_a_stint_never_ends() {
+        use sqlx::Connection;
+        let place = Place::postgres();
+        let handles = [place.with("CREATE TABLE t (id BIGINT)").await, place.open().await];
+        // Processes of all versions must agree on this key.
+        let (url, schema) = place.postgres.as_ref().unwrap();
+        let hash =
+            schema.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let (high, low) = (i64::from(hash >> 1), 0xffff_fffe_i64);
+        let mut stuck = sqlx::PgConnection::connect(url).await.unwrap();
+        sqlx::query("SELECT pg_advisory_lock($1)").bind(high << 32 | low).execute(&mut stuck).await.unwrap();
+
+        let (stop, next) = (AtomicBool::new(false), AtomicI64::new(0));
+        let writers = handles.iter().cycle().take(16).map(async |lake| {
+            while !stop.load(SeqCst) {
+                lake.append("t", ids([next.fetch_add(1, SeqCst)])).await.unwrap();
+            }
+        });
+        let watching = async {
+            let waiting = format!("SELECT 1 FROM pg_locks WHERE classid = {high} AND objid = {low} AND NOT granted");
+            eventually("a writer queues", async || !place.raw(&waiting).await.is_empty()).await;
+            stop.store(true, SeqCst);
+        };
+        tokio::join!(futures::future::join_all(writers), watching);
+        let rows = next.load(SeqCst);
+        assert_eq!(handles[0].one("SELECT count(id), count(DISTINCT id) FROM t").await, format!("{rows} {rows}"));
     }
 
     #[tokio::test]

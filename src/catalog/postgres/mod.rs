@@ -24,6 +24,9 @@ use crate::format::names::quote;
 
 /// The first half of our advisory locks' keys; the second stands for the schema.
 const LOCK_CLASS: i32 = i32::from_be_bytes(*b"rowl");
+/// Locks that are keyed like a table's, by ids that no table has.
+const SCHEDULER_LOCK: i64 = u32::MAX as i64;
+const STINT_LOCK: i64 = SCHEDULER_LOCK - 1;
 
 /// Every statement here is a lookup by key, so one plan serves all its parameters, and a plan made
 /// while a table was small must still use the index when it has grown.
@@ -133,7 +136,7 @@ impl Driver for Postgres {
     async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
         // A session's lock, since a transaction that stayed open would keep the server from vacuuming.
         // Its holder can take it again, so one statement both asks and confirms.
-        let key = self.names.table_locks ^ i64::from(u32::MAX);
+        let key = self.names.table_locks ^ SCHEDULER_LOCK;
         let rows = lead.link.query("SELECT pg_try_advisory_lock($1)".to_owned(), &[key.into()]).await?;
         rows.first().map_or(Ok(false), |row| row.get(0))
     }
@@ -234,6 +237,14 @@ impl Connection for Session {
                 self.execute(format!("BEGIN; SELECT pg_advisory_xact_lock({})", self.names.lock)).await
             }
         }
+    }
+
+    async fn begin_stint(&mut self) -> Result<bool> {
+        // The server does the timing, since it would not notice that a client which waits has gone.
+        let key = self.names.table_locks ^ STINT_LOCK;
+        self.in_transaction = true;
+        self.execute(format!("BEGIN; SET LOCAL lock_timeout = '1s'; SELECT pg_advisory_xact_lock({key})")).await?;
+        Ok(true)
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<bool> {
