@@ -1,7 +1,6 @@
 //! The result of a query, in the same form from either database.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use crate::error::{Result, bail, error};
 use crate::format::ids::{ColumnId, FileId, MacroId, SchemaId, SnapshotId, SpecId, TableId, ViewId};
@@ -15,9 +14,12 @@ pub enum Cell<'a> {
     Bytes(&'a [u8]),
 }
 
+/// A cell in 16 bytes. Neither database has a value of 4 GiB.
 enum Slot {
-    Fixed(Cell<'static>),
-    Bytes(Range<usize>),
+    Null,
+    Int(i64),
+    Float(f64),
+    Bytes { start: usize, length: u32 },
 }
 
 /// Rows of cells, held in two allocations however many there are.
@@ -42,12 +44,12 @@ impl Rows {
     /// Adds the next cell, row by row.
     pub fn push(&mut self, cell: Cell<'_>) {
         self.slots.push(match cell {
-            Cell::Null => Slot::Fixed(Cell::Null),
-            Cell::Int(int) => Slot::Fixed(Cell::Int(int)),
-            Cell::Float(float) => Slot::Fixed(Cell::Float(float)),
+            Cell::Null => Slot::Null,
+            Cell::Int(int) => Slot::Int(int),
+            Cell::Float(float) => Slot::Float(float),
             Cell::Bytes(bytes) => {
                 self.bytes.extend_from_slice(bytes);
-                Slot::Bytes(self.bytes.len() - bytes.len()..self.bytes.len())
+                Slot::Bytes { start: self.bytes.len() - bytes.len(), length: bytes.len() as u32 }
             }
         });
     }
@@ -95,9 +97,10 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     pub fn cell(&self, index: usize) -> Cell<'a> {
         match self.slots.get(index) {
-            Some(Slot::Fixed(cell)) => *cell,
-            Some(Slot::Bytes(range)) => Cell::Bytes(&self.rows.bytes[range.clone()]),
-            None => Cell::Null,
+            Some(Slot::Null) | None => Cell::Null,
+            Some(&Slot::Int(int)) => Cell::Int(int),
+            Some(&Slot::Float(float)) => Cell::Float(float),
+            Some(&Slot::Bytes { start, length }) => Cell::Bytes(&self.rows.bytes[start..][..length as usize]),
         }
     }
 
@@ -113,10 +116,12 @@ impl<'a> Row<'a> {
     /// Reads a cell with `read`, which gives `None` for a cell that makes no sense.
     pub fn decode<T>(&self, index: usize, read: impl FnOnce(Cell<'a>) -> Option<T>) -> Result<T> {
         let cell = self.cell(index);
-        if let Some(value) = read(cell) {
-            return Ok(value);
-        }
-        let shown = match cell {
+        read(cell).map_or_else(|| self.refuse(index), Ok)
+    }
+
+    #[cold]
+    fn refuse<T>(&self, index: usize) -> Result<T> {
+        let shown = match self.cell(index) {
             Cell::Null => "NULL".to_owned(),
             Cell::Int(int) => int.to_string(),
             Cell::Float(float) => float.to_string(),

@@ -12,6 +12,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
+use futures::future::OptionFuture;
 
 use super::host::StatementPin;
 use super::scan::{Output, Scan};
@@ -167,8 +168,14 @@ impl TableProvider for LakeTable {
         let outputs = projection.map_or(all.clone(), |projection| projection.iter().map(|index| all[*index]).collect());
         let only: Vec<_> =
             outputs.iter().filter_map(Output::column).map(|index| self.table.columns()[index].id).collect();
-        let mut parts = Vec::new();
-        for scan in self.scans(session, Some(&only)).await? {
+        let (state, id) = (self.engine.state(), self.table.id);
+        let tested =
+            filters.iter().flat_map(Expr::column_refs).find_map(|tested| self.table.find_column(&tested.name).ok());
+        let ahead = OptionFuture::from(tested.map(|index| state.stats_ahead(id, &self.table.columns()[index])));
+        let (ahead, scans) = futures::join!(ahead, self.scans(session, Some(&only)));
+        let (ahead, scans, mut parts) = (ahead.transpose()?.flatten(), scans?, Vec::new());
+        ahead.iter().zip(&scans).try_for_each(|(stats, committed)| state.keep_stats(id, &committed.data, stats))?;
+        for scan in scans {
             parts.push(scan.plan(session, &outputs, filters, limit).await?);
         }
         UnionExec::try_new(parts)

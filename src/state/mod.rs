@@ -7,13 +7,12 @@
 mod chunks;
 mod files;
 mod load;
+mod stats;
 mod table_data;
 
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use table_data::Reading;
@@ -25,12 +24,10 @@ pub use table_data::{Effect, Fate, Retired, TableData};
 use crate::cache::{Cache, Key};
 use crate::catalog::{Catalog, Link};
 use crate::error::{ErrorKind, Result, bail, error};
-use crate::format::column::Column;
 use crate::format::definitions::Definitions;
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
 use crate::format::options::Options;
-use crate::format::snapshot::{Clock, Instant};
-use crate::format::snapshot::{Point, Snapshot};
+use crate::format::snapshot::{Clock, Instant, Point, Snapshot};
 use crate::holds::Holds;
 use crate::metrics::Counters;
 
@@ -307,29 +304,6 @@ impl State {
             self.cache.put(Key::Table(table), data.clone(), data.bytes());
         }
         Ok(data)
-    }
-
-    /// Makes sure that every chunk of `data` has a column's statistics, if its type has any to trust.
-    ///
-    /// A file's statistics never change, so they can be read apart from the file list. Those that
-    /// a merge has removed meanwhile count as unknown.
-    pub async fn load_stats(&self, table: TableId, data: &TableData, column: &Column) -> Result<()> {
-        let Some(ty) = column.ty.leaf().filter(|ty| ty.has_bounds()) else { return Ok(()) };
-        let missing: Vec<_> = data.file_chunks().filter(|chunk| chunk.stats(column).is_none()).collect();
-        let ids = || missing.iter().flat_map(|chunk| &chunk.files).map(|file| file.id);
-        let Some((first, last)) = ids().min().zip(ids().max()) else { return Ok(()) };
-        let stored = self.catalog.link().await?.file_stats(table, column.id, first..=last).await?;
-        for chunk in missing {
-            let arrays =
-                StatsArrays::new(ty, &chunk.files.iter().map(|file| stored.get(&file.id)).collect::<Vec<_>>())?;
-            data.loaded_stats_bytes.fetch_add(arrays.bytes(), Ordering::Relaxed);
-            chunk.set_stats((column.id, ty), arrays);
-        }
-        let _known = self.known.lock();
-        if let Some(grown) = self.cache.get::<TableData>(&Key::Table(table)) {
-            self.cache.put(Key::Table(table), grown.clone(), grown.bytes());
-        }
-        Ok(())
     }
 
     /// Takes in our own commit, which led from snapshot `base` to `view`.

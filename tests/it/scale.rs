@@ -68,6 +68,10 @@ async fn ten_thousand_files_become_one_under_a_memory_limit() {
     lake.run("CREATE TABLE live (id BIGINT); CREATE TABLE t (id BIGINT); CALL set_option('parquet_row_group_size', 1); CALL set_option('target_file_size', 1)").await;
     lake.append("t", ids(0..10_000)).await.unwrap();
     lake.run("CALL set_option('parquet_row_group_size', 1000); CALL set_option('target_file_size', '1GB')").await;
+    let fresh = place.open().await;
+    assert_eq!((fresh.one("FROM t WHERE id = 9000").await, fresh.metrics().files_read), ("9000".into(), 1));
+    fresh.close().await.unwrap();
+    drop(fresh);
     assert_eq!(beside_a_writer(&lake, lake.one("CALL merge_adjacent_files()")).await.0, "main t 10000 1");
     assert_eq!(lake.one("SELECT count(*) FROM t WHERE id = rowid AND id = file_row_number").await, "10000");
     assert_eq!(lake.one("SELECT count(*) FROM cleanup_old_files(cleanup_all => true)").await, "10020");

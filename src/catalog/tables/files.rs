@@ -15,10 +15,10 @@ const OBJECT: &str = "path, path_is_relative, file_size_bytes, footer_size, encr
 
 /// Reads the [`OBJECT`] columns, followed by the file's format.
 fn object(row: Row<'_>) -> Result<Object> {
-    let format = match row.get::<Option<String>>(5)?.as_deref() {
-        None | Some("parquet") => FileFormat::Parquet,
-        Some("puffin") => FileFormat::Puffin,
-        Some(_) => FileFormat::Unknown,
+    let format = match row.cell(5) {
+        Cell::Null | Cell::Bytes(b"parquet") => FileFormat::Parquet,
+        Cell::Bytes(b"puffin") => FileFormat::Puffin,
+        _ => FileFormat::Unknown,
     };
     let key = row.get::<Option<String>>(4)?.filter(|key| !key.is_empty()).map(|key| FileKey(key.into()));
     Ok(Object { path: path(row, 0)?, size: row.get(2)?, footer_size: row.get(3)?, format, key })
@@ -65,7 +65,8 @@ impl Link {
         let rest = "WHERE table_id = $1 AND (end_snapshot IS NULL OR end_snapshot > $2) AND data_file_id >= $3 ORDER BY data_file_id";
         let rows =
             self.select(&columns, "ducklake_data_file", rest, &[table.into(), since.into(), first.into()]).await?;
-        let specs: Vec<_> = rows.iter().filter_map(|row| row.get(6).ok().zip(row.get(13).ok())).collect();
+        let partitioned = rows.iter().filter(|row| row.cell(13) != Cell::Null);
+        let specs: Vec<_> = partitioned.filter_map(|row| row.get(6).ok().zip(row.get(13).ok())).collect();
         let mut partitions = self.partitions(table, &specs).await?;
         let is_mapped = rows.iter().any(|row| row.cell(12) != Cell::Null);
         let mappings = if is_mapped { self.mappings(table).await? } else { HashMap::new() };
@@ -88,6 +89,12 @@ impl Link {
             };
             Ok((file, end(row, 8)?))
         })
+    }
+
+    /// Whether the catalog has more than so many data files of a table.
+    pub async fn has_files_past(&mut self, table: TableId, count: u64) -> Result<bool> {
+        let rest = "WHERE table_id = $1 LIMIT 1 OFFSET $2";
+        Ok(self.select("1", "ducklake_data_file", rest, &[table.into(), count.into()]).await?.first().is_some())
     }
 
     /// A table's delete files that have not ended by `since`.

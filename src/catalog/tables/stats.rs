@@ -43,15 +43,15 @@ impl Link {
         Ok(Some((stats, by_column)))
     }
 
-    /// One column's statistics in a range of a table's files.
+    /// One column's statistics in a range of a table's files, in order of id.
     pub async fn file_stats(
         &mut self,
         table: TableId,
         column: ColumnId,
         files: RangeInclusive<FileId>,
-    ) -> Result<HashMap<FileId, FileColumnStats>> {
+    ) -> Result<Vec<(FileId, FileColumnStats)>> {
         let columns = "data_file_id, null_count, min_value, max_value, contains_nan";
-        let rest = "WHERE table_id = $1 AND column_id = $2 AND data_file_id BETWEEN $3 AND $4";
+        let rest = "WHERE table_id = $1 AND column_id = $2 AND data_file_id BETWEEN $3 AND $4 ORDER BY data_file_id";
         let params = [table.into(), column.into(), (*files.start()).into(), (*files.end()).into()];
         self.select(columns, "ducklake_file_column_stats", rest, &params).await?.map(|row| {
             let (min, max) = (lenient(row, 2), lenient(row, 3));
