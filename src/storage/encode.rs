@@ -34,11 +34,24 @@ pub struct Encoder {
     settings: WriteSettings,
 }
 
+/// A row group, or some of its columns.
+#[derive(Default)]
 pub struct RowGroup {
     pub rows: usize,
-    pub chunks: Vec<ArrowColumnChunk>,
+    /// By their place among the Parquet columns.
+    pub chunks: BTreeMap<usize, ArrowColumnChunk>,
     pub stats: StatsByColumn,
     pub sizes: BTreeMap<ColumnId, u64>,
+}
+
+impl RowGroup {
+    /// Takes in other columns of the same rows.
+    pub fn add(&mut self, other: Self) {
+        self.rows = other.rows;
+        self.chunks.extend(other.chunks);
+        self.stats.extend(other.stats);
+        self.sizes.extend(other.sizes);
+    }
 }
 
 /// The leaf that each of a column's Parquet columns belongs to. A variant has two.
@@ -82,27 +95,31 @@ impl Encoder {
         Ok(SerializedFileWriter::new(Vec::new(), self.parquet.root_schema_ptr(), properties)?)
     }
 
-    /// The batches may have more columns after the layout's.
-    pub fn encode(&self, batches: &[RecordBatch]) -> Result<RowGroup> {
+    /// Encodes the columns at the positions that are `wanted`. The batches may have more after the layout's.
+    pub fn encode(&self, batches: &[RecordBatch], wanted: impl Fn(usize) -> bool) -> Result<RowGroup> {
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
-        let mut group = RowGroup { rows, chunks: Vec::new(), stats: BTreeMap::new(), sizes: BTreeMap::new() };
+        let mut group = RowGroup { rows, ..RowGroup::default() };
         let mut varied = Vec::new();
         for (leaf, column) in self.parquet.columns().iter().enumerate() {
-            if column.path().parts().len() == 1 && is_varied(batches, self.parquet.get_column_root_idx(leaf), rows)? {
+            let index = self.parquet.get_column_root_idx(leaf);
+            if wanted(index) && column.path().parts().len() == 1 && is_varied(batches, index, rows)? {
                 varied.push(&**column);
             }
         }
         let factory = ArrowRowGroupWriterFactory::new(&self.file_with(&varied)?, self.arrow.clone());
-        let mut all_writers = factory.create_column_writers(0)?.into_iter();
+        let mut all_writers = factory.create_column_writers(0)?.into_iter().enumerate();
         for (index, column) in self.layout.columns.iter().enumerate() {
             let mut writers: Vec<_> = chunk_owners(column).into_iter().zip(all_writers.by_ref()).collect();
+            if !wanted(index) {
+                continue;
+            }
             for batch in batches {
                 ColumnStats::gather(&mut group.stats, column, batch.column(index))?;
                 let leaves =
                     compute_leaves(self.arrow.field(index), &self.form.store(&column.ty, batch.column(index))?)?;
-                writers.iter_mut().zip(&leaves).try_for_each(|((_, writer), leaf)| writer.write(leaf))?;
+                writers.iter_mut().zip(&leaves).try_for_each(|((_, (_, writer)), leaf)| writer.write(leaf))?;
             }
-            for (owner, writer) in writers {
+            for (owner, (place, writer)) in writers {
                 let mut chunk = writer.close()?;
                 // Parquet's bounds leave NaN out, and DuckDB would skip the row group by them.
                 if group.stats.get(&owner).is_some_and(|stats| stats.contains_nan || stats.lacks_bounds()) {
@@ -111,7 +128,7 @@ impl Encoder {
                     closed.column_index = None;
                 }
                 *group.sizes.entry(owner).or_default() += chunk.close().metadata.compressed_size().cast_unsigned();
-                group.chunks.push(chunk);
+                group.chunks.insert(place, chunk);
             }
         }
         Ok(group)

@@ -26,6 +26,9 @@ use crate::format::table::Layout;
 /// The most row groups that one write encodes at a time.
 static ENCODERS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));
 
+/// The least of a row group that is worth a task of its own.
+const BYTES_PER_TASK: usize = 1 << 20;
+
 /// A file that is being uploaded.
 struct OpenFile {
     address: Address,
@@ -38,7 +41,7 @@ struct OpenFile {
 impl OpenFile {
     async fn append(&mut self, group: RowGroup) -> Result<()> {
         let mut writer = self.parquet.next_row_group()?;
-        group.chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
+        group.chunks.into_values().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
         writer.close()?;
         let described = &mut self.described;
         described.record_count += group.rows as u64;
@@ -86,7 +89,8 @@ pub struct FileWriter<'a> {
     encoder: Arc<Encoder>,
     /// The row group being gathered, with its rows and bytes.
     group: (Vec<RecordBatch>, usize, usize),
-    encoding: VecDeque<JoinHandle<Result<RowGroup>>>,
+    /// For each row group, the tasks that share its columns.
+    encoding: VecDeque<Vec<JoinHandle<Result<RowGroup>>>>,
     open: Option<OpenFile>,
     files: Vec<NewFile>,
 }
@@ -149,7 +153,7 @@ impl<'a> FileWriter<'a> {
             batch = batch.slice(taken, batch.num_rows() - taken);
             if taken == room {
                 self.drain(*ENCODERS - 1).await?;
-                self.encode_group();
+                self.encode_group(1);
             }
         }
         Ok(())
@@ -170,25 +174,34 @@ impl<'a> FileWriter<'a> {
 
     /// The durable files, in the order of their rows.
     pub async fn finish(mut self) -> Result<Vec<NewFile>> {
-        self.encode_group();
+        // No more row groups come to keep the other cores busy.
+        let idle = ENCODERS.saturating_sub(self.encoding.len());
+        self.encode_group(idle.min(self.group.2 / BYTES_PER_TASK).max(1));
         self.drain(0).await?;
         self.finish_file().await?;
         Ok(std::mem::take(&mut self.files))
     }
 
-    fn encode_group(&mut self) {
-        let (encoder, (group, ..)) = (self.encoder.clone(), std::mem::take(&mut self.group));
+    fn encode_group(&mut self, tasks: usize) {
+        let group: Arc<[RecordBatch]> = std::mem::take(&mut self.group).0.into();
+        let task = |number| {
+            let (encoder, group) = (self.encoder.clone(), group.clone());
+            tokio::task::spawn_blocking(move || encoder.encode(&group, |column| column % tasks == number))
+        };
         if !group.is_empty() {
-            self.encoding.push_back(tokio::task::spawn_blocking(move || encoder.encode(&group)));
+            self.encoding.push_back((0..tasks).map(task).collect());
         }
     }
 
     /// Appends encoded row groups until no more than `left` are still being encoded.
     async fn drain(&mut self, left: usize) -> Result<()> {
         while self.encoding.len() > left
-            && let Some(encoded) = self.encoding.pop_front()
+            && let Some(tasks) = self.encoding.pop_front()
         {
-            let group = encoded.await??;
+            let mut group = RowGroup::default();
+            for task in tasks {
+                group.add(task.await??);
+            }
             let file = match self.open.take() {
                 Some(file) => file,
                 None => self.start_file()?,

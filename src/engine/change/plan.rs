@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, JoinType, Result, plan_err};
+use datafusion::common::{Column, JoinType, Result, TableReference, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, LogicalPlanBuilder, Operator, ident, lit, when};
@@ -18,6 +18,7 @@ use crate::engine::scan::Output;
 
 const HAS_SOURCE: &str = "_ducklake_internal_has_source";
 const CLAUSE: &str = "_ducklake_internal_clause";
+const VALUE: &str = "_ducklake_internal_value_";
 
 fn first_of(branches: Vec<(Expr, Expr)>) -> Expr {
     Expr::Case(Case::new(None, branches.into_iter().map(|(test, value)| (test.into(), value.into())).collect(), None))
@@ -31,21 +32,21 @@ impl RowChange {
             self.target.fields()[width..].iter().any(|field| field.name().eq_ignore_ascii_case(output.name()))
         };
         let extra = Output::HIDDEN.into_iter().filter(named).chain(Output::PLACE);
-        let name = datafusion::common::TableReference::bare(self.table.name.table.as_str());
-        let scan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(table.with_outputs(extra))), None)?;
+        let name = TableReference::bare(self.table.name.table.as_str());
+        let table = provider_as_source(Arc::new(table.with_outputs(extra)));
+        let mut scan = LogicalPlanBuilder::scan(name.clone(), table, None)?;
+        // Planning a node takes a while for each column, so there is none that changes nothing.
+        let (columns, mut is_renamed) = (scan.schema().columns(), false);
         let names =
             self.target.fields().iter().map(|field| field.name().as_str()).chain(Output::PLACE.map(Output::name));
-        let renamed: Vec<_> = scan
-            .schema()
-            .columns()
-            .into_iter()
-            .zip(names)
-            .map(|(column, name)| Expr::Column(column).alias(name))
-            .collect();
-        let scan = scan.project(renamed)?;
+        if !columns.iter().map(Column::name).eq(names.clone()) {
+            scan =
+                scan.project(columns.into_iter().zip(names).map(|(column, name)| Expr::Column(column).alias(name)))?;
+            is_renamed = true;
+        }
         match self.target.iter().next().and_then(|(qualifier, _)| qualifier) {
-            Some(qualifier) => scan.alias(qualifier.clone()),
-            None => Ok(scan),
+            Some(qualifier) if is_renamed || *qualifier != name => scan.alias(qualifier.clone()),
+            _ => Ok(scan),
         }
     }
 
@@ -80,22 +81,24 @@ impl RowChange {
         }
 
         let mut result: Vec<Expr> = Output::PLACE.map(|place| ident(place.name())).into();
-        result.push(if self.is_merge { ident(CLAUSE) } else { lit(0i64) });
+        result.push(if self.is_merge { ident(CLAUSE) } else { lit(0i64).alias(CLAUSE) });
         if self.updates() {
             result.extend((0..self.table.columns().len()).map(|index| self.column(index)));
         }
+        let mut computed = Vec::new();
         for (number, clause) in (0i64..).zip(&self.clauses) {
             for (_, value) in clause.action.values() {
                 // A value must not be evaluated, and perhaps fail, for another clause's row.
-                result.push(if self.is_merge {
+                computed.push(if self.is_merge {
                     when(ident(CLAUSE).eq(lit(number)), value.clone()).end()?
                 } else {
                     value.clone()
                 });
             }
         }
-        result.extend(self.keys().into_iter().map(|(_, key)| key));
-        rows.project(result.into_iter().enumerate().map(|(index, expr)| expr.alias(format!("#{index}"))))?.build()
+        computed.extend(self.keys().into_iter().map(|(_, key)| key));
+        result.extend(computed.into_iter().enumerate().map(|(index, expr)| expr.alias(format!("{VALUE}{index}"))));
+        rows.project(result)?.build()
     }
 
     pub fn column(&self, index: usize) -> Expr {
