@@ -1,6 +1,7 @@
 //! The one cache of a lake: table states, footers and deleted positions, under one byte budget.
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use hashlink::LinkedHashMap;
@@ -56,8 +57,17 @@ impl Cache {
 
     /// Drops every table's state.
     pub fn forget_tables(&self) {
+        self.forget(|key| matches!(key, Key::Table(_)));
+    }
+
+    /// Drops what was read from the files at these whole paths.
+    pub fn forget_files(&self, paths: &HashSet<Arc<str>>) {
+        self.forget(|key| matches!(key, Key::Footer(path, _) | Key::Stamps(path) if paths.contains(path)));
+    }
+
+    fn forget(&self, is_gone: impl Fn(&Key) -> bool) {
         let mut contents = self.contents.lock();
-        contents.entries.retain(|key, _| !matches!(key, Key::Table(_)));
+        contents.entries.retain(|key, _| !is_gone(key));
         contents.bytes = contents.entries.values().map(|entry| entry.1).sum();
     }
 

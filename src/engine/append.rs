@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::write::RowIds;
@@ -95,11 +96,19 @@ impl Batches {
         Ok(Self(Source::Records(rows.into_iter().map(Record::new).collect::<Result<_>>()?)))
     }
 
-    /// A copy, and how many rows it has. A stream cannot be read twice.
-    fn again(&self) -> Option<(Self, usize)> {
+    fn held_rows(&self) -> Option<usize> {
         match &self.0 {
-            Source::Held(held) => Some((held[..].into(), held.iter().map(RecordBatch::num_rows).sum())),
-            Source::Records(records) => Some((Self(Source::Records(records.clone())), records.len())),
+            Source::Held(held) => Some(held.iter().map(RecordBatch::num_rows).sum()),
+            Source::Records(records) => Some(records.len()),
+            Source::Streamed(_) => None,
+        }
+    }
+
+    /// A copy. A stream cannot be read twice.
+    fn again(&self) -> Option<Self> {
+        match &self.0 {
+            Source::Held(held) => Some(held[..].into()),
+            Source::Records(records) => Some(Self(Source::Records(records.clone()))),
             Source::Streamed(_) => None,
         }
     }
@@ -112,10 +121,10 @@ impl Batches {
         }
     }
 
-    fn into_stream(self, table: &Table) -> impl Stream<Item = Result<RecordBatch>> + Send + Unpin {
+    fn into_stream(self, table: &Table) -> BoxStream<'_, Result<RecordBatch>> {
         let (records, mut done) = match self.0 {
-            Source::Held(batches) => return stream::iter(batches).map(Ok).left_stream().left_stream(),
-            Source::Streamed(stream) => return stream.map_err(Error::from).right_stream().left_stream(),
+            Source::Held(batches) => return stream::iter(batches).map(Ok).boxed(),
+            Source::Streamed(stream) => return stream.map_err(Error::from).boxed(),
             Source::Records(records) => (records, 0),
         };
         let next_run = move || {
@@ -124,7 +133,7 @@ impl Batches {
             done += run.len();
             Some(records::to_batch(run, table))
         };
-        stream::iter(std::iter::from_fn(next_run)).right_stream()
+        stream::iter(std::iter::from_fn(next_run)).boxed()
     }
 }
 
@@ -185,24 +194,21 @@ impl Engine {
     pub async fn append(
         &self,
         name: &TableName,
-        batches: Batches,
+        mut batches: Batches,
         options: &AppendOptions,
         position: Option<&Position>,
     ) -> Result<SnapshotId> {
-        let mut attempts = None;
-        while let Some((batches, rows)) = batches.again() {
-            let attempts = attempts.get_or_insert_with(|| self.attempts(Origin::Append, Start::for_rows(rows)));
-            let mut transaction = attempts.begin().await?;
+        let rows = batches.held_rows();
+        let mut attempts = self.attempts(Origin::Append, rows.map_or(Start::Probed, Start::for_rows));
+        loop {
+            let (mut transaction, again) = (attempts.begin().await?, batches.again());
             transaction.position = position.cloned();
             let inserted = transaction.insert_into(name, batches, options).await;
-            if let Some(outcome) = attempts.settle(transaction, inserted).await {
-                return Ok(outcome?.1);
+            let Some(again) = again else { return Ok(transaction.finish(inserted).await?.1) };
+            match attempts.settle(transaction, inserted).await {
+                Some(outcome) => return Ok(outcome?.1),
+                None => batches = again,
             }
         }
-        // A stream gets one attempt.
-        let mut transaction = self.begin(Origin::Append).await?;
-        transaction.position = position.cloned();
-        let inserted = transaction.insert_into(name, batches, options).await;
-        Ok(transaction.finish(inserted).await?.1)
     }
 }

@@ -126,9 +126,7 @@ impl Engine {
             }
         }
     }
-}
 
-impl Engine {
     /// Fails if the store does not answer, or lacks the lake's newest file, as an unmounted disk does.
     pub async fn check_storage(&self) -> Result<()> {
         self.storage().check_reachable().await?;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use super::Engine;
 use crate::commit::Position;
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail};
 
 #[derive(Default)]
 pub struct Lines(parking_lot::Mutex<HashMap<String, Weak<Line>>>);
@@ -40,8 +40,8 @@ impl Engine {
         };
         let write = async {
             match Error::unless_repeat(write.await) {
-                // A repeat need not fit the table as it is now.
-                Err(_) if is_past().await.unwrap_or(false) => Ok(None),
+                // A repeat need not fit the table as it is now. A commit in doubt may have moved the position itself.
+                Err(error) if error.kind() != ErrorKind::CommitUnknown && is_past().await.unwrap_or(false) => Ok(None),
                 outcome => outcome,
             }
         };

@@ -57,8 +57,9 @@ impl Storage {
     /// absent counts as deleted.
     pub async fn delete(&self, paths: &[StoredPath]) -> Result<()> {
         let root = self.locate(&StoredPath::relative(""))?;
-        let paths = paths.iter().map(|path| Ok(self.locate(path)?.path)).collect::<Result<Vec<_>>>()?;
-        let mut deleted = root.store.delete_stream(futures::stream::iter(paths).map(Ok).boxed());
+        let files = paths.iter().map(|path| self.locate(path)).collect::<Result<Vec<_>>>()?;
+        self.cache.forget_files(&files.iter().map(|file| file.full.clone()).collect());
+        let mut deleted = root.store.delete_stream(futures::stream::iter(files).map(|file| Ok(file.path)).boxed());
         while let Some(outcome) = deleted.next().await {
             unless_absent(outcome)
                 .map_err(|error| error.context(format_args!("deleting files under {}", root.full)))?;

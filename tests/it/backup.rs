@@ -91,6 +91,19 @@ async fn a_backup_is_consistent_beside_writers_and_cleanup(place: Place) {
     assert_eq!(files_under(&folder).len() as u64, files + 2, "it keeps no file that it does not name");
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_backup_can_have_a_volume_to_itself_and_stays_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let place = Place::sqlite();
+    let (lake, volume) = (place.with("CREATE TABLE t AS FROM range(20)").await, place.folder.path().join("volume"));
+    fs::create_dir_all(volume.join("lost+found")).unwrap();
+    lake.backup(&volume).await.unwrap();
+    fs::set_permissions(volume.join("lake.sqlite"), fs::Permissions::from_mode(0o600)).unwrap();
+    lake.backup(&volume).await.unwrap();
+    assert_eq!(volume.join("lake.sqlite").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
 async fn nothing_is_overwritten(place: Place) {
     let (lake, other) = (place.with("CREATE TABLE t AS FROM range(20)").await, place.another());
     let folder = place.folder.path().join("backup");
@@ -162,46 +175,44 @@ async fn cleanup_waits_for_a_backup() {
 
 async fn verify_names_each_fault(place: Place) {
     let files = "CREATE TABLE t (id BIGINT NOT NULL) PARTITIONED BY (bucket(1, id)); INSERT INTO t FROM range(20); INSERT INTO t FROM range(20, 40); INSERT INTO t VALUES (40)";
-    for (damage, needs_deep, naming) in [
-        ("DELETE FROM ducklake_snapshot_changes WHERE snapshot_id = 1", false, "snapshot_id 1 has no change list"),
+    let (shallow, deep) = ([1, 1], [0, 1]);
+    for (damage, counts, naming) in [
+        ("DELETE FROM ducklake_snapshot_changes WHERE snapshot_id = 1", shallow, "snapshot_id 1 has no change list"),
         (
             "UPDATE ducklake_table_stats SET next_row_id = 30",
-            false,
+            [1, 2],
             "data_file_id 1 has row ids that will be given out again",
         ),
-        ("UPDATE ducklake_data_file SET record_count = 19 WHERE data_file_id = 0", false, "19"),
+        ("UPDATE ducklake_data_file SET record_count = 19 WHERE data_file_id = 0", shallow, "19"),
         (
             "UPDATE ducklake_data_file SET file_size_bytes = 9 WHERE data_file_id = 0",
-            false,
+            shallow,
             "but the catalog records 9",
         ),
-        ("UPDATE ducklake_file_column_stats SET max_value = '38' WHERE data_file_id = 1", true, "outside the bounds"),
-        ("UPDATE ducklake_file_column_stats SET null_count = 3 WHERE data_file_id = 1", true, "has 0 NULLs"),
-        ("UPDATE ducklake_table_stats SET next_row_id = 40", true, "row id 40 will be given out again"),
-        ("UPDATE ducklake_table_column_stats SET max_value = '39'", true, "the table's statistics rule out"),
+        ("UPDATE ducklake_file_column_stats SET max_value = '38' WHERE data_file_id = 1", deep, "outside the bounds"),
+        ("UPDATE ducklake_file_column_stats SET null_count = 3 WHERE data_file_id = 1", deep, "has 0 NULLs"),
+        ("UPDATE ducklake_table_stats SET next_row_id = 40", deep, "row id 40 will be given out again"),
+        ("UPDATE ducklake_table_column_stats SET max_value = '39'", deep, "the table's statistics rule out"),
         (
             "UPDATE ducklake_file_partition_value SET partition_value = '7' WHERE data_file_id = 1",
-            true,
+            deep,
             "outside the partition",
         ),
-        ("DELETE FROM ducklake_inlined_data_tables", false, "has rows, and is not listed"),
+        ("DELETE FROM ducklake_inlined_data_tables", shallow, "has rows, and is not listed"),
         (
             "INSERT INTO ducklake_files_scheduled_for_deletion SELECT 1, 'main/t/' || path, true, NULL FROM ducklake_data_file WHERE data_file_id = 1",
-            false,
+            shallow,
             "is still a data file",
         ),
-        ("UPDATE ducklake_inlined_data_1_1 SET row_id = 3", true, "two rows have the id 3"),
-        ("UPDATE ducklake_inlined_data_1_1 SET id = NULL", true, "is NOT NULL"),
+        ("UPDATE ducklake_inlined_data_1_1 SET row_id = 3", deep, "two rows have the id 3"),
+        ("UPDATE ducklake_inlined_data_1_1 SET id = NULL", deep, "is NOT NULL"),
     ] {
         let place = place.another();
         assert_eq!(faults(&place.with(files).await, true).await, [""; 0]);
         place.raw(damage).await;
         let lake = place.open().await;
-        let (shallow, deep) = (faults(&lake, false).await, faults(&lake, true).await);
-        assert!(
-            shallow.is_empty() == needs_deep && deep.len() <= 1 + shallow.len() && deep[0].contains(naming),
-            "{damage}: {deep:?}"
-        );
+        let found = [faults(&lake, false).await, faults(&lake, true).await];
+        assert!(found.each_ref().map(Vec::len) == counts && found[1][0].contains(naming), "{damage}: {found:?}");
     }
     let other = place.another();
     let lake = other.with(&format!("{files}; DELETE FROM t WHERE id < 15")).await;

@@ -14,6 +14,7 @@ on_both!(
     a_retention_keeps_the_snapshot_that_it_began_with,
     a_time_whose_snapshot_expired_is_an_error,
     a_running_query_keeps_its_files,
+    deleted_files_leave_the_cache,
     another_processs_expiry_is_an_error_and_not_a_short_result,
     cleanup_resumes_and_really_deletes,
     registered_files_are_not_ours_to_delete,
@@ -133,6 +134,26 @@ async fn the_sweep_takes_only_orphans(place: Place) {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn the_sweep_follows_no_link_out_of_the_data_path() {
+    let place = Place::sqlite();
+    let (lake, outside) = (place.open().await, place.folder.path().join("outside"));
+    fs::create_dir(&outside).unwrap();
+    fs::write(outside.join("theirs.parquet"), "").unwrap();
+    std::os::unix::fs::symlink(&outside, place.data_path().join("link")).unwrap();
+    assert!(lake.delete_orphaned_files(&Cleanup::all()).await.unwrap().is_empty());
+    assert_eq!(files_under(&outside).len(), 1);
+}
+
+async fn deleted_files_leave_the_cache(place: Place) {
+    let lake = place.with("CREATE TABLE t AS FROM range(50); DELETE FROM t WHERE value < 20").await;
+    assert_eq!(lake.one("SELECT min(value + 1) FROM t").await, "21");
+    assert!(lake.metrics().cache_bytes > 0);
+    lake.run("DROP TABLE t; VACUUM RETAIN 0 HOURS").await;
+    assert_eq!((place.objects().len(), lake.metrics().cache_bytes), (0, 0));
+}
+
 async fn the_sweep_spares_a_write_in_progress(place: Place) {
     let (lake, store) = TestStore::lake(&place).await;
     let mut writer = lake.session();
@@ -164,6 +185,9 @@ async fn the_catalog_returns_to_its_first_size(place: Place) {
         INSERT INTO s.t VALUES (1, 1); ALTER TABLE s.t ADD x INT; INSERT INTO s.t SELECT value, 1, 1 FROM range(40); DELETE FROM s.t WHERE id < 20;
         DELETE FROM s.t WHERE id = 30; CREATE VIEW s.v AS SELECT 1; CREATE MACRO s.m(a) AS a; DROP SCHEMA s CASCADE;";
     lake.run(&round.repeat(10)).await;
+    let short =
+        "CREATE TABLE t (id INT); ALTER TABLE t ADD x INT; INSERT INTO t VALUES (1, 1); DELETE FROM t; DROP TABLE t;";
+    lake.run(&short.repeat(990)).await;
     lake.run("VACUUM RETAIN 0 HOURS").await;
     assert_eq!((sizes().await, place.objects().len()), (first, 0));
 

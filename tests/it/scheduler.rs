@@ -120,5 +120,10 @@ async fn it_backs_off_and_caps_the_backlog(place: Place) {
     store.fail_writes.store(false, SeqCst);
     clock.run_until("recovery", HOUR, async || lake.check_health().await.is_ok()).await;
     assert_eq!(lake.metrics().backlog, 0);
-    keeper.shutdown().await.unwrap();
+
+    store.fail_writes.store(true, SeqCst);
+    eventually("inlining again", async || lake.append("t", ids([5])).await.is_ok()).await;
+    clock.run_until("another failure", HOUR, async || lake.check_health().await.is_err()).await;
+    assert_error(keeper.shutdown().await, ErrorKind::Unavailable, "the store is down");
+    lake.check_health().await.unwrap();
 }
