@@ -1,8 +1,11 @@
 //! Rowlake and its two floors as a process that `benches/compare` drives: a JSON request on each line of
 //! input, and a reply on each line of output. `compare/peer.py` answers the same requests for the peers.
+//!
+//! With the arguments `soak CATALOG` it runs the soak instead, which spares a second link.
 
 mod floor;
 mod load;
+mod soak;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -150,6 +153,9 @@ async fn answer(request: Request, engine: &mut Engine, load: &mut Option<Load>) 
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    if std::env::args().nth(1).is_some_and(|command| command == "soak") {
+        return soak::run(&std::env::args().nth(2).unwrap_or_default()).await;
+    }
     let (mut lines, mut engine, mut load) = (BufReader::new(tokio::io::stdin()).lines(), Engine::Unopened, None);
     while let Some(line) = lines.next_line().await? {
         let reply = answer(serde_json::from_str(&line)?, &mut engine, &mut load).await?;

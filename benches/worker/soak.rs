@@ -13,7 +13,7 @@ use rowlake::{Batches, Lake, Pool, Schedule};
 use sqlx::Connection;
 use tokio::task::JoinSet;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use crate::Result;
 
 const WRITERS: usize = 16;
 const MINUTE: Duration = Duration::from_secs(60);
@@ -151,7 +151,7 @@ async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Prog
     }
 
     println!(
-        "| Minute | Rows | Updates | Checks | Files | Catalog, MiB | Memory, MiB |\n|---|---|---|---|---|---|---|"
+        "| Minute | Rows | Updates | Checks | Files | Catalog, MiB | Memory, MiB | Of it cache |\n|---|---|---|---|---|---|---|---|"
     );
     let (started, mut minutes, mut totals) = (Instant::now(), Vec::new(), vec![[0; 3]]);
     for minute in 1..=MINUTES {
@@ -168,7 +168,8 @@ async fn serve(lake: &Lake, catalog: &Catalog, files: &Path, progress: &Arc<Prog
             let (median, peak) = median_and_peak(&samples, measure);
             format!("{median} ({peak})")
         });
-        println!("| {minute} | {rows} | {updates} | {checks} | {files} | {size} | {memory} |");
+        let cache = lake.metrics().cache_bytes >> 20;
+        println!("| {minute} | {rows} | {updates} | {checks} | {files} | {size} | {memory} | {cache} |");
         minutes.push(samples);
         let (before, now) = (totals[totals.len() - 1], [rows, updates, checks]);
         totals.push(now);
@@ -220,12 +221,11 @@ async fn soak(catalog: Catalog, files: &Path) -> Result<()> {
 }
 
 /// Soaks one catalog, so that each has a process, and so a resident memory, of its own.
-#[tokio::main]
-async fn main() -> Result<()> {
+pub async fn run(catalog: &str) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let catalog = match std::env::args().nth(1).as_deref() {
-        Some("sqlite") => Catalog::Sqlite(folder.path().join("lake.sqlite")),
-        Some("postgres") => Catalog::Postgres {
+    let catalog = match catalog {
+        "sqlite" => Catalog::Sqlite(folder.path().join("lake.sqlite")),
+        "postgres" => Catalog::Postgres {
             url: std::env::var("ROWLAKE_TEST_POSTGRES")?,
             schema: format!("soak_{}", uuid::Uuid::new_v4().simple()),
         },
