@@ -1,7 +1,8 @@
-//! The order of joins changes the time, and never the answer.
+//! The order of joins changes the time, and never the answer. Nor does the optimizer change what NULL means.
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
+use rowlake::datafusion::prelude::SessionContext;
 
 use crate::support::{Place, Sql, runner};
 
@@ -76,4 +77,51 @@ async fn the_largest_table_is_never_held() {
     let plan = lake.run(&format!("EXPLAIN {query}")).await.pop().unwrap();
     let scanned: Vec<_> = plan.split("table=main.").skip(1).map(|rest| &rest[..5]).collect();
     assert_eq!((scanned, lake.one(query).await), (vec!["towns", "shops", "sales"], "1000".into()));
+}
+
+const WITH_NULL: &str = "CREATE TABLE a (id INT, k INT); INSERT INTO a VALUES (1, NULL), (2, 5), (5, 7)";
+
+#[tokio::test]
+async fn each_key_keeps_its_own_meaning_of_null() {
+    let place = Place::sqlite();
+    let lake = place.with(WITH_NULL).await;
+    for (from, rows) in [
+        ("a x JOIN a y ON x.k IS NOT DISTINCT FROM y.k JOIN a z ON z.id = y.id", "3"),
+        ("a x JOIN a y ON x.k = y.k JOIN a z ON z.id IS NOT DISTINCT FROM y.id", "2"),
+        ("a x JOIN a y ON x.id IS NOT DISTINCT FROM y.id WHERE x.k = y.k", "2"),
+        ("a x LEFT JOIN a y ON x.id IS NOT DISTINCT FROM y.id WHERE x.k = y.k", "2"),
+        ("a x JOIN a y ON x.k IS NOT DISTINCT FROM y.k CROSS JOIN a z", "9"),
+        ("(SELECT x.k, y.k AS j FROM a x JOIN a y ON x.id IS NOT DISTINCT FROM y.id) WHERE k = j", "2"),
+    ] {
+        assert_eq!(lake.one(&format!("SELECT count(*) FROM {from}")).await, rows, "{from}");
+    }
+    let plan = lake.run("EXPLAIN FROM a x JOIN a y ON x.k IS NOT DISTINCT FROM y.k").await.pop().unwrap();
+    assert!(plan.contains("HashJoinExec"), "{plan}");
+}
+
+#[tokio::test]
+async fn a_subquery_with_a_null_leaves_membership_unknown() {
+    let place = Place::sqlite();
+    let lake = place.with(WITH_NULL).await;
+    for (test, ids) in [
+        ("id NOT IN (SELECT k FROM a)", ""),
+        ("id NOT IN (SELECT k FROM a) OR id = 2", "2"),
+        ("NOT (id IN (SELECT k FROM a) OR id = 2)", ""),
+        ("id + 0 NOT IN (SELECT k FROM a WHERE k > 0)", "1 2"),
+        ("3 NOT IN (SELECT k FROM a)", ""),
+        ("k NOT IN (SELECT k FROM a WHERE id = 2) OR id = 9", "5"),
+        ("k NOT IN (SELECT id FROM a WHERE id > 9) OR id = 9", "1 2 5"),
+        ("id IN (SELECT k FROM a) OR id = 1", "1 5"),
+        ("(id IN (SELECT k FROM a)) IS NULL", "1 2"),
+        ("(k IN (SELECT id FROM a)) IS FALSE", "5"),
+        ("id NOT IN (SELECT k FROM a y WHERE y.id = x.id)", "2 5"),
+        ("id NOT IN (SELECT k FROM a y WHERE y.id >= x.id)", "2 5"),
+        ("k NOT IN (SELECT id FROM a y WHERE y.id < x.id)", "1 2 5"),
+    ] {
+        assert_eq!(lake.run(&format!("SELECT id FROM a x WHERE {test} ORDER BY id")).await.join(" "), ids, "{test}");
+    }
+    let (host, delete) =
+        (SessionContext::new(), "DELETE FROM lake.main.a WHERE id NOT IN (SELECT k FROM lake.main.a) OR id = 9");
+    lake.register(&host, "lake").unwrap();
+    assert_eq!([lake.one(delete).await, host.one(delete).await], ["0", "0"]);
 }

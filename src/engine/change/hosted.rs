@@ -17,6 +17,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoAction, MergeIntoClause, MergeIntoClauseKind};
 use datafusion::logical_expr::{
@@ -27,6 +28,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::{Action, Clause, RowChange, When};
 use crate::commit::Origin;
+use crate::engine::with_null_rules;
 use crate::engine::{Engine, LakeTable, Matching, Start, Transaction};
 use crate::error::{Error, bail, error};
 use crate::format::table::Table;
@@ -225,7 +227,11 @@ impl TableProvider for Sink {
         input: Arc<dyn ExecutionPlan>,
         _: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let sink = Self { state: session.as_any().downcast_ref::<SessionState>().cloned(), ..self.clone() };
+        let state = session.as_any().downcast_ref::<SessionState>().map(|host| {
+            let builder = SessionStateBuilder::new_from_existing(host.clone());
+            with_null_rules(builder).with_session_id(host.session_id().to_owned()).build()
+        });
+        let sink = Self { state, ..self.clone() };
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))
     }
 }

@@ -6,7 +6,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use super::casts::LakeCasts;
-use crate::engine::{Memory, PhysicalPlanner, Workers, keep_fields_in_place};
+use crate::engine::{Memory, PhysicalPlanner, Workers, keep_fields_in_place, with_null_rules};
 use crate::error::{Result, bail};
 
 /// The state that every session of a lake starts from. Building one takes longer than most statements
@@ -24,8 +24,10 @@ fn build(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
     let mut config = memory.configure(SessionConfig::new());
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     keep_fields_in_place(&mut config);
-    let mut builder =
-        SessionStateBuilder::new().with_config(config).with_default_features().with_runtime_env(memory.for_queries());
+    let mut builder = with_null_rules(SessionStateBuilder::new())
+        .with_config(config)
+        .with_default_features()
+        .with_runtime_env(memory.for_queries());
     builder.expr_planners().get_or_insert_default().insert(0, Arc::new(LakeCasts));
     builder.scalar_functions().get_or_insert_default().push(Arc::new(super::only_value::OnlyValue::default().into()));
     // Ours must see the literals before DataFusion coerces them.

@@ -1,0 +1,131 @@
+//! Rules for the two places where DataFusion's optimizer would get NULL wrong.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::expr::InSubquery;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::{conjunction, merge_schema};
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, exists, lit,
+};
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
+
+pub fn with_null_rules(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(UnknownMembership));
+    let rules = &mut builder.optimizer().get_or_insert_default().rules;
+    for rule in std::mem::take(rules) {
+        match rule.name() {
+            "eliminate_cross_join" => rules.extend([Arc::new(NullSafeKeys) as _, rule]),
+            // The keys are found again, so that such a join still uses a hash table.
+            "push_down_filter" => {
+                rules.extend([rule, Arc::new(NullSafeKeys), Arc::new(ExtractEquijoinPredicate)]);
+            }
+            _ => rules.push(rule),
+        }
+    }
+    builder
+}
+
+/// Turns the keys of an inner join that takes NULL for equal to NULL back into `IS NOT DISTINCT FROM`.
+///
+/// A join has one setting for all its keys, and DataFusion moves keys between joins without regard to it.
+#[derive(Debug)]
+struct NullSafeKeys;
+
+impl OptimizerRule for NullSafeKeys {
+    fn name(&self) -> &str {
+        "null_safe_keys"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::TopDown)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        Ok(match plan {
+            LogicalPlan::Join(
+                join @ Join { join_type: JoinType::Inner, null_equality: NullEquality::NullEqualsNull, .. },
+            ) => {
+                let keys =
+                    join.on.into_iter().map(|(left, right)| binary_expr(left, Operator::IsNotDistinctFrom, right));
+                let (filter, null_equality) = (conjunction(keys.chain(join.filter)), NullEquality::NullEqualsNothing);
+                Transformed::yes(LogicalPlan::Join(Join { on: Vec::new(), filter, null_equality, ..join }))
+            }
+            plan => Transformed::no(plan),
+        })
+    }
+}
+
+/// Spells out when `IN (subquery)` is NULL. DataFusion takes that for false, which `NOT` then makes true.
+#[derive(Debug)]
+struct UnknownMembership;
+
+impl AnalyzerRule for UnknownMembership {
+    fn name(&self) -> &str {
+        "unknown_membership"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        plan.transform_up_with_subqueries(|plan| {
+            let has_test = |expr: &Expr| {
+                let found = expr.exists(|part| Ok(matches!(part, Expr::InSubquery(_))))?;
+                Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+            };
+            if plan.apply_expressions(has_test)? != TreeNodeRecursion::Stop {
+                return Ok(Transformed::no(plan));
+            }
+            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+            let is_filter = matches!(plan, LogicalPlan::Filter(_));
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                let spelled = if is_filter { where_true(expr, true, &schema) } else { exactly(expr, &schema) };
+                Ok(Transformed::yes(name.restore(spelled?)))
+            })
+        })
+        .data()
+    }
+}
+
+/// For a test that only matters where it is true, so that false may stand for NULL. It `is_required` if
+/// no row passes the filter without it.
+fn where_true(test: Expr, is_required: bool, schema: &DFSchema) -> Result<Expr> {
+    match &test {
+        Expr::InSubquery(InSubquery { negated: false, .. }) => Ok(test),
+        // The one `NOT IN` that DataFusion has a join for.
+        Expr::InSubquery(InSubquery { expr, subquery, .. })
+            if is_required && subquery.outer_ref_columns.is_empty() && matches!(**expr, Expr::Column(_)) =>
+        {
+            Ok(test)
+        }
+        Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or) => {
+            let is_required = is_required && binary.op == Operator::And;
+            let side = |side| stacker::maybe_grow(256 << 10, 2 << 20, || where_true(side, is_required, schema));
+            test.map_children(|child| side(child).map(Transformed::yes)).data()
+        }
+        _ => exactly(test, schema),
+    }
+}
+
+fn exactly(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    expr.transform_up(|expr| {
+        let Expr::InSubquery(test) = &expr else { return Ok(Transformed::no(expr)) };
+        let rows = &test.subquery.subquery;
+        let Some(member) = rows.schema().iter().next() else { return Ok(Transformed::no(expr)) };
+        if !member.1.is_nullable() && !test.expr.nullable(schema).unwrap_or(true) {
+            return Ok(Transformed::no(expr));
+        }
+        let any = |rows: LogicalPlanBuilder| rows.limit(0, Some(1))?.build().map(|rows| exists(rows.into()));
+        let rows = LogicalPlanBuilder::from(rows.clone());
+        let has_null = any(rows.clone().filter(Expr::Column(Column::from(member)).is_null())?)?;
+        let is_unknown = has_null.or(test.expr.clone().is_null().and(any(rows)?));
+        let is_found = Expr::InSubquery(InSubquery { negated: false, ..test.clone() }).is_true();
+        let membership = is_found.or(is_unknown.and(lit(ScalarValue::Boolean(None))));
+        Ok(Transformed::yes(if test.negated { !membership } else { membership }))
+    })
+    .data()
+}
