@@ -58,33 +58,39 @@ def commit(engine: Engine, times: int) -> list[float]:
     return engine.run(*["INSERT INTO t VALUES (-1, 'new')"] * times).seconds
 
 
+def anew(engine: Engine, place: Place) -> Callable[[int], list[float]]:
+    return lambda turn: [engine.open(place) + look_up(engine, 1, turn)[0]]
+
+
 def files(bench: Bench) -> Iterator[Figure]:
     place = with_files(bench, 100_000)
     ours, duckdb = bench.rowlake(), bench.peer()
-
-    def anew(engine: Engine) -> Callable[[int], list[float]]:
-        return lambda turn: [engine.open(place) + look_up(engine, 1, turn)[0]]
 
     def after_commit(engine: Engine) -> Callable[[int], list[float]]:
         return lambda turn: [(commit(engine, 1), look_up(engine, 1, turn * 5 + n))[1][0] for n in range(5)]
 
     name = "Point query on 100,000 files"
-    cold, peer_cold = in_turns(7, anew(ours), anew(duckdb))
+    cold, peer_cold = in_turns(7, anew(ours, place), anew(duckdb, place))
     warm, peer_warm = in_turns(7, lambda turn: look_up(ours, 20, turn), lambda turn: look_up(duckdb, 3, turn))
     fresh, peer_fresh = in_turns(4, after_commit(ours), after_commit(duckdb))
+    for engine in (ours, duckdb):
+        engine.expect("SELECT count(*) FROM t WHERE id = -1", 2 * 5 * 5)
     yield faster(f"{name}, warm", warm, "DuckDB", peer_warm, 20)
     yield faster(f"{name}, after a commit", fresh, "DuckDB", peer_fresh, 20)
     yield faster(f"{name}, on a new handle", cold, "DuckDB", peer_cold, 1)
 
 
 def million_files(bench: Bench) -> Iterator[Figure]:
-    engines = [bench.rowlake(with_files(bench, count)) for count in (REAL_FILES, 100_000, 1_000_000)]
+    places = [with_files(bench, count) for count in (REAL_FILES, 100_000, 1_000_000)]
+    engines = [*map(bench.rowlake, places)]
     few, some, many = engines
     _, tenth, whole = in_turns(3, *(partial(look_up, engine, 10) for engine in engines))
     each = (many.memory("VmRSS") - few.memory("VmRSS")) / 1_000_000
     some.expect("SELECT count(*) FROM t", 100_000 * FILE_ROWS)
     yield within("Point query on 1,000,000 files, warm", whole, "on 100,000", tenth, 10)
     yield Figure("Resident memory for each of them", f"{each:.0f} bytes", "", "", "under 500", each < 500)
+    tenth, whole = in_turns(3, *map(anew, engines[1:], places[1:]))
+    yield within("Point query on 1,000,000 files, on a new handle", whole, "on 100,000", tenth, 10)
 
 
 def with_snapshots(bench: Bench, count: int) -> Place:

@@ -40,9 +40,11 @@ def inlined(bench: Bench) -> Iterator[Figure]:
         return [engine.open(place) + aggregate(engine, 1)[0]]
 
     def flush(place: Place, engine: Engine) -> float:
+        aggregate(engine, 2)
         (seconds,) = engine.run("CALL ducklake_flush_inlined_data('lake')").seconds
-        if not place.bytes():
-            raise RuntimeError("the flush wrote no file")
+        written = f"SELECT COLUMNS(c -> c NOT LIKE '_ducklake%') FROM '{place.files}/**/*.parquet'"
+        if offline.connect().execute(f"FROM {source} EXCEPT ALL {written}").fetchone():
+            raise RuntimeError("the flush left rows out")
         anew(place, engine)
         engine.close()
         return seconds
@@ -50,11 +52,18 @@ def inlined(bench: Bench) -> Iterator[Figure]:
     name, ours, theirs = f"Aggregate over {ROWS:,} inlined rows", fill(bench.rowlake), fill(bench.peer)
     cold, peer_cold = in_turns(7, lambda _: anew(*ours), lambda _: anew(*theirs))
     warm, peer_warm = in_turns(7, lambda _: aggregate(ours[1], 20), lambda _: aggregate(theirs[1], 3))
-    flushed, peer_flushed = flush(*ours), flush(*theirs)
+    flushes = [(flush(*ours), flush(*theirs))]
+    flushes += [(flush(*fill(bench.rowlake)), flush(*fill(bench.peer))) for _ in range(2)]
+    flushed, peer_flushed = map(statistics.median, zip(*flushes, strict=True))
     _, engine = fill(bench.rowlake)
     engine.ask("start", writers=1, first=ROWS, statement=APPEND)
     busy = statistics.median(aggregate(engine, 300))
-    engine.expect("SELECT count(*) FROM t", ROWS + len(engine.ask("stop").seconds))
+    appends = engine.ask("stop")
+    if appends.failures or len(appends.seconds) < 300:
+        raise RuntimeError(
+            f"beside 300 queries, {len(appends.seconds)} appends succeeded and {appends.failures} failed"
+        )
+    engine.expect("SELECT count(*) FROM t", ROWS + len(appends.seconds))
     yield faster(f"{name}, warm", warm, "DuckDB", peer_warm, 20)
     yield faster(f"{name}, beside a writer", busy, "DuckDB with none", peer_warm, 20)
     yield faster(f"{name}, on a new handle", cold, "DuckDB", peer_cold, 1)

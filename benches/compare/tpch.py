@@ -83,6 +83,9 @@ def deletes(bench: Bench) -> Iterator[Figure]:
     ours, duckdb, whole = (loaded(bench, start)[1] for start in (bench.rowlake, bench.peer, bench.rowlake))
     for engine in (ours, duckdb):
         engine.run(*(f"DELETE FROM {table} WHERE {key} % 100 = 37" for table, key in KEYS.items()))
+    left, before = (int(engine.run("SELECT count(*) FROM lineitem").answers[0][0][0]) for engine in (ours, whole))
+    if round(100 * left / before, 1) != 99:
+        raise RuntimeError(f"{left} of {before} rows are left")
     own, peer, base = map(statistics.geometric_mean, time_queries([ours, duckdb], [whole]))
     name = "TPC-H scale 1 with 1% deleted"
     yield within(name, own, "with none", base, 1.15)
@@ -110,17 +113,28 @@ def loading(bench: Bench) -> Iterator[Figure]:
 
 
 def scale_ten(bench: Bench) -> Iterator[Figure]:
-    scan = "SELECT l_returnflag, count(*), sum(l_extendedprice), max(l_comment) FROM {} GROUP BY l_returnflag"
+    scan = "SELECT l_returnflag, count(*), sum(l_extendedprice), max(l_comment) FROM lineitem GROUP BY l_returnflag"
+    join = """SELECT o_orderpriority, count(*), sum(l_quantity) FROM lineitem JOIN orders ON l_orderkey = o_orderkey
+              WHERE o_orderdate < DATE '1993-01-01' GROUP BY o_orderpriority"""
 
-    def at(scale: int) -> tuple[float, float, float]:
-        engine = bench.rowlake()
+    def at(scale: int) -> tuple[float, float, float, float]:
+        engine, judge = bench.rowlake(), offline.connect()
+        for table in KEYS:
+            judge.execute(f"CREATE VIEW {table} AS FROM '{source(scale)}/{table}.parquet'")
+
+        def checked(sql: str) -> float:
+            reply = engine.run(*[sql] * 3)
+            check_equal(sql, reply.answers[0], [[*map(str, row)] for row in judge.execute(sql).fetchall()])
+            return statistics.median(reply.seconds)
+
         engine.open(bench.place(), memory_limit=2 * 10**9)
-        seconds, reply = load(engine, scale), engine.run(*[scan.format("lineitem")] * 3)
-        expected = offline.connect().execute(scan.format(f"'{source(scale)}/lineitem.parquet'")).fetchall()
-        check_equal(scan, reply.answers[0], [[*map(str, row)] for row in expected])
-        return seconds, statistics.median(reply.seconds), engine.memory() / 1e6
+        seconds = load(engine, scale)
+        for table, key in KEYS.items():
+            checked(f"SELECT count(*), sum({key}) FROM {table}")
+        return seconds, checked(scan), checked(join), engine.memory() / 1e6
 
-    (small_load, small_scan, _), (large_load, large_scan, memory) = at(1), at(10)
+    (small_load, small_scan, small_join, _), (large_load, large_scan, large_join, memory) = at(1), at(10)
     yield within("Loading scale 10 under a 2 GB limit", large_load, "scale 1", small_load, 12)
     yield within("Scanning its lineitem", large_scan, "scale 1", small_scan, 12)
-    yield Figure("Memory for both", spell(memory, "MB"), "", "", "within 2 GB", memory <= 2000)
+    yield within("Joining that to its orders", large_join, "scale 1", small_join, 12)
+    yield Figure("Memory for all three", spell(memory, "MB"), "", "", "within 2 GB", memory <= 2000)

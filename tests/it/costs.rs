@@ -9,7 +9,7 @@ mod postgres {
     use crate::support::{Place, Sql};
 
     /// Each statement, with its round trips, reads and writes when it runs for the third time. `#` is that count.
-    const COSTS: [(&str, [usize; 3]); 9] = [
+    const COSTS: [(&str, [usize; 3]); 14] = [
         ("SHOW TABLES", [1, 0, 0]),
         ("SELECT count(*) FROM t", [1, 0, 0]),
         ("SELECT n FROM t WHERE id = 7", [1, 1, 0]),
@@ -19,7 +19,16 @@ mod postgres {
         ("UPDATE t SET n = 1 WHERE id = 10 + #", [3, 1, 0]),
         ("DELETE FROM t WHERE id = 20 + #", [3, 1, 0]),
         ("INSERT INTO t VALUES (200 + #, 0); CALL flush_inlined_data(table_name => 't')", [4, 0, 1]),
+        ("BEGIN; INSERT INTO t VALUES (300 + #, 0); INSERT INTO t VALUES (400 + #, 0); COMMIT", [2, 0, 0]),
+        ("CREATE TABLE new# (id BIGINT)", [6, 0, 0]),
+        ("CREATE TABLE few# AS FROM range(50); DELETE FROM few# WHERE value < 20", [20, 3, 2]),
+        ("SELECT sum(value) FROM few1", [1, 1, 0]),
+        ("MERGE INTO few1 USING (SELECT 30 + # AS id) ON value = id WHEN MATCHED THEN DELETE", [3, 1, 0]),
     ];
+
+    /// With a round trip for each statement that the connection has to prepare.
+    const OPENING: [usize; 3] = [41, 0, 0];
+    const FIRST_QUERY: [usize; 3] = [18, 3, 0];
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL: use tests/run"]
@@ -35,13 +44,17 @@ mod postgres {
             }
             let (builder, proxy) = Proxy::builder(&place).await;
             let (lake, mut costs) = (builder.with_store(store.clone()).open().await.unwrap(), COSTS);
+            let take = || [proxy.round_trips(), store.reads.swap(0, SeqCst), store.writes.swap(0, SeqCst)];
+            let opening = take();
+            lake.run("SELECT n FROM t WHERE id = 7").await;
+            assert_eq!([opening, take()], [OPENING, FIRST_QUERY], "with {others} other tables");
             for (sql, cost) in &mut costs {
                 for round in 1..=3 {
                     lake.run(&sql.replace('#', &round.to_string())).await;
-                    *cost = [proxy.round_trips(), store.reads.swap(0, SeqCst), store.writes.swap(0, SeqCst)];
+                    *cost = take();
                 }
             }
-            assert_eq!(costs, COSTS, "with {others} other tables");
+            assert_eq!((costs, store.others.load(SeqCst)), (COSTS, 0), "with {others} other tables");
         }
     }
 }

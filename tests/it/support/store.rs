@@ -20,6 +20,8 @@ pub struct TestStore {
     read: Mutex<BTreeSet<Path>>,
     pub reads: AtomicUsize,
     pub writes: AtomicUsize,
+    /// Listings, deletions and copies.
+    pub others: AtomicUsize,
     pub fail_writes: AtomicBool,
     /// A write waits for a read lock on this, so holding the write lock holds them all.
     pub gate: tokio::sync::RwLock<()>,
@@ -79,18 +81,22 @@ impl ObjectStore for TestStore {
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.others.fetch_add(1, SeqCst);
         self.disk.delete_stream(paths)
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.others.fetch_add(1, SeqCst);
         self.disk.list(prefix)
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.others.fetch_add(1, SeqCst);
         self.disk.list_with_delimiter(prefix).await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.others.fetch_add(1, SeqCst);
         self.disk.copy_opts(from, to, options).await
     }
 }
