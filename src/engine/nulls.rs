@@ -6,7 +6,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::expr::InSubquery;
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, merge_schema};
 use datafusion::logical_expr::{
@@ -73,7 +73,7 @@ impl AnalyzerRule for UnknownMembership {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|plan| {
             let has_test = |expr: &Expr| {
-                let found = expr.exists(|part| Ok(matches!(part, Expr::InSubquery(_))))?;
+                let found = expr.exists(|part| Ok(matches!(part, Expr::InSubquery(_) | Expr::SetComparison(_))))?;
                 Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
             };
             if plan.apply_expressions(has_test)? != TreeNodeRecursion::Stop {
@@ -95,7 +95,8 @@ impl AnalyzerRule for UnknownMembership {
 /// no row passes the filter without it.
 fn where_true(test: Expr, is_required: bool, schema: &DFSchema) -> Result<Expr> {
     match &test {
-        Expr::InSubquery(InSubquery { negated: false, .. }) => Ok(test),
+        Expr::InSubquery(InSubquery { negated: false, .. }) if is_required => Ok(test),
+        Expr::InSubquery(InSubquery { negated: false, .. }) => with_own_name(test),
         // The one `NOT IN` that DataFusion has a join for.
         Expr::InSubquery(InSubquery { expr, subquery, .. })
             if is_required && subquery.outer_ref_columns.is_empty() && matches!(**expr, Expr::Column(_)) =>
@@ -113,11 +114,12 @@ fn where_true(test: Expr, is_required: bool, schema: &DFSchema) -> Result<Expr> 
 
 fn exactly(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     expr.transform_up(|expr| {
-        let Expr::InSubquery(test) = &expr else { return Ok(Transformed::no(expr)) };
+        let expr = with_own_name(expr)?;
+        let Expr::InSubquery(test) = &expr else { return Ok(Transformed::yes(expr)) };
         let rows = &test.subquery.subquery;
-        let Some(member) = rows.schema().iter().next() else { return Ok(Transformed::no(expr)) };
+        let Some(member) = rows.schema().iter().next() else { return Ok(Transformed::yes(expr)) };
         if !member.1.is_nullable() && !test.expr.nullable(schema).unwrap_or(true) {
-            return Ok(Transformed::no(expr));
+            return Ok(Transformed::yes(expr));
         }
         let any = |rows: LogicalPlanBuilder| rows.limit(0, Some(1))?.build().map(|rows| exists(rows.into()));
         let rows = LogicalPlanBuilder::from(rows.clone());
@@ -128,4 +130,18 @@ fn exactly(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         Ok(Transformed::yes(if test.negated { !membership } else { membership }))
     })
     .data()
+}
+
+/// Gives the rows that a value is compared with a name of their own. Where they have none, DataFusion fails
+/// to plan the test, and where they have the outer table's, `k > ALL (SELECT k ..)` becomes `k > k`. It cannot
+/// take a correlation out from under a name.
+fn with_own_name(mut test: Expr) -> Result<Expr> {
+    if let Expr::InSubquery(InSubquery { subquery, .. }) | Expr::SetComparison(SetComparison { subquery, .. }) =
+        &mut test
+        && subquery.outer_ref_columns.is_empty()
+    {
+        let rows = LogicalPlanBuilder::from(subquery.subquery.clone()).alias("_ducklake_internal_members")?.build()?;
+        subquery.subquery = rows.into();
+    }
+    Ok(test)
 }

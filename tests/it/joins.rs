@@ -117,6 +117,11 @@ async fn a_subquery_with_a_null_leaves_membership_unknown() {
         ("id NOT IN (SELECT k FROM a y WHERE y.id = x.id)", "2 5"),
         ("id NOT IN (SELECT k FROM a y WHERE y.id >= x.id)", "2 5"),
         ("k NOT IN (SELECT id FROM a y WHERE y.id < x.id)", "1 2 5"),
+        ("id IN (SELECT id FROM a y WHERE y.k = x.k) OR id = 1", "1 2 5"),
+        ("id NOT IN (SELECT k FROM a WHERE k > 0 UNION SELECT 1) OR id = 9", "2"),
+        ("id IN (SELECT k + 0 FROM a GROUP BY k + 0) OR id = 9", "5"),
+        ("k > ALL (SELECT k FROM a x WHERE id = 2)", "5"),
+        ("k >= ALL (SELECT k FROM a y WHERE y.id >= x.id)", "5"),
     ] {
         assert_eq!(lake.run(&format!("SELECT id FROM a x WHERE {test} ORDER BY id")).await.join(" "), ids, "{test}");
     }
