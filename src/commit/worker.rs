@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
 
 use super::Progress;
 use super::change::{Change, Commit};
@@ -23,6 +24,8 @@ const MOST_MEMBERS: usize = 1024;
 /// While commits follow each other closely, the thread stays awake this long after one. Being woken would add
 /// a good part to the next commit's time.
 const LINGER: Duration = Duration::from_micros(200);
+/// How long a stint waits for its next commit. A writer that has to be woken may take longer than [`LINGER`].
+const GRACE: Duration = Duration::from_millis(2);
 /// How long to keep losing the race against another engine's commits.
 const RACE_PATIENCE: Duration = Duration::from_secs(60);
 /// How long to wait for the catalog to come back and say whether a commit was applied.
@@ -86,7 +89,7 @@ impl Worker {
     /// nothing, and groups form while the commit before them syncs.
     pub async fn run(mut self, mut queue: mpsc::Receiver<Member>) {
         let (mut group, mut idle_since) = (Vec::new(), std::time::Instant::now());
-        while queue.recv_many(&mut group, MOST_MEMBERS).await > 0 {
+        while !group.is_empty() || queue.recv_many(&mut group, MOST_MEMBERS).await > 0 {
             let is_busy = idle_since.elapsed() < 2 * LINGER;
             let locked = self.contended && !self.stints.is_on();
             if locked && is_busy {
@@ -100,9 +103,11 @@ impl Worker {
             while lingers && queue.is_empty() && idle_since.elapsed() < LINGER {
                 std::thread::yield_now();
             }
-            if self.stints.is_on() && (queue.is_empty() || self.stints.is_over()) {
+            if self.stints.is_over() {
                 self.stints.end().await;
                 idle_since = std::time::Instant::now();
+            } else if self.stints.is_on() && timeout(GRACE, queue.recv_many(&mut group, MOST_MEMBERS)).await.is_err() {
+                self.stints.end().await;
             }
         }
         self.stints.close().await;
