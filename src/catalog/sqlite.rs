@@ -32,7 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// against a busy writer; asking often keeps the shares of several processes even.
 const POLL: Duration = Duration::from_micros(250);
 
-/// For how many kinds of write a connection remembers the SQL. Spelling it takes about as long as running it.
+/// For how many kinds of write a connection remembers the SQL, so that a commit need not spell it again.
 const MOST_STATEMENTS: usize = 32;
 
 pub async fn connect(file: &Path, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
