@@ -125,6 +125,10 @@ impl Write {
         self.values.chunks_exact(self.fields.len())
     }
 
+    pub fn has_several(&self) -> bool {
+        self.rows().len() > 1
+    }
+
     /// Whether the two differ only in their values.
     pub fn is_like(&self, other: &Self) -> bool {
         self.table == other.table && self.action == other.action && self.fields == other.fields

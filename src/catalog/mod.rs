@@ -15,6 +15,7 @@ mod location;
 mod postgres;
 mod rows;
 mod setup;
+mod spellings;
 mod sqlite;
 mod tables;
 

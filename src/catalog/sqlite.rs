@@ -1,6 +1,5 @@
 //! The SQLite driver.
 
-use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -12,13 +11,15 @@ use async_trait::async_trait;
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags};
 
-use super::batch::{Batch, Guard, Kind, Param, Write};
+use super::batch::{Action, Batch, Guard, Kind, Param, Role, Write};
 use super::driver::Lead;
 use super::driver::{Connection, Driver, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
+use super::spellings::Spellings;
 use super::{Access, Catalog};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
+use crate::format::names::quote;
 use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
@@ -31,9 +32,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// SQLite has no queue for its lock. Its own waiter backs off to 100 ms and so loses every race
 /// against a busy writer; asking often keeps the shares of several processes even.
 const POLL: Duration = Duration::from_micros(250);
-
-/// For how many kinds of write a connection remembers the SQL, so that a commit need not spell it again.
-const MOST_STATEMENTS: usize = 32;
 
 pub async fn connect(file: &Path, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
     let file = file.to_owned();
@@ -108,7 +106,7 @@ impl Sqlite {
         database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
         database.pragma_update(None, "query_only", self.read_only)?;
-        Ok(Box::new(Session { database: Some(Box::new(database)), placement, statements: VecDeque::new() }))
+        Ok(Box::new(Session { database: Some(Box::new(database)), placement, spellings: Spellings::default() }))
     }
 }
 
@@ -200,20 +198,15 @@ struct Session {
     /// Away while another thread works on it.
     database: Option<Box<rusqlite::Connection>>,
     placement: Placement,
-    statements: VecDeque<(Write, Arc<str>)>,
+    spellings: Spellings,
 }
 
 impl Session {
     fn statement(&mut self, write: &Write) -> Arc<str> {
-        if let Some((_, sql)) = self.statements.iter().find(|(known, _)| known.is_like(write)) {
-            return sql.clone();
-        }
-        let operands: Vec<_> = (1..=write.fields.len()).map(|number| format!("?{number}")).collect();
-        let sql: Arc<str> = write.sql(SCHEMA, &operands, None).into();
-        let shape = Write { table: write.table.clone(), fields: write.fields.clone(), values: Vec::new(), ..*write };
-        self.statements.truncate(MOST_STATEMENTS - 1);
-        self.statements.push_front((shape, sql.clone()));
-        sql
+        self.spellings.of(&[write], || {
+            let operands: Vec<_> = (1..=write.fields.len()).map(|number| format!("?{number}")).collect();
+            write.sql(SCHEMA, &operands, None)
+        })
     }
 
     async fn with<T: Send + 'static>(
@@ -345,7 +338,23 @@ fn commit(database: &rusqlite::Connection, batch: &Batch, statements: &[Arc<str>
     }
 }
 
+/// Whether a write deletes all of a table's rows, as a flush often does.
+fn empties(database: &rusqlite::Connection, write: &Write) -> Result<bool> {
+    Ok(match (write.action, &write.fields[..], &write.values[..]) {
+        (Action::Delete, [field], [Param::Int(last)]) if field.role == Role::AtMost => {
+            let (table, column) = (quote(&write.table), quote(&field.name));
+            let spared = format!("SELECT 1 FROM {SCHEMA}.{table} WHERE {column} > ?1 OR {column} IS NULL");
+            !database.prepare_cached(&spared)?.exists([last])?
+        }
+        _ => false,
+    })
+}
+
 fn apply(database: &rusqlite::Connection, write: &Write, sql: &str) -> Result<()> {
+    if empties(database, write)? {
+        // Without a condition SQLite frees whole pages, and does not take the rows out of the indexes one by one.
+        return execute(database, &format!("DELETE FROM {SCHEMA}.{}", quote(&write.table)));
+    }
     let mut statement = database.prepare_cached(sql)?;
     for row in write.rows() {
         for (index, (param, field)) in row.iter().zip(write.fields.iter()).enumerate() {

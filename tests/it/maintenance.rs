@@ -11,6 +11,7 @@ use crate::support::{Place, Sql, assert_error, eventually, ids};
 on_both!(
     a_flush_keeps_row_ids_and_history,
     rows_written_during_a_flush_stay_inlined,
+    a_column_named_true_does_not_mislead_the_flush,
     of_two_flushes_one_moves_the_rows,
     a_failing_flush_changes_nothing,
     the_scheduler_flushes_by_backlog,
@@ -60,6 +61,20 @@ async fn rows_written_during_a_flush_stay_inlined(place: Place) {
     assert_eq!(tokio::join!(lake.flush_inlined_data(), meanwhile).0.unwrap()[0].rows, 1);
     assert_eq!((inlined(&place).await, store.writes.load(SeqCst)), ("2".into(), 1));
     assert_eq!(lake.run("FROM t ORDER BY id").await, ["1", "2", "3"]);
+}
+
+/// To SQLite, `TRUE` means a column if there is one of that name.
+async fn a_column_named_true_does_not_mislead_the_flush(place: Place) {
+    let (lake, store) = TestStore::lake(&place).await;
+    lake.run(r#"CREATE TABLE t AS SELECT true AS "true", false AS "false""#).await;
+    let gate = store.gate.write().await;
+    let meanwhile = async {
+        store.write_begun(0).await;
+        lake.run("INSERT INTO t VALUES (false, true)").await;
+        drop(gate);
+    };
+    assert_eq!(tokio::join!(lake.flush_inlined_data(), meanwhile).0.unwrap()[0].rows, 1);
+    assert_eq!(place.open().await.run("FROM t ORDER BY 1").await, ["false true", "true false"]);
 }
 
 async fn of_two_flushes_one_moves_the_rows(place: Place) {

@@ -14,9 +14,9 @@ pub use server::Server;
 use statement::Statement;
 
 use super::batch::{Batch, Kind, Param};
-use super::driver::Lead;
-use super::driver::{Connection, Driver, Limits, Placement, TableLock, Transaction};
+use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
+use super::spellings::Spellings;
 use super::{Access, Catalog, Link};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
@@ -58,7 +58,7 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
         ),
         has_schema: namespace,
     });
-    let first = Session { client, names: names.clone(), in_transaction: false };
+    let first = Session::new(client, names.clone());
     Ok((Box::new(Postgres { server: server.clone(), access, names }), Box::new(first)))
 }
 
@@ -95,7 +95,7 @@ struct Postgres {
 impl Driver for Postgres {
     async fn connect(&self, _: Placement) -> Result<Box<dyn Connection>> {
         let client = open(&self.server, self.access).await?;
-        Ok(Box::new(Session { client, names: self.names.clone(), in_transaction: false }))
+        Ok(Box::new(Session::new(client, self.names.clone())))
     }
 
     fn schema(&self) -> &str {
@@ -178,9 +178,14 @@ struct Session {
     client: PgConnection,
     names: Arc<Names>,
     in_transaction: bool,
+    /// Of statements without a guard, and with one.
+    spellings: [Spellings; 2],
 }
 
 impl Session {
+    fn new(client: PgConnection, names: Arc<Names>) -> Self {
+        Self { client, names, in_transaction: false, spellings: Default::default() }
+    }
     async fn execute(&mut self, sql: impl Into<String>) -> Result<()> {
         sqlx::raw_sql(AssertSqlSafe(sql.into())).execute(&mut self.client).await?;
         Ok(())
@@ -188,7 +193,9 @@ impl Session {
 
     /// Runs a statement of writes, and says whether its guard held.
     async fn run(&mut self, statement: Statement<'_>) -> Result<bool> {
-        let (sql, arguments) = statement.finish();
+        let spellings = &mut self.spellings[usize::from(statement.guard.is_some())];
+        let (sql, arguments) =
+            (spellings.of(&statement.all_writes(), || statement.sql(&self.names)), statement.arguments()?);
         Ok(!sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.client).await?.is_empty())
     }
 }
@@ -248,14 +255,10 @@ impl Connection for Session {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<bool> {
-        let names = self.names.clone();
         let mut stages = statement::stages(&batch.writes).into_iter().peekable();
         if let Some(guard) = &batch.guard {
-            let mut first = Statement::new(&names.schema);
-            first.guard(guard, &names.lock)?;
-            for write in stages.next_if(|_| batch.ddl.is_empty()).unwrap_or_default() {
-                first.add(write)?;
-            }
+            let first =
+                Statement { guard: Some(guard), writes: stages.next_if(|_| batch.ddl.is_empty()).unwrap_or_default() };
             if !self.in_transaction {
                 if batch.ddl.is_empty() && stages.peek().is_none() {
                     // One statement is a transaction by itself: the whole commit is one round trip.
@@ -271,12 +274,10 @@ impl Connection for Session {
             self.begin(Transaction::Write).await?;
         }
         if !batch.ddl.is_empty() {
-            self.execute(format!("SET LOCAL search_path TO {}; {}", names.schema, batch.ddl.join(";\n"))).await?;
+            self.execute(format!("SET LOCAL search_path TO {}; {}", self.names.schema, batch.ddl.join(";\n"))).await?;
         }
-        for stage in stages {
-            let mut statement = Statement::new(&names.schema);
-            stage.iter().try_for_each(|write| statement.add(write))?;
-            self.run(statement).await?;
+        for writes in stages {
+            self.run(Statement { guard: None, writes }).await?;
         }
         self.in_transaction = false;
         self.execute("COMMIT").await.map_err(in_doubt)?;
