@@ -19,7 +19,7 @@ mod draft;
 mod flush;
 mod insert;
 mod ledger;
-mod stint;
+mod pace;
 mod worker;
 
 use std::sync::Arc;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
 
 use super::Progress;
 use super::change::{Change, Commit};
 use super::draft::{self, Inputs, Plan};
 use super::ledger::Ledger;
-use super::stint::Stints;
+use super::pace::Pace;
 use crate::catalog::Link;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::{SnapshotId, TableId};
@@ -19,13 +18,6 @@ use crate::format::snapshot::Instant;
 use crate::state::{Effect, State, TableData, View};
 use crate::storage::Staged;
 
-/// The most commits in one catalog transaction.
-const MOST_MEMBERS: usize = 1024;
-/// While commits follow each other closely, the thread stays awake this long after one. Being woken would add
-/// a good part to the next commit's time.
-const LINGER: Duration = Duration::from_micros(200);
-/// How long a stint waits for its next commit. A writer that has to be woken may take longer than [`LINGER`].
-const GRACE: Duration = Duration::from_millis(2);
 /// How long to keep losing the race against another engine's commits.
 const RACE_PATIENCE: Duration = Duration::from_secs(60);
 /// How long to wait for the catalog to come back and say whether a commit was applied.
@@ -58,7 +50,7 @@ pub struct Worker {
     has_committed: bool,
     /// Whether other writers were at work last time, so that a commit without the lock would fail.
     contended: bool,
-    stints: Stints,
+    pace: Pace,
     ledgers: HashMap<TableId, Ledger>,
     /// The producers' positions, and the snapshot at which they were so.
     producers: (BTreeMap<String, i64>, Option<SnapshotId>),
@@ -72,7 +64,7 @@ impl Worker {
     pub fn new(state: Arc<State>, progress: watch::Sender<Progress>) -> Self {
         Self {
             link: state.catalog.dedicated_link(),
-            stints: Stints::new(state.catalog.dedicated_link()),
+            pace: Pace::new(state.catalog.dedicated_link()),
             state,
             id: uuid::Uuid::new_v4().to_string(),
             attempts: 0,
@@ -85,32 +77,14 @@ impl Worker {
         }
     }
 
-    /// Runs until the queue is closed and empty. There is no timer: a lone writer waits for
-    /// nothing, and groups form while the commit before them syncs.
+    /// Runs until the queue is closed and empty. No commit waits for others to join it: groups form while the
+    /// one before them syncs.
     pub async fn run(mut self, mut queue: mpsc::Receiver<Member>) {
-        let (mut group, mut idle_since) = (Vec::new(), std::time::Instant::now());
-        while !group.is_empty() || queue.recv_many(&mut group, MOST_MEMBERS).await > 0 {
-            let is_busy = idle_since.elapsed() < 2 * LINGER;
-            let locked = self.contended && !self.stints.is_on();
-            if locked && is_busy {
-                self.stints.begin().await;
-            }
+        while let Some((group, locked)) = self.pace.next(&mut queue, self.contended).await {
             let outcomes = self.commit_all(&Vec::from_iter(group.iter().map(|member| &member.commit)), locked).await;
-            group.drain(..).zip(outcomes).for_each(|(member, outcome)| member.answer(outcome));
-
-            idle_since = std::time::Instant::now();
-            let lingers = if self.stints.is_on() { !self.stints.is_over() } else { is_busy && !self.contended };
-            while lingers && queue.is_empty() && idle_since.elapsed() < LINGER {
-                std::thread::yield_now();
-            }
-            if self.stints.is_over() {
-                self.stints.end().await;
-                idle_since = std::time::Instant::now();
-            } else if self.stints.is_on() && timeout(GRACE, queue.recv_many(&mut group, MOST_MEMBERS)).await.is_err() {
-                self.stints.end().await;
-            }
+            group.into_iter().zip(outcomes).for_each(|(member, outcome)| member.answer(outcome));
         }
-        self.stints.close().await;
+        self.pace.close().await;
         self.link.close().await;
     }
 
@@ -162,7 +136,7 @@ impl Worker {
                 return Err(if self.doubts.is_empty() { error } else { unknown(error) });
             }
             if failures > 1 {
-                self.stints.end().await;
+                self.pace.end_stint().await;
                 tokio::time::sleep(Duration::from_millis(20 << failures.min(5))).await;
             }
         }
