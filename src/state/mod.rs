@@ -7,6 +7,7 @@
 mod chunks;
 mod files;
 mod load;
+mod rows;
 mod stats;
 mod table_data;
 

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use arrow::array::BooleanArray;
 use roaring::RoaringTreemap;
 
-use super::chunks::{Chunk, Chunks, FULL};
+use super::chunks::{Chunks, FULL};
 use super::files::FileChunk;
+use super::rows::RowChunk;
 use crate::catalog::NewDataFile;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::format::files::StoredPath;
 use crate::format::files::{DataFile, DeleteFile, Deletion};
 use crate::format::ids::ColumnId;
@@ -122,7 +124,7 @@ pub struct TableData {
     _reading: Option<Arc<Reading>>,
     files: Chunks<FileChunk>,
     fates: imbl::HashMap<FileId, Fate>,
-    inlined: Chunks<InlinedRows>,
+    inlined: Chunks<RowChunk>,
     /// No inlined row has this id or a higher one, and no later insert gives a lower one.
     pub(super) next_row_id: i64,
     fate_bytes: usize,
@@ -159,7 +161,12 @@ impl TableData {
 
     /// Every inlined row version, ended ones too.
     pub fn inlined(&self) -> impl Iterator<Item = &InlinedRows> {
-        self.inlined.iter().map(Arc::as_ref)
+        self.inlined.iter().map(|chunk| &chunk.rows)
+    }
+
+    /// The inlined versions, with a mask of those that a snapshot sees unless it sees them all.
+    pub fn inlined_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = (&InlinedRows, Option<BooleanArray>)> {
+        self.inlined.iter().map(move |chunk| (&chunk.rows, chunk.mask_at(snapshot)))
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -174,8 +181,9 @@ impl TableData {
         match effect {
             Effect::AddFile(new) => self.files.push(FileChunk::written(new)?)?,
             Effect::AddRows(rows) => self.add_rows(InlinedRows::concat(&rows.source, &[rows])?)?,
-            Effect::RemoveRows(source, last) => self.inlined.rewrite(|rows| {
-                (rows.source.name == source.name).then(|| rows.select(|lifetime| lifetime.begin > *last)).transpose()
+            Effect::RemoveRows(source, last) => self.inlined.rewrite(|RowChunk { rows, .. }| {
+                let later = || rows.select(|lifetime| lifetime.begin > *last).map(RowChunk::from);
+                (rows.source.name == source.name).then(later).transpose()
             })?,
             Effect::EndFile(file, at) => self.fate_mut(*file).end = Some(*at),
             Effect::RetireFiles(retired) => {
@@ -207,7 +215,7 @@ impl TableData {
 
     /// Ends the inlined versions with these keys, which are sorted.
     pub fn end_rows(&mut self, keys: &[VersionKey], at: SnapshotId) -> Result<()> {
-        self.inlined.rewrite(|rows| Ok(rows.ended(keys, at)))
+        self.inlined.rewrite(|chunk| Ok(chunk.rows.ended(keys, at).map(RowChunk::from)))
     }
 
     /// Hides the positions that a transaction has deleted, in its own copy of the picture.
@@ -230,7 +238,7 @@ impl TableData {
     pub(super) fn add_rows(&mut self, rows: InlinedRows) -> Result<()> {
         let last = arrow::compute::max(&rows.row_ids).unwrap_or(-1);
         self.next_row_id = self.next_row_id.max(last.saturating_add(1));
-        self.inlined.push(rows)
+        self.inlined.push(rows.into())
     }
 
     pub(super) fn add_delete_file(&mut self, file: DeleteFile) {
@@ -245,27 +253,5 @@ impl TableData {
 
     fn fate_mut(&mut self, file: FileId) -> &mut Fate {
         self.fates.entry(file).or_default()
-    }
-}
-
-impl Chunk for InlinedRows {
-    fn len(&self) -> usize {
-        InlinedRows::len(self)
-    }
-
-    fn bytes(&self) -> usize {
-        InlinedRows::bytes(self)
-    }
-
-    /// Large values stay apart, or a join would take long and could overflow an array's offsets.
-    fn can_join(&self, other: &Self) -> bool {
-        let small = |rows: &Self| crate::format::arrays::value_bytes(&rows.values) < 4 << 20;
-        // A transaction's own rows may have several layouts under one name.
-        (Arc::ptr_eq(&self.source, &other.source) || self.source == other.source) && small(self)
-    }
-
-    fn join(parts: &[&Self]) -> Result<Self> {
-        let first = parts.first().ok_or_else(|| error!(Internal, "there are no inlined rows to join"))?;
-        InlinedRows::concat(&first.source, parts)
     }
 }

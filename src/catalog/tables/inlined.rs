@@ -17,8 +17,8 @@ use crate::format::types::LeafType;
 use crate::format::value::{Value, in_range};
 use crate::format::{arrays, text};
 
-/// Rows decoded between two chances for other tasks to run.
-const PART_ROWS: usize = 4096;
+/// Rows decoded between two chances for other tasks to run. DataFusion would copy smaller parts into batches of this size.
+const PART_ROWS: usize = 8192;
 
 /// How the format inlines each type.
 fn kind(ty: &ColumnType) -> Kind {

@@ -10,8 +10,7 @@ mod prune;
 mod source;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -158,17 +157,23 @@ impl Scan {
 
     fn inlined_batches(&self, schema: &SchemaRef, outputs: &[Output]) -> Result<Vec<RecordBatch>, Error> {
         let parts: Vec<_> = match &self.rows {
-            Rows::Visible => {
-                self.data.inlined().map(|rows| (rows, rows.mask(|lifetime| lifetime.contains(self.snapshot)))).collect()
-            }
+            Rows::Visible => self.data.inlined_at(self.snapshot).collect(),
             Rows::VisibleInFilesFrom(_) => Vec::new(),
-            Rows::Chosen { inlined, .. } => inlined.iter().map(|rows| (rows, rows.mask(|_| true))).collect(),
+            Rows::Chosen { inlined, .. } => inlined.iter().map(|rows| (rows, None)).collect(),
         };
-        let batch = |(rows, mask): (&InlinedRows, BooleanArray)| {
-            let column = |output: &Output| Ok(arrow::compute::filter(&output.of_inlined(&self.table, rows)?, &mask)?);
-            arrays::batch(schema.clone(), outputs.iter().map(column).collect::<Result<_, Error>>()?, mask.true_count())
-        };
-        parts.into_iter().filter(|(_, mask)| mask.true_count() > 0).map(batch).collect()
+        let mut batches = Vec::with_capacity(parts.len());
+        for (rows, mask) in parts {
+            let count = mask.as_ref().map_or(rows.len(), BooleanArray::true_count);
+            let column = |output: &Output| {
+                let values = output.of_inlined(&self.table, rows)?;
+                Ok(mask.iter().try_fold(values, |values, mask| arrow::compute::filter(&values, mask))?)
+            };
+            if count > 0 {
+                let columns = outputs.iter().map(column).collect::<Result<_, Error>>()?;
+                batches.push(arrays::batch(schema.clone(), columns, count)?);
+            }
+        }
+        Ok(batches)
     }
 
     async fn plan_files(
