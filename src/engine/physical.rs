@@ -18,7 +18,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
 use futures::StreamExt;
 
-use super::{Workers, joins};
+use super::{Workers, change, joins};
 
 /// How long a join may keep its thread while batches pass through it.
 const SLICE: Duration = Duration::from_millis(10);
@@ -33,25 +33,31 @@ pub struct PhysicalPlanner(pub Option<Arc<Workers>>);
 #[async_trait]
 impl QueryPlanner for PhysicalPlanner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        let planner = DefaultPhysicalPlanner::default();
-        let physical = match state.as_any().downcast_ref::<SessionState>() {
-            Some(state)
-                if state.config_options().optimizer.join_reordering
-                    && let Some(arranged) = joins::arrange(plan, state).await? =>
-            {
-                let mut state = state.clone();
-                let options = &mut state.config_mut().options_mut().optimizer;
-                options.join_reordering = false;
-                options.repartition_joins &= !options.prefer_hash_join || arranged.most_held > MOST_IN_ONE_TABLE;
-                planner.create_physical_plan(&arranged.plan, &state).await?
-            }
-            _ => planner.create_physical_plan(plan, state).await?,
+        let physical = match change::plan_filtered(plan, state).await? {
+            Some(physical) => physical,
+            None => with_joins_arranged(plan, state).await?.transform_up(with_pauses).data()?,
         };
-        let physical = physical.transform_up(with_pauses).data()?;
         match &self.0 {
             Some(workers) => workers.take_on(plan, physical),
             None => Ok(physical),
         }
+    }
+}
+
+async fn with_joins_arranged(plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    let planner = DefaultPhysicalPlanner::default();
+    match state.as_any().downcast_ref::<SessionState>() {
+        Some(state)
+            if state.config_options().optimizer.join_reordering
+                && let Some(arranged) = joins::arrange(plan, state).await? =>
+        {
+            let mut state = state.clone();
+            let options = &mut state.config_mut().options_mut().optimizer;
+            options.join_reordering = false;
+            options.repartition_joins &= !options.prefer_hash_join || arranged.most_held > MOST_IN_ONE_TABLE;
+            planner.create_physical_plan(&arranged.plan, &state).await
+        }
+        _ => planner.create_physical_plan(plan, state).await,
     }
 }
 

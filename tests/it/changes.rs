@@ -86,6 +86,27 @@ async fn positions_hold_across_row_groups(place: Place) {
 }
 
 #[tokio::test]
+async fn a_change_of_one_row_reads_one_row_group_of_a_small_file_or_a_large_one() {
+    for groups in [10, 20] {
+        let place = Place::sqlite();
+        let (lake, store) = TestStore::lake(&place).await;
+        lake.run(&format!(
+            "CALL set_option('parquet_row_group_size', 10000);
+             CREATE TABLE t AS SELECT value AS id, random() AS x FROM range({groups} * 10000);
+             UPDATE t SET x = 2 WHERE id = 5"
+        ))
+        .await;
+        let group_bytes = place.objects()[0].metadata().unwrap().len() as usize / groups;
+        for change in ["UPDATE t SET x = 2 WHERE id = 55555", "DELETE FROM t WHERE id = 77777"] {
+            store.bytes_read.store(0, SeqCst);
+            assert_eq!(lake.one(change).await, "1");
+            assert!((1..2 * group_bytes).contains(&store.bytes_read.load(SeqCst)), "{change} in {groups} groups");
+        }
+        assert_eq!(lake.run("SELECT id FROM t WHERE x = 2 OR id = 77777 ORDER BY id").await, ["5", "55555"]);
+    }
+}
+
+#[tokio::test]
 async fn a_large_file_with_scattered_deletes_reads_the_same_written_or_added() {
     let place = Place::sqlite();
     let lake = place.with("CREATE TABLE t AS SELECT value AS id FROM range(1100000)").await;

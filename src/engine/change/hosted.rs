@@ -17,8 +17,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoAction, MergeIntoClause, MergeIntoClauseKind};
 use datafusion::logical_expr::{
     DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, TableScan, TableSource, TableType, WriteOp,
@@ -28,12 +27,11 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::{Action, Clause, RowChange, When};
 use crate::commit::Origin;
-use crate::engine::with_null_rules;
-use crate::engine::{Engine, LakeTable, Matching, Start, Transaction};
+use crate::engine::{Engine, LakeTable, Matching, Start, Transaction, with_null_rules};
 use crate::error::{Error, bail, error};
 use crate::format::table::Table;
 
-fn lake_table(source: &Arc<dyn TableSource>) -> Option<LakeTable> {
+pub(super) fn lake_table(source: &Arc<dyn TableSource>) -> Option<LakeTable> {
     source_as_provider(source).ok()?.downcast_ref::<LakeTable>().cloned()
 }
 
@@ -68,6 +66,7 @@ impl AnalyzerRule for HostedWrites {
             target.engine.committer()?;
             let (write, reads_target) = lower(dml, &target)?;
             let sink = Sink {
+                needs_null_rules: matches!(dml.op, WriteOp::MergeInto(_)) || combines_tables(&dml.input)?,
                 engine: target.engine,
                 table: target.table,
                 write,
@@ -88,6 +87,17 @@ impl AnalyzerRule for HostedWrites {
 enum Write {
     Insert { rows: LogicalPlan, overwrite: bool },
     Change(RowChange),
+}
+
+fn combines_tables(plan: &LogicalPlan) -> Result<bool> {
+    let mut combines = false;
+    plan.apply_with_subqueries(|node| {
+        combines |= matches!(node, LogicalPlan::Subquery(_)) || node.inputs().len() > 1;
+        // A view's plan is not among the nodes until it has been inlined.
+        combines |= matches!(node, LogicalPlan::TableScan(scan) if scan.source.get_logical_plan().is_some());
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(combines)
 }
 
 /// The statement as ours, and whether it reads the table that it writes.
@@ -182,6 +192,8 @@ struct Sink {
     table: Arc<Table>,
     write: Write,
     reads_target: bool,
+    /// Adding them takes a new state, which costs more than a small write does.
+    needs_null_rules: bool,
     schema: SchemaRef,
     state: Option<SessionState>,
 }
@@ -228,6 +240,9 @@ impl TableProvider for Sink {
         _: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let state = session.as_any().downcast_ref::<SessionState>().map(|host| {
+            if !self.needs_null_rules {
+                return host.clone();
+            }
             let builder = SessionStateBuilder::new_from_existing(host.clone());
             with_null_rules(builder).with_session_id(host.session_id().to_owned()).build()
         });

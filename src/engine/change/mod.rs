@@ -7,6 +7,7 @@
 mod apply;
 mod hosted;
 mod plan;
+mod small;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 pub use hosted::HostedWrites;
+pub use small::plan_filtered;
 
 use crate::error::Result;
 use crate::format::table::Table;

@@ -152,6 +152,10 @@ impl RowWriter<'_> {
             1 => self.held.swap_remove(0),
             _ => arrow::compute::concat_batches(self.held[0].schema_ref(), &self.held)?,
         };
+        if self.ids != RowIds::New {
+            // An update's rows share the pages that they were read from, and a transaction may keep thousands.
+            values = arrays::compact(values.schema_ref(), &[&values])?;
+        }
         let layout = &self.destination.table.layout;
         let row_ids = (self.ids != RowIds::New)
             .then(|| values.remove_column(layout.columns.len()).as_primitive::<Int64Type>().clone());

@@ -19,6 +19,7 @@ pub struct TestStore {
     disk: LocalFileSystem,
     read: Mutex<BTreeSet<Path>>,
     pub reads: AtomicUsize,
+    pub bytes_read: AtomicUsize,
     pub writes: AtomicUsize,
     /// Listings, deletions and copies.
     pub others: AtomicUsize,
@@ -77,7 +78,9 @@ impl ObjectStore for TestStore {
         self.read.lock().insert(path.clone());
         self.reads.fetch_add(1, SeqCst);
         drop(self.read_gate.read().await);
-        self.disk.get_opts(path, options).await
+        let found = self.disk.get_opts(path, options).await?;
+        self.bytes_read.fetch_add((found.range.end - found.range.start) as usize, SeqCst);
+        Ok(found)
     }
 
     fn delete_stream(&self, paths: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
