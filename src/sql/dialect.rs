@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 #[derive(Debug)]
 pub struct LakeDialect;
@@ -34,6 +35,12 @@ impl Dialect for LakeDialect {
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {
         GenericDialect.is_delimited_identifier_start(c)
+    }
+
+    /// The parser would first try each literal as a type's name, and word an error for it.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let is_literal = matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_));
+        is_literal.then(|| parser.parse_value().map(Expr::Value))
     }
 
     /// The parser would take all that follows `IS DISTINCT FROM` for its operand, AND and OR included.
