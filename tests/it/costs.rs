@@ -9,7 +9,7 @@ mod postgres {
     use crate::support::{Place, Sql};
 
     /// Each statement, with its round trips, reads and writes when it runs for the third time. `#` is that count.
-    const COSTS: [(&str, [usize; 3]); 14] = [
+    const COSTS: [(&str, [usize; 3]); 15] = [
         ("SHOW TABLES", [1, 0, 0]),
         ("SELECT count(*) FROM t", [1, 0, 0]),
         ("SELECT n FROM t WHERE id = 7", [1, 1, 0]),
@@ -24,11 +24,14 @@ mod postgres {
         ("CREATE TABLE few# AS FROM range(50); DELETE FROM few# WHERE value < 20", [20, 3, 2]),
         ("SELECT sum(value) FROM few1", [1, 1, 0]),
         ("MERGE INTO few1 USING (SELECT 30 + # AS id) ON value = id WHEN MATCHED THEN DELETE", [3, 1, 0]),
+        ("INSERT INTO few1 FROM range(50); CALL merge_adjacent_files('few1')", [26, 9, 3]),
     ];
 
     /// With a round trip for each statement that the connection has to prepare.
     const OPENING: [usize; 3] = [41, 0, 0];
     const FIRST_QUERY: [usize; 3] = [18, 3, 0];
+    /// Of a one-row insert, when another handle made the last commit.
+    const AFTER_A_RIVAL: usize = 5;
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL: use tests/run"]
@@ -56,5 +59,22 @@ mod postgres {
             }
             assert_eq!((costs, store.others.load(SeqCst)), (COSTS, 0), "with {others} other tables");
         }
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_commit_after_a_rivals_catches_up_in_a_few_round_trips() {
+        let place = Place::postgres();
+        let rival = place.with("CREATE TABLE t (id BIGINT)").await;
+        let (lake, proxy) = Proxy::lake(&place).await;
+        let mut costs = Vec::new();
+        for _ in 0..6 {
+            rival.run("INSERT INTO t VALUES (0)").await;
+            // A writer that pauses does not queue for a stint.
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+            lake.run("INSERT INTO t VALUES (1)").await;
+            costs.push(proxy.round_trips());
+        }
+        assert_eq!(costs[3..], [AFTER_A_RIVAL; 3]);
     }
 }
