@@ -124,6 +124,20 @@ async fn a_large_file_with_scattered_deletes_reads_the_same_written_or_added() {
 }
 
 #[tokio::test]
+async fn a_boolean_case_evaluates_only_the_branch_that_a_row_takes() {
+    let lake = rowlake::Lake::temporary().await.unwrap();
+    lake.run("CREATE TABLE t AS SELECT value AS id, CASE WHEN value % 2 = 0 THEN 'x' ELSE value::VARCHAR END AS v FROM range(20)").await;
+    for (sql, answer) in [
+        ("SELECT count(*) FROM t GROUP BY CASE WHEN id = 0 THEN false ELSE 10 / id > 2 END ORDER BY 1 LIMIT 1", "3"),
+        ("SELECT count(*) FROM t WHERE CASE WHEN nullif(id, 0) > 0 THEN 10 / id > 2 ELSE true END", "4"),
+        ("UPDATE t SET v = v WHERE CASE WHEN id = 0 THEN false ELSE 10 / id > 2 END", "3"),
+        ("DELETE FROM t WHERE CASE WHEN v = 'x' THEN false ELSE v::INT > 3 END", "8"),
+    ] {
+        assert_eq!(lake.one(sql).await, answer, "{sql}");
+    }
+}
+
+#[tokio::test]
 async fn a_query_never_meets_a_deleted_row() {
     let lake = rowlake::Lake::temporary().await.unwrap();
     lake.run(

@@ -5,6 +5,7 @@
 //! name is given one spelling ([`spelling`]), and the syntax tree is adjusted ([`rewrite`]).
 
 mod casts;
+mod guards;
 mod hidden;
 mod macros;
 mod only_value;

@@ -6,6 +6,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 
 use super::casts::LakeCasts;
+use super::guards::GuardedCases;
 use crate::engine::{Memory, PhysicalPlanner, Workers, keep_fields_in_place, with_null_rules};
 use crate::error::{Result, bail};
 
@@ -32,6 +33,7 @@ fn build(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
     builder.scalar_functions().get_or_insert_default().push(Arc::new(super::only_value::OnlyValue::default().into()));
     // Ours must see the literals before DataFusion coerces them.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(LakeCasts));
+    builder.analyzer().get_or_insert_default().rules.push(Arc::new(GuardedCases));
     *builder.query_planner() = Some(Arc::new(PhysicalPlanner(workers.cloned())));
     Arc::new(builder.build())
 }

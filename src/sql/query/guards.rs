@@ -1,0 +1,60 @@
+//! Keeping a `CASE` from evaluating a branch for rows that do not take it.
+//!
+//! DataFusion turns a boolean `CASE WHEN` into `AND` and `OR`, which evaluate both sides. It leaves
+//! `CASE true WHEN` alone, so one with a part that can fail is spelled that way.
+
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
+use datafusion::optimizer::AnalyzerRule;
+
+#[derive(Debug)]
+pub struct GuardedCases;
+
+impl AnalyzerRule for GuardedCases {
+    fn name(&self) -> &str {
+        "guarded_cases"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        plan.transform_up_with_subqueries(|plan| {
+            let has_guard = |expr: &Expr| {
+                Ok(if expr.exists(is_guard)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+            };
+            if plan.apply_expressions(has_guard)? != TreeNodeRecursion::Stop {
+                return Ok(Transformed::no(plan));
+            }
+            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+            let respell = |mut part: Expr| {
+                let is_at_risk = is_guard(&part)? && matches!(part.get_type(&schema), Ok(DataType::Boolean));
+                if is_at_risk && let Expr::Case(case) = &mut part {
+                    case.expr = Some(lit(true).into());
+                }
+                Ok(Transformed::new_transformed(part, is_at_risk))
+            };
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(expr.transform_up(respell)?.update_data(|expr| name.restore(expr)))
+            })
+        })
+        .data()
+    }
+}
+
+/// Whether this is a `CASE WHEN` in which something after the first test can fail.
+fn is_guard(expr: &Expr) -> Result<bool> {
+    let Expr::Case(Case { expr: None, when_then_expr, else_expr }) = expr else { return Ok(false) };
+    let can_fail = |part: &Expr| {
+        Ok(match part {
+            Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
+            Expr::Cast(cast) => cast.expr.as_literal().is_none(),
+            other => matches!(other, Expr::ScalarFunction(_) | Expr::Negative(_)),
+        })
+    };
+    let mut guarded = when_then_expr.iter().flat_map(|(test, value)| [test, value]).skip(1).chain(else_expr);
+    guarded.try_fold(false, |found, part| Ok(found || part.exists(can_fail)?))
+}
