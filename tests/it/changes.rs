@@ -14,7 +14,8 @@ on_both!(
     positions_hold_across_row_groups,
     replaced_keys_stay_single,
     a_hot_row_starves_neither_updates_nor_the_flush,
-    an_overwrite_gets_its_turn_beside_appends
+    an_overwrite_gets_its_turn_beside_appends,
+    positions_hold_in_a_merged_file_that_is_read_in_parts,
 );
 
 async fn deletes_are_inlined_filed_or_drop_the_file(place: Place) {
@@ -164,15 +165,16 @@ async fn a_query_never_meets_a_deleted_row() {
 
 async fn replaced_keys_stay_single(place: Place) {
     let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS round FROM range(20)").await;
-    for round in 1..=120 {
+    for round in 1..=210 {
         let key = 9 + round % 3;
         lake.run(&format!("DELETE FROM t WHERE id = {key}; INSERT INTO t VALUES ({key}, {round})")).await;
         if round % 25 == 0 {
             lake.flush_inlined_data().await.unwrap();
+            assert_eq!(lake.run("FROM t").await.len(), 20);
         }
         assert_eq!(lake.one("SELECT count(*) FROM t").await, "20");
     }
-    assert_eq!(place.open().await.one("SELECT count(DISTINCT id), count(round), sum(round) FROM t").await, "20 20 357");
+    assert_eq!(place.open().await.one("SELECT count(DISTINCT id), count(round), sum(round) FROM t").await, "20 20 627");
 }
 
 async fn a_hot_row_starves_neither_updates_nor_the_flush(place: Place) {
@@ -216,4 +218,29 @@ async fn an_overwrite_gets_its_turn_beside_appends(place: Place) {
     assert!(!appending.is_finished());
     appending.abort();
     assert_eq!(lake.one("SELECT count(*) FROM t WHERE id = 2").await, "1");
+}
+
+async fn positions_hold_in_a_merged_file_that_is_read_in_parts(place: Place) {
+    let lake = place
+        .with(
+            "CALL set_option('parquet_row_group_size', 1000); CREATE TABLE t AS SELECT value AS id FROM range(10000);
+             DELETE FROM t WHERE id BETWEEN 9000 AND 9099; INSERT INTO t FROM range(10000, 20000)",
+        )
+        .await;
+    let mut gone: Vec<_> = (9000..9100).collect();
+    for (job, residue) in
+        [("SELECT 1", 1), ("CALL merge_adjacent_files()", 2), ("CALL rewrite_data_files(delete_threshold => 0)", 3)]
+    {
+        let mut session = lake.session();
+        session.run("SET datafusion.execution.target_partitions = 4; SET datafusion.optimizer.repartition_file_min_size = 1").await;
+        // The first delete makes a file, and the second is inlined.
+        session.run(&format!("{job}; DELETE FROM t WHERE id > 17000 AND id % 100 = {residue}; DELETE FROM t WHERE id = 15000 + {residue}")).await;
+        gone.extend((17_000 + residue..20_000).step_by(100).chain([15_000 + residue]));
+        let expected: Vec<_> = (8500..20_000).filter(|id| !gone.contains(id)).map(|id| format!("{id} {id}")).collect();
+        let query = "SELECT id, rowid FROM t WHERE id >= 8500 ORDER BY id";
+        assert!(session.run(query).await == expected, "{job}");
+        let plan = session.run(&format!("EXPLAIN {query}")).await.concat();
+        assert!(plan.contains("file_groups={4 groups"), "{plan}");
+    }
+    assert_eq!(lake.one("SELECT file_count FROM table_info()").await, "1");
 }

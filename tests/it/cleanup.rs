@@ -21,6 +21,8 @@ on_both!(
     the_sweep_takes_only_orphans,
     the_sweep_spares_a_write_in_progress,
     the_catalog_returns_to_its_first_size,
+    expiry_compares_instants,
+    a_lake_of_steady_size_keeps_a_cache_of_steady_size,
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -218,4 +220,57 @@ async fn a_time_whose_snapshot_expired_is_an_error(place: Place) {
         "the snapshots after 1 have expired",
     );
     assert_eq!(lake.at(clock.now() - 2 * HOUR).await.unwrap().one("FROM t").await, "1");
+}
+
+/// As text, these times are in the opposite order.
+async fn expiry_compares_instants(place: Place) {
+    let lake = place
+        .with(
+            "CREATE TABLE t AS SELECT 1; INSERT INTO t VALUES (2); INSERT INTO t VALUES (3); INSERT INTO t VALUES (4)",
+        )
+        .await;
+    for (id, time) in (0..).zip(["20:00:00+11", "15:30:00+05:30", "10:00:00+00", "05:00:00.000001-05", "03:00:00-08"]) {
+        place
+            .raw(&format!("UPDATE ducklake_snapshot SET snapshot_time = '2024-01-01 {time}' WHERE snapshot_id = {id}"))
+            .await;
+    }
+    for (time, expired) in
+        [("09:00:00+00", ""), ("15:30:00+05:30", "0"), ("11:00:00.000001+01", "1 2"), ("02:30:00-08", "3")]
+    {
+        let call = format!("SELECT snapshot_id FROM expire_snapshots(older_than => '2024-01-01 {time}')");
+        assert_eq!(lake.run(&call).await.join(" "), expired, "{time}");
+    }
+}
+
+async fn a_lake_of_steady_size_keeps_a_cache_of_steady_size(place: Place) {
+    let lake = place.with("CREATE TABLE t (id BIGINT)").await;
+    let mut sizes = Vec::new();
+    for round in 0..24 {
+        lake.append("t", ids(round * 10..round * 10 + 10)).await.unwrap();
+        lake.run(&format!("DELETE FROM t WHERE id < {round} * 10 - 20; OPTIMIZE t")).await;
+        lake.run("CALL rewrite_data_files(delete_threshold => 0); VACUUM RETAIN 0 HOURS").await;
+        assert_eq!(lake.one("SELECT max(id + 1) FROM t WHERE id > 0").await, (round * 10 + 10).to_string());
+        sizes.push(lake.metrics().cache_bytes);
+    }
+    let (early, late) = sizes.split_at(8);
+    assert!(late.iter().max() <= early.iter().max().map(|most| most * 3 / 2).as_ref(), "{sizes:?}");
+    assert_eq!(place.objects().len(), 1);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn the_sweep_of_a_relative_path_spares_the_catalog_in_it() {
+    let place = Place::sqlite();
+    let (root, here) = (place.folder.path(), std::env::current_dir().unwrap());
+    let relative = format!("{}{}", "../".repeat(here.components().count()), root.strip_prefix("/").unwrap().display());
+    let lake = Lake::builder(&place.catalog).with_data_path(&relative).open().await.unwrap();
+    lake.run("CREATE TABLE t AS FROM range(40); DELETE FROM t WHERE value < 20; INSERT INTO t VALUES (40)").await;
+    let before = files_under(root);
+    for spelling in [relative.clone(), format!("./{relative}/"), root.display().to_string()] {
+        fs::write(root.join("orphan.parquet"), "").unwrap();
+        let sweeper = Lake::builder(&place.catalog).with_data_path(&spelling).open().await.unwrap();
+        assert_eq!(sweeper.delete_orphaned_files(&Cleanup::all()).await.unwrap().len(), 1, "{spelling}");
+        assert_eq!(files_under(root), before);
+    }
+    assert_eq!(lake.one("SELECT sum(value) FROM t").await, "630");
 }

@@ -1,11 +1,11 @@
 //! Merging and rewriting files, beside writers.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use rowlake::{Compaction, ErrorKind, Lake};
 
 use crate::support::store::TestStore;
-use crate::support::{Place, Sql, files_kept, ids};
+use crate::support::{Place, Sql, eventually, files_kept, ids};
 
 on_both!(
     deletes_during_a_compaction_are_carried_over,
@@ -15,6 +15,8 @@ on_both!(
     merging_converges_across_layouts,
     limits_choose_the_files,
     z_order_prunes_by_either_column,
+    merges_of_different_files_both_commit,
+    sixteen_writers_append_while_a_merge_commits,
 );
 
 const TWO_FILES: &str = "CREATE TABLE t AS SELECT value AS id FROM range(50); INSERT INTO t FROM range(50, 100); DELETE FROM t WHERE id IN (0, 50)";
@@ -77,7 +79,7 @@ async fn of_two_merges_one_takes_the_files(place: Place) {
 
 async fn a_stream_of_updates_cannot_starve_a_merge(place: Place) {
     let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(5000); INSERT INTO t SELECT value, 0 FROM range(5000, 10000)").await;
-    let (rival, merged) = (place.open().await, std::sync::atomic::AtomicBool::new(false));
+    let (rival, merged) = (place.open().await, AtomicBool::new(false));
     let updates = async {
         let mut count = 0;
         while !merged.load(SeqCst) {
@@ -149,4 +151,47 @@ async fn z_order_prunes_by_either_column(place: Place) {
         assert_eq!(files_kept(&lake, &format!("FROM t WHERE {filter}")).await, "4 of 16");
     }
     assert_eq!(lake.one("SELECT count(*) FROM t WHERE x = rowid % 64").await, "4096");
+}
+
+async fn merges_of_different_files_both_commit(place: Place) {
+    let (lake, store) = TestStore::lake(&place).await;
+    let rival = place.with("CREATE TABLE t (id BIGINT, p INT) PARTITIONED BY (p)").await;
+    rival.run(&"INSERT INTO t SELECT value, value % 2 FROM range(30);".repeat(2)).await;
+    let gate = store.gate.write().await;
+    let meanwhile = async {
+        store.write_begun(0).await;
+        let report = rival.one("OPTIMIZE t WHERE p = 1").await;
+        drop(gate);
+        report
+    };
+    assert_eq!(<[_; 2]>::from(tokio::join!(lake.one("OPTIMIZE t WHERE p = 0"), meanwhile)), ["main t 2 1"; 2]);
+    assert_eq!((files(&lake).await, store.writes.load(SeqCst)), ("2".into(), 1));
+    assert_eq!(rival.one("SELECT count(DISTINCT rowid), sum(id) FROM t").await, "60 870");
+}
+
+async fn sixteen_writers_append_while_a_merge_commits(place: Place) {
+    let (lake, store) = TestStore::lake(&place).await;
+    place.with(TWO_FILES).await;
+    let (gate, merged) = (store.gate.write().await, AtomicBool::new(false));
+    let counts = [const { AtomicUsize::new(0) }; 16];
+    let writers = counts.iter().map(async |count| {
+        store.write_begun(0).await;
+        let writer = place.open().await;
+        while !merged.load(SeqCst) {
+            writer.append("t", ids([-1])).await.unwrap();
+            count.fetch_add(1, SeqCst);
+        }
+    });
+    let opening = async {
+        eventually("appends by every writer", async || counts.iter().all(|count| count.load(SeqCst) > 2)).await;
+        drop(gate);
+    };
+    let merge = async {
+        assert_eq!(lake.one("CALL merge_adjacent_files()").await, "main t 2 1");
+        merged.store(true, SeqCst);
+    };
+    tokio::join!(futures::future::join_all(writers), opening, merge);
+    let rows = 98 + counts.iter().map(|count| count.load(SeqCst)).sum::<usize>();
+    assert_eq!(lake.one("SELECT count(id), count(DISTINCT rowid) FROM t").await, format!("{rows} {rows}"));
+    assert_eq!(store.writes.load(SeqCst), 2, "no file is written again for an append");
 }

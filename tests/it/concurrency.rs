@@ -1,9 +1,12 @@
 //! Several handles on one lake, each with its own cache and committer.
 
+mod locks;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures::future::join_all;
-use rowlake::ErrorKind;
+use rowlake::{ErrorKind, Expiry, SnapshotId};
 
 use crate::support::store::TestStore;
 use crate::support::{Place, Sql, assert_error, ids};
@@ -13,7 +16,8 @@ on_both!(
     an_append_follows_the_name,
     files_for_a_dropped_table_are_removed,
     an_idle_handle_never_commits_into_a_gap,
-    racing_definitions_act_in_some_order
+    racing_definitions_act_in_some_order,
+    readers_outlive_the_inlined_tables_that_they_read,
 );
 
 async fn writers_readers_and_flushes_lose_nothing(place: Place) {
@@ -109,4 +113,36 @@ async fn racing_definitions_act_in_some_order(place: Place) {
             .all(Result::is_ok)
     );
     assert_eq!(place.open().await.one("FROM t").await, "104");
+}
+
+async fn readers_outlive_the_inlined_tables_that_they_read(place: Place) {
+    let (lake, done) =
+        (place.with("CREATE TABLE t AS SELECT value AS id FROM range(3)").await, Arc::new(AtomicBool::new(false)));
+    // One reader has its cache, and the other goes to the catalog each time.
+    let readers = [place.open().await, place.builder().with_cache_bytes(0).open().await.unwrap()].map(|reader| {
+        let (done, (reached, watcher)) = (done.clone(), tokio::sync::watch::channel(0));
+        let reading = tokio::spawn(async move {
+            while !done.load(SeqCst) {
+                let seen = reader.one("SELECT count(*), sum(id), (SELECT id FROM current_snapshot()) FROM t").await;
+                reached.send_replace(seen.strip_prefix("3 3 ").expect("rows lost or doubled").parse::<i64>().unwrap());
+            }
+            reader
+        });
+        (reading, watcher)
+    });
+    for round in 0..6 {
+        lake.run(&format!("UPDATE t SET id = 2 - id; ALTER TABLE t ADD c{round} INT")).await;
+        let newest = lake.current_snapshot().await.unwrap().0;
+        for (_, watcher) in &readers {
+            watcher.clone().wait_for(|reached| *reached >= newest).await.unwrap();
+        }
+        // The expiry flushes and drops the earlier layout's table, and takes no snapshot that is being read.
+        lake.expire_snapshots(&Expiry::versions((0..newest).map(SnapshotId))).await.unwrap();
+        assert_eq!(place.raw("SELECT count(*) FROM ducklake_inlined_data_tables").await, ["1"]);
+    }
+    done.store(true, SeqCst);
+    for reader in join_all(readers.map(|(reading, _)| reading)).await {
+        reader.unwrap().append("t", ids([10])).await.unwrap();
+    }
+    assert_eq!(lake.one("SELECT count(*), sum(id) FROM t").await, "5 23");
 }

@@ -77,4 +77,48 @@ mod postgres {
         }
         assert_eq!(costs[3..], [AFTER_A_RIVAL; 3]);
     }
+
+    /// Gives table 2 many files, and the lake as many snapshots and a fiftieth as many tables.
+    async fn grow(place: &Place, size: u32) {
+        place
+            .raw(&format!(
+                "INSERT INTO ducklake_data_file (data_file_id, table_id, begin_snapshot, path, path_is_relative, file_format, record_count, file_size_bytes, row_id_start)
+                 SELECT 10 + i, 2, 2, i || '.parquet', true, 'parquet', 1, 100, 100 + i FROM generate_series(1, {size}) i;
+                 INSERT INTO ducklake_table SELECT 10 + i, gen_random_uuid(), 2, NULL, 0, 'copy' || i, i || '/', true FROM generate_series(1, {size} / 50) i;
+                 INSERT INTO ducklake_column (column_id, begin_snapshot, table_id, column_order, column_name, column_type, nulls_allowed)
+                 SELECT 1, 2, table_id, 1, 'id', 'int64', true FROM ducklake_table WHERE table_id > 10;
+                 INSERT INTO ducklake_snapshot SELECT 2 + i, now(), 2, 200000, 200000 FROM generate_series(1, {size}) i;
+                 INSERT INTO ducklake_snapshot_changes (snapshot_id, changes_made) SELECT 2 + i, 'inserted_into_table:2' FROM generate_series(1, {size}) i"
+            ))
+            .await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_huge_catalog_adds_no_round_trip_and_is_not_loaded() {
+        let mut costs = Vec::new();
+        for size in [100, 100_000] {
+            let place = Place::postgres();
+            place.with("CREATE TABLE t AS FROM range(50); CREATE TABLE large AS FROM range(50)").await;
+            grow(&place, size).await;
+            let ((lake, proxy), mut cost) = (Proxy::lake(&place).await, Vec::new());
+            for sql in [
+                "INSERT INTO t VALUES (50)",
+                "FROM t WHERE value = 7",
+                "SHOW ALL TABLES",
+                "FROM information_schema.columns",
+                "FROM table_info()",
+            ] {
+                lake.run(sql).await;
+                cost.push((sql, proxy.round_trips(), lake.metrics().cache_bytes / 10_000));
+            }
+            costs.push(cost);
+            // There are more of these than connections.
+            let listings =
+                futures::future::join_all((0..20).map(|_| lake.one("SELECT count(*) FROM information_schema.tables")))
+                    .await;
+            assert_eq!(listings, vec![(2 + size / 50).to_string(); 20]);
+        }
+        assert_eq!(costs[0], costs[1]);
+    }
 }

@@ -15,6 +15,7 @@ on_both!(
     what_could_not_be_flushed_is_refused,
     bloom_filters_skip_row_groups,
     the_narrowest_option_shapes_a_file,
+    awkward_partitions_stay_apart_in_a_flush_and_a_merge,
 );
 
 const HOURS: &str = "SELECT value AS id, (TIMESTAMP '2023-12-30' + CAST(value * 12 || ' hours' AS INTERVAL))::TIMESTAMP AS ts FROM range(1500)";
@@ -205,4 +206,24 @@ async fn ten_thousand_partitions_are_written_within_the_memory_limit() {
     assert_eq!(place.objects().len(), 10_000);
     assert_eq!(lake.one("SELECT count(*), sum(trim(text)::INT) FROM t WHERE part = 9999").await, "5 149995");
     lake.fails("SELECT array_agg(lpad(value::VARCHAR, 1000)) FROM range(50000)", ErrorKind::Exhausted, "").await;
+}
+
+async fn awkward_partitions_stay_apart_in_a_flush_and_a_merge(place: Place) {
+    let values = "('a/b'), ('a%2Fb'), ('k=v'), (' '), (''), ('NULL'), (NULL), ('__HIVE_DEFAULT_PARTITION__')";
+    let data_path = place.folder.path().join("part=outer/other=1");
+    let open = async || place.builder().with_data_path(&data_path).open().await.unwrap();
+    let lake = open().await;
+    lake.run(&format!(
+        "CREATE TABLE plain AS FROM (VALUES {values}) v(part); CREATE TABLE t PARTITIONED BY (part) AS FROM plain"
+    ))
+    .await;
+    assert_eq!(lake.one("INSERT INTO t SELECT part FROM plain, range(2); OPTIMIZE t").await, "main t 16 8");
+    let thrice = lake.run("SELECT part FROM plain, range(3) ORDER BY part").await;
+    for lake in [lake, open().await] {
+        assert_eq!(lake.run("FROM t ORDER BY part").await, thrice);
+        for filter in ["IS NULL", "= ''", "= 'NULL'", "= '__HIVE_DEFAULT_PARTITION__'", "= 'a/b'", "= 'a%2Fb'"] {
+            let query = format!("SELECT count(*) FROM t WHERE part {filter}");
+            assert_eq!([lake.one(&query).await, files_kept(&lake, &query).await], ["3", "1 of 8"], "{filter}");
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use rowlake::{ErrorKind, Schedule};
+use rowlake::{ErrorKind, Lake, Schedule};
 
 use crate::support::store::TestStore;
 use crate::support::{Place, Sql, assert_error, eventually, ids};
@@ -16,7 +16,8 @@ on_both!(
     a_failing_flush_changes_nothing,
     the_scheduler_flushes_by_backlog,
     the_scheduler_flushes_by_interval,
-    the_scheduler_reports_a_failure_and_recovers
+    the_scheduler_reports_a_failure_and_recovers,
+    a_flush_ends_the_right_rows_and_counts_none_again,
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -140,4 +141,33 @@ async fn the_scheduler_reports_a_failure_and_recovers(place: Place) {
     store.fail_writes.store(false, SeqCst);
     eventually("a flush", async || inlined(&place).await == "0").await;
     keeper.shutdown().await.unwrap();
+}
+
+/// The catalogs hold a `UBIGINT` as text, where 10 comes before 9.
+async fn a_flush_ends_the_right_rows_and_counts_none_again(place: Place) {
+    for layout in ["", "PARTITIONED BY (k)", "SORTED BY (k)", "PARTITIONED BY (n) SORTED BY (k DESC)"] {
+        let place = place.another();
+        let lake = place
+            .with(&format!(
+                "CREATE TABLE t (k UBIGINT, n INT) {layout}; INSERT INTO t VALUES (10, 0), (100, 0), (9, 0)"
+            ))
+            .await;
+        lake.run(&format!("{} DELETE FROM t WHERE k = 10", "UPDATE t SET n = n + 1 WHERE k = 9;".repeat(3))).await;
+        let describe = async |lake: &Lake| {
+            [
+                lake.run("SELECT *, rowid FROM t ORDER BY k").await,
+                lake.run("SELECT *, rowid FROM t AT (VERSION => 2) ORDER BY k").await,
+                lake.run("FROM table_changes('t', 2, now()) ORDER BY 1, 2, 3").await,
+                place.raw("SELECT record_count || ' ' || next_row_id FROM ducklake_table_stats").await,
+            ]
+        };
+        let before = describe(&lake).await;
+        assert_eq!(before[0], ["9 3 2", "100 0 1"]);
+        assert_eq!((before[1].len(), before[2].len()), (3, 10));
+        lake.flush_inlined_data().await.unwrap();
+        assert_eq!(inlined(&place).await, "0");
+        for lake in [lake, place.open().await] {
+            assert_eq!(describe(&lake).await, before, "{layout}");
+        }
+    }
 }

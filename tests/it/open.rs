@@ -14,8 +14,10 @@ on_both!(
     an_unknown_version_is_refused,
     an_earlier_layout_is_migrated,
     close_drains_waiting_appends,
-    moved_data_needs_its_new_path
+    moved_data_needs_its_new_path,
 );
+#[cfg(feature = "cli")]
+on_both!(a_relative_data_path_holds_from_any_working_directory);
 
 async fn racing_creators_all_succeed(place: Place) {
     let opens = (0..6).map(|_| tokio::spawn(place.builder().open()));
@@ -181,4 +183,27 @@ async fn an_earlier_layout_is_migrated(place: Place) {
     assert!(place.builder().read_only(true).open().await.unwrap().tags().await.unwrap().is_empty());
     assert_eq!(place.with("CALL create_tag('a')").await.one("FROM t AT (TAG => 'a')").await, "1");
     assert_eq!(place.raw("SELECT value FROM rowlake_meta WHERE key = 'layout_version'").await, ["2"]);
+}
+
+#[cfg(feature = "cli")]
+async fn a_relative_data_path_holds_from_any_working_directory(place: Place) {
+    let (home, elsewhere) = (place.folder.path().join("home"), place.folder.path().join("elsewhere"));
+    for (folder, options, sql) in [
+        (&home, &["--data-path", "data"][..], "CREATE TABLE t AS FROM range(50)"),
+        (&elsewhere, &[], "INSERT INTO t FROM t"),
+    ] {
+        // The second folder has a namesake of the data path.
+        fs::create_dir_all(folder.join("data")).unwrap();
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_rowlake"));
+        let output = command
+            .current_dir(folder)
+            .env("ROWLAKE_LAKE", &place.catalog)
+            .args(options)
+            .args(["sql", sql])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    assert_eq!(Lake::open(&place.catalog).await.unwrap().one("SELECT sum(value) FROM t").await, "2450");
+    assert_eq!((files_under(&home.join("data")).len(), files_under(&elsewhere).len()), (2, 0));
 }

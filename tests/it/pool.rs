@@ -17,6 +17,7 @@ on_both!(
     a_full_pool_holds_up_no_commit,
     a_compaction_is_capped_timed_and_dropped,
     a_dropped_future_leaves_all_or_nothing,
+    one_thread_serves_many_queries_and_writes,
 );
 
 const ENDLESS: &str = "SELECT max(probe(value)) FROM range(9000000000000000000)";
@@ -158,11 +159,20 @@ async fn a_dropped_future_leaves_all_or_nothing(place: Place) {
     assert_eq!(place.open().await.verify(true).await.unwrap().len(), 0);
 }
 
-#[tokio::test]
-async fn one_thread_serves_many_queries_and_writes() {
-    let place = Place::sqlite();
+async fn one_thread_serves_many_queries_and_writes(place: Place) {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    tokio::task::spawn_blocking(move || runtime().block_on(serve_beside_a_failing_lake(place))).await.unwrap();
+}
+
+async fn serve_beside_a_failing_lake(place: Place) {
+    let elsewhere = place.another();
+    let (failing, store) = TestStore::lake(&elsewhere).await;
+    store.fail_writes.store(true, SeqCst);
     let lake = place.with("CREATE TABLE t AS SELECT value AS id FROM range(100)").await;
     let task = async |id| {
+        if id % 8 == 1 {
+            failing.fails("CREATE TABLE t AS FROM range(50)", ErrorKind::Unavailable, "the store is down").await;
+        }
         lake.append("t", ids([id])).await.unwrap();
         lake.run(if id % 8 == 0 { "CHECKPOINT" } else { "SELECT 1" }).await;
         lake.one(&format!("SELECT count(*) FROM t a JOIN t b USING (id) WHERE id < 100 OR id = {id}")).await

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use rowlake::{ErrorKind, Lake};
 
 use crate::support::store::TestStore;
-use crate::support::{Place, Sql, assert_error, ids, lines};
+use crate::support::{Place, Sql, assert_error, files_kept, ids, lines};
 
 on_both!(
     statistics_prune_files,
@@ -15,7 +15,9 @@ on_both!(
     a_frame_keeps_its_snapshot,
     times_are_compared_as_instants,
     a_whole_lake_travels,
-    a_lake_works_without_a_cache
+    a_lake_works_without_a_cache,
+    another_tables_statistics_fill_no_gap,
+    infinite_bounds_prune_and_enclose,
 );
 
 async fn twelve_files(lake: &Lake) {
@@ -191,4 +193,51 @@ async fn a_first_read_of_a_large_backlog_leaves_no_partial_rows_behind() {
         assert_eq!(lake.one(all).await, "12497499 24994998 12497499 34993 14997");
         assert!(lake.metrics().cache_bytes > 100_000);
     }
+}
+
+async fn another_tables_statistics_fill_no_gap(place: Place) {
+    for gap in [
+        "DELETE FROM ducklake_file_column_stats",
+        "UPDATE ducklake_file_column_stats SET min_value = NULL, max_value = NULL, null_count = NULL",
+        "UPDATE ducklake_file_column_stats SET min_value = NULL, max_value = NULL",
+        "UPDATE ducklake_file_column_stats SET null_count = NULL, value_count = NULL",
+    ] {
+        let place = place.another();
+        // Both columns have the id 1, and the file with the gap lies between two of the other table's.
+        place
+            .with(
+                "CREATE TABLE other AS SELECT value AS n FROM range(500, 520); CREATE TABLE t AS SELECT nullif(value, 0) AS n FROM range(20);
+                 INSERT INTO other FROM range(500, 520); INSERT INTO t FROM range(100, 120); INSERT INTO t FROM range(200, 220)",
+            )
+            .await;
+        place
+            .raw(&format!("{gap} WHERE data_file_id = 1; DELETE FROM ducklake_table_column_stats WHERE table_id = 2"))
+            .await;
+        let lake = place.open().await;
+        for (filter, count) in [("n IS NULL", "1"), ("n = 7", "1"), ("n IS NOT NULL AND n < 100", "19")] {
+            let query = format!("SELECT count(*) FROM t WHERE {filter}");
+            assert_eq!([lake.one(&query).await, files_kept(&lake, &query).await], [count, "1 of 3"], "{gap}: {filter}");
+        }
+        assert_eq!(lake.one("SELECT min(n), max(n), count(n) FROM t").await, "1 219 59", "{gap}");
+        assert_eq!(lake.one("DELETE FROM t WHERE n > 0").await, "59", "{gap}");
+        assert_eq!(lake.one("FROM t").await, "NULL", "{gap}");
+    }
+}
+
+async fn infinite_bounds_prune_and_enclose(place: Place) {
+    let lake = place.with("CREATE TABLE t (x DOUBLE, f FLOAT)").await;
+    for end in ["-inf", "2", "inf"] {
+        lake.run(&format!("INSERT INTO t SELECT x, x FROM (SELECT CASE value WHEN 7 THEN '{end}'::DOUBLE ELSE 1.0 END AS x FROM range(20))")).await;
+    }
+    for lake in [lake, place.open().await] {
+        for filter in ["x > 1e308", "x < -1e308", "x = 'inf'::DOUBLE", "f > 5", "f = '-inf'::FLOAT"] {
+            let query = format!("SELECT count(*) FROM t WHERE {filter}");
+            assert_eq!([lake.one(&query).await, files_kept(&lake, &query).await], ["1", "1 of 3"], "{filter}");
+        }
+        assert_eq!(lake.one("SELECT min(x), max(x), min(f), max(f) FROM t").await, "-inf inf -inf inf");
+    }
+    assert_eq!(
+        place.raw("SELECT min_value || ' ' || max_value FROM ducklake_table_column_stats").await,
+        ["-inf inf"; 2]
+    );
 }

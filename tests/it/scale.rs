@@ -2,11 +2,15 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use rowlake::{Compaction, Expiry, Lake, SnapshotId};
+use rowlake::{Cleanup, Compaction, Expiry, Lake, SnapshotId};
 
 use crate::support::{Place, Sql, ids};
 
-on_both!(a_long_history_expires_beside_a_writer);
+on_both!(
+    a_long_history_expires_beside_a_writer,
+    a_huge_folder_is_swept_beside_a_writer,
+    wide_sorted_files_in_many_partitions_are_merged_beside_a_writer,
+);
 
 /// Does a job while a writer appends to table `live`, and returns how many appends went through meanwhile.
 async fn beside_a_writer<T>(lake: &Lake, job: impl Future<Output = T>) -> (T, i64) {
@@ -67,7 +71,7 @@ async fn ten_thousand_files_become_one_under_a_memory_limit() {
     let lake = place.builder().with_memory_limit(32 << 20).open().await.unwrap();
     lake.run("CREATE TABLE live (id BIGINT); CREATE TABLE t (id BIGINT); CALL set_option('parquet_row_group_size', 1); CALL set_option('target_file_size', 1)").await;
     lake.append("t", ids(0..10_000)).await.unwrap();
-    lake.run("CALL set_option('parquet_row_group_size', 1000); CALL set_option('target_file_size', '1GB')").await;
+    lake.run("CALL set_option('parquet_row_group_size', 2500); CALL set_option('target_file_size', '1GB')").await;
     let fresh = place.open().await;
     assert_eq!((fresh.one("FROM t WHERE id = 9000").await, fresh.metrics().files_read), ("9000".into(), 1));
     fresh.close().await.unwrap();
@@ -75,4 +79,30 @@ async fn ten_thousand_files_become_one_under_a_memory_limit() {
     assert_eq!(beside_a_writer(&lake, lake.one("CALL merge_adjacent_files()")).await.0, "main t 10000 1");
     assert_eq!(lake.one("SELECT count(*) FROM t WHERE id = rowid AND id = file_row_number").await, "10000");
     assert_eq!(lake.one("SELECT count(*) FROM cleanup_old_files(cleanup_all => true)").await, "10020");
+}
+
+async fn a_huge_folder_is_swept_beside_a_writer(place: Place) {
+    let lake = place.with("CALL set_option('data_inlining_row_limit', 0); CREATE TABLE live (id BIGINT)").await;
+    let folder = place.data_path().join("main/live");
+    std::fs::create_dir_all(&folder).unwrap();
+    (0..11_000).for_each(|number| std::fs::write(folder.join(format!("{number}.parquet")), "").unwrap());
+    let (swept, appends) = beside_a_writer(&lake, lake.delete_orphaned_files(&Cleanup::all())).await;
+    assert_eq!((swept.unwrap().len(), place.objects().len() as i64), (11_000, appends));
+    assert!(appends > 1, "the writer never got in");
+}
+
+async fn wide_sorted_files_in_many_partitions_are_merged_beside_a_writer(place: Place) {
+    let lake = place.builder().with_memory_limit(32 << 20).open().await.unwrap();
+    let wide = String::from_iter((0..8).map(|column| format!(", value || repeat('{column}', 2500) AS s{column}")));
+    lake.run(&format!(
+        "CREATE TABLE live (id BIGINT);
+         CREATE TABLE t PARTITIONED BY (p) SORTED BY (id) TBLPROPERTIES (parquet_row_group_size = 1, target_file_size = 1)
+         AS SELECT value AS id, value % 20 AS p {wide} FROM range(400);
+         ALTER TABLE t UNSET TBLPROPERTIES (parquet_row_group_size, target_file_size), SET SORTED BY (id DESC)"
+    ))
+    .await;
+    let (report, appends) = beside_a_writer(&lake, lake.one("CALL merge_adjacent_files('t')")).await;
+    assert_eq!((&*report, appends > 1), ("main t 400 20", true));
+    let in_order = "SELECT count(*) FROM t WHERE file_row_number = 19 - id / 20 AND s7 = id || repeat('7', 2500)";
+    assert_eq!(lake.one(in_order).await, "400");
 }

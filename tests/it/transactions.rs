@@ -8,7 +8,8 @@ on_both!(
     many_writes_become_one_snapshot,
     an_unfinished_transaction_leaves_nothing,
     an_open_transaction_holds_no_lock,
-    a_conflict_survives_expiry
+    a_conflict_survives_expiry,
+    a_delete_is_never_lost_to_an_expired_merge,
 );
 
 async fn many_writes_become_one_snapshot(place: Place) {
@@ -87,4 +88,26 @@ async fn a_conflict_survives_expiry(place: Place) {
     assert_error(changed.commit().await, ErrorKind::Conflict, "main.t");
     moved.commit().await.unwrap();
     assert_eq!(lake.one("FROM t").await, "0 1");
+}
+
+async fn a_delete_is_never_lost_to_an_expired_merge(place: Place) {
+    for (has_read, cleans_up) in [(true, false), (true, true), (false, false), (false, true)] {
+        let place = place.another();
+        let other =
+            place.with("CREATE TABLE t AS SELECT value AS id FROM range(20); INSERT INTO t FROM range(20, 40)").await;
+        let lake = place.open().await;
+        let mut session = lake.session();
+        session.run(if has_read { "BEGIN; FROM t" } else { "BEGIN" }).await;
+        other.run("CALL merge_adjacent_files(); CREATE TABLE u (id INT); CALL expire_snapshots(versions => [3])").await;
+        if cleans_up {
+            other.run("CALL cleanup_old_files(cleanup_all => true)").await;
+        }
+        let outcome = session.attempt("DELETE FROM t WHERE id = 7; COMMIT").await;
+        // It may fail only for want of the files that it had begun to read.
+        assert!(outcome.is_ok() || (has_read && cleans_up), "{outcome:?}");
+        for lake in [lake, other] {
+            let expected = if outcome.is_ok() { "39 773" } else { "40 780" };
+            assert_eq!(lake.one("SELECT count(*), sum(id) FROM t").await, expected, "{has_read} {cleans_up}");
+        }
+    }
 }
