@@ -41,6 +41,8 @@ mod cache;
 
 mod holds;
 
+mod stack;
+
 mod catalog;
 
 mod storage;
@@ -56,6 +58,19 @@ mod maintenance;
 mod sql;
 
 mod lake;
+
+// These tests go between the lake and its drivers, which only the crate itself can do.
+#[cfg(test)]
+extern crate self as rowlake;
+#[cfg(test)]
+#[path = "../tests/faults/mod.rs"]
+mod faults;
+#[cfg(test)]
+use faults::support;
+
+#[cfg(any(test, fuzzing))]
+#[path = "../tests/fuzz/parsers.rs"]
+pub mod fuzz;
 
 pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream, Pool};
 pub use error::{Error, ErrorKind, Result};

@@ -21,7 +21,7 @@ pub struct Dump {
 }
 
 /// The format's tables with their columns, read from their definition.
-fn format_tables() -> impl Iterator<Item = (&'static str, Vec<Field>)> {
+pub(super) fn format_tables() -> impl Iterator<Item = (&'static str, Vec<Field>)> {
     let field = |declaration: &'static str| {
         let mut words = declaration.split_whitespace();
         let (name, kind) = (words.next()?.into(), words.next()?);
@@ -74,7 +74,7 @@ impl Link {
             .await?
             .map::<TableId, Vec<_>>(|row| row.get(0))?
         {
-            self.dump_inlined(table, target, &mut rows).await?;
+            self.dump_inlined(table, snapshot, target, &mut rows).await?;
         }
         self.snapshot_tags().await?.iter().for_each(|(name, snapshot)| rows.add_snapshot_tag(name, *snapshot));
         self.producers().await?.iter().for_each(|(name, position)| rows.put_producer(name, *position));
@@ -115,9 +115,15 @@ impl Link {
         Ok(Write { action: Action::Insert, table: table.into(), fields: fields.into(), values })
     }
 
-    async fn dump_inlined(&mut self, table: TableId, target: &Catalog, batch: &mut Batch) -> Result<()> {
+    async fn dump_inlined(
+        &mut self,
+        table: TableId,
+        newest: SnapshotId,
+        target: &Catalog,
+        batch: &mut Batch,
+    ) -> Result<()> {
         for source in self.inlined_tables(table).await? {
-            let parts = self.inlined_rows(&source, i64::MIN).await?;
+            let parts = self.inlined_rows(&source, None, newest).await?;
             if target.can_inline(&source.layout) {
                 batch.create_inlined_table(target, table, &source);
             } else if !parts.is_empty() {
@@ -138,7 +144,7 @@ impl Link {
             }
             parts.iter().for_each(|rows| batch.add_inlined_rows(rows));
         }
-        let deletions = self.inlined_deletions(table).await?;
+        let deletions = self.inlined_deletions(table, newest).await?;
         if !deletions.is_empty() {
             batch.create_inlined_deletions(table);
         }

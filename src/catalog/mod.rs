@@ -9,6 +9,9 @@
 mod batch;
 mod driver;
 mod dump;
+#[cfg(test)]
+#[path = "../../tests/faults/catalog.rs"]
+mod faults;
 mod link;
 mod location;
 #[cfg(feature = "postgres")]
@@ -73,6 +76,8 @@ impl Catalog {
             Location::Postgres(server) => postgres::connect(server, access).await,
         };
         let (driver, first) = connected.map_err(|error| error.context(format_args!("catalog {location}")))?;
+        #[cfg(test)]
+        let (driver, first) = faults::around(driver, first);
         let slots = Arc::new(Semaphore::new(POOL_SIZE as usize));
         Ok(Arc::new(Self {
             location,

@@ -54,6 +54,14 @@ impl Rows {
         });
     }
 
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn width(&self) -> usize {
+        self.columns.len()
+    }
+
     pub fn len(&self) -> usize {
         self.slots.len().checked_div(self.columns.len()).unwrap_or(0)
     }
@@ -69,14 +77,9 @@ impl Rows {
     /// What is read from each row, in lists by a key that is read from it too.
     pub fn group<K: Eq + std::hash::Hash, T>(
         &self,
-        mut read: impl FnMut(Row<'_>) -> Result<(K, T)>,
+        read: impl FnMut(Row<'_>) -> Result<(K, T)>,
     ) -> Result<HashMap<K, Vec<T>>> {
-        let mut groups: HashMap<K, Vec<T>> = HashMap::new();
-        for row in self.iter() {
-            let (key, item) = read(row)?;
-            groups.entry(key).or_default().push(item);
-        }
-        Ok(groups)
+        self.map(read).map(grouped)
     }
 
     pub fn first(&self) -> Option<Row<'_>> {
@@ -87,6 +90,16 @@ impl Rows {
         self.iter().map(read).collect()
     }
 }
+
+/// The items in lists by their keys.
+pub fn grouped<K: Eq + std::hash::Hash, T>(pairs: Vec<(K, T)>) -> HashMap<K, Vec<T>> {
+    let mut groups: HashMap<K, Vec<T>> = HashMap::new();
+    pairs.into_iter().for_each(|(key, item)| groups.entry(key).or_default().push(item));
+    groups
+}
+
+/// No id or count is larger. Half the range leaves every later increment room.
+pub const MOST_COUNT: i64 = i64::MAX / 2 - 1;
 
 #[derive(Clone, Copy)]
 pub struct Row<'a> {
@@ -108,9 +121,20 @@ impl<'a> Row<'a> {
         self.decode(index, T::from_cell)
     }
 
-    /// Reads a number that commits add to. Half the range leaves every later increment room.
+    /// Reads an id, or a number that commits add to.
     pub fn counter(&self, index: usize) -> Result<i64> {
-        self.decode(index, |cell| i64::from_cell(cell).filter(|count| (0..i64::MAX / 2).contains(count)))
+        self.up_to(index, MOST_COUNT)
+    }
+
+    /// Reads a number from 0 to `most`, or NULL if `T` allows that.
+    pub fn up_to<T: FromCell>(&self, index: usize, most: impl Into<i64>) -> Result<T> {
+        let is_outside = |cell| matches!(cell, Cell::Int(int) if !(0..=most.into()).contains(&int));
+        self.decode(index, |cell| T::from_cell(cell).filter(|_| !is_outside(cell)))
+    }
+
+    /// Reads the end of a row's life, which is no later than the `newest` snapshot.
+    pub fn end(&self, index: usize, newest: SnapshotId) -> Result<SnapshotId> {
+        Ok(self.up_to::<Option<_>>(index, newest)?.unwrap_or(SnapshotId::NEVER))
     }
 
     /// Reads a cell with `read`, which gives `None` for a cell that makes no sense.
@@ -154,17 +178,17 @@ macro_rules! from_cell {
 
 from_cell! {
     i64: Cell::Int(int) => Some(int);
-    u64: Cell::Int(int) => int.try_into().ok();
-    bool: Cell::Int(int) => Some(int != 0);
+    u64: Cell::Int(int @ 0..=MOST_COUNT) => int.try_into().ok();
+    bool: Cell::Int(int @ 0..=1) => Some(int != 0);
     String: Cell::Bytes(bytes) => String::from_utf8(bytes.to_vec()).ok();
     uuid::Uuid: Cell::Bytes(bytes) => uuid::Uuid::try_parse_ascii(bytes).ok();
     crate::format::snapshot::Instant: Cell::Bytes(bytes) => Self::parse(str::from_utf8(bytes).ok()?);
-    SnapshotId: Cell::Int(int) => Some(Self(int));
-    SchemaId: Cell::Int(int) => Some(Self(int));
-    TableId: Cell::Int(int) => Some(Self(int));
-    ColumnId: Cell::Int(int) => Some(Self(int));
-    FileId: Cell::Int(int) => Some(Self(int));
-    ViewId: Cell::Int(int) => Some(Self(int));
-    MacroId: Cell::Int(int) => Some(Self(int));
-    SpecId: Cell::Int(int) => Some(Self(int));
+    SnapshotId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
+    SchemaId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
+    TableId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
+    ColumnId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
+    FileId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
+    ViewId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
+    MacroId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
+    SpecId: Cell::Int(int @ 0..=MOST_COUNT) => Some(Self(int));
 }

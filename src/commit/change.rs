@@ -38,7 +38,7 @@ pub struct Position {
 
 impl Position {
     pub fn new(producer: &str, sequence: i64) -> Result<Self> {
-        crate::format::names::check("producer", producer)?;
+        crate::format::names::check_key("producer", producer)?;
         Ok(Self { producer: producer.to_owned(), sequence })
     }
 }

@@ -77,10 +77,11 @@ impl Scan {
 
     /// A file's deletions in all its delete files, and those inlined by now: by position, each at its earliest snapshot.
     pub async fn deletions_of(&self, file: FileId) -> Result<Vec<Deletion>> {
-        let Some(fate) = self.data.fate(file) else { return Ok(Vec::new()) };
+        let Some((fate, file)) = self.data.fate(file).zip(self.data.file(file)) else { return Ok(Vec::new()) };
         let mut deletions: Vec<Deletion> = fate.inlined_at(self.snapshot).copied().collect();
         for delete_file in &fate.delete_files {
-            deletions.extend(self.engine.storage().deletions(&self.table.directory, delete_file).await?.within(..));
+            deletions
+                .extend(self.engine.storage().deletions(&self.table.directory, delete_file, file).await?.within(..));
         }
         deletions.sort_unstable();
         deletions.dedup_by_key(|deletion| deletion.position);

@@ -5,6 +5,7 @@ mod append;
 pub mod cast;
 mod change;
 mod compact;
+pub mod deep;
 mod error;
 mod feed;
 mod host;

@@ -153,6 +153,9 @@ fn new_lake(location: &Location, given: Option<String>, settings: &Settings) -> 
         (None, Some(default)) => default?,
         (None, None) => bail!(Invalid, "catalog {location} holds no lake, and a new PostgreSQL lake needs a data path"),
     };
+    if local_path(&data_path)?.is_none() && data_path.contains('?') {
+        bail!(Invalid, "a data path is stored in the catalog, and must not have a query string, which may hold a key");
+    }
     Ok(NewLake {
         setup: Setup { data_path, data_beside_catalog },
         time: (settings.clock)().into(),

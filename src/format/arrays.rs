@@ -167,7 +167,7 @@ pub fn value_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|array| array_bytes(array)).sum()
 }
 
-fn array_bytes(array: &dyn Array) -> usize {
+pub fn array_bytes(array: &dyn Array) -> usize {
     let span = |offsets: &[i32]| (offsets[0] as usize, (offsets[offsets.len() - 1] - offsets[0]) as usize);
     let within = |offsets: &[i32], values: &dyn Array| {
         4 * array.len() + array_bytes(&values.slice(span(offsets).0, span(offsets).1))

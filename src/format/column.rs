@@ -12,9 +12,6 @@ use super::types::LeafType;
 use super::value::Value;
 use crate::error::{Result, error};
 
-/// How deep containers may lie within each other. Everything that walks them recurses.
-pub const MAX_DEPTH: usize = 64;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Container {
     /// Has one child, `element`.
@@ -120,6 +117,11 @@ impl ColumnType {
 
     pub fn children_mut(&mut self) -> &mut [Column] {
         if let Self::Nested(_, children) = self { children } else { &mut [] }
+    }
+
+    /// How deep containers lie within each other.
+    pub fn depth(&self) -> usize {
+        self.children().iter().map(|child| 1 + child.ty.depth()).max().unwrap_or(0)
     }
 
     /// Whether this type, or one anywhere within it, passes a test.

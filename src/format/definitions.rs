@@ -11,7 +11,7 @@ use super::ids::{ColumnId, SchemaId, TableId};
 use super::names::{self, TableName, fold};
 use super::routines::{Macro, MacroKind, SqlView};
 use super::table::{Layout, Table};
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schema {
@@ -47,6 +47,7 @@ impl Schema {
             sorting: None,
             tags: Default::default(),
             column_comments: Default::default(),
+            damage: None,
         };
         table.check_columns().map(|()| table)
     }
@@ -124,6 +125,8 @@ pub struct Definitions {
     schemas: imbl::OrdMap<String, Arc<Schema>>,
     in_schemas: imbl::OrdMap<Key, Definition>,
     by_id: imbl::OrdMap<i64, Definition>,
+    /// Why some definitions are left out: the catalog's rows for them make no sense.
+    pub faults: Vec<Error>,
 }
 
 impl Definitions {
@@ -136,7 +139,15 @@ impl Definitions {
     }
 
     pub fn schema(&self, name: &str) -> Result<&Arc<Schema>> {
-        self.find_schema(name).ok_or_else(|| error!(NotFound, "schema {name} does not exist"))
+        self.find_schema(name).ok_or_else(|| self.missing(format_args!("schema {name}")))
+    }
+
+    /// The error for a name that leads nowhere.
+    fn missing(&self, what: fmt::Arguments<'_>) -> Error {
+        match self.faults.first() {
+            Some(fault) => fault.clone().context(format_args!("{what} does not exist, or is damaged")),
+            None => error!(NotFound, "{what} does not exist"),
+        }
     }
 
     /// What a schema holds: its tables and views in order of name, and then its macros.
@@ -180,7 +191,7 @@ impl Definitions {
         match self.find(name) {
             Some(Definition::Table(table)) => Ok(table),
             Some(other) => bail!(Invalid, "{name} is a {}, not a table", other.kind()),
-            None => bail!(NotFound, "table {name} does not exist"),
+            None => Err(self.missing(format_args!("table {name}"))),
         }
     }
 
@@ -188,7 +199,7 @@ impl Definitions {
         match self.find(name) {
             Some(Definition::View(view)) => Ok(view),
             Some(other) => bail!(Invalid, "{name} is a {}, not a view", other.kind()),
-            None => bail!(NotFound, "view {name} does not exist"),
+            None => Err(self.missing(format_args!("view {name}"))),
         }
     }
 

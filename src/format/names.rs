@@ -5,6 +5,7 @@ use std::fmt;
 
 use uuid::Uuid;
 
+use super::limits::KEY_BYTES;
 use crate::error::{Result, bail};
 
 /// The schema that every lake starts with, and the one meant when none is named.
@@ -46,6 +47,14 @@ pub fn check(what: &str, name: &str) -> Result<()> {
         bail!(Invalid, "{name:?} cannot name a {what}: a name is not empty and has no NUL character");
     }
     Ok(())
+}
+
+/// As [`check`], for a name that is a key of one of our own catalog tables.
+pub fn check_key(what: &str, name: &str) -> Result<()> {
+    if name.len() > KEY_BYTES {
+        bail!(Invalid, "the name of a {what} has more than {KEY_BYTES} bytes");
+    }
+    check(what, name)
 }
 
 /// `name`, with a number added if that is needed to set it apart from those `taken`, which it joins.

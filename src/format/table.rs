@@ -9,9 +9,10 @@ use uuid::Uuid;
 
 use super::arrays;
 use super::coerce::Coercion;
-use super::column::{self, Column, ColumnType, MAX_DEPTH};
+use super::column::{self, Column, ColumnType};
 use super::files::StoredPath;
 use super::ids::{ColumnId, SchemaId, TableId};
+use super::limits::{COLUMNS, TYPE_DEPTH, VALUE_BYTES};
 use super::names::{self, TableName};
 use super::partition::{PartitionKey, SortKey, Spec};
 use super::reshape::FieldIds;
@@ -43,6 +44,12 @@ impl Layout {
     /// The same columns without constraints or defaults: what stored rows depend on.
     pub fn bare(&self) -> Arc<Self> {
         Self::new(self.columns.iter().map(Column::bare).collect())
+    }
+
+    /// The stack that Arrow and Parquet need for these columns, beyond the usual.
+    pub fn stack(&self) -> usize {
+        let depth = self.columns.iter().map(|column| column.ty.depth()).max().unwrap_or(0);
+        if depth > 8 { depth * (256 << 10) } else { 0 }
     }
 
     /// The columns and every field within them.
@@ -93,6 +100,8 @@ pub struct Table {
     pub sorting: Option<Spec<SortKey>>,
     pub tags: Tags,
     pub column_comments: BTreeMap<ColumnId, String>,
+    /// What is wrong with the catalog's rows for this definition, which is then not whole.
+    pub damage: Option<String>,
 }
 
 impl Table {
@@ -130,8 +139,13 @@ impl Table {
         error.context(format_args!("column {:?} of table {}", column.name, self.name))
     }
 
+    pub fn check_whole(&self) -> Result<()> {
+        self.damage.as_ref().map_or(Ok(()), |damage| Err(error!(Corrupt, "table {}: {damage}", self.name)))
+    }
+
     /// Refuses a table whose rows cannot be read faithfully.
     pub fn check_readable(&self) -> Result<()> {
+        self.check_whole()?;
         match self.columns().iter().find(|column| column.ty.contains(&|ty| matches!(ty, ColumnType::Unknown(_)))) {
             Some(column) => Err(self.blame(column, error!(Unsupported, "type {} is not supported", column.ty))),
             None => Ok(()),
@@ -193,6 +207,17 @@ impl Table {
         arrays::batch(self.layout.arrow.clone(), columns, rows)
     }
 
+    /// Refuses rows, which begin with this table's columns, that have a value too large to store.
+    pub fn check_sizes(&self, rows: &RecordBatch) -> Result<()> {
+        for (column, values) in self.columns().iter().zip(rows.columns()) {
+            let is_large = |row| arrays::array_bytes(&values.slice(row, 1)) > VALUE_BYTES;
+            if arrays::array_bytes(values) > VALUE_BYTES && (0..values.len()).any(is_large) {
+                return Err(self.blame(column, error!(Invalid, "a value is larger than {} MiB", VALUE_BYTES >> 20)));
+            }
+        }
+        Ok(())
+    }
+
     /// The error for a NULL in a column that forbids it.
     pub fn null_in(&self, column: &Column) -> Error {
         self.blame(column, error!(Invalid, "NULL violates the NOT NULL constraint"))
@@ -200,6 +225,9 @@ impl Table {
 
     /// Refuses columns that could be stored but not read back.
     pub fn check_columns(&self) -> Result<()> {
+        if self.layout.all().count() > COLUMNS {
+            bail!(Invalid, "table {} would have more than {COLUMNS} columns and fields", self.name);
+        }
         check_siblings(&format!("table {}", self.name), "column", self.columns(), 0)
     }
 }
@@ -208,8 +236,8 @@ fn check_siblings(owner: &str, what: &str, columns: &[Column], depth: usize) -> 
     if columns.is_empty() {
         bail!(Invalid, "{owner} needs at least one {what}");
     }
-    if depth > MAX_DEPTH {
-        bail!(Invalid, "a type is nested more than {MAX_DEPTH} deep");
+    if depth > TYPE_DEPTH {
+        bail!(Invalid, "a type is nested more than {TYPE_DEPTH} deep");
     }
     let mut seen = HashSet::new();
     for column in columns {

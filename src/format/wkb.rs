@@ -1,13 +1,13 @@
 //! Telling well-known binary from other bytes. One malformed geometry would keep DuckDB from reading its file.
 
-use super::column::MAX_DEPTH;
+use super::limits::TYPE_DEPTH;
 
 pub fn is_valid(mut bytes: &[u8]) -> bool {
     skip_geometry(&mut bytes, 0).is_some() && bytes.is_empty()
 }
 
 fn skip_geometry(bytes: &mut &[u8], depth: usize) -> Option<()> {
-    let order = *bytes.split_off_first().filter(|order| **order <= 1 && depth < MAX_DEPTH)?;
+    let order = *bytes.split_off_first().filter(|order| **order <= 1 && depth < TYPE_DEPTH)?;
     let number = |bytes: &mut &[u8]| {
         let four = bytes.split_off(..4)?.try_into().ok()?;
         Some(if order == 1 { u32::from_le_bytes(four) } else { u32::from_be_bytes(four) } as usize)

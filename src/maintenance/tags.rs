@@ -22,7 +22,7 @@ fn missing(name: &str) -> Error {
 
 pub async fn create(engine: &Engine, name: &str, snapshot: SnapshotId) -> Result<()> {
     engine.committer()?;
-    names::check("tag", name)?;
+    names::check_key("tag", name)?;
     let (mut link, mut batch) = (engine.state().catalog.link().await?, Batch::default());
     // Expiry holds the same lock.
     link.begin_write().await?;

@@ -18,19 +18,26 @@ use crate::state::{FileChunk, StatsArrays, View};
 
 const CHECKERS: usize = 8;
 
-/// A failure to look is no fault of the lake.
+/// A failure to look is no fault of the lake, unless it is of a kind that would recur.
 fn fault(outcome: Result<()>) -> Result<Option<Error>> {
     match outcome {
-        Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid) => Ok(Some(error)),
+        Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid | ErrorKind::Unsupported) => Ok(Some(error)),
         other => other.map(|()| None),
     }
+}
+
+/// Damage may keep one check from running, and the others then still do.
+fn or_fault<T: Default>(outcome: Result<T>, faults: &mut Vec<Error>) -> Result<T> {
+    outcome.or_else(|error| fault(Err(error)).map(|fault| faults.extend(fault)).map(|()| T::default()))
 }
 
 #[tracing::instrument(skip(engine))]
 pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     let (view, catalog) = (engine.view().await?, &engine.state().catalog);
-    let (mut faults, mut damaged) = (catalog.link().await?.faults().await?, Vec::new());
-    let listed = stream::iter(catalog.link().await?.listed_files().await?);
+    let (mut faults, mut damaged) = (Vec::new(), Vec::new());
+    let broken = or_fault(catalog.link().await?.faults().await, &mut faults)?;
+    faults.extend(broken);
+    let listed = stream::iter(or_fault(catalog.link().await?.listed_files().await, &mut faults)?);
     let mut checks =
         listed
             .map(|file| async move {
@@ -45,7 +52,7 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
         let named = catalog.link().await?.file_names(false).await?;
         damaged.retain(|(name, _)| named.contains(name));
     }
-    for table in view.definitions.tables() {
+    for table in view.definitions.tables().filter(|table| table.damage.is_none()).collect::<Vec<_>>() {
         let mut found = Vec::new();
         let last = fault(check_table(engine, &view, table, deep, &mut found).await)?;
         let is_new = |fault: &Error| damaged.iter().all(|(name, _)| !fault.to_string().contains(name));

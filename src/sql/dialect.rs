@@ -1,12 +1,27 @@
 //! The grammar: DataFusion's default one, with time travel and some of DuckDB's conveniences.
 
 use std::any::TypeId;
+use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::Location;
+
+thread_local! {
+    /// How many more expressions the parser may begin, and the furthest that it has got. After a mistake it
+    /// tries each enclosing `CAST` or `ARRAY` again as a function, which doubles its work at each level.
+    static TRIES: Cell<(usize, Location)> = const { Cell::new((usize::MAX, Location { line: 0, column: 0 })) };
+}
+
+/// Runs a parser of so many tokens, which then gives up long before its retries take seconds.
+pub fn within_reason<T>(tokens: usize, parse: impl FnOnce() -> T) -> T {
+    let outer = TRIES.replace((20_000 + 16 * tokens, Location::empty()));
+    let parsed = parse();
+    TRIES.set(outer);
+    parsed
+}
 
 #[derive(Debug)]
 pub struct LakeDialect;
@@ -37,10 +52,12 @@ impl Dialect for LakeDialect {
         GenericDialect.is_delimited_identifier_start(c)
     }
 
-    /// The parser would first try each literal as a type's name, and word an error for it.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let is_literal = matches!(parser.peek_token_ref().token, Token::Number(..) | Token::SingleQuotedString(_));
-        is_literal.then(|| parser.parse_value().map(Expr::Value))
+        let (left, furthest) = TRIES.get();
+        let furthest = furthest.max(parser.peek_token_ref().span.start);
+        TRIES.set((left.saturating_sub(1), furthest));
+        (left == 0)
+            .then(|| Err(ParserError::ParserError(format!("the statement is malformed{furthest}, or soon after"))))
     }
 
     /// The parser would take all that follows `IS DISTINCT FROM` for its operand, AND and OR included.

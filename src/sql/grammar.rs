@@ -127,7 +127,10 @@ impl<'a> Grammar<'a> {
     pub fn new(tokens: &'a [TokenWithSpan]) -> Self {
         let mut readable = tokens.to_vec();
         shorthand::bracket_structs(&mut readable);
-        Self { tokens, parser: Parser::new(&LakeDialect).with_tokens_with_locations(readable) }
+        Self {
+            tokens,
+            parser: Parser::new(&LakeDialect).with_recursion_limit(usize::MAX).with_tokens_with_locations(readable),
+        }
     }
 
     /// Takes these words, if they all come next. Not all of ours are keywords to the parser.

@@ -39,7 +39,7 @@ pub async fn run(
     let rows = match target.listed(context, parsed, insert).await? {
         Some(batch) => batch.into(),
         None => Box::pin(async {
-            Ok::<_, crate::Error>(context.frame(target.query(context, parsed).await?).execute_stream().await?)
+            Ok::<_, crate::Error>(context.frame(target.query(context, parsed).await?)?.execute_stream().await?)
         })
         .await?
         .into(),

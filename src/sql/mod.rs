@@ -6,9 +6,13 @@
 mod change;
 mod context;
 mod define;
+mod depth;
 mod describe;
 mod dialect;
 mod functions;
+#[cfg(any(test, fuzzing))]
+#[path = "../../tests/fuzz/sql.rs"]
+mod fuzz;
 mod grammar;
 mod insert;
 mod literal;
@@ -24,6 +28,8 @@ mod transaction;
 mod types;
 mod write;
 
+#[cfg(any(test, fuzzing))]
+pub use fuzz::fuzz;
 pub use planner::SqlPlanner;
 pub use session::{Output, Session};
 pub use transaction::Transaction;

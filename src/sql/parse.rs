@@ -5,10 +5,13 @@ use datafusion::sql::sqlparser::ast::{self, SetExpr};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
-use super::dialect::LakeDialect;
+use super::depth::stack_for;
+use super::dialect::{LakeDialect, within_reason};
 use super::grammar::{self, Alteration, Grammar};
 use crate::error::{Error, Result, bail, error};
 use crate::format::definitions::Definitions;
+use crate::format::limits::STATEMENT_BYTES;
+use crate::stack;
 
 /// Statements of DuckDB that are refused by name even where they do not parse.
 const KNOWN_VERBS: &[&str] = &["alter", "attach", "comment", "detach", "install", "load", "pragma", "summarize"];
@@ -19,6 +22,8 @@ pub struct Parsed {
     pub statement: Statement,
     /// For a CREATE TABLE, the clauses that are ours and so not in the statement.
     pub table_clauses: Vec<Alteration>,
+    /// What work on the tree needs beyond the usual.
+    pub stack: usize,
 }
 
 pub enum Command {
@@ -30,25 +35,40 @@ pub enum Command {
 }
 
 impl Command {
-    fn new(tokens: Vec<TokenWithSpan>) -> Result<Self> {
+    /// Needs the stack that [`split`] has found.
+    pub fn new(tokens: Vec<TokenWithSpan>) -> Result<Self> {
         let verb = match tokens.first().map(|token| &token.token) {
             Some(Token::Word(word)) => word.value.to_ascii_uppercase(),
             _ => String::new(),
         };
-        let own = match verb.as_str() {
-            "SHOW" => Grammar::new(&tokens).show()?.map(Self::Show),
-            "ALTER" | "COMMENT" | "CREATE" | "DROP" | "RESTORE" => {
-                with_stack(tokens.len(), || Grammar::new(&tokens).definition())?.map(Self::Define)
-            }
-            "CHECKPOINT" | "FORCE" | "OPTIMIZE" | "VACUUM" => Grammar::new(&tokens).maintenance()?.map(Self::Maintain),
-            _ => None,
-        };
+        if matches!(verb.as_str(), "ALTER" | "CREATE") {
+            super::stored::check_defaults_and_keys(&tokens)?;
+        }
+        let own = within_reason(tokens.len(), || {
+            Ok::<_, Error>(match verb.as_str() {
+                "SHOW" => Grammar::new(&tokens).show()?.map(Self::Show),
+                "ALTER" | "COMMENT" | "CREATE" | "DROP" | "RESTORE" => {
+                    Grammar::new(&tokens).definition()?.map(Self::Define)
+                }
+                "CHECKPOINT" | "FORCE" | "OPTIMIZE" | "VACUUM" => {
+                    Grammar::new(&tokens).maintenance()?.map(Self::Maintain)
+                }
+                _ => None,
+            })
+        })?;
         own.map_or_else(|| Ok(Self::Standard(Box::new(Parsed::new(tokens)?))), Ok)
     }
 }
 
 /// Without white space and comments.
 pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+    if sql.len() > STATEMENT_BYTES {
+        bail!(
+            Invalid,
+            "the SQL is longer than {} MiB; send its statements or its rows in parts",
+            STATEMENT_BYTES >> 20
+        );
+    }
     let mut tokens = Tokenizer::new(&LakeDialect, sql)
         .tokenize_with_location()
         .map_err(|cause| error!(Invalid, "syntax error: {cause}"))?;
@@ -56,8 +76,8 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-/// Parses every statement of a text, before any of them runs.
-pub fn parse(sql: &str) -> Result<Vec<Command>> {
+/// The tokens of each statement of a text, and the stack that the deepest needs.
+pub fn split(sql: &str) -> Result<(Vec<Vec<TokenWithSpan>>, usize)> {
     let mut statements = vec![Vec::new()];
     for token in tokenize(sql)? {
         match (&token.token, statements.last_mut()) {
@@ -66,7 +86,9 @@ pub fn parse(sql: &str) -> Result<Vec<Command>> {
             (_, Some(statement)) => statement.push(token),
         }
     }
-    statements.into_iter().filter(|tokens| !tokens.is_empty()).map(Command::new).collect()
+    statements.retain(|tokens| !tokens.is_empty());
+    let needed = statements.iter().try_fold(0, |most, tokens| stack_for(tokens).map(|needed| needed.max(most)))?;
+    Ok((statements, needed))
 }
 
 pub fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
@@ -78,13 +100,16 @@ pub fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
 
 impl Parsed {
     pub fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
-        let table_clauses = grammar::take_table_clauses(&mut tokens)?;
+        let stack = stack_for(&tokens)?;
+        let take_clauses = || within_reason(tokens.len(), || grammar::take_table_clauses(&mut tokens));
+        let table_clauses = stack::with(stack, take_clauses)?;
         super::shorthand::expand(&mut tokens)?;
-        match statement(tokens.clone()) {
-            Ok(statement) => Ok(Self { tokens, statement, table_clauses }),
+        match stack::with(stack, || statement(tokens.clone())) {
+            Ok(statement) => Ok(Self { tokens, statement, table_clauses, stack }),
             Err(_) if tokens.first().is_some_and(|verb| KNOWN_VERBS.contains(&&*verb.to_string().to_lowercase())) => {
                 Err(refuse(&tokens))
             }
+            Err(error) if tokens.iter().any(speaks_of_secret) => Err(without_strings(&error, &tokens)),
             Err(error) => Err(error),
         }
     }
@@ -140,11 +165,18 @@ impl Parsed {
     }
 }
 
-/// Runs work that recurses over a syntax tree of this many tokens. A long chain of `OR` is as deep as
-/// it is long, and copying it would overflow a task's stack.
-pub fn with_stack<T>(tokens: usize, work: impl FnOnce() -> T) -> T {
-    let needed = tokens.saturating_mul(4 << 10).min(1 << 30);
-    stacker::maybe_grow(needed, needed + (2 << 20), work)
+fn speaks_of_secret(token: &TokenWithSpan) -> bool {
+    let Token::Word(word) = &token.token else { return false };
+    ["password", "secret"].iter().any(|secret| word.value.to_ascii_lowercase().contains(secret))
+}
+
+/// A syntax error repeats the token that it met.
+fn without_strings(error: &Error, tokens: &[TokenWithSpan]) -> Error {
+    let strings = tokens.iter().filter(|token| matches!(token.token, Token::SingleQuotedString(_)));
+    Error::new(
+        error.kind(),
+        strings.fold(error.to_string(), |message, text| message.replace(&text.to_string(), "'***'")),
+    )
 }
 
 /// The write that follows a WITH, or else the statement itself.
@@ -169,8 +201,11 @@ pub fn parameter_index(name: &str) -> Result<usize> {
 }
 
 pub fn statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
-    let mut parser = DFParserBuilder::new(tokens).with_dialect(&LakeDialect).build()?;
-    let statement = parser.parse_statement()?;
+    // The depth has been checked. The parser's own limit would be taken for a syntax error, and retried.
+    let count = tokens.len();
+    let mut parser =
+        DFParserBuilder::new(tokens).with_dialect(&LakeDialect).with_recursion_limit(usize::MAX).build()?;
+    let statement = within_reason(count, || parser.parse_statement())?;
     match parser.parser.peek_token() {
         end if end.token == Token::EOF => Ok(statement),
         extra => {

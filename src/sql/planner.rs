@@ -11,10 +11,11 @@ use datafusion::logical_expr::Expr;
 
 use super::context::Context;
 use super::query;
-use crate::engine::{Engine, Memory, Planner, StatementPin, Workers};
+use crate::engine::{Engine, Memory, Planner, StatementPin, Workers, deep};
 use crate::error::Result;
 use crate::format::names::MAIN_SCHEMA;
 use crate::format::routines::SqlView;
+use crate::stack;
 use crate::state::View;
 
 pub struct SqlPlanner(Arc<SessionState>);
@@ -44,7 +45,9 @@ impl Planner for SqlPlanner {
     ) -> Result<Arc<dyn TableProvider>> {
         let context = Context { pin: Some(pin), ..Context::new(engine, at, MAIN_SCHEMA, &self.0) };
         // The host's context lacks our rule for casts.
-        let plan = query::with_lake_casts(context.plan_view(view, None).await?)?;
+        let plan = context.plan_view(view, None).await?;
+        let needed = if deep::is_deep(&plan)? { stack::LARGE } else { 0 };
+        let plan = stack::with(needed, || deep::made_shallow(context.state(), query::with_lake_casts(plan)?))?;
         Ok(Arc::new(ViewTable::new(plan, Some(view.sql.clone()))))
     }
 }

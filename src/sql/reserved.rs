@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::parse::{Parsed, keyword, with_stack};
+use super::parse::{Parsed, keyword};
 
 /// The words that DuckDB 1.5.5 does not take for a column's name unless they are quoted.
 const RESERVED: &str = "all analyse analyze and anti any array as asc asof asymmetric at authorization binary both by case cast \
@@ -33,11 +33,9 @@ pub fn names(tokens: &[TokenWithSpan]) -> HashMap<usize, bool> {
             word.value = format!("{MARK}{index}{MARK}");
         }
     }
-    let printed = with_stack(tokens.len(), || {
-        let query = Parsed::new(marked.clone()).ok().filter(|parsed| parsed.query().is_ok());
-        query.or_else(|| Parsed::selecting(marked).ok()).map(|parsed| parsed.statement.to_string())
-    });
-    let printed = printed.unwrap_or_default();
+    let query = Parsed::new(marked.clone()).ok().filter(|parsed| parsed.query().is_ok());
+    let parsed = query.or_else(|| Parsed::selecting(marked).ok());
+    let printed = parsed.map(|parsed| parsed.statement.to_string()).unwrap_or_default();
     let parts: Vec<_> = printed.split(MARK).collect();
     let name = |pair: &[&str]| {
         let index: usize = pair[1].parse().ok()?;

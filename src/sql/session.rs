@@ -12,6 +12,7 @@ use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{
     ObjectType, Set, Statement, TransactionAccessMode, TransactionIsolationLevel, TransactionMode, Use,
 };
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use serde::de::DeserializeOwned;
@@ -27,6 +28,7 @@ use crate::error::{Error, Result, bail, error};
 use crate::format::ids::SnapshotId;
 use crate::format::names::MAIN_SCHEMA;
 use crate::format::records::from_batch;
+use crate::stack::Roomy;
 use crate::state::View;
 
 /// What a statement gave, from [`Session::execute`].
@@ -141,7 +143,15 @@ impl Session {
 
     #[tracing::instrument(name = "sql", level = "debug", skip_all)]
     async fn run_all(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
-        let statements = parse::parse(sql)?;
+        match parse::split(sql)? {
+            (statements, 0) => self.run_each(statements, params).await,
+            (statements, needed) => Roomy::new(needed, self.run_each(statements, params).boxed()).await,
+        }
+    }
+
+    /// Parses every statement before any of them runs.
+    async fn run_each(&mut self, statements: Vec<Vec<TokenWithSpan>>, params: &[ScalarValue]) -> Result<Output> {
+        let statements = statements.into_iter().map(Command::new).collect::<Result<Vec<_>>>()?;
         if statements.len() != 1 && !params.is_empty() {
             bail!(Invalid, "parameters go with exactly one statement, and there are {}", statements.len());
         }
@@ -304,7 +314,7 @@ impl Session {
             return Ok(query::explain(&context, parsed).await?.into());
         };
         match &**statement {
-            Statement::Query(_) => return Ok(context.frame(context.bind(parsed).await?.plan_query()?).into()),
+            Statement::Query(_) => return Ok(context.frame(context.bind(parsed).await?.plan_query()?)?.into()),
             Statement::Call(function) => match functions::call(&context, function).await? {
                 Outcome::Rows(rows) => return Ok(results::scan(context.state(), rows)?.into()),
                 Outcome::CommitInfo(info) => self.open()?.info = info,

@@ -16,7 +16,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Value, ValueWithSpan, VisitMut, VisitorMut};
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
 
 use super::CATALOG;
 use super::parse::{self, keyword};
@@ -28,7 +28,37 @@ use crate::format::text;
 
 const CATALOG_MARK: &str = "{DUCKLAKE_CATALOG}";
 
-/// The tokens of a syntax tree.
+/// Refuses the names that [`tokens_of`] would change. The parser's printing takes a quote after a quote or a
+/// backslash for one that is escaped already, and its visitors do not reach names.
+pub fn check_printable(tokens: &[TokenWithSpan]) -> Result<()> {
+    for token in tokens {
+        if let Token::Word(Word { value, quote_style: Some(mark), .. }) = &token.token
+            && [*mark, '\\'].iter().any(|before| value.contains(&format!("{before}{mark}")))
+        {
+            bail!(
+                Unsupported,
+                "the name {} has a quote after a quote or a backslash, which is not supported in a default, a sort \
+                 key, a macro, or a statement that calls one",
+                quote(value)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Does [`check_printable`] for what follows each `DEFAULT` and `SORTED` of a definition.
+pub fn check_defaults_and_keys(tokens: &[TokenWithSpan]) -> Result<()> {
+    let starts =
+        (0..tokens.len()).filter(|index| matches!(keyword(tokens, *index), Keyword::DEFAULT | Keyword::SORTED));
+    starts.map(|start| &tokens[start..]).try_for_each(|rest| {
+        let ends = |index: &usize| {
+            matches!(rest[*index].token, Token::Comma | Token::RParen) || keyword(rest, *index) == Keyword::AS
+        };
+        check_printable(&rest[..super::shorthand::outermost(rest).find(ends).unwrap_or(rest.len())])
+    })
+}
+
+/// The tokens of a syntax tree whose names are [printable](check_printable).
 pub fn tokens_of<T: VisitMut + Display>(mut tree: T) -> Result<Vec<TokenWithSpan>> {
     /// The parser's own printing takes two quotes in a string for one that is escaped already.
     struct Escape;
@@ -110,7 +140,7 @@ fn render(tokens: &[TokenWithSpan], spell: impl Fn(usize) -> Result<Option<Strin
 
 /// A session's SQL as it is stored. What DuckDB could not even parse is refused, since that would keep it from the whole lake.
 pub fn store(tokens: &[TokenWithSpan], definitions: &Definitions) -> Result<String> {
-    let names = super::reserved::names(tokens);
+    let names = crate::stack::with(super::depth::stack_for(tokens)?, || super::reserved::names(tokens));
     render(tokens, |index| {
         let ahead = |offset: usize| token(tokens, index + offset);
         check_operator(ahead(0))?;

@@ -47,37 +47,53 @@ pub async fn load(
 ) -> Result<TableData> {
     let cached = cached.filter(|cached| cached.since <= since);
     let probe = link.probe(cached.map(|cached| cached.head.id)).await?;
+    let read = read(link, table, &probe, since, cached, only).await;
+    // A flush between two queries would have lost or doubled rows, and any commit's rows would look senseless.
+    if !link.is_isolated() {
+        match link.probe(None).await {
+            Ok(now) if now.newest != probe.newest => {
+                bail!(Conflict, "another engine committed while table {table} was being read")
+            }
+            probed => return read.and_then(|data| probed.map(|_| data)),
+        }
+    }
+    read
+}
+
+async fn read(
+    link: &mut Link,
+    table: TableId,
+    probe: &Probe,
+    since: SnapshotId,
+    cached: Option<&TableData>,
+    only: Option<&[ColumnId]>,
+) -> Result<TableData> {
     let only_inserts = |cached: &&TableData| {
         let harmless = |(_, action, id): &(_, TableAction, TableId)| {
             *id != table || matches!(action, TableAction::Inserted | TableAction::InlinedInsert)
         };
-        actions_after(&probe, cached.head.id).is_some_and(|actions| actions.iter().all(harmless))
+        actions_after(probe, cached.head.id).is_some_and(|actions| actions.iter().all(harmless))
     };
     let (mut data, first_file, first_row) = match cached.filter(only_inserts) {
-        Some(cached) => (cached.clone(), FileId(cached.head.next_file_id), cached.next_row_id),
+        Some(cached) => (cached.clone(), Some(FileId(cached.head.next_file_id)), Some(cached.next_row_id)),
         None => {
             if ![ALL_HISTORY, probe.newest.id].contains(&since) {
                 check_kept(link, since).await?;
             }
             let mut data = TableData::default();
             (data.since, data.whole_from) = (since, probe.newest.id);
-            (data, FileId(i64::MIN), i64::MIN)
+            (data, None, None)
         }
     };
 
-    let files = link.data_files(table, data.since, first_file).await?;
+    let (range, newest) = ((data.since, probe.newest.id), probe.newest.id);
+    let files = link.data_files(table, range, first_file).await?;
     // A transaction can delete from a file that it adds itself.
-    if !files.is_empty() || first_file.0 < 0 {
-        let delete_files = link.delete_files(table, data.since).await?;
-        delete_files
-            .into_iter()
-            .filter(|file| file.data_file >= first_file)
-            .for_each(|file| data.add_delete_file(file));
-        let deletions = link.inlined_deletions(table).await?;
-        deletions
-            .into_iter()
-            .filter(|(file, _)| *file >= first_file)
-            .for_each(|(file, row)| data.add_deletion(file, row));
+    if !files.is_empty() || first_file.is_none() {
+        let delete_files = link.delete_files(table, range).await?.into_iter();
+        delete_files.filter(|file| Some(file.data_file) >= first_file).for_each(|file| data.add_delete_file(file));
+        let deletions = link.inlined_deletions(table, newest).await?.into_iter();
+        deletions.filter(|(file, _)| Some(*file) >= first_file).for_each(|(file, row)| data.add_deletion(file, row));
     }
     data.add_files(files)?;
     for mut source in link.inlined_tables(table).await? {
@@ -86,13 +102,9 @@ pub async fn load(
         {
             (source, data.is_narrow) = (narrow.into(), true);
         }
-        link.inlined_rows(&source, first_row).await?.into_iter().try_for_each(|rows| data.add_rows(rows))?;
+        link.inlined_rows(&source, first_row, newest).await?.into_iter().try_for_each(|rows| data.add_rows(rows))?;
     }
 
-    // A flush between two of those queries would have lost or doubled rows.
-    if !link.is_isolated() && link.probe(None).await?.newest != probe.newest {
-        bail!(Conflict, "another engine committed while table {table} was being read");
-    }
     data.head = probe.newest;
     Ok(data)
 }

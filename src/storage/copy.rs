@@ -23,8 +23,23 @@ impl Storage {
     }
 
     pub async fn check_footer(&self, directory: &StoredPath, file: &DataFile) -> Result<()> {
-        let mut reader = self.reader(directory, &file.object, file.record_count)?;
+        let mut reader = self.data_reader(directory, file)?;
         reader.get_metadata(None).await.map(drop).map_err(|error| reader.address.blame(error.into()))
+    }
+
+    /// The text of a small file of our own in the data path, if it is there.
+    pub async fn read_note(&self, name: &str) -> Result<Option<String>> {
+        let note = self.locate(&StoredPath::relative(name))?;
+        match async { note.store.get(&note.path).await?.bytes().await }.await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            read => Ok(Some(String::from_utf8_lossy(&read.map_err(|error| note.blame(error.into()))?).into_owned())),
+        }
+    }
+
+    pub async fn write_note(&self, name: &str, text: String) -> Result<()> {
+        let note = self.locate(&StoredPath::relative(name))?;
+        note.store.put(&note.path, text.into()).await.map_err(|error| note.blame(error.into()))?;
+        note.sync(0).await.map_err(|error| note.blame(error))
     }
 
     /// Copies a file durably, unless the target has it already, and says whether it did. A file appears

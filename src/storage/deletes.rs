@@ -1,15 +1,16 @@
 //! Which rows of a data file a snapshot sees: delete files, and the snapshot column of data files.
 
 use std::ops::Range;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use roaring::RoaringTreemap;
 
-use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, puffin};
+use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, fingerprint, puffin, undecodable};
 use crate::cache::Key;
 use crate::error::{Result, bail, error};
 use crate::format::column::ColumnType;
@@ -65,14 +66,13 @@ impl Stamps {
 
 impl Storage {
     /// The positions in a delete file. Those without a snapshot of their own date from its beginning.
-    pub async fn deletions(&self, directory: &StoredPath, file: &DeleteFile) -> Result<Arc<Stamps>> {
-        let reader = self.reader(directory, &file.object, file.delete_count)?;
-        reader.stamps(Some(POSITION.1), file.lifetime.begin).await
+    pub async fn deletions(&self, directory: &StoredPath, file: &DeleteFile, of: &DataFile) -> Result<Arc<Stamps>> {
+        self.reader(directory, &file.object, file.delete_count)?.stamps(Some(of), file.lifetime.begin).await
     }
 
     /// The snapshot that added each row of a data file.
     pub async fn additions(&self, directory: &StoredPath, file: &DataFile) -> Result<Arc<Stamps>> {
-        self.reader(directory, &file.object, file.record_count)?.stamps(None, file.begin).await
+        self.data_reader(directory, file)?.stamps(None, file.begin).await
     }
 
     /// Writes a delete file from positions that ascend.
@@ -113,14 +113,15 @@ pub enum Dating {
 }
 
 impl FileReader {
-    /// Reads the snapshot column, if there is one, beside a column of positions or the row numbers.
-    async fn stamps(self, positions: Option<&str>, begin: SnapshotId) -> Result<Arc<Stamps>> {
+    /// Reads the snapshot column, if there is one: beside the row numbers, or beside the positions that the
+    /// file `deletes` from another.
+    async fn stamps(self, deletes: Option<&DataFile>, begin: SnapshotId) -> Result<Arc<Stamps>> {
         let key = Key::Stamps(self.address.full.clone());
         if let Some(stamps) = self.cache.get(&key) {
             return Ok(stamps);
         }
-        let stamps =
-            Arc::new(self.clone().read_stamps(positions, begin).await.map_err(|error| self.address.blame(error))?);
+        let read = AssertUnwindSafe(self.clone().read_stamps(deletes, begin)).catch_unwind().await;
+        let stamps = Arc::new(read.map_err(undecodable).flatten().map_err(|error| self.address.blame(error))?);
         self.cache.put(key, stamps.clone(), size_of_val(&stamps.runs[..]) + stamps.undated.0.serialized_size());
         Ok(stamps)
     }
@@ -144,11 +145,33 @@ impl FileReader {
         Ok(stamps)
     }
 
-    async fn read_stamps(self, positions: Option<&str>, begin: SnapshotId) -> Result<Stamps> {
+    /// Refuses a delete file that says it is for another data file. One that a lake wrote keeps its name for life.
+    async fn check_target(self, of: &DataFile) -> Result<()> {
+        let builder = ParquetRecordBatchStreamBuilder::new(self).await?;
+        let wanted = ProjectionMask::columns(builder.parquet_schema(), [FILE_PATH.1]);
+        let first = builder.with_projection(wanted).with_limit(1).build()?.try_next().await?;
+        let path =
+            first.as_ref().and_then(|row| row.column_by_name(FILE_PATH.1)?.as_string_opt::<i32>()?.iter().next()?);
+        match path.map(StoredPath::relative) {
+            Some(path)
+                if path.file_name().starts_with("ducklake-") && path.file_name() != of.object.path.file_name() =>
+            {
+                bail!(Corrupt, "it deletes from {}, and not from {}", path.file_name(), of.object.path.file_name())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn read_stamps(self, deletes: Option<&DataFile>, begin: SnapshotId) -> Result<Stamps> {
         if self.format == FileFormat::Puffin {
             return self.read_vectors(begin).await;
         }
-        let builder = ParquetRecordBatchStreamBuilder::new(self).await?;
+        let (builder, positions) =
+            (ParquetRecordBatchStreamBuilder::new(self.clone()).await?, deletes.map(|_| POSITION.1));
+        // Ours has been checked by its own name.
+        if let Some(of) = deletes.filter(|_| fingerprint::written_name(builder.metadata()).is_none()) {
+            Box::pin(self.check_target(of)).await?;
+        }
         let wanted = ProjectionMask::columns(builder.parquet_schema(), positions.into_iter().chain([SNAPSHOT_ID.1]));
         let mut batches = builder.with_projection(wanted).with_batch_size(8192).build()?;
         let (mut stamps, mut next_row) = (Stamps { runs: Vec::new(), undated: (RoaringTreemap::new(), begin) }, 0);

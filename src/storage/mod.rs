@@ -7,6 +7,7 @@ mod copy;
 mod deletes;
 mod encode;
 mod external;
+mod fingerprint;
 mod puffin;
 mod reader;
 mod schema;
@@ -28,7 +29,7 @@ use tokio::runtime::Handle;
 
 pub use deletes::Dating;
 pub use external::Footer;
-pub use reader::FileReader;
+pub use reader::{FileReader, undecodable};
 pub use settings::WriteSettings;
 pub use staged::Staged;
 pub use writer::FileWriter;
@@ -114,7 +115,10 @@ impl Storage {
         cache: Arc<Cache>,
     ) -> Result<Self> {
         let root = StoredPath { text: normalize_root(data_path)?, is_relative: false };
-        let mut stores = HashMap::from([(String::new(), Arc::new(LocalFileSystem::new()) as Arc<dyn ObjectStore>)]);
+        let disk: Arc<dyn ObjectStore> = Arc::new(LocalFileSystem::new());
+        #[cfg(test)]
+        let disk = crate::faults::store::around(disk);
+        let mut stores = HashMap::from([(String::new(), disk)]);
         stores.extend(store.map(|store| (split_origin(&root.text).0.to_owned(), store)));
         let storage = Self { root, stores: RwLock::new(stores), network, cache, writing: Holds::default() };
         // A new client reads certificates and keys from the disk.

@@ -1,7 +1,7 @@
 //! Reading a Parquet file that the catalog describes.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -15,10 +15,10 @@ use parquet::file::metadata::{
 
 use super::schema::with_raw_intervals;
 use super::sealed::Cipher;
-use super::{Address, Storage};
+use super::{Address, Storage, fingerprint};
 use crate::cache::{Cache, Key};
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::format::files::{FileFormat, FileKey, Object, StoredPath};
+use crate::format::files::{DataFile, FileFormat, FileKey, Object, StoredPath};
 
 /// How much of a file's end is read in the hope of getting its whole footer, if its size is not known.
 const FOOTER_GUESS: u64 = 64 << 10;
@@ -30,8 +30,12 @@ pub struct FileReader {
     pub size: u64,
     footer_size: Option<u64>,
     /// Whether the page index is loaded and cached with the footer. DataFusion would read it for each query.
-    pub wants_page_index: bool,
+    wants_page_index: bool,
     key: Option<FileKey>,
+    /// Whether the file came from elsewhere, and so may rightly be a copy of another.
+    is_registered: bool,
+    /// The footer, once this reader or a clone has read it.
+    checked_by: Arc<OnceLock<Arc<ParquetMetaData>>>,
     pub(super) format: FileFormat,
     pub(super) rows: u64,
     pub(super) cache: Arc<Cache>,
@@ -39,26 +43,46 @@ pub struct FileReader {
 
 impl Storage {
     /// A reader for a file in `directory` that should have `rows` rows. No I/O happens yet.
-    pub fn reader(&self, directory: &StoredPath, object: &Object, rows: u64) -> Result<FileReader> {
+    pub(super) fn reader(&self, directory: &StoredPath, object: &Object, rows: u64) -> Result<FileReader> {
         let address = self.locate(&directory.join(&object.path))?;
         let Object { size, footer_size, format, .. } = *object;
         if format == FileFormat::Unknown {
             return Err(address.blame(error!(Unsupported, "a file format other than Parquet is not supported")));
         }
         let (key, cache) = (object.key.clone(), self.cache.clone());
-        Ok(FileReader { address, size, footer_size, wants_page_index: false, key, format, rows, cache })
+        let (wants_page_index, is_registered, checked_by) = Default::default();
+        Ok(FileReader {
+            address,
+            size,
+            footer_size,
+            wants_page_index,
+            key,
+            is_registered,
+            checked_by,
+            format,
+            rows,
+            cache,
+        })
+    }
+
+    pub fn data_reader(&self, directory: &StoredPath, file: &DataFile) -> Result<FileReader> {
+        let reader = self.reader(directory, &file.object, file.record_count)?;
+        Ok(FileReader { is_registered: file.mapping.is_some(), ..reader })
     }
 }
 
 impl FileReader {
-    async fn read(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
+    /// A clone for one reading of the file. A plan's own reader then holds on to no footer.
+    pub fn fresh(&self, wants_page_index: bool) -> Self {
+        Self { wants_page_index, checked_by: Arc::default(), ..self.clone() }
+    }
+
+    async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         if ranges.iter().any(|range| range.start > range.end || range.end > self.size) {
             bail!(Corrupt, "its metadata points outside the file");
         }
-        match self.address.store.get_ranges(&self.address.path, &ranges).await {
-            Ok(parts)
-                if parts.iter().zip(&ranges).all(|(part, range)| part.len() as u64 == range.end - range.start) =>
-            {
+        match self.address.store.get_ranges(&self.address.path, ranges).await {
+            Ok(parts) if parts.iter().zip(ranges).all(|(part, range)| part.len() as u64 == range.end - range.start) => {
                 Ok(parts)
             }
             Ok(_) => Err(self.too_short()),
@@ -70,12 +94,13 @@ impl FileReader {
     }
 
     pub(super) async fn read_range(&self, range: Range<u64>) -> Result<Bytes> {
-        Ok(self.read(vec![range]).await?.pop().unwrap_or_default())
+        Ok(self.read(&[range]).await?.pop().unwrap_or_default())
     }
 
     /// Each range is some whole pages.
     async fn read_pages(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
-        let parts = self.read(ranges).await?;
+        let parts = self.read(&ranges).await?;
+        self.checked_by.get().map_or(Ok(()), |footer| fingerprint::check(footer, &ranges, &parts))?;
         let Some(cipher) = self.key.as_ref().map(Cipher::new).transpose()? else { return Ok(parts) };
         tokio::task::spawn_blocking(move || parts.iter().map(|part| Ok(cipher.open_pages(part)?.into())).collect())
             .await?
@@ -105,6 +130,7 @@ impl FileReader {
             let options = ParquetMetaDataOptions::new().with_schema(schema.into());
             footer = ParquetMetaDataReader::decode_metadata_with_options(&encoded, Some(&options))?;
         }
+        fingerprint::check_extents(&footer, self.size)?;
         Ok((footer, length as u64))
     }
 
@@ -117,6 +143,7 @@ impl FileReader {
 
     async fn metadata(&mut self) -> Result<Arc<ParquetMetaData>> {
         let footer = self.footer().await?;
+        self.checked_by.get_or_init(|| footer.clone());
         let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
         let lacks_index = footer.offset_index().is_none() && chunks.all(|chunk| chunk.offset_index_offset().is_some());
         if !self.wants_page_index || self.key.is_some() || !lacks_index {
@@ -139,6 +166,12 @@ impl FileReader {
         if rows.cast_unsigned() != self.rows {
             bail!(Corrupt, "the file has {rows} rows, but the catalog records {}", self.rows);
         }
+        if let Some(other) = fingerprint::written_name(&footer)
+            && !self.is_registered
+            && self.address.path.filename() != Some(other)
+        {
+            bail!(Corrupt, "the file holds what was written as {other}");
+        }
         self.remember(&footer);
         Ok(footer)
     }
@@ -150,6 +183,12 @@ impl FileReader {
     pub(super) fn remember(&self, footer: &Arc<ParquetMetaData>) {
         self.cache.put(self.footer_key(), footer.clone(), footer.memory_size());
     }
+}
+
+/// The error for a panic of the Parquet decoder, which trusts some of what it reads.
+pub fn undecodable(panic: Box<dyn std::any::Any + Send>) -> Error {
+    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    error!(Corrupt, "it could not be decoded: {}", message.unwrap_or("no cause is given"))
 }
 
 fn external(error: Error) -> ParquetError {

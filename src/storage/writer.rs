@@ -14,6 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
 use super::encode::{Encoder, RowGroup};
+use super::fingerprint::Fingerprint;
 use super::schema::Form;
 use super::sealed::Sealer;
 use super::{Address, Staged, Storage, WriteSettings};
@@ -22,6 +23,7 @@ use crate::format::arrays;
 use crate::format::files::{FileFormat, NewFile, Object, StoredPath};
 use crate::format::partition::Partition;
 use crate::format::table::Layout;
+use crate::stack;
 
 /// The most row groups that one write encodes at a time.
 static ENCODERS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));
@@ -34,6 +36,7 @@ struct OpenFile {
     address: Address,
     parquet: SerializedFileWriter<Vec<u8>>,
     sealer: Option<Sealer>,
+    fingerprint: Fingerprint,
     upload: BufWriter,
     described: NewFile,
 }
@@ -42,7 +45,7 @@ impl OpenFile {
     async fn append(&mut self, group: RowGroup) -> Result<()> {
         let mut writer = self.parquet.next_row_group()?;
         group.chunks.into_values().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
-        writer.close()?;
+        let metadata = writer.close()?;
         let described = &mut self.described;
         described.record_count += group.rows as u64;
         group.stats.into_iter().for_each(|(column, stats)| described.stats.entry(column).or_default().merge(stats));
@@ -53,6 +56,9 @@ impl OpenFile {
         if let Some(mut sealer) = self.sealer.take() {
             let (sealed, sealer) = tokio::task::spawn_blocking(move || (sealer.seal_pages(&encoded), sealer)).await?;
             (encoded, self.sealer) = (sealed?, Some(sealer));
+        } else {
+            // Encryption has a check of its own.
+            self.fingerprint.add(&metadata, self.described.object.size, &encoded)?;
         }
         self.put(encoded).await
     }
@@ -63,6 +69,8 @@ impl OpenFile {
     }
 
     async fn finish(mut self) -> Result<NewFile> {
+        let entries = std::mem::take(&mut self.fingerprint).entries(self.described.object.path.file_name());
+        entries.for_each(|entry| self.parquet.append_key_value_metadata(entry));
         let footer = self.parquet.finish()?;
         let end = match &self.sealer {
             Some(sealer) => sealer.seal_footer(footer)?,
@@ -186,7 +194,10 @@ impl<'a> FileWriter<'a> {
         let group: Arc<[RecordBatch]> = std::mem::take(&mut self.group).0.into();
         let task = |number| {
             let (encoder, group) = (self.encoder.clone(), group.clone());
-            tokio::task::spawn_blocking(move || encoder.encode(&group, |column| column % tasks == number))
+            let needed = encoder.layout.stack();
+            tokio::task::spawn_blocking(move || {
+                stack::with(needed, || encoder.encode(&group, |column| column % tasks == number))
+            })
         };
         if !group.is_empty() {
             self.encoding.push_back((0..tasks).map(task).collect());
@@ -225,6 +236,7 @@ impl<'a> FileWriter<'a> {
         Ok(OpenFile {
             parquet: self.encoder.new_file()?,
             sealer,
+            fingerprint: Fingerprint::default(),
             upload: BufWriter::new(address.store.clone(), address.path.clone()).with_max_concurrency(4),
             address,
             described: NewFile {

@@ -28,7 +28,7 @@ mod postgres {
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL: use tests/run"]
-    async fn tls_verifies_the_server() {
+    async fn own_server_is_verified_by_tls() {
         let place = Place::postgres();
         let secured = format!("{}&sslmode=verify-full&application_name=secured", place.catalog);
         let open = |catalog: String| Lake::builder(catalog).with_data_path(place.data_path()).open();

@@ -137,14 +137,6 @@ async fn a_lake_works_without_a_cache(place: Place) {
 }
 
 #[tokio::test]
-async fn a_long_chain_of_conditions_does_not_overflow_the_stack() {
-    let place = Place::sqlite();
-    let terms: Vec<_> = (0..600).map(|n| format!("(value = {n} AND value <> 7)")).collect();
-    let query = format!("SELECT count(*) FROM t WHERE {}", terms.join(" OR "));
-    assert_eq!(place.with("CREATE TABLE t AS FROM range(9)").await.one(&query).await, "8");
-}
-
-#[tokio::test]
 async fn files_outside_the_lake_are_read() {
     let place = Place::sqlite();
     let lake = place.with("CREATE TABLE t AS SELECT value AS Id FROM range(50); INSERT INTO t FROM range(50)").await;

@@ -4,24 +4,26 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::VISIBLE;
+use super::damage::Damage;
 use crate::catalog::batch::row;
-use crate::catalog::rows::{Row, Rows};
+use crate::catalog::rows::{Row, Rows, grouped};
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
-use crate::format::column::{Column, ColumnDefault, ColumnType, Container, MAX_DEPTH, flatten};
+use crate::format::column::{Column, ColumnDefault, ColumnType, Container, flatten};
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
+use crate::format::limits::TYPE_DEPTH;
 use crate::format::routines::DIALECT;
 use crate::format::table::{Layout, Table};
 use crate::format::types::LeafType;
 
-const COLUMNS: &str = "column_id, column_name, column_type, nulls_allowed, initial_default, default_value, default_value_type, table_id, parent_column";
+const COLUMNS: &str = "table_id, column_name, column_type, nulls_allowed, initial_default, default_value, default_value_type, column_id, parent_column, column_order";
 
 /// Columns by their table and their parent. Containers do not have their children yet.
 pub(super) struct Family(HashMap<(TableId, Option<ColumnId>), Vec<Column>>);
 
 impl Family {
-    fn read(rows: &Rows) -> Result<Self> {
-        rows.group(|row| Ok(((row.get(7)?, row.get(8)?), column(row)?))).map(Self)
+    fn read(rows: &Rows, damage: &mut Damage) -> Self {
+        Self(grouped(damage.sift(rows, member)))
     }
 
     pub(super) fn take_layout(&mut self, table: TableId) -> Arc<Layout> {
@@ -35,7 +37,7 @@ impl Family {
             column.nullable |= parent.is_some();
             if let ColumnType::Nested(container, _) = column.ty {
                 let children =
-                    if depth < MAX_DEPTH { self.take(table, Some(column.id), depth + 1) } else { Vec::new() };
+                    if depth < TYPE_DEPTH { self.take(table, Some(column.id), depth + 1) } else { Vec::new() };
                 column.ty = match container.can_have(children.len()) {
                     true => ColumnType::Nested(container, children),
                     false => ColumnType::Unknown(format!("{} of {} fields", container.name(), children.len())),
@@ -44,6 +46,11 @@ impl Family {
         }
         columns
     }
+}
+
+/// A column with its table and its parent.
+fn member(row: Row<'_>) -> Result<((TableId, Option<ColumnId>), Column)> {
+    row.counter(9).and(Ok(((row.get(0)?, row.get(8)?), column(row)?)))
 }
 
 fn column(row: Row<'_>) -> Result<Column> {
@@ -59,7 +66,7 @@ fn column(row: Row<'_>) -> Result<Column> {
         (text, _) => text.map(ColumnDefault::Literal),
     };
     Ok(Column {
-        id: row.get(0)?,
+        id: row.get(7)?,
         name: row.get(1)?,
         ty,
         nullable: row.get::<Option<bool>>(3)?.unwrap_or(true),
@@ -70,22 +77,28 @@ fn column(row: Row<'_>) -> Result<Column> {
 
 impl Link {
     /// The columns of every table at a snapshot.
-    pub(super) async fn columns(&mut self, at: SnapshotId) -> Result<Family> {
-        Family::read(&self.select_at(COLUMNS, "ducklake_column", at, "ORDER BY table_id, column_order").await?)
+    pub(super) async fn columns(&mut self, at: SnapshotId, damage: &mut Damage) -> Result<Family> {
+        let rows = self.select_at(COLUMNS, ("ducklake_column", ""), at, "ORDER BY table_id, column_order").await?;
+        Ok(Family::read(&rows, damage))
     }
 
     /// The highest id that each table has given a column by a snapshot.
-    pub(super) async fn last_columns(&mut self, at: SnapshotId) -> Result<HashMap<TableId, ColumnId>> {
+    pub(super) async fn last_columns(
+        &mut self,
+        at: SnapshotId,
+        damage: &mut Damage,
+    ) -> Result<HashMap<TableId, ColumnId>> {
         let rest = "WHERE begin_snapshot <= $1 GROUP BY table_id";
-        let rows = self.select("table_id, max(column_id) AS column_id", "ducklake_column", rest, &[at.into()]).await?;
-        rows.map(|row| Ok((row.get(0)?, ColumnId(row.counter(1)?))))
+        let rows =
+            self.select("table_id, max(column_id) AS column_id, 1", "ducklake_column", rest, &[at.into()]).await?;
+        Ok(damage.sift(&rows, |row| Ok((row.get(0)?, row.get(1)?))).into_iter().collect())
     }
 
     /// A table's columns at a snapshot, which may have expired.
     pub(super) async fn layout(&mut self, table: TableId, at: SnapshotId) -> Result<Arc<Layout>> {
         let rest = format!("WHERE {VISIBLE} AND table_id = $2 ORDER BY column_order");
-        Ok(Family::read(&self.select(COLUMNS, "ducklake_column", &rest, &[at.into(), table.into()]).await?)?
-            .take_layout(table))
+        let rows = self.select(COLUMNS, "ducklake_column", &rest, &[at.into(), table.into()]).await?;
+        Ok(Family(rows.group(member)?).take_layout(table))
     }
 
     /// Every type that each of a table's columns has had; `None` for one that is no leaf.

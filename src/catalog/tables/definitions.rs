@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::damage::Damage;
 use crate::catalog::batch::row;
 use crate::catalog::rows::Row;
 use crate::catalog::{Batch, Link};
@@ -26,21 +27,26 @@ pub(super) fn path(row: Row<'_>, index: usize) -> Result<StoredPath> {
 }
 
 impl Link {
-    /// Every definition at a snapshot, in a fixed number of statements.
+    /// Every definition at a snapshot, in a fixed number of statements. A senseless row fails only what it defines.
     pub async fn definitions(&mut self, at: SnapshotId) -> Result<Definitions> {
-        let (schemas, mut definitions) = (self.schemas(at).await?, Definitions::default());
+        let (mut definitions, mut found) = (Definitions::default(), Damage::default());
+        let damage = &mut found;
+        let mut schemas = self.schemas(at, damage).await?;
+        schemas.retain(|id, _| !damage.has(*id));
         schemas.values().for_each(|schema| definitions.add(Definition::Schema(schema.clone())));
 
-        let (mut family, last_columns) = (self.columns(at).await?, self.last_columns(at).await?);
-        let (mut partitionings, mut sortings) = (self.partitionings(at).await?, self.sortings(at).await?);
-        let (mut tags, mut comments) = (self.tags(at).await?, self.column_comments(at).await?);
+        let (mut family, last_columns) = (self.columns(at, damage).await?, self.last_columns(at, damage).await?);
+        let (mut partitionings, mut sortings) =
+            (self.partitionings(at, damage).await?, self.sortings(at, damage).await?);
+        let (mut tags, mut comments) = (self.tags(at, damage).await?, self.column_comments(at, damage).await?);
         let mut tags_of = |id: i64| tags.remove(&id).into_iter().flatten().collect();
         let columns =
             "table_id, CAST(table_uuid AS VARCHAR) AS table_uuid, schema_id, table_name, path, path_is_relative";
-        for row in self.select_at(columns, "ducklake_table", at, "").await?.iter() {
-            let (id, Some(schema)) = (row.get::<TableId>(0)?, schemas.get(&row.get(2)?)) else { continue };
+        let rows = self.select_at(columns, ("ducklake_table", ""), at, "").await?;
+        let table = |row: Row<'_>| {
+            let (id, Some(schema)) = (row.get::<TableId>(0)?, schemas.get(&row.get(2)?)) else { return Ok(None) };
             let path = path(row, 4)?;
-            definitions.add(Definition::Table(Arc::new(Table {
+            Ok(Some(Table {
                 id,
                 uuid: row.get(1)?,
                 schema_id: schema.id,
@@ -53,25 +59,32 @@ impl Link {
                 sorting: sortings.remove(&id),
                 tags: tags_of(id.0),
                 column_comments: comments.remove(&id).into_iter().flatten().collect(),
-            })));
+                damage: None,
+            }))
+        };
+        for table in damage.sift(&rows, table).into_iter().flatten() {
+            let no_columns = || format!("catalog table ducklake_column has no columns for table {}", table.id);
+            let damage = damage.take(table.id).or_else(|| table.columns().is_empty().then(no_columns));
+            definitions.add(Definition::Table(Arc::new(Table { damage, ..table })));
         }
-        for view in self.views(at, &schemas).await? {
+        for view in self.views(at, &schemas, damage).await?.into_iter().filter(|view| !damage.has(view.id)) {
             definitions.add(Definition::View(Arc::new(SqlView { tags: tags_of(view.id.0), ..view })));
         }
-        for routine in self.macros(at, &schemas).await? {
+        for routine in self.macros(at, &schemas, damage).await?.into_iter().filter(|routine| !damage.has(routine.id)) {
             definitions.add(Definition::Macro(Arc::new(routine)));
         }
+        definitions.faults = found.rest();
         Ok(definitions)
     }
 
-    async fn schemas(&mut self, at: SnapshotId) -> Result<Schemas> {
+    async fn schemas(&mut self, at: SnapshotId, damage: &mut Damage) -> Result<Schemas> {
         let columns = "schema_id, CAST(schema_uuid AS VARCHAR) AS schema_uuid, schema_name, path, path_is_relative";
-        let listed: HashMap<SchemaId, Schema> =
-            self.select_at(columns, "ducklake_schema", at, "").await?.map(|row| {
-                let mut path = path(row, 3)?;
-                path.is_relative |= path.text.is_empty();
-                Ok((row.get(0)?, Schema { id: row.get(0)?, uuid: row.get(1)?, name: row.get(2)?, path }))
-            })?;
+        let rows = self.select_at(columns, ("ducklake_schema", ""), at, "").await?;
+        let listed = HashMap::<SchemaId, Schema>::from_iter(damage.sift(&rows, |row| {
+            let mut path = path(row, 3)?;
+            path.is_relative |= path.text.is_empty();
+            Ok((row.get(0)?, Schema { id: row.get(0)?, uuid: row.get(1)?, name: row.get(2)?, path }))
+        }));
         let parents = self.schema_parents(at).await?;
         // A nested schema is named by its whole path, with dots between.
         let full_name = |schema: &Schema| {
@@ -91,7 +104,7 @@ impl Link {
         if self.catalog.version() == Version::V1_0 {
             return Ok(HashMap::new());
         }
-        let rows = self.select_at("*", "ducklake_schema", at, "").await?;
+        let rows = self.select_at("*", ("ducklake_schema", ""), at, "").await?;
         rows.map(|row| {
             Ok((row.get(0)?, rows.column_index("parent_schema_id").map_or(Ok(None), |index| row.get(index))?))
         })

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::VISIBLE;
 use super::definitions::path;
 use crate::catalog::batch::row;
-use crate::catalog::rows::{Cell, Row};
+use crate::catalog::rows::{Cell, MOST_COUNT, Row};
 use crate::catalog::{Batch, Link};
 use crate::error::{Result, error};
 use crate::format::files::{DataFile, DeleteFile, FileFormat, FileKey, NewFile, Object, StoredPath};
@@ -24,9 +24,8 @@ fn object(row: Row<'_>) -> Result<Object> {
     Ok(Object { path: path(row, 0)?, size: row.get(2)?, footer_size: row.get(3)?, format, key })
 }
 
-fn end(row: Row<'_>, index: usize) -> Result<SnapshotId> {
-    Ok(row.get::<Option<SnapshotId>>(index)?.unwrap_or(SnapshotId::NEVER))
-}
+/// Picks the files that have not ended by snapshot `$2`, and those of which that cannot be told.
+const NOT_ENDED: &str = "(end_snapshot IS NULL OR end_snapshot > $2 OR end_snapshot < 0)";
 
 /// How many files of one kind a table has, and their bytes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -51,20 +50,23 @@ pub struct NewDataFile {
 }
 
 impl Link {
-    /// A table's data files from id `first` on that have not ended by `since`, each with its end.
+    /// A table's data files that have not ended by `since`, each with its end: all, or those from id `first` on.
     pub async fn data_files(
         &mut self,
         table: TableId,
-        since: SnapshotId,
-        first: FileId,
+        (since, newest): (SnapshotId, SnapshotId),
+        first: Option<FileId>,
     ) -> Result<Vec<(DataFile, SnapshotId)>> {
         let columns = format!(
             "{OBJECT}, file_format, data_file_id, begin_snapshot, end_snapshot, record_count, row_id_start, partial_max, \
              mapping_id, partition_id"
         );
-        let rest = "WHERE table_id = $1 AND (end_snapshot IS NULL OR end_snapshot > $2) AND data_file_id >= $3 ORDER BY data_file_id";
-        let rows =
-            self.select(&columns, "ducklake_data_file", rest, &[table.into(), since.into(), first.into()]).await?;
+        let rest = format!(
+            "WHERE table_id = $1 AND {NOT_ENDED} {} ORDER BY data_file_id",
+            first.map_or("", |_| "AND data_file_id >= $3")
+        );
+        let params: Vec<_> = [table.into(), since.into()].into_iter().chain(first.map(Into::into)).collect();
+        let rows = self.select(&columns, "ducklake_data_file", &rest, &params).await?;
         let partitioned = rows.iter().filter(|row| row.cell(13) != Cell::Null);
         let specs: Vec<_> = partitioned.filter_map(|row| row.get(6).ok().zip(row.get(13).ok())).collect();
         let mut partitions = self.partitions(table, &specs).await?;
@@ -80,14 +82,14 @@ impl Link {
             let file = DataFile {
                 id,
                 object: object(row)?,
-                begin: row.get(7)?,
+                begin: row.up_to(7, newest)?,
                 record_count: row.get(9)?,
-                row_id_start: row.get(10)?,
-                partial_max: row.get(11)?,
+                row_id_start: row.up_to(10, MOST_COUNT)?,
+                partial_max: row.up_to(11, newest)?,
                 partition: partitions.remove(&id),
                 mapping: row.get::<Option<FileId>>(12)?.map(mapping).transpose()?,
             };
-            Ok((file, end(row, 8)?))
+            Ok((file, row.end(8, newest)?))
         })
     }
 
@@ -98,16 +100,20 @@ impl Link {
     }
 
     /// A table's delete files that have not ended by `since`.
-    pub async fn delete_files(&mut self, table: TableId, since: SnapshotId) -> Result<Vec<DeleteFile>> {
+    pub async fn delete_files(
+        &mut self,
+        table: TableId,
+        (since, newest): (SnapshotId, SnapshotId),
+    ) -> Result<Vec<DeleteFile>> {
         let columns =
             format!("{OBJECT}, format, delete_file_id, data_file_id, begin_snapshot, end_snapshot, delete_count");
-        let rest = "WHERE table_id = $1 AND (end_snapshot IS NULL OR end_snapshot > $2) ORDER BY delete_file_id";
+        let rest = &format!("WHERE table_id = $1 AND {NOT_ENDED} ORDER BY delete_file_id");
         self.select(&columns, "ducklake_delete_file", rest, &[table.into(), since.into()]).await?.map(|row| {
             Ok(DeleteFile {
                 id: row.get(6)?,
                 data_file: row.get(7)?,
                 object: object(row)?,
-                lifetime: Lifetime { begin: row.get(8)?, end: end(row, 9)? },
+                lifetime: Lifetime { begin: row.up_to(8, newest)?, end: row.end(9, newest)? },
                 delete_count: row.get(10)?,
             })
         })

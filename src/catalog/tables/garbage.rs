@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::definitions::path;
 use crate::catalog::batch::row;
+use crate::catalog::rows::MOST_COUNT;
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
 use crate::format::files::StoredPath;
@@ -53,11 +54,13 @@ pub struct ScheduledFile {
 }
 
 impl Link {
-    /// The condition that no snapshot sees row `t`. Once it holds, it holds for good.
+    /// The condition that no snapshot sees row `t`. Once it holds, it holds for good. A row whose lifetime makes no
+    /// sense is kept, so that it can be repaired.
     fn unseen(&self) -> String {
         format!(
-            "(t.end_snapshot IS NOT NULL AND NOT EXISTS (SELECT 1 FROM {}.ducklake_snapshot s \
+            "(t.end_snapshot IS NOT NULL AND {} AND NOT EXISTS (SELECT 1 FROM {}.ducklake_snapshot s \
              WHERE s.snapshot_id >= t.begin_snapshot AND s.snapshot_id < t.end_snapshot))",
+            self.has_lifetime(),
             self.schema()
         )
     }
@@ -82,7 +85,8 @@ impl Link {
     pub async fn dead_delete_files(&mut self, most: usize) -> Result<Vec<DeadFile>> {
         let (schema, unseen) = (self.schema(), self.unseen());
         let dead = format!(
-            "{unseen} OR NOT EXISTS (SELECT 1 FROM {schema}.ducklake_data_file d WHERE d.data_file_id = t.data_file_id)"
+            "{unseen} OR (data_file_id BETWEEN 0 AND {MOST_COUNT} \
+             AND NOT EXISTS (SELECT 1 FROM {schema}.ducklake_data_file d WHERE d.data_file_id = t.data_file_id))"
         );
         self.dead_files("ducklake_delete_file", "delete_file_id", &dead, most).await
     }
@@ -151,7 +155,9 @@ impl Link {
         }
         for (tables, owner, id) in BELONGINGS {
             dead.extend(
-                tables.iter().map(|table| (*table, format!("{id} IS NOT NULL AND {}", self.not_in(id, owner, id)))),
+                tables.iter().map(|table| {
+                    (*table, format!("{id} BETWEEN 0 AND {MOST_COUNT} AND {}", self.not_in(id, owner, id)))
+                }),
             );
         }
         for scope in ["table", "schema"] {

@@ -79,7 +79,7 @@ fn selected(column: &Column) -> String {
     }
 }
 
-fn decode_rows(source: &Arc<InlinedTable>, rows: &[Row<'_>]) -> Result<InlinedRows> {
+fn decode_rows(source: &Arc<InlinedTable>, rows: &[Row<'_>], newest: SnapshotId) -> Result<InlinedRows> {
     let column = |(index, column): (usize, &Column)| {
         let has_variants = column.ty.contains(&|ty| ty.leaf() == Some(LeafType::Variant));
         if has_variants && rows.iter().any(|row| row.cell(3 + index) != Cell::Null) {
@@ -99,9 +99,9 @@ fn decode_rows(source: &Arc<InlinedTable>, rows: &[Row<'_>]) -> Result<InlinedRo
     Ok(InlinedRows {
         source: source.clone(),
         values: arrays::batch(source.layout.arrow.clone(), columns, rows.len())?,
-        row_ids: ints(&|row| row.get(0))?,
-        begins: ints(&|row| row.get(1))?,
-        ends: ints(&|row| Ok(row.get::<Option<i64>>(2)?.unwrap_or(SnapshotId::NEVER.0)))?,
+        row_ids: ints(&|row| row.counter(0))?,
+        begins: ints(&|row| row.up_to(1, newest))?,
+        ends: ints(&|row| Ok(row.end(2, newest)?.0))?,
     })
 }
 
@@ -120,16 +120,30 @@ impl Link {
             "table_name, schema_version, coalesce(\
                (SELECT max(begin_snapshot) FROM {schema}.ducklake_schema_versions v \
                 WHERE v.table_id = $1 AND v.schema_version <= i.schema_version), \
-               (SELECT min(begin_snapshot) FROM {schema}.ducklake_table WHERE table_id = $1)) AS begin_snapshot"
+               (SELECT min(begin_snapshot) FROM {schema}.ducklake_table WHERE table_id = $1)) AS begin_snapshot, \
+             EXISTS (SELECT 1 FROM {schema}.ducklake_schema_versions v \
+               WHERE v.table_id = $1 AND v.schema_version = i.schema_version AND begin_snapshot IS NOT NULL)"
         );
         let rest = "i WHERE table_id = $1 ORDER BY schema_version";
         let rows = self.select(&columns, "ducklake_inlined_data_tables", rest, &[table.into()]).await?;
-        let listed: Vec<(String, i64, SnapshotId)> = rows.map(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+        let listed: Vec<(String, i64, SnapshotId, bool)> = rows
+            .of("ducklake_inlined_data_tables or ducklake_schema_versions")
+            .map(|row| Ok((row.get(0)?, row.counter(1)?, row.get(2)?, row.get(3)?)))?;
         let mut tables: Vec<Arc<InlinedTable>> = Vec::new();
-        for (name, schema_version, at) in listed {
+        for (name, schema_version, at, is_recorded) in listed {
             let layout = self.layout(table, at).await?.bare();
             if layout.columns.is_empty() {
                 bail!(Corrupt, "catalog table ducklake_column has no columns for the inlined table {name}");
+            }
+            // The wrong layout would hide columns, and a flush would then lose them.
+            if !is_recorded {
+                let sample = self.select("*", &name, "LIMIT 1", &[]).await?;
+                if sample.first().is_some() && sample.width() != SYSTEM_COLUMNS.len() + layout.columns.len() {
+                    bail!(
+                        Corrupt,
+                        "catalog table ducklake_schema_versions lacks the version of the inlined table {name}"
+                    );
+                }
             }
             // A table listed twice must not be read twice.
             if tables.iter().all(|earlier| earlier.name != name) {
@@ -139,19 +153,24 @@ impl Link {
         Ok(tables)
     }
 
-    /// The row versions with an id from `first_row_id` on, in order of id.
-    pub async fn inlined_rows(&mut self, source: &Arc<InlinedTable>, first_row_id: i64) -> Result<Vec<InlinedRows>> {
+    /// The row versions in order of id: all, or those from id `first` on.
+    pub async fn inlined_rows(
+        &mut self,
+        source: &Arc<InlinedTable>,
+        first: Option<i64>,
+        newest: SnapshotId,
+    ) -> Result<Vec<InlinedRows>> {
         let values: Vec<_> = source.layout.columns.iter().map(selected).collect();
         let system = SYSTEM_COLUMNS.map(|name| format!("{}{name}", self.catalog.version().system_prefix()));
         let columns = [&system[..], &values].concat().join(", ");
-        let rest = &format!("WHERE {} >= $1 ORDER BY 1", system[0]);
-        let rows: Rows = self.select(&columns, &source.name, rest, &[first_row_id.into()]).await?;
+        let rest = first.map(|_| format!("WHERE {} >= $1", system[0])).unwrap_or_default() + " ORDER BY 1";
+        let rows: Rows = self.select(&columns, &source.name, &rest, first.map(Param::Int).as_slice()).await?;
         let mut parts = Vec::new();
         for start in (0..rows.len()).step_by(PART_ROWS) {
             if start > 0 {
                 tokio::task::yield_now().await;
             }
-            parts.push(decode_rows(source, &rows.iter().skip(start).take(PART_ROWS).collect::<Vec<_>>())?);
+            parts.push(decode_rows(source, &rows.iter().skip(start).take(PART_ROWS).collect::<Vec<_>>(), newest)?);
         }
         Ok(parts)
     }
@@ -167,13 +186,13 @@ impl Link {
     }
 
     /// A table's inlined deletions, by file.
-    pub async fn inlined_deletions(&mut self, table: TableId) -> Result<Vec<(FileId, Deletion)>> {
+    pub async fn inlined_deletions(&mut self, table: TableId, newest: SnapshotId) -> Result<Vec<(FileId, Deletion)>> {
         if !self.has_inlined_deletions(table).await? {
             return Ok(Vec::new());
         }
         // Here `row_id` is a position in the file.
         let rows = self.select("file_id, row_id, begin_snapshot", &deletions_table(table), "", &[]).await?;
-        rows.map(|row| Ok((row.get(0)?, Deletion { position: row.get(1)?, snapshot: row.get(2)? })))
+        rows.map(|row| Ok((row.get(0)?, Deletion { position: row.get(1)?, snapshot: row.up_to(2, newest)? })))
     }
 
     /// How many row versions and deletions of a table wait for a flush.

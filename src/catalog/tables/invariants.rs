@@ -3,7 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::catalog::Link;
+use crate::catalog::batch::{Field, Kind};
+use crate::catalog::dump::format_tables;
+use crate::catalog::rows::MOST_COUNT;
 use crate::error::{Error, Result, error};
+use crate::format::names::quote;
 
 /// A table, what to name of its rows `t`, the rest of a query for the faulty ones, and their fault. `@` is the schema.
 const CHECKS: &[(&str, &str, &str, &str)] = &[
@@ -80,13 +84,57 @@ const CHECKS: &[(&str, &str, &str, &str)] = &[
         "WHERE EXISTS (SELECT 1 FROM @.ducklake_data_file f WHERE f.data_file_id = t.data_file_id AND replace(t.path, f.path, '') <> t.path)",
         "is still a data file",
     ),
+    (
+        "ducklake_metadata",
+        "key",
+        "WHERE scope IS NOT NULL AND (scope NOT IN ('schema', 'table') OR scope_id IS NULL)",
+        "is set for neither a schema nor a table",
+    ),
 ];
 
+/// Whether a column ties its row to another or to a snapshot, and so cannot be NULL.
+fn is_tie(table: &str, column: &str) -> bool {
+    let is_optional = matches!(
+        (table, column),
+        ("ducklake_metadata", "scope_id")
+            | ("ducklake_data_file", "partition_id" | "mapping_id")
+            | ("ducklake_schema_versions", "table_id")
+    );
+    (column.ends_with("_id") || column == "begin_snapshot") && !is_optional
+}
+
 impl Link {
+    /// Each column of the format's tables that holds a number which is no id, snapshot or count.
+    async fn senseless_numbers(&mut self) -> Result<Vec<Error>> {
+        let (mut faults, newest) = (Vec::new(), self.probe(None).await?.newest.id.0);
+        for (table, fields) in format_tables() {
+            let count = |field: &Field| {
+                let most =
+                    if field.name.ends_with("_snapshot") || field.name == "partial_max" { newest } else { MOST_COUNT };
+                let (name, null) = (quote(&field.name), -i32::from(is_tie(table, &field.name)));
+                format!("count(CASE WHEN coalesce({name}, {null}) NOT BETWEEN 0 AND {most} THEN 1 END)")
+            };
+            let numbers: Vec<_> = fields.into_iter().filter(|field| field.kind == Kind::BigInt).collect();
+            let counts = self.select(&Vec::from_iter(numbers.iter().map(count)).join(", "), table, "", &[]).await?;
+            for (index, Field { name, .. }) in numbers.iter().enumerate() {
+                let rows = counts.first().map_or(Ok(0), |row| row.counter(index))?;
+                faults
+                    .extend((rows > 0).then(|| {
+                        error!(Corrupt, "catalog table {table}: {name} makes no sense in {rows} of its rows")
+                    }));
+            }
+        }
+        Ok(faults)
+    }
     /// Each broken invariant, for up to 100 rows.
     pub async fn faults(&mut self) -> Result<Vec<Error>> {
-        let mut faults = Vec::new();
         self.begin_read().await?;
+        let mut faults = self.senseless_numbers().await?;
+        // A handle's own definitions may be older than the damage.
+        let newest = self.probe(None).await?.newest.id;
+        let definitions = self.definitions(newest).await?;
+        faults.extend(definitions.tables().filter_map(|table| table.check_whole().err()));
+        faults.extend(definitions.faults);
         for (table, key, rest, fault) in CHECKS {
             let rest = format!("t {} LIMIT 100", rest.replace('@', self.schema()));
             for row in self.select(&format!("CAST({key} AS VARCHAR)"), table, &rest, &[]).await?.iter() {

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::catalog::batch::row;
+use crate::catalog::rows::MOST_COUNT;
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
-use crate::format::column::MAX_DEPTH;
 use crate::format::ids::{FileId, TableId};
+use crate::format::limits::TYPE_DEPTH;
 use crate::format::mapping::{MappedName, NameMapping};
 
 const BY_NAME: &str = "map_by_name";
@@ -16,7 +17,7 @@ const BY_NAME: &str = "map_by_name";
 type Names = HashMap<(FileId, Option<i64>), Vec<(i64, MappedName)>>;
 
 fn take(names: &mut Names, mapping: FileId, parent: Option<i64>, depth: usize) -> NameMapping {
-    let siblings = names.remove(&(mapping, parent)).filter(|_| depth <= MAX_DEPTH).unwrap_or_default();
+    let siblings = names.remove(&(mapping, parent)).filter(|_| depth <= TYPE_DEPTH).unwrap_or_default();
     let complete = |(number, name)| MappedName { within: take(names, mapping, Some(number), depth + 1), ..name };
     NameMapping(siblings.into_iter().map(complete).collect())
 }
@@ -32,9 +33,9 @@ impl Link {
             self.select(columns, "ducklake_name_mapping", &rest, &[table.into()]).await?.group(|row| {
                 let in_path = row.get::<Option<bool>>(5)?.unwrap_or(false);
                 Ok((
-                    (row.get(0)?, row.get(1)?),
+                    (row.get(0)?, row.up_to(1, MOST_COUNT)?),
                     (
-                        row.get(2)?,
+                        row.counter(2)?,
                         MappedName { name: row.get(3)?, column: row.get(4)?, in_path, within: NameMapping::default() },
                     ),
                 ))

@@ -2,6 +2,7 @@
 //! [`Batch`](super::Batch). The SQL here is what SQLite and PostgreSQL have in common.
 
 mod columns;
+mod damage;
 mod definitions;
 mod files;
 mod garbage;
@@ -38,8 +39,23 @@ impl Link {
         Ok(self.query(sql, params).await?.of(table))
     }
 
-    /// The rows of a table that a snapshot sees. `rest` may go on with `AND` or `ORDER BY`.
-    async fn select_at(&mut self, columns: &str, table: &str, at: SnapshotId, rest: &str) -> Result<Rows> {
-        self.select(columns, table, &format!("WHERE {VISIBLE} {rest}"), &[at.into()]).await
+    /// The condition that a row begins, and ends if it does, at a snapshot that there has been. It is never NULL.
+    fn has_lifetime(&self) -> String {
+        let in_range = format!("BETWEEN 0 AND (SELECT max(snapshot_id) FROM {}.ducklake_snapshot)", self.schema());
+        format!("(coalesce(begin_snapshot, -1) {in_range} AND coalesce(end_snapshot, 0) {in_range})")
+    }
+
+    /// The rows that a snapshot sees, and those of which that cannot be told, for `Damage::sift`. `join` follows
+    /// the table, and `rest` may go on with `AND` or `ORDER BY`.
+    async fn select_at(
+        &mut self,
+        columns: &str,
+        (table, join): (&str, &str),
+        at: SnapshotId,
+        rest: &str,
+    ) -> Result<Rows> {
+        let sound = self.has_lifetime();
+        let rest = format!("{join} WHERE ({VISIBLE} OR NOT {sound}) {rest}");
+        self.select(&format!("{columns}, {sound}"), table, &rest, &[at.into()]).await
     }
 }

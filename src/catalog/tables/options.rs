@@ -1,8 +1,9 @@
 //! `ducklake_metadata`.
 
 use crate::catalog::batch::row;
+use crate::catalog::rows::Cell;
 use crate::catalog::{Batch, Link};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, error};
 use crate::format::options::{Options, Scope};
 use crate::format::version::Version;
 
@@ -23,11 +24,12 @@ impl Link {
         let mut options = Options::default();
         options.digest = rows.first().map(|row| row.get(4)).transpose()?.unwrap_or_default();
         for row in rows.iter() {
-            let scope = match row.get::<Option<String>>(2)?.as_deref() {
-                None => Scope::Lake,
-                Some("schema") => Scope::Schema(row.get(3)?),
-                Some("table") => Scope::Table(row.get(3)?),
-                Some(other) => bail!(Corrupt, "catalog table ducklake_metadata holds the unknown scope {other:?}"),
+            // An option for something that cannot be told applies to nothing. `verify` reports it.
+            let scope = match (row.cell(2), row.counter(3)) {
+                (Cell::Null, _) => Scope::Lake,
+                (Cell::Bytes(b"schema"), Ok(id)) => Scope::Schema(id.into()),
+                (Cell::Bytes(b"table"), Ok(id)) => Scope::Table(id.into()),
+                _ => continue,
             };
             options.set(scope, row.get(0)?, row.get(1)?);
         }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::VISIBLE;
+use super::damage::Damage;
 use crate::catalog::batch::row;
-use crate::catalog::rows::{Row, Rows};
+use crate::catalog::rows::{Row, Rows, grouped};
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
 use crate::format::ids::{FileId, SnapshotId, SpecId, TableId};
@@ -19,36 +19,41 @@ fn partition_key(row: Row<'_>, index: usize) -> Result<PartitionKey> {
 }
 
 /// Each table's specification, from rows that begin with the table and the specification's id.
-fn by_table<K>(rows: &Rows, key: impl Fn(Row<'_>) -> Result<K>) -> Result<HashMap<TableId, Spec<K>>> {
-    let specs = rows.group(|row| Ok(((row.get(0)?, row.get(1)?), key(row)?)))?;
-    Ok(specs.into_iter().map(|((table, id), keys)| (table, Spec { id, keys })).collect())
+fn by_table<K>(rows: &Rows, damage: &mut Damage, key: impl Fn(Row<'_>) -> Result<K>) -> HashMap<TableId, Spec<K>> {
+    let specs = grouped(damage.sift(rows, |row| Ok(((row.get(0)?, row.get(1)?), key(row)?))));
+    specs.into_iter().map(|((table, id), keys)| (table, Spec { id, keys })).collect()
 }
 
 impl Link {
     /// A reset can leave a specification with no keys, which is none.
-    pub(super) async fn partitionings(&mut self, at: SnapshotId) -> Result<HashMap<TableId, Spec<PartitionKey>>> {
-        let rest = format!(
-            "JOIN {}.ducklake_partition_info USING (table_id, partition_id) WHERE {VISIBLE} ORDER BY partition_key_index",
-            self.schema()
-        );
-        let columns = "table_id, partition_id, column_id, transform";
-        by_table(&self.select(columns, "ducklake_partition_column", &rest, &[at.into()]).await?, |row| {
+    pub(super) async fn partitionings(
+        &mut self,
+        at: SnapshotId,
+        damage: &mut Damage,
+    ) -> Result<HashMap<TableId, Spec<PartitionKey>>> {
+        let join = format!("JOIN {}.ducklake_partition_column USING (table_id, partition_id)", self.schema());
+        let (columns, rest) = ("table_id, partition_id, column_id, transform", "ORDER BY partition_key_index");
+        let rows = self.select_at(columns, ("ducklake_partition_info", &join), at, rest).await?;
+        Ok(by_table(&rows.of("ducklake_partition_info or ducklake_partition_column"), damage, |row| {
             partition_key(row, 2)
-        })
+        }))
     }
 
     /// The format has readers skip the keys of other dialects.
-    pub(super) async fn sortings(&mut self, at: SnapshotId) -> Result<HashMap<TableId, Spec<SortKey>>> {
-        let rest = format!(
-            "JOIN {}.ducklake_sort_info USING (table_id, sort_id) WHERE {VISIBLE} AND dialect = '{DIALECT}' ORDER BY sort_key_index",
-            self.schema()
-        );
+    pub(super) async fn sortings(
+        &mut self,
+        at: SnapshotId,
+        damage: &mut Damage,
+    ) -> Result<HashMap<TableId, Spec<SortKey>>> {
+        let join = format!("JOIN {}.ducklake_sort_expression USING (table_id, sort_id)", self.schema());
+        let rest = format!("AND dialect = '{DIALECT}' ORDER BY sort_key_index");
         let columns =
             "table_id, sort_id, expression, upper(sort_direction) = 'DESC', upper(null_order) = 'NULLS_FIRST'";
-        by_table(&self.select(columns, "ducklake_sort_expression", &rest, &[at.into()]).await?, |row| {
+        let rows = self.select_at(columns, ("ducklake_sort_info", &join), at, &rest).await?;
+        Ok(by_table(&rows.of("ducklake_sort_info or ducklake_sort_expression"), damage, |row| {
             let flag = |index| Ok::<_, crate::Error>(row.get::<Option<bool>>(index)?.unwrap_or(false));
             Ok(SortKey { expression: row.get(2)?, descending: flag(3)?, nulls_first: flag(4)? })
-        })
+        }))
     }
 
     /// The partitions of some of a table's files, given in order of id with the specification of each.
@@ -61,9 +66,14 @@ impl Link {
         let Some((first, _)) = files.first() else { return Ok(HashMap::new()) };
         let rest = "WHERE table_id = $1 ORDER BY partition_key_index";
         let rows = self
-            .select("partition_id, column_id, transform", "ducklake_partition_column", rest, &[table.into()])
+            .select(
+                "partition_id, column_id, transform, partition_key_index",
+                "ducklake_partition_column",
+                rest,
+                &[table.into()],
+            )
             .await?;
-        let specs = rows.group(|row| Ok((row.get::<SpecId>(0)?, partition_key(row, 1)?)))?;
+        let specs = rows.group(|row| row.counter(3).and(Ok((row.get::<SpecId>(0)?, partition_key(row, 1)?))))?;
         let types = self.past_types(table).await?;
         let steady_type = |key: &PartitionKey| {
             let past = types.get(&key.column)?;
@@ -72,13 +82,14 @@ impl Link {
         let rest = "WHERE table_id = $1 AND data_file_id >= $2 ORDER BY data_file_id, partition_key_index";
         let rows = self
             .select(
-                "data_file_id, partition_value",
+                "data_file_id, partition_value, partition_key_index",
                 "ducklake_file_partition_value",
                 rest,
                 &[table.into(), (*first).into()],
             )
             .await?;
-        let mut values = rows.group(|row| Ok((row.get::<FileId>(0)?, row.get::<Option<String>>(1)?)))?;
+        let mut values =
+            rows.group(|row| row.counter(2).and(Ok((row.get::<FileId>(0)?, row.get::<Option<String>>(1)?))))?;
         let partition = |(file, spec): &(FileId, SpecId)| {
             let (keys, texts) =
                 specs.get(spec).zip(values.remove(file)).filter(|(keys, texts)| keys.len() == texts.len())?;

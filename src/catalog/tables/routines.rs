@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use super::VISIBLE;
+use super::damage::Damage;
 use super::definitions::Schemas;
 use crate::catalog::batch::row;
+use crate::catalog::rows::{Row, grouped};
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
 use crate::format::ids::{MacroId, SnapshotId};
@@ -17,14 +19,19 @@ const UNKNOWN: &str = "unknown";
 
 impl Link {
     /// Without their tags.
-    pub(super) async fn views(&mut self, at: SnapshotId, schemas: &Schemas) -> Result<Vec<SqlView>> {
+    pub(super) async fn views(
+        &mut self,
+        at: SnapshotId,
+        schemas: &Schemas,
+        damage: &mut Damage,
+    ) -> Result<Vec<SqlView>> {
         let columns =
             "view_id, CAST(view_uuid AS VARCHAR) AS view_uuid, schema_id, view_name, dialect, sql, column_aliases";
-        let mut views = Vec::new();
-        for row in self.select_at(columns, "ducklake_view", at, "").await?.iter() {
-            let Some(schema) = schemas.get(&row.get(2)?) else { continue };
+        let rows = self.select_at(columns, ("ducklake_view", ""), at, "").await?;
+        let view = |row: Row<'_>| {
+            let Some(schema) = schemas.get(&row.get(2)?) else { return Ok(None) };
             let text = |index| row.get::<Option<String>>(index).map(Option::unwrap_or_default);
-            views.push(SqlView {
+            Ok(Some(SqlView {
                 id: row.get(0)?,
                 uuid: row.get(1)?,
                 schema_id: schema.id,
@@ -33,48 +40,54 @@ impl Link {
                 sql: text(5)?,
                 aliases: parse_names(&text(6)?).unwrap_or_default(),
                 tags: Default::default(),
-            });
-        }
-        Ok(views)
+            }))
+        };
+        Ok(damage.sift(&rows, view).into_iter().flatten().collect())
     }
 
-    pub(super) async fn macros(&mut self, at: SnapshotId, schemas: &Schemas) -> Result<Vec<Macro>> {
-        let listed = self.select_at("macro_id, schema_id, macro_name", "ducklake_macro", at, "").await?;
+    pub(super) async fn macros(
+        &mut self,
+        at: SnapshotId,
+        schemas: &Schemas,
+        damage: &mut Damage,
+    ) -> Result<Vec<Macro>> {
+        let listed = self.select_at("macro_id, schema_id, macro_name", ("ducklake_macro", ""), at, "").await?;
         if listed.first().is_none() {
             return Ok(Vec::new());
         }
         let of_visible =
             format!("WHERE macro_id IN (SELECT macro_id FROM {}.ducklake_macro WHERE {VISIBLE})", self.schema());
-        let columns = "macro_id, impl_id, parameter_name, parameter_type, default_value, default_value_type";
+        let columns =
+            "macro_id, impl_id, parameter_name, parameter_type, default_value, default_value_type, column_id, 1";
         let rows = self
             .select(columns, "ducklake_macro_parameters", &format!("{of_visible} ORDER BY column_id"), &[at.into()])
             .await?;
-        let mut parameters: HashMap<(MacroId, i64), _> = rows.group(|row| {
+        let mut parameters: HashMap<(MacroId, i64), _> = grouped(damage.sift(&rows, |row| {
+            row.counter(6)?;
             let ty = |index| row.get::<Option<String>>(index).map(|ty| ty.filter(|ty| ty != UNKNOWN));
             let default = row.get::<Option<String>>(4)?.zip(ty(5)?);
-            Ok(((row.get(0)?, row.get(1)?), Parameter { name: row.get(2)?, ty: ty(3)?, default }))
-        })?;
-        let columns = "macro_id, impl_id, dialect, sql, type";
+            Ok(((row.get(0)?, row.counter(1)?), Parameter { name: row.get(2)?, ty: ty(3)?, default }))
+        }));
+        let columns = "macro_id, impl_id, dialect, sql, type, 1";
         let rows = self
             .select(columns, "ducklake_macro_impl", &format!("{of_visible} ORDER BY impl_id"), &[at.into()])
             .await?;
-        let mut overloads: HashMap<MacroId, _> = rows.group(|row| {
-            let parameters = parameters.remove(&(row.get(0)?, row.get(1)?)).unwrap_or_default();
+        let mut overloads: HashMap<MacroId, _> = grouped(damage.sift(&rows, |row| {
+            let parameters = parameters.remove(&(row.get(0)?, row.counter(1)?)).unwrap_or_default();
             let kind =
                 if row.get::<String>(4)? == MacroKind::Table.name() { MacroKind::Table } else { MacroKind::Scalar };
             Ok((row.get(0)?, (kind, Overload { dialect: row.get(2)?, sql: row.get(3)?, parameters })))
-        })?;
-        let mut macros = Vec::new();
-        for row in listed.iter() {
-            let (id, Some(schema)) = (row.get(0)?, schemas.get(&row.get(1)?)) else { continue };
+        }));
+        let routine = |row: Row<'_>| {
+            let (id, Some(schema)) = (row.get(0)?, schemas.get(&row.get(1)?)) else { return Ok(None) };
             let (kinds, overloads): (Vec<_>, _) = overloads.remove(&id).unwrap_or_default().into_iter().unzip();
             let (name, kind) = (
                 TableName::new(&schema.name, row.get::<String>(2)?),
                 kinds.first().copied().unwrap_or(MacroKind::Scalar),
             );
-            macros.push(Macro { id, schema_id: schema.id, name, kind, overloads });
-        }
-        Ok(macros)
+            Ok(Some(Macro { id, schema_id: schema.id, name, kind, overloads }))
+        };
+        Ok(damage.sift(&listed, routine).into_iter().flatten().collect())
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::damage::Damage;
 use crate::catalog::batch::row;
+use crate::catalog::rows::grouped;
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
@@ -15,18 +17,23 @@ const IS_SET: &str = "AND value IS NOT NULL";
 
 impl Link {
     /// By the id of their table or view.
-    pub(super) async fn tags(&mut self, at: SnapshotId) -> Result<HashMap<i64, Vec<(String, String)>>> {
-        let rows = self.select_at("object_id, key, value", "ducklake_tag", at, IS_SET).await?;
-        rows.group(|row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))
+    pub(super) async fn tags(
+        &mut self,
+        at: SnapshotId,
+        damage: &mut Damage,
+    ) -> Result<HashMap<i64, Vec<(String, String)>>> {
+        let rows = self.select_at("object_id, key, value", ("ducklake_tag", ""), at, IS_SET).await?;
+        Ok(grouped(damage.sift(&rows, |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))))
     }
 
     pub(super) async fn column_comments(
         &mut self,
         at: SnapshotId,
+        damage: &mut Damage,
     ) -> Result<HashMap<TableId, Vec<(ColumnId, String)>>> {
         let rest = format!("{IS_SET} AND key = '{COMMENT}'");
-        let rows = self.select_at("table_id, column_id, value", "ducklake_column_tag", at, &rest).await?;
-        rows.group(|row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))
+        let rows = self.select_at("table_id, column_id, value", ("ducklake_column_tag", ""), at, &rest).await?;
+        Ok(grouped(damage.sift(&rows, |row| Ok((row.get(0)?, (row.get(1)?, row.get(2)?))))))
     }
 }
 

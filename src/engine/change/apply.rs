@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::{filter_record_batch, kernels::cmp};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::common::ScalarValue;
-use datafusion::dataframe::DataFrame;
+
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
@@ -40,7 +40,7 @@ impl RowChange {
         let plan = hosted::rebind(self.plan(target)?, transaction)?;
         let mut state = state.clone();
         keep_fields_in_place(state.config_mut());
-        let mut batches = DataFrame::new(state, plan).execute_stream().await?;
+        let mut batches = crate::engine::deep::frame(state, plan)?.execute_stream().await?;
 
         let destination = transaction.destination(table);
         let mut sink = Sink {

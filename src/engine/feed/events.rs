@@ -85,7 +85,7 @@ pub async fn deletions_from(scan: &Scan, file: &DataFile, base: Snapshot) -> Res
     let mut recent: Vec<Deletion> = fate.inlined_at(last).copied().filter(is_recent).collect();
     earlier.extend(fate.inlined.iter().filter(|deletion| !is_recent(deletion)).map(|deletion| deletion.position));
     for delete_file in fate.delete_files.iter().filter(is_seen).collect::<Vec<_>>() {
-        let stamps = scan.engine.storage().deletions(&scan.table.directory, delete_file).await?;
+        let stamps = scan.engine.storage().deletions(&scan.table.directory, delete_file, file).await?;
         stamps.add_to(&mut earlier, |snapshot| snapshot < first);
         recent.extend(stamps.within(first..=last));
     }

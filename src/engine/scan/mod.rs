@@ -218,7 +218,7 @@ impl Scan {
     }
 
     fn describe(&self, file: &DataFile, with_lineage: bool) -> Result<PartitionedFile> {
-        let reader = self.engine.storage().reader(&self.table.directory, &file.object, file.record_count)?;
+        let reader = self.engine.storage().data_reader(&self.table.directory, file)?;
         let constants = if with_lineage { lineage::constants(file, &reader.address.full) } else { Vec::new() };
         let location = reader.address.path.clone();
         let object =
@@ -262,7 +262,9 @@ impl Scan {
         match (delete_files.next(), delete_files.next()) {
             (None, _) => Some(inlined.len()),
             // A delete file may hold later deletions without saying so, and two sets may overlap.
-            (Some(only), None) if inlined.is_empty() && self.snapshot >= self.data.head.id => Some(only.delete_count),
+            (Some(only), None) if inlined.is_empty() && self.snapshot >= self.data.head.id => {
+                Some(only.delete_count).filter(|count| *count <= file.record_count)
+            }
             _ => None,
         }
     }
@@ -278,7 +280,7 @@ impl Scan {
             hidden |= fate.unfiled_at(self.snapshot);
             for delete_file in fate.delete_files_at(self.snapshot) {
                 storage
-                    .deletions(directory, delete_file)
+                    .deletions(directory, delete_file, file)
                     .await?
                     .add_to(&mut hidden, |deleted| deleted <= self.snapshot);
             }

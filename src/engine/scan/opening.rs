@@ -1,6 +1,7 @@
 //! Opening one file of a scan: its hidden rows are loaded first, and its errors name it.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -10,8 +11,8 @@ use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner, Morselizer};
-use futures::StreamExt;
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::arrow::async_reader::AsyncFileReader;
 use roaring::RoaringTreemap;
@@ -21,7 +22,8 @@ use super::source::Opener;
 use super::{Rows, Scan};
 use crate::error::{Error, ErrorKind};
 use crate::format::files::DataFile;
-use crate::storage::{Address, FileReader};
+use crate::stack::{self, Roomy};
+use crate::storage::{Address, FileReader, undecodable};
 
 /// What a file carries through DataFusion's planning.
 pub struct ScanFile {
@@ -46,9 +48,7 @@ impl ParquetFileReaderFactory for Readers {
         _: Option<usize>,
         _: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        let mut reader = ours(&file)?.reader.clone();
-        reader.wants_page_index = self.is_filtered;
-        Ok(Box::new(reader))
+        Ok(Box::new(ours(&file)?.reader.fresh(self.is_filtered)))
     }
 }
 
@@ -67,12 +67,12 @@ impl fmt::Debug for LakeMorselizer {
 
 impl LakeMorselizer {
     fn open(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
-        let address = ours(&file)?.reader.address.clone();
+        let (address, stack) = (ours(&file)?.reader.address.clone(), self.scan.table.layout.stack());
         let inner = match ours(&file)?.file.mapping.clone() {
             Some(names) => self.opener.plain(Some((names, address.full.clone())))?.plan_file(file)?,
             None => self.by_id.plan_file(file)?,
         };
-        Ok(Box::new(Step { inner, file: Arc::new(OpenFile { address, mask: None }) }))
+        Ok(Box::new(Step { inner, file: Arc::new(OpenFile { address, mask: None, stack }) }))
     }
 
     fn open_without(self, file: PartitionedFile, hidden: RoaringTreemap) -> Result<Box<dyn MorselPlanner>> {
@@ -85,7 +85,8 @@ impl LakeMorselizer {
         }
         let (morselizer, deferred) = self.opener.masked()?;
         let (address, mask) = (reader.address.clone(), Some(deferred.mask(file.path().as_ref(), hidden)?));
-        Ok(Box::new(Step { inner: morselizer.plan_file(file)?, file: Arc::new(OpenFile { address, mask }) }))
+        let open = Arc::new(OpenFile { address, mask, stack: self.scan.table.layout.stack() });
+        Ok(open.step(morselizer.plan_file(file)?))
     }
 }
 
@@ -194,11 +195,17 @@ impl MorselPlanner for Then {
 struct OpenFile {
     address: Address,
     mask: Option<Mask>,
+    /// What its reading needs beyond the usual.
+    stack: usize,
 }
 
 impl OpenFile {
     fn step<T>(self: &Arc<Self>, inner: T) -> Box<Step<T>> {
         Box::new(Step { inner, file: self.clone() })
+    }
+
+    fn checked<T>(&self, step: std::thread::Result<Result<T>>) -> Result<T> {
+        step.unwrap_or_else(|panic| Err(undecodable(panic).into())).map_err(|error| self.blame(error))
     }
 
     /// DataFusion evaluates the query's own expressions in the reader too, and their errors are not the file's.
@@ -228,13 +235,18 @@ impl<T> fmt::Debug for Step<T> {
 impl MorselPlanner for Step<Box<dyn MorselPlanner>> {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
         let Self { inner, file } = *self;
-        let Some(mut plan) = inner.plan().map_err(|error| file.blame(error))? else { return Ok(None) };
+        let Some(mut plan) =
+            file.checked(catch_unwind(AssertUnwindSafe(|| stack::with(file.stack, || inner.plan()))))?
+        else {
+            return Ok(None);
+        };
         let morsels = plan.take_morsels().into_iter().map(|inner| file.step(inner) as _).collect();
         let planners = plan.take_ready_planners().into_iter().map(|inner| file.step(inner) as _).collect();
         if let Some(pending) = plan.take_pending_planner() {
-            plan.set_pending_planner(
-                async move { Ok(file.step(pending.await.map_err(|error| file.blame(error))?) as _) },
-            );
+            plan.set_pending_planner(async move {
+                Ok(file.step(file.checked(AssertUnwindSafe(Roomy::new(file.stack, pending)).catch_unwind().await)?)
+                    as _)
+            });
         }
         Ok(Some(plan.with_morsels(morsels).with_planners(planners)))
     }
@@ -243,9 +255,11 @@ impl MorselPlanner for Step<Box<dyn MorselPlanner>> {
 impl Morsel for Step<Box<dyn Morsel>> {
     fn into_stream(self: Box<Self>) -> BoxStream<'static, Result<RecordBatch>> {
         let Self { inner, file } = *self;
-        let finish = move |decoded: Result<RecordBatch>| {
-            file.mask.iter().fold(decoded, |rows, mask| mask.apply(rows?)).map_err(|error| file.blame(error))
+        let rows = Roomy::new(file.stack, inner.into_stream());
+        let finish = move |decoded| {
+            let masked = |rows, mask: &Mask| mask.apply(rows).map_err(|error| file.blame(error));
+            file.mask.iter().try_fold(file.checked(decoded)?, masked)
         };
-        inner.into_stream().map(finish).boxed()
+        AssertUnwindSafe(rows).catch_unwind().map(finish).boxed()
     }
 }

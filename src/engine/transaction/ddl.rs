@@ -57,6 +57,7 @@ impl Transaction {
 
     /// Gives a table a new definition, and returns that.
     pub fn alter_table(&mut self, old: &Arc<Table>, new: Table) -> Result<Arc<Table>> {
+        old.check_whole()?;
         if **old == new {
             return Ok(old.clone());
         }
@@ -97,6 +98,10 @@ impl Transaction {
         names::check(new.kind(), new.name())?;
         if let Some(holder) = self.view.definitions.holder_of_name(&new).filter(|holder| holder.id() != new.id()) {
             bail!(AlreadyExists, "{holder} already exists");
+        }
+        // What has been left out for its damage may hold the name.
+        if let (None, [fault, ..]) = (self.view.definitions.by_id(new.id()), &self.view.definitions.faults[..]) {
+            return Err(fault.clone().context(format_args!("{new} cannot be created before the catalog is repaired")));
         }
         self.put(new.id(), Some(new))
     }

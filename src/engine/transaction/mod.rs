@@ -34,8 +34,10 @@ use super::compact::Moved;
 use super::write::Destination;
 use crate::commit::Position;
 use crate::commit::{Change, Commit, Edit, NewRows, Origin};
-use crate::error::{ErrorKind, Result, bail};
+use crate::error::{ErrorKind, Result, bail, error};
+use crate::format::arrays;
 use crate::format::ids::{SnapshotId, TableId};
+use crate::format::limits::TRANSACTION_BYTES;
 use crate::format::snapshot::CommitInfo;
 use crate::format::table::Table;
 use crate::state::View;
@@ -67,6 +69,8 @@ pub struct Transaction {
     /// What the present statement has read in order to write.
     pub reads: Reads,
     staged: Staged,
+    /// The values of the added rows that are in memory.
+    held_bytes: usize,
     /// The last id given to something created here.
     last_id: i64,
 }
@@ -94,6 +98,7 @@ impl Engine {
             moved: None,
             reads,
             staged,
+            held_bytes: 0,
             last_id: 0,
         }
     }
@@ -138,7 +143,12 @@ impl Transaction {
     /// Adds rows or new versions of rows, and returns how many.
     pub fn add_rows(&mut self, table: &Arc<Table>, rows: Vec<NewRows>) -> u64 {
         let count = rows.iter().map(NewRows::count).sum();
-        rows.into_iter().for_each(|rows| self.pending(table).add(rows));
+        for rows in rows {
+            if let NewRows::Inlined { values, .. } = &rows {
+                self.held_bytes += arrays::value_bytes(values);
+            }
+            self.pending(table).add(rows);
+        }
         count
     }
 
@@ -162,7 +172,14 @@ impl Transaction {
     }
 
     /// Takes over a fork's changes if its statement succeeded, and deletes its files if not.
-    pub async fn join<T>(&mut self, fork: Self, work: Result<T>) -> Result<T> {
+    pub async fn join<T>(&mut self, fork: Self, mut work: Result<T>) -> Result<T> {
+        if work.is_ok() && fork.held_bytes > TRANSACTION_BYTES {
+            let most = TRANSACTION_BYTES >> 20;
+            work = Err(error!(
+                Exhausted,
+                "the transaction's small writes would pass {most} MiB; commit it, and begin another"
+            ));
+        }
         if work.is_ok() {
             self.staged.absorb(&fork.staged);
             *self = Self { staged: self.staged.clone(), ..fork };

@@ -112,6 +112,7 @@ impl RowWriter<'_> {
         if batch.num_rows() == 0 {
             return Ok(());
         }
+        self.destination.table.check_sizes(&batch)?;
         let left = self.room.0.checked_sub(batch.num_rows()).zip(self.room.1.checked_sub(arrays::value_bytes(&batch)));
         let left = left.filter(|_| inlined::can_hold_values(&self.destination.table.layout, &batch));
         self.held.push(batch);

@@ -17,10 +17,13 @@ use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, Setup};
 use crate::engine::{Engine, Settings};
 use crate::error::{Error, ErrorKind, Result, bail};
+use crate::format::files::StoredPath;
 use crate::format::ids::SnapshotId;
 use crate::format::names::MAIN_SCHEMA;
 use crate::storage::{Storage, normalize_root};
 
+/// Lies in a data path while a restore fills it, and says for which catalog.
+const RESTORING: &str = "rowlake-restoring";
 const COPIERS: usize = 4;
 /// How often to start over because another process's cleanup has taken a file first.
 const MOST_TRIES: usize = 4;
@@ -37,7 +40,7 @@ pub struct BackedUp {
     pub files_copied: u64,
 }
 
-#[tracing::instrument(skip(engine))]
+#[tracing::instrument(skip_all)]
 pub async fn backup(engine: &Engine, folder: &Path) -> Result<BackedUp> {
     if engine.is_pinned() {
         bail!(Invalid, "a backup is of the whole lake, and this handle is fixed at one snapshot");
@@ -54,7 +57,7 @@ pub async fn backup(engine: &Engine, folder: &Path) -> Result<BackedUp> {
     let storage = Storage::open(&data_path, None, None, Arc::new(Cache::new(0))).await?;
     let (location, setup) =
         (Location::Sqlite(folder.join(folder::NEW_CATALOG)), Setup { data_path, data_beside_catalog: true });
-    let (report, kept) = copy(engine, location, &storage, &setup).await?;
+    let (report, kept) = copy(engine, location, &storage, &setup, async { Ok(()) }).await?;
     folder::switch(folder).await?;
     let mut present = storage.list()?;
     while let Some((path, _)) = present.try_next().await? {
@@ -86,27 +89,32 @@ async fn check_continues(engine: &Engine, earlier: PathBuf) -> Result<()> {
     outcome
 }
 
-/// Copies an open backup to a catalog that holds no lake, and a data path that holds no files.
+/// Copies an open backup to a catalog that holds no lake, and a data path that holds no files but those of an
+/// unfinished restore to the same catalog.
 pub async fn restore(backup: &Engine, location: Location, settings: &Settings) -> Result<()> {
     let setup = settings.for_new_lake(&location)?;
     let storage = Storage::open(&setup.data_path, settings.store.clone(), None, Arc::new(Cache::new(0))).await?;
-    if storage.list()?.try_next().await?.is_some() {
+    let claim = format!("{} into {location}\n", backup.storage().real_root().await?);
+    if storage.list()?.try_next().await?.is_some() && storage.read_note(RESTORING).await?.as_ref() != Some(&claim) {
         bail!(AlreadyExists, "data path {} already holds files, which may be another lake's", setup.data_path);
     }
-    copy(backup, location, &storage, &setup).await.map(drop)
+    copy(backup, location, &storage, &setup, storage.write_note(RESTORING, claim)).await?;
+    storage.delete(&[StoredPath::relative(RESTORING)]).await
 }
 
-/// Also returns the names of the copy's files.
+/// Also returns the names of the copy's files. `first` runs once the catalog is known to be vacant.
 async fn copy(
     source: &Engine,
     location: Location,
     storage: &Storage,
     setup: &Setup,
+    first: impl Future<Output = Result<()>>,
 ) -> Result<(BackedUp, HashSet<String>)> {
     source.state().catalog.version().check_writable()?;
     let catalog = Catalog::connect(location, Access::Create, None).await?;
     let copying = async {
         catalog.check_vacant().await?;
+        first.await?;
         let (_all_files, mut tries) = (source.state().hold_all_files(), 1);
         loop {
             match try_copy(source, &catalog, storage, setup).await {

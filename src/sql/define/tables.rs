@@ -15,7 +15,7 @@ use crate::format::ids::ColumnId;
 use crate::format::names;
 use crate::sql::context::{Context, schema_name};
 use crate::sql::grammar::Alteration;
-use crate::sql::parse::{Parsed, with_stack};
+use crate::sql::parse::Parsed;
 use crate::sql::session::Output;
 
 pub async fn create_or_drop(
@@ -72,7 +72,7 @@ async fn create_table(
     parsed: &Parsed,
     create: &CreateTable,
 ) -> Result<Output> {
-    with_stack(parsed.tokens.len(), || check_clauses(create))?;
+    check_clauses(create)?;
     let (name, definitions) = (context.table_name(&create.name)?, &context.view.definitions);
     let exists = definitions.find(&name).is_some();
     if exists && create.if_not_exists {
@@ -112,7 +112,7 @@ async fn create_table(
     let table = alter::table(context, transaction, table, &comments).await?;
     let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
     let Some(plan) = plan else { return Ok(Output::Done) };
-    let rows = context.frame(plan).execute_stream().await?;
+    let rows = context.frame(plan)?.execute_stream().await?;
     replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
     transaction.insert(&table, Matching::Positions(&targets), rows.into()).await.map(Output::Changed)
 }

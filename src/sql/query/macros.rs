@@ -28,7 +28,8 @@ pub fn expand(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> 
     if !parsed.may_call_macro(&context.view.definitions) {
         return Ok(None);
     }
-    parse::with_stack(parsed.tokens.len() + 4096, || {
+    stored::check_printable(&parsed.tokens)?;
+    crate::stack::with(crate::stack::LARGE, || {
         let (mut statement, mut expander) =
             (statement.clone(), Expander { context, depth: 0, bytes: 0, used: BTreeSet::new() });
         expander.expand(&mut statement)?;
@@ -39,6 +40,7 @@ pub fn expand(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> 
 
 fn parse_body(overload: &Overload, kind: MacroKind) -> Result<Parsed> {
     let tokens = stored::load(&overload.sql, &overload.dialect)?;
+    stored::check_printable(&tokens)?;
     if kind == MacroKind::Scalar { Parsed::selecting(tokens) } else { Parsed::new(tokens) }
 }
 

@@ -39,14 +39,18 @@ pub use state::{configure, first_state};
 use super::context::Context;
 use super::insert;
 use super::parse::{self, Parsed};
-use crate::engine::{LakeTable, Output};
+use crate::engine::{LakeTable, Output, deep};
 use crate::error::{Result, bail, error};
 use crate::format::snapshot::Point;
+use crate::stack;
 use crate::state::View;
 use spelling::Spelling;
 
 /// Expressions evaluated by one plan. Planning a projection takes more than linear time.
 const EXPRESSIONS_PER_PLAN: usize = 128;
+
+/// A plan of up to so many tables and named queries fits an ordinary stack.
+const FEW_RELATIONS: usize = 16;
 
 /// A statement that is ready for DataFusion's planner.
 pub struct Bound<'a> {
@@ -57,7 +61,7 @@ pub struct Bound<'a> {
     spelling: Spelling,
     /// The hidden columns that the statement has turned out to use.
     exposed: Mutex<Vec<Output>>,
-    tokens: usize,
+    stack: usize,
     /// Those that were expanded, for an error that may be theirs.
     macros: Option<String>,
 }
@@ -89,18 +93,19 @@ impl Context<'_> {
     pub async fn bind(&self, parsed: &Parsed) -> Result<Bound<'_>> {
         let (expanded, macros) = macros::expand(self, parsed, innermost(&parsed.statement)?)?.unzip();
         let parsed = expanded.as_ref().unwrap_or(parsed);
-        let bound =
-            async { self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?) }.await;
+        let binding = async { self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?) };
+        let bound = stack::Roomy::new(parsed.stack, Box::pin(binding)).await;
+        stack::with(parsed.stack, || drop(expanded));
         Ok(Bound { macros: macros.clone(), ..bound.map_err(|error| blame_macros(error, macros.as_deref()))? })
     }
 
     fn bind_to(&self, parsed: &Parsed, relations: Vec<Option<relations::Relation>>) -> Result<Bound<'_>> {
         let spelling = Spelling::of(innermost(&parsed.statement)?, &relations);
-        let tokens = parsed.tokens.len();
-        let statement = parse::with_stack(tokens, || {
+        let statement = stack::with(parsed.stack, || {
             let mut statement = innermost(&parse::statement(spelling.apply(&parsed.tokens))?)?.clone();
             rewrite::statement(&mut statement, &relations, self.state()).map(|()| statement)
         })?;
+        let is_large = relations.len() > FEW_RELATIONS;
         let tables = relations.into_iter().flatten().map(|relation| (relation.key, relation.table)).collect();
         Ok(Bound {
             context: self,
@@ -108,13 +113,14 @@ impl Context<'_> {
             tables,
             spelling,
             exposed: Mutex::default(),
-            tokens,
+            // A shallow tree can make a deep plan: by a list of tables or of named queries.
+            stack: if is_large { stack::LARGE } else { parsed.stack },
             macros: None,
         })
     }
 
-    pub fn frame(&self, plan: LogicalPlan) -> DataFrame {
-        DataFrame::new(self.state().clone(), plan)
+    pub fn frame(&self, plan: LogicalPlan) -> Result<DataFrame> {
+        deep::frame(self.state().clone(), plan)
     }
 
     /// The value of an expression that reads no table.
@@ -132,7 +138,7 @@ impl Context<'_> {
             tables: HashMap::new(),
             spelling: Spelling::default(),
             exposed: Mutex::default(),
-            tokens: 0,
+            stack: 0,
             macros: None,
         };
         bound.evaluate(&[expr]).await?.pop().ok_or_else(|| error!(Internal, "{expr} gave no value"))
@@ -240,8 +246,8 @@ impl Bound<'_> {
                 .map(|table| self.with_hidden(table).1)
                 .unwrap_or_default()
         };
-        let plan = parse::with_stack(self.tokens, || {
-            loop {
+        stack::with(self.stack, || {
+            let plan = loop {
                 let mut query = self.with_named_queries(query()?);
                 if !self.exposed.lock().is_empty() {
                     hidden::exclude_from_wildcards(&mut query, &exposed)?;
@@ -253,16 +259,17 @@ impl Bound<'_> {
                     {
                         self.exposed.lock().push(wanted)
                     }
-                    planned => break planned.map_err(|error| blame_macros(error.into(), self.macros.as_deref())),
+                    planned => break planned.map_err(|error| blame_macros(error.into(), self.macros.as_deref()))?,
                 }
-            }
-        })?;
-        // `SELECT .. INTO` would make a table in memory, and a write inside a query bypass our checks.
-        let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-        only_reads
-            .verify_plan(&plan)
-            .map_err(|_| error!(Unsupported, "a query that writes is not supported; use CREATE TABLE AS or INSERT"))?;
-        Ok(plan)
+            };
+            // `SELECT .. INTO` would make a table in memory, and a write inside a query bypass our checks.
+            let only_reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+            let needed = if deep::is_deep(&plan)? { stack::LARGE } else { 0 };
+            stack::with(needed, || only_reads.verify_plan(&plan)).map_err(|_| {
+                error!(Unsupported, "a query that writes is not supported; use CREATE TABLE AS or INSERT")
+            })?;
+            Ok(plan)
+        })
     }
 
     /// The values of expressions that use no columns.
@@ -270,7 +277,7 @@ impl Bound<'_> {
         let mut values = Vec::with_capacity(exprs.len());
         for chunk in exprs.chunks(EXPRESSIONS_PER_PLAN) {
             let plan = self.plan_select(&[], chunk, None)?;
-            let batches = self.context.frame(plan).collect().await?;
+            let batches = self.context.frame(plan)?.collect().await?;
             let [row] = &batches.into_iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>()[..] else {
                 bail!(Invalid, "an expression did not give exactly one value");
             };
@@ -321,5 +328,5 @@ pub async fn explain(context: &Context<'_>, parsed: &Parsed) -> Result<DataFrame
         }
         _ => bail!(Internal, "EXPLAIN gave another kind of plan"),
     }
-    Ok(context.frame(explained))
+    context.frame(explained)
 }

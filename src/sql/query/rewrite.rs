@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, GroupByExpr, Ident, Query, Select, SelectItem, SetExpr, Statement, TableAlias, TableFactor,
-    TypedString, Value, VisitMut, VisitorMut, visit_expressions,
+    FunctionArguments, GroupByExpr, Ident, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, Statement,
+    TableAlias, TableFactor, TypedString, Value, Values, VisitMut, VisitorMut, visit_expressions,
 };
 
 use super::casts::exact_type;
@@ -83,8 +83,21 @@ impl Rewriter<'_> {
     }
 }
 
-/// Turns a long chain of AND or of OR into a shallow tree. DataFusion evaluates by recursion, and
-/// would overflow the stack.
+/// A longer chain is made a shallow tree. DataFusion's time for a chain grows with its square.
+const LONG_CHAIN: usize = 32;
+
+/// Joins neighbours until one tree is left.
+fn balanced<T>(mut terms: VecDeque<T>, join: impl Fn(T, T) -> T) -> Option<T> {
+    while terms.len() > 1 {
+        let mut level = std::mem::take(&mut terms).into_iter();
+        while let Some(left) = level.next() {
+            terms.push_back(level.next().into_iter().fold(left, &join));
+        }
+    }
+    terms.pop_front()
+}
+
+/// Of AND, or of OR.
 fn balance(chain: &mut Expr, op: &BinaryOperator) {
     fn rest_of<'a>(link: &'a Expr, op: &BinaryOperator) -> Option<&'a Expr> {
         if let Expr::BinaryOp { left, op: own, .. } = link
@@ -95,7 +108,7 @@ fn balance(chain: &mut Expr, op: &BinaryOperator) {
             None
         }
     }
-    if std::iter::successors(Some(&*chain), |link| rest_of(link, op)).nth(32).is_none() {
+    if std::iter::successors(Some(&*chain), |link| rest_of(link, op)).nth(LONG_CHAIN).is_none() {
         return;
     }
     let (mut rest, mut terms) = (std::mem::replace(chain, Expr::value(Value::Null)), VecDeque::new());
@@ -106,16 +119,41 @@ fn balance(chain: &mut Expr, op: &BinaryOperator) {
         rest = *left;
     }
     terms.push_front(rest);
-    while terms.len() > 1 {
-        let mut level = std::mem::take(&mut terms).into_iter();
-        while let Some(left) = level.next() {
-            terms.push_back(match level.next() {
-                Some(right) => Expr::BinaryOp { left: left.into(), op: op.clone(), right: right.into() },
-                None => left,
-            });
+    let join = |left: Expr, right: Expr| Expr::BinaryOp { left: left.into(), op: op.clone(), right: right.into() };
+    *chain = balanced(terms, join).unwrap_or(Expr::value(Value::Null));
+}
+
+fn balance_unions(chain: &mut SetExpr) {
+    const UNION_ALL: (SetOperator, SetQuantifier) = (SetOperator::Union, SetQuantifier::All);
+    fn rest_of(link: &SetExpr) -> Option<&SetExpr> {
+        if let SetExpr::SetOperation { left, op, set_quantifier, .. } = link
+            && (*op, *set_quantifier) == UNION_ALL
+        {
+            Some(left)
+        } else {
+            None
         }
     }
-    *chain = terms.pop_front().unwrap_or(Expr::value(Value::Null));
+    if std::iter::successors(Some(&*chain), |link| rest_of(link)).nth(LONG_CHAIN).is_none() {
+        return;
+    }
+    let empty = || SetExpr::Values(Values { explicit_row: false, value_keyword: false, rows: Vec::new() });
+    let (mut rest, mut terms) = (std::mem::replace(chain, empty()), VecDeque::new());
+    while rest_of(&rest).is_some()
+        && let SetExpr::SetOperation { left, right, .. } = std::mem::replace(&mut rest, empty())
+    {
+        terms.push_front(*right);
+        rest = *left;
+    }
+    terms.push_front(rest);
+    let (op, set_quantifier) = UNION_ALL;
+    let join = |left: SetExpr, right: SetExpr| SetExpr::SetOperation {
+        left: left.into(),
+        op,
+        set_quantifier,
+        right: right.into(),
+    };
+    *chain = balanced(terms, join).unwrap_or_else(empty);
 }
 
 pub fn call(name: &str, arguments: Vec<Expr>) -> Expr {
@@ -148,6 +186,7 @@ impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        balance_unions(&mut query.body);
         // DataFusion would ignore these.
         match (query.locks.first(), &mut *query.body) {
             (Some(lock), _) => ControlFlow::Break(error!(Unsupported, "{lock} is not supported")),

@@ -7,17 +7,21 @@ use arrow::datatypes::SchemaRef;
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::relations::Relation;
 use super::{innermost, macros, with_lake_casts};
+use crate::engine::deep;
 use crate::error::{Error, Result, bail};
 use crate::format::names;
 use crate::format::routines::{DIALECT, SqlView};
 use crate::sql::context::Context;
+use crate::sql::depth::stack_for;
 use crate::sql::parse::{Parsed, tokenize};
 use crate::sql::stored;
+use crate::stack::{self, Roomy};
 use crate::state::View;
 
 /// How deep views may use views.
@@ -43,10 +47,15 @@ impl Context<'_> {
             // Using a view must not run a procedure.
             (inner.explaining, inner.within) = (true, [&self.within[..], &[view.id]].concat());
             let parsed = Parsed::new(stored::load(&view.sql, &view.dialect)?)?;
-            parsed.query()?;
-            named(inner.bind(&parsed).await?.plan_query()?, &view.aliases)
+            let needed = parsed.stack;
+            let planning = async move {
+                parsed.query()?;
+                named(inner.bind(&parsed).await?.plan_query()?, &view.aliases)
+            };
+            Roomy::new(needed, Box::pin(planning)).await
         };
-        planning
+        // Each level of views takes a good part of an ordinary stack, and a view's own text may be deep.
+        Roomy::new(if self.within.is_empty() { 1 << 20 } else { 8 << 20 }, Box::pin(planning))
             .map(|planned| planned.map_err(|error: Error| error.context(format_args!("view {}", view.name))))
             .boxed()
     }
@@ -54,6 +63,15 @@ impl Context<'_> {
     /// A stored expression over some columns. It can use macros, and no tables.
     pub fn plan_expression(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
         let expression = stored::load(sql, DIALECT)?;
+        let planned = stack::with(stack_for(&expression)?, || self.plan_tokens(expression, columns))?;
+        // It is evaluated wherever rows are written.
+        if !deep::is_shallow(&planned)? {
+            bail!(Invalid, "it is too long for a default, a sort key or a filter of files");
+        }
+        Ok(planned)
+    }
+
+    fn plan_tokens(&self, expression: Vec<TokenWithSpan>, columns: &SchemaRef) -> Result<Expr> {
         Parsed::selecting(expression.clone())?.selected()?;
         let parsed = Parsed::selecting([expression, tokenize("FROM given")?].concat())?;
         let parsed =

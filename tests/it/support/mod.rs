@@ -2,20 +2,22 @@
 
 mod clock;
 pub mod duckdb;
+pub mod process;
 #[cfg(feature = "postgres")]
 pub mod proxy;
+mod seed;
 pub mod store;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use rowlake::arrow::array::{Array, ArrayRef, Int64Array, RecordBatch};
 use rowlake::arrow::util::display::{ArrayFormatter, FormatOptions};
 use rowlake::datafusion::dataframe::DataFrame;
 use rowlake::{Error, ErrorKind, Lake, LakeBuilder, Session};
 
 pub use clock::TestClock;
+pub use seed::{Seed, runner, seeds};
 
 /// Makes each `async fn name(place: Place)` a test on SQLite and on PostgreSQL.
 macro_rules! on_both {
@@ -67,7 +69,12 @@ impl Place {
 
     #[cfg(feature = "postgres")]
     pub fn postgres() -> Self {
-        let (url, schema) = (variable("ROWLAKE_TEST_POSTGRES"), format!("test_{}", uuid::Uuid::new_v4().simple()));
+        Self::on_server(variable("ROWLAKE_TEST_POSTGRES"))
+    }
+
+    #[cfg(feature = "postgres")]
+    pub fn on_server(url: String) -> Self {
+        let schema = format!("test_{}", uuid::Uuid::new_v4().simple());
         let catalog = format!("{url}{}schema={schema}", if url.contains('?') { '&' } else { '?' });
         Self { folder: tempfile::tempdir().unwrap(), catalog, postgres: Some((url, schema)), url: None }
     }
@@ -79,6 +86,13 @@ impl Place {
             return Self::postgres();
         }
         Self::sqlite()
+    }
+
+    /// Frees the schema too, for a test that goes through thousands.
+    pub async fn discard(self) {
+        if let Some((_, schema)) = &self.postgres {
+            self.raw(&format!("DROP SCHEMA IF EXISTS {schema} CASCADE")).await;
+        }
     }
 
     /// With its files in the test bucket.
@@ -112,27 +126,42 @@ impl Place {
         files_under(&self.data_path())
     }
 
+    /// Fails unless the files under the data path are as many as the catalog names.
+    pub async fn assert_no_orphans(&self) {
+        let tables = ["data_file", "delete_file", "files_scheduled_for_deletion"];
+        let named =
+            self.raw(&tables.map(|table| format!("SELECT path FROM ducklake_{table}")).join(" UNION ALL ")).await;
+        assert_eq!(named.len(), self.objects().len(), "{named:#?} are named, and there are {:#?}", self.objects());
+    }
+
     /// Runs SQL on the catalog database itself, and returns the first column of its rows as text.
     pub async fn raw(&self, sql: &str) -> Vec<String> {
+        self.try_raw(sql).await.unwrap()
+    }
+
+    pub async fn try_raw(&self, sql: &str) -> Result<Vec<String>, Box<dyn std::error::Error>> {
         #[cfg(feature = "postgres")]
         if let Some((url, schema)) = &self.postgres {
             use sqlx::{Connection, Row};
-            let mut client = sqlx::PgConnection::connect(url).await.unwrap();
+            let mut client = sqlx::PgConnection::connect(url).await?;
             let script = sqlx::AssertSqlSafe(format!("SET search_path TO {schema}; {sql}"));
-            let rows = sqlx::raw_sql(script).fetch_all(&mut client).await.unwrap();
-            return rows.iter().map(|row| row.get_unchecked::<Option<String>, _>(0).unwrap_or("NULL".into())).collect();
+            let rows = sqlx::raw_sql(script).fetch_all(&mut client).await?;
+            return Ok(rows
+                .iter()
+                .map(|row| row.get_unchecked::<Option<String>, _>(0).unwrap_or("NULL".into()))
+                .collect());
         }
-        let database = rusqlite::Connection::open(&self.catalog).unwrap();
+        let database = rusqlite::Connection::open(&self.catalog)?;
         if !sql.starts_with("SELECT") {
-            database.execute_batch(sql).unwrap();
-            return Vec::new();
+            database.execute_batch(sql)?;
+            return Ok(Vec::new());
         }
         let text = |row: &rusqlite::Row<'_>| match row.get(0)? {
             rusqlite::types::Value::Integer(int) => Ok(int.to_string()),
             rusqlite::types::Value::Text(text) => Ok(text),
             _ => Ok("NULL".to_owned()),
         };
-        database.prepare(sql).unwrap().query_map([], text).unwrap().map(Result::unwrap).collect()
+        Ok(database.prepare(sql)?.query_map([], text)?.collect::<Result<_, _>>()?)
     }
 }
 
@@ -233,9 +262,8 @@ pub async fn files_kept(lake: impl Sql, query: &str) -> String {
     rest.chars().take_while(|c| c.is_ascii_digit() || " of".contains(*c)).collect::<String>().trim().to_owned()
 }
 
-/// A source of generated values and its seed, which `ROWLAKE_SEED` can choose.
-pub fn runner() -> (TestRunner, u64) {
-    let seed = std::env::var("ROWLAKE_SEED").map_or(1, |seed| seed.parse::<u64>().unwrap());
-    let rng = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
-    (TestRunner::new_with_rng(Default::default(), rng), seed)
+/// Fails unless a deep check finds no fault.
+pub async fn assert_sound(lake: &Lake) {
+    let faults = lake.verify(true).await.unwrap();
+    assert!(faults.is_empty(), "{faults:#?}");
 }

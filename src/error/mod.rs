@@ -1,5 +1,7 @@
 //! The one error type, sorted by what the caller should do next.
 
+mod secrets;
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -61,12 +63,13 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), signal: None, cause: None }
+        Self { kind, message: secrets::hide(message.into()), signal: None, cause: None }
     }
 
     /// Wraps a library's error, repeating its text in ours.
     pub(crate) fn wrap(kind: ErrorKind, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
-        Self { kind, message: cause.to_string(), signal: None, cause: Some(Arc::new(cause)) }
+        let wrapped = Self::new(kind, cause.to_string());
+        Self { cause: Some(Arc::new(cause)), ..wrapped }
     }
 
     /// A conflict that is only about where rows are stored, or about what has not been checked yet.
@@ -100,7 +103,7 @@ impl Error {
 
     /// Says where the error arose.
     pub(crate) fn context(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+        self.message = format!("{}: {}", secrets::hide(place.to_string()), self.message);
         self
     }
 

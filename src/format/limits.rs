@@ -1,0 +1,24 @@
+//! The most of each thing that is accepted. `docs/guarantees.md` lists them.
+
+/// The bytes of one statement.
+pub const STATEMENT_BYTES: usize = 64 << 20;
+/// How deep brackets and `CASE` lie within each other.
+pub const NESTING: usize = 128;
+/// The conditions in one chain of `AND` and `OR`, the branches of one `CASE`, or the queries in one `UNION ALL`.
+pub const TERMS: usize = 20_000;
+/// The tokens in any other chain of operators.
+pub const CHAIN_TOKENS: usize = 2000;
+/// How deep the steps of a plan lie, with its views and named queries in place.
+pub const PLAN_DEPTH: usize = 2000;
+/// How many steps and expressions such a plan has, apart from the rows of `VALUES`.
+pub const PLAN_PARTS: usize = 5_000_000;
+/// How deep containers lie within each other. Everything that walks them recurses.
+pub const TYPE_DEPTH: usize = 64;
+/// A table's columns, with the fields within them.
+pub const COLUMNS: usize = 16_384;
+/// One string, blob or nested value. Parquet counts a page's bytes in 31 bits.
+pub const VALUE_BYTES: usize = 512 << 20;
+/// The values that an open transaction holds in memory, to be inlined by its commit.
+pub const TRANSACTION_BYTES: usize = 256 << 20;
+/// The name of a tag or a producer. PostgreSQL cannot index much more.
+pub const KEY_BYTES: usize = 2048;

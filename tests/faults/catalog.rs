@@ -1,0 +1,100 @@
+//! A catalog driver whose calls follow a [`Plan`].
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::Catalog;
+use super::batch::{Batch, Kind, Param};
+use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
+use super::rows::Rows;
+use crate::error::{Result, bail};
+use crate::faults::plan::{Failure, Plan};
+use crate::format::ids::TableId;
+
+struct Faulty<T>(T, Arc<Plan>);
+
+pub fn around(driver: Box<dyn Driver>, first: Box<dyn Connection>) -> (Box<dyn Driver>, Box<dyn Connection>) {
+    match Plan::current() {
+        Some(plan) => (Box::new(Faulty(driver, plan.clone())), Box::new(Faulty(first, plan))),
+        None => (driver, first),
+    }
+}
+
+async fn call<T>(plan: &Plan, name: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
+    match plan.call(name, call).await {
+        Ok(reply) => reply,
+        Err(Failure::Unanswered) if name == "commit" => bail!(CommitUnknown, "a planned fault"),
+        Err(_) => bail!(Unavailable, "a planned fault"),
+    }
+}
+
+#[async_trait]
+impl Driver for Faulty<Box<dyn Driver>> {
+    async fn connect(&self, placement: Placement) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(Faulty(call(&self.1, "connect", self.0.connect(placement)).await?, self.1.clone())))
+    }
+
+    fn schema(&self) -> &str {
+        self.0.schema()
+    }
+
+    fn type_name(&self, kind: Kind) -> String {
+        self.0.type_name(kind)
+    }
+
+    fn limits(&self) -> Limits {
+        self.0.limits()
+    }
+
+    fn has_table_query(&self) -> &str {
+        self.0.has_table_query()
+    }
+
+    fn tables_query(&self) -> String {
+        self.0.tables_query()
+    }
+
+    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
+        call(&self.1, "table lock", self.0.table_lock(catalog, table, take)).await
+    }
+
+    async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
+        call(&self.1, "lead", self.0.try_lead(lead)).await
+    }
+}
+
+#[async_trait]
+impl Connection for Faulty<Box<dyn Connection>> {
+    async fn check_vacant(&mut self) -> Result<()> {
+        call(&self.1, "check vacant", self.0.check_vacant()).await
+    }
+
+    async fn prepare_for_writing(&mut self) -> Result<()> {
+        call(&self.1, "prepare for writing", self.0.prepare_for_writing()).await
+    }
+
+    async fn query(&mut self, sql: String, params: Vec<Param>) -> Result<Rows> {
+        call(&self.1, &sql.clone(), self.0.query(sql, params)).await
+    }
+
+    async fn begin(&mut self, transaction: Transaction) -> Result<()> {
+        call(&self.1, "begin", self.0.begin(transaction)).await
+    }
+
+    async fn begin_stint(&mut self) -> Result<bool> {
+        call(&self.1, "begin stint", self.0.begin_stint()).await
+    }
+
+    async fn commit(&mut self, batch: Batch) -> Result<bool> {
+        call(&self.1, "commit", self.0.commit(batch)).await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        call(&self.1, "rollback", self.0.rollback()).await
+    }
+
+    async fn close(self: Box<Self>) {
+        self.0.close().await;
+    }
+}
