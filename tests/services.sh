@@ -6,6 +6,7 @@ cache="${XDG_CACHE_HOME:-$HOME/.cache}/rowlake"
 scratch="$(mktemp -d)"
 postgres_bin=""
 s3_server=""
+s3_command=()
 
 # PostgreSQL refuses to run as root.
 as_postgres() {
@@ -13,10 +14,8 @@ as_postgres() {
 }
 
 stop_services() {
-    if [ -f "$scratch/postgres/data/postmaster.pid" ]; then
-        as_postgres "$postgres_bin/pg_ctl" -D "$scratch/postgres/data" -m immediate stop >/dev/null
-    fi
-    if [ -n "$s3_server" ]; then kill -9 "$s3_server" && wait "$s3_server" || true; fi 2>/dev/null
+    if [ -f "$scratch/postgres/data/postmaster.pid" ]; then crash_postgres; fi
+    if [ -n "$s3_server" ]; then crash_s3; fi
     rm -rf "$scratch"
 }
 trap stop_services EXIT
@@ -63,6 +62,15 @@ start_postgres() {
     export ROWLAKE_TEST_POSTGRES_CA="$scratch/ca.crt"
 }
 
+# Stops that server without a checkpoint, so that it has to recover.
+crash_postgres() {
+    as_postgres "$postgres_bin/pg_ctl" -D "$scratch/postgres/data" -m immediate stop >/dev/null
+}
+
+resume_postgres() {
+    as_postgres "$postgres_bin/pg_ctl" -D "$scratch/postgres/data" -l "$scratch/postgres/log" -w restart &>/dev/null
+}
+
 # Starts SeaweedFS on free loopback ports, points the AWS variables at it, and sets ROWLAKE_TEST_S3 to
 # the URL of a bucket. The caller's own AWS variables are dropped, so that no test can reach an account.
 start_s3() {
@@ -75,8 +83,18 @@ start_s3() {
         flags+=("-$part.port=${ports[port++]}" "-$part.port.grpc=${ports[port++]}")
     done
     export AWS_ACCESS_KEY_ID=test-key AWS_SECRET_ACCESS_KEY=test-secret AWS_ENDPOINT_URL="http://127.0.0.1:${ports[0]}"
-    "$weed" server -dir="$home" -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 "${flags[@]}" -s3.port.iceberg=0 \
-        -master.volumeSizeLimitMB=64 -volume.max=100 >"$home/log" 2>&1 &
+    s3_command=("$weed" server -dir="$home" -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 "${flags[@]}" -s3.port.iceberg=0
+        -master.volumeSizeLimitMB=64 -volume.max=100)
+    resume_s3
+}
+
+crash_s3() {
+    { kill -9 "$s3_server" && wait "$s3_server" || true; } 2>/dev/null
+    s3_server=""
+}
+
+resume_s3() {
+    "${s3_command[@]}" >"$scratch/s3/log" 2>&1 &
     s3_server=$!
     local put=(curl -sf -o /dev/null -m 10 --noproxy '*' -X PUT --aws-sigv4 aws:amz:us-east-1:s3
         -u test-key:test-secret -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD')
@@ -88,8 +106,14 @@ start_s3() {
         fi
         sleep 0.5
     done
-    tail "$home/log" >&2
+    tail "$scratch/s3/log" >&2
     return 1
+}
+
+install_strace() {
+    command -v strace >/dev/null ||
+        { [ "$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq strace; } || return 1
+    strace -z -o /dev/null true
 }
 
 # Sets ROWLAKE_TEST_PYTHON to an interpreter that has the requirements.txt of tests/, or of the given folder, installed.

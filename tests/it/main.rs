@@ -16,6 +16,8 @@ mod compaction;
 mod concurrency;
 #[cfg(feature = "postgres")]
 mod costs;
+#[cfg(unix)]
+mod crashes;
 mod damage;
 mod duckdb;
 mod encryption;
@@ -23,6 +25,7 @@ mod feed;
 mod host;
 mod joins;
 mod layout;
+mod limits;
 mod maintenance;
 mod model;
 mod open;
@@ -39,6 +42,7 @@ mod scale;
 mod scheduler;
 mod scripts;
 mod service;
+mod text;
 mod transactions;
 mod values;
 mod versions;

@@ -1,5 +1,6 @@
 //! Real DuckDB on the same lake. It judges the format; expected rows come from its ordinary tables.
 
+mod bank;
 mod definitions;
 mod files;
 mod maintenance;

@@ -1,0 +1,96 @@
+//! Writers and schedulers in processes that are killed at random moments.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use futures::future::join_all;
+
+use super::load::{self, Outcome, Outcomes};
+use crate::support::{Place, Seed, Sql, ids, process, seeds};
+
+on_both!(acknowledged_writes_outlive_their_process);
+
+/// For each seed, five lives of each part.
+const PARTS: [&str; 5] = ["writer", "writer", "producer", "scheduler", "writer and scheduler"];
+const LIVES: i64 = 5;
+
+async fn acknowledged_writes_outlive_their_process(place: Place) {
+    if let Some(part) = process::part() {
+        return play(&part).await;
+    }
+    for mut seed in seeds() {
+        let (place, outcomes) = (place.another(), Outcomes::default());
+        let live = place.with(&format!("{}; CREATE TABLE feed (id BIGINT)", load::TABLES)).await;
+        let parts = (0..).zip(PARTS).map(|(slot, part)| kill_often(&place, part, slot, seed.fork(), &outcomes));
+        let sent = join_all(parts).await.into_iter().max().unwrap();
+        assert!(outcomes.count(Outcome::Acknowledged) > 0 && sent > 0);
+
+        outcomes.check_both(&live, place.open().await).await;
+        let position = live.producers().await.unwrap()["feed"];
+        let feed = live.one("SELECT count(*), count(DISTINCT id), max(id) FROM feed").await;
+        assert_eq!((feed, position >= sent), (format!("{position} {position} {position}"), true));
+        place.assert_no_orphans().await;
+        place.discard().await;
+    }
+}
+
+/// Returns the last number that a producer had acknowledged.
+async fn kill_often(place: &Place, part: &str, slot: i64, mut seed: Seed, outcomes: &Outcomes) -> i64 {
+    let mut sent = 0;
+    for life in 0..LIVES {
+        let first_write = (slot * LIVES + life) * 10_000;
+        let mut child = process::command(place, &format!("{part} from {first_write}"), &[]).spawn().unwrap();
+        // One life ends around the opening of the lake, and the others after some reports.
+        let (reports, pause) = (if life == 2 { 0 } else { seed.within(2..30) }, seed.within(0..60_000));
+        let watch = move || {
+            let lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+            let mut lines = lines.filter_map(|line| Some(line.strip_prefix("> ")?.to_owned()));
+            let mut said = Vec::from_iter(lines.by_ref().take(reports as usize));
+            std::thread::sleep(Duration::from_micros(pause as u64));
+            child.kill().unwrap();
+            said.extend(lines);
+            (child.wait().unwrap(), said)
+        };
+        let (status, said) = tokio::task::spawn_blocking(watch).await.unwrap();
+        assert_eq!(status.signal(), Some(9), "the {part} ended by itself");
+        for (word, number) in said.iter().filter_map(|line| line.split_once(' ')) {
+            let (number, mut noted) = (number.parse().unwrap(), outcomes.0.lock());
+            match word {
+                "Sent" => sent = number,
+                "Acknowledged" => drop(noted.insert(number, Outcome::Acknowledged)),
+                "Failed" => drop(noted.insert(number, Outcome::Failed)),
+                _ => drop(noted.insert(number, Outcome::Unknown)),
+            }
+        }
+    }
+    sent
+}
+
+async fn play(part: &str) {
+    process::end_with_parent();
+    let lake = process::shared_lake().open().await.unwrap();
+    let _keeper = part.contains("scheduler").then(|| lake.maintain(load::restless()));
+    if part.contains("writer") {
+        let first: i64 = part.rsplit(' ').next().unwrap().parse().unwrap();
+        join_all((0..3).map(async |task| {
+            for write in (first + task..).step_by(3) {
+                println!("> Begun {write}");
+                println!("> {:?} {write}", Outcome::of(&load::write(&lake, write).await));
+            }
+        }))
+        .await;
+    } else if part.contains("producer") {
+        // It resumes a little early, as one does that stores its own position.
+        let position = lake.producers().await.unwrap().get("feed").copied().unwrap_or(0);
+        for sequence in (position - 2).max(1).. {
+            lake.append_once("feed", sequence, "feed", ids([sequence])).await.unwrap();
+            println!("> Sent {sequence}");
+            tokio::time::sleep(Duration::from_millis(30)).await;
+        }
+    }
+    loop {
+        println!("> Waiting");
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
