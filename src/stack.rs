@@ -9,6 +9,11 @@ use tokio::runtime::Handle;
 /// Enough for whatever is within the limits, without optimisation too. Only the pages that are used take memory.
 pub const LARGE: usize = 512 << 20;
 
+/// What Arrow and Parquet need, beyond the usual, for containers that lie so deep.
+pub fn for_nesting(depth: usize) -> usize {
+    if depth > 8 { depth * (256 << 10) } else { 0 }
+}
+
 /// Runs work with at least so much stack: on the thread's own if that has enough left.
 pub fn with<T>(needed: usize, work: impl FnOnce() -> T) -> T {
     // The surplus spares the calls within this one a stack of their own.

@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import growth, inlined, report, tpch, writes
+from . import growth, inlined, report, tenfold, tpch, writes
 from .engines import Bench
 
 WORKLOADS = {
@@ -19,6 +19,7 @@ WORKLOADS = {
     "tables": growth.tables,
     "million-files": growth.million_files,
     "scale-ten": tpch.scale_ten,
+    "tenfold": tenfold.tenfold,
 }
 CATALOGS = ["SQLite", "PostgreSQL"]
 

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DataFusionError;
@@ -15,7 +15,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::TableType;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, ident};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -24,8 +24,8 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::PhysicalPlanner;
 use crate::error::{Result, bail, error};
+use crate::format::arrays;
 use crate::format::limits::{PLAN_DEPTH, PLAN_PARTS};
-use crate::format::{arrays, reshape};
 use crate::stack::{self, Roomy};
 
 /// How many levels of expressions an ordinary stack has room for. A step of a plan counts as two, and a
@@ -39,16 +39,25 @@ struct Gauge {
 }
 
 impl Gauge {
-    fn count(&mut self) -> Result<()> {
-        self.parts += 1;
+    fn count(&mut self, parts: usize) -> Result<()> {
+        self.parts += parts;
         if self.parts > PLAN_PARTS {
-            bail!(Invalid, "the query has more than {PLAN_PARTS} parts once its views and named queries are in place");
+            bail!(
+                Invalid,
+                "the query has more than {PLAN_PARTS} parts once its views and named queries are in place; \
+                 each subquery, BETWEEN and coalesce doubles what lies within it"
+            );
         }
         Ok(())
     }
 
+    fn twice(&mut self, measure: impl FnOnce(&mut Self) -> Result<usize>) -> Result<usize> {
+        let (before, depth) = (self.parts, measure(self)?);
+        self.count(self.parts - before).map(|()| depth)
+    }
+
     fn plan(&mut self, plan: &LogicalPlan, above: usize) -> Result<usize> {
-        self.count()?;
+        self.count(1)?;
         if above > PLAN_DEPTH {
             bail!(
                 Invalid,
@@ -69,26 +78,39 @@ impl Gauge {
             LogicalPlan::Sort(_) | LogicalPlan::Join(_) => deepest + exprs,
             LogicalPlan::TableScan(scan) => {
                 let fields = scan.projected_schema.fields().iter();
-                deepest + 4 * fields.map(|field| type_depth(field)).max().unwrap_or(0)
+                deepest + 4 * fields.map(arrays::depth).max().unwrap_or(0)
             }
             _ => deepest,
         })
     }
 
     fn expr(&mut self, expr: &Expr, above: usize) -> Result<usize> {
-        self.count()?;
+        self.count(1)?;
         // DataFusion takes a balanced tree of these apart, and joins the parts in a chain.
         let adds_up = matches!(expr, Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or));
+        let mut subquery = |query: &Subquery| self.twice(|gauge| gauge.plan(&query.subquery, above + 1));
         let mut depth = match expr {
-            Expr::ScalarSubquery(query) => self.plan(&query.subquery, above + 1)?,
-            Expr::Exists(exists) => self.plan(&exists.subquery.subquery, above + 1)?,
-            Expr::InSubquery(within) => self.plan(&within.subquery.subquery, above + 1)?,
-            Expr::SetComparison(comparison) => self.plan(&comparison.subquery.subquery, above + 1)?,
-            Expr::Cast(cast) => 4 * type_depth(&cast.field),
+            Expr::ScalarSubquery(query) => subquery(query)?,
+            Expr::Exists(exists) => subquery(&exists.subquery)?,
+            Expr::InSubquery(within) => subquery(&within.subquery)?,
+            Expr::SetComparison(comparison) => subquery(&comparison.subquery)?,
+            Expr::Cast(cast) => 4 * arrays::depth(&cast.field),
+            // It may become a chain of conditions.
+            Expr::Case(case) => case.when_then_expr.len(),
+            _ => 0,
+        };
+        // The leading operands that are both tested and used.
+        let mut repeated = match expr {
+            Expr::Between(_) => 1,
+            Expr::ScalarFunction(call) if ["coalesce", "nvl"].contains(&call.name()) => {
+                call.args.len().saturating_sub(1)
+            }
             _ => 0,
         };
         expr.apply_children(|child| {
-            let within = stack::with(STEP, || self.expr(child, above))?;
+            let measure = |gauge: &mut Self| stack::with(STEP, || gauge.expr(child, above));
+            let within = if repeated > 0 { self.twice(measure)? } else { measure(self)? };
+            repeated = repeated.saturating_sub(1);
             depth = if adds_up { depth + within } else { depth.max(within) };
             Ok(TreeNodeRecursion::Continue)
         })?;
@@ -98,13 +120,6 @@ impl Gauge {
 
 /// The stack for one level of the gauge's own recursion.
 const STEP: usize = 64 << 10;
-
-fn type_depth(field: &Arc<Field>) -> usize {
-    match field.data_type() {
-        nested if DataType::is_nested(nested) => 1 + reshape::children(field).iter().map(type_depth).max().unwrap_or(0),
-        _ => 0,
-    }
-}
 
 /// Whether an expression can be evaluated on any stack.
 pub fn is_shallow(expr: &Expr) -> Result<bool> {
@@ -136,6 +151,14 @@ pub fn made_shallow(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPl
     }
     let table = Hidden(Arc::new(Query { schema: Arc::new(Schema::new(fields)), plan, runtime: threads()? }));
     Ok(LogicalPlanBuilder::scan("deep query", provider_as_source(Arc::new(table)), None)?.project(columns)?.build()?)
+}
+
+/// A stream of DataFusion's that has, as have the tasks that it spawns, the stack for rows of a schema.
+pub fn with_room_for<T>(schema: &Schema, rows: T) -> Result<Roomy<T>> {
+    Ok(match arrays::stack_for(schema) {
+        0 => Roomy::new(0, rows),
+        needed => Roomy::new(needed, rows).spawning_on(threads()?),
+    })
 }
 
 /// The process's threads with large stacks, which the first deep query starts.

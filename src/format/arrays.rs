@@ -8,8 +8,9 @@ use arrow::datatypes::*;
 use super::nested::Parts;
 use super::types::LeafType;
 use super::value::Value;
-use super::variant;
+use super::{reshape, variant};
 use crate::error::{Result, error};
+use crate::stack;
 
 /// Calls `$then!` with the Arrow type of a column type that is stored as a whole number.
 macro_rules! with_whole_type {
@@ -184,6 +185,16 @@ pub fn array_bytes(array: &dyn Array) -> usize {
     }
 }
 
+/// How deep containers lie within each other.
+pub fn depth(field: &FieldRef) -> usize {
+    if field.data_type().is_nested() { 1 + reshape::children(field).iter().map(depth).max().unwrap_or(0) } else { 0 }
+}
+
+/// The stack that Arrow's kernels need for rows of a schema, beyond the usual.
+pub fn stack_for(schema: &Schema) -> usize {
+    stack::for_nesting(schema.fields().iter().map(depth).max().unwrap_or(0))
+}
+
 /// An array whose strings no longer point into buffers that it shares.
 fn unshared(array: ArrayRef) -> Result<ArrayRef> {
     if let Some(Parts { frame, fields, children }) = Parts::of(&array)? {
@@ -207,6 +218,6 @@ pub fn compact(schema: &SchemaRef, batches: &[&RecordBatch]) -> Result<RecordBat
         };
         unshared(joined)
     };
-    let columns = (0..schema.fields().len()).map(column).collect::<Result<_>>()?;
+    let columns = stack::with(stack_for(schema), || (0..schema.fields().len()).map(column).collect::<Result<_>>())?;
     batch(schema.clone(), columns, batches.iter().map(|batch| batch.num_rows()).sum())
 }

@@ -10,8 +10,11 @@ pub const TERMS: usize = 20_000;
 pub const CHAIN_TOKENS: usize = 2000;
 /// How deep the steps of a plan lie, with its views and named queries in place.
 pub const PLAN_DEPTH: usize = 2000;
-/// How many steps and expressions such a plan has, apart from the rows of `VALUES`.
+/// How many steps and expressions such a plan has, apart from the rows of `VALUES`. What DataFusion goes
+/// through twice counts twice.
 pub const PLAN_PARTS: usize = 5_000_000;
+/// How many tables a statement and its named queries read, if each of those is written out where it is read.
+pub const RELATIONS: usize = 500_000;
 /// How deep containers lie within each other. Everything that walks them recurses.
 pub const TYPE_DEPTH: usize = 64;
 /// A table's columns, with the fields within them.

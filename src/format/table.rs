@@ -1,6 +1,7 @@
 //! The definition of a table at one snapshot.
 
-use std::collections::{BTreeMap, HashSet};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
@@ -48,8 +49,7 @@ impl Layout {
 
     /// The stack that Arrow and Parquet need for these columns, beyond the usual.
     pub fn stack(&self) -> usize {
-        let depth = self.columns.iter().map(|column| column.ty.depth()).max().unwrap_or(0);
-        if depth > 8 { depth * (256 << 10) } else { 0 }
+        crate::stack::for_nesting(self.columns.iter().map(|column| column.ty.depth()).max().unwrap_or(0))
     }
 
     /// The columns and every field within them.
@@ -64,7 +64,9 @@ impl Layout {
     }
 
     pub fn position(&self, id: ColumnId) -> Option<usize> {
-        self.columns.iter().position(|column| column.id == id)
+        // The ids nearly always ascend.
+        let found = self.columns.binary_search_by_key(&id, |column| column.id).ok();
+        found.or_else(|| self.columns.iter().position(|column| column.id == id))
     }
 
     pub fn column(&self, id: ColumnId) -> Option<&Column> {
@@ -124,8 +126,14 @@ impl Table {
     /// The positions of the named columns, none of which may be named twice.
     pub fn find_columns<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<usize>> {
         let mut seen = vec![false; self.columns().len()];
-        let find = |name| {
-            let position = self.find_column(name)?;
+        let (mut next, by_name) = (0, OnceCell::<HashMap<_, _>>::new());
+        let all = || self.columns().iter().map(|column| names::fold(&column.name)).zip(0..).collect();
+        let find = |name: &str| {
+            // They mostly come in the table's order, which needs no index.
+            let is_next = self.columns().get(next).is_some_and(|column| column.name.eq_ignore_ascii_case(name));
+            let found = if is_next { Some(next) } else { by_name.get_or_init(all).get(&names::fold(name)).copied() };
+            let position = found.map_or_else(|| self.find_column(name), Ok)?;
+            next = position + 1;
             if std::mem::replace(&mut seen[position], true) {
                 bail!(Invalid, "column {name:?} of table {} is given twice", self.name);
             }

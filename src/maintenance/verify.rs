@@ -21,7 +21,9 @@ const CHECKERS: usize = 8;
 /// A failure to look is no fault of the lake, unless it is of a kind that would recur.
 fn fault(outcome: Result<()>) -> Result<Option<Error>> {
     match outcome {
-        Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid | ErrorKind::Unsupported) => Ok(Some(error)),
+        Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Invalid | ErrorKind::Unsupported) => {
+            Ok(Some(error))
+        }
         other => other.map(|()| None),
     }
 }

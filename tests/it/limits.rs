@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::StreamExt;
 use rowlake::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
 use rowlake::arrow::buffer::OffsetBuffer;
 use rowlake::datafusion::prelude::SessionContext;
@@ -25,16 +26,16 @@ fn nest(count: usize, open: &str, innermost: &str, close: &str) -> String {
 /// Conditions that hold only where `a` is 1, at a size that is accepted and `times` that.
 fn conditions(times: usize) -> Vec<String> {
     vec![
-        chain(1500 * times, " AND ", |n| format!("a <> {}", n + 2)),
+        chain(1100 * times, " AND ", |n| format!("a <> {}", n % 300 + 2)),
         chain(1500 * times, " OR ", |n| format!("(a = 1 - {n} AND a <> 7)")),
-        format!("{} = 600", chain(600 * times, " + ", |_| "a".into())),
+        format!("{} = 250", chain(250 * times, " + ", |_| "a".into())),
         format!("a{} = 1", "::INT".repeat(300 * times)),
         format!("{}a = 1", "NOT NOT ".repeat(300 * times)),
         format!("a = 1 AND a{}", " IS NOT NULL".repeat(300 * times)),
         format!("{} = 1", nest(120 * times, "abs(", "a", ")")),
         format!("{} = 1", nest(120 * times, "CAST(", "a", " AS INT)")),
         format!("{} = 1", nest(120 * times, "CASE WHEN a > 0 THEN ", "a", " END")),
-        format!("CASE {} END = 1", chain(1500 * times, " ", |n| format!("WHEN a = {n} THEN {n}"))),
+        format!("CASE {} END = 1", chain(1100 * times, " ", |n| format!("WHEN a = {n} THEN {n}"))),
     ]
 }
 
@@ -44,8 +45,8 @@ fn queries(times: usize) -> Vec<String> {
     let named = chain(300 * times, ", ", |n| format!("q{} AS (SELECT a FROM q{n})", n + 1));
     vec![
         nest(120 * times, "SELECT a FROM (", one, ")"),
-        nest(20 * times, "SELECT a FROM t WHERE a IN (", one, ")"),
-        format!("SELECT min(a) FROM ({})", chain(2000 * times, " UNION ALL ", |n| format!("SELECT {n} + 1 AS a"))),
+        nest(6 * times, "SELECT a FROM t WHERE a IN (", one, ")"),
+        format!("SELECT min(a) FROM ({})", chain(1100 * times, " UNION ALL ", |n| format!("SELECT {n} + 1 AS a"))),
         format!("SELECT 1 AS a {}", " EXCEPT SELECT 2".repeat(150 * times)),
         format!("FROM t {}", "|> WHERE a < 2 ".repeat(200 * times)),
         format!("WITH q0 AS ({one}), {named} FROM q{}", 300 * times),
@@ -66,7 +67,7 @@ async fn deep_queries_are_answered() {
 async fn a_deep_expression_can_stand_anywhere() {
     let place = Place::sqlite();
     let lake = place.builder().with_pool(Pool::new(2)).open().await.unwrap();
-    let (one, only_one) = (format!("1{}", " + 0".repeat(500)), chain(600, " AND ", |n| format!("a <> {}", n + 2)));
+    let (one, only_one) = (format!("1{}", " + 0".repeat(500)), chain(250, " AND ", |n| format!("a <> {}", n + 2)));
     lake.run(&format!("{TABLE}; CREATE VIEW v0 AS FROM t WHERE {only_one}; CREATE MACRO m(a) AS {only_one}")).await;
     lake.run(&chain(31, "; ", |n| format!("CREATE VIEW v{} AS SELECT a FROM v{n}", n + 1))).await;
     for statement in [
@@ -102,6 +103,8 @@ async fn what_is_deeper_is_refused() {
         format!("SELECT {} FROM t WHERE )", chain(100_000, " + ", |_| "a".into())),
         format!("SELECT {}", chain(100_000, " + ", |_| "select".into())),
         format!("SELECT 1{}", " BETWEEN 1 AND 2".repeat(5000)),
+        format!("SELECT {} FROM t", nest(30, "coalesce(", "a", ", 1)")),
+        format!("SELECT {} FROM t", nest(30, "(", "a > 0", " BETWEEN false AND true)")),
         format!("SELECT NULL::INT{}", "[]".repeat(65)),
         format!("CREATE TABLE u (a {})", nest(65, "STRUCT(a ", "INT", ")")),
         format!("CREATE TABLE u (a {})", nest(50_000, "STRUCT<b INT, a ", "INT", " >")),
@@ -139,11 +142,20 @@ async fn the_deepest_types_live_a_whole_life(place: Place) {
         (nest(64, "MAP(INT, ", "INT", ")"), nest(64, "{1=", "7", "}")),
     ] {
         let insert = format!("INSERT INTO t VALUES (1, '{value}'), (2, NULL)");
-        lake.run(&format!("CREATE OR REPLACE TABLE t (id INT, v {ty}); {insert}")).await;
+        lake.run(&format!("CREATE OR REPLACE TABLE t (id INT, v {ty})")).await;
+        let start = lake.current_snapshot().await.unwrap();
+        lake.run(&insert).await;
         let written = lake.one("SELECT v FROM t WHERE id = 1").await;
         assert_eq!(written.replace(": ", "=").replace("a=", "a: "), value);
         lake.flush_inlined_data().await.unwrap();
         lake.run("INSERT INTO t SELECT 2, v FROM t, range(20); DELETE FROM t WHERE id = 2; UPDATE t SET id = 3").await;
+        lake.run("ALTER TABLE t SET SORTED BY (id); INSERT INTO t SELECT 4, v FROM t, range(20)").await;
+        lake.run("MERGE INTO t USING (SELECT 4 AS n) s ON id = n WHEN MATCHED THEN DELETE").await;
+        lake.run("OPTIMIZE t").await;
+        let changes = format!("SELECT count(v) FROM table_changes('t', {}, now()) WHERE id = 4", start.0);
+        assert_eq!(lake.one(&changes).await, "40");
+        let first = lake.follow("t", start).await.unwrap().next().await.unwrap().unwrap();
+        assert_eq!(first.rows.num_rows(), 2);
         lake.checkpoint().await.unwrap();
         let fresh = place.open().await;
         assert_eq!(fresh.one("SELECT v FROM t").await, written);
@@ -196,8 +208,8 @@ async fn a_query_over_the_memory_limit_spills_or_fails_alone() {
     let place = Place::sqlite();
     let lake = place.builder().with_memory_limit(32 << 20).open().await.unwrap();
     lake.run(TABLE).await;
-    let rows = "(SELECT value, value || repeat('x', 200) AS s FROM range(300000))";
-    let sorted = format!("SELECT value FROM {rows} ORDER BY s DESC OFFSET 299999");
+    let rows = "(SELECT value, value || repeat('x', 40) AS s FROM range(600000))";
+    let sorted = format!("SELECT value FROM {rows} ORDER BY s DESC OFFSET 599999");
     assert_eq!(lake.one(&sorted).await, "0");
     let greedy = format!("SELECT cardinality(array_agg(s)) FROM {rows}");
     let beside = async {

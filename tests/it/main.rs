@@ -42,6 +42,7 @@ mod scale;
 mod scheduler;
 mod scripts;
 mod service;
+mod stored;
 mod text;
 mod transactions;
 mod values;

@@ -151,6 +151,38 @@ mod postgres {
         assert_eq!(place.open().await.one("SELECT count(id) FROM t").await, rows.to_string());
     }
 
+    /// The silent connection may hold the write lock, or have committed.
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_connection_that_falls_silent_is_replaced() {
+        let cases = (0..6).map(async |skip| {
+            let mut place = Place::postgres();
+            place.catalog += "&connect_timeout=2";
+            let (lake, proxy) = Proxy::lake(&place).await;
+            lake.run("CREATE TABLE t (id BIGINT); INSERT INTO t VALUES (1)").await;
+            place.with("INSERT INTO t VALUES (2)").await;
+            *proxy.fault.lock() = Some((Fault::FallSilent, skip));
+            lake.append("t", ids([4])).await.unwrap();
+            assert_eq!(proxy.fault.lock().take(), None);
+            assert_eq!(lake.one("SELECT sum(id) FROM t").await, "7");
+        });
+        futures::future::join_all(cases).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn a_slow_statement_is_not_taken_for_silence() {
+        let mut place = Place::postgres();
+        place.catalog += "&connect_timeout=1";
+        let lake = place.with("CREATE TABLE t (id BIGINT)").await;
+        let slow = "CREATE SEQUENCE tries; CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT \
+            AS 'BEGIN PERFORM nextval(''tries''), pg_sleep(8); RETURN NEW; END'; \
+            CREATE TRIGGER slow BEFORE INSERT ON ducklake_snapshot FOR EACH ROW EXECUTE FUNCTION slow()";
+        place.raw(slow).await;
+        lake.append("t", ids([1])).await.unwrap();
+        assert_eq!(place.raw("SELECT last_value FROM tries").await, ["1"]);
+    }
+
     #[tokio::test]
     #[ignore = "needs PostgreSQL: use tests/run"]
     async fn a_commit_that_cannot_be_confirmed_says_so_and_keeps_its_files() {

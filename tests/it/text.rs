@@ -68,8 +68,8 @@ async fn store(lake: &Lake, text: &str) -> Vec<String> {
         format!("SELECT {name} FROM {view}"),
         format!("SELECT {}", literal(text)),
         format!("SELECT column_name FROM information_schema.columns {of_table} AND ordinal_position = 2"),
-        format!("SELECT comment FROM information_schema.tables {of_table}"),
-        format!("SELECT comment FROM information_schema.columns {of_table} AND ordinal_position = 1"),
+        format!("SELECT table_comment FROM information_schema.tables {of_table}"),
+        format!("SELECT column_comment FROM information_schema.columns {of_table} AND ordinal_position = 1"),
         format!("SELECT author FROM snapshots() WHERE commit_message = {value} AND commit_extra_info = {value}"),
     ]
 }
@@ -124,7 +124,6 @@ async fn nul_is_kept_in_values_and_refused_elsewhere(place: Place) {
         "CREATE MACRO m(\"a\0\") AS 1",
         "CREATE MACRO m(a := 'a\0') AS a",
         "CALL create_tag('a\0')",
-        "CALL set_option('rowlake_bloom_filter_columns', 'a\0')",
         "BEGIN; CALL set_producer('a\0', 1)",
         "BEGIN; CALL set_commit_message('a\0', 'b')",
         "CREATE TABLE u PARTITIONED BY (v) AS SELECT v FROM t",

@@ -2,6 +2,7 @@
 
 mod server;
 mod statement;
+mod watch;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use sqlx::{AssertSqlSafe, Column, Connection as _, Row, ValueRef};
 
 pub use server::Server;
 use statement::Statement;
+use watch::Watch;
 
 use super::batch::{Batch, Kind, Param};
 use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
@@ -29,20 +31,25 @@ const SCHEDULER_LOCK: i64 = u32::MAX as i64;
 const STINT_LOCK: i64 = SCHEDULER_LOCK - 1;
 
 /// Every statement here is a lookup by key, so one plan serves all its parameters, and a plan made
-/// while a table was small must still use the index when it has grown.
+/// while a table was small must still use the index when it has grown. The keepalives
+/// free the locks of a client whose machine has died, in a minute and not in two hours.
 const SESSION_SETTINGS: &str = "\
     SET default_transaction_isolation = 'read committed';
     SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off;
     SET jit = off;
-SET intervalstyle = postgres;
+    SET intervalstyle = postgres;
+    SET tcp_keepalives_idle = 30;
+    SET tcp_keepalives_interval = 10;
+    SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
-    let mut client = open(server, access).await?;
+    let server = Arc::new(server.clone());
+    let (mut client, watch) = open(&server, access).await?;
     let name = match &server.schema {
         Some(name) => Some(name.clone()),
-        None => sqlx::query_scalar("SELECT current_schema()::text").fetch_one(&mut client).await?,
+        None => watch.over(sqlx::query_scalar("SELECT current_schema()::text").fetch_one(&mut client)).await?,
     };
     let name = name.ok_or_else(|| error!(Invalid, "the connection has no default schema; name one with `schema`"))?;
     // Processes of any version must agree on the key, so this hash (FNV-1a) never changes.
@@ -58,16 +65,17 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
         ),
         has_schema: namespace,
     });
-    let first = Session::new(client, names.clone());
-    Ok((Box::new(Postgres { server: server.clone(), access, names }), Box::new(first)))
+    let first = Session::new(client, watch, names.clone());
+    Ok((Box::new(Postgres { server, access, names }), Box::new(first)))
 }
 
-async fn open(server: &Server, access: Access) -> Result<PgConnection> {
+async fn open(server: &Arc<Server>, access: Access) -> Result<(PgConnection, Watch)> {
     let connecting = async {
         let mut client = PgConnection::connect_with(&server.options).await?;
         let read_only = if access == Access::Read { "; SET default_transaction_read_only = on" } else { "" };
-        sqlx::raw_sql(AssertSqlSafe(format!("{SESSION_SETTINGS}{read_only}"))).execute(&mut client).await?;
-        Ok(client)
+        let setup = AssertSqlSafe(format!("{SESSION_SETTINGS}{read_only}; {}", watch::IDENTITY));
+        let rows = sqlx::raw_sql(setup).fetch_all(&mut client).await?;
+        Ok((client, Watch::new(server.clone(), &rows)?))
     };
     match tokio::time::timeout(server.connect_timeout, connecting).await {
         Ok(connected) => connected,
@@ -86,7 +94,7 @@ struct Names {
 }
 
 struct Postgres {
-    server: Server,
+    server: Arc<Server>,
     access: Access,
     names: Arc<Names>,
 }
@@ -94,8 +102,8 @@ struct Postgres {
 #[async_trait]
 impl Driver for Postgres {
     async fn connect(&self, _: Placement) -> Result<Box<dyn Connection>> {
-        let client = open(&self.server, self.access).await?;
-        Ok(Box::new(Session::new(client, self.names.clone())))
+        let (client, watch) = open(&self.server, self.access).await?;
+        Ok(Box::new(Session::new(client, watch, self.names.clone())))
     }
 
     fn schema(&self) -> &str {
@@ -176,6 +184,7 @@ fn type_name(kind: Kind) -> String {
 
 struct Session {
     client: PgConnection,
+    watch: Watch,
     names: Arc<Names>,
     in_transaction: bool,
     /// Of statements without a guard, and with one.
@@ -183,11 +192,12 @@ struct Session {
 }
 
 impl Session {
-    fn new(client: PgConnection, names: Arc<Names>) -> Self {
-        Self { client, names, in_transaction: false, spellings: Default::default() }
+    fn new(client: PgConnection, watch: Watch, names: Arc<Names>) -> Self {
+        Self { client, watch, names, in_transaction: false, spellings: Default::default() }
     }
+
     async fn execute(&mut self, sql: impl Into<String>) -> Result<()> {
-        sqlx::raw_sql(AssertSqlSafe(sql.into())).execute(&mut self.client).await?;
+        self.watch.over(sqlx::raw_sql(AssertSqlSafe(sql.into())).execute(&mut self.client)).await?;
         Ok(())
     }
 
@@ -196,7 +206,8 @@ impl Session {
         let spellings = &mut self.spellings[usize::from(statement.guard.is_some())];
         let (sql, arguments) =
             (spellings.of(&statement.all_writes(), || statement.sql(&self.names)), statement.arguments()?);
-        Ok(!sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.client).await?.is_empty())
+        let rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.client);
+        Ok(!self.watch.over(rows).await?.is_empty())
     }
 }
 
@@ -226,7 +237,7 @@ impl Connection for Session {
         });
         let mut stream = query.fetch(&mut self.client);
         let mut rows = None;
-        while let Some(row) = stream.try_next().await? {
+        while let Some(row) = self.watch.over(stream.try_next()).await? {
             let rows =
                 rows.get_or_insert_with(|| Rows::new(row.columns().iter().map(|c| c.name().to_owned()).collect()));
             for index in 0..row.len() {

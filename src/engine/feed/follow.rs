@@ -14,9 +14,11 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use super::{Feed, FeedKind};
 use crate::engine::Engine;
 use crate::error::{Result, bail};
+use crate::format::arrays;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::TableName;
 use crate::format::snapshot::Point;
+use crate::stack;
 
 /// How often other processes' commits are looked for. Our own are seen at once.
 const POLL: Duration = Duration::from_millis(100);
@@ -166,11 +168,12 @@ fn of_one_snapshot(
 /// One batch for each snapshot, in order.
 fn by_snapshot(batches: Vec<RecordBatch>) -> Result<BoxStream<'static, Result<ChangeBatch>>> {
     let Some(first) = batches.first() else { return Ok(stream::empty().boxed()) };
-    let all = concat_batches(first.schema_ref(), &batches)?;
+    let needed = arrays::stack_for(first.schema_ref());
+    let all = stack::with(needed, || concat_batches(first.schema_ref(), &batches))?;
     // Old versions were read first, and must stay so.
     let arrival = std::sync::Arc::new(arrow::array::UInt32Array::from_iter_values(0..all.num_rows() as u32));
     let keys = [all.column(0).clone(), arrival].map(|values| SortColumn { values, options: None });
-    let sorted = take_record_batch(&all, &lexsort_to_indices(&keys, None)?)?;
+    let sorted = stack::with(needed, || take_record_batch(&all, &lexsort_to_indices(&keys, None)?))?;
     let batch = |range: std::ops::Range<usize>| {
         let snapshot = SnapshotId(sorted.column(0).as_primitive::<Int64Type>().value(range.start));
         Ok(ChangeBatch { snapshot, rows: sorted.slice(range.start, range.len()), is_last: true })

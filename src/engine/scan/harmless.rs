@@ -1,4 +1,4 @@
-//! The filters that DataFusion's pruning gets wrong, and so is not shown.
+//! The filters that DataFusion's pruning gets wrong or chokes on, and so is not shown.
 
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
@@ -6,12 +6,18 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, CastExpr, DynamicFilterPhysicalExpr, InListExpr, Literal, NegativeExpr, TryCastExpr,
+    BinaryExpr, CaseExpr, CastExpr, DynamicFilterPhysicalExpr, InListExpr, Literal, NegativeExpr, TryCastExpr,
 };
 use std::sync::Arc;
 
 pub fn is_harmless(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
-    suits_bounds(filter, schema) && seeks_no_zero(filter, schema)
+    suits_bounds(filter, schema) && seeks_no_zero(filter, schema) && nests_no_case(filter)
+}
+
+/// Pruning prints what it cannot use, which takes twice as long for each `CASE` within another.
+fn nests_no_case(filter: &Arc<dyn PhysicalExpr>) -> bool {
+    let has_case = |node: &&Arc<dyn PhysicalExpr>| node.exists(|part| Ok(part.is::<CaseExpr>())).unwrap_or(true);
+    filter.exists(|node| Ok(node.is::<CaseExpr>() && node.children().iter().any(has_case))).is_ok_and(|nests| !nests)
 }
 
 /// Pruning applies a cast or a negation to the bounds, which is right only if it keeps values in order.

@@ -139,7 +139,7 @@ impl RowWriter<'_> {
         Ok(())
     }
 
-    pub async fn finish(mut self) -> Result<Vec<NewRows>> {
+    pub async fn finish(self) -> Result<Vec<NewRows>> {
         if let Some(files) = self.files {
             return Ok(Box::pin(files.finish())
                 .await?
@@ -148,15 +148,12 @@ impl RowWriter<'_> {
                 .map(|file| NewRows::File(file, None))
                 .collect());
         }
-        let mut values = match self.held.len() {
-            0 => return Ok(Vec::new()),
-            1 => self.held.swap_remove(0),
-            _ => arrow::compute::concat_batches(self.held[0].schema_ref(), &self.held)?,
-        };
-        if self.ids != RowIds::New {
+        let mut values = match &self.held[..] {
+            [] => return Ok(Vec::new()),
+            [only] if self.ids == RowIds::New => only.clone(),
             // An update's rows share the pages that they were read from, and a transaction may keep thousands.
-            values = arrays::compact(values.schema_ref(), &[&values])?;
-        }
+            [first, ..] => arrays::compact(first.schema_ref(), &Vec::from_iter(&self.held))?,
+        };
         let layout = &self.destination.table.layout;
         let row_ids = (self.ids != RowIds::New)
             .then(|| values.remove_column(layout.columns.len()).as_primitive::<Int64Type>().clone());

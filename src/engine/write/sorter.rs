@@ -21,7 +21,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::engine::Memory;
+use crate::engine::{Memory, deep};
 use crate::error::{Result, error};
 use crate::format::arrays;
 
@@ -96,7 +96,7 @@ impl Sorter {
         let config = memory.configure(SessionConfig::new().with_batch_size(rows_within(batch_bytes, sample)));
         let context = TaskContext::default().with_session_config(config).with_runtime(memory.for_sorting_a_write()?);
         let sorted = SortExec::new(order, Arc::new(rows)).execute(0, Arc::new(context))?;
-        let mut sorted = sorted.map(move |batch| convert(&batch?, &given));
+        let mut sorted = deep::with_room_for(&schema, sorted.map(move |batch| convert(&batch?, &given)))?;
         let task =
             SpawnedTask::spawn(async move { Ok(stream::iter(sorted.try_next().await?.map(Ok)).chain(sorted).boxed()) });
         Ok(Self { input, schema, batch_bytes, task: Some(task) })

@@ -8,6 +8,7 @@ mod casts;
 mod guards;
 mod hidden;
 mod macros;
+mod named;
 mod only_value;
 mod provider;
 mod relations;
@@ -93,7 +94,10 @@ impl Context<'_> {
     pub async fn bind(&self, parsed: &Parsed) -> Result<Bound<'_>> {
         let (expanded, macros) = macros::expand(self, parsed, innermost(&parsed.statement)?)?.unzip();
         let parsed = expanded.as_ref().unwrap_or(parsed);
-        let binding = async { self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?) };
+        let binding = async {
+            named::check_size(innermost(&parsed.statement)?)?;
+            self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?)
+        };
         let bound = stack::Roomy::new(parsed.stack, Box::pin(binding)).await;
         stack::with(parsed.stack, || drop(expanded));
         Ok(Bound { macros: macros.clone(), ..bound.map_err(|error| blame_macros(error, macros.as_deref()))? })

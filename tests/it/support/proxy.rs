@@ -10,13 +10,15 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::Place;
 
-/// What happens to the next request, after which its connection is cut.
+/// What happens to the next request, which is its connection's last.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     LoseRequest,
     LoseReply,
     /// Lose the reply, and refuse every request from then on.
     GoDown,
+    /// Lose the reply, and keep both ends open for ever.
+    FallSilent,
 }
 
 #[derive(Default)]
@@ -78,6 +80,9 @@ impl Proxy {
                     }
                     self.round_trips.fetch_add(is_new.into(), SeqCst);
                     server.write_all(&request[..length]).await?;
+                    if fault == Some(Fault::FallSilent) {
+                        std::future::pending::<()>().await;
+                    }
                     if let Some(fault) = fault {
                         self.down.store(fault == Fault::GoDown, SeqCst);
                         return server.read(&mut reply).await.map(drop);
