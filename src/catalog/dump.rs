@@ -9,6 +9,7 @@ use crate::format::files::StoredPath;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::quote;
 use crate::format::snapshot::Instant;
+use crate::format::snapshot::Snapshot;
 
 /// The rows of a catalog at one moment.
 pub struct Dump {
@@ -59,7 +60,7 @@ fn taken_in(path: &str) -> String {
 impl Link {
     /// The link must be in a read transaction. What waits for deletion is left out, and so is the data path.
     pub async fn dump(&mut self, target: &Catalog) -> Result<Dump> {
-        let (snapshot, mut rows) = (self.probe(None).await?.newest.id, Batch::default());
+        let (snapshot, mut rows) = (self.probe(None).await?.newest, Batch::default());
         for (table, fields) in format_tables() {
             let rest = match table {
                 "ducklake_files_scheduled_for_deletion" | "ducklake_inlined_data_tables" => continue,
@@ -89,7 +90,7 @@ impl Link {
             }
             files.push((file, copy));
         }
-        Ok(Dump { rows, one_delete_file: !self.has_doubled_delete_files().await?, snapshot, files })
+        Ok(Dump { rows, one_delete_file: !self.has_doubled_delete_files().await?, snapshot: snapshot.id, files })
     }
 
     async fn dump_table(&mut self, table: &'static str, fields: Vec<Field>, rest: &str) -> Result<Write> {
@@ -118,12 +119,12 @@ impl Link {
     async fn dump_inlined(
         &mut self,
         table: TableId,
-        newest: SnapshotId,
+        head: Snapshot,
         target: &Catalog,
         batch: &mut Batch,
     ) -> Result<()> {
         for source in self.inlined_tables(table).await? {
-            let parts = self.inlined_rows(&source, None, newest).await?;
+            let parts = self.inlined_rows(&source, None, head.id).await?;
             if target.can_inline(&source.layout) {
                 batch.create_inlined_table(target, table, &source);
             } else if !parts.is_empty() {
@@ -144,7 +145,7 @@ impl Link {
             }
             parts.iter().for_each(|rows| batch.add_inlined_rows(rows));
         }
-        let deletions = self.inlined_deletions(table, newest).await?;
+        let deletions = self.inlined_deletions(table, head).await?;
         if !deletions.is_empty() {
             batch.create_inlined_deletions(table);
         }

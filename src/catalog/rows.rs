@@ -132,9 +132,12 @@ impl<'a> Row<'a> {
         self.decode(index, |cell| T::from_cell(cell).filter(|_| !is_outside(cell)))
     }
 
-    /// Reads the end of a row's life, which is no later than the `newest` snapshot.
+    /// Reads the end of a row's life, which lies between its beginning in the column before and the `newest` snapshot.
     pub fn end(&self, index: usize, newest: SnapshotId) -> Result<SnapshotId> {
-        Ok(self.up_to::<Option<_>>(index, newest)?.unwrap_or(SnapshotId::NEVER))
+        match self.up_to::<Option<SnapshotId>>(index, newest)? {
+            Some(end) if end < self.get(index - 1)? => self.refuse(index),
+            end => Ok(end.unwrap_or(SnapshotId::NEVER)),
+        }
     }
 
     /// Reads a cell with `read`, which gives `None` for a cell that makes no sense.

@@ -109,7 +109,7 @@ impl Worker {
     /// Commits a group in one catalog transaction. Every try but the first is `locked`.
     #[tracing::instrument(level = "debug", skip_all, fields(members = commits.len()))]
     async fn commit(&mut self, commits: &[&Commit], mut locked: bool) -> Result<Vec<Result<SnapshotId>>> {
-        let (started, mut failures) = (std::time::Instant::now(), 0);
+        let (started, mut doubted, mut failures) = (std::time::Instant::now(), None, 0);
         self.doubts.clear();
         loop {
             let error = match self.attempt(commits, locked).await {
@@ -127,7 +127,7 @@ impl Worker {
             let again = match error.kind() {
                 ErrorKind::Conflict => started.elapsed() < RACE_PATIENCE,
                 ErrorKind::Unavailable | ErrorKind::CommitUnknown if !self.doubts.is_empty() => {
-                    started.elapsed() < DOUBT_PATIENCE
+                    doubted.get_or_insert_with(std::time::Instant::now).elapsed() < DOUBT_PATIENCE
                 }
                 // What we cached may have been the cause.
                 _ => failures < 2 && started.elapsed() < RACE_PATIENCE,

@@ -95,6 +95,10 @@ impl Gauge {
             Expr::InSubquery(within) => subquery(&within.subquery)?,
             Expr::SetComparison(comparison) => subquery(&comparison.subquery)?,
             Expr::Cast(cast) => 4 * arrays::depth(&cast.field),
+            Expr::ScalarFunction(call) if call.name().starts_with("arrow_") => {
+                let type_names = call.args.iter().filter_map(|argument| argument.as_literal()?.try_as_str()?);
+                4 * type_names.map(|name| name.matches('(').count()).sum::<usize>()
+            }
             // It may become a chain of conditions.
             Expr::Case(case) => case.when_then_expr.len(),
             _ => 0,

@@ -37,7 +37,7 @@ fn in_settings(message: &str) -> Vec<Range<usize>> {
             let start = equals.checked_sub(key.len());
             start.is_some_and(|start| message.as_bytes()[start..equals].eq_ignore_ascii_case(key.as_bytes()))
         };
-        if ["password", "secret", "signature"].into_iter().any(is_named)
+        if ["password", "pwd", "secret", "signature", "token"].into_iter().any(is_named)
             && secrets.last().is_none_or(|last| last.end <= equals)
         {
             let value = &message[equals + 1..];

@@ -4,9 +4,9 @@
 pub const STATEMENT_BYTES: usize = 64 << 20;
 /// How deep brackets and `CASE` lie within each other.
 pub const NESTING: usize = 128;
-/// The conditions in one chain of `AND` and `OR`, the branches of one `CASE`, or the queries in one `UNION ALL`.
+/// The conditions in one chain of `AND` and `OR`, or the branches of one `CASE`.
 pub const TERMS: usize = 20_000;
-/// The tokens in any other chain of operators.
+/// The tokens in any other chain of operators, or the queries in a chain of `UNION` and its like.
 pub const CHAIN_TOKENS: usize = 2000;
 /// How deep the steps of a plan lie, with its views and named queries in place.
 pub const PLAN_DEPTH: usize = 2000;
@@ -15,6 +15,8 @@ pub const PLAN_DEPTH: usize = 2000;
 pub const PLAN_PARTS: usize = 5_000_000;
 /// How many tables a statement and its named queries read, if each of those is written out where it is read.
 pub const RELATIONS: usize = 500_000;
+/// Each key doubles the groups.
+pub const CUBE_KEYS: usize = 16;
 /// How deep containers lie within each other. Everything that walks them recurses.
 pub const TYPE_DEPTH: usize = 64;
 /// A table's columns, with the fields within them.

@@ -123,8 +123,18 @@ pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<St
             );
         }
         if is_last {
+            deleted.extend(delete_unfinished(engine, cleanup, cutoff).await?);
             deleted.sort_unstable();
             return Ok(deleted);
         }
     }
+}
+
+async fn delete_unfinished(engine: &Engine, cleanup: &Cleanup, cutoff: Instant) -> Result<Vec<String>> {
+    let (mut files, writing) = (engine.storage().unfinished().await?, engine.storage().uncommitted());
+    files.retain(|file| file.written <= cutoff && !writing.contains(&file.name));
+    for file in files.iter().filter(|_| !cleanup.dry_run) {
+        file.delete().await?;
+    }
+    Ok(files.iter().map(|file| file.path.display().to_string()).collect())
 }

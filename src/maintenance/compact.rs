@@ -133,6 +133,7 @@ async fn take_steps(engine: &Engine, table: TableId, limits: &Compaction, goal: 
         let Some(Plan { name: present, steps, is_cut }) = Plan::new(engine, table, limits, goal).await? else { break };
         name = Some(present);
         if !steps.is_empty() {
+            engine.state().catalog.link().await?.check_owners().await?;
             engine.state().history(table).await?;
         }
         let mut goes_on = is_cut;

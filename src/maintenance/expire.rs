@@ -149,7 +149,8 @@ async fn remove_snapshots(
 /// catalog alone, and so also finishes an expiry that was cut short.
 async fn reclaim(engine: &Engine) -> Result<HashSet<FileId>> {
     let (state, mut scheduled) = (engine.state(), HashSet::new());
-    for of_data in [true, false] {
+    // Delete files go first, while their data files still show them to be dead.
+    for of_data in [false, true] {
         loop {
             let mut link = state.catalog.link().await?;
             let dead = if of_data { link.dead_data_files(STEP).await? } else { link.dead_delete_files(STEP).await? };

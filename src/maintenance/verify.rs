@@ -51,8 +51,8 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     }
     if !damaged.is_empty() {
         // A cleanup may have taken some since they were listed.
-        let named = catalog.link().await?.file_names(false).await?;
-        damaged.retain(|(name, _)| named.contains(name));
+        let named = or_fault(catalog.link().await?.file_names(false).await.map(Some), &mut faults)?;
+        damaged.retain(|(name, _)| named.as_ref().is_none_or(|named| named.contains(name)));
     }
     for table in view.definitions.tables().filter(|table| table.damage.is_none()).collect::<Vec<_>>() {
         let mut found = Vec::new();

@@ -167,7 +167,7 @@ impl Parsed {
 
 fn speaks_of_secret(token: &TokenWithSpan) -> bool {
     let Token::Word(word) = &token.token else { return false };
-    ["password", "secret"].iter().any(|secret| word.value.to_ascii_lowercase().contains(secret))
+    ["password", "secret", "token"].iter().any(|secret| word.value.to_ascii_lowercase().contains(secret))
 }
 
 /// A syntax error repeats the token that it met.

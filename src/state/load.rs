@@ -90,9 +90,9 @@ async fn read(
     let files = link.data_files(table, range, first_file).await?;
     // A transaction can delete from a file that it adds itself.
     if !files.is_empty() || first_file.is_none() {
-        let delete_files = link.delete_files(table, range).await?.into_iter();
+        let delete_files = link.delete_files(table, data.since, probe.newest).await?.into_iter();
         delete_files.filter(|file| Some(file.data_file) >= first_file).for_each(|file| data.add_delete_file(file));
-        let deletions = link.inlined_deletions(table, newest).await?.into_iter();
+        let deletions = link.inlined_deletions(table, probe.newest).await?.into_iter();
         deletions.filter(|(file, _)| Some(*file) >= first_file).for_each(|(file, row)| data.add_deletion(file, row));
     }
     data.add_files(files)?;

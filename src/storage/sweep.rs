@@ -1,13 +1,15 @@
 //! Listing and deleting the files under the data path.
 
 use std::collections::HashSet;
+use std::io;
+use std::path::PathBuf;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
 use super::{Storage, split_origin};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::format::files::StoredPath;
 use crate::format::snapshot::Instant;
 
@@ -35,6 +37,14 @@ impl Storage {
             std::future::ready(Ok(path.map(|path| (StoredPath::relative(path), object.last_modified.into()))))
         });
         Ok(found.boxed())
+    }
+
+    /// What writers on the local disk have begun and not finished, with the name that each was to have. Those of a
+    /// process that died stay, and [`Storage::list`] cannot see them.
+    pub async fn unfinished(&self) -> Result<Vec<Unfinished>> {
+        let Some(root) = self.locate(&StoredPath::relative(""))?.on_disk else { return Ok(Vec::new()) };
+        let found = tokio::task::spawn_blocking(move || unfinished_under(root)).await?;
+        found.map_err(|cause| error!(Unavailable, "listing {}: {cause}", self.root.text))
     }
 
     /// Whether a listed file is on the local disk outside the data path, and was found through a link.
@@ -66,6 +76,44 @@ impl Storage {
         }
         Ok(())
     }
+}
+
+/// A file that `object_store` writes as `NAME#1`, and renames when it is whole.
+pub struct Unfinished {
+    pub path: PathBuf,
+    pub name: String,
+    pub written: Instant,
+}
+
+impl Unfinished {
+    pub async fn delete(&self) -> Result<()> {
+        let deleted = if_present(tokio::fs::remove_file(&self.path).await);
+        deleted.map(drop).map_err(|cause| error!(Unavailable, "deleting {}: {cause}", self.path.display()))
+    }
+}
+
+/// Links are not followed.
+fn unfinished_under(root: PathBuf) -> io::Result<Vec<Unfinished>> {
+    let (mut folders, mut found) = (vec![root], Vec::new());
+    while let Some(folder) = folders.pop() {
+        for entry in if_present(std::fs::read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                folders.push(entry.path());
+            } else if let Some((name, number)) = entry.file_name().to_str().and_then(|name| name.rsplit_once('#'))
+                && name.ends_with(".parquet")
+                && number.parse::<u32>().is_ok()
+                && let Some(metadata) = if_present(entry.metadata())?
+            {
+                found.push(Unfinished { path: entry.path(), name: name.into(), written: metadata.modified()?.into() });
+            }
+        }
+    }
+    Ok(found)
+}
+
+fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    outcome.map(Some).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(None) } else { Err(error) })
 }
 
 impl super::Address {

@@ -26,7 +26,8 @@ fn nest(count: usize, open: &str, innermost: &str, close: &str) -> String {
 /// Conditions that hold only where `a` is 1, at a size that is accepted and `times` that.
 fn conditions(times: usize) -> Vec<String> {
     vec![
-        chain(1100 * times, " AND ", |n| format!("a <> {}", n % 300 + 2)),
+        chain(1100 * times, " AND ", |n| format!("a <> {}", n % 150 + 2)),
+        chain(19_000 * times, " OR ", |_| "a = 1".into()),
         chain(1500 * times, " OR ", |n| format!("(a = 1 - {n} AND a <> 7)")),
         format!("{} = 250", chain(250 * times, " + ", |_| "a".into())),
         format!("a{} = 1", "::INT".repeat(300 * times)),
@@ -46,7 +47,7 @@ fn queries(times: usize) -> Vec<String> {
     vec![
         nest(120 * times, "SELECT a FROM (", one, ")"),
         nest(6 * times, "SELECT a FROM t WHERE a IN (", one, ")"),
-        format!("SELECT min(a) FROM ({})", chain(1100 * times, " UNION ALL ", |n| format!("SELECT {n} + 1 AS a"))),
+        format!("SELECT min(a) FROM ({})", chain(300 * times, " UNION ALL ", |n| format!("SELECT {n} + 1 AS a"))),
         format!("SELECT 1 AS a {}", " EXCEPT SELECT 2".repeat(150 * times)),
         format!("FROM t {}", "|> WHERE a < 2 ".repeat(200 * times)),
         format!("WITH q0 AS ({one}), {named} FROM q{}", 300 * times),
@@ -105,6 +106,13 @@ async fn what_is_deeper_is_refused() {
         format!("SELECT 1{}", " BETWEEN 1 AND 2".repeat(5000)),
         format!("SELECT {} FROM t", nest(30, "coalesce(", "a", ", 1)")),
         format!("SELECT {} FROM t", nest(30, "(", "a > 0", " BETWEEN false AND true)")),
+        format!("SELECT NULL::INT{} IS NULL", "[1]".repeat(600)),
+        format!("SELECT arrow_cast(NULL, '{}')", nest(1000, "List(", "Int32", ")")),
+        format!("SELECT 1 FROM t GROUP BY CUBE({})", chain(40, ", ", |n| format!("a + {n}"))),
+        format!(
+            "CREATE MACRO m0(x) AS x + x; {}; SELECT m5(1)",
+            chain(5, "; ", |n| format!("CREATE MACRO m{}(x) AS m{n}(m{n}(x))", n + 1))
+        ),
         format!("SELECT NULL::INT{}", "[]".repeat(65)),
         format!("CREATE TABLE u (a {})", nest(65, "STRUCT(a ", "INT", ")")),
         format!("CREATE TABLE u (a {})", nest(50_000, "STRUCT<b INT, a ", "INT", " >")),
@@ -121,6 +129,13 @@ async fn what_is_deeper_is_refused() {
             ["more than", "too long", "longer than"].iter().any(|words| error.to_string().contains(words));
         assert!(error.kind() == ErrorKind::Invalid && names_limit, "{}: {error:?}", &statement[..80]);
     }
+}
+
+#[tokio::test]
+async fn a_long_union_joins_its_types_from_the_left() {
+    let first = "SELECT 'a' AS x UNION ALL SELECT 'b' UNION ALL SELECT 9007199254740993 UNION ALL SELECT 2.5::DOUBLE";
+    let query = format!("SELECT x FROM ({first}{}) WHERE x LIKE '9%'", " UNION ALL SELECT NULL".repeat(40));
+    assert_eq!(Lake::temporary().await.unwrap().one(&query).await, "9007199254740993");
 }
 
 /// The parser would try 2⁶⁰ readings of each.

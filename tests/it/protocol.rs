@@ -179,6 +179,15 @@ mod postgres {
             AS 'BEGIN PERFORM nextval(''tries''), pg_sleep(8); RETURN NEW; END'; \
             CREATE TRIGGER slow BEFORE INSERT ON ducklake_snapshot FOR EACH ROW EXECUTE FUNCTION slow()";
         place.raw(slow).await;
+        // A session with this role cannot see its own state.
+        let others = format!("{}&options=-c%20role%3Dpg_read_all_data", place.catalog);
+        let reader = Lake::builder(others).read_only(true).open().await.unwrap();
+        let read = async {
+            let holding = "SELECT 1 FROM pg_locks WHERE relation = 'ducklake_data_file'::regclass AND mode = 'AccessExclusiveLock'";
+            eventually("the lock", async || !place.raw(holding).await.is_empty()).await;
+            reader.one("SELECT count(id) FROM t").await
+        };
+        assert_eq!(tokio::join!(place.raw("LOCK ducklake_data_file; SELECT pg_sleep(3)"), read).1, "0");
         lake.append("t", ids([1])).await.unwrap();
         assert_eq!(place.raw("SELECT last_value FROM tries").await, ["1"]);
     }

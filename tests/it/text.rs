@@ -96,11 +96,13 @@ async fn any_text_comes_back_from_every_place(place: Place) {
             assert!(lake.producers().await.unwrap().keys().eq(&texts) && lake.tags().await.unwrap().keys().eq(&texts));
             assert_sound(&lake).await;
         }
-        // Each file is in its schema's, its table's and its partition's folder, and none is anywhere else.
+        // Each file is in its schema's, its table's and any partition's folder, and none is anywhere else.
         place.assert_no_orphans().await;
         for file in files_under(place.folder.path()).iter().filter(|file| !file.starts_with(&backup)) {
             let depth = file.strip_prefix(place.data_path()).map(|within| within.components().count());
-            assert!(depth == Ok(4) || file.to_str().unwrap().starts_with(&place.catalog), "{file:?}");
+            let is_catalog =
+                file.parent() == Some(place.folder.path()) && file.to_str().unwrap().starts_with(&place.catalog);
+            assert!(matches!(depth, Ok(3 | 4)) || is_catalog, "{file:?}");
         }
     }
 }
@@ -126,13 +128,13 @@ async fn nul_is_kept_in_values_and_refused_elsewhere(place: Place) {
         "CALL create_tag('a\0')",
         "BEGIN; CALL set_producer('a\0', 1)",
         "BEGIN; CALL set_commit_message('a\0', 'b')",
-        "CREATE TABLE u PARTITIONED BY (v) AS SELECT v FROM t",
     ] {
         let error = lake.attempt(statement).await.expect_err(statement);
         assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains("NUL"), "{statement:?}: {error:?}");
     }
     assert_eq!(lake.current_snapshot().await.unwrap(), before);
-    for sql in ["FROM t", "CALL flush_inlined_data(); FROM t WHERE v > 'a'"] {
+    lake.run("CREATE TABLE u PARTITIONED BY (v) AS FROM t").await;
+    for sql in ["FROM t", "CALL flush_inlined_data(); FROM t WHERE v > 'a'", "FROM u WHERE v = 'a\0;b'"] {
         assert_eq!(place.open().await.one(sql).await, "a\0;b");
     }
 }
@@ -211,6 +213,7 @@ async fn a_mistyped_password_is_not_repeated() {
             "FROM 'mem://ann:hunter2@box/x'",
             "SET s3_secret_access_key 'hunter2'",
             "SET s3_secret_access_key = 'hunter2'",
+            "SET s3_session_token 'hunter2'",
             "CREATE USER ann PASSWORD 'hunter2'",
             "CREATE SECRET (TYPE s3, SECRET 'hunter2')",
             "ATTACH 'postgres:password=hunter2' AS other",

@@ -54,9 +54,11 @@ impl Watch {
     /// Whether the process waits for its client, or `None` if it is gone. Ending it frees its locks.
     async fn is_waiting(&self, then_end_it: bool) -> sqlx::Result<Option<bool>> {
         let mut other = PgConnection::connect_with(&self.server.options).await?;
+        // Another role would not see the state of our own user's processes.
+        sqlx::raw_sql("SET ROLE NONE").execute(&mut other).await?;
         let sql = "SELECT CASE WHEN wait_event_type = 'Client' \
             THEN CASE WHEN $3 THEN pg_terminate_backend(pid) ELSE true END ELSE false END \
-            FROM pg_catalog.pg_stat_activity WHERE pid = $1 AND extract(epoch FROM backend_start) <= $2";
+            FROM pg_catalog.pg_stat_activity WHERE pid = $1 AND (extract(epoch FROM backend_start) <= $2) IS NOT FALSE";
         let look = sqlx::query_scalar(sql).bind(self.process).bind(self.started_by).bind(then_end_it);
         let found = look.fetch_optional(&mut other).await?;
         let _ = other.close().await;

@@ -1,6 +1,6 @@
 //! `ducklake_column`: a row for each column, and for each field within one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::VISIBLE;
@@ -28,6 +28,12 @@ impl Family {
 
     pub(super) fn take_layout(&mut self, table: TableId) -> Arc<Layout> {
         Layout::new(self.take(table, None, 0))
+    }
+
+    /// The tables that have a field whose parent was never a column.
+    pub(super) fn with_strays(&self, last_columns: &HashMap<TableId, ColumnId>) -> HashSet<TableId> {
+        let is_stray = |(table, parent): &&(TableId, Option<ColumnId>)| parent.as_ref() > last_columns.get(table);
+        self.0.keys().filter(is_stray).map(|(table, _)| *table).collect()
     }
 
     fn take(&mut self, table: TableId, parent: Option<ColumnId>, depth: usize) -> Vec<Column> {

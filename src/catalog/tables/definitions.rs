@@ -36,6 +36,7 @@ impl Link {
         schemas.values().for_each(|schema| definitions.add(Definition::Schema(schema.clone())));
 
         let (mut family, last_columns) = (self.columns(at, damage).await?, self.last_columns(at, damage).await?);
+        let with_strays = family.with_strays(&last_columns);
         let (mut partitionings, mut sortings) =
             (self.partitionings(at, damage).await?, self.sortings(at, damage).await?);
         let (mut tags, mut comments) = (self.tags(at, damage).await?, self.column_comments(at, damage).await?);
@@ -64,7 +65,9 @@ impl Link {
         };
         for table in damage.sift(&rows, table).into_iter().flatten() {
             let no_columns = || format!("catalog table ducklake_column has no columns for table {}", table.id);
+            let stray = || format!("catalog table ducklake_column has a field of no column for table {}", table.id);
             let damage = damage.take(table.id).or_else(|| table.columns().is_empty().then(no_columns));
+            let damage = damage.or_else(|| with_strays.contains(&table.id).then(stray));
             definitions.add(Definition::Table(Arc::new(Table { damage, ..table })));
         }
         for view in self.views(at, &schemas, damage).await?.into_iter().filter(|view| !damage.has(view.id)) {

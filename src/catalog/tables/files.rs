@@ -10,8 +10,14 @@ use crate::catalog::{Batch, Link};
 use crate::error::{Result, error};
 use crate::format::files::{DataFile, DeleteFile, FileFormat, FileKey, NewFile, Object, StoredPath};
 use crate::format::ids::{FileId, Lifetime, SnapshotId, TableId};
+use crate::format::snapshot::Snapshot;
 
 const OBJECT: &str = "path, path_is_relative, file_size_bytes, footer_size, encryption_key";
+
+/// As [`path`], for a file, which must have one.
+pub(super) fn file_path(row: Row<'_>, index: usize) -> Result<StoredPath> {
+    row.get::<String>(index).and_then(|_| path(row, index))
+}
 
 /// Reads the [`OBJECT`] columns, followed by the file's format.
 fn object(row: Row<'_>) -> Result<Object> {
@@ -21,11 +27,11 @@ fn object(row: Row<'_>) -> Result<Object> {
         _ => FileFormat::Unknown,
     };
     let key = row.get::<Option<String>>(4)?.filter(|key| !key.is_empty()).map(|key| FileKey(key.into()));
-    Ok(Object { path: path(row, 0)?, size: row.get(2)?, footer_size: row.get(3)?, format, key })
+    Ok(Object { path: file_path(row, 0)?, size: row.get(2)?, footer_size: row.get(3)?, format, key })
 }
 
 /// Picks the files that have not ended by snapshot `$2`, and those of which that cannot be told.
-const NOT_ENDED: &str = "(end_snapshot IS NULL OR end_snapshot > $2 OR end_snapshot < 0)";
+const NOT_ENDED: &str = "(end_snapshot IS NULL OR end_snapshot > $2 OR end_snapshot < begin_snapshot)";
 
 /// How many files of one kind a table has, and their bytes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -100,20 +106,16 @@ impl Link {
     }
 
     /// A table's delete files that have not ended by `since`.
-    pub async fn delete_files(
-        &mut self,
-        table: TableId,
-        (since, newest): (SnapshotId, SnapshotId),
-    ) -> Result<Vec<DeleteFile>> {
+    pub async fn delete_files(&mut self, table: TableId, since: SnapshotId, head: Snapshot) -> Result<Vec<DeleteFile>> {
         let columns =
             format!("{OBJECT}, format, delete_file_id, data_file_id, begin_snapshot, end_snapshot, delete_count");
         let rest = &format!("WHERE table_id = $1 AND {NOT_ENDED} ORDER BY delete_file_id");
         self.select(&columns, "ducklake_delete_file", rest, &[table.into(), since.into()]).await?.map(|row| {
             Ok(DeleteFile {
                 id: row.get(6)?,
-                data_file: row.get(7)?,
+                data_file: row.up_to(7, head.next_file_id - 1)?,
                 object: object(row)?,
-                lifetime: Lifetime { begin: row.up_to(8, newest)?, end: row.end(9, newest)? },
+                lifetime: Lifetime { begin: row.up_to(8, head.id)?, end: row.end(9, head.id)? },
                 delete_count: row.get(10)?,
             })
         })

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::definitions::path;
+use super::files::file_path;
 use crate::catalog::batch::row;
-use crate::catalog::rows::MOST_COUNT;
 use crate::catalog::{Batch, Link};
 use crate::error::Result;
 use crate::format::files::StoredPath;
@@ -81,12 +81,13 @@ impl Link {
         self.dead_files("ducklake_data_file", "data_file_id", &self.unseen(), most).await
     }
 
-    /// Also those whose data file is gone.
+    /// Also those whose data file is dead, or waits for deletion. One that has merely lost it is kept for repair.
     pub async fn dead_delete_files(&mut self, most: usize) -> Result<Vec<DeadFile>> {
         let (schema, unseen) = (self.schema(), self.unseen());
         let dead = format!(
-            "{unseen} OR (data_file_id BETWEEN 0 AND {MOST_COUNT} \
-             AND NOT EXISTS (SELECT 1 FROM {schema}.ducklake_data_file d WHERE d.data_file_id = t.data_file_id))"
+            "{unseen} OR data_file_id IN (SELECT data_file_id FROM {schema}.ducklake_data_file t WHERE {unseen}) \
+             OR (NOT EXISTS (SELECT 1 FROM {schema}.ducklake_data_file d WHERE d.data_file_id = t.data_file_id) \
+             AND data_file_id IN (SELECT data_file_id FROM {schema}.{SCHEDULED}))"
         );
         self.dead_files("ducklake_delete_file", "delete_file_id", &dead, most).await
     }
@@ -96,7 +97,7 @@ impl Link {
             (format!("{id}, table_id, path, path_is_relative"), format!("t WHERE {dead} LIMIT {most}"));
         self.select(&columns, table, &rest, &[])
             .await?
-            .map(|row| Ok(DeadFile { id: row.get(0)?, table: row.get(1)?, path: path(row, 2)? }))
+            .map(|row| Ok(DeadFile { id: row.get(0)?, table: row.get(1)?, path: file_path(row, 2)? }))
     }
 
     /// A table's folder from the data path, even if the table is dropped. `None` if the catalog has lost it.
@@ -154,11 +155,10 @@ impl Link {
                 || self.select("1", table, &format!("t WHERE {condition} LIMIT 1"), &[]).await?.first().is_some();
         }
         for (tables, owner, id) in BELONGINGS {
-            dead.extend(
-                tables.iter().map(|table| {
-                    (*table, format!("{id} BETWEEN 0 AND {MOST_COUNT} AND {}", self.not_in(id, owner, id)))
-                }),
-            );
+            // An id that was never given out is damage, and its row is kept for repair.
+            let next = if id == "mapping_id" { "next_file_id" } else { "next_catalog_id" };
+            let given = format!("{id} BETWEEN 0 AND (SELECT max({next}) - 1 FROM {}.ducklake_snapshot)", self.schema());
+            dead.extend(tables.iter().map(|table| (*table, format!("{given} AND {}", self.not_in(id, owner, id)))));
         }
         for scope in ["table", "schema"] {
             let is_gone = self.not_in("scope_id", &format!("ducklake_{scope}"), &format!("{scope}_id"));
@@ -184,7 +184,7 @@ impl Link {
             ["ducklake_data_file", "ducklake_delete_file"].into_iter().chain(with_scheduled.then_some(SCHEDULED))
         {
             for row in self.select("path, path_is_relative", table, "", &[]).await?.iter() {
-                names.insert(path(row, 0)?.file_name().to_owned());
+                names.insert(file_path(row, 0)?.file_name().to_owned());
             }
         }
         self.end().await;

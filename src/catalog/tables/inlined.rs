@@ -13,6 +13,7 @@ use crate::format::files::Deletion;
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::{InlinedRows, InlinedTable, SYSTEM_COLUMNS, VersionKey, deletions_table};
 use crate::format::names::quote;
+use crate::format::snapshot::Snapshot;
 use crate::format::types::LeafType;
 use crate::format::value::{Value, in_range};
 use crate::format::{arrays, text};
@@ -186,13 +187,16 @@ impl Link {
     }
 
     /// A table's inlined deletions, by file.
-    pub async fn inlined_deletions(&mut self, table: TableId, newest: SnapshotId) -> Result<Vec<(FileId, Deletion)>> {
+    pub async fn inlined_deletions(&mut self, table: TableId, head: Snapshot) -> Result<Vec<(FileId, Deletion)>> {
         if !self.has_inlined_deletions(table).await? {
             return Ok(Vec::new());
         }
         // Here `row_id` is a position in the file.
         let rows = self.select("file_id, row_id, begin_snapshot", &deletions_table(table), "", &[]).await?;
-        rows.map(|row| Ok((row.get(0)?, Deletion { position: row.get(1)?, snapshot: row.up_to(2, newest)? })))
+        rows.map(|row| {
+            let file = row.up_to(0, head.next_file_id - 1)?;
+            Ok((file, Deletion { position: row.get(1)?, snapshot: row.up_to(2, head.id)? }))
+        })
     }
 
     /// How many row versions and deletions of a table wait for a flush.

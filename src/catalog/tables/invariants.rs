@@ -6,7 +6,7 @@ use crate::catalog::Link;
 use crate::catalog::batch::{Field, Kind};
 use crate::catalog::dump::format_tables;
 use crate::catalog::rows::MOST_COUNT;
-use crate::error::{Error, Result, error};
+use crate::error::{Error, Result, bail, error};
 use crate::format::names::quote;
 
 /// A table, what to name of its rows `t`, the rest of a query for the faulty ones, and their fault. `@` is the schema.
@@ -85,6 +85,18 @@ const CHECKS: &[(&str, &str, &str, &str)] = &[
         "is still a data file",
     ),
     (
+        "ducklake_inlined_data_tables",
+        "table_name",
+        "WHERE table_name NOT LIKE 'ducklake_inlined_data_' || table_id || '_%'",
+        "is listed for another table",
+    ),
+    (
+        "ducklake_delete_file",
+        "delete_file_id",
+        "WHERE EXISTS (SELECT 1 FROM @.ducklake_data_file f WHERE f.data_file_id = t.data_file_id AND f.table_id <> t.table_id)",
+        "is not in its data file's table",
+    ),
+    (
         "ducklake_metadata",
         "key",
         "WHERE scope IS NOT NULL AND (scope NOT IN ('schema', 'table') OR scope_id IS NULL)",
@@ -106,11 +118,15 @@ fn is_tie(table: &str, column: &str) -> bool {
 impl Link {
     /// Each column of the format's tables that holds a number which is no id, snapshot or count.
     async fn senseless_numbers(&mut self) -> Result<Vec<Error>> {
-        let (mut faults, newest) = (Vec::new(), self.probe(None).await?.newest.id.0);
+        let (mut faults, head) = (Vec::new(), self.probe(None).await?.newest);
         for (table, fields) in format_tables() {
             let count = |field: &Field| {
-                let most =
-                    if field.name.ends_with("_snapshot") || field.name == "partial_max" { newest } else { MOST_COUNT };
+                let most = match &*field.name {
+                    name if name.ends_with("_snapshot") || name == "partial_max" => head.id.0,
+                    "table_id" | "schema_id" | "view_id" | "macro_id" | "object_id" => head.next_catalog_id - 1,
+                    "data_file_id" | "delete_file_id" | "mapping_id" => head.next_file_id - 1,
+                    _ => MOST_COUNT,
+                };
                 let (name, null) = (quote(&field.name), -i32::from(is_tie(table, &field.name)));
                 format!("count(CASE WHEN coalesce({name}, {null}) NOT BETWEEN 0 AND {most} THEN 1 END)")
             };
@@ -126,6 +142,21 @@ impl Link {
         }
         Ok(faults)
     }
+
+    /// Fails if some column or delete file has lost its table. Any table's rows might then be rewritten without it.
+    pub async fn check_owners(&mut self) -> Result<()> {
+        let rest = format!(
+            "t WHERE end_snapshot IS NULL AND NOT EXISTS (SELECT 1 FROM {}.ducklake_table o WHERE o.table_id = t.table_id) LIMIT 1",
+            self.schema()
+        );
+        for table in ["ducklake_column", "ducklake_delete_file"] {
+            if self.select("1", table, &rest, &[]).await?.first().is_some() {
+                bail!(Corrupt, "catalog table {table} holds a row whose table_id is no table's");
+            }
+        }
+        Ok(())
+    }
+
     /// Each broken invariant, for up to 100 rows.
     pub async fn faults(&mut self) -> Result<Vec<Error>> {
         self.begin_read().await?;
@@ -133,7 +164,7 @@ impl Link {
         // A handle's own definitions may be older than the damage.
         let newest = self.probe(None).await?.newest.id;
         let definitions = self.definitions(newest).await?;
-        faults.extend(definitions.tables().filter_map(|table| table.check_whole().err()));
+        faults.extend(definitions.tables().filter_map(|table| table.check_readable().err()));
         faults.extend(definitions.faults);
         for (table, key, rest, fault) in CHECKS {
             let rest = format!("t {} LIMIT 100", rest.replace('@', self.schema()));

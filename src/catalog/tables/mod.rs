@@ -39,10 +39,12 @@ impl Link {
         Ok(self.query(sql, params).await?.of(table))
     }
 
-    /// The condition that a row begins, and ends if it does, at a snapshot that there has been. It is never NULL.
+    /// The condition that a row begins, and then ends if it does, at a snapshot that there has been. It is never NULL.
     fn has_lifetime(&self) -> String {
-        let in_range = format!("BETWEEN 0 AND (SELECT max(snapshot_id) FROM {}.ducklake_snapshot)", self.schema());
-        format!("(coalesce(begin_snapshot, -1) {in_range} AND coalesce(end_snapshot, 0) {in_range})")
+        let newest = format!("(SELECT max(snapshot_id) FROM {}.ducklake_snapshot)", self.schema());
+        format!(
+            "(coalesce(begin_snapshot, -1) >= 0 AND coalesce(end_snapshot, begin_snapshot) BETWEEN begin_snapshot AND {newest})"
+        )
     }
 
     /// The rows that a snapshot sees, and those of which that cannot be told, for `Damage::sift`. `join` follows

@@ -37,7 +37,7 @@ impl Link {
                 schema_id: schema.id,
                 name: TableName::new(&schema.name, row.get::<String>(3)?),
                 dialect: text(4)?,
-                sql: text(5)?,
+                sql: row.get(5)?,
                 aliases: parse_names(&text(6)?).unwrap_or_default(),
                 tags: Default::default(),
             }))

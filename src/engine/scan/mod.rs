@@ -263,7 +263,7 @@ impl Scan {
             (None, _) => Some(inlined.len()),
             // A delete file may hold later deletions without saying so, and two sets may overlap.
             (Some(only), None) if inlined.is_empty() && self.snapshot >= self.data.head.id => {
-                Some(only.delete_count).filter(|count| *count <= file.record_count)
+                Some(only.delete_count).filter(|count| (1..=file.record_count).contains(count))
             }
             _ => None,
         }

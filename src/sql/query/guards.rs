@@ -1,7 +1,8 @@
 //! Keeping a `CASE` from evaluating a branch for rows that do not take it.
 //!
 //! DataFusion turns a boolean `CASE WHEN` into `AND` and `OR`, which evaluate both sides. It leaves
-//! `CASE true WHEN` alone, so one with a part that can fail is spelled that way.
+//! `CASE true WHEN` alone, so one with a part that can fail is spelled that way. So is one with many branches,
+//! whose conditions would grow with their square.
 
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
@@ -11,6 +12,8 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::optimizer::AnalyzerRule;
+
+const MANY_BRANCHES: usize = 32;
 
 #[derive(Debug)]
 pub struct GuardedCases;
@@ -23,14 +26,20 @@ impl AnalyzerRule for GuardedCases {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|plan| {
             let has_guard = |expr: &Expr| {
-                Ok(if expr.exists(is_guard)? { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+                Ok(if expr.exists(|part| Ok(is_long(part) || is_guard(part)?))? {
+                    TreeNodeRecursion::Stop
+                } else {
+                    TreeNodeRecursion::Continue
+                })
             };
             if plan.apply_expressions(has_guard)? != TreeNodeRecursion::Stop {
                 return Ok(Transformed::no(plan));
             }
             let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
             let respell = |mut part: Expr| {
-                let is_at_risk = is_guard(&part)? && matches!(part.get_type(&schema), Ok(DataType::Boolean));
+                // A comparison with a literal is moved into the branches, and so makes any `CASE` boolean.
+                let is_at_risk =
+                    is_long(&part) || (is_guard(&part)? && matches!(part.get_type(&schema), Ok(DataType::Boolean)));
                 if is_at_risk && let Expr::Case(case) = &mut part {
                     case.expr = Some(lit(true).into());
                 }
@@ -43,6 +52,10 @@ impl AnalyzerRule for GuardedCases {
         })
         .data()
     }
+}
+
+fn is_long(expr: &Expr) -> bool {
+    matches!(expr, Expr::Case(Case { expr: None, when_then_expr, .. }) if when_then_expr.len() > MANY_BRANCHES)
 }
 
 /// Whether this is a `CASE WHEN` in which something after the first test can fail.

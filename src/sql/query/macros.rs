@@ -54,24 +54,29 @@ pub fn parse_expression(sql: &str) -> Result<Expr> {
     Ok(Parsed::selecting(parse::tokenize(sql)?)?.selected()?.clone())
 }
 
-/// Replaces names by expressions, and returns how long those came to.
-pub fn substitute<T: VisitMut>(body: &mut T, arguments: &[(&str, Expr)]) -> usize {
+/// Replaces names by expressions.
+pub fn substitute<T: VisitMut>(body: &mut T, arguments: &[(&str, Expr)]) {
+    substitute_within(body, arguments, usize::MAX);
+}
+
+/// Returns how long the expressions came to, or gives up once that is more than `most`.
+fn substitute_within<T: VisitMut>(body: &mut T, arguments: &[(&str, Expr)], most: usize) -> Option<usize> {
     let lengths = arguments.iter().map(|(_, value)| value.to_string().len()).collect();
-    let mut substitution = Substitution { arguments, lengths, bytes: 0, lambdas: Vec::new() };
-    let ControlFlow::Continue(()) = body.visit(&mut substitution);
-    substitution.bytes
+    let mut substitution = Substitution { arguments, lengths, bytes: 0, most, lambdas: Vec::new() };
+    body.visit(&mut substitution).is_continue().then_some(substitution.bytes)
 }
 
 struct Substitution<'a> {
     arguments: &'a [(&'a str, Expr)],
     lengths: Vec<usize>,
     bytes: usize,
+    most: usize,
     /// The parameters of the enclosing lambdas, which hide the macro's.
     lambdas: Vec<Vec<String>>,
 }
 
 impl VisitorMut for Substitution<'_> {
-    type Break = std::convert::Infallible;
+    type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         if let Expr::Lambda(lambda) = expr {
@@ -102,7 +107,7 @@ impl VisitorMut for Substitution<'_> {
             };
             self.bytes += self.lengths[index];
         }
-        ControlFlow::Continue(())
+        if self.bytes > self.most { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 
@@ -145,7 +150,10 @@ impl Expander<'_> {
             self.expand(&mut body)?;
             self.depth -= 1;
             self.used.insert(format!("macro {}", routine.name));
-            self.bytes += overload.sql.len() + substitute(&mut body, &arguments);
+            let Some(bytes) = substitute_within(&mut body, &arguments, 2 * MOST_BYTES) else {
+                bail!(Invalid, "it expands to more than {} MiB of SQL", MOST_BYTES >> 20);
+            };
+            self.bytes += overload.sql.len() + bytes;
             Ok(body)
         };
         let named = |error: Error| {

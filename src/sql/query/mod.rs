@@ -5,10 +5,11 @@
 //! name is given one spelling ([`spelling`]), and the syntax tree is adjusted ([`rewrite`]).
 
 mod casts;
+mod growth;
 mod guards;
 mod hidden;
 mod macros;
-mod named;
+
 mod only_value;
 mod provider;
 mod relations;
@@ -95,7 +96,7 @@ impl Context<'_> {
         let (expanded, macros) = macros::expand(self, parsed, innermost(&parsed.statement)?)?.unzip();
         let parsed = expanded.as_ref().unwrap_or(parsed);
         let binding = async {
-            named::check_size(innermost(&parsed.statement)?)?;
+            growth::check(innermost(&parsed.statement)?)?;
             self.bind_to(parsed, relations::resolve(self, innermost(&parsed.statement)?).await?)
         };
         let bound = stack::Roomy::new(parsed.stack, Box::pin(binding)).await;

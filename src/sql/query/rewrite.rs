@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
-    FunctionArguments, GroupByExpr, Ident, Query, Select, SelectItem, SetExpr, SetOperator, SetQuantifier, Statement,
-    TableAlias, TableFactor, TypedString, Value, Values, VisitMut, VisitorMut, visit_expressions,
+    FunctionArguments, GroupByExpr, Ident, Query, Select, SelectItem, SetExpr, Statement, TableAlias, TableFactor,
+    TypedString, Value, VisitMut, VisitorMut, visit_expressions,
 };
 
 use super::casts::exact_type;
@@ -87,7 +87,7 @@ impl Rewriter<'_> {
 const LONG_CHAIN: usize = 32;
 
 /// Joins neighbours until one tree is left.
-fn balanced<T>(mut terms: VecDeque<T>, join: impl Fn(T, T) -> T) -> Option<T> {
+fn balanced(mut terms: VecDeque<Expr>, join: impl Fn(Expr, Expr) -> Expr) -> Option<Expr> {
     while terms.len() > 1 {
         let mut level = std::mem::take(&mut terms).into_iter();
         while let Some(left) = level.next() {
@@ -97,7 +97,7 @@ fn balanced<T>(mut terms: VecDeque<T>, join: impl Fn(T, T) -> T) -> Option<T> {
     terms.pop_front()
 }
 
-/// Of AND, or of OR.
+/// Of AND, or of OR. A chain of UNION ALL cannot be regrouped, since its types are joined pair by pair.
 fn balance(chain: &mut Expr, op: &BinaryOperator) {
     fn rest_of<'a>(link: &'a Expr, op: &BinaryOperator) -> Option<&'a Expr> {
         if let Expr::BinaryOp { left, op: own, .. } = link
@@ -121,39 +121,6 @@ fn balance(chain: &mut Expr, op: &BinaryOperator) {
     terms.push_front(rest);
     let join = |left: Expr, right: Expr| Expr::BinaryOp { left: left.into(), op: op.clone(), right: right.into() };
     *chain = balanced(terms, join).unwrap_or(Expr::value(Value::Null));
-}
-
-fn balance_unions(chain: &mut SetExpr) {
-    const UNION_ALL: (SetOperator, SetQuantifier) = (SetOperator::Union, SetQuantifier::All);
-    fn rest_of(link: &SetExpr) -> Option<&SetExpr> {
-        if let SetExpr::SetOperation { left, op, set_quantifier, .. } = link
-            && (*op, *set_quantifier) == UNION_ALL
-        {
-            Some(left)
-        } else {
-            None
-        }
-    }
-    if std::iter::successors(Some(&*chain), |link| rest_of(link)).nth(LONG_CHAIN).is_none() {
-        return;
-    }
-    let empty = || SetExpr::Values(Values { explicit_row: false, value_keyword: false, rows: Vec::new() });
-    let (mut rest, mut terms) = (std::mem::replace(chain, empty()), VecDeque::new());
-    while rest_of(&rest).is_some()
-        && let SetExpr::SetOperation { left, right, .. } = std::mem::replace(&mut rest, empty())
-    {
-        terms.push_front(*right);
-        rest = *left;
-    }
-    terms.push_front(rest);
-    let (op, set_quantifier) = UNION_ALL;
-    let join = |left: SetExpr, right: SetExpr| SetExpr::SetOperation {
-        left: left.into(),
-        op,
-        set_quantifier,
-        right: right.into(),
-    };
-    *chain = balanced(terms, join).unwrap_or_else(empty);
 }
 
 pub fn call(name: &str, arguments: Vec<Expr>) -> Expr {
@@ -186,7 +153,6 @@ impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        balance_unions(&mut query.body);
         // DataFusion would ignore these.
         match (query.locks.first(), &mut *query.body) {
             (Some(lock), _) => ControlFlow::Break(error!(Unsupported, "{lock} is not supported")),

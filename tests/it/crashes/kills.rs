@@ -94,3 +94,14 @@ async fn play(part: &str) {
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
 }
+
+#[tokio::test]
+async fn what_a_killed_writer_had_begun_is_swept() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t AS FROM range(50)").await;
+    let begun = place.data_path().join("main/t/begun.parquet#1");
+    std::fs::write(&begun, "PAR1").unwrap();
+    assert!(lake.run("CALL delete_orphaned_files()").await.is_empty());
+    assert_eq!(lake.run("CALL delete_orphaned_files(cleanup_all => true)").await, [begun.to_str().unwrap()]);
+    place.assert_no_orphans().await;
+}

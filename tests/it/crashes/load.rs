@@ -59,8 +59,9 @@ impl Outcome {
         match result.as_ref().map_err(|error| (error.kind(), error)) {
             Ok(()) => Self::Acknowledged,
             Err((ErrorKind::CommitUnknown, _)) => Self::Unknown,
+            Err((ErrorKind::Unavailable | ErrorKind::Conflict, _)) => Self::Failed,
             // Another process's cleanup may take a file that is being read.
-            Err((ErrorKind::Unavailable | ErrorKind::Conflict | ErrorKind::Corrupt, _)) => Self::Failed,
+            Err((ErrorKind::Corrupt, error)) if error.to_string().contains("the file is missing") => Self::Failed,
             Err((_, error)) => panic!("{error:?}"),
         }
     }

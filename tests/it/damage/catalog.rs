@@ -5,9 +5,14 @@ use std::path::Path;
 use rowlake::{ErrorKind, Lake};
 
 use super::{BYSTANDER, assert_bystander_works};
-use crate::support::{Place, Sql, seeds};
+use crate::support::{Place, Sql, assert_sound, seeds};
 
-on_both!(nonsense_changes_no_answer_unnoticed, a_damaged_inlined_value_is_named, a_senseless_row_is_kept_for_repair);
+on_both!(
+    nonsense_changes_no_answer_unnoticed,
+    a_damaged_inlined_value_is_named,
+    a_senseless_row_is_kept_for_repair,
+    no_table_is_compacted_while_a_row_has_lost_its_own
+);
 
 /// Table 3, with rows in each catalog table that Rowlake writes. `ADDED` is a file from elsewhere.
 const VICTIM: &str = "
@@ -118,6 +123,7 @@ async fn nonsense_changes_no_answer_unnoticed(place: Place) {
     place.with(&format!("{BYSTANDER}; {victim}")).await.backup(&template).await.unwrap();
     let sound = copy(&place, &template).await;
     let right: Vec<_> = answers(&sound.open().await).await.into_iter().map(Result::unwrap).collect();
+    assert_sound(&sound.open().await).await;
 
     let mut cases = Vec::new();
     for (table, column, condition) in cells(&sound).await {
@@ -128,7 +134,8 @@ async fn nonsense_changes_no_answer_unnoticed(place: Place) {
             "NULL" => OPTIONAL.contains(&&*column),
             _ => NAMES.contains(&&*column) && table != "ducklake_inlined_data_tables",
         };
-        let values = ["NULL", "-7", "9223372036854775807", "'non''sense'"].into_iter();
+        let is_id = TIES.contains(&&*column) || column.ends_with("file_id") || column == "parent_column";
+        let values = ["NULL", "-7", "9223372036854775807", "'non''sense'"].into_iter().chain(is_id.then_some("999"));
         let values = values.filter(|value| rows > 0 && !makes_sense(*value));
         cases.extend(values.map(|value| (table.clone(), format!("{column} = {value}"), condition.clone(), rows)));
     }
@@ -199,13 +206,35 @@ async fn a_damaged_inlined_value_is_named(place: Place) {
     assert_eq!((lake.one("FROM u").await, place.objects().len()), ("1".into(), 1));
 }
 
+async fn no_table_is_compacted_while_a_row_has_lost_its_own(place: Place) {
+    let rows =
+        "CREATE TABLE t AS SELECT value, 1 AS v FROM range(50); INSERT INTO t SELECT value, 1 FROM range(50, 99)";
+    place.with(&format!("{rows}; DELETE FROM t WHERE value < 20")).await;
+    for (table, condition) in [("ducklake_column", "column_name = 'v'"), ("ducklake_delete_file", "1 = 1")] {
+        for id in ["NULL", "999"] {
+            place.raw(&format!("UPDATE {table} SET table_id = {id} WHERE {condition}")).await;
+            let lake = place.open().await;
+            lake.fails("OPTIMIZE t", ErrorKind::Corrupt, table).await;
+            assert!(lake.verify(false).await.unwrap().iter().any(|fault| fault.to_string().contains(table)));
+        }
+        place.raw(&format!("UPDATE {table} SET table_id = 1")).await;
+    }
+    assert_eq!(place.open().await.one("OPTIMIZE t; SELECT sum(v) FROM t").await, "79");
+}
+
 async fn a_senseless_row_is_kept_for_repair(place: Place) {
     let rows = "CREATE TABLE t AS FROM range(50); DELETE FROM t WHERE value < 20; ALTER TABLE t ADD v INT; \
         INSERT INTO t VALUES (50, 1)";
     place.with(&format!("{rows}; {BYSTANDER}")).await;
+    let path = place.raw("SELECT '''' || path || '''' FROM ducklake_data_file WHERE table_id = 1").await.remove(0);
     for (table, column, wrong, right, condition) in [
         ("ducklake_data_file", "end_snapshot", "-7", "NULL", "table_id = 1"),
         ("ducklake_delete_file", "data_file_id", "-7", "0", "table_id = 1"),
+        ("ducklake_data_file", "end_snapshot", "0", "NULL", "table_id = 1"),
+        ("ducklake_data_file", "data_file_id", "-7", "0", "table_id = 1"),
+        ("ducklake_data_file", "path", "NULL", &path, "table_id = 1"),
+        ("ducklake_delete_file", "data_file_id", "999", "0", "table_id = 1"),
+        ("ducklake_column", "parent_column", "99", "NULL", "column_name = 'v'"),
         ("ducklake_table", "end_snapshot", "-7", "NULL", "table_id = 1"),
         ("ducklake_column", "begin_snapshot", "NULL", "3", "column_name = 'v'"),
         ("ducklake_schema_versions", "begin_snapshot", "NULL", "3", "schema_version = 2"),
@@ -215,8 +244,7 @@ async fn a_senseless_row_is_kept_for_repair(place: Place) {
         let lake = place.open().await;
         lake.fails("FROM t", ErrorKind::Corrupt, table).await;
         assert_bystander_works(&lake, table).await;
-        for job in ["CALL expire_snapshots(older_than => '2999-01-01')", "CALL cleanup_old_files(cleanup_all => true)"]
-        {
+        for job in ["OPTIMIZE t", "VACUUM RETAIN 0 HOURS", "CALL delete_orphaned_files(cleanup_all => true)"] {
             let _ = lake.attempt(job).await;
         }
         set(right).await;
