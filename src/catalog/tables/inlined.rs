@@ -132,6 +132,9 @@ impl Link {
             .map(|row| Ok((row.get(0)?, row.counter(1)?, row.get(2)?, row.get(3)?)))?;
         let mut tables: Vec<Arc<InlinedTable>> = Vec::new();
         for (name, schema_version, at, is_recorded) in listed {
+            if !name.starts_with("ducklake_inlined_data_") {
+                bail!(Corrupt, "catalog table ducklake_inlined_data_tables lists {name:?}, which is no inlined table");
+            }
             let layout = self.layout(table, at).await?.bare();
             if layout.columns.is_empty() {
                 bail!(Corrupt, "catalog table ducklake_column has no columns for the inlined table {name}");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::catalog::batch::row;
 use crate::catalog::rows::MOST_COUNT;
 use crate::catalog::{Batch, Link};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format::ids::{FileId, TableId};
 use crate::format::limits::TYPE_DEPTH;
 use crate::format::mapping::{MappedName, NameMapping};
@@ -41,7 +41,11 @@ impl Link {
                 ))
             })?;
         let ids: Vec<_> = names.keys().filter(|(_, parent)| parent.is_none()).map(|(id, _)| *id).collect();
-        Ok(ids.into_iter().map(|id| (id, Arc::new(take(&mut names, id, None, 0)))).collect())
+        let mappings = ids.into_iter().map(|id| (id, Arc::new(take(&mut names, id, None, 0)))).collect();
+        if let Some((mapping, _)) = names.keys().next() {
+            bail!(Corrupt, "catalog table ducklake_name_mapping has a name in mapping {mapping} without its parent");
+        }
+        Ok(mappings)
     }
 }
 

@@ -71,8 +71,10 @@ const OPTIONAL: [&str; 10] = [
     "path_is_relative",
     "mapping_id",
 ];
-const NAMES: [&str; 7] =
-    ["schema_name", "table_name", "column_name", "view_name", "macro_name", "parameter_name", "name"];
+const NAMES: [&str; 8] =
+    ["schema_name", "table_name", "column_name", "view_name", "macro_name", "parameter_name", "source_name", "name"];
+/// Where any number is SQL.
+const SQL: [(&str, &str); 2] = [("ducklake_macro_impl", "sql"), ("ducklake_macro_parameters", "default_value")];
 
 /// Each catalog table and its columns, with the condition that picks the victim's rows.
 async fn cells(place: &Place) -> Vec<(String, String, String)> {
@@ -130,13 +132,14 @@ async fn nonsense_changes_no_answer_unnoticed(place: Place) {
         let rows = sound.raw(&format!("SELECT 1 FROM {table} WHERE {condition}")).await.len() as i64;
         // The inlined tables of earlier layouts are empty.
         assert!(rows > 0 || table.starts_with("ducklake_inlined_data_3"), "{table} has no row to damage");
-        let makes_sense = |value| match value {
+        let makes_sense = |value: &str| match value {
+            _ if value.parse::<i64>().is_ok() && SQL.contains(&(&*table, &*column)) => true,
             "NULL" => OPTIONAL.contains(&&*column),
             _ => NAMES.contains(&&*column) && table != "ducklake_inlined_data_tables",
         };
         let is_id = TIES.contains(&&*column) || column.ends_with("file_id") || column == "parent_column";
         let values = ["NULL", "-7", "9223372036854775807", "'non''sense'"].into_iter().chain(is_id.then_some("999"));
-        let values = values.filter(|value| rows > 0 && !makes_sense(*value));
+        let values = values.filter(|value| rows > 0 && !makes_sense(value));
         cases.extend(values.map(|value| (table.clone(), format!("{column} = {value}"), condition.clone(), rows)));
     }
     let (mut failures, mut tried) = (Vec::new(), 0);
@@ -166,6 +169,9 @@ async fn judge(place: &Place, case: &str, is_tie: bool, right: &[Vec<String>]) -
         Ok(lake) => lake,
         // These say what the whole lake is.
         Err(error) if case.contains("rowlake_meta") && error.to_string().contains("catalog") => return None,
+        Err(error) if case.contains("SET snapshot_id") && error.to_string().contains("ducklake_snapshot") => {
+            return None;
+        }
         Err(error) => return Some(format!("opening gave {error:?}")),
     };
     let is_reported = match lake.verify(true).await {
@@ -204,6 +210,21 @@ async fn a_damaged_inlined_value_is_named(place: Place) {
     lake.fails("FROM t", ErrorKind::Corrupt, message).await;
     lake.fails("CALL flush_inlined_data()", ErrorKind::Corrupt, "soon").await;
     assert_eq!((lake.one("FROM u").await, place.objects().len()), ("1".into(), 1));
+}
+
+#[tokio::test]
+async fn a_name_that_leads_nowhere_is_refused() {
+    for (table, damage) in [
+        ("ducklake_name_mapping", "parent_column = 999 WHERE source_name = 'b'"),
+        ("ducklake_inlined_data_tables", "table_name = 'elsewhere'"),
+    ] {
+        let (source, place) = (Place::sqlite(), Place::sqlite());
+        source.with("CREATE TABLE t AS SELECT value AS a, value AS b FROM range(20)").await;
+        let add = format!("CALL add_data_files('t', '{}')", source.objects()[0].display());
+        place.with(&format!("CREATE TABLE t (a BIGINT, b BIGINT); INSERT INTO t VALUES (1, 2); {add}")).await;
+        place.raw(&format!("UPDATE {table} SET {damage}")).await;
+        place.open().await.fails("FROM t", ErrorKind::Corrupt, table).await;
+    }
 }
 
 async fn no_table_is_compacted_while_a_row_has_lost_its_own(place: Place) {
