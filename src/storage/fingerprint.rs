@@ -49,10 +49,14 @@ pub fn written_name(footer: &ParquetMetaData) -> Option<&str> {
     entry(footer, NAME)
 }
 
-/// Refuses chunks that lie outside the file, on which the Parquet reader would panic.
+/// Refuses chunks that lie outside the file, on which the Parquet reader would panic, and counts that disagree.
 pub fn check_extents(footer: &ParquetMetaData, size: u64) -> Result<()> {
     if footer.row_groups().iter().flat_map(RowGroupMetaData::columns).any(|chunk| extent(chunk).end > size) {
         bail!(Corrupt, "its metadata points outside the file");
+    }
+    let rows = footer.row_groups().iter().try_fold(0_i64, |rows, group| rows.checked_add(group.num_rows()));
+    if rows != Some(footer.file_metadata().num_rows()) {
+        bail!(Corrupt, "the rows of its row groups do not add up to its own");
     }
     Ok(())
 }

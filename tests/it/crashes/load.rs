@@ -125,6 +125,8 @@ impl Outcomes {
     pub async fn check_both(&self, live: &Lake, fresh: Lake) {
         self.check(live).await;
         fresh.checkpoint().await.unwrap();
+        // A cleanup that was killed has deleted files that are still listed as waiting for it.
+        fresh.cleanup_old_files(&Cleanup::all()).await.unwrap();
         fresh.delete_orphaned_files(&Cleanup::all()).await.unwrap();
         self.check(&fresh).await;
         let [done, failed, unknown] = [Outcome::Acknowledged, Outcome::Failed, Outcome::Unknown].map(|o| self.count(o));

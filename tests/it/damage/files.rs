@@ -76,6 +76,20 @@ async fn a_changed_value_is_neither_read_nor_merged(place: Place) {
     assert_sound(&lake).await;
 }
 
+#[tokio::test]
+async fn a_row_group_with_another_count_is_named() {
+    let place = Place::sqlite();
+    place.with(TWINS).await;
+    let file = &twins(&place)[0];
+    let mut bytes = fs::read(file).unwrap();
+    // Thrift's form of 100, whose last place in the footer is the row group's count.
+    let count = bytes.windows(3).rposition(|field| field == [0x16, 0xC8, 0x01]).unwrap();
+    bytes[count + 2] = 0x28;
+    fs::write(file, bytes).unwrap();
+    let error = assert_error(place.open().await.attempt(QUERY).await, ErrorKind::Corrupt, name(file));
+    assert!(error.to_string().contains("do not add up"), "{error}");
+}
+
 /// The footer has no checksum, so a change there may go unnoticed. It must not panic or hang either.
 #[tokio::test]
 async fn a_changed_byte_anywhere_ends_in_an_answer_or_an_error() {
