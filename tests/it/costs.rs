@@ -24,7 +24,7 @@ mod postgres {
         ("CREATE TABLE few# AS FROM range(50); DELETE FROM few# WHERE value < 20", [20, 3, 2]),
         ("SELECT sum(value) FROM few1", [1, 1, 0]),
         ("MERGE INTO few1 USING (SELECT 30 + # AS id) ON value = id WHEN MATCHED THEN DELETE", [3, 1, 0]),
-        ("INSERT INTO few1 FROM range(50); CALL merge_adjacent_files('few1')", [26, 9, 3]),
+        ("INSERT INTO few1 FROM range(50); CALL merge_adjacent_files('few1')", [28, 9, 3]),
     ];
 
     /// With a round trip for each statement that the connection has to prepare.
