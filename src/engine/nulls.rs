@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Column, DFSchema, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::expr::{InSubquery, SetComparison};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::{conjunction, merge_schema};
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, exists, lit,
 };
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use super::rewrite_expressions;
 
 pub fn with_null_rules(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(UnknownMembership));
@@ -71,23 +72,11 @@ impl AnalyzerRule for UnknownMembership {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|plan| {
-            let has_test = |expr: &Expr| {
-                let found = expr.exists(|part| Ok(matches!(part, Expr::InSubquery(_) | Expr::SetComparison(_))))?;
-                Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-            };
-            if plan.apply_expressions(has_test)? != TreeNodeRecursion::Stop {
-                return Ok(Transformed::no(plan));
-            }
-            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-            let is_filter = matches!(plan, LogicalPlan::Filter(_));
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                let spelled = if is_filter { where_true(expr, true, &schema) } else { exactly(expr, &schema) };
-                Ok(Transformed::yes(name.restore(spelled?)))
-            })
+        let is_test = |part: &Expr| Ok(matches!(part, Expr::InSubquery(_) | Expr::SetComparison(_)));
+        rewrite_expressions(plan, is_test, |expr, at| {
+            let spelled = if at.is_filter { where_true(expr, true, &at.input) } else { exactly(expr, &at.input) };
+            spelled.map(Transformed::yes)
         })
-        .data()
     }
 }
 

@@ -10,14 +10,13 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::functions_nested::expr_fn::{array_element, map_extract};
 use datafusion::logical_expr::GetFieldAccess;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::RawFieldAccessExpr;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Case, Cast, Expr, ExprSchemable, LogicalPlan, Operator, cast, lit};
 use datafusion::optimizer::AnalyzerRule;
 
 use crate::engine::cast::to as lake_cast;
+use crate::engine::rewrite_expressions;
 use crate::format::coerce::{self, Coercion};
 use crate::format::column::ColumnType;
 use crate::format::types::LeafType;
@@ -169,16 +168,8 @@ impl AnalyzerRule for LakeCasts {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let analyzed = plan.transform_up_with_subqueries(|plan| {
-            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(expr
-                    .transform_up(|expr| Ok(Transformed::yes(rewrite(expr, &schema))))?
-                    .update_data(|expr| name.restore(expr)))
-            })
-        });
-        analyzed.data()
+        let of_part = |part, input: &DFSchema| Ok(Transformed::yes(rewrite(part, input)));
+        rewrite_expressions(plan, |_| Ok(true), |expr, at| expr.transform_up(|part| of_part(part, &at.input)))
     }
 }
 

@@ -6,12 +6,12 @@
 
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::optimizer::AnalyzerRule;
+
+use crate::engine::rewrite_expressions;
 
 const MANY_BRANCHES: usize = 32;
 
@@ -24,33 +24,18 @@ impl AnalyzerRule for GuardedCases {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|plan| {
-            let has_guard = |expr: &Expr| {
-                Ok(if expr.exists(|part| Ok(is_long(part) || is_guard(part)?))? {
-                    TreeNodeRecursion::Stop
-                } else {
-                    TreeNodeRecursion::Continue
-                })
-            };
-            if plan.apply_expressions(has_guard)? != TreeNodeRecursion::Stop {
-                return Ok(Transformed::no(plan));
-            }
-            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-            let respell = |mut part: Expr| {
+        let is_wanted = |part: &Expr| Ok(is_long(part) || is_guard(part)?);
+        rewrite_expressions(plan, is_wanted, |expr, at| {
+            expr.transform_up(|mut part| {
                 // A comparison with a literal is moved into the branches, and so makes any `CASE` boolean.
                 let is_at_risk =
-                    is_long(&part) || (is_guard(&part)? && matches!(part.get_type(&schema), Ok(DataType::Boolean)));
+                    is_long(&part) || (is_guard(&part)? && matches!(part.get_type(&at.input), Ok(DataType::Boolean)));
                 if is_at_risk && let Expr::Case(case) = &mut part {
                     case.expr = Some(lit(true).into());
                 }
                 Ok(Transformed::new_transformed(part, is_at_risk))
-            };
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(expr.transform_up(respell)?.update_data(|expr| name.restore(expr)))
             })
         })
-        .data()
     }
 }
 
