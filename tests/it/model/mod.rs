@@ -30,6 +30,7 @@ async fn every_snapshot_and_the_feed_match_the_model(place: Place) {
             run.audit().await;
         }
         run.audit_backup().await;
+        run.place.discard().await;
         println!("seed {}: {} operations, {} conflicts", run.generator.seed.number, run.log.len(), run.conflicts);
     }
 }
@@ -277,6 +278,7 @@ impl Run {
         self.history.audit(&restored, 0).await;
         let tags = restored.tags().await.unwrap().into_iter().map(|(name, snapshot)| (name, snapshot.0));
         assert_eq!(BTreeMap::from_iter(tags), self.tags);
+        copy.discard().await;
     }
 }
 

@@ -89,7 +89,7 @@ impl Place {
     }
 
     /// Frees the schema too, for a test that goes through thousands.
-    pub async fn discard(self) {
+    pub async fn discard(&self) {
         if let Some((_, schema)) = &self.postgres {
             self.raw(&format!("DROP SCHEMA IF EXISTS {schema} CASCADE")).await;
         }
