@@ -65,6 +65,11 @@ pub trait Driver: Send + Sync {
 
     fn limits(&self) -> Limits;
 
+    /// Whether a change to any table's definition makes every other connection parse all definitions again.
+    fn parses_schema_for_each_connection(&self) -> bool {
+        false
+    }
+
     /// A query that has a row if the table named `$1` exists.
     fn has_table_query(&self) -> &str;
 

@@ -114,7 +114,6 @@ impl Catalog {
     }
 
     /// A connection from the pool that does not count against its size.
-    #[cfg(feature = "postgres")]
     fn extra_link(self: &Arc<Self>) -> Link {
         Link::new(self.clone(), Placement::Pooled, None)
     }

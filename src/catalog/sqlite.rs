@@ -134,6 +134,10 @@ impl Driver for Sqlite {
         Limits { columns: 1997, name_bytes: usize::MAX, reserved_names: &[] }
     }
 
+    fn parses_schema_for_each_connection(&self) -> bool {
+        true
+    }
+
     fn has_table_query(&self) -> &str {
         "SELECT 1 FROM pragma_table_info($1) LIMIT 1"
     }

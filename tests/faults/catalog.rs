@@ -47,6 +47,10 @@ impl Driver for Faulty<Box<dyn Driver>> {
         self.0.limits()
     }
 
+    fn parses_schema_for_each_connection(&self) -> bool {
+        self.0.parses_schema_for_each_connection()
+    }
+
     fn has_table_query(&self) -> &str {
         self.0.has_table_query()
     }
