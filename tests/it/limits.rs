@@ -235,3 +235,15 @@ async fn a_query_over_the_memory_limit_spills_or_fails_alone() {
     tokio::join!(lake.fails(&greedy, ErrorKind::Exhausted, "memory"), beside);
     assert_eq!((lake.one("SELECT count(*) FROM t").await, lake.one(&sorted).await), ("330".into(), "0".into()));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn sorts_that_spill_together_all_finish() {
+    let place = Place::sqlite();
+    let lake = place.builder().with_memory_limit(32 << 20).open().await.unwrap();
+    // Keys that are larger than their rows, and batches that are larger than a sort's share.
+    let narrow = "SELECT value FROM range(700000) ORDER BY value % 2, value % 3, value DESC OFFSET 699999";
+    let padded = "(SELECT value, lpad(value::VARCHAR, 1000) AS s FROM range(60000))";
+    let wide = format!("SELECT trim(s) FROM (FROM {padded} ORDER BY value % 2, value OFFSET 59999)");
+    let found = futures::future::join_all([narrow, &wide, narrow, &wide].map(|query| lake.one(query))).await;
+    assert_eq!(found, ["5", "59999", "5", "59999"]);
+}

@@ -15,7 +15,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
-use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -93,7 +92,7 @@ impl Sorter {
         let order = LexOrdering::new(keys.map(key)).ok_or_else(|| error!(Internal, "a sort needs a key"))?;
         let source = Arc::new(Pushed(schema.clone(), Mutex::new(Some(pushed))));
         let rows = StreamingTableExec::try_new(schema.clone(), vec![source], None, [], false, None)?;
-        let config = memory.configure(SessionConfig::new().with_batch_size(rows_within(batch_bytes, sample)));
+        let config = Memory::config().with_batch_size(rows_within(batch_bytes, sample));
         let context = TaskContext::default().with_session_config(config).with_runtime(memory.for_sorting_a_write()?);
         let sorted = SortExec::new(order, Arc::new(rows)).execute(0, Arc::new(context))?;
         let mut sorted = deep::with_room_for(&schema, sorted.map(move |batch| convert(&batch?, &given)))?;

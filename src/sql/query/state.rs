@@ -3,7 +3,6 @@
 use std::sync::{Arc, OnceLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::prelude::SessionConfig;
 
 use super::casts::LakeCasts;
 use super::guards::GuardedCases;
@@ -22,7 +21,7 @@ pub fn first_state(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<Sessi
 }
 
 fn build(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
-    let mut config = memory.configure(SessionConfig::new());
+    let mut config = Memory::config();
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     keep_fields_in_place(&mut config);
     let mut builder = with_null_rules(SessionStateBuilder::new())

@@ -1,13 +1,15 @@
 //! The memory that a lake's queries and writes may use.
 
+mod spill_pool;
+
 use std::sync::Arc;
 
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 
 use crate::error::{Result, bail};
+use spill_pool::SpillPool;
 
 const LEAST_LIMIT: usize = 32 << 20;
 /// What stands for the limit in a write, where none is set.
@@ -29,7 +31,7 @@ fn runtime(limit: Option<usize>) -> Result<Arc<RuntimeEnv>> {
     let builder = builder.with_max_spill_merge_fan_in(16);
     Ok(limit
         .into_iter()
-        .fold(builder, |builder, limit| builder.with_memory_pool(Arc::new(FairSpillPool::new(limit / 2))))
+        .fold(builder, |builder, limit| builder.with_memory_pool(Arc::new(SpillPool::new(limit / 2))))
         .build_arc()?)
 }
 
@@ -64,9 +66,8 @@ impl Memory {
         self.limit.unwrap_or(WRITE_DEFAULT).min(WRITE_DEFAULT) / 256
     }
 
-    /// Scales what a sort sets aside for merging, which by default is a good part of a small pool.
-    pub fn configure(&self, config: SessionConfig) -> SessionConfig {
-        let usual = config.options().execution.sort_spill_reservation_bytes;
-        config.with_sort_spill_reservation_bytes(self.limit.map_or(usual, |limit| usual.min(limit / 64)))
+    /// A sort sets nothing aside for merging, since the pool grants it that.
+    pub fn config() -> SessionConfig {
+        SessionConfig::new().with_sort_spill_reservation_bytes(0)
     }
 }

@@ -1,0 +1,154 @@
+//! A memory pool in which a sort can always finish.
+//!
+//! DataFusion's sort merges as many of its spill files at once as the pool allows. In a plain fair pool, the first
+//! partition to get there takes all of it, and the others fail. The parts of a sort are known only by their names.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::thread::{self, ThreadId};
+
+use datafusion::common::{Result, resources_err};
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use parking_lot::Mutex;
+
+#[derive(Debug)]
+pub struct SpillPool {
+    size: usize,
+    fair: FairSpillPool,
+    sorts: Mutex<Sorts>,
+}
+
+enum Part {
+    /// Holds a partition's rows, and spills them when it is refused.
+    Sorter,
+    /// Merges the rows that its sorter holds, and fails when it is refused. Once the sorter is gone it merges the
+    /// spill files, and takes fewer at a time when it is refused.
+    Merge,
+    /// Merges the partitions, with a batch or two of each.
+    LastMerge,
+}
+
+impl Part {
+    fn of(consumer: &MemoryConsumer) -> Option<Self> {
+        match consumer.name().split_once('[')?.0 {
+            "ExternalSorter" => Some(Self::Sorter),
+            "ExternalSorterMerge" => Some(Self::Merge),
+            "SortPreservingMergeExec" => Some(Self::LastMerge),
+            _ => None,
+        }
+    }
+}
+
+/// One for each partition that is being sorted.
+#[derive(Debug, Default)]
+struct Sorts {
+    /// A thread registers a sorter, and then its merge.
+    unpaired: HashMap<ThreadId, usize>,
+    merge_of_sorter: HashMap<usize, usize>,
+    by_merge: HashMap<usize, Sort>,
+}
+
+#[derive(Debug)]
+struct Sort {
+    has_sorter: bool,
+    /// The most that the sorter has asked for one batch.
+    batch_bytes: usize,
+}
+
+impl Sorts {
+    fn of_sorter(&mut self, sorter: usize) -> Option<&mut Sort> {
+        self.by_merge.get_mut(self.merge_of_sorter.get(&sorter)?)
+    }
+}
+
+impl SpillPool {
+    pub fn new(size: usize) -> Self {
+        Self { size, fair: FairSpillPool::new(size), sorts: Mutex::default() }
+    }
+
+    /// What a consumer may merge spill files in: its share of half the pool, but enough for two files.
+    fn room_for_files(&self, merge: usize) -> Option<usize> {
+        let sorts = self.sorts.lock();
+        let sort = sorts.by_merge.get(&merge).filter(|sort| !sort.has_sorter)?;
+        Some((self.size / 2 / sorts.by_merge.len()).max(sort.batch_bytes.saturating_mul(2)))
+    }
+}
+
+impl MemoryPool for SpillPool {
+    fn name(&self) -> &str {
+        self.fair.name()
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.fair.register(consumer);
+        let (mut sorts, thread) = (self.sorts.lock(), thread::current().id());
+        match Part::of(consumer) {
+            Some(Part::Sorter) => drop(sorts.unpaired.insert(thread, consumer.id())),
+            Some(Part::Merge) => {
+                let sorter = sorts.unpaired.remove(&thread);
+                sorts.merge_of_sorter.extend(sorter.map(|sorter| (sorter, consumer.id())));
+                sorts.by_merge.insert(consumer.id(), Sort { has_sorter: sorter.is_some(), batch_bytes: 0 });
+            }
+            Some(Part::LastMerge) | None => {}
+        }
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.fair.unregister(consumer);
+        let mut sorts = self.sorts.lock();
+        if let Some(sort) = sorts.of_sorter(consumer.id()) {
+            sort.has_sorter = false;
+        }
+        sorts.merge_of_sorter.remove(&consumer.id());
+        sorts.by_merge.remove(&consumer.id());
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
+        self.fair.grow(reservation, additional);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
+        self.fair.shrink(reservation, shrink);
+    }
+
+    /// Grants a sort what it cannot do without, even past the pool's size: those are batches that exist already.
+    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
+        let (consumer, held) = (reservation.consumer(), reservation.size());
+        match Part::of(consumer) {
+            None => return self.fair.try_grow(reservation, additional),
+            Some(Part::Sorter) => {
+                if let Some(sort) = self.sorts.lock().of_sorter(consumer.id()) {
+                    sort.batch_bytes = sort.batch_bytes.max(additional);
+                }
+                if held > 0 {
+                    return self.fair.try_grow(reservation, additional);
+                }
+            }
+            Some(Part::Merge) => {
+                if let Some(room) = self.room_for_files(consumer.id())
+                    && held > 0
+                    && held.saturating_add(additional) > room
+                {
+                    return resources_err!("a sort has only {room} bytes of memory in which to merge its files");
+                }
+            }
+            Some(Part::LastMerge) => {}
+        }
+        self.fair.grow(reservation, additional);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.fair.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.fair.memory_limit()
+    }
+}
+
+impl fmt::Display for SpillPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.fair.fmt(f)
+    }
+}
