@@ -44,6 +44,14 @@ impl Fate {
     pub fn inlined_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &Deletion> {
         self.inlined.iter().filter(move |deletion| deletion.snapshot <= snapshot)
     }
+
+    fn bytes(&self) -> usize {
+        self.delete_files.iter().map(delete_file_bytes).sum::<usize>() + self.inlined.len() * size_of::<Deletion>()
+    }
+}
+
+fn delete_file_bytes(file: &DeleteFile) -> usize {
+    size_of::<DeleteFile>() + file.object.path.text.len()
 }
 
 /// One change to the catalog rows that say where a table's rows are. A commit writes its effects to
@@ -189,7 +197,8 @@ impl TableData {
             Effect::RetireFiles(retired) => {
                 let ids: BTreeSet<_> = retired.files.iter().map(|(id, _)| *id).collect();
                 self.files.rewrite(|chunk| chunk.without(&ids))?;
-                ids.iter().for_each(|id| drop(self.fates.remove(id)));
+                self.fate_bytes -=
+                    ids.iter().filter_map(|id| self.fates.remove(id)).map(|fate| fate.bytes()).sum::<usize>();
                 self.whole_from = self.head.id;
             }
             Effect::EndRows(_, keys, at) => self.end_rows(keys, *at)?,
@@ -199,8 +208,9 @@ impl TableData {
             }
             Effect::AddDeleteFile(file, _) => self.add_delete_file(file.clone()),
             Effect::RetireDeleteFile(file) => {
-                self.fate_bytes = self.fate_bytes.saturating_sub(size_of::<DeleteFile>() + file.object.path.text.len());
-                self.fate_mut(file.data_file).delete_files.retain(|kept| kept.id != file.id)
+                // One that ended by `since` is not in the picture.
+                let retired = self.fate_mut(file.data_file).delete_files.extract_if(.., |held| held.id == file.id);
+                self.fate_bytes -= retired.map(|file| delete_file_bytes(&file)).sum::<usize>();
             }
             Effect::AddDeletion(file, deletion) => self.add_deletion(*file, *deletion),
             Effect::RemoveDeletions(file, last) => {
@@ -242,7 +252,7 @@ impl TableData {
     }
 
     pub(super) fn add_delete_file(&mut self, file: DeleteFile) {
-        self.fate_bytes += size_of::<DeleteFile>() + file.object.path.text.len();
+        self.fate_bytes += delete_file_bytes(&file);
         self.fate_mut(file.data_file).delete_files.push(file);
     }
 
@@ -253,5 +263,32 @@ impl TableData {
 
     fn fate_mut(&mut self, file: FileId) -> &mut Fate {
         self.fates.entry(file).or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::files::{FileFormat, Object};
+    use crate::format::ids::Lifetime;
+
+    #[test]
+    fn the_size_counts_only_the_deletes_that_the_picture_holds() {
+        let (data_file, snapshot) = (FileId(1), SnapshotId(1));
+        let path = StoredPath::relative("deletes.parquet");
+        let object = Object { path, size: 1, footer_size: None, format: FileFormat::Parquet, key: None };
+        let held =
+            DeleteFile { id: FileId(2), data_file, object, lifetime: Lifetime::since(snapshot), delete_count: 1 };
+        let absent = DeleteFile { id: FileId(3), ..held.clone() };
+        let retired = Retired { files: vec![(data_file, None)], columns: Vec::new() };
+
+        let mut data = TableData::default();
+        let empty = data.bytes();
+        let mut size_after = |effect| data.apply(&effect).map(|()| data.bytes()).unwrap();
+        let deleted = size_after(Effect::AddDeletion(data_file, Deletion { position: 0, snapshot }));
+        assert_eq!(size_after(Effect::RetireDeleteFile(absent)), deleted);
+        assert_eq!(size_after(Effect::RemoveDeletions(data_file, snapshot)), empty);
+        assert!(size_after(Effect::AddDeleteFile(held, None)) > empty);
+        assert_eq!(size_after(Effect::RetireFiles(Arc::new(retired))), empty);
     }
 }
