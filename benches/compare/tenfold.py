@@ -41,6 +41,7 @@ def columns(engine: Engine, _: Place, count: int) -> Steps:
     yield "insert a row", took(engine, f"INSERT INTO t VALUES ({listed('{}', count)})")
     yield "select one", took(engine, "SELECT c7 FROM t")
     yield "select all", took(engine, "FROM t")
+    yield "select all by name", took(engine, f"SELECT {listed('c{}', count)} FROM t")
     yield "update one", took(engine, "UPDATE t SET c0 = 5")
     engine.expect(f"SELECT c0, c{count - 1} FROM t", 5, count - 1)
 

@@ -39,7 +39,10 @@ impl FieldIds {
 
     /// The position of a column, and the ids within it.
     pub fn find(&self, id: ColumnId) -> Option<(usize, &FieldIds)> {
-        self.0.iter().enumerate().find(|(_, (known, _))| *known == Some(id)).map(|(index, (_, within))| (index, within))
+        // The ids nearly always ascend. The reader's own columns, which have none, come last.
+        let found = self.0.binary_search_by_key(&(false, Some(id)), |(known, _)| (known.is_none(), *known)).ok();
+        let index = found.or_else(|| self.0.iter().position(|(known, _)| *known == Some(id)))?;
+        Some((index, &self.0[index].1))
     }
 }
 

@@ -214,10 +214,10 @@ impl TableData {
             }
             Effect::AddDeletion(file, deletion) => self.add_deletion(*file, *deletion),
             Effect::RemoveDeletions(file, last) => {
-                let inlined = &mut self.fate_mut(*file).inlined;
-                let before = inlined.len();
-                inlined.retain(|deletion| deletion.snapshot > *last);
-                self.fate_bytes -= (before - inlined.len()) * size_of::<Deletion>();
+                let fate = self.fate_mut(*file);
+                let before = fate.bytes();
+                fate.inlined.retain(|deletion| deletion.snapshot > *last);
+                self.fate_bytes -= before - fate.bytes();
             }
         }
         Ok(())

@@ -6,9 +6,10 @@ use crate::format::snapshot::Instant;
 use crate::format::types::LeafType;
 use crate::format::{changes, names, options, partition, text};
 
+type Check = fn(&str);
+
 /// Each parser's name and its check. `seeds/NAME.txt` has an example of its input on each line.
-#[allow(clippy::type_complexity)]
-pub const PARSERS: [(&str, fn(&str)); 4] =
+pub const PARSERS: [(&str, Check); 4] =
     [("values", values), ("changes", change_lists), ("connections", connections), ("sql", crate::sql::fuzz)];
 
 const LEAVES: &str = "boolean int8 int64 uint64 int128 uint128 float32 float64 decimal(5,2) decimal(38,37) date time time_ns \

@@ -247,3 +247,29 @@ async fn sorts_that_spill_together_all_finish() {
     let found = futures::future::join_all([narrow, &wide, narrow, &wide].map(|query| lake.one(query))).await;
     assert_eq!(found, ["5", "59999", "5", "59999"]);
 }
+
+#[tokio::test]
+async fn all_columns_of_a_wide_table_are_selected_as_their_list_is() {
+    let lake = Lake::temporary().await.unwrap();
+    let (columns, values) =
+        (chain(250, ", ", |n| format!("C{n}")), chain(250, ", ", |n| format!("value % (2 + {n}) AS C{n}")));
+    lake.run(&format!(
+        "CREATE TABLE t AS SELECT {values} FROM range(30); CREATE VIEW v AS FROM t ORDER BY c40 LIMIT 3"
+    ))
+    .await;
+    for rest in [
+        "t WHERE c40 = 7",
+        "t x WHERE x.c0 = 1 ORDER BY x.c1 DESC, c249 LIMIT 4 OFFSET 1",
+        "t ORDER BY 3, 250",
+        "t WHERE rowid = 5",
+        "t WHERE c40 = (SELECT max(c3) FROM t)",
+        "v ORDER BY c40 DESC",
+        "(FROM t ORDER BY c40 DESC LIMIT 1)",
+    ] {
+        let (all, listed) =
+            (lake.run(&format!("FROM {rest}")).await, lake.run(&format!("SELECT {columns} FROM {rest}")).await);
+        assert!(!all.is_empty() && all == listed, "{rest}");
+    }
+    assert_eq!(lake.session().sql("FROM t").await.unwrap().schema().field(249).name(), "C249");
+    assert_eq!(lake.one("CREATE TABLE u AS FROM t WHERE c0 = 0; SELECT sum(c249) FROM u").await, "210");
+}

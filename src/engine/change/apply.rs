@@ -158,7 +158,8 @@ impl Sink<'_> {
                 Action::Nothing | Action::Delete => {}
                 Action::Insert(_) => self.inserted.write(self.conform((&given, &targets), rows.num_rows())?).await?,
                 Action::Update(_) => {
-                    for unchanged in (0..width).filter(|column| assigned.iter().all(|(set, _)| set != column)) {
+                    let set: HashSet<_> = targets.iter().copied().collect();
+                    for unchanged in (0..width).filter(|column| !set.contains(column)) {
                         given.push(rows.column(old + unchanged).clone());
                         targets.push(unchanged);
                     }

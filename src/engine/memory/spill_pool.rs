@@ -1,4 +1,4 @@
-//! A memory pool in which a sort can always finish.
+//! A memory pool in which the partitions of a sort cannot starve each other.
 //!
 //! DataFusion's sort merges as many of its spill files at once as the pool allows. In a plain fair pool, the first
 //! partition to get there takes all of it, and the others fail. The parts of a sort are known only by their names.
@@ -44,20 +44,20 @@ impl Part {
 struct Sorts {
     /// A thread registers a sorter, and then its merge.
     unpaired: HashMap<ThreadId, usize>,
-    merge_of_sorter: HashMap<usize, usize>,
     by_merge: HashMap<usize, Sort>,
 }
 
 #[derive(Debug)]
 struct Sort {
-    has_sorter: bool,
+    /// `None` once it is gone.
+    sorter: Option<usize>,
     /// The most that the sorter has asked for one batch.
     batch_bytes: usize,
 }
 
 impl Sorts {
     fn of_sorter(&mut self, sorter: usize) -> Option<&mut Sort> {
-        self.by_merge.get_mut(self.merge_of_sorter.get(&sorter)?)
+        self.by_merge.values_mut().find(|sort| sort.sorter == Some(sorter))
     }
 }
 
@@ -69,7 +69,7 @@ impl SpillPool {
     /// What a consumer may merge spill files in: its share of half the pool, but enough for two files.
     fn room_for_files(&self, merge: usize) -> Option<usize> {
         let sorts = self.sorts.lock();
-        let sort = sorts.by_merge.get(&merge).filter(|sort| !sort.has_sorter)?;
+        let sort = sorts.by_merge.get(&merge).filter(|sort| sort.sorter.is_none())?;
         Some((self.size / 2 / sorts.by_merge.len()).max(sort.batch_bytes.saturating_mul(2)))
     }
 }
@@ -81,13 +81,12 @@ impl MemoryPool for SpillPool {
 
     fn register(&self, consumer: &MemoryConsumer) {
         self.fair.register(consumer);
-        let (mut sorts, thread) = (self.sorts.lock(), thread::current().id());
         match Part::of(consumer) {
-            Some(Part::Sorter) => drop(sorts.unpaired.insert(thread, consumer.id())),
+            Some(Part::Sorter) => drop(self.sorts.lock().unpaired.insert(thread::current().id(), consumer.id())),
             Some(Part::Merge) => {
-                let sorter = sorts.unpaired.remove(&thread);
-                sorts.merge_of_sorter.extend(sorter.map(|sorter| (sorter, consumer.id())));
-                sorts.by_merge.insert(consumer.id(), Sort { has_sorter: sorter.is_some(), batch_bytes: 0 });
+                let mut sorts = self.sorts.lock();
+                let sorter = sorts.unpaired.remove(&thread::current().id());
+                sorts.by_merge.insert(consumer.id(), Sort { sorter, batch_bytes: 0 });
             }
             Some(Part::LastMerge) | None => {}
         }
@@ -95,12 +94,13 @@ impl MemoryPool for SpillPool {
 
     fn unregister(&self, consumer: &MemoryConsumer) {
         self.fair.unregister(consumer);
-        let mut sorts = self.sorts.lock();
-        if let Some(sort) = sorts.of_sorter(consumer.id()) {
-            sort.has_sorter = false;
+        match Part::of(consumer) {
+            Some(Part::Sorter) => {
+                self.sorts.lock().of_sorter(consumer.id()).into_iter().for_each(|sort| sort.sorter = None)
+            }
+            Some(Part::Merge) => drop(self.sorts.lock().by_merge.remove(&consumer.id())),
+            Some(Part::LastMerge) | None => {}
         }
-        sorts.merge_of_sorter.remove(&consumer.id());
-        sorts.by_merge.remove(&consumer.id());
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {

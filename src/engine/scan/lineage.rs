@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr, ident, lit, when};
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion_datasource::TableSchema;
 use parquet::arrow::RowNumber;
@@ -141,6 +142,9 @@ pub(super) fn projection(
 ) -> datafusion::common::Result<ProjectionExprs> {
     let (input, result) = (DFSchema::try_from(stored.table_schema().clone())?, Output::schema(table, outputs));
     let expr = |(output, field): (&Output, &Arc<Field>)| {
+        if let Output::Column(index) = output {
+            return Ok(ProjectionExpr::new(Arc::new(Column::new(field.name(), *index)), field.name()));
+        }
         // The conditional keeps the row number's extension type off the result's field.
         let value = match output.of_file(table)? {
             position if position == ident(POSITION) => when(position.clone().is_not_null(), position).end()?,

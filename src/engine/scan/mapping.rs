@@ -77,7 +77,9 @@ impl PhysicalExprAdapter for FileMapping {
     fn rewrite(&self, expr: Arc<dyn PhysicalExpr>) -> Result<Arc<dyn PhysicalExpr>> {
         let mapped = expr.transform_up(|expr| {
             let Some(wanted) = expr.downcast_ref::<ColumnExpr>() else { return Ok(Transformed::no(expr)) };
-            Ok(Transformed::yes(match self.mapping.layout.columns.iter().find(|column| column.name == wanted.name()) {
+            let (columns, is_wanted) = (&self.mapping.layout.columns, |column: &&Column| column.name == wanted.name());
+            let found = columns.get(wanted.index()).filter(is_wanted).or_else(|| columns.iter().find(is_wanted));
+            Ok(Transformed::yes(match found {
                 Some(column) => self.read(column)?,
                 // One that the reader makes up, such as the row number.
                 None => Arc::new(ColumnExpr::new_with_schema(wanted.name(), &self.file)?),

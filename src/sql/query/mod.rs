@@ -9,12 +9,12 @@ mod growth;
 mod guards;
 mod hidden;
 mod macros;
-
 mod only_value;
 mod provider;
 mod relations;
 mod rewrite;
 mod spelling;
+mod star;
 mod state;
 mod synonyms;
 mod using;
@@ -176,6 +176,15 @@ impl Bound<'_> {
     }
 
     fn plan_statement(&self) -> Result<LogicalPlan> {
+        let is_wide = self.tables.values().flatten().any(|table| table.schema().fields().len() >= star::WIDE);
+        if is_wide && let Some(narrow) = stack::with(self.stack, || star::with_stand_in(self.query().ok()?)) {
+            let plan = self.plan(|| Ok(narrow.clone()));
+            stack::with(self.stack, || drop(narrow));
+            // A hidden column that the query uses is no part of `*`.
+            if self.exposed.lock().is_empty() {
+                return stack::with(self.stack, || plan.map(star::without_stand_in));
+            }
+        }
         self.plan(|| Ok(self.query()?.clone()))
     }
 
