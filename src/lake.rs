@@ -19,6 +19,7 @@ use crate::catalog::{Access, Location};
 use crate::commit::Position;
 use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Pool, Settings};
 use crate::error::{Error, ErrorKind, Result, bail};
+use crate::files::{self, Import, Imported};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::At;
@@ -31,7 +32,7 @@ use crate::sql::{Session, SqlPlanner, Transaction};
 /// each process and hand clones to its tasks.
 #[derive(Debug, Clone)]
 pub struct Lake {
-    engine: Engine,
+    pub(crate) engine: Engine,
 }
 
 impl Lake {
@@ -112,6 +113,19 @@ impl Lake {
         self.engine.once(&position, self.engine.append(&table, batches.into(), &options, Some(&position))).boxed().await
     }
 
+    /// Loads CSV, TSV, JSON, JSON Lines or Parquet files into `table` or `schema.table` in one commit, and creates
+    /// the table if there is none. Each of `files` is a path, a folder, a pattern, a URL of an object store, or `-`
+    /// for standard input. `docs/import.md` says how they are read.
+    pub async fn import(
+        &self,
+        table: &str,
+        files: impl IntoIterator<Item = impl Into<String>>,
+        options: &Import,
+    ) -> Result<Imported> {
+        let files = files.into_iter().map(Into::into).collect();
+        files::import(&self.engine, TableName::parse(table)?, files, options).boxed().await
+    }
+
     /// The highest sequence number that each producer has committed.
     pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
         self.engine.state().catalog.link().await?.producers().await
@@ -160,6 +174,20 @@ impl Lake {
     /// connections: it needs no closing, and ends when this one is closed.
     pub async fn at(&self, at: impl Into<At>) -> Result<Self> {
         Ok(Self { engine: self.engine.at(at.into().0).await? })
+    }
+
+    /// A handle on the same lake for SQL that others write. Its statements can read and write only the files
+    /// in these folders or under these URLs, and with none given, no file outside the lake. Others get `Denied`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> rowlake::Result<()> {
+    /// # let lake = rowlake::Lake::temporary().await?;
+    /// let refused = lake.confined_to(&[]).await?.session().sql("FROM read_csv('secrets.csv')").await;
+    /// assert_eq!(refused.unwrap_err().kind(), rowlake::ErrorKind::Denied);
+    /// # Ok(()) }
+    /// ```
+    pub async fn confined_to(&self, folders: &[&str]) -> Result<Self> {
+        Ok(Self { engine: self.engine.confined_to(folders.iter().map(|&folder| folder.into()).collect()).await? })
     }
 
     /// Makes the lake a catalog of the host's context, whose tables are `name.schema.table`.

@@ -55,9 +55,14 @@ mod engine;
 
 mod maintenance;
 
+mod files;
+
 mod sql;
 
 mod lake;
+
+#[cfg(feature = "server")]
+mod server;
 
 // These tests go between the lake and its drivers, which only the crate itself can do.
 #[cfg(test)]
@@ -74,6 +79,7 @@ pub mod fuzz;
 
 pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream, Pool};
 pub use error::{Error, ErrorKind, Result};
+pub use files::{Import, Imported, RowEncoder, TextFormat};
 pub use format::ids::SnapshotId;
 pub use format::records::from_batch;
 pub use format::snapshot::At;
@@ -81,5 +87,7 @@ pub use lake::{Lake, LakeBuilder};
 pub use maintenance::backup::BackedUp;
 pub use maintenance::{Cleanup, Compacted, Compaction, Expiry, Flushed, Keeper, Schedule, Upkeep};
 pub use metrics::Metrics;
+#[cfg(feature = "server")]
+pub use server::{Listener, Server};
 pub use sql::{Output, Session, Transaction};
 pub use {arrow, datafusion, object_store};

@@ -26,7 +26,7 @@ use crate::format::table::{Layout, Table};
 use crate::format::types::LeafType;
 use crate::format::variant;
 use crate::state::{Effect, TableData};
-use crate::storage::Footer;
+use crate::storage::{Footer, Wanted};
 
 /// How many footers are read at a time.
 const READERS: usize = 16;
@@ -70,7 +70,7 @@ impl Transaction {
         known.extend(self.added_paths());
         let (root, mut paths) = (storage.full_path(&StoredPath::relative("")), Vec::new());
         for pattern in patterns {
-            for path in storage.find_files(pattern).await? {
+            for path in self.engine.find_files(pattern, Wanted::PARQUET).await? {
                 let is_own = path.starts_with(&root)
                     && path.rsplit('/').next().is_some_and(|name| name.starts_with("ducklake-"));
                 if is_own || !known.insert(path.clone()) {

@@ -1,8 +1,11 @@
 //! Errors on their way into DataFusion and out again.
 
+use arrow::error::ArrowError;
+use datafusion::common::{Column, SchemaError};
 use datafusion::error::DataFusionError;
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, error, sqlstate};
+use crate::format::names;
 
 impl From<Error> for DataFusionError {
     fn from(error: Error) -> Self {
@@ -28,8 +31,11 @@ impl From<DataFusionError> for Error {
             _ => ErrorKind::Invalid,
         };
         match root {
-            DataFusionError::SQL(cause, _) => {
-                Error::new(kind, cause.to_string().replace("sql parser error", "syntax error"))
+            DataFusionError::SQL(cause, _) => Error::syntax(cause),
+            DataFusionError::SchemaError(cause, _)
+                if let SchemaError::FieldNotFound { field, valid_fields } = &**cause =>
+            {
+                no_column(field, valid_fields)
             }
             // DataFusion would print the subquery's whole plan.
             DataFusionError::NotImplemented(what)
@@ -41,7 +47,33 @@ impl From<DataFusionError> for Error {
                 )
             }
             DataFusionError::NotImplemented(what) => Error::new(kind, format!("not supported: {what}")),
-            _ => Error::new(kind, root.message()),
+            _ => sqlstate_of(root).into_iter().fold(Error::new(kind, root.message()), Error::coded),
         }
     }
+}
+
+fn no_column(wanted: &Column, known: &[Column]) -> Error {
+    // A column of that name under another table's is nearest of all.
+    let hint = match known.iter().find(|known| known.name == wanted.name) {
+        Some(known) => format!("; did you mean {}?", known.flat_name()),
+        None => names::suggestion(&wanted.name, known.iter().map(Column::name)),
+    };
+    error!(Invalid, "column {} does not exist{hint}", wanted.flat_name()).coded(sqlstate::NO_COLUMN)
+}
+
+fn sqlstate_of(error: &DataFusionError) -> Option<&'static str> {
+    Some(match error {
+        DataFusionError::Plan(message) if message.starts_with("Invalid function") => sqlstate::NO_FUNCTION,
+        DataFusionError::SchemaError(cause, _) if matches!(**cause, SchemaError::AmbiguousReference { .. }) => {
+            sqlstate::AMBIGUOUS_COLUMN
+        }
+        DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => sqlstate::CANNOT_PLAN,
+        DataFusionError::ArrowError(cause, _) => match **cause {
+            ArrowError::DivideByZero => sqlstate::DIVISION_BY_ZERO,
+            ArrowError::ArithmeticOverflow(_) => sqlstate::OUT_OF_RANGE,
+            ArrowError::CastError(_) | ArrowError::ParseError(_) => sqlstate::BAD_VALUE,
+            _ => return None,
+        },
+        _ => return None,
+    })
 }

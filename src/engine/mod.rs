@@ -14,6 +14,7 @@ mod memory;
 mod nulls;
 mod open;
 mod options;
+mod outside;
 mod physical;
 mod pool;
 mod producers;
@@ -57,11 +58,11 @@ pub use write::{Purpose, ZOrder};
 
 use crate::catalog::closed;
 use crate::commit::Committer;
-use crate::error::{Result, bail};
+use crate::error::{Result, error, sqlstate};
 use crate::format::ids::TableId;
 use crate::format::snapshot::Point;
 use crate::state::{State, View};
-use crate::storage::Storage;
+use crate::storage::{Reach, Storage};
 
 /// DataFusion without functions, for scans outside any query and for the results of writes. Copying
 /// a full state would cost a small insert a good part of its time.
@@ -82,6 +83,7 @@ pub struct Engine {
     shared: Arc<Shared>,
     /// The snapshot that this handle reads, if it does not follow the newest.
     pinned: Option<Arc<View>>,
+    reach: Reach,
 }
 
 struct Shared {
@@ -152,8 +154,11 @@ impl Engine {
     /// The committer, or why this handle cannot write.
     pub fn committer(&self) -> Result<&Committer> {
         match (&self.shared.committer, &self.pinned) {
-            (_, Some(view)) => bail!(Invalid, "the lake is read-only: it is open at snapshot {}", view.snapshot.id),
-            (None, _) => bail!(Invalid, "the lake is open read-only"),
+            (_, Some(view)) => {
+                Err(error!(Invalid, "the lake is read-only: it is open at snapshot {}", view.snapshot.id)
+                    .coded(sqlstate::READ_ONLY))
+            }
+            (None, _) => Err(error!(Invalid, "the lake is open read-only").coded(sqlstate::READ_ONLY)),
             (Some(committer), None) => self.state().catalog.version().check_writable().map(|()| committer),
         }
     }
@@ -176,7 +181,7 @@ impl Engine {
     /// A read-only handle fixed at a point in this one's past.
     pub async fn at(&self, point: Point) -> Result<Self> {
         let view = self.state().view_at(&*self.view().await?, point).await?;
-        Ok(Self { shared: self.shared.clone(), pinned: Some(view) })
+        Ok(Self { pinned: Some(view), ..self.clone() })
     }
 
     pub fn lease_scheduler(&self) -> Result<SchedulerLease> {

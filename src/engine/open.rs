@@ -119,7 +119,7 @@ impl Engine {
             })
         };
         match opened.await {
-            Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None }),
+            Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None, reach: Default::default() }),
             Err(error) => {
                 catalog.close().await;
                 Err(error)

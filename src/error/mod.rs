@@ -1,6 +1,7 @@
 //! The one error type, sorted by what the caller should do next.
 
 mod secrets;
+pub mod sqlstate;
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,10 +28,14 @@ pub enum ErrorKind {
     Invalid,
     /// The request or the lake uses a feature that Rowlake does not have.
     Unsupported,
+    /// A statement names a file that it [may not use](crate::Lake::confined_to).
+    Denied,
     /// The work needs more memory than it may use. Do less at once, or raise the limit.
     Exhausted,
     /// The work took longer than its [`Pool`](crate::Pool) allows, and was stopped. Nothing was written.
     TimedOut,
+    /// The statement was [cancelled](crate::Session::execute_until). Nothing was written.
+    Cancelled,
     /// Stored data is missing or damaged. Restore it from a copy.
     Corrupt,
     /// A fault in Rowlake or in a library under it. Please report it.
@@ -45,6 +50,8 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     signal: Option<Signal>,
+    sqlstate: Option<&'static str>,
+    position: Option<(u32, u32)>,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -62,8 +69,52 @@ impl Error {
         self.kind
     }
 
+    /// The five characters by which PostgreSQL's clients know this error, such as `40001` for a conflict.
+    pub fn sqlstate(&self) -> &'static str {
+        self.sqlstate.unwrap_or_else(|| sqlstate::of_kind(self.kind))
+    }
+
+    /// The line and the character, both from 1, of a syntax error in the SQL that was given.
+    pub fn position(&self) -> Option<(usize, usize)> {
+        self.position.map(|(line, column)| (line as usize, column as usize))
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: secrets::hide(message.into()), signal: None, cause: None }
+        let message = secrets::hide(message.into());
+        Self { kind, message, signal: None, sqlstate: None, position: None, cause: None }
+    }
+
+    pub(crate) fn syntax(cause: impl fmt::Display) -> Self {
+        let cause = cause.to_string();
+        error!(Invalid, "syntax error: {}", cause.trim_start_matches("sql parser error: ")).coded(sqlstate::SYNTAX)
+    }
+
+    /// Gives a syntax error the position that the parser has put in its text, or else `end`.
+    pub(crate) fn located(mut self, end: (u64, u64)) -> Self {
+        if self.sqlstate == Some(sqlstate::SYNTAX) {
+            let stated = self.message.rsplit_once(" at Line: ").and_then(|(before, place)| {
+                let (line, rest) = place.split_once(", Column: ")?;
+                let (column, after) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+                Some((
+                    format!("{before} at line {line}, column {column}{after}"),
+                    (line.parse().ok()?, column.parse().ok()?),
+                ))
+            });
+            self.position = end.0.try_into().ok().zip(end.1.try_into().ok());
+            if let Some((message, position)) = stated {
+                (self.message, self.position) = (message, Some(position));
+            }
+        }
+        self
+    }
+
+    pub(crate) fn coded(self, sqlstate: &'static str) -> Self {
+        Self { sqlstate: Some(sqlstate), ..self }
+    }
+
+    /// The same error in other words.
+    pub(crate) fn reworded(self, message: String) -> Self {
+        Self { message: secrets::hide(message), cause: None, ..self }
     }
 
     /// Wraps a library's error, repeating its text in ours.
@@ -108,7 +159,7 @@ impl Error {
     }
 
     pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
-        self.kind = kind;
+        (self.kind, self.sqlstate) = (kind, None);
         self
     }
 }

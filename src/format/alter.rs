@@ -11,7 +11,7 @@ use super::ids::ColumnId;
 use super::partition::{Transform, hashes_alike};
 use super::table::{Layout, Table};
 use super::text;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail, error, sqlstate};
 
 fn position(columns: &[Column], name: &str) -> Option<usize> {
     columns.iter().position(|column| column.name.eq_ignore_ascii_case(name))
@@ -63,7 +63,8 @@ impl Table {
     /// Adds a column, or a field to a struct, as the last. The path ends with its name.
     pub fn add_column(&mut self, path: &[String], mut column: Column) -> Result<()> {
         if let Ok(taken) = self.find_path(path) {
-            bail!(AlreadyExists, "table {} already has a column {:?}", self.name, taken.name);
+            return Err(error!(AlreadyExists, "table {} already has a column {:?}", self.name, taken.name)
+                .coded(sqlstate::COLUMN_EXISTS));
         }
         self.edit_siblings(path, |container, siblings, last| {
             in_struct(container)?;

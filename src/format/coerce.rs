@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano,
 use super::types::LeafType;
 use super::value::{Value, in_range, in_wide_range, infinity, rescale};
 use super::{arrays, text, variant, wkb};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, bail, error, sqlstate};
 
 /// How far a value may be changed to fit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,7 +89,8 @@ pub fn value(value: Value<'_>, from: LeafType, to: LeafType, coercion: Coercion)
 fn misfit(value: &Value<'_>, from: LeafType, to: LeafType) -> Error {
     let shown: String = text::format(value, from).chars().take(80).collect();
     let quote = if from.is_number() { "" } else { "'" };
-    error!(Invalid, "{quote}{shown}{quote} is not a value of type {to}")
+    let code = if from.is_number() { sqlstate::OUT_OF_RANGE } else { sqlstate::BAD_VALUE };
+    error!(Invalid, "{quote}{shown}{quote} is not a value of type {to}").coded(code)
 }
 
 fn allowed(from: LeafType, to: LeafType, coercion: Coercion) -> bool {

@@ -11,7 +11,7 @@ use super::ids::{ColumnId, SchemaId, TableId};
 use super::names::{self, TableName, fold};
 use super::routines::{Macro, MacroKind, SqlView};
 use super::table::{Layout, Table};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, bail, error, sqlstate};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schema {
@@ -139,15 +139,28 @@ impl Definitions {
     }
 
     pub fn schema(&self, name: &str) -> Result<&Arc<Schema>> {
-        self.find_schema(name).ok_or_else(|| self.missing(format_args!("schema {name}")))
+        self.find_schema(name).ok_or_else(|| {
+            let hint = names::suggestion(name, self.schemas().map(|schema| schema.name.as_str()));
+            self.missing(format_args!("schema {name}"), &hint, sqlstate::NO_SCHEMA)
+        })
     }
 
     /// The error for a name that leads nowhere.
-    fn missing(&self, what: fmt::Arguments<'_>) -> Error {
+    fn missing(&self, what: fmt::Arguments<'_>, hint: &str, sqlstate: &'static str) -> Error {
         match self.faults.first() {
             Some(fault) => fault.clone().context(format_args!("{what} does not exist, or is damaged")),
-            None => error!(NotFound, "{what} does not exist"),
+            None => error!(NotFound, "{what} does not exist{hint}").coded(sqlstate),
         }
+    }
+
+    /// The error for a table or a view that is not there.
+    pub fn missing_relation(&self, kind: &str, name: &TableName) -> Error {
+        let in_own = self.find_schema(&name.schema).into_iter().flat_map(|schema| self.relations(schema.id));
+        let hint = match self.schemas().find_map(|schema| self.find(&TableName::new(&schema.name, &name.table))) {
+            Some(elsewhere) => format!("; did you mean {}?", elsewhere.full_name()),
+            None => names::suggestion(&name.table, in_own.map(Definition::name)),
+        };
+        self.missing(format_args!("{kind} {name}"), &hint, sqlstate::NO_TABLE)
     }
 
     /// What a schema holds: its tables and views in order of name, and then its macros.
@@ -191,7 +204,7 @@ impl Definitions {
         match self.find(name) {
             Some(Definition::Table(table)) => Ok(table),
             Some(other) => bail!(Invalid, "{name} is a {}, not a table", other.kind()),
-            None => Err(self.missing(format_args!("table {name}"))),
+            None => Err(self.missing_relation("table", name)),
         }
     }
 
@@ -199,7 +212,7 @@ impl Definitions {
         match self.find(name) {
             Some(Definition::View(view)) => Ok(view),
             Some(other) => bail!(Invalid, "{name} is a {}, not a view", other.kind()),
-            None => Err(self.missing(format_args!("view {name}"))),
+            None => Err(self.missing_relation("view", name)),
         }
     }
 

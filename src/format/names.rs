@@ -63,6 +63,15 @@ pub fn unique(name: &str, taken: &mut HashSet<String>) -> String {
     std::iter::once(name.to_owned()).chain(numbered).find(|candidate| taken.insert(fold(candidate))).unwrap_or_default()
 }
 
+/// `; did you mean NAME?` if one of the `known` names is a slip or two away from `wanted`, and else nothing.
+pub fn suggestion<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let (wanted, slips) = (wanted.to_lowercase(), (wanted.len() / 3).min(4));
+    let distance = |name: &'a str| (strsim::osa_distance(&wanted, &name.to_lowercase()), name);
+    let alike = known.into_iter().filter(|name| name.len().abs_diff(wanted.len()) <= slips && name.len() <= 256);
+    let nearest = alike.map(distance).min().filter(|(distance, _)| *distance <= slips);
+    nearest.map(|(_, name)| format!("; did you mean {name}?")).unwrap_or_default()
+}
+
 /// The folder of a new schema or table: its name where that is safe in any path, else its UUID.
 pub fn directory(name: &str, uuid: Uuid) -> String {
     let safe = name.len() <= 200 && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_' || b == b'-');

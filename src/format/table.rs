@@ -17,7 +17,7 @@ use super::limits::{COLUMNS, TYPE_DEPTH, VALUE_BYTES};
 use super::names::{self, TableName};
 use super::partition::{PartitionKey, SortKey, Spec};
 use super::reshape::FieldIds;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, bail, error, sqlstate};
 
 /// The rows of `ducklake_tag` for a table or a view.
 pub type Tags = BTreeMap<String, String>;
@@ -120,7 +120,10 @@ impl Table {
     /// The position of the column with this name, in any case.
     pub fn find_column(&self, name: &str) -> Result<usize> {
         let found = self.columns().iter().position(|column| column.name.eq_ignore_ascii_case(name));
-        found.ok_or_else(|| error!(Invalid, "table {} has no column {name:?}", self.name))
+        found.ok_or_else(|| {
+            let hint = names::suggestion(name, self.columns().iter().map(|column| column.name.as_str()));
+            error!(Invalid, "table {} has no column {name:?}{hint}", self.name).coded(sqlstate::NO_COLUMN)
+        })
     }
 
     /// The positions of the named columns, none of which may be named twice.
@@ -228,7 +231,7 @@ impl Table {
 
     /// The error for a NULL in a column that forbids it.
     pub fn null_in(&self, column: &Column) -> Error {
-        self.blame(column, error!(Invalid, "NULL violates the NOT NULL constraint"))
+        self.blame(column, error!(Invalid, "NULL violates the NOT NULL constraint").coded(sqlstate::NOT_NULL))
     }
 
     /// Refuses columns that could be stored but not read back.

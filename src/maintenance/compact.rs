@@ -1,7 +1,6 @@
 //! Choosing the files to merge or rewrite, and working through them in steps.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use crate::commit::Origin;
 use crate::engine::{Engine, Past, Scan, Start, Step, Transaction, ZOrder};
@@ -111,8 +110,18 @@ pub async fn compact(engine: &Engine, limits: &Compaction, goal: &Goal) -> Resul
 
 /// The tables that lake-wide compaction includes.
 pub(super) fn automatic(view: &View) -> Vec<TableId> {
-    let is_included = |table: &&Arc<Table>| !matches!(view.options.of(table, AUTO_COMPACT), Ok(Some(false)));
-    view.definitions.tables().filter(is_included).map(|table| table.id).collect()
+    view.definitions.tables().filter(|table| is_automatic(view, table)).map(|table| table.id).collect()
+}
+
+pub(super) fn is_automatic(view: &View, table: &Table) -> bool {
+    !matches!(view.options.of(table, AUTO_COMPACT), Ok(Some(false)))
+}
+
+/// How many files a compaction would replace now, and in how many steps.
+pub(super) async fn planned(engine: &Engine, table: TableId, goal: &Goal) -> Result<(u64, u64)> {
+    let steps =
+        Plan::new(engine, table, &Compaction::default(), goal).await?.map(|plan| plan.steps).unwrap_or_default();
+    Ok((steps.iter().map(|step| step.files.len() as u64).sum(), steps.len() as u64))
 }
 
 #[tracing::instrument(name = "compact", skip(engine, limits))]
@@ -252,13 +261,8 @@ impl Plan {
                 let (taken, left) = rest.split_at(totals.take_while(|total| *total <= room).count().max(1));
                 let least = match goal {
                     Goal::MergeAlike if left.is_empty() => FAN_IN as usize,
-                    _ => {
-                        if merges {
-                            2
-                        } else {
-                            1
-                        }
-                    }
+                    _ if merges => 2,
+                    _ => 1,
                 };
                 if taken.len() >= least {
                     plan.steps.push(Step {

@@ -8,6 +8,7 @@ mod flush;
 mod rounds;
 mod schedule;
 mod scheduler;
+mod status;
 pub mod tags;
 mod verify;
 
@@ -18,6 +19,7 @@ pub use flush::{Flushed, flush, flush_all};
 pub use rounds::{Upkeep, checkpoint, maintain_once, vacuum};
 pub use schedule::Schedule;
 pub use scheduler::Keeper;
+pub use status::{Status, status};
 pub use verify::verify;
 
 use crate::error::{ErrorKind, Result};

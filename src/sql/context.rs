@@ -8,8 +8,9 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
 use super::CATALOG;
+use super::query::Inferred;
 use crate::engine::{Engine, LakeTable, Overlay, Reads, StatementPin};
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error, sqlstate};
 use crate::format::definitions::Definitions;
 use crate::format::ids::{TableId, ViewId};
 use crate::format::names::{MAIN_SCHEMA, TableName};
@@ -27,6 +28,8 @@ pub struct Context<'a> {
     /// Whether the statement is only to be explained, and so must change nothing.
     pub explaining: bool,
     pub in_transaction: bool,
+    /// Whether a server's client has asked that nothing be written.
+    pub is_read_only: bool,
     /// The tables that the open transaction has written to.
     pub overlays: HashMap<TableId, Overlay>,
     /// Where scans note what they read, if the statement writes.
@@ -37,12 +40,18 @@ pub struct Context<'a> {
     pub within: Vec<ViewId>,
     /// For a view in a host's context, its statement's way to one snapshot.
     pub pin: Option<StatementPin>,
+    /// Where to note the parameters' types, if the statement is planned only to find them.
+    pub inferred: Option<Inferred>,
 }
 
 /// The parts of a dotted name.
 pub fn parts(name: &ObjectName) -> Result<Vec<&str>> {
     let parts: Option<Vec<_>> = name.0.iter().map(|part| Some(part.as_ident()?.value.as_str())).collect();
     parts.ok_or_else(|| error!(Invalid, "{name} is not a name"))
+}
+
+pub fn read_only() -> Error {
+    error!(Invalid, "the session is read-only").coded(sqlstate::READ_ONLY)
 }
 
 pub fn check_catalog(name: &str) -> Result<()> {
@@ -70,14 +79,21 @@ impl<'a> Context<'a> {
             parameters: &[],
             explaining: false,
             in_transaction: false,
+            is_read_only: false,
             overlays: HashMap::new(),
             reads: None,
             session_state,
             statement_state: OnceLock::new(),
             within: Vec::new(),
             pin: None,
+            inferred: None,
         }
     }
+
+    pub fn check_writable(&self) -> Result<()> {
+        if self.is_read_only { Err(read_only()) } else { Ok(()) }
+    }
+
     /// DataFusion's state with this statement's `now()`. It is copied only if something is planned.
     pub fn state(&self) -> &SessionState {
         self.statement_state.get_or_init(|| {

@@ -59,7 +59,7 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
 
 fn relation<'a>(context: &'a Context<'_>, name: &ObjectName) -> Result<&'a Definition> {
     let name = context.table_name(name)?;
-    context.view.definitions.find(&name).ok_or_else(|| error!(NotFound, "table {name} does not exist"))
+    context.view.definitions.find(&name).ok_or_else(|| context.view.definitions.missing_relation("table", &name))
 }
 
 async fn columns_of(context: &Context<'_>, relation: &Definition) -> Result<Vec<Column>> {
@@ -239,19 +239,34 @@ fn views(definitions: &Definitions) -> Result<RecordBatch> {
     ])
 }
 
-async fn columns(context: &Context<'_>) -> Result<RecordBatch> {
-    let mut rows = Vec::new();
-    for found in context.view.definitions.all().collect::<Vec<_>>() {
-        let Some((_, name)) = found.place() else { continue };
+/// A table or a view.
+pub struct Relation {
+    pub name: TableName,
+    pub is_view: bool,
+    pub columns: Vec<Column>,
+}
+
+pub async fn relations(context: &Context<'_>) -> Vec<Relation> {
+    let mut relations = Vec::new();
+    for found in
+        context.view.definitions.all().filter(|found| !matches!(found, Definition::Macro(_))).collect::<Vec<_>>()
+    {
+        let (Some((_, name)), is_view) = (found.place(), matches!(found, Definition::View(_))) else { continue };
         // A view that cannot be planned has no columns to list, and says why when it is used. One
         // on this very table would never finish.
-        let is_listed = context.within.is_empty() || !matches!(found, Definition::View(_));
+        let is_listed = context.within.is_empty() || !is_view;
         let columns = if is_listed { columns_of(context, found).await.unwrap_or_default() } else { Vec::new() };
-        for (column, place) in columns.into_iter().zip(1i64..) {
-            let comment =
-                if let Definition::Table(table) = found { table.column_comments.get(&column.id) } else { None };
-            rows.push((name, column, place, comment));
-        }
+        relations.push(Relation { name: name.clone(), is_view, columns });
+    }
+    relations
+}
+
+async fn columns(context: &Context<'_>) -> Result<RecordBatch> {
+    let (relations, mut rows) = (relations(context).await, Vec::new());
+    for Relation { name, is_view, columns } in &relations {
+        let table = (!is_view).then(|| context.view.definitions.table(name)).transpose()?;
+        let comment = |column: &Column| table?.column_comments.get(&column.id);
+        rows.extend(columns.iter().zip(1i64..).map(|(column, place)| (name, column, place, comment(column))));
     }
     batch([
         ("table_catalog", texts(&rows, |_| Some(CATALOG))),

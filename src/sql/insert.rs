@@ -54,6 +54,7 @@ pub async fn run(
 /// The insert as a plan, for EXPLAIN.
 pub async fn plan(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<LogicalPlan> {
     let target = Target::of(context, insert)?;
+    context.check_writable()?;
     if insert.overwrite || context.in_transaction {
         bail!(
             Unsupported,
@@ -67,6 +68,29 @@ pub async fn plan(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Re
     let name = datafusion::common::TableReference::partial(&*target.table.name.schema, &*target.table.name.table);
     let sink = InsertTarget::new(context.engine.clone(), target.table, target.columns, rows.schema().as_arrow());
     Ok(LogicalPlanBuilder::insert_into(rows, name, provider_as_source(Arc::new(sink)), InsertOp::Append)?.build()?)
+}
+
+/// Notes the types that the statement's parameters should have.
+#[cfg(feature = "server")]
+pub async fn infer(
+    context: &Context<'_>,
+    parsed: &Parsed,
+    insert: &Insert,
+    inferred: &super::query::Inferred,
+) -> Result<()> {
+    let (target, rows, mut is_direct) = (Target::of(context, insert)?, listed_rows(insert), true);
+    for (cell, column) in rows.into_iter().flatten().flat_map(|row| row.content.iter().zip(&target.columns)) {
+        match cell {
+            Expr::Value(value) if let datafusion::sql::sqlparser::ast::Value::Placeholder(name) = &value.value => {
+                inferred.suggest(name, target.table.columns()[*column].ty.clone())
+            }
+            other => is_direct &= matches!(other, Expr::Value(_)),
+        }
+    }
+    if rows.is_none() || !is_direct {
+        context.bind(parsed).await?.plan_query()?;
+    }
+    Ok(())
 }
 
 /// The rows of a plain `VALUES`.

@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::ast::{self, CastKind, Expr, UnaryOperator};
 
 use super::parse::parameter_index;
 use super::types::column_type;
-use crate::error::{Result, error};
+use crate::error::{Result, error, sqlstate};
 use crate::format::coerce::{self, Coercion};
 use crate::format::column::{Column, ColumnType, Container};
 use crate::format::text;
@@ -71,12 +71,9 @@ fn leaf_literal(expr: &Expr, to: LeafType, parameters: &[ScalarValue]) -> Option
         // Parsed straight into the column's type, so that no digit passes through a float.
         let from =
             if to.is_number() || matches!(to, LeafType::Varchar | LeafType::Json) { to } else { LeafType::Float64 };
-        let value = text::parse(&digits, from).ok_or_else(|| error!(Invalid, "{digits} is not a value of type {to}"));
-        return Some(
-            value
-                .and_then(|value| assign(value, from))
-                .map_err(|_| error!(Invalid, "{digits} is not a value of type {to}")),
-        );
+        let value = text::parse(&digits, from).and_then(|value| assign(value, from).ok());
+        let misfit = || error!(Invalid, "{digits} is not a value of type {to}").coded(sqlstate::OUT_OF_RANGE);
+        return Some(value.ok_or_else(misfit));
     }
     Some(match expr {
         Expr::Nested(inner) => return literal(inner, &to.into(), parameters),

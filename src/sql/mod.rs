@@ -5,6 +5,7 @@
 
 mod change;
 mod context;
+mod copy;
 mod define;
 mod depth;
 mod describe;
@@ -23,6 +24,9 @@ mod reserved;
 mod results;
 mod session;
 mod shorthand;
+#[cfg(feature = "server")]
+mod statement;
+mod stop;
 mod stored;
 mod transaction;
 mod types;
@@ -32,7 +36,16 @@ mod write;
 pub use fuzz::fuzz;
 pub use planner::SqlPlanner;
 pub use session::{Output, Session};
+pub use stop::Stop;
 pub use transaction::Transaction;
+#[cfg(feature = "server")]
+pub use {
+    copy::Incoming,
+    describe::Relation,
+    grammar::Direction,
+    results::{frame as frame_of, table as table_of},
+    statement::Statement,
+};
 
 /// The name of the lake among a session's catalogs.
 const CATALOG: &str = "lake";

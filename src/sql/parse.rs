@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::depth::stack_for;
 use super::dialect::{LakeDialect, within_reason};
-use super::grammar::{self, Alteration, Grammar};
+use super::grammar::{self, Alteration, Copying, Grammar};
 use crate::error::{Error, Result, bail, error};
 use crate::format::definitions::Definitions;
 use crate::format::limits::STATEMENT_BYTES;
@@ -32,11 +32,17 @@ pub enum Command {
     Define(grammar::Definition),
     Show(grammar::Show),
     Maintain(grammar::Maintain),
+    Copy(Box<Copying>),
 }
 
 impl Command {
     /// Needs the stack that [`split`] has found.
     pub fn new(tokens: Vec<TokenWithSpan>) -> Result<Self> {
+        let end = tokens.last().map_or((1, 1), |last| (last.span.end.line, last.span.end.column));
+        Self::parse(tokens).map_err(|error| error.located(end))
+    }
+
+    fn parse(tokens: Vec<TokenWithSpan>) -> Result<Self> {
         let verb = match tokens.first().map(|token| &token.token) {
             Some(Token::Word(word)) => word.value.to_ascii_uppercase(),
             _ => String::new(),
@@ -46,6 +52,7 @@ impl Command {
         }
         let own = within_reason(tokens.len(), || {
             Ok::<_, Error>(match verb.as_str() {
+                "COPY" => Some(Self::Copy(Box::new(Grammar::new(&tokens).copy()?))),
                 "SHOW" => Grammar::new(&tokens).show()?.map(Self::Show),
                 "ALTER" | "COMMENT" | "CREATE" | "DROP" | "RESTORE" => {
                     Grammar::new(&tokens).definition()?.map(Self::Define)
@@ -69,9 +76,7 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
             STATEMENT_BYTES >> 20
         );
     }
-    let mut tokens = Tokenizer::new(&LakeDialect, sql)
-        .tokenize_with_location()
-        .map_err(|cause| error!(Invalid, "syntax error: {cause}"))?;
+    let mut tokens = Tokenizer::new(&LakeDialect, sql).tokenize_with_location().map_err(Error::syntax)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     Ok(tokens)
 }
@@ -79,7 +84,7 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
 /// The tokens of each statement of a text, and the stack that the deepest needs.
 pub fn split(sql: &str) -> Result<(Vec<Vec<TokenWithSpan>>, usize)> {
     let mut statements = vec![Vec::new()];
-    for token in tokenize(sql)? {
+    for token in tokenize(sql).map_err(|error| error.located((1, 1)))? {
         match (&token.token, statements.last_mut()) {
             (Token::SemiColon, _) => statements.push(Vec::new()),
             (_, None) => {}
@@ -145,20 +150,6 @@ impl Parsed {
         }
     }
 
-    /// Checks that the statement's `$n` are those of `given` parameters.
-    pub fn check_parameters(&self, given: usize) -> Result<()> {
-        let mut highest = 0;
-        for token in &self.tokens {
-            if let Token::Placeholder(name) = &token.token {
-                highest = highest.max(parameter_index(name)? + 1);
-            }
-        }
-        if highest != given {
-            bail!(Invalid, "the statement takes {highest} parameters, but {given} were given");
-        }
-        Ok(())
-    }
-
     /// The error for a kind of statement that is not implemented.
     pub fn refuse(&self) -> Error {
         refuse(&self.tokens)
@@ -173,10 +164,7 @@ fn speaks_of_secret(token: &TokenWithSpan) -> bool {
 /// A syntax error repeats the token that it met.
 fn without_strings(error: &Error, tokens: &[TokenWithSpan]) -> Error {
     let strings = tokens.iter().filter(|token| matches!(token.token, Token::SingleQuotedString(_)));
-    Error::new(
-        error.kind(),
-        strings.fold(error.to_string(), |message, text| message.replace(&text.to_string(), "'***'")),
-    )
+    error.clone().reworded(strings.fold(error.to_string(), |message, text| message.replace(&text.to_string(), "'***'")))
 }
 
 /// The write that follows a WITH, or else the statement itself.
@@ -190,6 +178,22 @@ pub fn after_with(statement: &ast::Statement) -> &ast::Statement {
         }
         other => other,
     }
+}
+
+/// Checks that a statement's `$n` are those of `given` parameters.
+pub fn check_parameters(tokens: &[TokenWithSpan], given: usize) -> Result<()> {
+    match parameter_count(tokens)? {
+        highest if highest == given => Ok(()),
+        highest => bail!(Invalid, "the statement takes {highest} parameters, but {given} were given"),
+    }
+}
+
+/// The highest `n` of any `$n`.
+pub fn parameter_count(tokens: &[TokenWithSpan]) -> Result<usize> {
+    tokens.iter().try_fold(0, |highest, token| match &token.token {
+        Token::Placeholder(name) => Ok(highest.max(parameter_index(name)? + 1)),
+        _ => Ok(highest),
+    })
 }
 
 /// The position of `$n` among the parameters.
@@ -208,9 +212,10 @@ pub fn statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     let statement = within_reason(count, || parser.parse_statement())?;
     match parser.parser.peek_token() {
         end if end.token == Token::EOF => Ok(statement),
-        extra => {
-            bail!(Invalid, "syntax error: expected the end of the statement, found {}{}", extra.token, extra.span.start)
-        }
+        extra => Err(Error::syntax(format_args!(
+            "expected the end of the statement, found {}{}",
+            extra.token, extra.span.start
+        ))),
     }
 }
 
@@ -220,7 +225,7 @@ fn refuse(tokens: &[TokenWithSpan]) -> Error {
     let verb = words.next().unwrap_or_default();
     match words.next().filter(|_| ["CREATE", "DROP", "ALTER", "SHOW", "DESCRIBE", "EXPLAIN"].contains(&&*verb)) {
         Some(object) if object == "EXTERNAL" => {
-            error!(Unsupported, "{verb} EXTERNAL TABLE is not supported; use read_parquet or read_csv")
+            error!(Unsupported, "{verb} EXTERNAL TABLE is not supported; use read_parquet, read_csv or read_json")
         }
         Some(object) => error!(Unsupported, "{verb} {object} is not supported"),
         None => error!(Unsupported, "{verb} is not supported"),

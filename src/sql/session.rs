@@ -1,6 +1,7 @@
 //! A connection's worth of SQL state, and the dispatch of statements.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, UInt64Array};
@@ -18,10 +19,12 @@ use futures::{FutureExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 
 use super::context::{self, Context};
+use super::copy::{self, Incoming};
 use super::functions::{self, Outcome};
+use super::grammar::{Copying, Direction};
 use super::parse::{self, Command, Parsed};
 use super::write::Write;
-use super::{describe, query, results};
+use super::{Stop, describe, query, results};
 use crate::commit::{Origin, Position};
 use crate::engine::{Engine, Transaction, plain_state};
 use crate::error::{Error, Result, bail, error};
@@ -55,12 +58,14 @@ impl From<DataFrame> for Output {
 /// Between `BEGIN` and `COMMIT` they all see the snapshot of the `BEGIN`, and become one commit.
 /// Dropping the session rolls an open transaction back.
 pub struct Session {
-    engine: Engine,
+    pub(super) engine: Engine,
     state: Arc<SessionState>,
-    schema: String,
+    pub(super) schema: String,
     transaction: Option<Transaction>,
     /// Whether the transaction is ended by a method, and so not by SQL.
     pub(super) ends_in_rust: bool,
+    /// Whether the statement must leave the lake as it is.
+    pub(super) is_read_only: bool,
 }
 
 impl std::fmt::Debug for Session {
@@ -80,6 +85,7 @@ impl Session {
             schema: MAIN_SCHEMA.to_owned(),
             transaction: None,
             ends_in_rust: false,
+            is_read_only: false,
         }
     }
 
@@ -138,19 +144,36 @@ impl Session {
 
     /// As [`Session::sql_with_params`], for a caller that treats rows and counts differently.
     pub async fn execute(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
-        self.run_all(sql, params).boxed().await
+        self.run_all(sql, params, &Stop::default()).boxed().await
+    }
+
+    /// As [`Session::execute`], but gives up with `Cancelled` once `stop` ends. A commit that has begun is waited
+    /// for, so the outcome is always known, which it is not if the future is dropped. A query's rows are cancelled
+    /// by dropping them.
+    pub async fn execute_until(
+        &mut self,
+        sql: &str,
+        params: &[ScalarValue],
+        stop: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<Output> {
+        self.run_all(sql, params, &Stop::at(stop)).boxed().await
     }
 
     #[tracing::instrument(name = "sql", level = "debug", skip_all)]
-    async fn run_all(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
+    async fn run_all(&mut self, sql: &str, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
         match parse::split(sql)? {
-            (statements, 0) => self.run_each(statements, params).await,
-            (statements, needed) => Roomy::new(needed, self.run_each(statements, params).boxed()).await,
+            (statements, 0) => self.run_each(statements, params, stop).await,
+            (statements, needed) => Roomy::new(needed, self.run_each(statements, params, stop).boxed()).await,
         }
     }
 
     /// Parses every statement before any of them runs.
-    async fn run_each(&mut self, statements: Vec<Vec<TokenWithSpan>>, params: &[ScalarValue]) -> Result<Output> {
+    pub(super) async fn run_each(
+        &mut self,
+        statements: Vec<Vec<TokenWithSpan>>,
+        params: &[ScalarValue],
+        stop: &Stop,
+    ) -> Result<Output> {
         let statements = statements.into_iter().map(Command::new).collect::<Result<Vec<_>>>()?;
         if statements.len() != 1 && !params.is_empty() {
             bail!(Invalid, "parameters go with exactly one statement, and there are {}", statements.len());
@@ -159,22 +182,43 @@ impl Session {
         for command in &statements {
             output = match command {
                 Command::Standard(parsed) => {
-                    parsed.check_parameters(params.len())?;
-                    self.run(parsed, params).await?
+                    parse::check_parameters(&parsed.tokens, params.len())?;
+                    self.run(parsed, params, stop).await?
                 }
+                Command::Copy(copy) => Box::pin(self.copy(copy, params, stop)).await?,
                 _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
-                Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params)).await?,
+                Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params, stop)).await?,
                 Command::Maintain(statement) => {
-                    let engine = self.engine.clone();
-                    let report =
-                        Box::pin(functions::maintain(&engine, Box::pin(self.reading(params)).await?, statement))
-                            .await?;
+                    let (engine, context) = (self.engine.clone(), Box::pin(self.reading(params)).await?);
+                    context.check_writable()?;
+                    let report = stop.before(Box::pin(functions::maintain(&engine, context, statement))).await?;
                     results::frame(plain_state(), report)?.into()
                 }
                 Command::Show(show) => describe::show(&Box::pin(self.reading(params)).await?, show)?.into(),
             };
         }
         Ok(output)
+    }
+
+    async fn copy(
+        &mut self,
+        Copying { direction, file, options }: &Copying,
+        params: &[ScalarValue],
+        stop: &Stop,
+    ) -> Result<Output> {
+        let file = copy::needs_file(file)?;
+        match direction {
+            Direction::Out(query) => {
+                parse::check_parameters(query, params.len())?;
+                stop.before(copy::out(self.reading(params).await?, query, file, options)).await.map(Output::Changed)
+            }
+            Direction::In(table, columns) => {
+                parse::check_parameters(&[], params.len())?;
+                self.engine.committer()?;
+                let rows = stop.before(Incoming::of_file(&self.engine, table, columns, file, options)).await?;
+                self.write(Write::Copy(&rows), params, stop).await
+            }
+        }
     }
 
     /// Makes a scalar function available to this session's SQL.
@@ -197,7 +241,7 @@ impl Session {
         self.transaction.is_some()
     }
 
-    pub(super) async fn begin(&mut self) -> Result<()> {
+    pub(crate) async fn begin(&mut self) -> Result<()> {
         if self.in_transaction() {
             bail!(Invalid, "a transaction is already open");
         }
@@ -209,7 +253,7 @@ impl Session {
         self.transaction.as_mut().ok_or_else(no_transaction)
     }
 
-    pub(super) async fn commit(&mut self) -> Result<SnapshotId> {
+    pub(crate) async fn commit(&mut self) -> Result<SnapshotId> {
         let transaction = self.transaction.take().ok_or_else(no_transaction)?;
         let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
         match position {
@@ -229,16 +273,21 @@ impl Session {
         Ok(())
     }
 
-    pub(super) async fn rollback(&mut self) -> Result<()> {
+    pub(crate) async fn rollback(&mut self) -> Result<()> {
         self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
         Ok(())
     }
 
     /// Boxed, so that the caller's future does not contain every kind of statement's.
-    fn run<'a>(&'a mut self, parsed: &'a Parsed, parameters: &'a [ScalarValue]) -> BoxFuture<'a, Result<Output>> {
+    fn run<'a>(
+        &'a mut self,
+        parsed: &'a Parsed,
+        parameters: &'a [ScalarValue],
+        stop: &'a Stop,
+    ) -> BoxFuture<'a, Result<Output>> {
         let statement = match &parsed.statement {
             Outer::Statement(statement) => parse::after_with(statement),
-            Outer::Explain(_) => return Box::pin(self.read(parsed, parameters)),
+            Outer::Explain(_) => return Box::pin(stop.before(Box::pin(self.read(parsed, parameters)))),
             _ => return Box::pin(async { Err(parsed.refuse()) }),
         };
         match statement {
@@ -250,15 +299,15 @@ impl Session {
             | Statement::CreateTable(_)
             | Statement::CreateSchema { .. }
             | Statement::Drop { object_type: ObjectType::Table | ObjectType::View | ObjectType::Schema, .. } => {
-                Box::pin(self.write(Write::Standard(parsed, statement), parameters))
+                Box::pin(self.write(Write::Standard(parsed, statement), parameters, stop))
             }
             Statement::Call(function) if functions::adds_files(function) => {
-                Box::pin(self.write(Write::Standard(parsed, statement), parameters))
+                Box::pin(self.write(Write::Standard(parsed, statement), parameters, stop))
             }
             Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. } => {
                 Box::pin(self.control(statement))
             }
-            _ => Box::pin(self.read(parsed, parameters)),
+            _ => Box::pin(stop.before(Box::pin(self.read(parsed, parameters)))),
         }
     }
 
@@ -298,12 +347,12 @@ impl Session {
     }
 
     /// What a statement that changes nothing is read against.
-    async fn reading<'a>(&'a mut self, parameters: &'a [ScalarValue]) -> Result<Context<'a>> {
+    pub(super) async fn reading<'a>(&'a mut self, parameters: &'a [ScalarValue]) -> Result<Context<'a>> {
         let (view, overlays) = match &mut self.transaction {
             Some(open) => (open.view.clone(), open.overlays()?),
             None => (self.engine.view().await?, HashMap::new()),
         };
-        Ok(Context { overlays, ..self.context(view, parameters) })
+        Ok(Context { overlays, is_read_only: self.is_read_only, ..self.context(view, parameters) })
     }
 
     /// Runs a statement that changes no table.
@@ -330,6 +379,11 @@ impl Session {
                 if let [value] = &values[..] =>
             {
                 let value = context.constant_text(value).await?;
+                if self.engine.is_confined()
+                    && variable.to_string().to_ascii_lowercase().starts_with("datafusion.execution.")
+                {
+                    bail!(Denied, "{variable} cannot be set here: it decides what a query takes of the machine");
+                }
                 query::configure(Arc::make_mut(&mut self.state), &variable.to_string(), &value)?;
             }
             statement => {
@@ -341,18 +395,21 @@ impl Session {
     }
 
     /// Runs a statement in the open transaction, or else in its own, again for as long as it conflicts.
-    async fn write(&mut self, write: Write<'_>, parameters: &[ScalarValue]) -> Result<Output> {
+    pub(super) async fn write(&mut self, write: Write<'_>, parameters: &[ScalarValue], stop: &Stop) -> Result<Output> {
+        if self.is_read_only {
+            return Err(context::read_only());
+        }
         self.engine.committer()?;
         if let Some(open) = &self.transaction {
             let mut fork = open.fork();
-            let work = self.write_in(&mut fork, write, parameters).await;
+            let work = stop.before(pin!(self.write_in(&mut fork, write, parameters))).await;
             return self.open()?.join(fork, work).await;
         }
         let mut attempts =
             self.engine.attempts(Origin::Sql, write.start(&self.context(self.engine.state().cached(), parameters)));
         loop {
-            let mut transaction = attempts.begin().await?;
-            let work = self.write_in(&mut transaction, write, parameters).await;
+            let mut transaction = stop.before(pin!(attempts.begin())).await?;
+            let work = stop.before(pin!(self.write_in(&mut transaction, write, parameters))).await;
             if let Some(outcome) = attempts.settle(transaction, work).await {
                 return Ok(outcome?.0);
             }

@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::ast::{Insert, Statement, TableObject, Truncate};
 
 use super::context::Context;
+use super::copy::Incoming;
 use super::parse::Parsed;
 use super::session::Output;
 use super::{change, define, functions, grammar, insert};
@@ -15,6 +16,7 @@ pub enum Write<'a> {
     /// With the statement that follows any WITH.
     Standard(&'a Parsed, &'a Statement),
     Define(&'a grammar::Definition),
+    Copy(&'a Incoming),
 }
 
 impl<'a> Write<'a> {
@@ -41,7 +43,7 @@ impl<'a> Write<'a> {
             }
             Write::Standard(_, Statement::Truncate(truncate)) => truncate.table_names.first().map(|table| &table.name),
             Write::Standard(_, statement) => change::target(statement).ok().map(|(name, _)| name),
-            Write::Define(_) => None,
+            Write::Define(_) | Write::Copy(_) => None,
         };
         name.and_then(|name| cached.table_name(name).ok()).map_or(Start::Probed, Start::InTurnAt)
     }
@@ -51,6 +53,7 @@ impl<'a> Write<'a> {
             Write::Define(definition) => {
                 return Box::pin(define::run(context, transaction, definition)).await.map(|()| Output::Done);
             }
+            Write::Copy(rows) => Box::pin(rows.load(context, transaction)).await?,
             Write::Standard(parsed, Statement::Insert(insert)) => {
                 insert::run(context, transaction, parsed, insert).await?
             }

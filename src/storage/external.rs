@@ -30,22 +30,36 @@ pub struct Footer {
     metadata: Arc<ParquetMetaData>,
 }
 
+/// Which of a folder's files are meant.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub what: &'static str,
+    pub by_name: fn(&str) -> bool,
+}
+
+impl Wanted {
+    pub const PARQUET: Self = Self { what: "Parquet file", by_name: |name| name.ends_with(".parquet") };
+}
+
 fn absolute(text: String) -> StoredPath {
     StoredPath { text, is_relative: false }
 }
 
 impl Storage {
-    /// The whole paths, in order, of a file, of the Parquet files under a folder, or of those that match a pattern.
-    pub async fn find_files(&self, given: &str) -> Result<Vec<String>> {
+    /// The whole paths, in order, of a file, of the wanted files under a folder, or of those that match a pattern.
+    pub async fn find_files(&self, given: &str, wanted: Wanted) -> Result<Vec<String>> {
         let mut found = match local_path(given)? {
             Some(path) => tokio::task::spawn_blocking(move || find_local(&path.to_string_lossy())).await??,
             None => self.find_in_store(given).await?,
         };
         let folder = local_path(given)?
             .map_or(given.trim_end_matches('/').to_owned(), |path| path.to_string_lossy().into_owned());
-        found.retain(|path| !path.strip_prefix(&folder).is_some_and(is_hidden));
+        found.retain(|path| {
+            let within = path.strip_prefix(&folder).filter(|rest| rest.starts_with(std::path::is_separator));
+            within.is_none_or(|within| !is_hidden(within) && (wanted.by_name)(within))
+        });
         if found.is_empty() {
-            bail!(NotFound, "there is no Parquet file at {given}");
+            bail!(NotFound, "there is no {} at {given}", wanted.what);
         }
         found.sort_unstable();
         Ok(found)
@@ -93,7 +107,7 @@ impl Storage {
 }
 
 /// Spark's 96-bit timestamps are read as microseconds.
-fn fields_as_read(schema: &parquet::schema::types::SchemaDescriptor) -> Result<Fields> {
+pub fn fields_as_read(schema: &parquet::schema::types::SchemaDescriptor) -> Result<Fields> {
     let as_read = |(field, stored): (&FieldRef, &parquet::schema::types::TypePtr)| match field.data_type() {
         DataType::Timestamp(..)
             if stored.is_primitive() && stored.get_physical_type() == parquet::basic::Type::INT96 =>
@@ -116,7 +130,7 @@ fn is_hidden(within_folder: &str) -> bool {
 }
 
 fn in_folder(folder: &str) -> String {
-    format!("{}/**/*.parquet", glob::Pattern::escape(folder.trim_end_matches('/')))
+    format!("{}/**/*", glob::Pattern::escape(folder.trim_end_matches('/')))
 }
 
 fn bad_pattern(cause: glob::PatternError) -> Error {

@@ -5,7 +5,12 @@ use std::process::{Command, Stdio};
 
 use crate::support::Place;
 
-on_both!(processes_create_and_write_at_once, eight_processes_count_to_400, racing_merges_leave_one_row_for_each_key);
+on_both!(
+    processes_create_and_write_at_once,
+    eight_processes_count_to_400,
+    racing_merges_leave_one_row_for_each_key,
+    status_counts_what_a_table_has
+);
 
 pub fn rowlake(place: &Place) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rowlake"));
@@ -124,7 +129,7 @@ fn maintain_does_the_schedulers_jobs() {
     let script = "CREATE TABLE t AS FROM range(20); INSERT INTO t VALUES (1); SELECT MAP {1: 'a'} AS m";
     assert_eq!(
         run(&place, &["--encrypted", "--memory-limit", "64MiB", "sql", "--format", "jsonl", script]).1,
-        "{\"m\":\"{1: a}\"}\n"
+        "{\"m\":{\"1\":\"a\"}}\n"
     );
     let report = "main.t: flushed 1 rows\nmain.t: replaced 2 files with 1\n0 rows outlived, 0 snapshots expired, 0 files deleted\n";
     assert_eq!(run(&place, &["maintain"]), (0, String::new(), report.into()));
@@ -163,4 +168,76 @@ fn a_backup_restores_and_verifies() {
     std::fs::write(&file, "").unwrap();
     let (status, faults, _) = run(&new, &["verify"]);
     assert!(status == 1 && faults.contains(&format!("file {} has 0 bytes", file.display())), "{faults}");
+}
+
+#[test]
+fn a_syntax_error_is_placed_in_its_script() {
+    let (status, _, errors) = run(&Place::sqlite(), &["sql", "SELECT 1;\n\nSELECT 2; SELECT 'é' FROM )"]);
+    assert!(
+        status == 1 && errors.ends_with("at line 3, column 27\n 3 |  SELECT 'é' FROM )\n   |                  ^\n"),
+        "{errors}"
+    );
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let place = Place::sqlite();
+    for (rest, status) in [("; -- the end", 0), ("; CREATE TABLE t (n INT)", 1)] {
+        let script = format!("FROM range(1000000000000){rest}");
+        let mut process = rowlake(&place).args(["sql", "--format", "csv", &script]).spawn().unwrap();
+        assert_eq!(BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "value");
+        let output = process.wait_with_output().unwrap();
+        assert_eq!((output.status.code(), &*String::from_utf8(output.stderr).unwrap()), (Some(status), ""));
+    }
+}
+
+#[test]
+fn help_has_examples_and_shells_get_completions() {
+    let place = Place::sqlite();
+    for command in ["help", "sql", "import", "status", "serve"] {
+        let help = run(&place, &[command, "--help"][..if command == "help" { 1 } else { 2 }]).1;
+        assert!(help.contains("Examples:\n  rowlake "), "{help}");
+    }
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(run(&place, &["completions", shell]).1.contains("date-order"));
+    }
+    assert_eq!(
+        [&["import", "t", "absent.csv"][..], &["status"], &["import", "t"]].map(|words| run(&place, words).0),
+        [1, 1, 2]
+    );
+    assert_eq!(std::fs::read_dir(place.folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn standard_input_is_imported() {
+    let place = Place::sqlite();
+    let mut process = rowlake(&place).args(["import", "t", "-", "--null", "-1"]).stdin(Stdio::piped()).spawn().unwrap();
+    process.stdin.take().unwrap().write_all(b"a;b\n-1;2,5\n").unwrap();
+    let output = process.wait_with_output().unwrap();
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), "imported 1 row from 1 file into the new table t\n");
+    assert_eq!(run(&place, &["sql", "--format", "jsonl", "FROM t"]).1, "{\"a\":null,\"b\":2.5}\n");
+}
+
+async fn status_counts_what_a_table_has(place: Place) {
+    let loads = "INSERT INTO t FROM range(100);".repeat(8);
+    race(
+        &place,
+        &[&format!(
+            "CREATE TABLE u (n INT); CREATE TABLE t (n INT); {loads} DELETE FROM t WHERE n < 25; INSERT INTO t VALUES (1)"
+        )],
+    );
+    let status = |words: &[&str]| serde_json::from_str::<Vec<serde_json::Value>>(&run(&place, words).1).unwrap();
+    let [table] = status(&["status", "main.T", "--json"]).try_into().unwrap();
+    let counts = ["rows", "files", "inlined_rows", "backlog", "deleted_rows"].map(|key| table[key].as_u64().unwrap());
+    assert_eq!((counts, table["deleted_share"].as_f64()), ([601, 8, 1, 1, 200], Some(0.25)));
+    let data = place.objects().into_iter().filter(|file| !file.to_str().unwrap().contains("-delete"));
+    assert_eq!(table["bytes"], data.map(|file| file.metadata().unwrap().len()).sum::<u64>());
+    assert_eq!(table["file_sizes"][0], serde_json::json!({"below": 65536, "files": 8}));
+    assert_eq!(table["snapshots"][1]["operation"], "DELETE");
+    assert_eq!(table["next"], serde_json::json!(["flush 1 inlined change", "merge 8 files into 1"]));
+
+    run(&place, &["maintain"]);
+    let [table, empty] = status(&["status", "--format", "json"]).try_into().unwrap();
+    assert_eq!([&table["rows"], &table["backlog"], &empty["rows"]], [601, 0, 0]);
+    assert_eq!(table["next"], serde_json::json!([]));
 }

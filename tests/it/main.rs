@@ -12,6 +12,8 @@ mod changes;
 mod cleanup;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(all(unix, feature = "cli"))]
+mod clients;
 mod compaction;
 mod concurrency;
 #[cfg(feature = "postgres")]
@@ -22,11 +24,14 @@ mod damage;
 mod duckdb;
 mod encryption;
 mod feed;
+mod files;
 mod host;
 mod joins;
 mod layout;
 mod limits;
 mod maintenance;
+#[cfg(all(unix, feature = "cli"))]
+mod manual;
 mod model;
 mod open;
 mod parameters;
@@ -41,6 +46,8 @@ mod s3;
 mod scale;
 mod scheduler;
 mod scripts;
+#[cfg(all(feature = "server", feature = "postgres"))]
+mod server;
 mod service;
 mod stored;
 mod text;

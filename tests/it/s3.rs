@@ -17,6 +17,7 @@ on_both!(
     #[ignore = "needs an S3 server: use tests/run"]
     a_lake_lives_its_whole_life_in_a_bucket,
     a_large_file_goes_up_in_parts,
+    files_are_copied_to_a_bucket_and_imported_from_it,
     the_scheduler_works_on_a_pool,
     a_store_that_cannot_be_used_gets_no_lake,
     an_outage_fails_only_what_needs_files,
@@ -168,4 +169,18 @@ mod duckdb {
         assert_eq!(duckdb.run(totals), ["80 4760 a b/50% a b/50%"]);
         assert_eq!(lake.delete_orphaned_files(&Cleanup::all()).await.unwrap(), [""; 0]);
     }
+}
+
+async fn files_are_copied_to_a_bucket_and_imported_from_it(place: Place) {
+    let (lake, folder) = (place.open().await, format!("{}/{}", variable("ROWLAKE_TEST_S3"), uuid::Uuid::new_v4()));
+    for name in ["a.csv.gz", "b.jsonl", "c.parquet"] {
+        lake.run(&format!("COPY (FROM range(100)) TO '{folder}/{name}'")).await;
+    }
+    for (files, rows) in [("", 300), ("/*.parquet", 100), ("/b.jsonl", 100)] {
+        assert_eq!(lake.import("t", [format!("{folder}{files}")], &Default::default()).await.unwrap().rows, rows);
+    }
+    assert_eq!(lake.one("SELECT sum(value) FROM t").await, "24750");
+    let confined = lake.confined_to(&[&folder]).await.unwrap();
+    assert_eq!(confined.one(&format!("SELECT count(*) FROM read_csv('{folder}/a.csv.gz')")).await, "100");
+    confined.fails(&format!("FROM read_csv('{folder}2/a.csv')"), ErrorKind::Denied, "outside").await;
 }

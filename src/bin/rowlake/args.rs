@@ -2,13 +2,56 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
+const EXAMPLES: &str = "Examples:
+  rowlake import weather weather.csv        Make a lake in this folder, and a table of a file
+  rowlake sql                               Open a shell on it
+  rowlake sql 'SELECT avg(temp) FROM weather'
+  rowlake status                            See how its tables stand
+  rowlake serve                             Let psql and its kin connect";
+
+const SQL_EXAMPLES: &str = r#"Examples:
+  rowlake sql                               On a terminal, a shell
+  rowlake sql --format csv 'FROM weather LIMIT 10'
+  rowlake sql "COPY weather TO 'weather.parquet'"
+  rowlake sql -f migration.sql"#;
+
+const IMPORT_EXAMPLES: &str = "Examples:
+  rowlake import weather weather.csv
+  rowlake import logs 'logs/2026-*.jsonl.gz'
+  rowlake import trips s3://bucket/trips/
+  rowlake import sales sales.csv --date-order dmy --rejects bad.csv
+  gunzip -c dump.tsv.gz | rowlake import dump -";
+
+const STATUS_EXAMPLES: &str = "Examples:
+  rowlake status
+  rowlake status weather --json";
+
+const SERVE_EXAMPLES: &str = "Examples:
+  rowlake serve                             Then: psql -h 127.0.0.1 -p 5433 -U rowlake
+  rowlake --read-only serve --allow-folder exports
+  rowlake serve --listen 0.0.0.0:5433 --password-file secret --tls-cert cert.pem --tls-key key.pem";
+
+const COMPLETIONS_EXAMPLES: &str = "Examples:
+  source <(rowlake completions bash)
+  rowlake completions fish > ~/.config/fish/completions/rowlake.fish";
+
 /// An embedded lakehouse on SQLite or PostgreSQL, compatible with DuckLake
 #[derive(Parser)]
-#[command(name = "rowlake", version)]
+#[command(name = "rowlake", version, after_help = EXAMPLES)]
 pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+
+    #[command(flatten, next_help_heading = "The lake")]
+    pub lake: LakeArgs,
+}
+
+#[derive(clap::Args)]
+pub struct LakeArgs {
     /// The catalog: a SQLite file, sqlite:FILE, a postgres:// URL, or DuckDB's ducklake:... form of either
     #[arg(
         long,
@@ -35,15 +78,22 @@ pub struct Args {
     /// The memory for queries and writes, such as 512MiB [default: no limit for queries]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     pub memory_limit: Option<usize>,
-
-    #[command(subcommand)]
-    pub command: Command,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run SQL from the argument, a file or standard input, creating the lake if there is none
+    /// Run SQL from the argument, a file, standard input or a shell, creating the lake if there is none
+    #[command(after_help = SQL_EXAMPLES)]
     Sql(Sql),
+    /// Load CSV, TSV, JSON, JSON Lines or Parquet files in one commit, creating the table if there is none
+    #[command(after_help = IMPORT_EXAMPLES)]
+    Import(Box<Import>),
+    /// Show each table's rows, files, backlog and recent snapshots, and what maintenance would do next
+    #[command(after_help = STATUS_EXAMPLES)]
+    Status(Status),
+    /// Answer PostgreSQL's clients, and look after the lake, until interrupted
+    #[command(after_help = SERVE_EXAMPLES)]
+    Serve(Serve),
     /// Flush, delete outlived rows, expire, compact and clean up, as the lake's options say
     Maintain {
         /// Go on until interrupted, doing each job when it is due
@@ -66,6 +116,9 @@ pub enum Command {
         #[arg(long)]
         deep: bool,
     },
+    /// Print a script with which a shell completes this command
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
@@ -81,6 +134,131 @@ pub struct Sql {
     /// How to print rows
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// TABLE or SCHEMA.TABLE
+    pub table: String,
+
+    /// Files, folders, patterns, URLs of an object store, or - for standard input; plain, gzip or zstd
+    #[arg(value_name = "FILE", required = true, value_hint = clap::ValueHint::AnyPath)]
+    pub files: Vec<String>,
+
+    /// Write the rows that do not fit to this CSV file, and commit the others
+    #[arg(long, value_name = "FILE")]
+    pub rejects: Option<String>,
+
+    /// Add the columns that the files have and the table lacks
+    #[arg(long)]
+    pub new_columns: bool,
+
+    #[command(flatten, next_help_heading = "In place of a guess")]
+    pub reading: Reading,
+}
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// What the files are
+    #[arg(long, value_parser = ["csv", "tsv", "json", "jsonl", "parquet"])]
+    pub format: Option<String>,
+
+    /// What parts the fields: one character, or "tab"
+    #[arg(long, value_name = "CHAR")]
+    pub delimiter: Option<String>,
+
+    /// What encloses a field; '' makes quotes plain text [default: "]
+    #[arg(long, value_name = "CHAR")]
+    pub quote: Option<String>,
+
+    /// What comes before a quote within a field [default: another quote]
+    #[arg(long, value_name = "CHAR")]
+    pub escape: Option<String>,
+
+    /// The first line names the columns
+    #[arg(long, conflicts_with = "no_header")]
+    pub header: bool,
+
+    /// The first line is a row
+    #[arg(long)]
+    pub no_header: bool,
+
+    /// How many lines come before the header
+    #[arg(long, value_name = "LINES")]
+    pub skip: Option<u64>,
+
+    /// How many rows at the end to leave out, such as one of totals
+    #[arg(long, value_name = "ROWS")]
+    pub footer: Option<u8>,
+
+    /// Such as utf-8, utf-16le, windows-1251 or shift_jis
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<String>,
+
+    /// Whether 01/02/2024 begins with the day or with the month
+    #[arg(long, value_name = "ORDER", value_parser = ["dmy", "mdy"])]
+    pub date_order: Option<String>,
+
+    /// The decimal mark: . or ,
+    #[arg(long, value_name = "CHAR")]
+    pub decimal: Option<String>,
+
+    /// Text that stands for NULL, in text columns too; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub null: Vec<String>,
+
+    /// Make every new column text
+    #[arg(long)]
+    pub all_varchar: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// TABLE or SCHEMA.TABLE [default: all]
+    pub table: Option<String>,
+
+    /// How to print it
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where to listen. Any address but loopback needs a password. Port 0 takes a free one.
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:5433")]
+    pub listen: String,
+
+    /// A file with the password that clients must prove [default: ROWLAKE_PASSWORD, or none]
+    #[arg(long, value_name = "FILE")]
+    pub password_file: Option<PathBuf>,
+
+    /// Offer TLS, with this chain of certificates in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Let clients read and write the files there; may be repeated [default: nowhere]
+    #[arg(long, value_name = "DIR_OR_URL")]
+    pub allow_folder: Vec<String>,
+
+    /// The most clients at a time [default: 100]
+    #[arg(long, value_name = "COUNT")]
+    pub max_connections: Option<usize>,
+
+    /// The largest message that a client may send [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub max_message_size: Option<usize>,
+
+    /// Cancel a statement that takes longer; 0 is no limit [default: 300]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub statement_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -110,4 +288,11 @@ fn size(text: &str) -> Result<usize, String> {
         .into_iter()
         .find_map(|(unit, bytes)| text.strip_suffix(unit)?.trim().parse::<usize>().ok()?.checked_mul(bytes));
     bytes.ok_or_else(|| "give a whole number of bytes, KB, MB, GB, KiB, MiB or GiB".to_owned())
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or_else(|| "give a number of seconds".to_owned())
 }

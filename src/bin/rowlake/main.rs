@@ -3,20 +3,27 @@
 #![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used))]
 
 mod args;
+mod grid;
+mod import;
 mod maintain;
 mod print;
 mod script;
+mod serve;
+mod shell;
+mod signals;
+mod splitter;
+mod status;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
-use rowlake::{Lake, LakeBuilder, Output, Session};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use clap::{CommandFactory, Parser};
+use rowlake::{Lake, LakeBuilder};
 
-use args::{Args, Command, Sql};
-use script::Splitter;
+use args::{Args, Command, LakeArgs};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Failure = Box<dyn std::error::Error>;
+type Result<T> = std::result::Result<T, Failure>;
 
 fn main() -> ExitCode {
     let args = Args::parse();
@@ -28,38 +35,49 @@ fn main() -> ExitCode {
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever closed the pipe has seen all that they wanted.
+        Err(error) if print::is_closed(&error) => ExitCode::FAILURE,
         Err(error) => {
-            // Whoever closed the pipe has seen all that they wanted.
-            if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
-            {
-                print::note(format_args!("error: {error}"));
-            }
+            print::note(format_args!("error: {error}"));
             ExitCode::FAILURE
         }
     }
 }
 
-async fn run(args: Args) -> Result<()> {
-    let existing = builder(&args).create(false);
-    match &args.command {
-        Command::Sql(sql) => run_sql(&args, sql).await,
-        Command::Maintain { .. } if args.read_only => Err("maintenance cannot be read-only".into()),
-        Command::Maintain { watch: true } => on(existing, maintain::watch).await,
-        Command::Maintain { watch: false } => on(existing, maintain::once).await,
+async fn run(Args { command, lake }: Args) -> Result<()> {
+    let existing = || builder(&lake).create(false);
+    match &command {
+        Command::Sql(sql) => script::run(builder(&lake), sql).await,
+        Command::Import(_) if lake.read_only => Err("an import cannot be read-only".into()),
+        Command::Import(import) => import::run(builder(&lake), import).await,
+        Command::Status(status) => {
+            print::unless_closed(on(existing().read_only(true), async |lake| status::show(lake, status).await).await)
+        }
+        Command::Serve(serve) => serve::run(builder(&lake), serve, lake.read_only).await,
+        Command::Maintain { .. } if lake.read_only => Err("maintenance cannot be read-only".into()),
+        Command::Maintain { watch: true } => on(existing(), maintain::watch).await,
+        Command::Maintain { watch: false } => on(existing(), maintain::once).await,
         Command::Backup { folder } => {
-            on(existing.read_only(true), async |lake| maintain::backup(lake, folder).await).await
+            on(existing().read_only(true), async |lake| maintain::backup(lake, folder).await).await
         }
         Command::Verify { deep } => {
-            on(existing.read_only(true), async |lake| maintain::verify(lake, *deep).await).await
+            on(existing().read_only(true), async |lake| maintain::verify(lake, *deep).await).await
         }
         Command::Restore { folder } => {
-            let lake = builder(&args).restore(folder).await?;
+            let lake = builder(&lake).restore(folder).await?;
             print::note(format_args!("restored up to snapshot {}", lake.current_snapshot().await?));
             Ok(lake.close().await?)
+        }
+        Command::Completions { shell } => {
+            // It would panic at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Args::command(), "rowlake", &mut script);
+            print::unless_closed(std::io::stdout().write_all(&script).map_err(Into::into))
         }
     }
 }
 
+/// Opens a lake for a command, and closes it whatever the outcome.
 async fn on(builder: LakeBuilder, command: impl AsyncFnOnce(&Lake) -> Result<()>) -> Result<()> {
     let lake = builder.open().await?;
     let outcome = command(&lake).await;
@@ -67,52 +85,10 @@ async fn on(builder: LakeBuilder, command: impl AsyncFnOnce(&Lake) -> Result<()>
     outcome
 }
 
-fn builder(args: &Args) -> LakeBuilder {
+fn builder(args: &LakeArgs) -> LakeBuilder {
     let mut builder = Lake::builder(&args.lake).read_only(args.read_only).encrypted(args.encrypted);
     if let Some(bytes) = args.memory_limit {
         builder = builder.with_memory_limit(bytes);
     }
     args.data_path.iter().fold(builder, LakeBuilder::with_data_path)
-}
-
-async fn run_sql(args: &Args, sql: &Sql) -> Result<()> {
-    // The script is opened first, so that a mistyped name creates no lake.
-    let script: Box<dyn AsyncRead + Unpin> = match (&sql.sql, &sql.file) {
-        (Some(text), _) => Box::new(text.as_bytes()),
-        (None, Some(file)) if file.as_os_str() != "-" => {
-            Box::new(tokio::fs::File::open(file).await.map_err(|error| format!("{}: {error}", file.display()))?)
-        }
-        _ => Box::new(tokio::io::stdin()),
-    };
-    let lake = builder(args).open().await?;
-    let mut session = lake.session();
-    let outcome = run_script(&mut session, script, sql).await;
-    if session.in_transaction() {
-        session.sql("ROLLBACK").await?;
-        print::note(format_args!("the open transaction was rolled back"));
-    }
-    lake.close().await?;
-    outcome
-}
-
-/// Runs each statement as soon as it has arrived, and stops at the first error.
-async fn run_script(session: &mut Session, mut script: impl AsyncRead + Unpin, sql: &Sql) -> Result<()> {
-    let (mut splitter, mut chunk) = (Splitter::default(), vec![0; 64 << 10]);
-    loop {
-        let length = script.read(&mut chunk).await?;
-        let statements = if length == 0 { vec![splitter.finish()] } else { splitter.feed(&chunk[..length]) };
-        for statement in statements {
-            let text = str::from_utf8(&statement).map_err(|_| "the SQL is not valid UTF-8")?;
-            match session.execute(text.trim_start_matches('\u{feff}').trim_start(), &[]).await? {
-                Output::Rows(rows) => print::rows(*rows, sql.format).await?,
-                Output::Changed(count) => {
-                    print::note(format_args!("{count} {}", if count == 1 { "row" } else { "rows" }))
-                }
-                _ => {}
-            }
-        }
-        if length == 0 {
-            return Ok(());
-        }
-    }
 }

@@ -1,12 +1,11 @@
 //! The commands that look after a lake.
 
 use std::io::Write;
-
 use std::time::Duration;
 
 use rowlake::{Lake, Schedule};
 
-use crate::{Result, print};
+use crate::{Result, print, signals};
 
 pub async fn once(lake: &Lake) -> Result<()> {
     let done = lake.maintain_once(&Schedule::default()).await?;
@@ -28,36 +27,24 @@ pub async fn once(lake: &Lake) -> Result<()> {
     Ok(())
 }
 
-/// Runs the scheduler until an interrupt, and prints each new failure.
 pub async fn watch(lake: &Lake) -> Result<()> {
-    let mut stop = std::pin::pin!(interrupt()?);
-    let (keeper, mut shown) = (lake.maintain(Schedule::default()), None);
-    while tokio::time::timeout(Duration::from_millis(200), &mut stop).await.is_err() {
+    during(lake, signals::stop()?).await
+}
+
+/// Runs the scheduler for as long as some work takes, and prints each new failure.
+pub async fn during<T>(lake: &Lake, work: impl Future<Output = T>) -> Result<T> {
+    let (keeper, mut work, mut shown) = (lake.maintain(Schedule::default()), std::pin::pin!(work), None);
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(200), &mut work).await {
+            keeper.shutdown().await?;
+            return Ok(outcome);
+        }
         let failure = lake.metrics().maintenance_error.map(|error| error.to_string());
         if let Some(failure) = failure.as_ref().filter(|_| failure != shown) {
             print::note(format_args!("warning: {failure}"));
         }
         shown = failure;
     }
-    Ok(keeper.shutdown().await?)
-}
-
-/// Ends at Ctrl-C, or at a service manager's request to stop.
-#[cfg(unix)]
-fn interrupt() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn interrupt() -> Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
 pub async fn backup(lake: &Lake, folder: &std::path::Path) -> Result<()> {

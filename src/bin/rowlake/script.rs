@@ -1,112 +1,101 @@
-//! Cutting a stream of SQL into statements as it arrives.
+//! `rowlake sql`: statements from the argument, a file or standard input.
 
-/// What the scanner is inside of.
-#[derive(Default)]
-enum Within {
-    #[default]
-    Code,
-    /// A string or a quoted name. In `E'..'` a backslash escapes the next character.
-    Quotes {
-        quote: u8,
-        escapes: bool,
-    },
-    Dollars(Vec<u8>),
-    LineComment,
-    BlockComment {
-        depth: usize,
-    },
-}
+use std::io::IsTerminal;
 
-/// Finds the semicolons that end statements. It looks at each byte once, however the input is cut.
-#[derive(Default)]
-pub struct Splitter {
-    pending: Vec<u8>,
-    within: Within,
-    /// Where in `pending` the present construct's content starts; its opening is not looked at again.
-    start: usize,
-}
+use rowlake::{LakeBuilder, Output, Session};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
-fn is_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || byte > 127
-}
+use crate::args::{Format, Sql};
+use crate::grid::harmless;
+use crate::splitter::Splitter;
+use crate::{Failure, Result, on, print, shell};
 
-impl Splitter {
-    /// The statements that these bytes complete.
-    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
-        let mut complete = Vec::new();
-        for &byte in bytes {
-            if byte == b';' && matches!(self.within, Within::Code) {
-                complete.push(self.finish());
-                continue;
-            }
-            self.pending.push(byte);
-            if let Some(within) = self.step(byte) {
-                (self.within, self.start) = (within, self.pending.len());
-            }
+/// How many characters around a syntax error are shown, before it and from it on.
+const EXCERPT: (usize, usize) = (50, 20);
+
+pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
+    // The script is opened first, so that a mistyped name creates no lake.
+    let script: Option<Box<dyn AsyncRead + Unpin>> = match (&sql.sql, &sql.file) {
+        (Some(text), _) => Some(Box::new(text.as_bytes())),
+        (None, Some(file)) if file.as_os_str() != "-" => {
+            Some(Box::new(tokio::fs::File::open(file).await.map_err(|error| format!("{}: {error}", file.display()))?))
         }
-        complete
-    }
+        (None, None) if std::io::stdin().is_terminal() => None,
+        _ => Some(Box::new(tokio::io::stdin())),
+    };
+    on(builder, async |lake| {
+        let mut session = lake.session();
+        let outcome = match script {
+            Some(script) => run_script(&mut session, script, sql.format).await,
+            None => shell::run(&mut session, sql.format).await,
+        };
+        if session.in_transaction() {
+            session.sql("ROLLBACK").await?;
+            print::note(format_args!("the open transaction was rolled back"));
+        }
+        outcome
+    })
+    .await
+}
 
-    /// Whatever is left.
-    pub fn finish(&mut self) -> Vec<u8> {
-        std::mem::take(self).pending
-    }
-
-    /// The construct that the latest byte leads into, if it is another.
-    fn step(&self, byte: u8) -> Option<Within> {
-        let seen = &self.pending[self.start..];
-        let before = &seen[..seen.len() - 1];
-        // The word just before this byte, and what comes before that.
-        let last_word =
-            || before.split_at(before.iter().rposition(|byte| !is_word(*byte)).map_or(0, |index| index + 1));
-        match &self.within {
-            Within::Code => match byte {
-                b'\'' | b'"' | b'`' => Some(Within::Quotes {
-                    quote: byte,
-                    escapes: byte == b'\'' && last_word().1.eq_ignore_ascii_case(b"e"),
-                }),
-                b'-' if seen.ends_with(b"--") => Some(Within::LineComment),
-                b'*' if seen.ends_with(b"/*") => Some(Within::BlockComment { depth: 1 }),
-                b'$' => match last_word() {
-                    ([.., earlier, b'$'], _) if is_word(*earlier) => None,
-                    ([.., b'$'], tag) => Some(Within::Dollars([b"$", tag, b"$"].concat())),
-                    _ => None,
+/// Runs each statement as soon as it has arrived, and stops at the first error.
+async fn run_script(session: &mut Session, mut script: impl AsyncRead + Unpin, format: Format) -> Result<()> {
+    let (mut splitter, mut chunk, mut place, mut closed) =
+        (Splitter::default(), vec![0; 64 << 10], Place::default(), None);
+    loop {
+        let length = script.read(&mut chunk).await?;
+        let statements = if length == 0 { vec![splitter.finish()] } else { splitter.feed(&chunk[..length]) };
+        for statement in statements {
+            let text =
+                str::from_utf8(&statement).map_err(|_| "the SQL is not valid UTF-8")?.trim_start_matches('\u{feff}');
+            // A closed pipe is a failure only if it leaves something undone.
+            if let Some(closed) = closed.take_if(|_| !Splitter::is_whole(text)) {
+                return Err(closed);
+            }
+            match session.execute(text, &[]).await.map_err(|error| place.pointing(error, text))? {
+                Output::Rows(rows) => match print::rows(*rows, format, usize::MAX).await {
+                    Err(failure) if print::is_closed(&failure) => closed = Some(failure),
+                    outcome => outcome.map(drop)?,
                 },
-                _ => None,
-            },
-            Within::Quotes { quote, escapes } => {
-                let is_escaped = || *escapes && before.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-                (byte == *quote && !is_escaped()).then_some(Within::Code)
+                Output::Changed(count) => {
+                    print::note(format_args!("{count} {}", if count == 1 { "row" } else { "rows" }))
+                }
+                _ => {}
             }
-            Within::Dollars(tag) => seen.ends_with(tag).then_some(Within::Code),
-            Within::LineComment => (byte == b'\n').then_some(Within::Code),
-            Within::BlockComment { depth } if seen.ends_with(b"/*") => Some(Within::BlockComment { depth: depth + 1 }),
-            Within::BlockComment { depth: 1 } => seen.ends_with(b"*/").then_some(Within::Code),
-            Within::BlockComment { depth } => seen.ends_with(b"*/").then(|| Within::BlockComment { depth: depth - 1 }),
+            place.pass(text);
+        }
+        if length == 0 {
+            return Ok(());
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The lines of a script before a statement, and the characters before it on its first.
+#[derive(Default)]
+pub struct Place(usize, usize);
 
-    #[test]
-    fn only_semicolons_in_code_end_a_statement() {
-        let statements = [
-            "a ';''' \";\" `;`",
-            "b -- ;'\n",
-            "c /* ; /* ; */ ; */",
-            r"d E'\';\\' date'\'",
-            "e $$;$$ $x$;$$;$x$ $1 a$b$",
-            "f",
-        ];
-        for chunk in [1, 1000] {
-            let mut splitter = Splitter::default();
-            let mut found: Vec<_> =
-                statements.join(";").as_bytes().chunks(chunk).flat_map(|bytes| splitter.feed(bytes)).collect();
-            found.push(splitter.finish());
-            assert_eq!(found, statements.map(str::as_bytes));
-        }
+impl Place {
+    /// Moves past a statement and its semicolon.
+    pub fn pass(&mut self, statement: &str) {
+        let (breaks, last) = (statement.matches('\n').count(), statement.rsplit('\n').next().unwrap_or_default());
+        *self = Self(self.0 + breaks, if breaks == 0 { self.1 } else { 0 } + last.chars().count() + 1);
+    }
+
+    /// A statement's error, with its line and a caret if it has a position.
+    pub fn pointing(&self, error: rowlake::Error, statement: &str) -> Failure {
+        let Some((line, column)) = error.position() else { return error.into() };
+        let (number, real_column) = (self.0 + line, column + if line == 1 { self.1 } else { 0 });
+        let message = error
+            .to_string()
+            .replace(&format!("at line {line}, column {column}"), &format!("at line {number}, column {real_column}"));
+
+        let text = statement.lines().nth(line.saturating_sub(1)).unwrap_or_default().replace('\t', " ");
+        let (at, length) = (column.saturating_sub(1), text.chars().count());
+        let (start, end) = (at.saturating_sub(EXCERPT.0), at + EXCERPT.1);
+        let part = |from: usize, to: usize| harmless(&text.chars().take(to).skip(from).collect::<String>());
+        let before = format!("{}{}", if start > 0 { ".." } else { "" }, part(start, at));
+        let after = format!("{}{}", part(at, end), if end < length { ".." } else { "" });
+        let (gutter, indent) = (" ".repeat(number.to_string().len()), " ".repeat(console::measure_text_width(&before)));
+        format!("{message}\n {number} | {before}{after}\n {gutter} | {indent}^").into()
     }
 }

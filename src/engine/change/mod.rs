@@ -62,7 +62,7 @@ pub enum Action {
 }
 
 impl Action {
-    fn values(&self) -> &[(usize, Expr)] {
+    pub fn values(&self) -> &[(usize, Expr)] {
         match self {
             Action::Nothing | Action::Delete => &[],
             Action::Update(values) | Action::Insert(values) => values,

@@ -10,7 +10,7 @@ use super::Transaction;
 use crate::commit::{Change, Edit, Origin};
 use crate::engine::options;
 use crate::engine::scan::{Output, Scan};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error, sqlstate};
 use crate::format::column::Column;
 use crate::format::definitions::{Definition, Schema};
 use crate::format::ids::TableId;
@@ -97,7 +97,8 @@ impl Transaction {
     pub fn define(&mut self, new: Definition) -> Result<()> {
         names::check(new.kind(), new.name())?;
         if let Some(holder) = self.view.definitions.holder_of_name(&new).filter(|holder| holder.id() != new.id()) {
-            bail!(AlreadyExists, "{holder} already exists");
+            let code = if holder.place().is_some() { sqlstate::TABLE_EXISTS } else { sqlstate::SCHEMA_EXISTS };
+            return Err(error!(AlreadyExists, "{holder} already exists").coded(code));
         }
         // What has been left out for its damage may hold the name.
         if let (None, [fault, ..]) = (self.view.definitions.by_id(new.id()), &self.view.definitions.faults[..]) {

@@ -113,6 +113,20 @@ impl Arguments {
         self.take(name)?.as_ref().map(as_text).transpose()
     }
 
+    /// The named arguments that are left, with each item of a list by itself.
+    pub fn take_rest(&mut self) -> Result<Vec<(String, String)>> {
+        let mut rest = Vec::new();
+        for (name, value) in std::mem::take(&mut self.named) {
+            for item in items(value)? {
+                rest.push((
+                    name.clone(),
+                    as_text(&item).map_err(|error| error.context(format_args!("argument {name}")))?,
+                ));
+            }
+        }
+        Ok(rest)
+    }
+
     /// A point in history given by either of two named arguments.
     pub fn take_point(&mut self, version: &str, time: &str) -> Result<Option<Point>> {
         match (self.take(version)?, self.take(time)?) {

@@ -36,7 +36,7 @@ pub fn describe_snapshots(rows: &[SnapshotRecord]) -> Result<RecordBatch> {
     }
     batch([
         ("snapshot_id", ints(rows, |row| row.snapshot.id.0)),
-        ("snapshot_time", times(rows)?),
+        ("snapshot_time", times(rows.iter())?),
         ("schema_version", ints(rows, |row| row.snapshot.schema_version)),
         ("changes", Arc::new(changes.finish())),
         ("author", texts(rows, |row| row.info.author.as_ref())),
@@ -45,8 +45,8 @@ pub fn describe_snapshots(rows: &[SnapshotRecord]) -> Result<RecordBatch> {
     ])
 }
 
-pub fn times(rows: &[SnapshotRecord]) -> Result<ArrayRef> {
-    arrays::build(LeafType::TimestampTz, rows.iter().map(|row| Ok(Some(Value::Int(row.time.0.into())))))
+pub fn times<'a>(rows: impl ExactSizeIterator<Item = &'a SnapshotRecord>) -> Result<ArrayRef> {
+    arrays::build(LeafType::TimestampTz, rows.map(|row| Ok(Some(Value::Int(row.time.0.into())))))
 }
 
 pub fn current_snapshot(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {

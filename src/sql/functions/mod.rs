@@ -7,6 +7,7 @@ mod external;
 mod history;
 mod metadata;
 mod procedures;
+mod status;
 mod upkeep;
 
 use std::sync::Arc;
@@ -22,8 +23,9 @@ use super::context::{Context, check_catalog, parts};
 use super::results;
 use crate::commit::Position;
 use crate::engine::{FeedKind, Transaction};
-use crate::error::{Result, bail};
-use crate::format::names::fold;
+use crate::error::{Error, Result, bail, error, sqlstate};
+use crate::files::Format;
+use crate::format::names::{self, fold};
 use crate::format::snapshot::CommitInfo;
 use crate::maintenance::Goal;
 use arrow::datatypes::Schema;
@@ -53,6 +55,17 @@ const IMMEDIATE: [&str; 9] = [
 
 const ADD_DATA_FILES: &str = "add_data_files";
 
+/// The other functions, for suggesting one.
+const OTHERS: &str = "snapshots current_snapshot table_info table_status list_files options macros table_history \
+    table_changes table_insertions table_deletions tags producers set_producer set_commit_message add_data_files \
+    read_csv read_json read_parquet range generate_series";
+
+fn unknown(kind: &str, name: &ObjectName) -> Error {
+    let own = parts(name).ok().and_then(|parts| Some(fold(parts.last()?))).unwrap_or_default();
+    let hint = names::suggestion(own.trim_start_matches("ducklake_"), IMMEDIATE.into_iter().chain(OTHERS.split(' ')));
+    error!(Unsupported, "{kind} {name} is not supported{hint}").coded(sqlstate::NO_FUNCTION)
+}
+
 fn listed(function: &Function) -> Result<&[FunctionArg]> {
     match &function.args {
         FunctionArguments::List(list) => Ok(&list.args),
@@ -70,7 +83,7 @@ pub fn adds_files(function: &Function) -> bool {
 pub async fn add_data_files(context: &Context<'_>, transaction: &mut Transaction, function: &Function) -> Result<u64> {
     match evaluate(context, &function.name, listed(function)?).await? {
         Some((_, arguments)) => procedures::add_data_files(context, transaction, arguments).await,
-        None => bail!(Unsupported, "procedure {} is not supported", function.name),
+        None => Err(unknown("procedure", &function.name)),
     }
 }
 
@@ -78,7 +91,7 @@ pub async fn add_data_files(context: &Context<'_>, transaction: &mut Transaction
 pub async fn call(context: &Context<'_>, function: &Function) -> Result<Outcome> {
     match lake_function(context, &function.name, listed(function)?).await? {
         Some(outcome) => Ok(outcome),
-        None => bail!(Unsupported, "procedure {} is not supported", function.name),
+        None => Err(unknown("procedure", &function.name)),
     }
 }
 
@@ -90,14 +103,17 @@ pub async fn table(
 ) -> Result<Option<Arc<dyn TableProvider>>> {
     let evaluated = || Arguments::evaluate(context, name.to_string(), arguments);
     match fold(&parts(name)?.join(".")).as_str() {
-        "read_parquet" => external::read_parquet(context, evaluated().await?).await.map(Some),
-        "read_csv" | "read_csv_auto" => external::read_csv(context, evaluated().await?).await.map(Some),
+        "read_parquet" => external::read(context, evaluated().await?, Format::Parquet).await.map(Some),
+        "read_csv" | "read_csv_auto" => external::read(context, evaluated().await?, Format::Csv).await.map(Some),
+        "read_json" | "read_json_auto" | "read_ndjson" => {
+            external::read(context, evaluated().await?, Format::Json).await.map(Some)
+        }
         other if context.state().table_functions().contains_key(other) => Ok(None),
         _ => match lake_function(context, name, arguments).await? {
             Some(Outcome::Rows(rows)) => Ok(Some(rows)),
             Some(Outcome::Nothing) => results::table(RecordBatch::new_empty(Arc::new(Schema::empty()))).map(Some),
             Some(Outcome::CommitInfo(_) | Outcome::Position(_)) => bail!(Invalid, "{name} is used with CALL"),
-            None => bail!(Unsupported, "table function {name} is not supported"),
+            None => Err(unknown("table function", name)),
         },
     }
 }
@@ -124,14 +140,22 @@ async fn evaluate(
 async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Option<Outcome>> {
     let Some((function, arguments)) = evaluate(context, name, arguments).await? else { return Ok(None) };
     let function = function.as_str();
+    if IMMEDIATE.contains(&function) {
+        context.check_writable()?;
+    }
     if IMMEDIATE.contains(&function) && (context.explaining || context.in_transaction) {
-        bail!(Unsupported, "{name} takes effect at once, and so cannot be explained, described or used inside BEGIN");
+        let refusal = error!(
+            Unsupported,
+            "{name} takes effect at once, and so cannot be explained, described or used inside BEGIN"
+        );
+        return Err(if context.in_transaction { refusal.coded(sqlstate::IN_TRANSACTION) } else { refusal });
     }
     let feed = |arguments, kind| history::feed(context, arguments, kind).map_ok(|rows| Some(Outcome::Rows(rows)));
     let rows = match function {
         "snapshots" => metadata::snapshots(context, arguments).await?,
         "current_snapshot" => metadata::current_snapshot(context, arguments)?,
         "table_info" => metadata::table_info(context, arguments).await?,
+        "table_status" => Box::pin(status::table_status(context, arguments)).await?,
         "list_files" => metadata::list_files(context, arguments).await?,
         "options" => metadata::options(context, arguments)?,
         "macros" => metadata::macros(context, arguments)?,

@@ -8,6 +8,7 @@ mod casts;
 mod growth;
 mod guards;
 mod hidden;
+mod inferred;
 mod macros;
 mod only_value;
 mod provider;
@@ -35,6 +36,7 @@ use datafusion::sql::sqlparser::ast::{
 use parking_lot::Mutex;
 
 pub use casts::with_lake_casts;
+pub use inferred::Inferred;
 pub use macros::check_macro_body;
 pub use state::{configure, first_state};
 

@@ -33,7 +33,8 @@ pub fn plan(bound: &Bound<'_>, query: Query) -> Result<LogicalPlan> {
     let planner = SqlToRel::new_with_options(&provider, options);
     let statement = Statement::Query(Box::new(query));
     if parameters.is_empty() {
-        return planner.sql_statement_to_plan(statement);
+        let plan = planner.sql_statement_to_plan(statement)?;
+        return bound.context.inferred.iter().try_for_each(|inferred| inferred.note_plan(&plan)).map(|()| plan);
     }
     // Only PREPARE tells the planner the parameters' types, without which `$1 + $2` has none.
     let data_types = (0..parameters.len())

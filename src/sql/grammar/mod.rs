@@ -1,13 +1,17 @@
-//! The statements that the parser has no grammar for, or not DuckLake's: ALTER, COMMENT, RESTORE, views, macros and maintenance.
+//! The statements that the parser has no grammar for, or not DuckLake's: ALTER, COMMENT, COPY, RESTORE, views, macros and maintenance.
+
+mod copy;
 
 use datafusion::sql::sqlparser::ast::{ColumnDef, DataType, Expr, ObjectName, OrderByExpr};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{IsOptional, Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+pub use copy::{Copying, Direction};
+
 use super::dialect::LakeDialect;
 use super::shorthand;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, bail};
 use crate::format::routines::MacroKind;
 
 /// A column, or a field within one.
@@ -111,7 +115,7 @@ pub struct MacroOverload {
 
 impl From<ParserError> for Error {
     fn from(cause: ParserError) -> Self {
-        error!(Invalid, "{}", cause.to_string().replace("sql parser error", "syntax error"))
+        Error::syntax(cause)
     }
 }
 
@@ -454,7 +458,9 @@ impl<'a> Grammar<'a> {
             let value = match this.parser.next_token().token {
                 Token::SingleQuotedString(text) | Token::Number(text, _) => text,
                 Token::Word(word) => word.value,
-                other => bail!(Invalid, "syntax error: expected the value of property {key}, found {other}"),
+                other => {
+                    return Err(Error::syntax(format_args!("expected the value of property {key}, found {other}")));
+                }
             };
             Ok(Alteration::SetProperty(key, value))
         };

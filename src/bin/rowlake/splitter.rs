@@ -1,0 +1,132 @@
+//! Cutting a stream of SQL into statements as it arrives.
+
+/// What the scanner is inside of.
+#[derive(Default)]
+enum Within {
+    #[default]
+    Code,
+    /// A string or a quoted name. In `E'..'` a backslash escapes the next character.
+    Quotes {
+        quote: u8,
+        escapes: bool,
+    },
+    Dollars(Vec<u8>),
+    LineComment,
+    BlockComment {
+        depth: usize,
+    },
+}
+
+/// Finds the semicolons that end statements. It looks at each byte once, however the input is cut.
+#[derive(Default)]
+pub struct Splitter {
+    pending: Vec<u8>,
+    within: Within,
+    /// Where in `pending` the present construct's content starts; its opening is not looked at again.
+    start: usize,
+    /// How many bytes of `pending` are neither white space nor part of a comment.
+    code: usize,
+}
+
+fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte > 127
+}
+
+impl Splitter {
+    /// The statements that these bytes complete.
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        let mut complete = Vec::new();
+        for &byte in bytes {
+            if byte == b';' && matches!(self.within, Within::Code) {
+                complete.push(self.finish());
+                continue;
+            }
+            self.pending.push(byte);
+            let is_code = matches!(self.within, Within::Code);
+            self.code += usize::from(is_code && !byte.is_ascii_whitespace());
+            if let Some(within) = self.step(byte) {
+                if is_code && matches!(within, Within::LineComment | Within::BlockComment { .. }) {
+                    self.code -= 2;
+                }
+                (self.within, self.start) = (within, self.pending.len());
+            }
+        }
+        complete
+    }
+
+    /// Whatever is left.
+    pub fn finish(&mut self) -> Vec<u8> {
+        std::mem::take(self).pending
+    }
+
+    /// Whether the text has nothing but whole statements, white space and comments.
+    pub fn is_whole(text: &str) -> bool {
+        let mut splitter = Self::default();
+        splitter.feed(text.as_bytes());
+        splitter.code == 0 && matches!(splitter.within, Within::Code | Within::LineComment)
+    }
+
+    /// The construct that the latest byte leads into, if it is another.
+    fn step(&self, byte: u8) -> Option<Within> {
+        let seen = &self.pending[self.start..];
+        let before = &seen[..seen.len() - 1];
+        // The word just before this byte, and what comes before that.
+        let last_word =
+            || before.split_at(before.iter().rposition(|byte| !is_word(*byte)).map_or(0, |index| index + 1));
+        match &self.within {
+            Within::Code => match byte {
+                b'\'' | b'"' | b'`' => Some(Within::Quotes {
+                    quote: byte,
+                    escapes: byte == b'\'' && last_word().1.eq_ignore_ascii_case(b"e"),
+                }),
+                b'-' if seen.ends_with(b"--") => Some(Within::LineComment),
+                b'*' if seen.ends_with(b"/*") => Some(Within::BlockComment { depth: 1 }),
+                b'$' => match last_word() {
+                    ([.., earlier, b'$'], _) if is_word(*earlier) => None,
+                    ([.., b'$'], tag) => Some(Within::Dollars([b"$", tag, b"$"].concat())),
+                    _ => None,
+                },
+                _ => None,
+            },
+            Within::Quotes { quote, escapes } => {
+                let is_escaped = || *escapes && before.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+                (byte == *quote && !is_escaped()).then_some(Within::Code)
+            }
+            Within::Dollars(tag) => seen.ends_with(tag).then_some(Within::Code),
+            Within::LineComment => (byte == b'\n').then_some(Within::Code),
+            Within::BlockComment { depth } if seen.ends_with(b"/*") => Some(Within::BlockComment { depth: depth + 1 }),
+            Within::BlockComment { depth: 1 } => seen.ends_with(b"*/").then_some(Within::Code),
+            Within::BlockComment { depth } => seen.ends_with(b"*/").then(|| Within::BlockComment { depth: depth - 1 }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_statement_is_whole_at_its_semicolon() {
+        assert_eq!(["", "a;", "a; -- b", "a; /* b */ "].map(Splitter::is_whole), [true; 4]);
+        assert_eq!(["a", "a; b", "a ';", "a; /* b", "a -- ;", "; -"].map(Splitter::is_whole), [false; 6]);
+    }
+
+    #[test]
+    fn only_semicolons_in_code_end_a_statement() {
+        let statements = [
+            "a ';''' \";\" `;`",
+            "b -- ;'\n",
+            "c /* ; /* ; */ ; */",
+            r"d E'\';\\' date'\'",
+            "e $$;$$ $x$;$$;$x$ $1 a$b$",
+            "f",
+        ];
+        for chunk in [1, 1000] {
+            let mut splitter = Splitter::default();
+            let mut found: Vec<_> =
+                statements.join(";").as_bytes().chunks(chunk).flat_map(|bytes| splitter.feed(bytes)).collect();
+            found.push(splitter.finish());
+            assert_eq!(found, statements.map(str::as_bytes));
+        }
+    }
+}

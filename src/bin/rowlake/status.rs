@@ -1,0 +1,101 @@
+//! `rowlake status`: the rows of `table_status`, for people.
+
+use std::io::{self, Write};
+
+use indicatif::{BinaryBytes, HumanCount};
+use rowlake::Lake;
+use rowlake::datafusion::common::ScalarValue;
+use serde::Deserialize;
+
+use crate::Result;
+use crate::args::{Format, Status};
+use crate::grid::harmless;
+use crate::print::{self, counted};
+
+const LONGEST_BAR: u64 = 20;
+
+#[derive(Deserialize)]
+struct Table {
+    schema_name: String,
+    table_name: String,
+    rows: u64,
+    files: u64,
+    bytes: u64,
+    inlined_rows: u64,
+    backlog: u64,
+    deleted_rows: u64,
+    deleted_share: f64,
+    file_sizes: Vec<SizeClass>,
+    snapshots: Vec<Snapshot>,
+    next: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct SizeClass {
+    below: Option<u64>,
+    files: u64,
+}
+
+#[derive(Deserialize)]
+struct Snapshot {
+    version: u64,
+    timestamp: String,
+    operation: String,
+}
+
+pub async fn show(lake: &Lake, args: &Status) -> Result<()> {
+    let parameters: Vec<ScalarValue> = args.table.iter().map(|table| table.as_str().into()).collect();
+    let sql = format!(
+        "FROM table_status({}) ORDER BY schema_name, table_name",
+        if parameters.is_empty() { "" } else { "$1" }
+    );
+    let (mut session, format) = (lake.session(), if args.json { Format::Json } else { args.format });
+    if format != Format::Table {
+        return print::rows(session.sql_with_params(&sql, &parameters).await?, format, usize::MAX).await.map(drop);
+    }
+    let tables: Vec<Table> = session.query(&sql, &parameters).await?;
+    if tables.is_empty() {
+        print::note(format_args!("the lake has no tables; `rowlake import TABLE FILE` makes one"));
+    }
+    Ok(io::stdout().write_all(harmless(&Vec::from_iter(tables.iter().map(describe)).join("\n")).as_bytes())?)
+}
+
+fn histogram(classes: &[SizeClass]) -> Vec<String> {
+    let most = classes.iter().map(|class| class.files).max().unwrap_or(0);
+    let line = |class: &SizeClass| {
+        let bound =
+            class.below.map_or("larger".to_owned(), |bytes| format!("< {}", BinaryBytes(bytes)).replace(".00", ""));
+        let bar = "#".repeat((class.files * LONGEST_BAR).div_ceil(most) as usize);
+        format!("{bound:>9} {:>5} {bar}", HumanCount(class.files).to_string()).trim_end().to_owned()
+    };
+    classes.iter().filter(|_| most > 0).map(line).collect()
+}
+
+fn describe(table: &Table) -> String {
+    let snapshot = |Snapshot { version, timestamp, operation }: &Snapshot| {
+        format!("{version:<6} {} UTC  {operation}", timestamp.get(..19).unwrap_or(timestamp).replace('T', " "))
+    };
+    let parts = [
+        ("rows", vec![format!("{}, of which {} inlined", HumanCount(table.rows), HumanCount(table.inlined_rows))]),
+        ("backlog", vec![format!("{} to flush", counted(table.backlog, "change"))]),
+        ("files", vec![format!("{}, with {}", HumanCount(table.files), BinaryBytes(table.bytes))]),
+        (
+            "deleted",
+            vec![format!(
+                "{:.1}% of the files' rows ({})",
+                100.0 * table.deleted_share,
+                HumanCount(table.deleted_rows)
+            )],
+        ),
+        ("sizes", histogram(&table.file_sizes)),
+        ("snapshots", table.snapshots.iter().map(snapshot).collect()),
+        ("next", if table.next.is_empty() { vec!["nothing to do".to_owned()] } else { table.next.clone() }),
+    ];
+    let lines = parts.iter().flat_map(|(label, lines)| {
+        lines
+            .iter()
+            .enumerate()
+            .map(move |(index, line)| format!("  {:<10} {line}\n", if index == 0 { label } else { "" }))
+    });
+    format!("{}.{}\n{}", table.schema_name, table.table_name, lines.collect::<String>())
+}

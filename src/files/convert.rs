@@ -1,0 +1,226 @@
+//! The second reading of some files: their rows, in the types of the columns that they are for.
+
+use std::sync::{Arc, Weak};
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::datatypes::Schema;
+use futures::{Stream, stream};
+use tokio::sync::mpsc;
+
+use super::input::Progress;
+use super::options::{Format, Reading};
+use super::parquet::Footer;
+use super::row::{Cell, Decoder, Fault, Row, shown};
+use super::spelling::Spelling;
+use super::survey::{File, Rows, Survey};
+use super::values::{Typed, of_json, of_postgres, of_text};
+use crate::engine::Engine;
+use crate::error::{Error, Result, bail, error, sqlstate};
+use crate::format::arrays;
+use crate::format::coerce::Coercion;
+use crate::format::column::Column;
+use crate::format::types::LeafType;
+use crate::format::value::Value;
+
+/// A batch ends at so many rows, or bytes of text, or values.
+const BATCH: (usize, usize, usize) = (8192, 8 << 20, 1 << 18);
+
+/// For each of a file's columns, where it goes and how it is spelled.
+pub type Targets = Vec<Option<(Column, Spelling)>>;
+
+/// A row that does not fit.
+pub struct Reject {
+    pub file: String,
+    /// For Parquet, the row's number.
+    pub line: u64,
+    pub fault: Fault,
+    /// As a text file has it.
+    pub raw: Option<String>,
+}
+
+impl From<Reject> for Error {
+    fn from(Reject { file, line, fault, raw }: Reject) -> Self {
+        let place = format!("{file}, {} {line}", if raw.is_some() { "line" } else { "row" });
+        let error = match fault.cell {
+            Some((column, value)) => error!(Invalid, "{place}, column {column:?}: {} {}", shown(&value), fault.reason),
+            None => error!(Invalid, "{place}: {}", fault.reason),
+        };
+        error.coded(fault.sqlstate)
+    }
+}
+
+pub enum Converted {
+    /// With a field for each of the file's targets.
+    Rows(RecordBatch),
+    Reject(Box<Reject>),
+}
+
+/// Reads the files on a thread of its own, for as long as the stream is kept.
+pub fn convert(
+    engine: &Engine,
+    survey: &Arc<Survey>,
+    targets: Arc<Vec<Targets>>,
+    progress: Arc<Progress>,
+) -> impl Stream<Item = Result<Converted>> + Send + use<> {
+    let ((sender, receiver), engine, survey, watched) =
+        (mpsc::channel(2), engine.clone(), survey.clone(), Arc::downgrade(&progress));
+    let reader = tokio::task::spawn_blocking(move || {
+        survey.files.iter().zip(targets.iter()).try_for_each(|(file, targets)| {
+            let converter = Converter { engine: &engine, file, targets, reading: &survey.reading, sender: &sender };
+            converter.run(&watched).map_err(|error| file.input.blame(error))
+        })
+    });
+    stream::try_unfold((receiver, reader, progress), async |(mut receiver, reader, progress)| {
+        match receiver.recv().await {
+            Some(next) => Ok(Some((next, (receiver, reader, progress)))),
+            None => reader.await?.map(|()| None),
+        }
+    })
+}
+
+struct Converter<'a> {
+    engine: &'a Engine,
+    file: &'a File,
+    targets: &'a Targets,
+    reading: &'a Reading,
+    sender: &'a mpsc::Sender<Converted>,
+}
+
+fn misfit(column: &Column, value: &str) -> Fault {
+    let reason = format!("is not a value of type {}", column.ty);
+    Fault { cell: Some((column.name.clone(), value.to_owned())), reason, sqlstate: sqlstate::BAD_VALUE }
+}
+
+fn null_in(column: &Column, value: &str) -> Fault {
+    Fault {
+        reason: "stands for NULL, and the column is NOT NULL".to_owned(),
+        sqlstate: sqlstate::NOT_NULL,
+        ..misfit(column, value)
+    }
+}
+
+impl Converter<'_> {
+    fn send(&self, next: Converted) -> Result<()> {
+        self.sender.blocking_send(next).map_err(|_| error!(Cancelled, "the reading was stopped"))
+    }
+
+    fn reject(&self, line: u64, fault: Fault, raw: Option<&[u8]>) -> Result<()> {
+        let raw = raw
+            .map(|raw| self.file.encoding.decode_without_bom_handling(raw).0.trim_end_matches(['\r', '\n']).to_owned());
+        self.send(Converted::Reject(Box::new(Reject { file: self.file.input.name.clone(), line, fault, raw })))
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &Column> {
+        self.targets.iter().flatten().map(|(column, _)| column)
+    }
+
+    fn send_rows(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<()> {
+        let fields: Vec<_> = self.columns().map(|column| column.ty.field(&column.name, true)).collect();
+        self.send(Converted::Rows(arrays::batch(Arc::new(Schema::new(fields)), columns, rows)?))
+    }
+
+    fn run(&self, progress: &Weak<Progress>) -> Result<()> {
+        let opened = self.file.input.open(self.reading, progress)?;
+        if opened.format == Format::Parquet {
+            let mut done = 0;
+            return Footer::for_each(&self.file.input, opened, progress, |columns, rows| {
+                done += rows as u64;
+                self.take_typed(&columns, rows, done - rows as u64)
+            });
+        }
+        let mut decoder = Decoder::new(Some(self.file.encoding));
+        let mut rows = Rows::open(opened, self.reading, &mut decoder)?;
+        let (mut held, mut bytes) = (Vec::new(), 0);
+        while let Some(Row { line, raw, cells }) = rows.next(&mut decoder)? {
+            if cells.iter().flatten().any(|(index, _)| *index >= self.targets.len()) {
+                bail!(Invalid, "it was changed while it was being read");
+            }
+            match cells.and_then(|cells| self.values(cells)) {
+                Ok(values) => held.push(values),
+                Err(fault) => self.reject(line, fault, Some(raw))?,
+            }
+            bytes += raw.len();
+            if held.len() >= BATCH.0 || bytes >= BATCH.1 || held.len() * self.targets.len() >= BATCH.2 {
+                bytes = 0;
+                self.send_values(std::mem::take(&mut held))?;
+            }
+        }
+        self.send_values(held)
+    }
+
+    fn send_values(&self, mut rows: Vec<Vec<Typed>>) -> Result<()> {
+        let build =
+            |(index, column): (usize, &Column)| column.ty.build(rows.iter_mut().map(|row| Ok(row[index].take())));
+        let columns = self.columns().enumerate().map(build).collect::<Result<_>>()?;
+        self.send_rows(columns, rows.len())
+    }
+
+    /// A value for each target. The cells are in the order of their columns.
+    fn values(&self, cells: Vec<(usize, Cell<'_>)>) -> Result<Vec<Typed>, Fault> {
+        let (mut cells, mut values) = (cells.into_iter().peekable(), Vec::with_capacity(self.targets.len()));
+        for (index, target) in self.targets.iter().enumerate() {
+            let cell = cells.next_if(|(own, _)| *own == index).map(|(_, cell)| cell);
+            let Some((column, spelling)) = target else { continue };
+            let (value, given) = match &cell {
+                None if column.default.is_some() => (self.default(column), ""),
+                None | Some(Cell::Null) => (Some(None), ""),
+                Some(Cell::Text(text)) if self.reading.is_exact => (of_postgres(text, &column.ty).map(Some), &**text),
+                Some(Cell::Text(text)) => (of_text(text, &column.ty, *spelling), &**text),
+                Some(Cell::Json(value)) => (of_json(value, &column.ty, *spelling, &self.reading.nulls), value.get()),
+            };
+            values.push(match value.ok_or_else(|| misfit(column, given))? {
+                None if !column.nullable => return Err(null_in(column, given)),
+                value => value,
+            });
+        }
+        Ok(values)
+    }
+
+    fn default(&self, column: &Column) -> Option<Typed> {
+        let one = self.engine.defaults().values(column, 1).ok()?;
+        Some(column.ty.value_at(&one, 0).map(Value::into_owned))
+    }
+
+    /// Takes a batch of Parquet that comes after `before` rows.
+    fn take_typed(&self, given: &[ArrayRef], rows: usize, before: u64) -> Result<()> {
+        if given.len() != self.targets.len() {
+            bail!(Invalid, "it was changed while it was being read");
+        }
+        if let Ok(columns) = self.columns().zip(given).map(|(column, values)| fitted(column, values)).collect() {
+            return self.send_rows(columns, rows);
+        }
+        let mut fits = Vec::with_capacity(rows);
+        for row in 0..rows {
+            let fault =
+                self.columns().zip(given).find_map(|(column, values)| fitted(column, &values.slice(row, 1)).err());
+            fits.push(fault.is_none());
+            fault.map_or(Ok(()), |fault| self.reject(before + row as u64 + 1, fault, None))?;
+        }
+        let fits = BooleanArray::from(fits);
+        let kept = |(column, values): (&Column, &ArrayRef)| match fits.true_count() {
+            0 => column.ty.repeat(None, 0),
+            _ => column.ty.coerce(&arrow::compute::filter(values, &fits)?, Coercion::Assignment),
+        };
+        self.send_rows(self.columns().zip(given).map(kept).collect::<Result<_>>()?, fits.true_count())
+    }
+}
+
+/// Typed values as a column's, or the fault of the first if they do not all fit.
+fn fitted(column: &Column, values: &ArrayRef) -> Result<ArrayRef, Fault> {
+    let first = || arrow::util::display::array_value_to_string(values, 0).unwrap_or_default();
+    let fitted = column.ty.coerce(values, Coercion::Assignment).map_err(|_| misfit(column, &first()))?;
+    // An assignment would round a fraction, and cut a time off a date.
+    let is_whole = column.ty.leaf().is_some_and(|leaf| leaf == LeafType::Date || leaf.arrow().is_integer());
+    let given = values.data_type();
+    if is_whole && (given.is_floating() || given.is_decimal() || given.is_temporal()) && given != fitted.data_type() {
+        let back = arrow::compute::cast(&fitted, given).ok();
+        back.filter(|back| {
+            arrow::compute::kernels::cmp::distinct(back, values).is_ok_and(|differs| differs.true_count() == 0)
+        })
+        .ok_or_else(|| misfit(column, &first()))?;
+    }
+    if !column.nullable && fitted.null_count() > 0 {
+        return Err(null_in(column, ""));
+    }
+    Ok(fitted)
+}

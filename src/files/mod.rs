@@ -1,0 +1,32 @@
+//! Rows from files outside the lake, and rows to them.
+//!
+//! A file is read twice. The [`survey`] finds its columns, their types and how its values are spelled, so that
+//! nothing late in a file surprises the load. The second reading [converts](convert) its rows.
+
+mod convert;
+mod csv;
+mod encode;
+mod export;
+mod guess;
+mod import;
+mod input;
+mod json;
+mod options;
+mod parquet;
+mod row;
+mod spelling;
+mod survey;
+mod table;
+mod values;
+
+pub use encode::{RowEncoder, TextFormat};
+pub use export::Export;
+pub use import::{Import, Imported, import, load};
+pub use input::Input;
+pub use options::{Format, Reading};
+pub use table::table;
+#[cfg(feature = "server")]
+pub use {
+    encode::{Shown, as_json, quoted},
+    values::of_postgres,
+};

@@ -1,0 +1,150 @@
+//! The rows of a Parquet file that is no part of the lake. Reading them blocks.
+
+use std::fs::File;
+use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::basic::ConvertedType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::input::{Input, Opened, Progress, Stream, spool, unreadable};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::coerce::{self, Coercion};
+use crate::format::column::ColumnType;
+use crate::format::types::LeafType;
+use crate::storage::{fields_as_read, undecodable, with_raw_intervals};
+
+impl Length for Input {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+/// Enough for reading a footer.
+impl ChunkReader for Input {
+    type T = Stream;
+
+    fn get_read(&self, start: u64) -> Result<Stream, ParquetError> {
+        self.stored(start).map_err(|error| ParquetError::External(error.into()))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        let mut bytes = Vec::new();
+        self.get_read(start)?.take(length as u64).read_to_end(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+pub struct Footer {
+    metadata: ArrowReaderMetadata,
+    pub columns: Vec<(String, ColumnType)>,
+}
+
+/// The file is the caller's input, and no part of the lake.
+fn decoding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(undecodable(panic)));
+    outcome
+        .map_err(|error| if error.kind() == ErrorKind::Corrupt { error.with_kind(ErrorKind::Invalid) } else { error })
+}
+
+impl Footer {
+    pub fn of(input: &Input, opened: Opened) -> Result<Self> {
+        match opened.is_packed {
+            true => Self::read(spool(opened.bytes)?.as_file()),
+            false => Self::read(input),
+        }
+    }
+
+    fn read(file: &impl ChunkReader) -> Result<Self> {
+        decoding(|| {
+            let footer = ParquetMetaDataReader::new().parse_and_finish(file)?;
+            let stored = footer.file_metadata().schema_descr();
+            let mut intervals = Vec::new();
+            for (leaf, column) in stored
+                .columns()
+                .iter()
+                .enumerate()
+                .filter(|(_, column)| column.converted_type() == ConvertedType::INTERVAL)
+            {
+                if !stored.get_column_root(leaf).is_primitive() {
+                    bail!(Unsupported, "the intervals within {} are not supported; use add_data_files", column.path());
+                }
+                intervals.push(stored.get_column_root_idx(leaf));
+            }
+            // Arrow would leave out an interval's months, and wrap Spark's timestamps around.
+            let (raw, mut options) =
+                (with_raw_intervals(stored)?, ArrowReaderOptions::new().with_skip_arrow_metadata(true));
+            let schema = raw.as_ref().unwrap_or(stored);
+            let fields = fields_as_read(schema)?;
+            if fields != parquet_to_arrow_schema(schema, None)?.fields {
+                options = options.with_schema(Arc::new(Schema::new(fields.clone())));
+            }
+            let metadata = match raw {
+                Some(raw) => ArrowReaderMetadata::load(file, options.with_parquet_schema(raw.into()))?,
+                None => ArrowReaderMetadata::try_new(Arc::new(footer), options)?,
+            };
+            let column = |(index, field): (usize, &FieldRef)| {
+                let ty = if intervals.contains(&index) { Some(LeafType::Interval.into()) } else { type_of(field) };
+                let unknown = || {
+                    error!(
+                        Unsupported,
+                        "column {:?} has type {}, which is not supported",
+                        field.name(),
+                        field.data_type()
+                    )
+                };
+                Ok((field.name().clone(), ty.ok_or_else(unknown)?))
+            };
+            Ok(Self { metadata, columns: fields.iter().enumerate().map(column).collect::<Result<_>>()? })
+        })
+    }
+
+    /// Gives each batch's columns to `take`.
+    pub fn for_each(
+        input: &Input,
+        opened: Opened,
+        progress: &Weak<Progress>,
+        mut take: impl FnMut(Vec<ArrayRef>, usize) -> Result<()>,
+    ) -> Result<()> {
+        // A copy has been counted while it was made.
+        let (file, size) = match input.path().filter(|_| !opened.is_packed) {
+            Some(path) => (File::open(path).map_err(unreadable)?, input.size),
+            None => (spool(opened.bytes)?.into_file(), 0),
+        };
+        let Self { metadata, columns } = Self::read(&file)?;
+        let rows = metadata.metadata().file_metadata().num_rows().max(1).cast_unsigned();
+        let bytes: i64 =
+            metadata.metadata().row_groups().iter().fold(0, |sum, group| sum.saturating_add(group.total_byte_size()));
+        let batch_rows = ((8 << 20) / (bytes.cast_unsigned() / rows).max(1)).clamp(1, 8192);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+        let mut batches = decoding(|| Ok(builder.with_batch_size(batch_rows as usize).build()?))?;
+        while let Some(batch) = decoding(|| batches.next().transpose().map_err(Error::from))? {
+            take(unpacked(&batch, &columns)?, batch.num_rows())?;
+            Progress::advance(progress, (size as f64 * batch.num_rows() as f64 / rows as f64) as u64)?;
+        }
+        Ok(())
+    }
+}
+
+fn type_of(field: &Field) -> Option<ColumnType> {
+    match field.data_type() {
+        DataType::Time64(arrow::datatypes::TimeUnit::Nanosecond) => Some(LeafType::TimeNs.into()),
+        _ => ColumnType::from_field(field),
+    }
+}
+
+fn unpacked(batch: &RecordBatch, columns: &[(String, ColumnType)]) -> Result<Vec<ArrayRef>> {
+    let unpack = |(values, (_, ty)): (&ArrayRef, &(String, ColumnType))| match ty.leaf() {
+        Some(LeafType::Interval) => coerce::array(values, LeafType::Interval, Coercion::Stored),
+        _ => Ok(values.clone()),
+    };
+    batch.columns().iter().zip(columns).map(unpack).collect()
+}

@@ -1,0 +1,118 @@
+//! A row of a text file, before anything is known of its types.
+
+use std::borrow::Cow;
+use std::io::BufRead;
+
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use serde_json::value::RawValue;
+
+use super::input::unreadable;
+use crate::error::{Result, bail};
+
+/// The longest row that is read. A quote or a bracket that is left open would otherwise take in the whole file.
+pub const ROW_BYTES: usize = 128 << 20;
+
+pub enum Cell<'a> {
+    Null,
+    /// A field of CSV.
+    Text(Cow<'a, str>),
+    Json(&'a RawValue),
+}
+
+pub struct Row<'a> {
+    pub line: u64,
+    /// As the file has it.
+    pub raw: &'a [u8],
+    /// Each with the number of its column in the file, or why the row cannot be taken apart.
+    pub cells: Result<Vec<(usize, Cell<'a>)>, Fault>,
+}
+
+/// What is wrong with a row.
+pub struct Fault {
+    /// The column's name and the value, if it is one of them.
+    pub cell: Option<(String, String)>,
+    pub reason: String,
+    pub sqlstate: &'static str,
+}
+
+impl Fault {
+    pub fn of_row(reason: impl Into<String>) -> Self {
+        Self { cell: None, reason: reason.into(), sqlstate: "22P04" }
+    }
+}
+
+/// Text as far as a message shows it.
+pub fn shown(text: &str) -> String {
+    let start: String = text.chars().take(80).collect();
+    format!("{start:?}{}", if start.len() < text.len() { ".." } else { "" })
+}
+
+/// Turns bytes into text. While the encoding is unknown, it takes what is not UTF-8 for Windows-1252.
+pub struct Decoder {
+    known: Option<&'static Encoding>,
+    /// Whether it has met text beyond ASCII that is UTF-8, and text that is not.
+    met: (bool, bool),
+}
+
+impl Decoder {
+    pub fn new(known: Option<&'static Encoding>) -> Self {
+        Self { known, met: (false, false) }
+    }
+
+    pub fn decode<'a>(&mut self, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
+        let windows = || WINDOWS_1252.decode_without_bom_handling(bytes).0;
+        match (self.known, str::from_utf8(bytes)) {
+            (Some(known), _) if known != UTF_8 => Some(windows()),
+            (_, Ok(text)) => {
+                self.met.0 |= !text.is_ascii();
+                Some(text.into())
+            }
+            (Some(_), Err(_)) => None,
+            (None, Err(_)) => {
+                self.met.1 = true;
+                Some(windows())
+            }
+        }
+    }
+
+    /// A file with both kinds of text is damaged UTF-8.
+    pub fn verdict(&self) -> &'static Encoding {
+        self.known.unwrap_or(if self.met == (false, true) { WINDOWS_1252 } else { UTF_8 })
+    }
+}
+
+/// Reads lines, whichever way they end.
+pub struct Lines<R> {
+    input: R,
+    /// That of the last line read.
+    pub number: u64,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(input: R) -> Self {
+        Self { input, number: 0 }
+    }
+
+    /// Adds the next line with its ending to a row that began at line `first`. `false` if there is none.
+    pub fn add_to(&mut self, row: &mut Vec<u8>, first: u64) -> Result<bool> {
+        let before = row.len();
+        loop {
+            let ready = self.input.fill_buf().map_err(unreadable)?;
+            let end = ready.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let taken = end.map_or(ready.len(), |end| end + 1);
+            row.extend(&ready[..taken]);
+            self.input.consume(taken);
+            if row.len() > ROW_BYTES {
+                bail!(Invalid, "the row at line {first} is longer than {} MiB; is a quote left open?", ROW_BYTES >> 20);
+            }
+            if end.is_some() && row.ends_with(b"\r") && self.input.fill_buf().map_err(unreadable)?.starts_with(b"\n") {
+                self.input.consume(1);
+                row.push(b'\n');
+            }
+            if end.is_some() || taken == 0 {
+                self.number += u64::from(row.len() > before);
+                return Ok(row.len() > before);
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Files as a table of a query.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::common::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::prelude::{ParquetReadOptions, SessionContext};
+use futures::{StreamExt, TryStreamExt};
+
+use super::convert::{Converted, Targets, convert};
+use super::input::Input;
+use super::options::Reading;
+use super::survey::{Field, File, Survey};
+use crate::engine::Engine;
+use crate::error::{Error, Result, bail, error};
+use crate::format::arrays;
+use crate::format::table::Layout;
+
+pub async fn table(
+    engine: &Engine,
+    state: &SessionState,
+    files: &[String],
+    reading: Reading,
+) -> Result<Arc<dyn TableProvider>> {
+    let survey = Survey::of(Input::find(engine, files, &reading).await?, reading, &Arc::default()).await?;
+    let layout = Layout::new(survey.columns()?.into_iter().map(|(column, _)| column).collect());
+    if layout.columns.is_empty() {
+        bail!(Invalid, "{} is empty", survey.files[0].input.name);
+    }
+    if let Some(paths) = survey.plain_parquet() {
+        // It reads only the columns and row groups that a query needs. As URLs, it does not take the names for patterns.
+        let urls: Vec<_> =
+            paths.iter().filter_map(|path| url::Url::from_file_path(path).ok()).map(String::from).collect();
+        let session = SessionContext::new_with_state(state.clone());
+        if let Ok(read) = session.read_parquet(urls, ParquetReadOptions::default().file_extension("")).await {
+            return Ok(read.into_view());
+        }
+    }
+    let target = |field: &Field| {
+        let Some(name) = &field.name else { return Ok(None) };
+        let column = layout.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
+        let column = column.ok_or_else(|| error!(Internal, "column {name} was not surveyed"))?;
+        Ok(Some((column.clone(), survey.spelling(field, &column.ty)?)))
+    };
+    let of_file =
+        |file: &File| file.fields.iter().map(target).collect::<Result<_>>().map_err(|error| file.input.blame(error));
+    let targets = Arc::new(survey.files.iter().map(of_file).collect::<Result<_>>()?);
+    let rows = Files { engine: engine.clone(), survey: survey.clone(), targets, schema: layout.arrow.clone() };
+    Ok(Arc::new(StreamingTable::try_new(layout.arrow.clone(), vec![Arc::new(rows)])?))
+}
+
+struct Files {
+    engine: Engine,
+    survey: Arc<Survey>,
+    targets: Arc<Vec<Targets>>,
+    schema: SchemaRef,
+}
+
+impl fmt::Debug for Files {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.survey.files.iter().map(|file| &file.input.name)).finish()
+    }
+}
+
+/// One file's rows, with NULL in the columns that only others have.
+fn widened(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let column = |field: &Arc<arrow::datatypes::Field>| {
+        rows.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows.num_rows()))
+    };
+    arrays::batch(schema.clone(), schema.fields().iter().map(column).collect(), rows.num_rows())
+}
+
+impl PartitionStream for Files {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let schema = self.schema.clone();
+        let rows =
+            convert(&self.engine, &self.survey, self.targets.clone(), Arc::default()).map(move |next| match next? {
+                Converted::Rows(rows) => widened(&rows, &schema),
+                Converted::Reject(reject) => Err(Error::from(*reject)),
+            });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), rows.map_err(DataFusionError::from)))
+    }
+}

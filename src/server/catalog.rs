@@ -1,0 +1,256 @@
+//! `pg_catalog`, by which clients list and describe tables.
+//!
+//! Its queries run in a context of their own, which has the lake's tables without their rows. The tables and the
+//! rewriting of clients' queries are datafusion-pg-catalog's; where that makes answers up, ours take their place.
+
+use std::ops::ControlFlow;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{ArrayRef, Int16Array, Int32Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, Schema};
+use datafusion::catalog::{
+    CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider,
+};
+use datafusion::common::ScalarValue;
+use datafusion::dataframe::DataFrame;
+use datafusion::datasource::ViewTable;
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::logical_expr::{ColumnarValue, LogicalPlanBuilder, ScalarUDF, Volatility, create_udf};
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement as Outer;
+use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
+use datafusion_pg_catalog::pg_catalog::{PG_CATALOG_TABLES, setup_pg_catalog};
+use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
+
+use super::connection::Connection;
+use super::settings::{Settings, VERSION};
+use super::{NAME, types};
+use crate::engine::deep;
+use crate::error::{Result, bail, error};
+use crate::format::column::ColumnDefault;
+use crate::sql::{Relation, Statement, table_of};
+use crate::stack::{self, Roomy};
+
+const PG_CATALOG: &str = "pg_catalog";
+/// The functions that make a query without FROM one of ours.
+const ABOUT_SERVER: [&str; 8] = [
+    "version",
+    "current_database",
+    "current_catalog",
+    "current_schema",
+    "current_schemas",
+    "current_user",
+    "session_user",
+    "current_setting",
+];
+
+const ATTRIBUTES: &str = "
+    SELECT a.* REPLACE (own.typid AS atttypid, own.typmod AS atttypmod, own.len AS attlen, own.def IS NOT NULL AS atthasdef),
+        own.def AS attdefault
+    FROM their_attributes a
+    JOIN pg_catalog.pg_class c ON c.oid = a.attrelid
+    JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+    JOIN own_attributes own ON own.nsp = n.nspname AND own.rel = c.relname AND own.num = a.attnum";
+
+/// Whether a query is about the server, and not about the lake's rows.
+pub fn is_meant(statement: &Statement) -> bool {
+    let is =
+        |token: &Token, keywords: &[Keyword]| matches!(token, Token::Word(word) if keywords.contains(&word.keyword));
+    let has_from = statement.tokens().any(|token| is(token, &[Keyword::FROM]));
+    let (before, after) =
+        (std::iter::once(&Token::EOF).chain(statement.tokens()), statement.tokens().skip(1).chain([&Token::EOF]));
+    statement.tokens().zip(before.zip(after)).any(|(token, (before, after))| {
+        let Token::Word(word) = token else { return false };
+        let is_one_of = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(&word.value));
+        let is_postgres = word.value.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("pg_"));
+        (is_postgres && (is_one_of(&[PG_CATALOG]) || *after == Token::LParen))
+            || (is_postgres && is(before, &[Keyword::FROM, Keyword::JOIN]) && is_one_of(PG_CATALOG_TABLES))
+            || (!has_from && !is(before, &[Keyword::AS]) && is_one_of(&ABOUT_SERVER))
+    })
+}
+
+pub struct Catalog {
+    context: SessionContext,
+    schemas: Arc<MemoryCatalogProvider>,
+    /// It keeps the tables' numbers from one query to the next.
+    theirs: Arc<dyn SchemaProvider>,
+}
+
+fn constant(name: &str, arguments: Vec<DataType>, value: ScalarValue) -> ScalarUDF {
+    create_udf(
+        name,
+        arguments,
+        value.data_type(),
+        Volatility::Stable,
+        Arc::new(move |_| Ok(ColumnarValue::Scalar(value.clone()))),
+    )
+}
+
+impl Catalog {
+    fn new(runtime: Arc<datafusion::execution::runtime_env::RuntimeEnv>) -> Result<Self> {
+        let config = SessionConfig::new()
+            .with_target_partitions(1)
+            .with_default_catalog_and_schema(NAME, "own")
+            .with_create_default_catalog_and_schema(false);
+        let (context, schemas) =
+            (SessionContext::new_with_config_rt(config, runtime), Arc::new(MemoryCatalogProvider::new()));
+        context.register_catalog(NAME, schemas.clone());
+        setup_pg_catalog(&context, NAME, EmptyContextProvider).map_err(|error| *error)?;
+        let theirs = schemas.schema(PG_CATALOG).ok_or_else(|| error!(Internal, "pg_catalog was not set up"))?;
+        let version = format!("PostgreSQL {VERSION} (Rowlake {})", env!("CARGO_PKG_VERSION"));
+        context.register_udf(constant("version", vec![], version.into()));
+        context.register_udf(constant("session_user", vec![], NAME.into()));
+        context.register_udf(constant("pg_get_userbyid", vec![DataType::Int32], NAME.into()));
+        // Their sizes are made up, and `table_status` has the real ones.
+        for name in ["pg_table_size", "pg_relation_size", "pg_total_relation_size"] {
+            context.register_udf(constant(name, vec![DataType::Int32], ScalarValue::Int64(None)));
+        }
+        context.register_udf(constant("pg_size_pretty", vec![DataType::Int64], ScalarValue::Utf8(None)));
+        Ok(Self { context, schemas, theirs })
+    }
+
+    async fn show(
+        &self,
+        schemas: Vec<String>,
+        relations: Vec<Relation>,
+        settings: Settings,
+        number: i32,
+    ) -> Result<()> {
+        self.schemas.schema_names().iter().try_for_each(|name| self.schemas.deregister_schema(name, true).map(drop))?;
+        schemas
+            .iter()
+            .try_for_each(|name| self.schemas.register_schema(name, Arc::new(MemorySchemaProvider::new())).map(drop))?;
+        for Relation { name, is_view, columns } in &relations {
+            let fields = Schema::new(Vec::from_iter(
+                columns.iter().map(|column| column.ty.field(&column.name, column.nullable)),
+            ));
+            let mut table: Arc<dyn TableProvider> = Arc::new(EmptyTable::new(Arc::new(fields)));
+            if *is_view {
+                table = Arc::new(ViewTable::new(
+                    LogicalPlanBuilder::scan("view", datafusion::datasource::provider_as_source(table), None)?
+                        .build()?,
+                    None,
+                ));
+            }
+            self.schemas
+                .schema(&name.schema)
+                .map(|schema| schema.register_table(name.table.clone(), table))
+                .transpose()?;
+        }
+        let ours = Arc::new(MemorySchemaProvider::new());
+        for name in self.theirs.table_names() {
+            self.theirs.table(&name).await?.map(|table| ours.register_table(name, table)).transpose()?;
+        }
+        self.schemas.register_schema(PG_CATALOG, ours.clone())?;
+
+        // The parts of the view are known only while it is planned.
+        let (parts, theirs) = (SessionContext::new(), ours.deregister_table("pg_attribute")?);
+        parts.catalog("datafusion").map(|catalog| catalog.register_schema(PG_CATALOG, ours.clone())).transpose()?;
+        parts.register_table("own_attributes", table_of(attributes(&relations)?)?)?;
+        theirs.map(|theirs| parts.register_table("their_attributes", theirs)).transpose()?;
+        ours.register_table("pg_attribute".to_owned(), parts.sql(ATTRIBUTES).await?.into_view())?;
+
+        self.context.register_udf(constant("pg_backend_pid", vec![], number.into()));
+        self.context.register_udf(constant("current_schema", vec![], settings.schema.as_str().into()));
+        let setting = move |arguments: &[ColumnarValue]| match arguments {
+            [ColumnarValue::Scalar(ScalarValue::Utf8(Some(name)))] => {
+                Ok(ColumnarValue::Scalar(settings.get(&name.to_ascii_lowercase())?.into()))
+            }
+            _ => bail!(Unsupported, "current_setting takes the name of one setting"),
+        };
+        self.context.register_udf(create_udf(
+            "current_setting",
+            vec![DataType::Utf8],
+            DataType::Utf8,
+            Volatility::Stable,
+            Arc::new(setting),
+        ));
+        Ok(())
+    }
+
+    async fn query(&self, sql: &str, parameters: &[ScalarValue]) -> Result<DataFrame> {
+        static PARSER: LazyLock<PostgresCompatibilityParser> = LazyLock::new(PostgresCompatibilityParser::new);
+        let mut statement =
+            PARSER.parse(&with_defaults(sql))?.pop().ok_or_else(|| error!(Invalid, "the query is empty"))?;
+        let _ = visit_expressions_mut(&mut statement, |expr| {
+            if matches!(expr, Expr::Identifier(name) if name.value == "current_schema") {
+                *expr = Parser::new(&PostgreSqlDialect {})
+                    .try_with_sql("current_schema()")
+                    .and_then(|mut parser| parser.parse_expr())
+                    .unwrap_or(expr.clone());
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        let state = self.context.state();
+        let plan = state.statement_to_plan(Outer::Statement(Box::new(statement))).await?;
+        SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false)
+            .verify_plan(&plan)?;
+        deep::frame(state, plan.with_param_values(parameters.to_vec())?)
+    }
+}
+
+/// psql looks a column's default up by a subquery that DataFusion cannot run, and that would be answered with NULL.
+fn with_defaults(sql: &str) -> String {
+    let Some(mut statements) =
+        Parser::parse_sql(&PostgreSqlDialect {}, sql).ok().filter(|_| sql.contains("pg_attrdef"))
+    else {
+        return sql.to_owned();
+    };
+    let found = visit_expressions_mut(&mut statements, |expr| match expr {
+        Expr::Subquery(query) if query.to_string().ends_with("d.adnum = a.attnum AND a.atthasdef") => {
+            *expr = Expr::CompoundIdentifier(vec![Ident::new("a"), Ident::new("attdefault")]);
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    statements.pop().filter(|_| found.is_break()).map_or_else(|| sql.to_owned(), |statement| statement.to_string())
+}
+
+fn attributes(relations: &[Relation]) -> Result<RecordBatch> {
+    let rows: Vec<_> = relations
+        .iter()
+        .flat_map(|relation| {
+            relation.columns.iter().zip(1..=i16::MAX).map(move |(column, number)| (&relation.name, column, number))
+        })
+        .collect();
+    let described = || rows.iter().map(|(_, column, _)| types::described(&column.ty));
+    let columns: [(&str, ArrayRef); 7] = [
+        ("nsp", Arc::new(StringArray::from_iter_values(rows.iter().map(|(name, ..)| &name.schema)))),
+        ("rel", Arc::new(StringArray::from_iter_values(rows.iter().map(|(name, ..)| &name.table)))),
+        ("num", Arc::new(Int16Array::from_iter_values(rows.iter().map(|(.., number)| *number)))),
+        ("typid", Arc::new(Int32Array::from_iter_values(described().map(|(oid, ..)| oid.cast_signed())))),
+        ("len", Arc::new(Int16Array::from_iter_values(described().map(|(_, size, _)| size)))),
+        ("typmod", Arc::new(Int32Array::from_iter_values(described().map(|(.., modifier)| modifier)))),
+        (
+            "def",
+            Arc::new(StringArray::from_iter(
+                rows.iter().map(|(_, column, _)| column.default.as_ref().map(ColumnDefault::sql)),
+            )),
+        ),
+    ];
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, name == "def")))?)
+}
+
+impl Connection {
+    pub async fn query_catalog(&mut self, statement: &Statement, parameters: &[ScalarValue]) -> Result<DataFrame> {
+        let (schemas, relations) = self.session.relations().await?;
+        let catalog = match self.catalog.take() {
+            Some(catalog) => catalog,
+            None => {
+                let runtime = self.session.engine().memory().for_queries();
+                tokio::task::spawn_blocking(move || Catalog::new(runtime)).await??
+            }
+        };
+        let catalog = self.catalog.insert(catalog);
+        catalog.show(schemas, relations, self.settings.clone(), self.seat.key.0).await?;
+        Roomy::new(stack::LARGE, Box::pin(catalog.query(statement.text(), parameters))).await
+    }
+}

@@ -1,0 +1,353 @@
+//! Running one statement for a client, by PostgreSQL's rules for transactions.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use arrow::datatypes::SchemaRef;
+use bytes::BufMut;
+use datafusion::common::ScalarValue;
+use datafusion::dataframe::DataFrame;
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use pgwire::messages::PgWireBackendMessage as Reply;
+use pgwire::messages::extendedquery::PortalSuspended;
+use pgwire::messages::response::CommandComplete;
+use pgwire::messages::startup::ParameterStatus;
+
+use super::connection::Connection;
+use super::types::{Sent, measured};
+use super::verb::Verb;
+use super::wire::{self, Formats, Severity};
+use crate::engine::plain_state;
+use crate::error::{Error, ErrorKind, Result, bail, error, sqlstate};
+use crate::format::arrays;
+use crate::format::names::quote;
+use crate::sql::{Output, Statement, Stop, frame_of};
+use crate::stack;
+
+/// The transaction that a client is in.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Block {
+    #[default]
+    None,
+    /// Of statements that were sent together, which are committed together.
+    Implicit,
+    Explicit {
+        is_read_only: bool,
+    },
+    /// Rolled back for an error, and waiting for the client to end it.
+    Failed,
+}
+
+pub enum Answer {
+    Rows(Box<Rows>),
+    /// With the rows that were changed.
+    Done(Option<u64>),
+    /// A COMMIT that came after an error.
+    RolledBack,
+}
+
+pub struct Rows {
+    pub columns: Vec<Sent>,
+    batches: SendableRecordBatchStream,
+    /// The present batch, and its rows that are still to be sent.
+    pub values: Vec<ArrayRef>,
+    left: std::ops::Range<usize>,
+    pub stack: usize,
+}
+
+impl Rows {
+    pub async fn of(frame: DataFrame, formats: &Formats) -> Result<Self> {
+        let batches = frame.execute_stream().await?;
+        let schema = batches.schema();
+        formats.check(schema.fields().len())?;
+        if i16::try_from(schema.fields().len()).is_err() {
+            bail!(Invalid, "the result has more columns than the protocol allows");
+        }
+        let columns = schema
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(index, field)| Sent::new(field, formats.is_binary(index)))
+            .collect();
+        Ok(Self { columns, batches, values: Vec::new(), left: 0..0, stack: arrays::stack_for(&schema) })
+    }
+
+    /// The next row's place in `values`.
+    pub async fn next(&mut self) -> Result<Option<usize>> {
+        while self.left.is_empty() {
+            let Some(batch) = self.batches.try_next().await? else { return Ok(None) };
+            self.values = self
+                .columns
+                .iter()
+                .zip(batch.columns())
+                .map(|(column, array)| column.values(array))
+                .collect::<Result<_>>()?;
+            self.left = 0..batch.num_rows();
+        }
+        Ok(self.left.next())
+    }
+}
+
+fn read_only() -> Error {
+    error!(Invalid, "the transaction is read-only").coded(sqlstate::READ_ONLY)
+}
+
+impl Connection {
+    /// For a statement that begins now.
+    pub fn stop(&self) -> Stop {
+        let (mut interrupts, limit) = (self.seat.interrupter.subscribe(), self.settings.statement_timeout);
+        let timeout = tokio::time::sleep(if limit.is_zero() { std::time::Duration::MAX } else { limit });
+        Stop::at(async move {
+            tokio::select! {
+                _ = interrupts.wait_for(Option::is_some) => {}
+                () = timeout => {}
+            }
+        })
+    }
+
+    fn explained(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Cancelled if self.seat.interrupter.borrow().is_none() => {
+                error!(
+                    TimedOut,
+                    "the statement was cancelled after its timeout of {:?}", self.settings.statement_timeout
+                )
+            }
+            _ => error,
+        }
+    }
+
+    fn warn(&mut self, warning: Error) -> Result<()> {
+        self.wire.put(wire::report(Severity::Warning, &warning, None))
+    }
+
+    /// Ends the session's transaction after an error.
+    pub async fn fail(&mut self) {
+        if self.session.in_transaction() {
+            let _ = self.session.rollback().await;
+        }
+        self.block =
+            if matches!(self.block, Block::Explicit { .. } | Block::Failed) { Block::Failed } else { Block::None };
+        self.portals.clear();
+    }
+
+    /// Commits the statements that were sent together.
+    pub async fn end_batch(&mut self) -> Result<()> {
+        if self.block == Block::Implicit { self.commit().await } else { Ok(()) }
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.block = Block::None;
+        match Error::unless_repeat(self.session.commit().await)? {
+            Some(_) => Ok(()),
+            None => self.warn(Error::repeat()),
+        }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.session.engine().committer()?;
+        let is_read_only = if let Block::Explicit { is_read_only } = self.block { is_read_only } else { false };
+        if is_read_only || self.settings.is_read_only { Err(read_only()) } else { Ok(()) }
+    }
+
+    pub async fn use_schema(&mut self) -> Result<()> {
+        if self.settings.schema != self.session.schema() {
+            let used = self.session.execute(&format!("USE {}", quote(&self.settings.schema)), &[]).await;
+            self.session.schema().clone_into(&mut self.settings.schema);
+            used?;
+        }
+        Ok(())
+    }
+
+    /// The columns of a statement that is not run.
+    pub async fn columns_of(
+        &mut self,
+        statement: &Statement,
+        verb: &Verb,
+        nulls: &[ScalarValue],
+    ) -> Result<Option<SchemaRef>> {
+        let of_frame = |frame: DataFrame| Some(Arc::new(frame.schema().as_arrow().clone()));
+        match verb {
+            Verb::Query(_) => self.session.describe(statement, &nulls[..statement.parameter_count()?]).await,
+            Verb::Catalog => self.query_catalog(statement, nulls).await.map(of_frame),
+            Verb::Show(name) => self.show(name).map(of_frame),
+            _ => Ok(None),
+        }
+    }
+
+    fn show(&self, name: &str) -> Result<DataFrame> {
+        let value: ArrayRef = Arc::new(StringArray::from(vec![self.settings.get(name)?]));
+        frame_of(plain_state(), RecordBatch::try_from_iter([(name, value)])?)
+    }
+
+    /// Runs a statement up to its first row. If it `is_followed` by others of its batch, it is committed with them.
+    pub async fn start(
+        &mut self,
+        statement: (&Statement, &Verb),
+        parameters: &[ScalarValue],
+        formats: &Formats,
+        is_followed: bool,
+        stop: &Stop,
+    ) -> Result<Answer> {
+        let started = Box::pin(async {
+            Ok(match self.answer(statement, parameters, is_followed, stop).await? {
+                None => Answer::RolledBack,
+                Some(Output::Rows(frame)) => Answer::Rows(Box::new(stop.before(Rows::of(*frame, formats)).await?)),
+                Some(Output::Changed(count)) => Answer::Done(Some(count)),
+                Some(Output::Done) => Answer::Done(None),
+            })
+        });
+        started.await.map_err(|error| self.explained(error))
+    }
+
+    /// `None` for a COMMIT that rolled back.
+    async fn answer(
+        &mut self,
+        (statement, verb): (&Statement, &Verb),
+        parameters: &[ScalarValue],
+        is_followed: bool,
+        stop: &Stop,
+    ) -> Result<Option<Output>> {
+        if self.block == Block::Failed {
+            if !matches!(verb, Verb::Commit | Verb::Rollback) {
+                return Err(
+                    error!(Invalid, "the transaction has failed, and takes nothing but ROLLBACK").coded("25P02")
+                );
+            }
+            self.block = Block::None;
+            return Ok(None);
+        }
+        if matches!(verb, Verb::Write(_)) {
+            self.check_writable()?;
+        }
+        if is_followed && self.block == Block::None && matches!(verb, Verb::Write(_) | Verb::Copy) {
+            self.session.begin().await?;
+            self.block = Block::Implicit;
+        }
+        match verb {
+            Verb::Query(_) | Verb::Write(_) | Verb::Other(_) => {
+                let is_read_only = self.check_writable().is_err();
+                // A client may give types and values for more parameters than it uses.
+                let used = &parameters[..parameters.len().min(statement.parameter_count()?)];
+                let output = self.session.run_statement(statement, used, is_read_only, stop).await?;
+                self.session.schema().clone_into(&mut self.settings.schema);
+                return Ok(Some(output));
+            }
+            Verb::Catalog => {
+                return stop.before(self.query_catalog(statement, parameters)).await.map(|frame| Some(frame.into()));
+            }
+            Verb::Copy => return self.copy(statement, parameters, stop).await.map(Some),
+            Verb::Show(name) => return self.show(name).map(|frame| Some(frame.into())),
+            Verb::Begin { .. } | Verb::SetTransaction { .. } | Verb::Commit | Verb::Rollback => {
+                self.control(verb).await?
+            }
+            Verb::Set(name, value) => {
+                let value = value.clone().map_or_else(|| self.first_settings.get(name), Ok)?;
+                self.settings.set(name, &value)?;
+                self.use_schema().await?;
+                let announced = self.settings.announced().find(|(known, _)| known.eq_ignore_ascii_case(name));
+                announced.into_iter().try_for_each(|(name, value)| {
+                    self.wire.put(Reply::ParameterStatus(ParameterStatus::new(name.to_owned(), value)))
+                })?;
+            }
+            Verb::Deallocate(None) => self.statements.retain(|name, _| name.is_empty()),
+            Verb::Deallocate(Some(name)) => {
+                self.statements
+                    .remove(name)
+                    .ok_or_else(|| error!(NotFound, "prepared statement {name:?} does not exist").coded("26000"))?;
+            }
+            Verb::ResetAll { is_discard: true } if self.block != Block::None => {
+                return Err(
+                    error!(Invalid, "DISCARD ALL cannot be used inside a transaction").coded(sqlstate::IN_TRANSACTION)
+                );
+            }
+            Verb::ResetAll { is_discard } => {
+                if *is_discard {
+                    self.session = self.seat.shared.lake.session();
+                    self.statements.retain(|name, _| name.is_empty());
+                }
+                self.settings = self.first_settings.clone();
+                self.use_schema().await?;
+            }
+        }
+        Ok(Some(Output::Done))
+    }
+
+    async fn control(&mut self, verb: &Verb) -> Result<()> {
+        match (verb, self.block) {
+            (Verb::Begin { .. }, Block::Explicit { .. }) => {
+                self.warn(error!(Invalid, "a transaction is already open").coded(sqlstate::IN_TRANSACTION))?
+            }
+            (Verb::Begin { is_read_only }, block) => {
+                if block == Block::None {
+                    self.session.begin().await?;
+                }
+                self.block = Block::Explicit { is_read_only: *is_read_only };
+            }
+            (Verb::SetTransaction { is_read_only: Some(is_read_only) }, Block::Explicit { .. }) => {
+                self.block = Block::Explicit { is_read_only: *is_read_only }
+            }
+            (Verb::SetTransaction { is_read_only: None }, _) => {}
+            (_, Block::None) | (Verb::SetTransaction { .. }, _) => {
+                self.warn(error!(Invalid, "no transaction is open").coded("25P01"))?
+            }
+            (Verb::Commit, _) => self.commit().await?,
+            _ => {
+                self.block = Block::None;
+                self.session.rollback().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends an answer's rows, or the next so many, and returns the message that is to follow them.
+    pub async fn send(
+        &mut self,
+        verb: &Verb,
+        answer: &mut Answer,
+        most_rows: Option<u64>,
+        stop: &Stop,
+    ) -> Result<Reply> {
+        let tag = match answer {
+            Answer::RolledBack => Verb::Rollback.tag(None),
+            Answer::Done(count) => verb.tag(*count),
+            Answer::Rows(rows) => match stop
+                .before(self.send_rows(rows, most_rows.unwrap_or(u64::MAX)))
+                .await
+                .map_err(|error| self.explained(error))?
+            {
+                count if Some(count) == most_rows => return Ok(Reply::PortalSuspended(PortalSuspended::new())),
+                count => verb.tag(Some(count)),
+            },
+        };
+        Ok(Reply::CommandComplete(CommandComplete::new(tag)))
+    }
+
+    async fn send_rows(&mut self, rows: &mut Rows, most: u64) -> Result<u64> {
+        let mut count = 0;
+        while count < most
+            && let Some(row) = rows.next().await?
+        {
+            let (before, out) = (self.wire.out.len(), &mut self.wire.out);
+            out.put_u8(b'D');
+            let values = |out: &mut bytes::BytesMut| {
+                out.put_i16(rows.columns.len() as i16);
+                rows.columns.iter().zip(&rows.values).try_for_each(|(column, values)| column.put(values, row, out))
+            };
+            stack::with(rows.stack, || measured(out, 4, values)).inspect_err(|_| self.wire.out.truncate(before))?;
+            count += 1;
+            self.make_room().await?;
+        }
+        Ok(count)
+    }
+
+    /// Sends what has gathered. A fast client would otherwise never let the statement be stopped.
+    pub async fn make_room(&mut self) -> Result<()> {
+        if self.wire.is_full() {
+            self.wire.flush().await?;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+}

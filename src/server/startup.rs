@@ -1,0 +1,175 @@
+//! From an accepted socket to a client that may send statements.
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::{SinkExt, StreamExt};
+use pgwire::api::auth::sasl::SCRAM_SHA_256_METHOD;
+use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramServerAuth, gen_salted_password};
+use pgwire::api::auth::{Password, protocol_negotiation};
+use pgwire::api::{ClientInfo, PgWireConnectionState};
+use pgwire::messages::startup::{Authentication, BackendKeyData, PasswordMessageFamily, SecretKey, Startup};
+use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
+use pgwire::tokio::TlsAcceptor;
+use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
+use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
+use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use pgwire::tokio::tokio_rustls::rustls::{ServerConfig, crypto};
+use tokio::net::TcpStream;
+use tokio_util::codec::Framed;
+
+use super::connection::Connection;
+use super::settings::Settings;
+use super::wire::{self, Severity};
+use super::{Interrupt, Interrupter, NAME, Shared, interrupt};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+
+/// What a client that has not logged in yet may take.
+const PATIENCE: Duration = Duration::from_secs(15);
+const MESSAGE_BYTES: usize = 16 << 10;
+
+type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
+
+pub fn acceptor(certificates: &[u8], key: &[u8]) -> Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_slice_iter(certificates)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty());
+    let chain = chain.ok_or_else(|| error!(Invalid, "the TLS certificate is not a certificate in PEM"))?;
+    let key = PrivateKeyDer::from_pem_slice(key)
+        .map_err(|_| error!(Invalid, "the TLS key is not an unencrypted private key in PEM"))?;
+    #[allow(
+        deprecated,
+        reason = "the catalog's and the store's clients use ring too, and the other provider is a long C build"
+    )]
+    let provider = crypto::ring::default_provider();
+    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|cause| {
+            Error::wrap(ErrorKind::Invalid, cause).context("the TLS certificate and key cannot be used together")
+        })?;
+    config.alpn_protocols = vec![b"postgresql".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+pub fn salted(password: &str) -> Password {
+    let salt = uuid::Uuid::new_v4().into_bytes();
+    Password::new(Some(salt.to_vec()), gen_salted_password(password, &salt, SCRAM_ITERATIONS))
+}
+
+/// A connection's place among the server's.
+pub struct Seat {
+    pub shared: Arc<Shared>,
+    pub key: (i32, i32),
+    pub interrupter: Interrupter,
+}
+
+impl Seat {
+    fn take(shared: &Arc<Shared>) -> Result<Self> {
+        let (mut connections, most) = (shared.connections.lock(), shared.server.max_connections);
+        if *shared.stopping.borrow() {
+            return Err(error!(Unavailable, "the server is stopping").coded("57P03"));
+        }
+        if connections.len() >= most {
+            return Err(
+                error!(Exhausted, "the server has as many connections as it allows, which is {most}").coded("53300")
+            );
+        }
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        let (key, interrupter) = (((high >> 33) as i32, low as i32), Interrupter::new(None));
+        connections.insert(key, interrupter.clone());
+        Ok(Self { shared: shared.clone(), key, interrupter })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.shared.connections.lock().remove(&self.key);
+    }
+}
+
+pub async fn welcome(shared: Arc<Shared>, client: TcpStream) {
+    let mut stopping = shared.stopping.clone();
+    let admission = async {
+        let mut socket = negotiate_tls(client, shared.server.tls.clone()).await.ok()??;
+        match admit(&shared, &mut socket).await {
+            Ok(admitted) => Some((socket.into_parts(), admitted?)),
+            Err(error) => {
+                tracing::debug!(%error, "a client was turned away");
+                socket.send(wire::report(Severity::Fatal, &error, None)).await.ok().and(None)
+            }
+        }
+    };
+    let admitted = tokio::select! {
+        admitted = tokio::time::timeout(PATIENCE, admission) => admitted.ok().flatten(),
+        _ = stopping.wait_for(|stopping| *stopping) => None,
+    };
+    if let Some((socket, (seat, settings))) = admitted {
+        Connection::run(socket.io, socket.read_buf, seat, settings).await;
+    }
+}
+
+async fn next(socket: &mut Socket) -> Result<Request> {
+    let bounded = std::future::poll_fn(|context| match socket.poll_next_unpin(context) {
+        Poll::Pending if socket.read_buffer().len() > MESSAGE_BYTES => Poll::Ready(None),
+        polled => polled,
+    });
+    bounded.await.and_then(Result::ok).ok_or_else(|| wire::violation("the connection did not begin as PostgreSQL's do"))
+}
+
+async fn send(socket: &mut Socket, step: Authentication) -> Result<()> {
+    socket.send(Reply::Authentication(step)).await.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause))
+}
+
+/// `None` for a client that came only to cancel another's statement.
+async fn admit(shared: &Arc<Shared>, socket: &mut Socket) -> Result<Option<(Seat, Settings)>> {
+    let startup: Startup = match next(socket).await? {
+        Request::Startup(startup) => startup,
+        Request::CancelRequest(request) => {
+            let secret = request.secret_key.to_bytes()[..].try_into().ok().map(i32::from_be_bytes);
+            let connections = shared.connections.lock();
+            secret
+                .and_then(|secret| connections.get(&(request.pid, secret)))
+                .into_iter()
+                .for_each(|named| interrupt(named, Interrupt::Cancel));
+            return Ok(None);
+        }
+        _ => return Err(wire::violation("a connection begins with a startup message")),
+    };
+    protocol_negotiation(socket, &startup).await.map_err(|cause| Error::wrap(ErrorKind::Unsupported, cause))?;
+    socket.set_state(PgWireConnectionState::AuthenticationInProgress);
+    let user = startup.parameters.get("user").map_or("", String::as_str);
+    if user != NAME {
+        return Err(error!(Denied, "there is no user {user:?}; connect as {NAME}").coded("28000"));
+    }
+    if let Some(password) = &shared.password {
+        prove(socket, password)
+            .await
+            .map_err(|_| error!(Denied, "the password of user {NAME} is wrong").coded("28P01"))?;
+    }
+    if let Some(database) = startup.parameters.get("database").filter(|database| *database != NAME) {
+        return Err(error!(NotFound, "there is no database {database:?}; connect to {NAME}").coded("3D000"));
+    }
+    let (settings, seat) = (Settings::at_startup(shared, &startup.parameters)?, Seat::take(shared)?);
+    send(socket, Authentication::Ok).await?;
+    let key = BackendKeyData::new(seat.key.0, SecretKey::I32(seat.key.1));
+    socket.send(Reply::BackendKeyData(key)).await.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause))?;
+    Ok(Some((seat, settings)))
+}
+
+async fn prove(socket: &mut Socket, password: &Password) -> Result<()> {
+    let wrong = |cause| Error::wrap(ErrorKind::Denied, cause);
+    let answer = async |socket: &mut Socket| -> Result<PasswordMessageFamily> {
+        let Request::PasswordMessageFamily(answer) = next(socket).await? else { bail!(Denied, "no password came") };
+        Ok(answer)
+    };
+    send(socket, Authentication::SASL(vec![SCRAM_SHA_256_METHOD.to_owned()])).await?;
+    let first = answer(socket).await?.into_sasl_initial_response().map_err(wrong)?.data.unwrap_or_default();
+    let (challenge, waiting) =
+        ScramServerAuth::new().on_client_first_message(&first, password.clone()).map_err(wrong)?;
+    send(socket, Authentication::SASLContinue(challenge.into())).await?;
+    let proof = answer(socket).await?.into_sasl_response().map_err(wrong)?.data;
+    send(socket, Authentication::SASLFinal(waiting.on_client_final_message(&proof).map_err(wrong)?.into())).await
+}

@@ -1,0 +1,168 @@
+//! What kind of statement a client has sent, and the statements that the server answers by itself.
+
+use datafusion::sql::sqlparser::tokenizer::Token;
+
+use super::catalog;
+use crate::error::{Error, Result, bail, error};
+use crate::sql::Statement;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verb {
+    /// Gives rows whose columns are known before it runs. With its tag.
+    Query(&'static str),
+    /// A query of `pg_catalog`.
+    Catalog,
+    /// Changes rows or definitions, as part of any transaction.
+    Write(String),
+    /// Anything else that the session takes. It may give rows.
+    Other(String),
+    Copy,
+    Begin {
+        is_read_only: bool,
+    },
+    SetTransaction {
+        is_read_only: Option<bool>,
+    },
+    Commit,
+    Rollback,
+    /// Without a value it resets.
+    Set(String, Option<String>),
+    Show(String),
+    /// Without a name, all prepared statements.
+    Deallocate(Option<String>),
+    /// Without `is_discard`, only the settings.
+    ResetAll {
+        is_discard: bool,
+    },
+}
+
+/// A word in lower case, or any other token's text.
+fn spelled(token: &Token) -> String {
+    match token {
+        Token::Word(word) if word.quote_style.is_none() => word.value.to_ascii_lowercase(),
+        Token::Word(word) => word.value.clone(),
+        Token::SingleQuotedString(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Whether a transaction with these modes is read-only, if they say. Snapshot isolation is at least as strong as
+/// any level but the highest.
+fn modes(mut words: &[&str]) -> Result<Option<bool>> {
+    let mut is_read_only = None;
+    loop {
+        words = match words {
+            [] => return Ok(is_read_only),
+            ["isolation", "level", "serializable", ..] => {
+                bail!(Unsupported, "SERIALIZABLE is not supported; transactions have snapshot isolation")
+            }
+            ["isolation", "level", "repeatable", "read", rest @ ..]
+            | ["isolation", "level", "read", "committed" | "uncommitted", rest @ ..] => rest,
+            ["read", mode @ ("only" | "write"), rest @ ..] => {
+                is_read_only = Some(*mode == "only");
+                rest
+            }
+            ["," | "work" | "transaction" | "deferrable", rest @ ..]
+            | ["not", "deferrable", rest @ ..]
+            | ["isolation", "level", "snapshot", rest @ ..] => rest,
+            [other, ..] => return Err(Error::syntax(format_args!("{other} is no mode of a transaction"))),
+        }
+    }
+}
+
+impl Verb {
+    pub fn of(statement: &Statement) -> Result<Self> {
+        let first = statement.tokens().next().map(spelled).unwrap_or_default();
+        let is_short =
+            !["insert", "select", "with", "from", "values", "update", "delete", "merge", "("].contains(&&*first);
+        let owned: Vec<_> = statement.tokens().take(if is_short { 64 } else { 1 }).map(spelled).collect();
+        let words: Vec<_> = owned.iter().map(String::as_str).collect();
+        let query = || if catalog::is_meant(statement) { Self::Catalog } else { Self::Query("SELECT") };
+        let write = |tag: &str| Self::Write(tag.to_ascii_uppercase());
+        let value = |words: &[&str]| (words != ["default"]).then(|| words.concat().replace(',', ", "));
+        Ok(match &words[..] {
+            ["select" | "from" | "values" | "("] => query(),
+            ["with"] => {
+                let is_verb =
+                    |word: &String| ["select", "from", "insert", "update", "delete", "merge"].contains(&word.as_str());
+                statement
+                    .outermost()
+                    .map(spelled)
+                    .find(is_verb)
+                    .filter(|verb| verb != "select" && verb != "from")
+                    .map_or_else(query, |verb| write(&verb))
+            }
+            [verb @ ("insert" | "update" | "delete" | "merge" | "comment" | "restore"), ..] => write(verb),
+            ["truncate", ..] => write("truncate table"),
+            [verb @ ("create" | "drop" | "alter"), "or", "replace", object, ..]
+            | [verb @ ("create" | "drop" | "alter"), object, ..] => write(&format!("{verb} {object}")),
+            ["copy", ..] => Self::Copy,
+
+            ["begin" | "start", rest @ ..] => Self::Begin { is_read_only: modes(rest)? == Some(true) },
+            ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => Self::Commit,
+            ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => Self::Rollback,
+            ["commit" | "end" | "rollback" | "abort" | "savepoint" | "release", ..] => {
+                bail!(Unsupported, "savepoints, and chained and prepared transactions, are not supported")
+            }
+            ["set", "transaction", rest @ ..] => Self::SetTransaction { is_read_only: modes(rest)? },
+            ["set", "session", "characteristics", "as", rest @ ..] => match modes(rest)? {
+                Some(is_read_only) => {
+                    Self::Set("default_transaction_read_only".to_owned(), Some(is_read_only.to_string()))
+                }
+                None => Self::SetTransaction { is_read_only: None },
+            },
+
+            ["set", "datafusion", ..] | ["use", ..] => Self::Other("SET".to_owned()),
+            ["set", "local", ..] => return Err(error!(Unsupported, "SET LOCAL is not supported")),
+            ["set", "time", "zone", rest @ ..] | ["set", "session", "time", "zone", rest @ ..] => {
+                Self::Set("timezone".to_owned(), value(rest))
+            }
+            ["set", "names", rest @ ..] => Self::Set("client_encoding".to_owned(), value(rest)),
+            ["set", name, "=" | "to", rest @ ..] | ["set", "session", name, "=" | "to", rest @ ..] => {
+                Self::Set(name.to_ascii_lowercase(), value(rest))
+            }
+            ["reset", "all"] => Self::ResetAll { is_discard: false },
+            ["discard", "all"] => Self::ResetAll { is_discard: true },
+            ["reset", name] => Self::Set(name.to_ascii_lowercase(), None),
+            ["deallocate", name] | ["deallocate", "prepare", name] => {
+                Self::Deallocate(Some((*name).to_owned()).filter(|name| name != "all"))
+            }
+
+            ["show", "transaction", "isolation", "level"] => Self::Show("transaction_isolation".to_owned()),
+            ["show", "time", "zone"] => Self::Show("timezone".to_owned()),
+            ["show", name] if !["tables", "schemas"].contains(name) => Self::Show(name.to_ascii_lowercase()),
+            ["show" | "describe" | "desc", ..] => Self::Query("SHOW"),
+            ["explain", ..] => Self::Query("EXPLAIN"),
+            _ => Self::Other(first.to_ascii_uppercase()),
+        })
+    }
+
+    /// Whether the session reads the statement, and so can tell its syntax errors.
+    pub fn is_sessions(&self) -> bool {
+        matches!(self, Self::Query(_) | Self::Write(_) | Self::Other(_) | Self::Copy)
+    }
+
+    /// The tag of the statement once it has given or changed so many rows.
+    pub fn tag(&self, rows: Option<u64>) -> String {
+        match (self, rows) {
+            (Self::Query("SELECT") | Self::Catalog, _) => format!("SELECT {}", rows.unwrap_or(0)),
+            (Self::Write(tag), Some(rows)) if tag == "INSERT" => format!("INSERT 0 {rows}"),
+            (Self::Write(tag), Some(rows)) if tag == "CREATE TABLE" => format!("SELECT {rows}"),
+            (Self::Write(tag), Some(rows)) if ["UPDATE", "DELETE", "MERGE"].contains(&&**tag) => {
+                format!("{tag} {rows}")
+            }
+            (Self::Copy, _) => format!("COPY {}", rows.unwrap_or(0)),
+            (Self::Write(tag) | Self::Other(tag), _) => tag.clone(),
+            (Self::Query(tag), _) => (*tag).to_owned(),
+            (Self::Begin { .. }, _) => "BEGIN".to_owned(),
+            (Self::Commit, _) => "COMMIT".to_owned(),
+            (Self::Rollback, _) => "ROLLBACK".to_owned(),
+            (Self::Set(_, None) | Self::ResetAll { is_discard: false }, _) => "RESET".to_owned(),
+            (Self::Set(..) | Self::SetTransaction { .. }, _) => "SET".to_owned(),
+            (Self::Show(_), _) => "SHOW".to_owned(),
+            (Self::Deallocate(Some(_)), _) => "DEALLOCATE".to_owned(),
+            (Self::Deallocate(None), _) => "DEALLOCATE ALL".to_owned(),
+            (Self::ResetAll { .. }, _) => "DISCARD ALL".to_owned(),
+        }
+    }
+}

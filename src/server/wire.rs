@@ -1,0 +1,288 @@
+//! The messages of a client that has logged in, and ours to it.
+
+use bytes::{Buf, Bytes, BytesMut};
+use pgwire::messages::PgWireBackendMessage as Reply;
+use pgwire::messages::response::{ErrorResponse, NoticeResponse};
+use pgwire::tokio::server::MaybeTls;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::{Interrupt, Interrupter, interrupt};
+use crate::error::{Error, ErrorKind, Result, error};
+
+/// How much of an answer is gathered before it is sent.
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub enum Request {
+    Query(String),
+    Parse {
+        name: String,
+        sql: String,
+        types: Vec<u32>,
+    },
+    Bind(Bind),
+    Describe(Named),
+    Execute {
+        portal: String,
+        most_rows: Option<u64>,
+    },
+    Close(Named),
+    Sync,
+    Flush,
+    CopyData(Bytes),
+    CopyDone,
+    CopyFail(String),
+    /// One that cannot be read. A query is answered at once, and any other at the next `Sync`.
+    Malformed {
+        error: Error,
+        is_query: bool,
+    },
+    /// The last, with the reason if there is one to tell.
+    End(Option<Error>),
+}
+
+pub struct Bind {
+    pub portal: String,
+    pub statement: String,
+    pub formats: Formats,
+    pub values: Vec<Option<Bytes>>,
+    pub results: Formats,
+}
+
+pub enum Named {
+    Statement(String),
+    Portal(String),
+}
+
+/// Whether each value is binary. One stands for all, and none for text.
+#[derive(Clone, Default)]
+pub struct Formats(Vec<bool>);
+
+impl Formats {
+    pub fn is_binary(&self, index: usize) -> bool {
+        self.0.get(if self.0.len() == 1 { 0 } else { index }) == Some(&true)
+    }
+
+    pub fn check(&self, values: usize) -> Result<()> {
+        if self.0.len() > 1 && self.0.len() != values {
+            return Err(violation(format!("{} formats are given for {values} values", self.0.len())));
+        }
+        Ok(())
+    }
+}
+
+pub fn violation(what: impl std::fmt::Display) -> Error {
+    error!(Invalid, "{what}").coded("08P01")
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| error!(Invalid, "the client's text is not UTF-8").coded("22021"))
+}
+
+/// What is left of a message.
+pub struct Body(pub Bytes);
+
+impl Body {
+    pub fn take(&mut self, length: usize) -> Result<Bytes> {
+        (length <= self.0.len()).then(|| self.0.split_to(length)).ok_or_else(|| violation("a message is cut short"))
+    }
+
+    pub fn int(&mut self) -> Result<i32> {
+        Ok(self.take(4)?.get_i32())
+    }
+
+    pub fn short(&mut self) -> Result<u16> {
+        Ok(self.take(2)?.get_u16())
+    }
+
+    /// A length and as many bytes, or NULL.
+    pub fn value(&mut self) -> Result<Option<Bytes>> {
+        usize::try_from(self.int()?).ok().map(|length| self.take(length)).transpose()
+    }
+
+    fn text(&mut self) -> Result<String> {
+        let ended = self.take(self.0.iter().position(|byte| *byte == 0).unwrap_or(self.0.len()) + 1)?;
+        Ok(utf8(&ended[..ended.len() - 1])?.to_owned())
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        (0..self.short()?).map(|_| item(self)).collect()
+    }
+
+    fn formats(&mut self) -> Result<Formats> {
+        self.list(|body| Ok(body.short()? == 1)).map(Formats)
+    }
+
+    fn named(&mut self) -> Result<Named> {
+        match &self.take(1)?[..] {
+            b"S" => self.text().map(Named::Statement),
+            b"P" => self.text().map(Named::Portal),
+            _ => Err(violation("a message is for neither a statement nor a portal")),
+        }
+    }
+
+    fn request(mut self, kind: u8) -> Result<Request> {
+        let request = match kind {
+            b'Q' => Request::Query(self.text()?),
+            b'P' => Request::Parse {
+                name: self.text()?,
+                sql: self.text()?,
+                types: self.list(|body| Ok(body.int()?.cast_unsigned()))?,
+            },
+            b'B' => Request::Bind(Bind {
+                portal: self.text()?,
+                statement: self.text()?,
+                formats: self.formats()?,
+                values: self.list(Self::value)?,
+                results: self.formats()?,
+            }),
+            b'D' => Request::Describe(self.named()?),
+            b'E' => Request::Execute {
+                portal: self.text()?,
+                most_rows: u64::try_from(self.int()?).ok().filter(|most| *most > 0),
+            },
+            b'C' => Request::Close(self.named()?),
+            b'S' => Request::Sync,
+            b'H' => Request::Flush,
+            b'd' => Request::CopyData(std::mem::take(&mut self.0)),
+            b'c' => Request::CopyDone,
+            b'f' => Request::CopyFail(self.text()?),
+            b'X' => Request::End(None),
+            _ => {
+                return Ok(Request::End(Some(violation(format!(
+                    "messages of kind {:?} are not supported",
+                    char::from(kind)
+                )))));
+            }
+        };
+        // Text with a NUL in it would otherwise be cut there.
+        if self.0.is_empty() { Ok(request) } else { Err(violation("a message goes on after its end")) }
+    }
+}
+
+/// `None` if the client has gone.
+async fn read(socket: &mut ReadHalf<MaybeTls>, buffer: &mut BytesMut, most_bytes: usize) -> Option<Request> {
+    loop {
+        if let [kind, a, b, c, d, ..] = buffer[..] {
+            let length = u32::from_be_bytes([a, b, c, d]) as usize;
+            if length < 4 {
+                return Some(Request::End(Some(violation("a message is shorter than its header"))));
+            } else if length > most_bytes {
+                let error = error!(
+                    Invalid,
+                    "a message of {length} bytes is larger than the server allows, which is {most_bytes}"
+                );
+                return Some(Request::End(Some(error.coded("54000"))));
+            } else if buffer.len() > length {
+                let body = Body(buffer.split_to(1 + length).freeze().slice(5..));
+                return Some(
+                    body.request(kind).unwrap_or_else(|error| Request::Malformed { error, is_query: kind == b'Q' }),
+                );
+            }
+        }
+        buffer.reserve(8 << 10);
+        socket.read_buf(buffer).await.ok().filter(|length| *length > 0)?;
+    }
+}
+
+/// A client's socket. A task of its own reads it, and so notices when the client goes while a statement runs.
+pub struct Wire {
+    requests: mpsc::Receiver<Request>,
+    peeked: Option<Request>,
+    reader: JoinHandle<()>,
+    socket: WriteHalf<MaybeTls>,
+    /// Whole messages, less what has been sent of the first.
+    pub out: BytesMut,
+}
+
+impl Wire {
+    pub fn new(socket: MaybeTls, mut buffer: BytesMut, most_bytes: usize, interrupter: Interrupter) -> Self {
+        let ((mut incoming, socket), (sender, requests)) = (tokio::io::split(socket), mpsc::channel(4));
+        let reader = tokio::spawn(async move {
+            while let Some(request) = read(&mut incoming, &mut buffer, most_bytes).await {
+                let is_last = matches!(request, Request::End(_));
+                if sender.send(request).await.is_err() || is_last {
+                    // A socket that is closed with bytes unread is reset, and the client may lose our last words.
+                    return drop(tokio::io::copy(&mut incoming, &mut tokio::io::sink()).await);
+                }
+            }
+            interrupt(&interrupter, Interrupt::ClientGone);
+        });
+        Self { requests, peeked: None, reader, socket, out: BytesMut::new() }
+    }
+
+    pub async fn peek(&mut self) -> &Request {
+        let next = self.next().await;
+        self.peeked.insert(next)
+    }
+
+    pub async fn next(&mut self) -> Request {
+        match self.peeked.take() {
+            Some(request) => request,
+            None => self.requests.recv().await.unwrap_or(Request::End(None)),
+        }
+    }
+
+    pub fn put(&mut self, reply: Reply) -> Result<()> {
+        let before = self.out.len();
+        reply
+            .encode(&mut self.out)
+            .inspect_err(|_| self.out.truncate(before))
+            .map_err(|cause| Error::wrap(ErrorKind::Invalid, cause))
+    }
+
+    /// Nothing is lost if this is cancelled.
+    pub async fn flush(&mut self) -> Result<()> {
+        let sent = async { self.socket.write_all_buf(&mut self.out).await.and(self.socket.flush().await) };
+        sent.await.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause).coded("08006"))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.out.len() >= BUFFER_BYTES
+    }
+
+    /// Sends what is left. With `lingers`, a client that is still sending gets a moment to read it.
+    pub async fn close(mut self, lingers: bool) {
+        let closing = async {
+            if self.flush().await.is_ok() && self.socket.shutdown().await.is_ok() && lingers {
+                let _ = (&mut self.reader).await;
+            }
+        };
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(2), closing).await;
+    }
+}
+
+impl Drop for Wire {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Severity {
+    Warning,
+    Error,
+    Fatal,
+}
+
+/// With the text that the error's position is in.
+pub fn report(severity: Severity, error: &Error, sql: Option<&str>) -> Reply {
+    let level = match severity {
+        Severity::Warning => "WARNING",
+        Severity::Error => "ERROR",
+        Severity::Fatal => "FATAL",
+    };
+    let message = error.to_string().replace('\0', r"\0");
+    let mut fields =
+        vec![(b'S', level.to_owned()), (b'V', level.to_owned()), (b'C', error.sqlstate().to_owned()), (b'M', message)];
+    if let Some((sql, (line, column))) = sql.zip(error.position()) {
+        let before: usize =
+            sql.split_inclusive('\n').take(line.saturating_sub(1)).map(|line| line.chars().count()).sum();
+        fields.push((b'P', (before + column).to_string()));
+    }
+    match severity {
+        Severity::Warning => Reply::NoticeResponse(NoticeResponse::new(fields)),
+        _ => Reply::ErrorResponse(ErrorResponse::new(fields)),
+    }
+}

@@ -1,0 +1,151 @@
+//! Delimited files, as people save them.
+
+use super::{Desk, gzip};
+use crate::support::Sql;
+
+const CLEAN: &str = "zip,city,price,day,n\n01234,Zürich,1.5,2024-01-31,7\n99501,\"a, \"\"b\"\"\",1200.25,2024-02-01,\n";
+const TABLE: [&str; 3] = [
+    "zip VARCHAR, city VARCHAR, price DOUBLE, day DATE, n BIGINT",
+    "01234 Zürich 1.5 2024-01-31 7",
+    "99501 a, \"b\" 1200.25 2024-02-01 NULL",
+];
+
+fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(bytes).collect()
+}
+
+#[tokio::test]
+async fn every_way_to_save_a_table_gives_the_same_one() {
+    let desk = Desk::new().await;
+    let parted = |delimiter| CLEAN.replace(',', delimiter).replace(&format!("a{delimiter} "), "a, ");
+    let dated = |one, other| CLEAN.replace("2024-01-31", one).replace("2024-02-01", other);
+    let texts = [
+        CLEAN.to_owned(),
+        CLEAN.trim_end().to_owned(),
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.replace('\n', ",\n"),
+        CLEAN.replace('\n', "\n\n,,,,\n"),
+        parted("|"),
+        parted("\t"),
+        parted(" ; "),
+        parted(";").replace('.', ","),
+        parted(";").replace("1.5", "1,5").replace("1200.25", "1.200,25"),
+        format!("sep=;\n{}", parted(";")),
+        format!("Sales, by city\nExported 2024-03-01\n\n{CLEAN}"),
+        format!("Sales,,,,\n,,,,\n{CLEAN}"),
+        CLEAN.replace("zip,city", " zip , city "),
+        CLEAN.replace("1200.25", "\"1,200.25\""),
+        CLEAN.replace("01,\n", "01,NA\n"),
+        CLEAN.replace("01,\n", "01,#N/A\n"),
+        dated("31/01/2024", "01/02/2024"),
+        dated("1/31/2024", "2/1/2024"),
+        dated("31.01.2024", "01.02.2024"),
+        dated("2024/01/31", "2024/02/01"),
+        dated("31-Jan-2024", "1-Feb-2024"),
+        dated("\"January 31, 2024\"", "\"February 1, 2024\""),
+    ];
+    let encoded = [
+        utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
+        utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
+        utf16(CLEAN, u16::to_le_bytes),
+        encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned(),
+        gzip(CLEAN),
+        zstd::encode_all(CLEAN.as_bytes(), 0).unwrap(),
+    ];
+    for bytes in texts.into_iter().map(String::into_bytes).chain(encoded) {
+        assert_eq!(desk.table_of("t.csv", &bytes, &[]).await, TABLE, "{:?}", String::from_utf8_lossy(&bytes));
+        assert_eq!(desk.lake.run(&format!("FROM read_csv('{}')", desk.path("t.csv"))).await, TABLE[1..]);
+    }
+}
+
+#[tokio::test]
+async fn a_column_gets_the_type_that_keeps_all_its_values() {
+    let desk = Desk::new().await;
+    for (values, expected) in [
+        ("true|FALSE", "BOOLEAN|true|false"),
+        ("1|NaN", "DOUBLE|1.0|NaN"),
+        ("007|8", "VARCHAR|007|8"),
+        ("+4915112345678|+12025550100", "VARCHAR|+4915112345678|+12025550100"),
+        ("NA|US", "VARCHAR|NA|US"),
+        ("1|12345678901234567890", "DECIMAL(38,0)|1|12345678901234567890"),
+        ("0.1234567890123456789012", "DECIMAL(38,22)|0.1234567890123456789012"),
+        ("2024-01-31|2024-01-31 10:00", "TIMESTAMP|2024-01-31T00:00:00|2024-01-31T10:00:00"),
+        ("2024-01-31T10:00:00+02:00", "TIMESTAMP WITH TIME ZONE|2024-01-31T08:00:00Z"),
+        ("1:30 PM", "TIME|13:30:00"),
+        ("\"a\r\nb\"|\" c \"|\"\"", "VARCHAR|a\r\nb| c |(empty)"),
+    ] {
+        let table = desk.table_of("t.csv", format!("x\n{}\n", values.replace('|', "\n")), &[]).await;
+        assert_eq!(table.join("|"), format!("x {expected}"));
+    }
+}
+
+#[tokio::test]
+async fn a_type_may_show_only_at_the_end() {
+    let desk = Desk::new().await;
+    let rows = format!("a,b,c\n{}2.5,x,2024-01-01\n", "1,1,\n".repeat(100_000));
+    let notes = desk.import("t.csv", rows, &[]).await.unwrap().notes;
+    assert_eq!(notes, [r#"column "b" is text, because line 100002 has "x""#]);
+    assert_eq!(desk.lake.one("SELECT sum(a), max(b), year(max(c)) FROM t").await, "100002.5 x 2024");
+}
+
+#[tokio::test]
+async fn what_is_ambiguous_is_refused_with_the_flag_that_settles_it() {
+    let desk = Desk::new().await;
+    for (text, naming, option, rows) in [
+        ("a,d\nx,01/02/2024\n", "give --date-order dmy or --date-order mdy", ("date_order", "dmy"), "x 2024-02-01"),
+        ("a;n\nx;1,234\n", "give --decimal '.' or --decimal ','", ("decimal", ","), "x 1.234"),
+        ("x,1\ny,2\n", "give --no-header or --header", ("header", "false"), "x 1|y 2"),
+        ("a,b\nx,\"5\" disk\n", "give --quote ''", ("quote", ""), "x \"5\" disk"),
+    ] {
+        desk.lake.run("DROP TABLE IF EXISTS t").await;
+        desk.refuses("t.csv", text, naming).await;
+        assert_eq!(desk.table_of("t.csv", text, &[option]).await[1..].join("|"), rows);
+    }
+    let query = format!("FROM read_csv('{}'", desk.put("t.csv", "d\n01/02/2024\n"));
+    desk.lake.fails(&format!("{query})"), rowlake::ErrorKind::Invalid, "date_order => 'mdy'").await;
+    assert_eq!(desk.lake.one(&format!("{query}, date_order => 'mdy')")).await, "2024-01-02");
+}
+
+#[tokio::test]
+async fn options_replace_guesses() {
+    let desk = Desk::new().await;
+    let cyrillic = encoding_rs::WINDOWS_1251.encode("a\nда\n").0;
+    assert_eq!(desk.table_of("t.csv", cyrillic, &[("encoding", "windows-1251")]).await, ["a VARCHAR", "да"]);
+    let options = [("skip", "1"), ("delimiter", ":"), ("null", "-999"), ("escape", "\\")];
+    let table = desk.table_of("t.csv", "x:y:z\na:b\n-999:\"c\\\"\"\n1:-999\n", &options).await;
+    assert_eq!(table, ["a BIGINT, b VARCHAR", "NULL c\"", "1 NULL"]);
+    assert_eq!(desk.table_of("t.csv", "a\n1.50\n", &[("all_varchar", "true")]).await, ["a VARCHAR", "1.50"]);
+    assert!(
+        desk.import("t.csv", "a\n", &[("delimter", ";")])
+            .await
+            .unwrap_err()
+            .to_string()
+            .ends_with("did you mean delimiter?")
+    );
+}
+
+#[tokio::test]
+async fn a_row_of_totals_is_pointed_out() {
+    let (desk, text) = (Desk::new().await, "shop,n\na,1\nb,2\n\nTotal:,3\n\n");
+    let notes = desk.import("t.csv", text, &[]).await.unwrap().notes;
+    assert!(
+        notes[0].ends_with("line 5 looks like a total, and was read as a row; --footer 1 leaves it out"),
+        "{notes:?}"
+    );
+    assert_eq!(desk.table_of("t.csv", format!("{text}Source: us"), &[("footer", "2")]).await[1..], ["a 1", "b 2"]);
+}
+
+#[tokio::test]
+async fn a_damaged_file_is_refused() {
+    let desk = Desk::new().await;
+    desk.refuses("t.csv", "", "is empty").await;
+    desk.refuses("t.csv", "a,b\n1,2\n3\n", "t.csv, line 3: the row has 1 field where 2 are expected").await;
+    desk.refuses("t.csv", "a,b\n1,2\n3,\"x\n4,y\n", "t.csv, line 3: a quote is never closed").await;
+    desk.refuses("t.csv", b"a\n\xc3\xa9\n\xe9\n", "line 3, column \"a\"").await;
+    let whole = gzip(CLEAN);
+    desk.refuses("t.csv.gz", &whole[..whole.len() - 12], "t.csv.gz").await;
+    let sheet = desk.import("t.xlsx", b"PK\x03\x04", &[]).await;
+    crate::support::assert_error(sheet, rowlake::ErrorKind::Unsupported, "save it as CSV");
+}

@@ -1,0 +1,57 @@
+//! The examples of the manual. Each page's run in order, in a folder of their own.
+
+use std::path::Path;
+use std::process::Command;
+
+/// What a shell's command prints, to either stream.
+fn output_of(folder: &Path, script: &str, sql: &str) -> String {
+    let programs = Path::new(env!("CARGO_BIN_EXE_rowlake")).parent().unwrap();
+    let mut shell = Command::new("sh");
+    shell.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap())).env_remove("ROWLAKE_LAKE");
+    let output = shell.current_dir(folder).args(["-c", &format!("exec 2>&1\n{script}"), "sh", sql]).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Without the digits of times and sizes.
+fn steady(text: &str) -> Vec<String> {
+    let varies = |line: &str| line.contains(" UTC") || line.contains(", with ");
+    text.lines()
+        .map(|line| if varies(line) { line.replace(|c: char| c.is_ascii_digit(), "") } else { line.to_owned() })
+        .collect()
+}
+
+/// A block of `sql` must succeed, and print any block of `text` that is next. A `console` block has its own output.
+fn check(page: &str) {
+    let page = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
+    let blocks: Vec<_> = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
+    let (folder, mut checked) = (tempfile::tempdir().unwrap(), 0);
+    for (index, (language, block)) in blocks.iter().enumerate() {
+        if *language == "sql" {
+            let printed = output_of(folder.path(), r#"rowlake sql -- "$1" 2>errors || cat errors"#, block);
+            let shown = blocks.get(index + 1).filter(|(language, _)| *language == "text");
+            assert_eq!(printed, shown.map_or("", |(_, text)| text), "{block}");
+            checked += 1;
+        }
+        for example in format!("\n{block}").split("\n$ ").skip(1).filter(|_| *language == "console") {
+            let (command, shown) = example.split_once('\n').unwrap_or((example, ""));
+            assert_eq!(steady(&output_of(folder.path(), command, "")), steady(shown), "{command}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
+
+#[test]
+fn the_sql_reference() {
+    check("docs/sql.md");
+}
+
+#[test]
+fn the_command_line() {
+    check("docs/command-line.md");
+}
+
+#[test]
+fn importing() {
+    check("docs/import.md");
+}
