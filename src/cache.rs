@@ -1,4 +1,4 @@
-//! The one cache of a lake: table states, footers and deleted positions, under one byte budget.
+//! The one cache of a lake: table states, footers, deleted positions and key indexes, under one byte budget.
 
 use std::any::Any;
 use std::collections::HashSet;
@@ -7,7 +7,8 @@ use std::sync::Arc;
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 
-use crate::format::ids::TableId;
+use crate::format::ids::{FileId, TableId};
+use crate::format::key::Shape;
 use crate::metrics::Counters;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -19,6 +20,8 @@ pub enum Key {
     /// The size tells apart the contents that a path had before its file was added to the lake.
     Footer(Arc<str>, u64),
     Stamps(Arc<str>),
+    /// A table, its file's path, that file's id if the path is not enough, and the key.
+    Index(Box<(uuid::Uuid, String, Option<FileId>, Shape)>),
 }
 
 /// Drops what was used longest ago. Whoever holds a value keeps it alive, so eviction is always safe.
@@ -42,6 +45,15 @@ impl Cache {
 
     pub fn bytes(&self) -> usize {
         self.contents.lock().bytes
+    }
+
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    /// What a key's value takes. This is no use of it.
+    pub fn bytes_of(&self, key: &Key) -> usize {
+        self.contents.lock().entries.get(key).map_or(0, |entry| entry.1)
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: &Key) -> Option<Arc<T>> {

@@ -17,7 +17,9 @@ use object_store::ObjectStore;
 
 use crate::catalog::{Access, Location};
 use crate::commit::Position;
-use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Pool, Settings};
+use crate::engine::{
+    AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Pool, Settings, UpsertOptions,
+};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::files::{self, Import, Imported};
 use crate::format::ids::SnapshotId;
@@ -111,6 +113,57 @@ impl Lake {
         let (table, position, options) =
             (TableName::parse(table)?, Position::new(producer, sequence)?, AppendOptions::default());
         self.engine.once(&position, self.engine.append(&table, batches.into(), &options, Some(&position))).boxed().await
+    }
+
+    /// Writes rows to a table with a primary key: one whose key is new is added, and any other replaces the
+    /// values that it has columns for. They are durable on return, and take effect in their order.
+    ///
+    /// Columns are matched as by [`Lake::append`]. Small upserts are inlined, and those that wait together
+    /// share a snapshot. Upserts through one lake never conflict with each other. A stream is read into memory first.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> rowlake::Result<()> {
+    /// # let lake = rowlake::Lake::temporary().await?;
+    /// #[derive(serde::Serialize)]
+    /// struct Stock { item: &'static str, count: i32 }
+    ///
+    /// lake.session().sql("CREATE TABLE stock (item VARCHAR PRIMARY KEY, count INT)").await?;
+    /// for count in [3, 2] {
+    ///     lake.upsert("stock", rowlake::Batches::from_rows([Stock { item: "bolt", count }])?).await?;
+    /// }
+    /// assert_eq!(lake.session().query::<i32>("SELECT count FROM stock", &[]).await?, [2]);
+    /// # Ok(()) }
+    /// ```
+    pub async fn upsert(&self, table: &str, batches: impl Into<Batches>) -> Result<SnapshotId> {
+        self.upsert_with(table, batches, &UpsertOptions::default()).await
+    }
+
+    /// As [`Lake::upsert`], with other options than the defaults.
+    pub async fn upsert_with(
+        &self,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &UpsertOptions,
+    ) -> Result<SnapshotId> {
+        self.engine.upsert(&TableName::parse(table)?, batches.into(), options, None).boxed().await
+    }
+
+    /// As [`Lake::upsert_with`], exactly once, in the way of [`Lake::append_once`].
+    pub async fn upsert_once(
+        &self,
+        producer: &str,
+        sequence: i64,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &UpsertOptions,
+    ) -> Result<Option<SnapshotId>> {
+        let (table, position) = (TableName::parse(table)?, Position::new(producer, sequence)?);
+        self.engine.once(&position, self.engine.upsert(&table, batches.into(), options, Some(&position))).boxed().await
+    }
+
+    /// Deletes the rows with these primary keys, in the way of [`Lake::upsert`]. A key that the table lacks is passed over.
+    pub async fn delete_keys(&self, table: &str, keys: impl Into<Batches>) -> Result<SnapshotId> {
+        self.upsert_with(table, keys, &UpsertOptions::deleting()).await
     }
 
     /// Loads CSV, TSV, JSON, JSON Lines or Parquet files into `table` or `schema.table` in one commit, and creates

@@ -77,7 +77,7 @@ use faults::support;
 #[path = "../tests/fuzz/parsers.rs"]
 pub mod fuzz;
 
-pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream, Pool};
+pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream, OnConflict, Pool, UpsertOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{Import, Imported, RowEncoder, TextFormat};
 pub use format::ids::SnapshotId;

@@ -57,6 +57,10 @@ metrics! {
     largest_group,
     /// How often a group was planned again, or a statement run again, after a lost race or a failure.
     retries,
+    /// The keys that were read from files into indexes.
+    keys_indexed,
+    /// The bytes of those indexes, whether or not they are still in the cache.
+    index_bytes,
     /// Inlined rows and deletions, as this process's scheduler last counted them.
     backlog,
     /// The memory that the cache uses now.

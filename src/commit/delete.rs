@@ -32,9 +32,8 @@ impl Draft<'_> {
         if data.files_at(self.id()).any(|file| file.begin > since || file.reaches_past(since)) {
             return Err(stale(table));
         }
-        for rows in data.inlined() {
-            let new = rows.mask(|lifetime| lifetime.begin > since);
-            if new.true_count() > 0 && matcher.may_match(&rows.select(|lifetime| lifetime.begin > since)?) {
+        for rows in data.inlined_after(since) {
+            if matcher.may_match(&rows.select(|lifetime| lifetime.begin > since)?) {
                 return Err(stale(table));
             }
         }
@@ -118,7 +117,7 @@ pub fn is_as_seen(data: &TableData, from: &DeleteFromFile, now: SnapshotId) -> b
         && fate.delete_files_at(now).map(|file| file.id).eq(delete_files.iter().copied())
         && match &from.removal {
             Removal::Inlined(positions) | Removal::DeleteFile(positions, _) => {
-                fate.inlined.iter().all(|row| !positions.contains(row.position))
+                fate.inlined.is_empty() || positions.iter().all(|position| fate.inlined_deletion(position).is_none())
             }
             Removal::Rewrite(_) => fate.inlined.len() == *inlined,
         }

@@ -44,6 +44,9 @@ impl Draft<'_> {
     pub fn insert(&mut self, seen: &Table, rows: &NewRows) -> Result<()> {
         let table = self.current(seen)?;
         table.check_readable().map_err(no_longer_fits)?;
+        if table.key_ids().next().is_some() && !table.key_ids().eq(seen.key_ids()) {
+            return Err(no_longer_fits(error!(Conflict, "table {} has a primary key now", table.name)));
+        }
         match rows {
             NewRows::File(file, deleted) => {
                 let first_id = self.table(table.id).growth.take_row_ids(file.record_count);

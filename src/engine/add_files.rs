@@ -58,7 +58,9 @@ impl Transaction {
         let files: Vec<NewFile> = stream::iter(paths.clone()).map(describe).buffered(READERS).try_collect().await?;
         self.record(Change::Unlisted(table.clone(), Arc::new(paths.into_iter().collect())))?;
         let files = files.into_iter().filter(|file| file.record_count > 0);
-        Ok(self.add_rows(table, files.map(|file| NewRows::File(file, None)).collect()))
+        let files: Vec<_> = files.map(|file| NewRows::File(file, None)).collect();
+        let (parts, count) = (files.len(), self.add_rows(table, files));
+        self.check_keys(table, parts).await.map(|()| count)
     }
 
     /// Refuses a file that the lake has already: its rows would double, and cleaning up after one of

@@ -21,16 +21,35 @@ use crate::format::records::{self, Record};
 use crate::format::table::Table;
 
 /// Rows converted between two chances for other tasks to run.
-const SLICE_ROWS: usize = 8192;
+pub(super) const SLICE_ROWS: usize = 8192;
 
 /// The rows of an append: a `RecordBatch`, several of them, a DataFusion stream of them, or
 /// [`serde` structs](Batches::from_rows).
 pub struct Batches(Source);
 
 enum Source {
-    Held(Vec<RecordBatch>),
-    Records(Arc<[Record]>),
+    Held(Held),
     Streamed(SendableRecordBatchStream),
+}
+
+/// Rows in memory, which unlike a stream can be read again.
+#[derive(Clone)]
+pub(super) enum Held {
+    Batches(Vec<RecordBatch>),
+    Records(Arc<[Record]>),
+}
+
+impl Held {
+    pub fn len(&self) -> usize {
+        match self {
+            Held::Batches(batches) => batches.iter().map(RecordBatch::num_rows).sum(),
+            Held::Records(records) => records.len(),
+        }
+    }
+
+    pub fn read(&self) -> Batches {
+        Batches(Source::Held(self.clone()))
+    }
 }
 
 impl From<RecordBatch> for Batches {
@@ -41,7 +60,7 @@ impl From<RecordBatch> for Batches {
 
 impl From<Vec<RecordBatch>> for Batches {
     fn from(batches: Vec<RecordBatch>) -> Self {
-        Self(Source::Held(batches))
+        Self(Source::Held(Held::Batches(batches)))
     }
 }
 
@@ -93,39 +112,33 @@ impl Batches {
     /// types of other crates fit, and surplus digits are rounded, though an integer column refuses a
     /// fraction. A `JSON` column takes any value, and takes a string to be JSON already.
     pub fn from_rows(rows: impl IntoIterator<Item = impl Serialize>) -> Result<Self> {
-        Ok(Self(Source::Records(rows.into_iter().map(Record::new).collect::<Result<_>>()?)))
+        Ok(Self(Source::Held(Held::Records(rows.into_iter().map(Record::new).collect::<Result<_>>()?))))
     }
 
-    fn held_rows(&self) -> Option<usize> {
-        match &self.0 {
-            Source::Held(held) => Some(held.iter().map(RecordBatch::num_rows).sum()),
-            Source::Records(records) => Some(records.len()),
-            Source::Streamed(_) => None,
-        }
+    fn held(&self) -> Option<&Held> {
+        if let Source::Held(held) = &self.0 { Some(held) } else { None }
     }
 
-    /// A copy. A stream cannot be read twice.
-    fn again(&self) -> Option<Self> {
-        match &self.0 {
-            Source::Held(held) => Some(held[..].into()),
-            Source::Records(records) => Some(Self(Source::Records(records.clone()))),
-            Source::Streamed(_) => None,
+    pub(super) async fn into_held(self) -> Result<Held> {
+        match self.0 {
+            Source::Held(held) => Ok(held),
+            Source::Streamed(stream) => Ok(Held::Batches(stream.try_collect().await?)),
         }
     }
 
     fn schemas(&self) -> Vec<SchemaRef> {
         match &self.0 {
-            Source::Held(batches) => batches.iter().map(RecordBatch::schema).collect(),
-            Source::Records(records) => vec![records::fields(records).into()],
+            Source::Held(Held::Batches(batches)) => batches.iter().map(RecordBatch::schema).collect(),
+            Source::Held(Held::Records(records)) => vec![records::fields(records).into()],
             Source::Streamed(stream) => vec![stream.schema()],
         }
     }
 
-    fn into_stream(self, table: &Table) -> BoxStream<'_, Result<RecordBatch>> {
+    pub(super) fn into_stream(self, table: &Table) -> BoxStream<'_, Result<RecordBatch>> {
         let (records, mut done) = match self.0 {
-            Source::Held(batches) => return stream::iter(batches).map(Ok).boxed(),
+            Source::Held(Held::Batches(batches)) => return stream::iter(batches).map(Ok).boxed(),
             Source::Streamed(stream) => return stream.map_err(Error::from).boxed(),
-            Source::Records(records) => (records, 0),
+            Source::Held(Held::Records(records)) => (records, 0),
         };
         let next_run = move || {
             let rest = &records[done..];
@@ -146,6 +159,17 @@ pub enum Matching<'a> {
     Positions(&'a [usize]),
 }
 
+impl Matching<'_> {
+    /// The position in the table of each column of a batch, and how its values are converted.
+    pub(super) fn targets(self, table: &Table, batch: &RecordBatch) -> Result<(Vec<usize>, Coercion)> {
+        let names = batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+        Ok(match self {
+            Matching::Positions(targets) => (targets.to_vec(), Coercion::Assignment),
+            Matching::Names => (table.find_columns(names)?, Coercion::Lossless),
+        })
+    }
+}
+
 impl Transaction {
     pub async fn insert_into(&mut self, name: &TableName, batches: Batches, options: &AppendOptions) -> Result<u64> {
         let mut table = self.view.definitions.table(name)?.clone();
@@ -164,13 +188,7 @@ impl Transaction {
         let mut writer = self.destination(table).row_writer(RowIds::New)?;
         let (mut batches, defaults, mut unyielded) = (batches.into_stream(table), self.engine.defaults(), 0);
         while let Some(batch) = batches.try_next().await? {
-            let (targets, coercion) = match matching {
-                Matching::Positions(targets) => (targets.to_vec(), Coercion::Assignment),
-                Matching::Names => (
-                    table.find_columns(batch.schema_ref().fields().iter().map(|field| field.name().as_str()))?,
-                    Coercion::Lossless,
-                ),
-            };
+            let (targets, coercion) = matching.targets(table, &batch)?;
             // An empty batch gives one empty slice, so that its types are checked too.
             for start in (0..batch.num_rows().max(1)).step_by(SLICE_ROWS) {
                 if unyielded >= SLICE_ROWS {
@@ -184,7 +202,11 @@ impl Transaction {
             }
         }
         let rows = writer.finish().await?;
-        Ok(self.add_new_rows(table, rows))
+        let (parts, count) = (rows.len(), self.add_new_rows(table, rows));
+        if table.key_ids().next().is_some() {
+            Box::pin(self.check_keys(table, parts)).await?;
+        }
+        Ok(count)
     }
 }
 
@@ -198,10 +220,10 @@ impl Engine {
         options: &AppendOptions,
         position: Option<&Position>,
     ) -> Result<SnapshotId> {
-        let rows = batches.held_rows();
+        let rows = batches.held().map(Held::len);
         let mut attempts = self.attempts(Origin::Append, rows.map_or(Start::Probed, Start::for_rows));
         loop {
-            let (mut transaction, again) = (attempts.begin().await?, batches.again());
+            let (mut transaction, again) = (attempts.begin().await?, batches.held().map(Held::read));
             transaction.position = position.cloned();
             let inserted = transaction.insert_into(name, batches, options).await;
             let Some(again) = again else { return Ok(transaction.finish(inserted).await?.1) };

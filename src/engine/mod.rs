@@ -10,6 +10,7 @@ mod error;
 mod feed;
 mod host;
 mod joins;
+mod keys;
 mod memory;
 mod nulls;
 mod open;
@@ -24,6 +25,7 @@ mod scan;
 mod sink;
 mod stored;
 mod transaction;
+mod upsert;
 mod write;
 
 use std::collections::HashSet;
@@ -42,6 +44,7 @@ pub use change::{Action, Clause, HostedWrites, RowChange, When};
 pub use compact::{Past, Step};
 pub use feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
 pub use host::{LakeCatalog, StatementPin};
+pub use keys::first_duplicate;
 pub use memory::Memory;
 pub use nulls::with_null_rules;
 pub use open::Settings;
@@ -54,6 +57,7 @@ pub use scan::{Output, Rows, Scan, misplaced, places};
 pub use sink::InsertTarget;
 pub use stored::{Defaults, Planner};
 pub use transaction::{Overlay, Reads, Start, Transaction};
+pub use upsert::{OnConflict, Rule, Update, UpsertOptions, Write};
 pub use write::{Purpose, ZOrder};
 
 use crate::catalog::closed;
@@ -99,6 +103,9 @@ struct Shared {
     schedulers: AtomicUsize,
     turns: transaction::Turns,
     producers: producers::Lines,
+    upserts: upsert::Lines,
+    /// Held while the index of a file is built.
+    indexing: tokio::sync::Mutex<()>,
     /// The tables whose backlog is at its cap, so that their writes go to files.
     overfull: RwLock<HashSet<TableId>>,
     _scratch: Arc<Option<tempfile::TempDir>>,

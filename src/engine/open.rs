@@ -102,7 +102,7 @@ impl Engine {
             let committer = (settings.access != Access::Read)
                 .then(|| Committer::start(state.clone(), scratch.clone()))
                 .transpose()?;
-            let (closing, schedulers, turns, producers, overfull) = Default::default();
+            let (closing, schedulers, turns, producers, upserts, indexing, overfull) = Default::default();
             Ok(Shared {
                 state,
                 storage,
@@ -114,6 +114,8 @@ impl Engine {
                 schedulers,
                 turns,
                 producers,
+                upserts,
+                indexing,
                 overfull,
                 _scratch: scratch,
             })

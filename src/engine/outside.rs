@@ -3,7 +3,7 @@
 use super::Engine;
 use crate::catalog::Location;
 use crate::error::{Result, bail};
-use crate::storage::{Upload, Wanted, local_path, resolved};
+use crate::storage::{Upload, Wanted, as_folder, local_path, resolved};
 
 impl Engine {
     /// A handle whose statements can name only files in these folders.
@@ -30,19 +30,34 @@ impl Engine {
 
     /// The whole paths, in order, of a file, of those that match a pattern, or of the wanted ones under a folder.
     pub async fn find_files(&self, given: &str, wanted: Wanted) -> Result<Vec<String>> {
-        let checked = async |paths: Vec<String>| {
-            let engine = self.clone();
-            let check = move || paths.iter().try_for_each(|path| engine.check_reach(path)).map(|()| paths);
-            tokio::task::spawn_blocking(check).await?
+        let (engine, named) = (self.clone(), given.to_owned());
+        let check = move || engine.check_reach(&named).and_then(|()| engine.storage().is_within(&named));
+        let means_own = tokio::task::spawn_blocking(check).await??;
+        let (engine, mut paths) = (self.clone(), self.storage().find_files(given, wanted).await?);
+        let check = move || {
+            // A lake in the folder that is read would otherwise be read with it.
+            paths.retain(|path| means_own || !engine.storage().is_within(path).unwrap_or(false));
+            // A link may lead elsewhere.
+            paths.iter().try_for_each(|path| engine.check_reach(path)).map(|()| paths)
         };
-        checked(vec![given.to_owned()]).await?;
-        // A link may lead elsewhere.
-        checked(self.storage().find_files(given, wanted).await?).await
+        let paths = tokio::task::spawn_blocking(check).await??;
+        if paths.is_empty() {
+            bail!(NotFound, "there is no {} at {given} but the lake's own", wanted.what);
+        }
+        Ok(paths)
     }
 
     pub async fn begin_upload(&self, given: &str) -> Result<Upload> {
-        let (engine, given) = (self.clone(), given.to_owned());
-        let begin = move || engine.check_reach(&given).and_then(|()| engine.storage().begin_upload(&given));
+        let (engine, given, added) =
+            (self.clone(), given.to_owned(), self.state().catalog.link().await?.absolute_paths().await?);
+        let begin = move || {
+            engine.check_reach(&given)?;
+            let place = as_folder(&given)?;
+            if added.iter().any(|path| as_folder(path).is_ok_and(|added| added == place)) {
+                bail!(Denied, "{given} has been added to a table, and is one of the lake's files");
+            }
+            engine.storage().begin_upload(&given)
+        };
         tokio::task::spawn_blocking(begin).await?
     }
 }

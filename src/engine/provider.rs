@@ -176,7 +176,7 @@ impl TableProvider for LakeTable {
         let (ahead, scans, mut parts) = (ahead.transpose()?.flatten(), scans?, Vec::new());
         ahead.iter().zip(&scans).try_for_each(|(stats, committed)| state.keep_stats(id, &committed.data, stats))?;
         for scan in scans {
-            parts.push(scan.plan(session, &outputs, filters, limit).await?);
+            parts.push(scan.narrowed_by(filters).await?.plan(session, &outputs, filters, limit).await?);
         }
         UnionExec::try_new(parts)
     }

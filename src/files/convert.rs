@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::datatypes::Schema;
 use futures::{Stream, stream};
 use tokio::sync::mpsc;
@@ -13,7 +13,7 @@ use super::parquet::Footer;
 use super::row::{Cell, Decoder, Fault, Row, shown};
 use super::spelling::Spelling;
 use super::survey::{File, Rows, Survey};
-use super::values::{Typed, of_json, of_postgres, of_text};
+use super::values::{Typed, exactly, of_json, of_postgres, of_text};
 use crate::engine::Engine;
 use crate::error::{Error, Result, bail, error, sqlstate};
 use crate::format::arrays;
@@ -218,6 +218,15 @@ fn fitted(column: &Column, values: &ArrayRef) -> Result<ArrayRef, Fault> {
             arrow::compute::kernels::cmp::distinct(back, values).is_ok_and(|differs| differs.true_count() == 0)
         })
         .ok_or_else(|| misfit(column, &first()))?;
+    }
+    if let Some(leaf) = column.ty.leaf().filter(|_| is_whole && given.is_string()) {
+        let texts = arrow::compute::cast(values, &arrow::datatypes::DataType::Utf8View)
+            .map_err(|_| misfit(column, &first()))?;
+        texts
+            .as_string_view()
+            .iter()
+            .flatten()
+            .try_for_each(|text| exactly(text, leaf).map(drop).ok_or_else(|| misfit(column, text)))?;
     }
     if !column.nullable && fitted.null_count() > 0 {
         return Err(null_in(column, ""));

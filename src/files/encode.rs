@@ -55,6 +55,13 @@ fn as_text<'a>(value: &'a Value<'_>, ty: &ColumnType) -> Result<Cow<'a, str>> {
         (Value::Text(text), _) => Cow::Borrowed(&**text),
         (Value::Float(float), _) if float.is_nan() => "NaN".into(),
         _ if ty.contains(&|ty| ty.leaf() == Some(LeafType::Variant)) => as_json(value, ty)?.into(),
+        (Value::Bytes(bytes), Some(LeafType::Blob)) => match text::format(value, LeafType::Blob) {
+            // It would be read back as PostgreSQL's spelling of other bytes.
+            like if super::values::is_postgres_hex(&like) => {
+                bytes.iter().map(|byte| format!(r"\x{byte:02X}")).collect()
+            }
+            usual => usual.into(),
+        },
         (_, Some(leaf)) if leaf.is_timestamp() => match text::format(value, leaf) {
             early if early.contains("BC") => early.into(),
             usual => usual.replacen(' ', "T", 1).replace("+00", "Z").into(),
@@ -177,6 +184,14 @@ impl RowEncoder {
         self.columns.iter().zip(batch.columns()).map(|(shown, array)| shown.values(array)).collect()
     }
 
+    fn field<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        // A file of one column shows no delimiter of its own, so any in its values could be taken for that.
+        let other = [b';', b'|', b'\t', b',']
+            .into_iter()
+            .find(|other| self.columns.len() == 1 && text.as_bytes().contains(other));
+        quoted(text, other.unwrap_or(self.delimiter))
+    }
+
     /// Each row's values as CSV has them, but without quotes. `None` is NULL.
     pub fn cells(&self, batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
         let values = self.values(batch)?;
@@ -200,7 +215,7 @@ impl RowEncoder {
                 for (index, (Shown { column, .. }, values)) in self.columns.iter().zip(&values).enumerate() {
                     text.extend((index > 0).then_some(if is_csv { self.delimiter.into() } else { ',' }));
                     match column.ty.value_at(values, row) {
-                        Some(value) if is_csv => text.push_str(&quoted(&as_text(&value, &column.ty)?, self.delimiter)),
+                        Some(value) if is_csv => text.push_str(&self.field(&as_text(&value, &column.ty)?)),
                         None if is_csv => {}
                         value => {
                             write_string(&column.name, &mut text);

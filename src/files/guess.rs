@@ -13,8 +13,6 @@ use crate::format::types::LeafType;
 /// An object with more keys than this, or that lies deeper, stays JSON.
 const MOST_FIELDS: usize = 200;
 const MOST_DEPTH: usize = 16;
-/// A double tells apart all numbers of 15 digits, and is itself spelled with up to 17.
-const DOUBLE_DIGITS: (usize, usize) = (15, 17);
 
 /// A line, and a value in it.
 pub type Example = (u64, String);
@@ -57,6 +55,29 @@ impl Vote {
     }
 }
 
+/// One of the two things that a [`Vote`] is on.
+pub struct Question {
+    pub concerns: fn(LeafType) -> bool,
+    pub of: fn(&Guess) -> &Vote,
+    pub of_mut: fn(&mut Guess) -> &mut Vote,
+    /// What an ambiguous value may do, the option that settles it, and that option's values.
+    pub words: (&'static str, &'static str, [&'static str; 2]),
+}
+
+pub const MARK: Question = Question {
+    concerns: LeafType::is_number,
+    of: |guess| &guess.marks,
+    of_mut: |guess| &mut guess.marks,
+    words: ("have a decimal mark or set thousands apart", "decimal", [".", ","]),
+};
+
+pub const ORDER: Question = Question {
+    concerns: |ty| ty == LeafType::Date || ty.is_timestamp(),
+    of: |guess| &guess.order,
+    of_mut: |guess| &mut guess.order,
+    words: ("begin with the day or with the month", "date_order", ["dmy", "mdy"]),
+};
+
 #[derive(Clone, Copy)]
 enum Kind {
     Flag,
@@ -79,6 +100,9 @@ pub struct Guess {
     pub marks: Vote,
     pub order: Vote,
     digits: Digits,
+    /// The longest fraction of the numbers that can be read both ways, by a point and by a comma.
+    doubtful: [Option<usize>; 2],
+    has_nan: bool,
     /// Whether any moment has a time, a zone, and nanoseconds.
     moments: [bool; 3],
     items: Option<Box<Guess>>,
@@ -100,14 +124,13 @@ struct Digits {
 impl Digits {
     fn of(number: &Number<'_>) -> Self {
         let Number { whole, fraction, has_exponent, .. } = *number;
-        let most = if fraction.is_some() { DOUBLE_DIGITS.1 } else { DOUBLE_DIGITS.0 };
         Self {
             whole,
             fraction,
             has_exponent,
             is_loose: false,
             outgrows_integer: whole > 18 && number.plain.parse::<i64>().is_err(),
-            outgrows_double: whole + fraction.unwrap_or(0) > most && number.significant_digits() > most,
+            outgrows_double: !number.fits_double(),
         }
     }
 
@@ -124,7 +147,7 @@ impl Digits {
         let scale = self.fraction.unwrap_or(0);
         match self.fraction {
             None if self.is_loose => None,
-            _ if self.has_exponent => Some(LeafType::Float64),
+            _ if self.has_exponent => Some(LeafType::Float64).filter(|_| !self.outgrows_double),
             None if !self.outgrows_integer && !has_special => Some(LeafType::Int64),
             _ if !self.outgrows_double => Some(LeafType::Float64),
             _ => LeafType::decimal(38, scale as i64).filter(|_| self.whole + scale <= 38 && !has_special),
@@ -154,7 +177,8 @@ impl Guess {
     /// Takes a field of CSV, or with `is_string` one of JSON's strings, which is no number whatever it holds.
     pub fn see_text(&mut self, spelled: &str, is_string: bool, line: u64, reading: &Reading) {
         let text = spelled.trim();
-        if spelling::is_missing(text) {
+        self.has_nan |= spelling::is_nan(text);
+        if spelling::is_missing(text) || spelling::is_nan(text) {
             return self.missing += 1;
         }
         let kind = match self.see_number(text, line, reading) {
@@ -177,7 +201,8 @@ impl Guess {
         }
         // "1,234" is a whole number or a fraction by what the other values show, so its digits count both ways.
         let is_doubtful = both.iter().all(Option::is_some);
-        for number in both.iter().flatten() {
+        for (number, longest) in both.iter().flatten().zip(&mut self.doubtful) {
+            *longest = number.fraction.filter(|_| is_doubtful).max(*longest);
             let is_loose = number.is_loose && !is_doubtful && reading.decimal.is_none();
             self.digits.absorb(Digits {
                 is_loose,
@@ -192,7 +217,9 @@ impl Guess {
         let first = spelling::moment(text, reading.day_first.unwrap_or(true));
         let is_iso = first.as_ref().is_some_and(|moment| moment.plain == text);
         let has_choice = reading.day_first.is_none() && !is_iso && text.starts_with(|c: char| c.is_ascii_digit());
-        let both = [first, has_choice.then(|| spelling::moment(text, false)).flatten()];
+        // No one who puts points in a date begins it with the month.
+        let has_points = text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.');
+        let both = [first, (has_choice && !has_points).then(|| spelling::moment(text, false)).flatten()];
         if has_choice {
             self.order.cast(both.each_ref().map(|moment| moment.as_ref().map(|moment| &*moment.plain)), line, text);
         }
@@ -253,6 +280,7 @@ impl Guess {
             (*count, *first) = (*count + more, first.take().or_else(|| later.clone()));
         }
         self.missing += other.missing;
+        self.has_nan |= other.has_nan;
         self.digits.absorb(other.digits);
         self.moments.iter_mut().zip(other.moments).for_each(|(any, theirs)| *any |= theirs);
         self.is_unruly |= other.is_unruly;
@@ -267,9 +295,32 @@ impl Guess {
     }
 
     /// Records how the doubtful numbers are read, which says whether they are whole.
-    pub fn settle_mark(&mut self, mark: u8) {
-        let doubt = self.marks.doubt.as_ref().and_then(|(_, text)| spelling::number(text, mark));
-        self.digits.fraction = self.digits.fraction.max(doubt.and_then(|number| number.fraction));
+    pub fn settle_mark(&mut self) {
+        let doubtful = self.marks.verdict().and_then(|is_point| self.doubtful[usize::from(!is_point)]);
+        self.digits.fraction = self.digits.fraction.max(doubtful);
+    }
+
+    /// Adds the evidence of the values that type `ty` reads as leaves of some kind.
+    pub fn add_votes(&self, ty: &ColumnType, question: &Question, sum: &mut Vote) {
+        match ty {
+            ColumnType::Leaf(leaf) if (question.concerns)(*leaf) => sum.absorb((question.of)(self)),
+            ColumnType::Nested(container, children) => {
+                let named = |key: &str| {
+                    children
+                        .iter()
+                        .find(|child| child.name.eq_ignore_ascii_case(key))
+                        .filter(|_| *container == Container::Struct)
+                };
+                let fields = self.keys.names.iter().zip(&self.fields).map(|(key, field)| (field, named(key)));
+                for (within, child) in fields.chain(self.items.as_deref().map(|items| (items, None))) {
+                    child
+                        .or(children.last().filter(|_| *container != Container::Struct))
+                        .into_iter()
+                        .for_each(|child| within.add_votes(&child.ty, question, sum));
+                }
+            }
+            _ => {}
+        }
     }
 
     /// The type that holds every value.
@@ -298,7 +349,7 @@ impl Guess {
             _ if is_all(Kind::Flag) => Some(LeafType::Boolean),
             _ if is_all(Kind::Time) => Some(LeafType::Time),
             _ if values > special && self.of_kind(Kind::Number) + special == values => {
-                self.digits.ty(special > 0).filter(|_| !self.marks.is_split())
+                self.digits.ty(special > 0 || self.has_nan).filter(|_| !self.marks.is_split())
             }
             _ if !is_all(Kind::Moment) || has_order => None,
             [false, ..] => Some(LeafType::Date),
@@ -325,6 +376,9 @@ impl Guess {
             Some((line, value)) => format!("line {line} has {}", super::row::shown(value)),
             None if self.marks.is_split() => "it has both decimal points and decimal commas".to_owned(),
             None if self.order.is_split() => "some of its dates begin with the day, and some with the month".to_owned(),
+            None if self.of_kind(Kind::Special) > 0 && !matches!(typed, Kind::Number) => {
+                "it has an infinity".to_owned()
+            }
             None if self.digits.is_loose => "its digits are in groups, as those of a code may be".to_owned(),
             None => "no type of number has so many digits".to_owned(),
         })

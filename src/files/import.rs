@@ -8,6 +8,7 @@ use datafusion::common::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
+use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
 
 use super::convert::{Converted, Reject, Targets, convert};
@@ -134,9 +135,7 @@ async fn import_in(
     new.retain(|(column, _)| existing.is_none_or(|table| find(table, &column.name).is_err()));
     let (columns, remarks): (Vec<_>, Vec<_>) = new.into_iter().unzip();
     let table = match existing {
-        None if columns.is_empty() => {
-            bail!(Invalid, "{} is empty, and gives table {name} no columns", survey.files[0].input.name)
-        }
+        None if columns.is_empty() => return Err(survey.lacks_columns()),
         None => transaction.create_table(name, columns)?,
         Some(table) => {
             let mut wider = Table::clone(table);
@@ -181,7 +180,7 @@ fn targets(survey: &Survey, file: &File, table: &Table) -> Result<Targets> {
         let Some(name) = &field.name else { return Ok(None) };
         let column = find(table, name).map_err(|error| match survey.reading.is_sql {
             true => error,
-            false => error.clone().reworded(format!("{error} (--new-columns adds it)")),
+            false => error.clone().reworded(format!("{error} (--new-columns adds it, and --skip passes over a title)")),
         })?;
         Ok(Some((column.clone(), survey.spelling(field, &column.ty)?)))
     };
@@ -220,6 +219,8 @@ struct Rejects {
 }
 
 impl Rejects {
+    const HEADER: &[u8] = b"file,line,column,value,reason,row\n";
+
     async fn begin(engine: &Engine, file: &str, survey: &Arc<Survey>) -> Result<Self> {
         let (path, survey) = (local_path(file)?, survey.clone());
         let is_named = survey.files.iter().any(|read| read.input.name == file);
@@ -236,7 +237,16 @@ impl Rejects {
             bail!(Invalid, "the rejects would replace {file}, which is being imported");
         }
         let mut upload = engine.begin_upload(file).await?;
-        upload.put(b"file,line,column,value,reason,row\n".to_vec()).await?;
+        if let Some(path) = local_path(file)?
+            && let Ok(older) = tokio::fs::File::open(path).await
+        {
+            let mut start = Vec::new();
+            older.take(Self::HEADER.len() as u64).read_to_end(&mut start).await.map_err(super::input::unreadable)?;
+            if !Self::HEADER.starts_with(&start) {
+                bail!(Invalid, "the rejects would replace {file}, which is not an earlier file of rejects");
+            }
+        }
+        upload.put(Self::HEADER.to_vec()).await?;
         Ok(Self { upload, count: 0 })
     }
 

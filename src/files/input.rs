@@ -175,8 +175,15 @@ impl Input {
 
     /// Tells what a file is by the options, by its first bytes or by its name.
     pub fn open(&self, reading: &Reading, progress: &Weak<Progress>) -> Result<Opened> {
+        let delimiter = (super::options::endings(&self.name).0 == "tsv").then_some(b'\t');
         if reading.is_exact {
-            return Ok(Opened { format: Format::Csv, bytes: self.stored(0)?, encoding: Some(UTF_8), is_packed: false });
+            return Ok(Opened {
+                format: Format::Csv,
+                bytes: self.stored(0)?,
+                encoding: Some(UTF_8),
+                is_packed: false,
+                delimiter,
+            });
         }
         let (bytes, is_packed) = self.unpacked(progress)?;
         let (head, bytes) = peek(bytes, 4096)?;
@@ -185,7 +192,7 @@ impl Input {
         }
         let named = reading.format.or_else(|| Format::of_file(&self.name));
         if named == Some(Format::Parquet) || (head.starts_with(PARQUET) && head.contains(&0)) {
-            return Ok(Opened { format: Format::Parquet, bytes, encoding: None, is_packed });
+            return Ok(Opened { format: Format::Parquet, bytes, encoding: None, is_packed, delimiter });
         }
         let encoding =
             Encoding::for_bom(&head).map(|(marked, _)| marked).or(reading.encoding).or_else(|| unmarked_utf16(&head));
@@ -195,7 +202,7 @@ impl Input {
         let visible: Vec<_> = head.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
         let looks_like_json = matches!(visible[..], [b'{', b'"' | b'}', ..] | [b'[', b'{' | b']', ..]);
         let format = named.unwrap_or(if looks_like_json { Format::Json } else { Format::Csv });
-        Ok(Opened { format, bytes, encoding: encoding.map(|_| UTF_8), is_packed })
+        Ok(Opened { format, bytes, encoding: encoding.map(|_| UTF_8), is_packed, delimiter })
     }
 }
 
@@ -205,6 +212,8 @@ pub struct Opened {
     /// That of `bytes`, if anything has told it.
     pub encoding: Option<&'static Encoding>,
     pub is_packed: bool,
+    /// The one that its name speaks of.
+    pub delimiter: Option<u8>,
 }
 
 pub fn buffered(bytes: Stream) -> BufReader<Stream> {

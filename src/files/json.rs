@@ -14,6 +14,9 @@ use crate::error::{Result, bail};
 use crate::format::limits::COLUMNS;
 use crate::format::names::fold;
 
+/// The most commas in a row. Each value takes about a hundred bytes while it is converted.
+const ROW_VALUES: usize = 1_000_000;
+
 /// One level of a JSON value. Numbers stay text, so that no digit passes through a float.
 pub enum Json<'a> {
     Null,
@@ -152,10 +155,16 @@ impl JsonRows {
         if self.keys.names.len() > COLUMNS {
             bail!(Invalid, "its objects have more than {COLUMNS} different keys");
         }
+        if self.raw.len() > ROW_VALUES && self.raw.iter().filter(|byte| **byte == b',').count() > ROW_VALUES {
+            bail!(
+                Invalid,
+                "the row at line {line} has over a million values; several rows are an array of objects, or one on each line"
+            );
+        }
         let cells = match decoder.decode(&self.raw) {
             None => Err(Fault::of_row("the row is not UTF-8, as other text in the file is")),
             Some(text) => {
-                self.text.replace_range(.., &with_floats_quoted(&text));
+                self.text.replace_range(.., &without_bare_floats(&text));
                 cells(&self.text, &mut self.keys)
             }
         };
@@ -163,8 +172,8 @@ impl JsonRows {
     }
 }
 
-/// Python writes NaN and the infinities as bare words, which are not JSON.
-fn with_floats_quoted(row: &str) -> Cow<'_, str> {
+/// Python writes NaN, by which it means a missing value, and the infinities as bare words, which are not JSON.
+fn without_bare_floats(row: &str) -> Cow<'_, str> {
     if !row.contains("NaN") && !row.contains("Infinity") {
         return row.into();
     }
@@ -173,7 +182,7 @@ fn with_floats_quoted(row: &str) -> Cow<'_, str> {
         if let Some(word) =
             ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !in_string && rest.as_str().starts_with(word))
         {
-            quoted.extend(["\"", word, "\""]);
+            quoted.extend(if word == "NaN" { ["null", "", ""] } else { ["\"", word, "\""] });
             rest = rest.as_str()[word.len()..].chars();
         }
         let Some(next) = rest.next() else { return quoted.into() };

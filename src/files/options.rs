@@ -63,6 +63,8 @@ pub struct Reading {
     pub skip: Option<u64>,
     /// How many rows at the end are left out.
     pub footer: usize,
+    /// Whether a row as wide as the header, and without any value, is one of NULLs.
+    pub keeps_empty_rows: bool,
     pub encoding: Option<&'static Encoding>,
     pub day_first: Option<bool>,
     pub decimal: Option<u8>,
@@ -78,7 +80,7 @@ pub struct Reading {
     pub is_sql: bool,
 }
 
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 13] = [
     "format",
     "delimiter",
     "quote",
@@ -86,6 +88,7 @@ const NAMES: [&str; 12] = [
     "header",
     "skip",
     "footer",
+    "keep_empty_rows",
     "encoding",
     "date_order",
     "decimal",
@@ -113,6 +116,7 @@ impl Reading {
             "header" => self.header = Some(flag(name, value)?),
             "skip" => self.skip = Some(value.parse().map_err(|_| wrong("a number of lines"))?),
             "footer" => self.footer = value.parse::<u8>().map_err(|_| wrong("a number of rows up to 255"))?.into(),
+            "keep_empty_rows" => self.keeps_empty_rows = flag(name, value)?,
             "encoding" => {
                 let known = Encoding::for_label_no_replacement(value.replace("latin-1", "latin1").as_bytes());
                 self.encoding = Some(known.ok_or_else(|| wrong("a name such as utf-8, utf-16le or windows-1251"))?);
@@ -156,7 +160,7 @@ impl Reading {
     pub fn spell(&self, name: &str, value: &str) -> String {
         match (self.is_sql, name, value) {
             (true, ..) => format!("{name} => {}", names::string_literal(value)),
-            (_, "header", "true") => "--header".to_owned(),
+            (_, _, "true") => format!("--{}", name.replace('_', "-")),
             (_, "header", _) => "--no-header".to_owned(),
             _ if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_alphanumeric()) => {
                 format!("--{} {value}", name.replace('_', "-"))

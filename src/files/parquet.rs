@@ -45,7 +45,8 @@ impl ChunkReader for Input {
 
 pub struct Footer {
     metadata: ArrowReaderMetadata,
-    pub columns: Vec<(String, ColumnType)>,
+    /// One that has only NULLs has no type.
+    pub columns: Vec<(String, Option<ColumnType>)>,
 }
 
 /// The file is the caller's input, and no part of the lake.
@@ -83,7 +84,15 @@ impl Footer {
             let (raw, mut options) =
                 (with_raw_intervals(stored)?, ArrowReaderOptions::new().with_skip_arrow_metadata(true));
             let schema = raw.as_ref().unwrap_or(stored);
-            let fields = fields_as_read(schema)?;
+            // Only Arrow's own note in the file tells a duration from a number.
+            let noted = parquet_to_arrow_schema(stored, footer.file_metadata().key_value_metadata()).ok();
+            let with_durations =
+                |(index, field): (usize, &FieldRef)| match noted.as_ref().and_then(|noted| noted.fields().get(index)) {
+                    Some(noted) if matches!(noted.data_type(), DataType::Duration(_)) => noted.clone(),
+                    _ => field.clone(),
+                };
+            let fields: arrow::datatypes::Fields =
+                fields_as_read(schema)?.iter().enumerate().map(with_durations).collect();
             if fields != parquet_to_arrow_schema(schema, None)?.fields {
                 options = options.with_schema(Arc::new(Schema::new(fields.clone())));
             }
@@ -101,7 +110,7 @@ impl Footer {
                         field.data_type()
                     )
                 };
-                Ok((field.name().clone(), ty.ok_or_else(unknown)?))
+                Ok((field.name().clone(), Some(ty.ok_or_else(unknown)?).filter(|_| !field.data_type().is_null())))
             };
             Ok(Self { metadata, columns: fields.iter().enumerate().map(column).collect::<Result<_>>()? })
         })
@@ -141,10 +150,13 @@ fn type_of(field: &Field) -> Option<ColumnType> {
     }
 }
 
-fn unpacked(batch: &RecordBatch, columns: &[(String, ColumnType)]) -> Result<Vec<ArrayRef>> {
-    let unpack = |(values, (_, ty)): (&ArrayRef, &(String, ColumnType))| match ty.leaf() {
-        Some(LeafType::Interval) => coerce::array(values, LeafType::Interval, Coercion::Stored),
-        _ => Ok(values.clone()),
-    };
+fn unpacked(batch: &RecordBatch, columns: &[(String, Option<ColumnType>)]) -> Result<Vec<ArrayRef>> {
+    let unpack =
+        |(values, (_, ty)): (&ArrayRef, &(String, Option<ColumnType>))| match ty.as_ref().and_then(ColumnType::leaf) {
+            Some(LeafType::Interval) if !matches!(values.data_type(), DataType::Duration(_)) => {
+                coerce::array(values, LeafType::Interval, Coercion::Stored)
+            }
+            _ => Ok(values.clone()),
+        };
     batch.columns().iter().zip(columns).map(unpack).collect()
 }

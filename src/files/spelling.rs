@@ -33,9 +33,17 @@ pub fn is_missing(text: &str) -> bool {
     text.len() <= 4 && MISSING.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-pub fn is_number_or_date(text: &str) -> bool {
+/// Whether it is a number, a date, a time or a truth value.
+pub fn is_typed(text: &str) -> bool {
     b".,".iter().any(|mark| number(text, *mark).is_some())
         || [true, false].iter().any(|day_first| moment(text, *day_first).is_some())
+        || clock(text).is_some_and(|time| text::parse(&time, LeafType::Time).is_some())
+        || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// In a column of anything but floats or text, it is one more way to spell NULL.
+pub fn is_nan(text: &str) -> bool {
+    text.eq_ignore_ascii_case("nan")
 }
 
 pub fn is_special_float(text: &str) -> bool {
@@ -55,17 +63,30 @@ pub struct Number<'a> {
 }
 
 impl Number<'_> {
-    /// Whether a number would not keep all of it: leading zeros, or a phone number's plus.
+    /// Whether a number would not keep all of it: leading zeros, a phone number's plus, or the letter of `10E2`.
     pub fn is_code(&self) -> bool {
         let unsigned = self.plain.trim_start_matches(['-', '+']);
+        let has_letter = || self.fraction.is_none() && unsigned.contains('E') && !unsigned.contains(['+', '-']);
         (self.whole > 1 && unsigned.starts_with('0'))
             || (self.plain.starts_with('+') && self.fraction.is_none() && self.whole > 6)
+            || (self.has_exponent && (has_letter() || self.plain.parse().is_ok_and(f64::is_infinite)))
     }
 
-    pub fn significant_digits(&self) -> usize {
-        let mantissa = self.plain.split(['e', 'E']).next().unwrap_or_default();
-        let digits = if self.fraction.is_some() { mantissa.trim_end_matches('0') } else { mantissa };
-        digits.bytes().filter(u8::is_ascii_digit).skip_while(|digit| *digit == b'0').count()
+    /// Whether a double gives back every digit. It does for any 15, and is itself spelled with up to 17.
+    pub fn fits_double(&self) -> bool {
+        let digits = |spelled: &str| {
+            let digits: String =
+                spelled.chars().take_while(|c| !matches!(c, 'e' | 'E')).filter(char::is_ascii_digit).collect();
+            digits.trim_matches('0').to_owned()
+        };
+        self.whole + self.fraction.unwrap_or(0) <= 15
+            || match digits(&self.plain) {
+                own if own.len() > 17 => false,
+                own => self
+                    .plain
+                    .parse::<f64>()
+                    .is_ok_and(|float| digits(&format!("{float:.*e}", own.len().saturating_sub(1))) == own),
+            }
     }
 }
 
@@ -182,7 +203,7 @@ pub fn moment(spelled: &str, day_first: bool) -> Option<Moment<'_>> {
         _ if first.len() == 4 => (first, small(second)?, third),
         // With a short year, anything but slashes is as likely a version or a code.
         _ if third.len() != 4 && separator != "/" => return None,
-        _ if day_first || separator.starts_with('.') => (third, small(second)?, first),
+        _ if day_first => (third, small(second)?, first),
         _ => (third, small(first)?, second),
     };
     let year = match (year.len(), year.parse::<u32>().ok()?) {
@@ -268,7 +289,7 @@ mod tests {
             ("2024-01-31T10:00:00Z", Some("2024-01-31T10:00:00Z"), Some("2024-01-31T10:00:00Z")),
             ("01/02/2024", Some("2024-2-1"), Some("2024-1-2")),
             ("1/31/24 12:05 AM", None, Some("2024-1-31 0:05")),
-            ("01.02.2024 13:00", Some("2024-2-1 13:00"), Some("2024-2-1 13:00")),
+            ("01.02.2024 13:00", Some("2024-2-1 13:00"), Some("2024-1-2 13:00")),
             ("Sept 3, 1999", Some("1999-9-3"), Some("1999-9-3")),
             ("3-Jan-70", Some("1970-1-3"), Some("1970-1-3")),
             ("2023/02/29", None, None),
@@ -284,7 +305,7 @@ mod tests {
         #[test]
         fn no_text_panics(text in "[-+0-9:./, eETZaApPmMé\u{2212}\u{a0}]{0,24}") {
             let plain = b".,".iter().filter_map(|mark| number(&text, *mark)).all(|number| number.plain.parse::<f64>().is_ok());
-            proptest::prop_assert!(plain && (moment(&text, true).is_none() || is_number_or_date(&text)));
+            proptest::prop_assert!(plain && (moment(&text, true).is_none() || is_typed(&text)));
         }
     }
 }

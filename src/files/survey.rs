@@ -1,19 +1,19 @@
 //! The first reading of some files: their columns, and how their values are spelled.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use encoding_rs::{Encoding, UTF_8};
 
 use super::csv::Csv;
-use super::guess::{Guess, Vote};
+use super::guess::{Guess, MARK, ORDER, Question, Vote};
 use super::input::{Input, Opened, Progress};
 use super::json::{JsonRows, Keys};
 use super::options::{Format, Reading};
 use super::parquet::Footer;
 use super::row::{Cell, Decoder, Row, shown};
 use super::spelling::Spelling;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::format::column::{Column, ColumnType};
 use crate::format::ids::ColumnId;
 use crate::format::names;
@@ -21,7 +21,7 @@ use crate::format::types::LeafType;
 
 /// The rows of a text file.
 pub enum Rows<'a> {
-    Csv(Csv<'a>),
+    Csv(Box<Csv<'a>>),
     Json(JsonRows),
 }
 
@@ -29,7 +29,7 @@ impl<'a> Rows<'a> {
     pub fn open(opened: Opened, reading: &'a Reading, decoder: &mut Decoder) -> Result<Self> {
         Ok(match opened.format {
             Format::Json => Self::Json(JsonRows::open(opened.bytes)?),
-            _ => Self::Csv(Csv::open(opened.bytes, reading, decoder)?),
+            _ => Self::Csv(Csv::open(opened.bytes, opened.delimiter, reading, decoder)?.into()),
         })
     }
 
@@ -55,6 +55,8 @@ pub struct File {
     pub encoding: &'static Encoding,
     delimiter: Option<u8>,
     notes: Vec<String>,
+    /// Why its first bad row cannot be taken apart.
+    fault: Option<String>,
 }
 
 pub struct Survey {
@@ -65,14 +67,20 @@ pub struct Survey {
 impl File {
     fn read(input: &Input, reading: &Reading, progress: &Weak<Progress>) -> Result<Self> {
         let opened = input.open(reading, progress)?;
-        let mut file =
-            Self { input: input.clone(), fields: Vec::new(), encoding: UTF_8, delimiter: None, notes: Vec::new() };
+        let mut file = Self {
+            input: input.clone(),
+            fields: Vec::new(),
+            encoding: UTF_8,
+            delimiter: None,
+            notes: Vec::new(),
+            fault: None,
+        };
         if opened.format == Format::Parquet {
             let (is_counted, mut taken) = (opened.is_packed, HashSet::new());
             let field = |(name, ty): (String, _)| Field {
                 name: Some(names::unique(&name, &mut taken)),
                 guess: Guess::default(),
-                declared: Some(ty),
+                declared: ty,
             };
             file.fields = Footer::of(input, opened)?.columns.into_iter().map(field).collect();
             return Progress::advance(progress, if is_counted { 0 } else { input.size }).map(|()| file);
@@ -80,10 +88,15 @@ impl File {
 
         let mut decoder = Decoder::new(opened.encoding);
         let (mut rows, mut guesses) = (Rows::open(opened, reading, &mut decoder)?, Vec::<Guess>::new());
-        // A bad row is met again in the second reading.
+        let mut count = 0;
         while !reading.is_exact
             && let Some(Row { line, cells, .. }) = rows.next(&mut decoder)?
         {
+            count += 1;
+            // A bad row is met again in the second reading.
+            if let Err(fault) = &cells {
+                file.fault.get_or_insert_with(|| format!("line {line}: {}", fault.reason));
+            }
             for (index, cell) in cells.into_iter().flatten() {
                 guesses.resize_with(guesses.len().max(index + 1), Guess::default);
                 match cell {
@@ -94,16 +107,16 @@ impl File {
             }
         }
         let given = match rows {
-            Rows::Json(json) => json.keys.names,
+            Rows::Json(json) => {
+                let is_wrapper = count == 1 && guesses.iter().any(|guess| guess.ty().leaf().is_none());
+                file.notes.extend(is_wrapper.then(|| {
+                    "it is one object, and so one row; several are an array of objects, or one on each line".to_owned()
+                }));
+                json.keys.names
+            }
             Rows::Csv(csv) => {
                 file.delimiter = Some(csv.delimiter());
-                let lines = if csv.title == 1 { "line" } else { "lines" };
-                file.notes
-                    .extend((csv.title > 0).then(|| format!("skipped {} {lines} of text above the header", csv.title)));
-                let footer = reading.spell("footer", &(reading.footer + 1).to_string());
-                file.notes.extend(csv.total.map(|line| {
-                    format!("line {line} looks like a total, and was read as a row; {footer} leaves it out")
-                }));
+                file.notes.extend(csv.notes());
                 csv.names
             }
         };
@@ -129,15 +142,21 @@ impl File {
         Ok(file)
     }
 
-    /// What the file's columns of some type show together.
-    fn vote(&self, has_type: fn(LeafType) -> bool, of: fn(&Guess) -> &Vote, sum: &mut Vote) {
-        let typed = self.fields.iter().filter(|field| field.guess.ty().leaf().is_some_and(has_type));
-        typed.for_each(|field| sum.absorb(of(&field.guess)));
+    /// What the file's columns show together.
+    fn vote(&self, question: &Question) -> Vote {
+        let mut sum = Vote::default();
+        self.fields.iter().for_each(|field| field.guess.add_votes(&field.guess.ty(), question, &mut sum));
+        sum
     }
-}
 
-fn is_moment(ty: LeafType) -> bool {
-    ty == LeafType::Date || ty.is_timestamp()
+    /// Reads "1.234" as a fraction in the columns that nothing has settled.
+    fn assume_points(&mut self) {
+        for marks in self.fields.iter_mut().map(|field| &mut field.guess.marks) {
+            if marks.only == [0, 0] && marks.doubt.as_ref().is_some_and(|(_, text)| text.contains('.')) {
+                marks.only[0] = 1;
+            }
+        }
+    }
 }
 
 impl Survey {
@@ -159,68 +178,74 @@ impl Survey {
 
     /// Lets a column that cannot tell how it is spelled go by its file's other columns, or else by the other files.
     fn settle(&mut self) {
-        type Kind = (fn(LeafType) -> bool, fn(&Guess) -> &Vote, fn(&mut Guess) -> &mut Vote);
-        let kinds: [Kind; 2] = [
-            (LeafType::is_number, |guess| &guess.marks, |guess| &mut guess.marks),
-            (is_moment, |guess| &guess.order, |guess| &mut guess.order),
-        ];
-        for (has_type, of, of_mut) in kinds {
-            let mut all = Vote::default();
-            self.files.iter().for_each(|file| file.vote(has_type, of, &mut all));
-            for file in &mut self.files {
-                let mut own = Vote::default();
-                file.vote(has_type, of, &mut own);
-                let Some(is_first) = (if own.only == [0, 0] { all.verdict() } else { own.verdict() }) else { continue };
-                let open =
-                    file.fields.iter_mut().map(|field| of_mut(&mut field.guess)).filter(|vote| vote.only == [0, 0]);
-                open.for_each(|vote| vote.only[usize::from(!is_first)] = 1);
+        for question in [MARK, ORDER] {
+            // Files with different delimiters come from different places.
+            let (own, mut alike) =
+                (Vec::from_iter(self.files.iter().map(|file| file.vote(&question))), HashMap::<_, Vote>::new());
+            self.files.iter().zip(&own).for_each(|(file, own)| alike.entry(file.delimiter).or_default().absorb(own));
+            for (file, own) in self.files.iter_mut().zip(own) {
+                // Between commas, "1,2" is more likely a list than a reason to take "52.520" for thousands.
+                if file.delimiter == Some(b',') {
+                    file.assume_points();
+                }
+                let is_borrowed = own.only == [0, 0];
+                let Some(is_first) = (if is_borrowed { &alike[&file.delimiter] } else { &own }).verdict() else {
+                    continue;
+                };
+                let open = file
+                    .fields
+                    .iter_mut()
+                    .map(|field| (question.of_mut)(&mut field.guess))
+                    .filter(|vote| vote.only == [0, 0]);
+                if open.map(|vote| vote.only[usize::from(!is_first)] = 1).count() > 0
+                    && let Some((_, value)) = own.doubt.filter(|_| is_borrowed)
+                {
+                    let option = self.reading.spell(question.words.1, question.words.2[usize::from(!is_first)]);
+                    file.notes.push(format!(
+                        "{} is ambiguous, and was read as the other files are, as by {option}",
+                        shown(&value)
+                    ));
+                }
             }
         }
         for file in &mut self.files {
-            let delimiter = file.delimiter;
-            for guess in file.fields.iter_mut().map(|field| &mut field.guess) {
-                // Only where semicolons part the fields is "1.234" as likely to be a thousand.
-                let has_point = guess.marks.doubt.as_ref().is_some_and(|(_, text)| text.contains('.'));
-                if guess.marks.only == [0, 0] && has_point && delimiter != Some(b';') {
-                    guess.marks.only[0] = 1;
-                }
-                guess
-                    .marks
-                    .verdict()
-                    .into_iter()
-                    .for_each(|is_point| guess.settle_mark(if is_point { b'.' } else { b',' }));
+            // Only where semicolons part the fields is "1.234" as likely to be a thousand.
+            if file.delimiter != Some(b';') {
+                file.assume_points();
             }
+            file.fields.iter_mut().for_each(|field| field.guess.settle_mark());
         }
     }
 
     /// How to read a file's column as type `ty`, unless that is ambiguous.
     pub fn spelling(&self, field: &Field, ty: &ColumnType) -> Result<Spelling> {
-        let (reading, Guess { marks, order, .. }) = (&self.reading, &field.guess);
-        let choices = [
-            (
-                marks,
-                LeafType::is_number as fn(LeafType) -> bool,
-                "have a decimal mark or set thousands apart",
-                "decimal",
-                [".", ","],
-            ),
-            (order, is_moment, "begin with the day or with the month", "date_order", ["dmy", "mdy"]),
-        ];
-        for (vote, has_type, doubt, option, values) in choices {
-            if let (true, None, Some((line, value))) = (ty.leaf().is_some_and(has_type), vote.verdict(), &vote.doubt) {
+        let is_first = |question: Question| -> Result<bool> {
+            let (mut vote, (doubt, option, values)) = (Vote::default(), question.words);
+            field.guess.add_votes(ty, &question, &mut vote);
+            if let (None, Some((line, value))) = (vote.verdict(), &vote.doubt) {
                 let ([one, other], name) =
-                    (values.map(|value| reading.spell(option, value)), field.name.as_deref().unwrap_or_default());
+                    (values.map(|value| self.reading.spell(option, value)), field.name.as_deref().unwrap_or_default());
                 bail!(
                     Invalid,
                     "line {line}, column {name:?}: {} is ambiguous, since it may {doubt}; give {one} or {other}",
                     shown(value)
                 );
             }
-        }
+            Ok(vote.only[0] >= vote.only[1])
+        };
+        let (mark, day_first) = (if is_first(MARK)? { b'.' } else { b',' }, is_first(ORDER)?);
         Ok(Spelling {
-            mark: reading.decimal.unwrap_or(if marks.only[0] >= marks.only[1] { b'.' } else { b',' }),
-            day_first: reading.day_first.unwrap_or(order.only[0] >= order.only[1]),
+            mark: self.reading.decimal.unwrap_or(mark),
+            day_first: self.reading.day_first.unwrap_or(day_first),
         })
+    }
+
+    /// The error for files that have no columns.
+    pub fn lacks_columns(&self) -> Error {
+        match self.files.iter().find_map(|file| Some((&file.input.name, file.fault.as_ref()?))) {
+            Some((name, fault)) => error!(Invalid, "{name}, {fault}"),
+            None => error!(Invalid, "{} is empty, and so has no columns", self.files[0].input.name),
+        }
     }
 
     /// The columns of all the files, by name, each with a remark if its type may surprise.
@@ -248,7 +273,7 @@ impl Survey {
             let is_text = guessed.leaf() == Some(LeafType::Varchar) && !self.reading.all_text;
             let remark =
                 guess.why_text().filter(|_| is_text).map(|why| format!("column {name:?} is text, because {why}"));
-            let ty = match declared {
+            let ty = match declared.filter(|_| !self.reading.all_text) {
                 Some(declared) if guess.is_empty() => declared,
                 Some(declared) => common(&name, &declared, &guessed)?,
                 None => guessed,
@@ -264,8 +289,12 @@ impl Survey {
     }
 
     /// The local Parquet files, if DataFusion can read all of the files rightly by itself.
-    pub fn plain_parquet(&self) -> Option<Vec<&std::path::Path>> {
-        let is_plain = |field: &Field| field.declared.as_ref().is_some_and(|ty| ty.leaf() != Some(LeafType::Interval));
+    pub fn plain_parquet(&self, columns: &[Column]) -> Option<Vec<&std::path::Path>> {
+        let known: HashMap<_, _> = columns.iter().map(|column| (&column.name, &column.ty)).collect();
+        let is_plain = |field: &Field| {
+            let given = field.name.as_ref().zip(field.declared.as_ref());
+            given.is_some_and(|(name, ty)| known.get(name) == Some(&ty) && ty.leaf() != Some(LeafType::Interval))
+        };
         let is_plain =
             |file: &File| file.fields.iter().all(is_plain) && super::options::endings(&file.input.name).1.is_none();
         self.files.iter().map(|file| file.input.on_disk().filter(|_| is_plain(file))).collect()
@@ -277,8 +306,17 @@ fn common(name: &str, one: &ColumnType, other: &ColumnType) -> Result<ColumnType
         _ if one == other => one.clone(),
         (Some(a), Some(b)) if a.widens_to(b) => other.clone(),
         (Some(a), Some(b)) if b.widens_to(a) => one.clone(),
+        // A data frame makes floats of the integers in a part that has a NULL.
+        (Some(a), Some(b))
+            if [(a, b), (b, a)].iter().any(|(int, float)| int.arrow().is_integer() && float.is_float()) =>
+        {
+            LeafType::Float64.into()
+        }
         _ => {
-            bail!(Invalid, "column {name:?} has type {one} in one file and {other} in another; create the table first")
+            bail!(
+                Invalid,
+                "column {name:?} has type {one} in one file and {other} in another; load them into a table that exists"
+            )
         }
     })
 }

@@ -19,8 +19,9 @@ use super::input::Input;
 use super::options::Reading;
 use super::survey::{Field, File, Survey};
 use crate::engine::Engine;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, error};
 use crate::format::arrays;
+use crate::format::column::{Column, ColumnType};
 use crate::format::table::Layout;
 
 pub async fn table(
@@ -32,14 +33,20 @@ pub async fn table(
     let survey = Survey::of(Input::find(engine, files, &reading).await?, reading, &Arc::default()).await?;
     let layout = Layout::new(survey.columns()?.into_iter().map(|(column, _)| column).collect());
     if layout.columns.is_empty() {
-        bail!(Invalid, "{} is empty", survey.files[0].input.name);
+        return Err(survey.lacks_columns());
     }
-    if let Some(paths) = survey.plain_parquet() {
+    if let Some(paths) = survey.plain_parquet(&layout.columns) {
         // It reads only the columns and row groups that a query needs. As URLs, it does not take the names for patterns.
         let urls: Vec<_> =
             paths.iter().filter_map(|path| url::Url::from_file_path(path).ok()).map(String::from).collect();
         let session = SessionContext::new_with_state(state.clone());
-        if let Ok(read) = session.read_parquet(urls, ParquetReadOptions::default().file_extension("")).await {
+        let is_same = |(field, column): (&Arc<arrow::datatypes::Field>, &Column)| {
+            *field.name() == column.name && ColumnType::from_field(field).as_ref() == Some(&column.ty)
+        };
+        if let Ok(read) = session.read_parquet(urls, ParquetReadOptions::default().file_extension("")).await
+            && read.schema().fields().len() == layout.columns.len()
+            && read.schema().fields().iter().zip(&layout.columns).all(is_same)
+        {
             return Ok(read.into_view());
         }
     }

@@ -75,9 +75,15 @@ pub fn of_text(given: &str, ty: &ColumnType, Spelling { mark, day_first }: Spell
     let (spelled, leaf) = (given.trim(), ty.leaf());
     match leaf {
         Some(LeafType::Varchar) => return Some(Some(Value::Text(given.to_owned().into()))),
+        Some(LeafType::Blob) if is_postgres_hex(given) => return of_postgres(given, ty).map(Some),
         Some(LeafType::Blob) => return Some(Some(text::parse(given, LeafType::Blob)?.into_owned())),
         Some(LeafType::Json) if let Some(json) = checked(ty, &as_array(given)) => return Some(json),
-        _ if spelling::is_missing(spelled) => return Some(None),
+        _ if spelling::is_missing(spelled) || (spelling::is_nan(spelled) && !leaf.is_some_and(LeafType::is_float)) => {
+            return Some(None);
+        }
+        None if matches!(ty, ColumnType::Nested(Container::List, _)) && spelled.starts_with('{') => {
+            return of_postgres(spelled, ty).map(Some);
+        }
         _ => {}
     }
     let plain = match leaf {
@@ -101,13 +107,20 @@ pub fn of_text(given: &str, ty: &ColumnType, Spelling { mark, day_first }: Spell
     exactly(&plain, leaf?).map(Some)
 }
 
+/// PostgreSQL spells bytes with one `\x` before all their digits, and the lake with one before each unprintable byte's.
+pub fn is_postgres_hex(given: &str) -> bool {
+    given
+        .strip_prefix(r"\x")
+        .is_some_and(|hex| hex.len() != 2 && hex.len() % 2 == 0 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 /// Whether a date that is in none of people's spellings is in the lake's: with a long year, an era, or infinite.
 fn is_lakes_own(spelled: &str) -> bool {
     spelled.bytes().take_while(u8::is_ascii_digit).count() >= 4 || spelled.ends_with("infinity")
 }
 
 /// As [`text::parse`], but an integer takes no fraction, and a date no time of day.
-fn exactly(plain: &str, ty: LeafType) -> Option<Value<'static>> {
+pub fn exactly(plain: &str, ty: LeafType) -> Option<Value<'static>> {
     let value = text::parse(plain, ty)?.into_owned();
     let is_exact = match ty {
         LeafType::Date if plain.contains(':') => {

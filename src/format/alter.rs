@@ -112,9 +112,17 @@ impl Table {
         }
     }
 
+    fn check_not_in_key(&self, column: &Column) -> Result<()> {
+        if self.is_in_key(column.id) {
+            return Err(self.blame(column, error!(Invalid, "it is part of the primary key; DROP PRIMARY KEY first")));
+        }
+        Ok(())
+    }
+
     pub fn drop_column(&mut self, path: &[String]) -> Result<()> {
         let column = self.find_path(path)?;
         let id = column.id;
+        self.check_not_in_key(column)?;
         if self.partitioning.iter().flat_map(|spec| &spec.keys).any(|key| key.column == id) {
             return Err(
                 self.blame(column, error!(Invalid, "the table is partitioned by it; change the partitioning first"))
@@ -158,6 +166,9 @@ impl Table {
     }
 
     pub fn set_nullable(&mut self, path: &[String], nullable: bool) -> Result<()> {
+        if nullable {
+            self.check_not_in_key(self.find_path(path)?)?;
+        }
         self.edit_column(path, |_, column, _| {
             if path.len() > 1 && !nullable {
                 bail!(Unsupported, "NOT NULL is not supported on a nested field");

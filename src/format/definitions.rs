@@ -158,6 +158,9 @@ impl Definitions {
         let in_own = self.find_schema(&name.schema).into_iter().flat_map(|schema| self.relations(schema.id));
         let hint = match self.schemas().find_map(|schema| self.find(&TableName::new(&schema.name, &name.table))) {
             Some(elsewhere) => format!("; did you mean {}?", elsewhere.full_name()),
+            None if [".csv", ".json", ".parquet"].iter().any(|ending| name.table.contains(ending)) => {
+                "; a file is read by read_csv, read_json or read_parquet".to_owned()
+            }
             None => names::suggestion(&name.table, in_own.map(Definition::name)),
         };
         self.missing(format_args!("{kind} {name}"), &hint, sqlstate::NO_TABLE)

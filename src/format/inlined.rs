@@ -133,6 +133,11 @@ impl InlinedRows {
         Some(Self { ends: ends.into(), ..self.clone() })
     }
 
+    pub fn version(&self, row: usize) -> Version {
+        let [id, begin, end] = [&self.row_ids, &self.begins, &self.ends].map(|ints| ints.value(row));
+        Version { id, lifetime: Lifetime { begin: SnapshotId(begin), end: SnapshotId(end) } }
+    }
+
     pub fn versions(&self) -> impl Iterator<Item = Version> {
         let each = self.row_ids.values().iter().zip(self.begins.values()).zip(self.ends.values());
         each.map(|((id, begin), end)| Version {

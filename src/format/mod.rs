@@ -9,6 +9,7 @@ pub mod definitions;
 pub mod files;
 pub mod ids;
 pub mod inlined;
+pub mod key;
 pub mod limits;
 pub mod mapping;
 pub mod names;

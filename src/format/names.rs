@@ -59,7 +59,8 @@ pub fn check_key(what: &str, name: &str) -> Result<()> {
 
 /// `name`, with a number added if that is needed to set it apart from those `taken`, which it joins.
 pub fn unique(name: &str, taken: &mut HashSet<String>) -> String {
-    let numbered = (1..).map(|number| format!("{name}_{number}"));
+    // Going through all numbers would take long for thousands of equal names.
+    let numbered = (1..100).chain(taken.len().max(100)..).map(|number| format!("{name}_{number}"));
     std::iter::once(name.to_owned()).chain(numbered).find(|candidate| taken.insert(fold(candidate))).unwrap_or_default()
 }
 

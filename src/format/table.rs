@@ -231,7 +231,10 @@ impl Table {
 
     /// The error for a NULL in a column that forbids it.
     pub fn null_in(&self, column: &Column) -> Error {
-        self.blame(column, error!(Invalid, "NULL violates the NOT NULL constraint").coded(sqlstate::NOT_NULL))
+        let of_key =
+            self.is_in_key(column.id).then(|| format!(" of the primary key ({})", self.key_names().join(", ")));
+        let error = error!(Invalid, "NULL violates the NOT NULL constraint{}", of_key.unwrap_or_default());
+        self.blame(column, error.coded(sqlstate::NOT_NULL))
     }
 
     /// Refuses columns that could be stored but not read back.

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, UInt64Type};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
-use crate::engine::{Engine, Output, Rows, Scan, misplaced, places};
+use crate::engine::{Engine, Output, Rows, Scan, first_duplicate, misplaced, places};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::DataFile;
 use crate::format::stats::FileColumnStats;
@@ -99,7 +99,19 @@ async fn check_table(
             faults.extend(fault(checking.await)?);
         }
     }
-    if deep && faults.is_empty() { check_rows(scan, table).await } else { Ok(()) }
+    if !deep || !faults.is_empty() {
+        return table.key().map(drop);
+    }
+    faults.extend(fault(check_key(&scan).await)?);
+    check_rows(scan, table).await
+}
+
+async fn check_key(scan: &Scan) -> Result<()> {
+    let Some(key) = scan.table.key()? else { return Ok(()) };
+    match first_duplicate(&key, scan.clone(), std::slice::from_ref(scan), 1).await? {
+        Some(shown) => bail!(Corrupt, "several rows have the primary key {shown}; an upsert of it leaves one"),
+        None => Ok(()),
+    }
 }
 
 /// Reads a whole file. Pruning trusts its partition, its bounds and its counts of NULLs.
@@ -176,7 +188,7 @@ async fn check_rows(scan: Scan, table: &Table) -> Result<()> {
             bail!(Corrupt, "two rows have the id {}", place.row_id);
         }
         for ((column, contains_null, bounds), values) in columns.iter().zip(&batch.columns()[Output::PLACE.len()..]) {
-            if values.null_count() > 0 && !column.nullable {
+            if values.null_count() > 0 && (!column.nullable || table.is_in_key(column.id)) {
                 bail!(Corrupt, "column {:?} is NOT NULL, and has a NULL", column.name);
             }
             let is_enclosed = bounds.as_ref().map_or(Ok(true), |bounds| encloses(bounds, 0, values))?;

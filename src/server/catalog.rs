@@ -7,15 +7,16 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, Int16Array, Int32Array, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::catalog::Session;
 use datafusion::catalog::{
     CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider,
 };
 use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::ViewTable;
-use datafusion::datasource::empty::EmptyTable;
-use datafusion::logical_expr::{ColumnarValue, LogicalPlanBuilder, ScalarUDF, Volatility, create_udf};
+use datafusion::logical_expr::{ColumnarValue, LogicalPlanBuilder, ScalarUDF, TableType, Volatility, create_udf};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
@@ -31,7 +32,7 @@ use super::connection::Connection;
 use super::settings::{Settings, VERSION};
 use super::{NAME, types};
 use crate::engine::deep;
-use crate::error::{Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::format::column::ColumnDefault;
 use crate::sql::{Relation, Statement, table_of};
 use crate::stack::{self, Roomy};
@@ -74,6 +75,35 @@ pub fn is_meant(statement: &Statement) -> bool {
     })
 }
 
+/// A table's columns, without its rows.
+#[derive(Debug)]
+struct Outline(SchemaRef);
+
+fn mixed() -> Error {
+    error!(Unsupported, "a query cannot use both the lake's tables and pg_catalog or its functions")
+}
+
+#[async_trait::async_trait]
+impl TableProvider for Outline {
+    fn schema(&self) -> SchemaRef {
+        self.0.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[datafusion::prelude::Expr],
+        _: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        Err(mixed().into())
+    }
+}
+
 pub struct Catalog {
     context: SessionContext,
     schemas: Arc<MemoryCatalogProvider>,
@@ -106,6 +136,8 @@ impl Catalog {
         context.register_udf(constant("version", vec![], version.into()));
         context.register_udf(constant("session_user", vec![], NAME.into()));
         context.register_udf(constant("pg_get_userbyid", vec![DataType::Int32], NAME.into()));
+        // No lock can have been taken.
+        context.register_udf(constant("pg_advisory_unlock_all", vec![], "".into()));
         // Their sizes are made up, and `table_status` has the real ones.
         for name in ["pg_table_size", "pg_relation_size", "pg_total_relation_size"] {
             context.register_udf(constant(name, vec![DataType::Int32], ScalarValue::Int64(None)));
@@ -129,7 +161,7 @@ impl Catalog {
             let fields = Schema::new(Vec::from_iter(
                 columns.iter().map(|column| column.ty.field(&column.name, column.nullable)),
             ));
-            let mut table: Arc<dyn TableProvider> = Arc::new(EmptyTable::new(Arc::new(fields)));
+            let mut table: Arc<dyn TableProvider> = Arc::new(Outline(Arc::new(fields)));
             if *is_view {
                 table = Arc::new(ViewTable::new(
                     LogicalPlanBuilder::scan("view", datafusion::datasource::provider_as_source(table), None)?
@@ -187,7 +219,9 @@ impl Catalog {
             ControlFlow::<()>::Continue(())
         });
         let state = self.context.state();
-        let plan = state.statement_to_plan(Outer::Statement(Box::new(statement))).await?;
+        let plan = state.statement_to_plan(Outer::Statement(Box::new(statement))).await;
+        let plan =
+            plan.map_err(|error| if error.to_string().contains("'rowlake.own.") { mixed() } else { error.into() })?;
         SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)

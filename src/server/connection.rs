@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use datafusion::common::ScalarValue;
@@ -13,28 +14,31 @@ use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionS
 use pgwire::messages::startup::ParameterStatus;
 use pgwire::tokio::server::MaybeTls;
 
+use super::block::{Block, Savepoint};
 use super::catalog::Catalog;
-use super::execute::{Answer, Block};
+use super::execute::Answer;
 use super::settings::Settings;
 use super::startup::Seat;
 use super::types::{self, Sent};
 use super::verb::Verb;
 use super::wire::{self, Bind, Formats, Named, Request, Severity, Wire};
-use super::{Interrupt, parameters};
+use super::{Interrupt, dialect, parameters};
 use crate::error::{Error, Result, error};
 use crate::sql::{Session, Statement};
 
 /// The most prepared statements that a connection holds, and the most portals.
 const MOST_NAMED: usize = 10_000;
 const MOST_PARAMETERS: usize = u16::MAX as usize;
+/// How long a stopping server waits for the end of a batch.
+const LAST_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Prepared {
     /// `None` if it is empty.
     statement: Option<Arc<(Statement, Verb)>>,
     types: Vec<u32>,
-    /// The types of its columns, if the client has been told them. It has none if it was told of no rows.
-    promised: Option<Option<Vec<u32>>>,
+    /// The names and types of its columns, if the client has been told them. It has none if it was told of no rows.
+    promised: Option<Option<Vec<(String, u32)>>>,
 }
 
 pub struct Portal {
@@ -53,6 +57,7 @@ pub struct Connection {
     /// As the client logged in.
     pub first_settings: Settings,
     pub block: Block,
+    pub savepoints: Vec<Savepoint>,
     pub catalog: Option<Catalog>,
     pub statements: HashMap<String, Prepared>,
     pub portals: HashMap<String, Portal>,
@@ -75,15 +80,13 @@ fn check_room<T>(named: &HashMap<String, T>, what: &str, name: &str, sqlstate: &
 impl Connection {
     pub async fn run(socket: MaybeTls, unread: BytesMut, seat: Seat, settings: Settings) {
         let wire = Wire::new(socket, unread, seat.shared.server.max_message_bytes, seat.interrupter.clone());
-        let (session, first_settings, (block, catalog, statements, portals)) =
+        let (session, first_settings, (block, savepoints, catalog, statements, portals)) =
             (seat.shared.lake.session(), settings.clone(), Default::default());
         let mut connection =
-            Self { wire, seat, session, settings, first_settings, block, catalog, statements, portals };
+            Self { wire, seat, session, settings, first_settings, block, savepoints, catalog, statements, portals };
         let ended = connection.converse().await;
-        let Self { mut wire, mut session, seat, .. } = connection;
-        if session.in_transaction() {
-            let _ = session.rollback().await;
-        }
+        connection.roll_back().await;
+        let Self { mut wire, seat, .. } = connection;
         // A client that comes again at once finds room.
         drop(seat);
         let last_words = ended.err().and_then(|error| wire.put(wire::report(Severity::Fatal, &error, None)).ok());
@@ -101,8 +104,16 @@ impl Connection {
         loop {
             let request = tokio::select! {
                 biased;
-                _ = interrupts.wait_for(|why| *why == Some(Interrupt::Shutdown)) => return Err(error!(Unavailable, "the server is stopping").coded("57P01")),
-                request = self.wire.next() => request,
+                _ = interrupts.wait_for(|why| *why == Some(Interrupt::Shutdown)) => None,
+                request = self.wire.next() => Some(request),
+            };
+            let request = match request {
+                Some(request) => request,
+                // A client takes a commit for done only once its batch is answered to the end.
+                None if !is_idle && self.block == Block::None && self.wire.ends_batch(LAST_PATIENCE).await => {
+                    self.wire.next().await
+                }
+                None => return Err(error!(Unavailable, "the server is stopping").coded("57P01")),
             };
             if std::mem::take(&mut is_idle) {
                 // A request to cancel that came too late is not for this statement.
@@ -162,7 +173,7 @@ impl Connection {
     }
 
     async fn simple(&mut self, sql: &str) -> Result<()> {
-        let statements = Statement::split(sql)?;
+        let statements = dialect::statements(sql)?;
         let verbs = statements.iter().map(Verb::of).collect::<Result<Vec<_>>>()?;
         match statements.len() {
             0 => return self.wire.put(Reply::EmptyQueryResponse(EmptyQueryResponse::new())),
@@ -200,7 +211,7 @@ impl Connection {
 
     fn parse(&mut self, name: String, sql: &str, mut types: Vec<u32>) -> Result<()> {
         check_room(&self.statements, "prepared statement", &name, "42P05")?;
-        let mut statements = Statement::split(sql)?;
+        let mut statements = dialect::statements(sql)?;
         if statements.len() > 1 {
             return Err(Error::syntax("a prepared statement cannot be several"));
         }
@@ -273,7 +284,7 @@ impl Connection {
         let columns = schema.map(|schema| Vec::from_iter(schema.fields().iter().map(|field| Sent::new(field, false))));
         self.wire.put(Reply::ParameterDescription(ParameterDescription::new(prepared.types.clone())))?;
         self.put_columns(columns.as_deref())?;
-        prepared.promised = Some(columns.map(|columns| columns.iter().map(Sent::oid).collect()));
+        prepared.promised = Some(columns.map(|columns| columns.iter().map(Sent::identity).collect()));
         self.statements.insert(name.to_owned(), prepared);
         Ok(())
     }
@@ -301,7 +312,7 @@ impl Connection {
         // A write that is alone in its batch is retried on conflict, and shares its commit with others.
         let is_followed = matches!(verb, Verb::Write(_)) && self.block == Block::None && {
             let stop = self.stop();
-            stop.before(async { Ok(!matches!(self.wire.peek().await, Request::Sync)) }).await?
+            stop.before(async { Ok(!self.wire.ends_batch(Duration::MAX).await) }).await?
         };
         let stop = self.stop();
         let mut answer = match portal.answer.take() {
@@ -311,12 +322,9 @@ impl Connection {
         match (&answer, &portal.prepared.promised) {
             (Answer::Rows(_), Some(None)) => answer = Answer::Done(None),
             (Answer::Rows(rows), Some(Some(promised)))
-                if !rows.columns.iter().map(Sent::oid).eq(promised.iter().copied()) =>
+                if !rows.columns.iter().map(Sent::identity).eq(promised.iter().cloned()) =>
             {
-                return Err(error!(
-                    Unsupported,
-                    "the statement's columns have changed since it was prepared; prepare it again"
-                ));
+                return Err(error!(Unsupported, "{}", wire::OUTDATED));
             }
             _ => {}
         }

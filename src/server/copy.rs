@@ -129,7 +129,7 @@ impl Connection {
         let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file));
         self.wire.flush().await?;
         loop {
-            if let Request::End(error) = self.wire.peek().await {
+            if let Request::End(error) = self.wire.peek(0).await {
                 return Err(error.clone().unwrap_or_else(|| wire::violation("the client left during a COPY")));
             }
             match self.wire.next().await {

@@ -14,6 +14,7 @@ use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::CommandComplete;
 use pgwire::messages::startup::ParameterStatus;
 
+use super::block::Block;
 use super::connection::Connection;
 use super::types::{Sent, measured};
 use super::verb::Verb;
@@ -24,20 +25,6 @@ use crate::format::arrays;
 use crate::format::names::quote;
 use crate::sql::{Output, Statement, Stop, frame_of};
 use crate::stack;
-
-/// The transaction that a client is in.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Block {
-    #[default]
-    None,
-    /// Of statements that were sent together, which are committed together.
-    Implicit,
-    Explicit {
-        is_read_only: bool,
-    },
-    /// Rolled back for an error, and waiting for the client to end it.
-    Failed,
-}
 
 pub enum Answer {
     Rows(Box<Rows>),
@@ -89,10 +76,6 @@ impl Rows {
     }
 }
 
-fn read_only() -> Error {
-    error!(Invalid, "the transaction is read-only").coded(sqlstate::READ_ONLY)
-}
-
 impl Connection {
     /// For a statement that begins now.
     pub fn stop(&self) -> Stop {
@@ -118,37 +101,8 @@ impl Connection {
         }
     }
 
-    fn warn(&mut self, warning: Error) -> Result<()> {
+    pub fn warn(&mut self, warning: Error) -> Result<()> {
         self.wire.put(wire::report(Severity::Warning, &warning, None))
-    }
-
-    /// Ends the session's transaction after an error.
-    pub async fn fail(&mut self) {
-        if self.session.in_transaction() {
-            let _ = self.session.rollback().await;
-        }
-        self.block =
-            if matches!(self.block, Block::Explicit { .. } | Block::Failed) { Block::Failed } else { Block::None };
-        self.portals.clear();
-    }
-
-    /// Commits the statements that were sent together.
-    pub async fn end_batch(&mut self) -> Result<()> {
-        if self.block == Block::Implicit { self.commit().await } else { Ok(()) }
-    }
-
-    async fn commit(&mut self) -> Result<()> {
-        self.block = Block::None;
-        match Error::unless_repeat(self.session.commit().await)? {
-            Some(_) => Ok(()),
-            None => self.warn(Error::repeat()),
-        }
-    }
-
-    pub fn check_writable(&self) -> Result<()> {
-        self.session.engine().committer()?;
-        let is_read_only = if let Block::Explicit { is_read_only } = self.block { is_read_only } else { false };
-        if is_read_only || self.settings.is_read_only { Err(read_only()) } else { Ok(()) }
     }
 
     pub async fn use_schema(&mut self) -> Result<()> {
@@ -209,13 +163,13 @@ impl Connection {
         is_followed: bool,
         stop: &Stop,
     ) -> Result<Option<Output>> {
-        if self.block == Block::Failed {
+        if self.block == Block::Failed && !matches!(verb, Verb::RollbackTo(_)) {
             if !matches!(verb, Verb::Commit | Verb::Rollback) {
                 return Err(
                     error!(Invalid, "the transaction has failed, and takes nothing but ROLLBACK").coded("25P02")
                 );
             }
-            self.block = Block::None;
+            self.roll_back().await;
             return Ok(None);
         }
         if matches!(verb, Verb::Write(_)) {
@@ -239,9 +193,14 @@ impl Connection {
             }
             Verb::Copy => return self.copy(statement, parameters, stop).await.map(Some),
             Verb::Show(name) => return self.show(name).map(|frame| Some(frame.into())),
-            Verb::Begin { .. } | Verb::SetTransaction { .. } | Verb::Commit | Verb::Rollback => {
-                self.control(verb).await?
-            }
+            Verb::Needless(_) => {}
+            Verb::Begin { .. }
+            | Verb::SetTransaction { .. }
+            | Verb::Commit
+            | Verb::Rollback
+            | Verb::Savepoint(_)
+            | Verb::Release(_)
+            | Verb::RollbackTo(_) => self.control(verb).await?,
             Verb::Set(name, value) => {
                 let value = value.clone().map_or_else(|| self.first_settings.get(name), Ok)?;
                 self.settings.set(name, &value)?;
@@ -272,33 +231,6 @@ impl Connection {
             }
         }
         Ok(Some(Output::Done))
-    }
-
-    async fn control(&mut self, verb: &Verb) -> Result<()> {
-        match (verb, self.block) {
-            (Verb::Begin { .. }, Block::Explicit { .. }) => {
-                self.warn(error!(Invalid, "a transaction is already open").coded(sqlstate::IN_TRANSACTION))?
-            }
-            (Verb::Begin { is_read_only }, block) => {
-                if block == Block::None {
-                    self.session.begin().await?;
-                }
-                self.block = Block::Explicit { is_read_only: *is_read_only };
-            }
-            (Verb::SetTransaction { is_read_only: Some(is_read_only) }, Block::Explicit { .. }) => {
-                self.block = Block::Explicit { is_read_only: *is_read_only }
-            }
-            (Verb::SetTransaction { is_read_only: None }, _) => {}
-            (_, Block::None) | (Verb::SetTransaction { .. }, _) => {
-                self.warn(error!(Invalid, "no transaction is open").coded("25P01"))?
-            }
-            (Verb::Commit, _) => self.commit().await?,
-            _ => {
-                self.block = Block::None;
-                self.session.rollback().await?;
-            }
-        }
-        Ok(())
     }
 
     /// Sends an answer's rows, or the next so many, and returns the message that is to follow them.

@@ -3,9 +3,11 @@
 //! pgwire negotiates TLS, checks passwords and encodes our messages. The client's messages are read here, since
 //! it would take any size of them, and replace what is not UTF-8.
 
+mod block;
 mod catalog;
 mod connection;
 mod copy;
+mod dialect;
 mod execute;
 mod parameters;
 mod settings;

@@ -14,7 +14,7 @@ use crate::format::value::Value;
 pub const VERSION: &str = "16.0";
 
 /// Each setting that never changes, its value, and the other ways to spell that.
-const FIXED: [(&str, &str, &[&str]); 15] = [
+const FIXED: [(&str, &str, &[&str]); 17] = [
     ("server_version", VERSION, &[]),
     ("server_encoding", "UTF8", &[]),
     ("client_encoding", "UTF8", &["utf-8", "unicode", "sql_ascii", "'utf-8'"]),
@@ -28,6 +28,8 @@ const FIXED: [(&str, &str, &[&str]); 15] = [
     ("in_hot_standby", "off", &[]),
     // From here on they are not announced.
     ("server_version_num", "160000", &[]),
+    ("lock_timeout", "0", &[]),
+    ("idle_in_transaction_session_timeout", "0", &[]),
     ("bytea_output", "hex", &[]),
     ("transaction_isolation", "repeatable read", &[]),
     ("default_transaction_isolation", "repeatable read", &["read committed", "read uncommitted"]),

@@ -107,7 +107,18 @@ pub async fn welcome(shared: Arc<Shared>, client: TcpStream) {
         _ = stopping.wait_for(|stopping| *stopping) => None,
     };
     if let Some((socket, (seat, settings))) = admitted {
-        Connection::run(socket.io, socket.read_buf, seat, settings).await;
+        on_own_thread(Connection::run(socket.io, socket.read_buf, seat, settings)).await;
+    }
+}
+
+/// Planning a statement never yields, and on a shared thread would hold other clients up. Dropping this ends the work.
+async fn on_own_thread(work: impl Future<Output = ()> + Send + 'static) {
+    let (runtime, (mut running, ended)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel::<()>());
+    let work = Box::pin(work);
+    let run = move || drop(runtime.block_on(futures::future::select(work, std::pin::pin!(running.closed()))));
+    match std::thread::Builder::new().name("rowlake-client".into()).spawn(run) {
+        Ok(_) => drop(ended.await),
+        Err(error) => tracing::warn!(%error, "a connection could not be given a thread"),
     }
 }
 

@@ -94,8 +94,8 @@ impl Sent {
         Self { shown: Shown::of(field), is_binary }
     }
 
-    pub fn oid(&self) -> u32 {
-        described(&self.shown.column.ty).0
+    pub fn identity(&self) -> (String, u32) {
+        (self.shown.column.name.clone(), described(&self.shown.column.ty).0)
     }
 
     pub fn description(&self) -> FieldDescription {

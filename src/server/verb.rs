@@ -25,6 +25,11 @@ pub enum Verb {
     },
     Commit,
     Rollback,
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+    /// Undoes what cannot have been done here, as pools ask before they lend a connection again. With its tag.
+    Needless(&'static str),
     /// Without a value it resets.
     Set(String, Option<String>),
     Show(String),
@@ -96,13 +101,19 @@ impl Verb {
             ["truncate", ..] => write("truncate table"),
             [verb @ ("create" | "drop" | "alter"), "or", "replace", object, ..]
             | [verb @ ("create" | "drop" | "alter"), object, ..] => write(&format!("{verb} {object}")),
+            ["call", rest @ ..] if rest.iter().take(3).any(|word| word.ends_with("add_data_files")) => write("call"),
             ["copy", ..] => Self::Copy,
 
             ["begin" | "start", rest @ ..] => Self::Begin { is_read_only: modes(rest)? == Some(true) },
             ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => Self::Commit,
             ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => Self::Rollback,
-            ["commit" | "end" | "rollback" | "abort" | "savepoint" | "release", ..] => {
-                bail!(Unsupported, "savepoints, and chained and prepared transactions, are not supported")
+            ["savepoint", name] => Self::Savepoint((*name).to_owned()),
+            ["release", name] | ["release", "savepoint", name] => Self::Release((*name).to_owned()),
+            ["rollback", "to", name] | ["rollback", "to", "savepoint", name] => Self::RollbackTo((*name).to_owned()),
+            ["close", "all"] => Self::Needless("CLOSE CURSOR ALL"),
+            ["unlisten", _] => Self::Needless("UNLISTEN"),
+            ["commit" | "end" | "rollback" | "abort", ..] => {
+                bail!(Unsupported, "chained and prepared transactions are not supported")
             }
             ["set", "transaction", rest @ ..] => Self::SetTransaction { is_read_only: modes(rest)? },
             ["set", "session", "characteristics", "as", rest @ ..] => match modes(rest)? {
@@ -153,10 +164,12 @@ impl Verb {
             }
             (Self::Copy, _) => format!("COPY {}", rows.unwrap_or(0)),
             (Self::Write(tag) | Self::Other(tag), _) => tag.clone(),
-            (Self::Query(tag), _) => (*tag).to_owned(),
+            (Self::Query(tag) | Self::Needless(tag), _) => (*tag).to_owned(),
             (Self::Begin { .. }, _) => "BEGIN".to_owned(),
             (Self::Commit, _) => "COMMIT".to_owned(),
-            (Self::Rollback, _) => "ROLLBACK".to_owned(),
+            (Self::Rollback | Self::RollbackTo(_), _) => "ROLLBACK".to_owned(),
+            (Self::Savepoint(_), _) => "SAVEPOINT".to_owned(),
+            (Self::Release(_), _) => "RELEASE".to_owned(),
             (Self::Set(_, None) | Self::ResetAll { is_discard: false }, _) => "RESET".to_owned(),
             (Self::Set(..) | Self::SetTransaction { .. }, _) => "SET".to_owned(),
             (Self::Show(_), _) => "SHOW".to_owned(),

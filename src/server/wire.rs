@@ -1,5 +1,8 @@
 //! The messages of a client that has logged in, and ours to it.
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
 use bytes::{Buf, Bytes, BytesMut};
 use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::response::{ErrorResponse, NoticeResponse};
@@ -13,6 +16,10 @@ use crate::error::{Error, ErrorKind, Result, error};
 
 /// How much of an answer is gathered before it is sent.
 const BUFFER_BYTES: usize = 64 << 10;
+/// A client that asks for a flush may be waiting for it, so what follows one is waited for only this long.
+const AFTER_FLUSH: Duration = Duration::from_millis(20);
+
+pub const OUTDATED: &str = "the statement's columns have changed since it was prepared; prepare it again";
 
 pub enum Request {
     Query(String),
@@ -189,7 +196,7 @@ async fn read(socket: &mut ReadHalf<MaybeTls>, buffer: &mut BytesMut, most_bytes
 /// A client's socket. A task of its own reads it, and so notices when the client goes while a statement runs.
 pub struct Wire {
     requests: mpsc::Receiver<Request>,
-    peeked: Option<Request>,
+    peeked: VecDeque<Request>,
     reader: JoinHandle<()>,
     socket: WriteHalf<MaybeTls>,
     /// Whole messages, less what has been sent of the first.
@@ -209,19 +216,29 @@ impl Wire {
             }
             interrupt(&interrupter, Interrupt::ClientGone);
         });
-        Self { requests, peeked: None, reader, socket, out: BytesMut::new() }
+        Self { requests, peeked: VecDeque::new(), reader, socket, out: BytesMut::new() }
     }
 
-    pub async fn peek(&mut self) -> &Request {
-        let next = self.next().await;
-        self.peeked.insert(next)
+    /// The request that is so many after the next.
+    pub async fn peek(&mut self, ahead: usize) -> &Request {
+        while self.peeked.len() <= ahead {
+            let next = self.requests.recv().await;
+            self.peeked.push_back(next.unwrap_or(Request::End(None)));
+        }
+        &self.peeked[ahead]
+    }
+
+    /// Whether nothing but a flush comes before the next `Sync`.
+    pub async fn ends_batch(&mut self, patience: Duration) -> bool {
+        match tokio::time::timeout(patience, self.peek(0)).await {
+            Ok(Request::Flush) => matches!(tokio::time::timeout(AFTER_FLUSH, self.peek(1)).await, Ok(Request::Sync)),
+            next => matches!(next, Ok(Request::Sync)),
+        }
     }
 
     pub async fn next(&mut self) -> Request {
-        match self.peeked.take() {
-            Some(request) => request,
-            None => self.requests.recv().await.unwrap_or(Request::End(None)),
-        }
+        self.peek(0).await;
+        self.peeked.pop_front().unwrap_or(Request::End(None))
     }
 
     pub fn put(&mut self, reply: Reply) -> Result<()> {
@@ -249,7 +266,7 @@ impl Wire {
                 let _ = (&mut self.reader).await;
             }
         };
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(2), closing).await;
+        let _ = tokio::time::timeout(Duration::from_secs(2), closing).await;
     }
 }
 
@@ -276,6 +293,8 @@ pub fn report(severity: Severity, error: &Error, sql: Option<&str>) -> Reply {
     let message = error.to_string().replace('\0', r"\0");
     let mut fields =
         vec![(b'S', level.to_owned()), (b'V', level.to_owned()), (b'C', error.sqlstate().to_owned()), (b'M', message)];
+    // By this name drivers know to prepare it again by themselves.
+    fields.extend((error.to_string() == OUTDATED).then(|| (b'R', "RevalidateCachedQuery".to_owned())));
     if let Some((sql, (line, column))) = sql.zip(error.position()) {
         let before: usize =
             sql.split_inclusive('\n').take(line.saturating_sub(1)).map(|line| line.chars().count()).sum();

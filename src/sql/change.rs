@@ -123,7 +123,7 @@ impl<'a> Lowering<'a> {
     ) -> Result<RowChange> {
         let others = joined(others);
         let from: Vec<_> = [self.target].into_iter().chain(&others).collect();
-        let settings = assignments.map(|assignments| self.assigned(assignments)).transpose()?;
+        let settings = assignments.map(|assignments| assigned(&self.table, self.alias(), assignments)).transpose()?;
         let items: Vec<_> = settings.iter().flatten().filter_map(|(_, value)| *value).collect();
         let Pieces { items, condition, first, second } = self.select(&from, &items, condition)?;
         let action = match settings {
@@ -180,7 +180,7 @@ impl<'a> Lowering<'a> {
             _ if shorthand.is_some() => Vec::new(),
             MergeAction::Delete { .. } => Vec::new(),
             MergeAction::Update(update) if update.update_predicate.is_none() && update.delete_predicate.is_none() => {
-                self.assigned(&update.assignments)?
+                assigned(&self.table, self.alias(), &update.assignments)?
             }
             MergeAction::Insert(insert)
                 if let (MergeInsertKind::Values(values), None) = (&insert.kind, &insert.insert_predicate)
@@ -189,9 +189,9 @@ impl<'a> Lowering<'a> {
                 let columns = if insert.columns.is_empty() {
                     (0..self.table.columns().len()).collect()
                 } else {
-                    self.columns(insert.columns.iter())?
+                    columns(&self.table, self.alias(), insert.columns.iter())?
                 };
-                self.paired(columns, row.content.iter().collect())?
+                paired(&self.table, columns, row.content.iter().collect())?
             }
             other => bail!(Unsupported, "this action of MERGE is not supported: {other}"),
         };
@@ -222,60 +222,15 @@ impl<'a> Lowering<'a> {
         } else {
             (0..self.table.columns().len()).collect()
         };
-        self.check_width(columns.len(), given.len())?;
+        check_width(&self.table, columns.len(), given.len())?;
         Ok(columns.into_iter().zip(given.into_iter().map(Expr::Column)).collect())
     }
 
-    fn assigned(&self, assignments: &'a [Assignment]) -> Result<Settings<'a>> {
-        let (mut names, mut values) = (Vec::new(), Vec::new());
-        for Assignment { target, value } in assignments {
-            match (target, value) {
-                (AssignmentTarget::ColumnName(name), value) => {
-                    names.push(name);
-                    values.push(value);
-                }
-                (AssignmentTarget::Tuple(several), ast::Expr::Tuple(each)) if several.len() == each.len() => {
-                    names.extend(several);
-                    values.extend(each);
-                }
-                _ => bail!(Unsupported, "SET {target} needs a list of as many values"),
-            }
+    fn alias(&self) -> &str {
+        match self.target {
+            TableFactor::Table { alias: Some(alias), .. } => &alias.name.value,
+            _ => &self.table.name.table,
         }
-        self.paired(self.columns(names.into_iter())?, values)
-    }
-
-    /// A column may be qualified with the table's name or alias.
-    fn columns<'n>(&self, names: impl Iterator<Item = &'n ObjectName>) -> Result<Vec<usize>> {
-        let is_target = |qualifier: &str| match self.target {
-            TableFactor::Table { alias: Some(alias), .. } => alias.name.value.eq_ignore_ascii_case(qualifier),
-            _ => self.table.name.table.eq_ignore_ascii_case(qualifier),
-        };
-        let own = |name: &'n ObjectName| match parts(name)?[..] {
-            [column] => Ok(column),
-            [qualifier, column] if is_target(qualifier) => Ok(column),
-            _ => bail!(Invalid, "{name} is not a column of table {}", self.table.name),
-        };
-        self.table.find_columns(names.map(own).collect::<Result<Vec<_>>>()?)
-    }
-
-    fn paired(&self, columns: Vec<usize>, values: Vec<&'a ast::Expr>) -> Result<Settings<'a>> {
-        self.check_width(columns.len(), values.len())?;
-        Ok(columns
-            .into_iter()
-            .zip(values)
-            .map(|(column, value)| (column, Some(value).filter(|value| !super::literal::is_default(value))))
-            .collect())
-    }
-
-    fn check_width(&self, columns: usize, given: usize) -> Result<()> {
-        if columns != given {
-            bail!(
-                Invalid,
-                "{columns} columns of table {} are to be set, but {given} values are given",
-                self.table.name
-            );
-        }
-        Ok(())
     }
 
     /// The settings with their planned expressions, which are in the same order.
@@ -290,6 +245,47 @@ impl<'a> Lowering<'a> {
         };
         settings.into_iter().map(value).collect()
     }
+}
+
+pub fn assigned<'a>(table: &Table, alias: &str, assignments: &'a [Assignment]) -> Result<Settings<'a>> {
+    let (mut names, mut values) = (Vec::new(), Vec::new());
+    for Assignment { target, value } in assignments {
+        match (target, value) {
+            (AssignmentTarget::ColumnName(name), value) => {
+                names.push(name);
+                values.push(value);
+            }
+            (AssignmentTarget::Tuple(several), ast::Expr::Tuple(each)) if several.len() == each.len() => {
+                names.extend(several);
+                values.extend(each);
+            }
+            _ => bail!(Unsupported, "SET {target} needs a list of as many values"),
+        }
+    }
+    paired(table, columns(table, alias, names.into_iter())?, values)
+}
+
+/// A column may be qualified with the table's name or alias.
+fn columns<'n>(table: &Table, alias: &str, names: impl Iterator<Item = &'n ObjectName>) -> Result<Vec<usize>> {
+    let own = |name: &'n ObjectName| match parts(name)?[..] {
+        [column] => Ok(column),
+        [qualifier, column] if alias.eq_ignore_ascii_case(qualifier) => Ok(column),
+        _ => bail!(Invalid, "{name} is not a column of table {}", table.name),
+    };
+    table.find_columns(names.map(own).collect::<Result<Vec<_>>>()?)
+}
+
+fn paired<'a>(table: &Table, columns: Vec<usize>, values: Vec<&'a ast::Expr>) -> Result<Settings<'a>> {
+    check_width(table, columns.len(), values.len())?;
+    let values = values.into_iter().map(|value| Some(value).filter(|value| !super::literal::is_default(value)));
+    Ok(columns.into_iter().zip(values).collect())
+}
+
+fn check_width(table: &Table, columns: usize, given: usize) -> Result<()> {
+    if columns != given {
+        bail!(Invalid, "{columns} columns of table {} are to be set, but {given} values are given", table.name);
+    }
+    Ok(())
 }
 
 fn source_column(source: &DFSchemaRef, name: &str) -> Result<Expr> {

@@ -41,7 +41,8 @@ impl Incoming {
         file: &String,
         options: &[(String, String)],
     ) -> Result<Self> {
-        let mut reading = Reading { columns: columns.to_vec(), ..Reading::in_sql(None) };
+        // It reads back all that COPY TO writes.
+        let mut reading = Reading { columns: columns.to_vec(), keeps_empty_rows: true, ..Reading::in_sql(None) };
         options.iter().try_for_each(|(name, value)| reading.set(name, value))?;
         if !columns.is_empty() && reading.header.is_none() {
             return Err(error!(Invalid, "COPY with a list of columns needs HEADER true or HEADER false"));

@@ -25,7 +25,11 @@ use crate::format::table::{COMMENT, Table};
 
 pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Result<DataFrame> {
     let definitions = &context.view.definitions;
-    let of_table = async |name| describe(&columns_of(context, relation(context, name)?).await?);
+    let of_table = async |name| {
+        let found = relation(context, name)?;
+        let key = if let Definition::Table(table) = found { table.key_ids().collect() } else { Vec::new() };
+        describe(&columns_of(context, found).await?, &key)
+    };
     let is_show = |words: &[&str]| {
         parsed.tokens.iter().skip(1).map(|token| token.to_string().to_lowercase()).eq(words.iter().copied())
     };
@@ -41,7 +45,7 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
         }
         Statement::Explain { analyze: false, statement, .. } if matches!(**statement, Statement::Query(_)) => {
             let plan = context.bind(parsed).await?.plan_query()?;
-            describe(&plan.schema().fields().iter().map(as_column).collect::<Vec<_>>())?
+            describe(&plan.schema().fields().iter().map(as_column).collect::<Vec<_>>(), &[])?
         }
         Statement::ShowTables { show_options, .. } => {
             let named = within(parsed, show_options)?.map(schema_name).transpose()?;
@@ -110,9 +114,10 @@ fn create_statement(context: &Context<'_>, relation: &Definition) -> String {
                 )
             };
             let property = |(key, value)| format!("{} = {}", string_literal(key), string_literal(value));
+            let key = Some(clause("PRIMARY KEY", table.key_names())).filter(|key| !key.is_empty());
             [
                 format!("CREATE TABLE {}", qualified(&table.name)),
-                clause("", table.columns().iter().map(|column| column_definition(table, column)).collect()),
+                clause("", table.columns().iter().map(|column| column_definition(table, column)).chain(key).collect()),
                 clause(" PARTITIONED BY", partition_keys(table)),
                 clause(" SORTED BY", table.sorting.iter().flat_map(|spec| &spec.keys).map(sort_key).collect()),
                 clause(" TBLPROPERTIES", properties(&context.view.options, table).into_iter().map(property).collect()),
@@ -173,12 +178,12 @@ fn is_nullable(column: &Column) -> Option<&'static str> {
     Some(if column.nullable { "YES" } else { "NO" })
 }
 
-fn describe(columns: &[Column]) -> Result<RecordBatch> {
+fn describe(columns: &[Column], key: &[ColumnId]) -> Result<RecordBatch> {
     batch([
         ("column_name", texts(columns, |column| Some(&column.name))),
         ("column_type", texts(columns, |column| Some(column.ty.to_string()))),
         ("null", texts(columns, is_nullable)),
-        ("key", texts(columns, |_| None::<&str>)),
+        ("key", texts(columns, |column| key.contains(&column.id).then_some("PRI"))),
         ("default", texts(columns, |column| column.default.as_ref().map(ColumnDefault::sql))),
         ("extra", texts(columns, |_| None::<&str>)),
     ])

@@ -12,8 +12,8 @@ use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, Tabl
 use super::context::{Context, parts};
 use super::literal::{self, Literal};
 use super::parse::Parsed;
-use super::results;
-use crate::engine::{InsertTarget, Matching, RowChange, Transaction, plain_state};
+use super::{conflict, results};
+use crate::engine::{InsertTarget, Matching, RowChange, Transaction, Write, plain_state};
 use crate::error::{Result, bail};
 use crate::format::arrays;
 use crate::format::column::Column;
@@ -36,6 +36,7 @@ pub async fn run(
 ) -> Result<u64> {
     let target = Target::of(context, insert)?;
     transaction.check_rows_writable(&target.table)?;
+    let rule = conflict::rule(context, parsed, insert, &target.table).await?;
     let rows = match target.listed(context, parsed, insert).await? {
         Some(batch) => batch.into(),
         None => Box::pin(async {
@@ -48,17 +49,22 @@ pub async fn run(
     if insert.overwrite {
         Box::pin(RowChange::truncate(&target.table)?.run(transaction, context.state())).await?;
     }
-    transaction.insert(&target.table, Matching::Positions(&target.columns), rows).await
+    match rule {
+        None => transaction.insert(&target.table, Matching::Positions(&target.columns), rows).await,
+        Some(rule) => {
+            Box::pin(transaction.upsert(&target.table, vec![Write::of_columns(rows, &target.columns, rule)])).await
+        }
+    }
 }
 
 /// The insert as a plan, for EXPLAIN.
 pub async fn plan(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<LogicalPlan> {
     let target = Target::of(context, insert)?;
     context.check_writable()?;
-    if insert.overwrite || context.in_transaction {
+    if insert.overwrite || context.in_transaction || conflict::is_upsert(insert) {
         bail!(
             Unsupported,
-            "EXPLAIN of INSERT OVERWRITE, or of an INSERT inside BEGIN, is not supported; explain its query"
+            "EXPLAIN of INSERT OVERWRITE, of an upsert, or of an INSERT inside BEGIN is not supported; explain its query"
         );
     }
     let rows = match target.listed(context, parsed, insert).await? {
@@ -90,7 +96,7 @@ pub async fn infer(
     if rows.is_none() || !is_direct {
         context.bind(parsed).await?.plan_query()?;
     }
-    Ok(())
+    conflict::rule(context, parsed, insert, &target.table).await.map(drop)
 }
 
 /// The rows of a plain `VALUES`.
@@ -111,12 +117,10 @@ pub fn listed_rows(insert: &Insert) -> Option<&[Row]> {
 
 fn check_clauses(insert: &Insert) -> Result<()> {
     for (present, clause) in [
-        (insert.or.is_some() || insert.replace_into || insert.ignore, "INSERT OR REPLACE and INSERT OR IGNORE"),
-        (insert.on.is_some(), "ON CONFLICT"),
         (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
         (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
         (!insert.assignments.is_empty(), "INSERT .. SET"),
-        (insert.priority.is_some() || insert.insert_alias.is_some(), "MySQL's INSERT modifiers"),
+        (insert.ignore || insert.priority.is_some() || insert.insert_alias.is_some(), "MySQL's INSERT modifiers"),
     ] {
         if present {
             bail!(Unsupported, "not supported: {clause}");

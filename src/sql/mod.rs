@@ -4,6 +4,7 @@
 //! inserts and procedures are carried out here, against the one view that the statement began with.
 
 mod change;
+mod conflict;
 mod context;
 mod copy;
 mod define;

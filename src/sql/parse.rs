@@ -22,6 +22,8 @@ pub struct Parsed {
     pub statement: Statement,
     /// For a CREATE TABLE, the clauses that are ours and so not in the statement.
     pub table_clauses: Vec<Alteration>,
+    /// For an INSERT, what it calls its table, which is not in the statement either.
+    pub alias: Option<String>,
     /// What work on the tree needs beyond the usual.
     pub stack: usize,
 }
@@ -108,9 +110,10 @@ impl Parsed {
         let stack = stack_for(&tokens)?;
         let take_clauses = || within_reason(tokens.len(), || grammar::take_table_clauses(&mut tokens));
         let table_clauses = stack::with(stack, take_clauses)?;
+        let alias = super::shorthand::take_insert_alias(&mut tokens);
         super::shorthand::expand(&mut tokens)?;
         match stack::with(stack, || statement(tokens.clone())) {
-            Ok(statement) => Ok(Self { tokens, statement, table_clauses, stack }),
+            Ok(statement) => Ok(Self { tokens, statement, table_clauses, alias, stack }),
             Err(_) if tokens.first().is_some_and(|verb| KNOWN_VERBS.contains(&&*verb.to_string().to_lowercase())) => {
                 Err(refuse(&tokens))
             }

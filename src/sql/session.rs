@@ -249,7 +249,7 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn open(&mut self) -> Result<&mut Transaction> {
+    pub(crate) fn open(&mut self) -> Result<&mut Transaction> {
         self.transaction.as_mut().ok_or_else(no_transaction)
     }
 

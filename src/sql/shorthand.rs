@@ -70,6 +70,20 @@ pub fn outermost(tokens: &[TokenWithSpan]) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Takes the alias out of `INSERT INTO t AS alias`. Where the parser reads one, it takes a query's FROM for one too.
+pub fn take_insert_alias(tokens: &mut Vec<TokenWithSpan>) -> Option<String> {
+    let verb = outermost(tokens).find(|index| matches!(keyword(tokens, *index), INSERT | MERGE | SELECT | CREATE))?;
+    let into =
+        (verb..verb + 4).find(|index| keyword(tokens, *index) == INTO).filter(|_| keyword(tokens, verb) == INSERT)?;
+    let after = (into + 2..tokens.len()).step_by(2).find(|index| tokens[*index] != Token::Period)?;
+    let Token::Word(alias) = &tokens.get(after + 1).filter(|_| keyword(tokens, after) == AS)?.token else {
+        return None;
+    };
+    let alias = alias.value.clone();
+    tokens.drain(after..after + 2);
+    Some(alias)
+}
+
 /// Turns the type `STRUCT(a INT)` into `STRUCT<a INT>`, and leaves the function `struct(a, b)` alone.
 pub fn bracket_structs(tokens: &mut [TokenWithSpan]) {
     for index in 0..tokens.len() {

@@ -19,7 +19,7 @@ use super::query::Inferred;
 use super::write::Write;
 use super::{Output, Session, Stop, change, describe, insert};
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Result, error, sqlstate};
 use crate::format::column::ColumnType;
 use crate::format::table::Table;
 use crate::stack::{self, Roomy};
@@ -66,6 +66,10 @@ impl Statement {
         self.tokens.iter().map(|token| &token.token)
     }
 
+    pub fn tokens_mut(&mut self) -> &mut Vec<TokenWithSpan> {
+        &mut self.tokens
+    }
+
     /// Its tokens that are outside all brackets.
     pub fn outermost(&self) -> impl Iterator<Item = &Token> {
         super::shorthand::outermost(&self.tokens).map(|index| &self.tokens[index].token)
@@ -109,7 +113,15 @@ impl Session {
 
     /// The columns of a query with parameters of these types. Nothing is run.
     pub(crate) async fn describe(&mut self, statement: &Statement, nulls: &[ScalarValue]) -> Result<Option<SchemaRef>> {
-        let output = self.run_statement(statement, nulls, true, &Stop::default()).await?;
+        let output = self.run_statement(statement, nulls, true, &Stop::default()).await.map_err(|error| match error
+            .sqlstate()
+        {
+            sqlstate::READ_ONLY => error!(
+                Unsupported,
+                "a query that changes the lake cannot be described before it runs; send it as a simple query"
+            ),
+            _ => error,
+        })?;
         Ok(if let Output::Rows(rows) = output { Some(Arc::new(rows.schema().as_arrow().clone())) } else { None })
     }
 
@@ -137,7 +149,9 @@ impl Session {
         Ok(context.view.definitions.table(&context.table_name(name)?)?.clone())
     }
 
+    /// The caller has found that the client may write.
     pub(crate) async fn copy_in(&mut self, rows: &Incoming, stop: &Stop) -> Result<Output> {
+        self.is_read_only = false;
         self.write(Write::Copy(rows), &[], stop).boxed().await
     }
 }

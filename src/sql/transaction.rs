@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::Session;
 use crate::commit::Position;
-use crate::engine::{AppendOptions, Batches, Engine};
+use crate::engine::{AppendOptions, Batches, Engine, UpsertOptions};
 use crate::error::{Error, Result};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
@@ -73,6 +73,29 @@ impl Transaction {
         let mut fork = open.fork();
         let inserted = fork.insert_into(&name, batches.into(), options).boxed().await;
         open.join(fork, inserted).await
+    }
+
+    /// Writes rows by key as [`Lake::upsert`](crate::Lake::upsert) does, and returns how many had an effect.
+    pub async fn upsert(&mut self, table: &str, batches: impl Into<Batches>) -> Result<u64> {
+        self.upsert_with(table, batches, &UpsertOptions::default()).await
+    }
+
+    /// As [`Transaction::upsert`], with other options than the defaults.
+    pub async fn upsert_with(
+        &mut self,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &UpsertOptions,
+    ) -> Result<u64> {
+        let (name, open) = (TableName::parse(table)?, self.0.open()?);
+        let mut fork = open.fork();
+        let written = fork.upsert_into(&name, [(batches.into(), options)]).boxed().await;
+        open.join(fork, written).await
+    }
+
+    /// Deletes the rows with these primary keys, and returns how many there were.
+    pub async fn delete_keys(&mut self, table: &str, keys: impl Into<Batches>) -> Result<u64> {
+        self.upsert_with(table, keys, &UpsertOptions::deleting()).await
     }
 
     /// Records who makes the commit and why, for `snapshots()` and `DESCRIBE HISTORY`.

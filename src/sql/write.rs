@@ -6,7 +6,7 @@ use super::context::Context;
 use super::copy::Incoming;
 use super::parse::Parsed;
 use super::session::Output;
-use super::{change, define, functions, grammar, insert};
+use super::{change, conflict, define, functions, grammar, insert};
 use crate::engine::{RowChange, Start, Transaction};
 use crate::error::{Result, bail};
 use crate::format::definitions::Definitions;
@@ -30,7 +30,10 @@ impl<'a> Write<'a> {
 
     /// How the attempts of a statement outside BEGIN begin.
     pub fn start(self, cached: &Context<'_>) -> Start {
-        if let Some(insert) = self.listed_insert(&cached.view.definitions).filter(|insert| !insert.overwrite) {
+        if let Some(insert) = self
+            .listed_insert(&cached.view.definitions)
+            .filter(|insert| !insert.overwrite && !conflict::is_upsert(insert))
+        {
             return Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len));
         }
         let name = match self {

@@ -6,6 +6,7 @@
 
 mod chunks;
 mod files;
+mod key_index;
 mod load;
 mod rows;
 mod stats;
@@ -19,6 +20,7 @@ use parking_lot::Mutex;
 use table_data::Reading;
 
 pub use files::{FileChunk, StatsArrays};
+pub use key_index::{Entries, Entry, KeyIndex};
 pub use load::ALL_HISTORY;
 pub use table_data::{Effect, Fate, Retired, TableData};
 
@@ -59,7 +61,7 @@ impl Known {
 
 pub struct State {
     pub catalog: Arc<Catalog>,
-    cache: Arc<Cache>,
+    pub cache: Arc<Cache>,
     known: Mutex<Known>,
     /// Keeps many readers from all loading one table. A table uses the lock at its id's remainder.
     loading: [tokio::sync::Mutex<()>; 32],

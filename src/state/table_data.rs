@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::BooleanArray;
 use roaring::RoaringTreemap;
 
+use super::KeyIndex;
 use super::chunks::{Chunks, FULL};
 use super::files::FileChunk;
 use super::rows::RowChunk;
@@ -17,6 +18,7 @@ use crate::format::files::{DataFile, DeleteFile, Deletion};
 use crate::format::ids::ColumnId;
 use crate::format::ids::{FileId, SnapshotId};
 use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
+use crate::format::key::PrimaryKey;
 use crate::format::snapshot::Snapshot;
 
 /// What has happened to a data file since it was added.
@@ -25,6 +27,8 @@ pub struct Fate {
     pub end: Option<SnapshotId>,
     pub delete_files: Vec<DeleteFile>,
     pub inlined: imbl::Vector<Deletion>,
+    /// The same by position, each at its earliest snapshot.
+    by_position: imbl::OrdMap<u64, SnapshotId>,
     /// In a transaction's own picture: the positions that it has deleted.
     pub uncommitted: Option<Arc<RoaringTreemap>>,
 }
@@ -45,10 +49,25 @@ impl Fate {
         self.inlined.iter().filter(move |deletion| deletion.snapshot <= snapshot)
     }
 
+    /// When the row at a position was deleted, if that is inlined.
+    pub fn inlined_deletion(&self, position: u64) -> Option<SnapshotId> {
+        self.by_position.get(&position).copied()
+    }
+
+    fn add(&mut self, deletion: Deletion) {
+        let earliest =
+            self.inlined_deletion(deletion.position).map_or(deletion.snapshot, |known| known.min(deletion.snapshot));
+        self.by_position.insert(deletion.position, earliest);
+        self.inlined.push_back(deletion);
+    }
+
     fn bytes(&self) -> usize {
-        self.delete_files.iter().map(delete_file_bytes).sum::<usize>() + self.inlined.len() * size_of::<Deletion>()
+        self.delete_files.iter().map(delete_file_bytes).sum::<usize>() + self.inlined.len() * DELETION_BYTES
     }
 }
+
+/// In the list, and in the tree, whose nodes are about half full.
+const DELETION_BYTES: usize = 3 * size_of::<Deletion>();
 
 fn delete_file_bytes(file: &DeleteFile) -> usize {
     size_of::<DeleteFile>() + file.object.path.text.len()
@@ -172,6 +191,16 @@ impl TableData {
         self.inlined.iter().map(|chunk| &chunk.rows)
     }
 
+    /// Those runs of them in which some version began after a snapshot.
+    pub fn inlined_after(&self, snapshot: SnapshotId) -> impl Iterator<Item = &InlinedRows> {
+        self.inlined.iter().filter(move |chunk| chunk.last_begin() > snapshot).map(|chunk| &chunk.rows)
+    }
+
+    /// Each run of them with its index.
+    pub fn inlined_by(&self, key: &PrimaryKey) -> impl Iterator<Item = Result<(&InlinedRows, Arc<KeyIndex>)>> {
+        self.inlined.iter().map(move |chunk| Ok((&chunk.rows, chunk.index(key)?)))
+    }
+
     /// The inlined versions, with a mask of those that a snapshot sees unless it sees them all.
     pub fn inlined_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = (&InlinedRows, Option<BooleanArray>)> {
         self.inlined.iter().map(move |chunk| (&chunk.rows, chunk.mask_at(snapshot)))
@@ -216,7 +245,9 @@ impl TableData {
             Effect::RemoveDeletions(file, last) => {
                 let fate = self.fate_mut(*file);
                 let before = fate.bytes();
-                fate.inlined.retain(|deletion| deletion.snapshot > *last);
+                fate.by_position.clear();
+                let later = std::mem::take(&mut fate.inlined).into_iter().filter(|deletion| deletion.snapshot > *last);
+                later.for_each(|deletion| fate.add(deletion));
                 self.fate_bytes -= before - fate.bytes();
             }
         }
@@ -225,7 +256,7 @@ impl TableData {
 
     /// Ends the inlined versions with these keys, which are sorted.
     pub fn end_rows(&mut self, keys: &[VersionKey], at: SnapshotId) -> Result<()> {
-        self.inlined.rewrite(|chunk| Ok(chunk.rows.ended(keys, at).map(RowChunk::from)))
+        self.inlined.rewrite(|chunk| Ok(chunk.ended(keys, at)))
     }
 
     /// Hides the positions that a transaction has deleted, in its own copy of the picture.
@@ -257,8 +288,8 @@ impl TableData {
     }
 
     pub(super) fn add_deletion(&mut self, file: FileId, deletion: Deletion) {
-        self.fate_bytes += size_of::<Deletion>();
-        self.fate_mut(file).inlined.push_back(deletion);
+        self.fate_bytes += DELETION_BYTES;
+        self.fate_mut(file).add(deletion);
     }
 
     fn fate_mut(&mut self, file: FileId) -> &mut Fate {

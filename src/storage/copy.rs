@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::{Address, Storage};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::format::files::{DataFile, StoredPath};
+use crate::format::files::{DataFile, ROW_ID, StoredPath};
 
 /// A store's timeout covers a whole request, so a large file is read in parts.
 const PART: u64 = 16 << 20;
@@ -25,6 +25,17 @@ impl Storage {
     pub async fn check_footer(&self, directory: &StoredPath, file: &DataFile) -> Result<()> {
         let mut reader = self.data_reader(directory, file)?;
         reader.get_metadata(None).await.map(drop).map_err(|error| reader.address.blame(error.into()))
+    }
+
+    /// Whether a data file stores its rows' ids. Otherwise they follow from their positions.
+    pub async fn has_row_ids(&self, directory: &StoredPath, file: &DataFile) -> Result<bool> {
+        let mut reader = self.data_reader(directory, file)?;
+        let footer = reader.get_metadata(None).await.map_err(|error| reader.address.blame(error.into()))?;
+        let is_it = |field: &parquet::schema::types::TypePtr| {
+            let info = field.get_basic_info();
+            info.name() == ROW_ID.1 || (info.has_id() && i64::from(info.id()) == ROW_ID.0.0)
+        };
+        Ok(footer.file_metadata().schema().get_fields().iter().any(is_it))
     }
 
     /// The text of a small file of our own in the data path, if it is there.

@@ -24,6 +24,7 @@ use crate::format::value::Value;
 /// Positions in a data file, each with the snapshot that added or deleted the row there.
 #[derive(Debug)]
 pub struct Stamps {
+    /// They ascend, and do not overlap.
     runs: Vec<(Range<u64>, SnapshotId)>,
     /// The positions of a file without a snapshot column, and its beginning. A bitmap holds millions
     /// of scattered deletions in a fraction of the space.
@@ -36,6 +37,26 @@ impl Stamps {
             Some((run, stamp)) if run.end == position && *stamp == snapshot => run.end += 1,
             _ => self.runs.push((position..position + 1, snapshot)),
         }
+    }
+
+    /// Another writer's positions may be in any order, and repeat. Each counts at its earliest snapshot.
+    fn in_order(mut self) -> Self {
+        if !self.runs.is_sorted_by(|one, next| one.0.end <= next.0.start) {
+            let runs = std::mem::take(&mut self.runs).into_iter();
+            let mut each: Vec<_> =
+                runs.flat_map(|(run, snapshot)| run.map(move |position| (position, snapshot))).collect();
+            each.sort_unstable();
+            each.dedup_by_key(|(position, _)| *position);
+            each.into_iter().for_each(|(position, snapshot)| self.push(position, snapshot));
+        }
+        self
+    }
+
+    /// The snapshot of a position, if it is here.
+    pub fn of(&self, position: u64) -> Option<SnapshotId> {
+        let run = self.runs.get(self.runs.partition_point(|(run, _)| run.end <= position));
+        let dated = run.filter(|(run, _)| run.start <= position).map(|(_, snapshot)| *snapshot);
+        dated.into_iter().chain(self.undated.0.contains(position).then_some(self.undated.1)).min()
     }
 
     /// Adds the positions whose snapshot passes `keep` to a set.
@@ -121,7 +142,8 @@ impl FileReader {
             return Ok(stamps);
         }
         let read = AssertUnwindSafe(self.clone().read_stamps(deletes, begin)).catch_unwind().await;
-        let stamps = Arc::new(read.map_err(undecodable).flatten().map_err(|error| self.address.blame(error))?);
+        let stamps =
+            Arc::new(read.map_err(undecodable).flatten().map_err(|error| self.address.blame(error))?.in_order());
         self.cache.put(key, stamps.clone(), size_of_val(&stamps.runs[..]) + stamps.undated.0.serialized_size());
         Ok(stamps)
     }

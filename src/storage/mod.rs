@@ -32,7 +32,7 @@ use tokio::runtime::Handle;
 pub use deletes::Dating;
 pub use external::{Footer, Wanted, fields_as_read};
 pub use outside::{ParquetEncoder, Upload};
-pub use reach::{Reach, resolved};
+pub use reach::{Reach, as_folder, resolved};
 pub use reader::{FileReader, undecodable};
 pub use schema::with_raw_intervals;
 pub use settings::WriteSettings;

@@ -38,9 +38,14 @@ impl Storage {
         self.locate(&StoredPath { text: full.to_owned(), is_relative: false })
     }
 
+    /// Whether a path or a URL leads into the data path. This may wait for the disk.
+    pub fn is_within(&self, given: &str) -> Result<bool> {
+        Ok(as_folder(given)?.starts_with(&as_folder(&self.root.text)?))
+    }
+
     /// Begins a file, which appears or replaces the old one only when it is finished. This may wait for the disk.
     pub fn begin_upload(&self, given: &str) -> Result<Upload> {
-        if as_folder(given)?.starts_with(&as_folder(&self.root.text)?) {
+        if self.is_within(given)? {
             bail!(Denied, "{given} is within the lake's data path, which only the lake may write to");
         }
         let address = match local_path(given)?.map(|path| resolved(&path)) {

@@ -55,8 +55,8 @@ impl WriteSettings {
             .and_then(|names| options::parse_names(&names))
             .unwrap_or_default();
         // A name may be meant for other tables of the lake or the schema.
-        let bloom_filters =
-            named.iter().filter_map(|name| Some(table.columns()[table.find_column(name).ok()?].id)).collect();
+        let named = named.iter().filter_map(|name| Some(table.columns()[table.find_column(name).ok()?].id));
+        let bloom_filters = named.chain(table.key_ids()).collect();
         let file_bytes: usize = options.of(table, "target_file_size")?.unwrap_or(512 << 20);
         // A file ends with a row group, so a small target needs small row groups.
         let group_bytes = file_bytes.saturating_mul(2).clamp(64 << 10, 64 << 20);

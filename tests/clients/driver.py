@@ -75,6 +75,29 @@ class Driver(Case):
         self.assertEqual(self.client.execute("COMMIT").statusmessage, "ROLLBACK")
         self.assertEqual(self.sql("FROM t"), ["1,0"])
 
+    def test_a_savepoint_outlasts_an_error(self):
+        with self.client.transaction():
+            self.client.execute("INSERT INTO t VALUES (2, 0)")
+            with self.assertRaises(psycopg.errors.UndefinedTable), self.client.transaction():
+                self.client.execute("DELETE FROM t; INSERT INTO t SELECT value, 0 FROM range(5000)")
+                self.client.execute("FROM absent")
+            with self.client.transaction():
+                self.client.execute("INSERT INTO t VALUES (3, 0)")
+        self.assertEqual(self.sql("SELECT id FROM t ORDER BY id"), ["1", "2", "3"])
+        self.assertEqual(list(self.folder.rglob("*.parquet")), [])
+
+    def test_casts_mean_what_they_do_in_postgres(self):
+        casts = r"SELECT '\x00ff6162'::bytea, '1.23456'::numeric, CAST(%s AS numeric)"
+        expected = (b"\0\xffab", Decimal("1.23456"), Decimal("0.00001"))
+        self.assertEqual(self.client.execute(casts, [expected[2]]).fetchone(), expected)
+
+    def test_a_pool_can_reset_a_connection(self):
+        self.client.execute("BEGIN READ ONLY; SELECT 1; COMMIT")
+        self.client.execute("SELECT pg_advisory_unlock_all(); CLOSE ALL; UNLISTEN *; RESET ALL")
+        with self.client.cursor().copy("COPY t FROM STDIN") as copy:
+            copy.write_row((2, 0))
+        self.assertEqual(self.sql("SELECT count(*) FROM t"), ["2"])
+
     def test_a_batch_is_whole_or_absent(self):
         with self.assertRaises(psycopg.errors.InvalidTextRepresentation):
             self.client.cursor().executemany("INSERT INTO t VALUES (%s, 0)", [["2"], ["3"], ["x"]])
@@ -92,7 +115,9 @@ class Driver(Case):
             "SELECT 1 / n FROM t": "22012",
             "INSERT INTO strict VALUES (NULL)": "23502",
             "INSERT INTO strict VALUES ('x')": "22P02",
-            "SAVEPOINT s": "0A000",
+            "SAVEPOINT s": "25P01",
+            "SELECT count(*), pg_backend_pid() FROM main.t": "0A000",
+            "SELECT pg_backend_pid() FROM t": "0A000",
             "SET TIME ZONE 'Asia/Tokyo'": "0A000",
             "BEGIN ISOLATION LEVEL SERIALIZABLE": "0A000",
         }.items():

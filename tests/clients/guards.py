@@ -28,6 +28,9 @@ class Guards(Case):
         self.refuses_to_start("the password is empty", "--listen", "127.0.0.1:0", "--password-file", "empty")
         self.certify("one")
         self.certify("other")
+        self.refuses_to_start(
+            "could read", "--listen", "127.0.0.1:0", "--password-file", "one.key", "--allow-folder", "."
+        )
         for certificate, key in [("empty", "one.key"), ("one.crt", "empty"), ("one.crt", "other.key")]:
             self.refuses_to_start("TLS", "--listen", "127.0.0.1:0", "--tls-cert", certificate, "--tls-key", key)
 
@@ -111,7 +114,9 @@ class Guards(Case):
         def work(writer, client):
             try:
                 for n in range(10**9):
-                    client.execute(f"INSERT INTO t VALUES ({writer}, {n})" if writer else ENDLESS)
+                    # Without parameters, it is a simple query.
+                    values, given = ("%s, %s", [writer, n]) if writer > 1 else (f"{writer}, {n}", None)
+                    client.execute(f"INSERT INTO t VALUES ({values})" if writer else ENDLESS, given)
                     acknowledged.append(f"{writer},{n}")
             except psycopg.OperationalError as ending:
                 endings.append(ending)

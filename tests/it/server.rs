@@ -67,4 +67,8 @@ async fn a_portal_is_read_in_steps_and_a_bad_message_is_survived() {
     assert_eq!(exchange(socket, &[("Q", b"INSERT INTO t VALUES ('a')\0, ('b')\0")]).await, "E(08P01)Z");
     assert_eq!(exchange(socket, &[("Q", b" \0")]).await, "IZ");
     assert_eq!(lake.one("SELECT count(*) FROM t").await, "0");
+
+    assert_eq!(exchange(socket, &[("P", b"\0FROM t\0\0\0"), ("D", b"S\0"), sync]).await, "1tTZ");
+    lake.run("ALTER TABLE t RENAME s TO other").await;
+    assert_eq!(exchange(socket, &[bind, two_rows, sync]).await, "2E(0A000)Z");
 }

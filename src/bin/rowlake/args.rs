@@ -191,6 +191,10 @@ pub struct Reading {
     #[arg(long, value_name = "ROWS")]
     pub footer: Option<u8>,
 
+    /// Load a row without any value as one of NULLs
+    #[arg(long)]
+    pub keep_empty_rows: bool,
+
     /// Such as utf-8, utf-16le, windows-1251 or shift_jis
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<String>,

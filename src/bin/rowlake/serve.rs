@@ -26,6 +26,20 @@ async fn server(args: &Serve) -> Result<Server> {
     if let Some((certificates, key)) = args.tls_cert.as_ref().zip(args.tls_key.as_ref()) {
         server = server.with_tls(&read(certificates).await?, &read(key).await?)?;
     }
+    for (secret, folder) in args
+        .password_file
+        .iter()
+        .chain(&args.tls_key)
+        .flat_map(|secret| args.allow_folder.iter().map(move |folder| (secret, folder)))
+    {
+        if let (Ok(file), Ok(within)) = (tokio::fs::canonicalize(secret).await, tokio::fs::canonicalize(folder).await)
+            && file.starts_with(within)
+        {
+            return Err(
+                format!("clients could read {}, since it is in the allowed folder {folder}", secret.display()).into()
+            );
+        }
+    }
     server = args.allow_folder.iter().fold(server, Server::with_allowed_folder);
     server = args.max_connections.into_iter().fold(server, Server::with_max_connections);
     server = args.max_message_size.into_iter().fold(server, Server::with_max_message_bytes);
@@ -38,7 +52,7 @@ pub async fn run(builder: LakeBuilder, args: &Serve, is_read_only: bool) -> Resu
         text if text.ends_with("needs a password") => text + "; give --password-file, or set ROWLAKE_PASSWORD",
         text => text,
     })?;
-    // On threads of their own, heavy queries keep no client from connecting, inserting or cancelling.
+    // On threads of their own, running queries keep no client from connecting or cancelling.
     let pool = Pool::new(std::thread::available_parallelism().map_or(1, usize::from));
     on(builder.with_pool(pool), async |lake| {
         let (address, stop) = (listener.address(), signals::stop()?);

@@ -62,9 +62,11 @@ impl RowChange {
         if self.is_merge {
             transaction.reads.note(table, &keys.into_iter().map(Keys::filter).collect::<Vec<_>>());
         }
+        let with_new_keys = inserted.len() + if self.sets_key() { updated.len() } else { 0 };
         transaction.delete(table, deleted)?;
         transaction.add_rows(table, updated);
         transaction.add_new_rows(table, inserted);
+        Box::pin(transaction.check_keys(table, with_new_keys)).await?;
         Ok(unread + count)
     }
 

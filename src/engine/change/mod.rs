@@ -97,6 +97,13 @@ impl RowChange {
         self.clauses.iter().any(test)
     }
 
+    fn sets_key(&self) -> bool {
+        let is_new_key = |(position, value): &(usize, Expr)| {
+            self.table.is_in_key(self.table.columns()[*position].id) && *value != self.column(*position)
+        };
+        self.has(|clause| matches!(&clause.action, Action::Update(values) if values.iter().any(is_new_key)))
+    }
+
     fn updates(&self) -> bool {
         self.has(|clause| matches!(clause.action, Action::Update(_)))
     }

@@ -8,22 +8,19 @@ use std::sync::Arc;
 
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::projection::ProjectionExpr;
-use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, split_conjunction};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::DefaultPhysicalPlanner;
-use datafusion_datasource::file_scan_config::FileScanConfig;
 
 use super::hosted::lake_table;
-use crate::engine::scan::Output;
+use crate::engine::scan::{Output, files_of, with_pruning};
 
 /// A row group is read by one thread, so up to about its size there is no work to share out.
 const MOST_ROWS: usize = 1 << 17;
@@ -66,10 +63,6 @@ fn needs_own_node(expr: &Expr) -> bool {
     expr.exists(|part| Ok(is_special(part))).unwrap_or(true)
 }
 
-fn files_of(node: &Arc<dyn ExecutionPlan>) -> Option<&FileScanConfig> {
-    node.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
-}
-
 fn rows_in_files(scan: &Arc<dyn ExecutionPlan>) -> Result<usize> {
     let mut rows = 0;
     scan.apply(|node| {
@@ -77,21 +70,4 @@ fn rows_in_files(scan: &Arc<dyn ExecutionPlan>) -> Result<usize> {
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(rows)
-}
-
-/// Lets the Parquet reader skip row groups and pages by the test.
-fn with_pruning(
-    scan: Arc<dyn ExecutionPlan>,
-    test: &Arc<dyn PhysicalExpr>,
-    state: &dyn Session,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    let tests: Vec<_> = split_conjunction(test).into_iter().filter(|test| !is_volatile(test)).cloned().collect();
-    let pruning = scan.transform_up(|node| {
-        let pushed = files_of(&node).map(|files| files.try_pushdown_filters(tests.clone(), state.config_options()));
-        Ok(match pushed.transpose()?.and_then(|pushed| pushed.updated_node) {
-            Some(files) => Transformed::yes(Arc::new(DataSourceExec::new(files)) as _),
-            None => Transformed::no(node),
-        })
-    });
-    pruning.data()
 }

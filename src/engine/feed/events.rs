@@ -45,8 +45,10 @@ pub async fn insertions(scan: &Scan, first: SnapshotId) -> Result<Rows> {
             chosen.insert(file.id, Some(Arc::new(added)));
         }
     }
-    let inlined =
-        scan.data.inlined().map(|rows| rows.select(|life| range.contains(&life.begin) && life.begin != life.end));
+    let inlined = scan
+        .data
+        .inlined_after(SnapshotId(first.0 - 1))
+        .map(|rows| rows.select(|life| range.contains(&life.begin) && life.begin != life.end));
     Ok(Rows::Chosen {
         files: chosen,
         inlined: inlined.filter(|rows| rows.as_ref().map_or(true, |rows| rows.len() > 0)).collect::<Result<_>>()?,

@@ -1,10 +1,12 @@
 //! Reading a table at a snapshot: its files that pruning leaves, and its inlined rows.
 
 mod harmless;
+mod hidden;
 mod lineage;
 mod mapping;
 mod mask;
 mod opening;
+mod pages;
 mod partitions;
 mod prune;
 mod source;
@@ -16,7 +18,7 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
-use datafusion::common::{Result, Statistics};
+use datafusion::common::{DFSchema, Result, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, FileSource};
@@ -24,7 +26,8 @@ use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
@@ -32,7 +35,7 @@ use object_store::ObjectMeta;
 use roaring::RoaringTreemap;
 
 use super::Engine;
-use crate::error::{Error, bail, error};
+use crate::error::{Error, error};
 use crate::format::arrays;
 use crate::format::files::DataFile;
 use crate::format::ids::{FileId, SnapshotId};
@@ -40,6 +43,7 @@ use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
 use crate::state::TableData;
 pub use lineage::{Output, Place, places};
+pub use pages::{files_of, with_pruning};
 pub use partitions::misplaced;
 
 use opening::ScanFile;
@@ -63,6 +67,14 @@ pub enum Rows {
     Visible,
     /// Those that it sees in files from this id on.
     VisibleInFilesFrom(FileId),
+    /// Those that it sees in these files, and perhaps the inlined ones. Where a file has positions, it is known
+    /// to see those, and only they are read.
+    Narrowed {
+        files: BTreeMap<FileId, Option<Arc<RoaringTreemap>>>,
+        has_inlined: bool,
+        /// A filter on the column in which a file stores its rows' ids, to skip pages by.
+        stored_ids: Option<Arc<Expr>>,
+    },
     /// Exactly these, whoever sees them. A file without positions is read whole.
     Chosen { files: BTreeMap<FileId, Option<Arc<RoaringTreemap>>>, inlined: Vec<InlinedRows> },
 }
@@ -70,6 +82,19 @@ pub enum Rows {
 impl Rows {
     pub fn none() -> Self {
         Rows::Chosen { files: BTreeMap::new(), inlined: Vec::new() }
+    }
+
+    pub fn in_files(files: impl IntoIterator<Item = (FileId, Option<Arc<RoaringTreemap>>)>) -> Self {
+        Rows::Narrowed { files: files.into_iter().collect(), has_inlined: false, stored_ids: None }
+    }
+
+    /// The positions to read in a file, or all of them. `None` leaves that to what the snapshot sees.
+    fn chosen_in(&self, file: FileId) -> Option<Option<&Arc<RoaringTreemap>>> {
+        match self {
+            Rows::Chosen { files, .. } => files.get(&file).map(Option::as_ref),
+            Rows::Narrowed { files, .. } => files.get(&file)?.as_ref().map(Some),
+            _ => None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,6 +131,15 @@ impl Scan {
     pub async fn read(self, outputs: &[Output], filters: &[Expr]) -> Result<SendableRecordBatchStream, Error> {
         let session = super::plain_state();
         Ok(execute_stream(self.plan(session, outputs, filters, None).await?, session.task_ctx())?)
+    }
+
+    /// As [`Scan::read`], and the filters, which are on the outputs, prune row groups and pages too.
+    pub async fn read_pages(self, outputs: &[Output], filters: &[Expr]) -> Result<SendableRecordBatchStream, Error> {
+        let session = super::plain_state();
+        let rows = self.plan(session, outputs, filters, None).await?;
+        let test = conjunction(filters.to_vec()).unwrap_or(lit(true));
+        let test = session.create_physical_expr(test, &DFSchema::try_from(rows.schema())?)?;
+        Ok(execute_stream(with_pruning(rows, &test, session)?, session.task_ctx())?)
     }
 
     /// As [`Scan::read`], one file after the other and in small batches.
@@ -149,7 +183,7 @@ impl Scan {
 
     fn reads(&self, file: &DataFile) -> bool {
         match &self.rows {
-            Rows::Visible => self.data.sees(file, self.snapshot),
+            Rows::Visible | Rows::Narrowed { .. } => self.data.sees(file, self.snapshot),
             Rows::VisibleInFilesFrom(first) => file.id >= *first && self.data.sees(file, self.snapshot),
             Rows::Chosen { files, .. } => files.contains_key(&file.id),
         }
@@ -157,8 +191,8 @@ impl Scan {
 
     fn inlined_batches(&self, schema: &SchemaRef, outputs: &[Output]) -> Result<Vec<RecordBatch>, Error> {
         let parts: Vec<_> = match &self.rows {
-            Rows::Visible => self.data.inlined_at(self.snapshot).collect(),
-            Rows::VisibleInFilesFrom(_) => Vec::new(),
+            Rows::Visible | Rows::Narrowed { has_inlined: true, .. } => self.data.inlined_at(self.snapshot).collect(),
+            Rows::VisibleInFilesFrom(_) | Rows::Narrowed { .. } => Vec::new(),
             Rows::Chosen { inlined, .. } => inlined.iter().map(|rows| (rows, None)).collect(),
         };
         let mut batches = Vec::with_capacity(parts.len());
@@ -203,6 +237,12 @@ impl Scan {
         let mut source: Arc<dyn FileSource> =
             Arc::new(LakeSource::new(self.clone(), (layout, schema), &pruned, session));
         if plain.is_none() {
+            if let Rows::Narrowed { stored_ids: Some(filter), .. } = &self.rows {
+                let columns = DFSchema::try_from(source.table_schema().table_schema().clone())?;
+                let filter = session.create_physical_expr(Expr::clone(filter), &columns)?;
+                source =
+                    source.try_pushdown_filters(vec![filter], session.config_options())?.updated_node.unwrap_or(source);
+            }
             let projection = lineage::projection(session, &self.table, source.table_schema(), outputs)?;
             source = source
                 .try_pushdown_projection(&projection)?
@@ -226,73 +266,5 @@ impl Scan {
         Ok(PartitionedFile::new_from_meta(object)
             .with_partition_values(constants)
             .with_extension(ScanFile { file: file.clone(), reader }))
-    }
-
-    /// The rows that the snapshot sees in these files. An exact count lets DataFusion answer
-    /// `count(*)` without a scan; `exactly` gets one even if that takes reading some delete files.
-    pub async fn count(&self, files: &[&DataFile], exactly: bool) -> Result<Precision<usize>, Error> {
-        let (mut rows, mut is_exact) = (0, true);
-        for file in files {
-            let hidden = match self.hidden_count(file) {
-                Some(hidden) => hidden,
-                None if exactly => self.hidden_rows(file).await?.len(),
-                None => {
-                    is_exact = false;
-                    0
-                }
-            };
-            rows += file.record_count.saturating_sub(hidden) as usize;
-        }
-        Ok(if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) })
-    }
-
-    /// How many of a file's rows the snapshot does not see, if the catalog alone can tell.
-    fn hidden_count(&self, file: &DataFile) -> Option<u64> {
-        if let Rows::Chosen { files, .. } = &self.rows {
-            return Some(
-                files.get(&file.id)?.as_ref().map_or(0, |chosen| file.record_count.saturating_sub(chosen.len())),
-            );
-        }
-        if file.reaches_past(self.snapshot) {
-            return None;
-        }
-        let Some(fate) = self.data.fate(file.id) else { return Some(0) };
-        let inlined = fate.unfiled_at(self.snapshot);
-        let mut delete_files = fate.delete_files_at(self.snapshot);
-        match (delete_files.next(), delete_files.next()) {
-            (None, _) => Some(inlined.len()),
-            // A delete file may hold later deletions without saying so, and two sets may overlap.
-            (Some(only), None) if inlined.is_empty() && self.snapshot >= self.data.head.id => {
-                Some(only.delete_count).filter(|count| (1..=file.record_count).contains(count))
-            }
-            _ => None,
-        }
-    }
-
-    /// The positions in a file that the snapshot does not see: deleted by then, or added later.
-    pub async fn hidden_rows(&self, file: &DataFile) -> Result<RoaringTreemap, Error> {
-        let (storage, directory) = (self.engine.storage(), &self.table.directory);
-        let mut hidden = RoaringTreemap::new();
-        if file.reaches_past(self.snapshot) {
-            storage.additions(directory, file).await?.add_to(&mut hidden, |added| added > self.snapshot);
-        }
-        if let Some(fate) = self.data.fate(file.id) {
-            hidden |= fate.unfiled_at(self.snapshot);
-            for delete_file in fate.delete_files_at(self.snapshot) {
-                storage
-                    .deletions(directory, delete_file, file)
-                    .await?
-                    .add_to(&mut hidden, |deleted| deleted <= self.snapshot);
-            }
-        }
-        if let Some(position) = hidden.max().filter(|position| *position >= file.record_count) {
-            let path = storage.full_path(&directory.join(&file.object.path));
-            bail!(
-                Corrupt,
-                "file {path} has {} rows, but row {position} of it is recorded as deleted",
-                file.record_count
-            );
-        }
-        Ok(hidden)
     }
 }

@@ -17,9 +17,9 @@ use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::arrow::async_reader::AsyncFileReader;
 use roaring::RoaringTreemap;
 
+use super::Scan;
 use super::mask::{Mask, is_scattered};
 use super::source::Opener;
-use super::{Rows, Scan};
 use crate::error::{Error, ErrorKind};
 use crate::format::files::DataFile;
 use crate::stack::{self, Roomy};
@@ -92,8 +92,8 @@ impl LakeMorselizer {
 
 impl Morselizer for LakeMorselizer {
     fn plan_file(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
-        if let Rows::Chosen { files, .. } = &self.scan.rows {
-            return match files.get(&ours(&file)?.file.id).cloned().flatten() {
+        if let Some(chosen) = self.scan.rows.chosen_in(ours(&file)?.file.id) {
+            return match chosen.cloned() {
                 Some(chosen) => {
                     Ok(Box::new(Part { morselizer: self.clone(), file, marked: chosen, reads_marked: true, start: 0 }))
                 }

@@ -14,8 +14,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
-use super::Scan;
 use super::partitions::Partitions;
+use super::{Rows, Scan};
 use crate::error::Result;
 use crate::format::files::DataFile;
 use crate::format::types::LeafType;
@@ -25,7 +25,7 @@ pub struct Pruned<'a> {
     pub files: Vec<&'a DataFile>,
     /// How many files the snapshot has.
     pub total: usize,
-    /// Whether any filter is one that bounds can prune by.
+    /// Whether pages may be skipped: by positions, or by a filter that bounds can prune by.
     pub is_filtered: bool,
     /// The float columns that may hold NaN in a kept file.
     pub nan_columns: HashSet<String>,
@@ -42,8 +42,9 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
 
     let floats = table.columns().iter().filter(|column| column.ty.leaf().is_some_and(LeafType::is_float));
     let mut partitions = Partitions::new(table, filters);
-    let mut pruned =
-        Pruned { files: Vec::new(), total: 0, is_filtered: predicate.is_some(), nan_columns: HashSet::new() };
+    let narrowed = if let Rows::Narrowed { files, .. } = &scan.rows { Some(files) } else { None };
+    let is_filtered = predicate.is_some() || narrowed.is_some();
+    let mut pruned = Pruned { files: Vec::new(), total: 0, is_filtered, nan_columns: HashSet::new() };
     for chunk in data.file_chunks() {
         let stats = columns.iter().filter_map(|column| Some((column.name.as_str(), chunk.stats(column)?))).collect();
         // Statistics only save work: if they cannot be evaluated, every file is read.
@@ -51,7 +52,10 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
         let mut kept = Vec::new();
         for (index, file) in chunk.files.iter().enumerate().filter(|(_, file)| scan.reads(file)) {
             pruned.total += 1;
-            if may_match.as_ref().is_none_or(|may_match| may_match[index]) && partitions.may_match(file) {
+            if narrowed.is_none_or(|files| files.contains_key(&file.id))
+                && may_match.as_ref().is_none_or(|may_match| may_match[index])
+                && partitions.may_match(file)
+            {
                 kept.push(index);
             }
         }

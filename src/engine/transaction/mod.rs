@@ -8,6 +8,7 @@
 //! | An insert that read nothing | dropped the table, or changed it so that the rows no longer fit |
 //! | A delete or update | changed the same rows, or altered or dropped the table |
 //! | An insert decided by reading its table | did any of those, or inserted rows that it may have matched |
+//! | A write that adds a primary key's value | altered or dropped the table, or added the same value |
 //! | DDL | changed the same object, or took the name |
 //!
 //! Say A and B both begin at 7, A deletes row 1 of a file and B row 2, and A commits as 8. B then
@@ -17,6 +18,7 @@
 
 mod attempts;
 mod ddl;
+mod keys;
 mod pending;
 mod prepare;
 mod reads;
@@ -52,6 +54,8 @@ pub struct Transaction {
     pub view: Arc<View>,
     pub info: CommitInfo,
     pub position: Option<Position>,
+    /// How many callers' writes it holds.
+    pub(super) writers: usize,
     origin: Origin,
     /// Whether `view` is the cached one, which no probe has confirmed.
     unconfirmed: bool,
@@ -88,6 +92,7 @@ impl Engine {
             view,
             info,
             position: None,
+            writers: 1,
             origin,
             unconfirmed: false,
             turn: None,
@@ -118,6 +123,7 @@ impl Transaction {
             table,
             options: &self.view.options,
             staged: (!self.unconfirmed).then_some(&self.staged),
+            writers: self.writers,
         }
     }
 
@@ -241,11 +247,14 @@ impl Transaction {
             match self.engine.committer()?.commit(commit, &self.staged).await {
                 Err(error) if error.is_stale() && began.elapsed() < attempts::PATIENCE => {
                     losses += 1;
-                    // A stream of deletes from its files would otherwise starve a compaction.
-                    if let Some(moved) =
-                        self.moved.as_ref().filter(|_| losses >= attempts::LOSSES_BEFORE_TURN && turn.is_none())
+                    // A stream of deletes from its files would otherwise starve a compaction, and one of inserts a large load.
+                    let claimed =
+                        || self.tables.values().find(|pending| pending.claims_keys).map(|pending| pending.table.id);
+                    let table = self.moved.as_ref().map(|moved| moved.table().id).or_else(claimed);
+                    if let Some(table) = table
+                        .filter(|_| losses >= attempts::LOSSES_BEFORE_TURN && turn.is_none() && self.turn.is_none())
                     {
-                        turn = Box::pin(self.engine.await_turn(moved.table().id, true)).await;
+                        turn = Box::pin(self.engine.await_turn(table, true)).await;
                     }
                     newest = self.engine.view().await?
                 }

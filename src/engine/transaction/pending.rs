@@ -79,6 +79,8 @@ pub struct Pending {
     /// The filters by which the table was read in order to write. The first `decisive` came before an insert.
     pub reads: imbl::Vector<Expr>,
     pub decisive: usize,
+    /// Whether its rows have keys that the table did not have, which no other commit may then add.
+    pub claims_keys: bool,
     overlay: Overlay,
     /// How many of `added` the overlay has.
     folded: usize,
@@ -96,11 +98,17 @@ pub struct Overlay {
 impl Pending {
     pub fn new(table: Arc<Table>) -> Self {
         let (added, from_files, inlined, reads, overlay) = Default::default();
-        Self { table, added, from_files, inlined, reads, decisive: 0, overlay, folded: 0 }
+        Self { table, added, from_files, inlined, reads, decisive: 0, claims_keys: false, overlay, folded: 0 }
     }
 
     pub fn own(&self) -> Arc<TableData> {
         self.overlay.own.clone().unwrap_or_default()
+    }
+
+    /// With the rows that nothing has read yet.
+    pub fn all_own(&self) -> Result<Arc<TableData>> {
+        let mut all = self.clone();
+        all.fold().map(|()| all.own())
     }
 
     pub fn committed(&self) -> Arc<TableData> {

@@ -15,6 +15,7 @@ use super::pending::{Added, FromFile, Pending};
 use super::reads::AnyOf;
 use crate::commit::{Change, Delete, DeleteFromFile, NewRows, Removal};
 use crate::engine::feed;
+use crate::engine::first_duplicate;
 use crate::engine::scan::{Output, Rows, Scan, places};
 use crate::engine::write::{Destination, Purpose, RowIds};
 use crate::error::{Error, ErrorKind, Result, error};
@@ -23,6 +24,7 @@ use crate::format::column::Column;
 use crate::format::definitions::Definition;
 use crate::format::files::{DataFile, Deletion, NewFile, ROW_ID, StoredPath};
 use crate::format::ids::{FileId, PROVISIONAL, SnapshotId};
+use crate::format::key::PrimaryKey;
 use crate::format::options::WRITE_MODE;
 use crate::format::snapshot::Snapshot;
 use crate::format::table::Layout;
@@ -33,7 +35,7 @@ pub async fn changes(transaction: &Transaction, pending: &Pending, newest: &View
     let (table, mut changes) = (&pending.table, Vec::new());
     let deletes =
         pending.inlined.iter().any(|key| key.1.0 >= 0) || pending.from_files.keys().any(|file| file.0 < PROVISIONAL);
-    if table.id.0 >= 0 && (deletes || pending.decisive > 0) {
+    if table.id.0 >= 0 && (deletes || pending.decisive > 0 || pending.claims_keys) {
         changes = Box::pin(check(transaction, pending, newest)).await?;
     }
     for added in &pending.added {
@@ -197,6 +199,11 @@ async fn check(transaction: &Transaction, pending: &Pending, newest: &View) -> R
         check.inserts(&matcher).await?;
         changes.push(Change::Exclude(table.clone(), now, Arc::new(matcher)));
     }
+    if let Some(key) = pending.claims_keys.then(|| table.key()).transpose()?.flatten() {
+        let own = Scan::new(engine, &check.scan.table, pending.all_own()?, base.id);
+        check.keys(&key, &own).await?;
+        changes.push(Change::Exclude(table.clone(), now, own.claims(&key).await?));
+    }
     let delete = check.deletes(pending).await?;
     if !(delete.inlined.is_empty() && delete.files.is_empty()) {
         changes.push(Change::Delete(table.clone(), Arc::new(delete)));
@@ -222,8 +229,8 @@ impl Check<'_> {
         Ok(self.scan.data.since <= self.base.id && link.last_expired(self.base.id, self.scan.snapshot).await?.is_none())
     }
 
-    /// Fails if a row that was added since the transaction began would have matched its reads.
-    async fn inserts(&self, matcher: &AnyOf) -> Result<()> {
+    /// The rows that were added since the transaction began.
+    async fn added(&self) -> Result<Rows> {
         let (data, base) = (&self.scan.data, self.base.id);
         let mut added = feed::insertions(&self.scan, SnapshotId(base.0 + 1)).await?;
         // A rewrite may be all that is left of a new row, if its first file has expired since.
@@ -234,6 +241,24 @@ impl Check<'_> {
         {
             files.extend(rewrites().map(|file| (file.id, None)));
         }
+        Ok(added)
+    }
+
+    /// Fails if one of them has the key of one of the transaction's `own` rows.
+    async fn keys(&self, key: &PrimaryKey, own: &Scan) -> Result<()> {
+        let added = self.added().await?;
+        if added.is_empty() {
+            return Ok(());
+        }
+        let shown = first_duplicate(key, self.scan.of(added), std::slice::from_ref(own), 0).await?;
+        shown.map_or(Ok(()), |shown| {
+            Err(self.conflict(self.scan.snapshot, &format!("or one before it wrote the same key, {shown}")))
+        })
+    }
+
+    /// Fails if one of them would have matched its reads.
+    async fn inserts(&self, matcher: &AnyOf) -> Result<()> {
+        let added = self.added().await?;
         if added.is_empty() {
             return Ok(());
         }
@@ -319,8 +344,24 @@ impl Check<'_> {
         if moved.is_empty() { Ok(()) } else { Err(self.conflict(self.scan.snapshot, OR_EARLIER)) }
     }
 
+    /// Whether a few rows are still there, and others stay. That is told without going through all of the file's deletions.
+    async fn is_plainly_inlined(&self, file: &DataFile, from: &FromFile) -> Result<bool> {
+        let deleted = self.scan.data.fate(file.id).map_or(0, |fate| {
+            let filed = fate.delete_files_at(self.scan.snapshot).map(|file| file.delete_count);
+            filed.fold(fate.inlined.len() as u64, u64::saturating_add)
+        });
+        Ok(!from.is_whole
+            && from.positions.len() <= self.destination.inlining_limit()? as u64
+            && deleted.saturating_add(from.positions.len()) < file.record_count
+            && !copies_on_write(self.destination)?
+            && self.scan.hidden_among(file, &from.positions).await?.is_empty())
+    }
+
     /// How to take rows out of a file, none of which another commit may have deleted.
     async fn removal(&self, file: &DataFile, from: FromFile) -> Result<Removal> {
+        if self.is_plainly_inlined(file, &from).await? {
+            return Ok(Removal::Inlined(from.positions));
+        }
         let is_ours = |deletion: &Deletion| from.is_whole || from.positions.contains(deletion.position);
         if self.scan.snapshot > self.base.id {
             let since = feed::deletions_from(&self.scan, file, self.base).await?;

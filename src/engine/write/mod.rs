@@ -35,6 +35,8 @@ pub struct Destination<'a> {
     pub options: &'a Options,
     /// `None` while the table is not confirmed to exist. Needing a file is then a conflict.
     pub staged: Option<&'a Staged>,
+    /// How many writers' rows come together, each of whom may inline some.
+    pub writers: usize,
 }
 
 /// What is known of the ids of rows to be written. Unless nothing is, they follow the values as a column.
@@ -55,7 +57,7 @@ impl<'a> Destination<'a> {
         }
         let default =
             if self.engine.shared.schedulers.load(Ordering::Relaxed) > 0 { SCHEDULED_LIMIT } else { DEFAULT_LIMIT };
-        Ok(self.options.of(self.table, INLINING_ROW_LIMIT)?.unwrap_or(default))
+        Ok(self.options.of(self.table, INLINING_ROW_LIMIT)?.unwrap_or(default).saturating_mul(self.writers))
     }
 
     pub fn row_writer(self, ids: RowIds) -> Result<RowWriter<'a>> {

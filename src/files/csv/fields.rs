@@ -41,6 +41,8 @@ pub struct Record {
     /// Each field's place in `text`, and whether it was quoted or escaped.
     fields: Vec<(Range<usize>, bool)>,
     pub flaw: Option<Flaw>,
+    /// Whether a space follows one of its delimiters.
+    pub is_spaced: bool,
 }
 
 impl Record {
@@ -74,7 +76,7 @@ impl Record {
 
     /// Becomes the next record. `false` if there is none.
     pub fn read(&mut self, lines: &mut Lines<impl BufRead>, dialect: Dialect) -> Result<bool> {
-        (self.line, self.flaw) = (lines.number + 1, None);
+        (self.line, self.flaw, self.is_spaced) = (lines.number + 1, None, false);
         self.raw.clear();
         self.text.clear();
         self.fields.clear();
@@ -84,6 +86,7 @@ impl Record {
         let is_padding = |byte: &&u8| dialect.trims && matches!(byte, b' ' | b'\t') && **byte != dialect.delimiter;
         let mut at = 0;
         loop {
+            self.is_spaced |= at > 0 && self.raw.get(at) == Some(&b' ');
             at += self.raw[at..].iter().take_while(is_padding).count();
             let start = self.text.len();
             let mut is_quoted = dialect.quote.is_some() && self.raw.get(at).copied() == dialect.quote;

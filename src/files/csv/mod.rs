@@ -2,6 +2,7 @@
 
 mod fields;
 mod sniff;
+mod title;
 
 use std::collections::{HashSet, VecDeque};
 use std::io::BufReader;
@@ -10,6 +11,7 @@ use super::input::{Stream, buffered, peek};
 use super::options::Reading;
 use super::row::{Cell, Decoder, Fault, Lines, Row, shown};
 use crate::error::{Result, bail};
+use crate::format::limits::COLUMNS;
 use crate::format::names;
 use fields::{Dialect, Flaw, Record};
 
@@ -31,18 +33,20 @@ pub struct Csv<'a> {
     quotes_all: bool,
     /// Empty for a column without one.
     pub names: Vec<String>,
-    /// How many lines with text were passed over above the header.
-    pub title: usize,
+    /// What was guessed that the user may want to know.
+    notes: Vec<String>,
     /// The line of the latest row, if it begins as a row of totals does.
-    pub total: Option<u64>,
+    total: Option<u64>,
+    /// How many rows have been left out for having no values, if they are as wide as the header.
+    empty_rows: u64,
 }
 
 impl<'a> Csv<'a> {
-    pub fn open(bytes: Stream, reading: &'a Reading, decoder: &mut Decoder) -> Result<Self> {
+    pub fn open(bytes: Stream, likely: Option<u8>, reading: &'a Reading, decoder: &mut Decoder) -> Result<Self> {
         let (sample, bytes) = peek(bytes, SAMPLE_BYTES)?;
-        let sniff::Start { dialect, skip, title } =
-            sniff::sniff(&sample, (sample.len() as u64) < SAMPLE_BYTES, reading)?;
-        let (lines, (record, ahead, names, total)) = (Lines::new(buffered(bytes)), Default::default());
+        let sniff::Start { dialect, skip, title, rival } =
+            sniff::sniff(&sample, (sample.len() as u64) < SAMPLE_BYTES, likely, reading)?;
+        let (lines, (record, ahead, names, notes, total)) = (Lines::new(buffered(bytes)), Default::default());
         let mut csv = Self {
             lines,
             dialect,
@@ -53,13 +57,28 @@ impl<'a> Csv<'a> {
             least: 0,
             quotes_all: false,
             names,
-            title,
+            notes,
             total,
+            empty_rows: 0,
         };
+        csv.notes.extend((title > 0).then(|| {
+            format!("skipped {title} {} of text above the header", if title == 1 { "line" } else { "lines" })
+        }));
+        if let Some([used, rival]) =
+            rival.map(|rival| [dialect.delimiter, rival].map(|byte| char::from(byte).escape_default().to_string()))
+        {
+            csv.notes.push(format!(
+                "its fields were parted at '{used}'; {} would fit too",
+                reading.spell("delimiter", &rival)
+            ));
+        }
         while csv.lines.number < skip && csv.lines.add_to(&mut Vec::new(), 1)? {}
         if !csv.advance()? {
             csv.names.clone_from(&reading.columns);
             return Ok(csv);
+        }
+        if csv.record.width() > COLUMNS {
+            bail!(Invalid, "line {} has more than {COLUMNS} fields", csv.record.line);
         }
         csv.is_pending = reading.header == Some(false);
         if !reading.columns.is_empty() {
@@ -76,16 +95,26 @@ impl<'a> Csv<'a> {
         self.dialect.delimiter
     }
 
+    /// Once all rows are read.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let (footer, keep) = (
+            self.reading.spell("footer", &(self.reading.footer + 1).to_string()),
+            self.reading.spell("keep_empty_rows", "true"),
+        );
+        let total = self
+            .total
+            .map(|line| format!("line {line} looks like a total, and was read as a row; {footer} leaves it out"));
+        let empty = (self.empty_rows > 0)
+            .then(|| format!("rows without any value were left out: {}; {keep} loads them", self.empty_rows));
+        self.notes.iter().cloned().chain(total).chain(empty)
+    }
+
     fn take_header(&mut self, decoder: &mut Decoder) -> Result<()> {
         let (header, reading, mut taken) = (&self.record, self.reading, HashSet::new());
         if let Some(flaw) = header.flaw {
             bail!(Invalid, "line {}: {}", header.line, self.describe(flaw));
         }
-        // Columns are often named for years.
-        let is_year = |field: &[u8]| field.len() == 4 && (field.starts_with(b"19") || field.starts_with(b"20"));
-        let is_odd =
-            |(index, (field, _)): &(usize, (&[u8], bool))| sniff::is_data(field) && (*index == 0 || !is_year(field));
-        if let (None, Some((_, (field, _)))) = (reading.header, header.fields().enumerate().find(is_odd)) {
+        if let (None, Some(field)) = (reading.header, title::odd_name(header)) {
             bail!(
                 Invalid,
                 "line {} may be a row and not a header, since it holds {}; give {} or {}",
@@ -109,7 +138,14 @@ impl<'a> Csv<'a> {
         while self.record.read(&mut self.lines, self.dialect)? {
             // PostgreSQL's clients may end their rows so, and DOS its files.
             let end: &[u8] = if self.reading.is_exact { br"\." } else { b"\x1a" };
-            if self.record.raw.trim_ascii_end() != end && (self.reading.is_exact || !self.record.is_blank()) {
+            let width = if self.names.is_empty() && self.reading.header == Some(false) {
+                self.reading.columns.len()
+            } else {
+                self.names.len()
+            };
+            let (is_blank, is_row) = (!self.reading.is_exact && self.record.is_blank(), self.record.width() == width);
+            self.empty_rows += u64::from(is_blank && is_row && !self.reading.keeps_empty_rows);
+            if self.record.raw.trim_ascii_end() != end && (!is_blank || (is_row && self.reading.keeps_empty_rows)) {
                 self.ahead.push_back(std::mem::take(&mut self.record));
             }
             if self.ahead.len() > self.reading.footer {
@@ -145,17 +181,22 @@ impl<'a> Csv<'a> {
     fn cells(&self, decoder: &mut Decoder) -> Result<Vec<(usize, Cell<'_>)>, Fault> {
         let (record, reading) = (&self.record, self.reading);
         if let Some(flaw) = record.flaw {
-            return Err(Fault::of_row(self.describe(flaw)));
+            let more = record.raw.trim_ascii_end().iter().filter(|byte| **byte == b'\n').count() as u64;
+            let span = (more > 0).then(|| format!(" (the row was taken to go on to line {})", record.line + more));
+            return Err(Fault::of_row(self.describe(flaw) + &span.unwrap_or_default()));
         }
         if record.width() < self.least
             || (if reading.is_exact { record.width() } else { record.reach() }) > self.names.len()
         {
             let (row, width) = (String::from_utf8_lossy(record.raw.trim_ascii_end()), record.width());
             let fields = if width == 1 { "field" } else { "fields" };
+            let footer = (width == 1 && !reading.is_exact)
+                .then(|| format!("; if it ends the file, {} leaves it out", reading.spell("footer", "1")));
             return Err(Fault::of_row(format!(
-                "the row has {width} {fields} where {} are expected: {}",
+                "the row has {width} {fields} where {} are expected: {}{}",
                 self.least,
-                shown(&row)
+                shown(&row),
+                footer.unwrap_or_default()
             )));
         }
         let quotes_null = self.quotes_all && record.width() > 1 && record.is_all_quoted();
@@ -166,10 +207,13 @@ impl<'a> Csv<'a> {
         for (index, (field, is_quoted)) in record.fields().take(self.names.len()).enumerate() {
             let garbled = || Fault {
                 cell: Some((self.names[index].clone(), String::from_utf8_lossy(field).into_owned())),
-                ..Fault::of_row(format!(
-                    "is not UTF-8, as other text in the file is; name its encoding, as in {}",
-                    reading.spell("encoding", "latin1")
-                ))
+                ..Fault::of_row(match reading.is_exact {
+                    true => "is not UTF-8".to_owned(),
+                    false => format!(
+                        "is not UTF-8, as other text in the file is; name its encoding, as in {}",
+                        reading.spell("encoding", "latin1")
+                    ),
+                })
             };
             cells.push(match (quotes_null || !is_quoted) && is_null(field) {
                 true => (index, Cell::Null),

@@ -10,6 +10,7 @@ use super::{columns, properties};
 use crate::engine::Transaction;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::ColumnType;
+use crate::format::key::KEY_TAG;
 use crate::format::names::{self, fold};
 use crate::format::partition::{PartitionKey, SortKey, Spec, Transform};
 use crate::format::table::{COMMENT, Table};
@@ -33,6 +34,9 @@ pub async fn table(
         table = transaction.alter_table(&old, new)?;
         for position in columns_to_check(&old, &table) {
             transaction.check_column(&table, position).await?;
+        }
+        if table.key_ids().next().is_some() && old.key_ids().next().is_none() {
+            transaction.check_new_key(&table).await?;
         }
     }
     Ok(table)
@@ -106,6 +110,12 @@ impl Altering<'_> {
             Alteration::Rename(name) => name.clone_into(&mut self.new.name.table),
             Alteration::PartitionBy(keys) => self.partition_by(keys)?,
             Alteration::SortBy(keys) => self.sort_by(keys)?,
+            Alteration::AddKey(names) => self.new.add_key(names)?,
+            Alteration::DropKey { if_exists } => {
+                if self.new.tags.remove(KEY_TAG).is_none() && !if_exists {
+                    return Err(old.no_key());
+                }
+            }
             Alteration::SetProperty(key, value) => {
                 properties::set(self.transaction, old, &mut self.new.tags, key, Some(value))?
             }
@@ -119,9 +129,10 @@ impl Altering<'_> {
         self.check_layout()
     }
 
-    /// Refuses a change that would leave the table with a partitioning or a sort order that no write could follow.
+    /// Refuses a change that would leave the table with a key, a partitioning or a sort order that no write could follow.
     fn check_layout(&self) -> Result<()> {
         let check = |table: &Table| {
+            table.key_columns()?;
             table.partition_keys()?;
             table
                 .sorting
@@ -144,6 +155,11 @@ impl Altering<'_> {
             )));
         }
         self.new.add_column(path, column)?;
+        match (columns::is_key(definition)?, path) {
+            (false, _) => {}
+            (true, [_]) => self.new.add_key(path)?,
+            (true, _) => return Err(blame(error!(Unsupported, "PRIMARY KEY is not supported on a nested field"))),
+        }
         columns::comment(definition).map_or(Ok(()), |text| self.comment(path, Some(&text)))
     }
 

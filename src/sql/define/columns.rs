@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOption, Expr};
+use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOption, Expr, IndexColumn, PrimaryKeyConstraint};
 
 use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
@@ -16,18 +16,42 @@ use crate::sql::literal::literal;
 use crate::sql::stored;
 use crate::sql::types::stored_type;
 
-/// Without its ids, its initial default and its comment.
+/// Without its ids, its initial default, its comment and any key.
 pub fn column(context: &Context<'_>, definition: &ColumnDef) -> Result<Column> {
     let mut column = Column::new(ColumnId(0), &definition.name.value, stored_type(&definition.data_type)?);
     for option in &definition.options {
         match &option.option {
-            ColumnOption::Null | ColumnOption::Comment(_) => {}
+            ColumnOption::Null | ColumnOption::Comment(_) | ColumnOption::PrimaryKey(_) => {}
             ColumnOption::NotNull => column.nullable = false,
             ColumnOption::Default(expr) => column.default = default(context, expr, &column.ty)?,
             other => bail!(Unsupported, "{other} is not supported"),
         }
     }
     Ok(column)
+}
+
+pub fn is_key(definition: &ColumnDef) -> Result<bool> {
+    let key = definition
+        .options
+        .iter()
+        .find_map(|option| if let ColumnOption::PrimaryKey(key) = &option.option { Some(key) } else { None });
+    Ok(key.map(key_names).transpose()?.is_some())
+}
+
+/// The constraint's own name is not kept.
+pub fn key_names(key: &PrimaryKeyConstraint) -> Result<Vec<String>> {
+    let name = |column: &IndexColumn| match &column.column.expr {
+        Expr::Identifier(name) if *column == IndexColumn::from(name.clone()) => Some(name.value.clone()),
+        _ => None,
+    };
+    match (key, key.columns.iter().map(name).collect()) {
+        (PrimaryKeyConstraint { index_name: None, index_type: None, characteristics: None, .. }, Some(names))
+            if key.index_options.is_empty() =>
+        {
+            Ok(names)
+        }
+        _ => bail!(Unsupported, "{key} is not supported; a primary key is a list of columns"),
+    }
 }
 
 pub fn comment(definition: &ColumnDef) -> Option<String> {

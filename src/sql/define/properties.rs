@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::engine::Transaction;
 use crate::error::{Result, bail};
+use crate::format::key::KEY_TAG;
 use crate::format::names::{self, fold};
 use crate::format::options::{self, BLOOM_FILTER_COLUMNS, Options, Scope};
 use crate::format::table::{Table, Tags};
@@ -27,7 +28,13 @@ pub fn properties<'a>(options: &'a Options, table: &'a Table) -> BTreeMap<&'a st
         options::TIME_COLUMN => Some((key, crate::engine::time_column(table, options)?.name.as_str())),
         _ => Some((key, value)),
     });
-    table.tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).chain(own).collect()
+    table
+        .tags
+        .iter()
+        .filter(|(key, _)| *key != KEY_TAG)
+        .map(|(key, value)| (key.as_str(), value.as_str()))
+        .chain(own)
+        .collect()
 }
 
 pub fn is_set(options: &Options, table: &Table, key: &str) -> bool {
@@ -45,7 +52,9 @@ pub fn set(
     match option_for(key) {
         Some(option) => transaction.set_table_option(table, &option, value),
         // These ask for behaviour, which a tag would only pretend.
-        None if value.is_some() && ["delta.", "rowlake_"].iter().any(|prefix| fold(key).starts_with(prefix)) => {
+        None if (value.is_some() || key == KEY_TAG)
+            && ["delta.", "rowlake_"].iter().any(|prefix| fold(key).starts_with(prefix)) =>
+        {
             bail!(Unsupported, "the property {key} is not supported")
         }
         None => set_tag(tags, key, value),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
-use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement};
+use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement, TableConstraint};
 
 use super::{alter, columns};
 use crate::engine::{Matching, Transaction};
@@ -108,8 +108,8 @@ async fn create_table(
     let comment = |definition: &ColumnDef| {
         Some(Alteration::Comment(vec![definition.name.value.clone()], Some(columns::comment(definition)?)))
     };
-    let comments: Vec<_> = create.columns.iter().filter_map(comment).collect();
-    let table = alter::table(context, transaction, table, &comments).await?;
+    let alterations: Vec<_> = create.columns.iter().filter_map(comment).chain(keys(create)?).collect();
+    let table = alter::table(context, transaction, table, &alterations).await?;
     let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
     let Some(plan) = plan else { return Ok(Output::Done) };
     let rows = context.frame(plan)?.execute_stream().await?;
@@ -117,16 +117,34 @@ async fn create_table(
     transaction.insert(&table, Matching::Positions(&targets), rows.into()).await.map(Output::Changed)
 }
 
-/// Refuses whatever the statement says beyond a name, columns and a query.
+/// Refuses any other constraint.
+fn keys(create: &CreateTable) -> Result<Vec<Alteration>> {
+    let mut keys = Vec::new();
+    for definition in &create.columns {
+        keys.extend(columns::is_key(definition)?.then(|| vec![definition.name.value.clone()]));
+    }
+    for constraint in &create.constraints {
+        let TableConstraint::PrimaryKey(key) = constraint else {
+            bail!(Unsupported, "the constraint {constraint} is not supported")
+        };
+        keys.push(columns::key_names(key)?);
+    }
+    Ok(keys.into_iter().map(Alteration::AddKey).collect())
+}
+
+/// Refuses whatever the statement says beyond a name, columns, constraints and a query.
 fn check_clauses(create: &CreateTable) -> Result<()> {
     if create.or_replace && create.if_not_exists {
         bail!(Invalid, "OR REPLACE and IF NOT EXISTS cannot go together");
     }
-    if let Some(constraint) = create.constraints.first() {
-        bail!(Unsupported, "the constraint {constraint} is not supported");
-    }
-    let rest =
-        CreateTable { columns: Vec::new(), query: None, or_replace: false, if_not_exists: false, ..create.clone() };
+    let rest = CreateTable {
+        columns: Vec::new(),
+        constraints: Vec::new(),
+        query: None,
+        or_replace: false,
+        if_not_exists: false,
+        ..create.clone()
+    };
     if rest != CreateTableBuilder::new(create.name.clone()).build() {
         bail!(Unsupported, "a clause of this statement is not supported: {rest}");
     }

@@ -78,6 +78,7 @@ impl Grammar<'_> {
 
     fn option(&mut self) -> Result<(String, String)> {
         let name = fold(&self.word()?);
+        let _ = self.parser.consume_token(&Token::RArrow) || self.parser.consume_token(&Token::Eq);
         let value = match self.parser.peek_token().token {
             Token::Comma | Token::RParen => return Ok((name, "true".to_owned())),
             Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::Number(text, _) => text,

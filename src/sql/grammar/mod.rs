@@ -100,6 +100,10 @@ pub enum Alteration {
     /// Without keys, these two reset.
     PartitionBy(Vec<Expr>),
     SortBy(Vec<OrderByExpr>),
+    AddKey(Vec<String>),
+    DropKey {
+        if_exists: bool,
+    },
     SetProperty(String, String),
     UnsetProperty {
         key: String,
@@ -364,8 +368,18 @@ impl<'a> Grammar<'a> {
     }
 
     fn alteration(&mut self) -> Result<Vec<Alteration>> {
+        // A key has no name to keep.
+        let is_named = self.parser.peek_keyword(Keyword::ADD)
+            && super::parse::keyword(self.tokens, self.parser.index() + 3) == Keyword::PRIMARY
+            && self.take("ADD CONSTRAINT");
+        if self.take("ADD PRIMARY KEY") || (is_named && self.word().is_ok() && self.take("PRIMARY KEY")) {
+            return Ok(vec![Alteration::AddKey(self.in_parentheses(Self::word)?)]);
+        }
+        if self.take("DROP PRIMARY KEY") {
+            return Ok(vec![Alteration::DropKey { if_exists: self.take("IF EXISTS") }]);
+        }
         let names_constraint =
-            |verb| ["CONSTRAINT", "PRIMARY KEY", "FOREIGN KEY", "UNIQUE", "CHECK"].map(|what| format!("{verb} {what}"));
+            |verb| ["CONSTRAINT", "FOREIGN KEY", "UNIQUE", "CHECK"].map(|what| format!("{verb} {what}"));
         if let Some(words) = ["ADD", "DROP"].into_iter().flat_map(names_constraint).find(|words| self.take(words)) {
             bail!(Unsupported, "ALTER TABLE .. {words} is not supported");
         }

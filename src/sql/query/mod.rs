@@ -177,7 +177,8 @@ impl Bound<'_> {
         self.spelling.restore(self.plan_statement()?)
     }
 
-    fn plan_statement(&self) -> Result<LogicalPlan> {
+    /// With the columns under the names that the planner knows them by.
+    pub fn plan_statement(&self) -> Result<LogicalPlan> {
         let is_wide = self.tables.values().flatten().any(|table| table.schema().fields().len() >= star::WIDE);
         if is_wide && let Some(narrow) = stack::with(self.stack, || star::with_stand_in(self.query().ok()?)) {
             let plan = self.plan(|| Ok(narrow.clone()));

@@ -28,6 +28,24 @@ async fn every_type_goes_out_and_comes_back() {
 }
 
 #[tokio::test]
+async fn what_looks_like_something_else_comes_back_too() {
+    let (desk, values) = (
+        Desk::new().await,
+        ["(1), (NULL), (3), (NULL)", "(NULL, NULL), (1, 2)", "('a;b'), ('c;d')", r"('\x00ab'::BLOB)"],
+    );
+    for (values, file) in values.map(|values| (values, desk.path("t.csv"))) {
+        desk.lake.run(&format!("CREATE OR REPLACE TABLE t AS VALUES {values}; COPY t TO '{file}'")).await;
+        desk.lake.run(&format!("CREATE OR REPLACE TABLE u AS FROM t LIMIT 0; COPY u FROM '{file}'")).await;
+        assert_eq!(desk.lake.run("FROM u").await, desk.lake.run("FROM t").await);
+    }
+    let from_postgres = desk.put("t.csv", "b,l,d\n\\xdeadbeef,\"{1,NULL}\",01/02/2024\n");
+    desk.lake
+        .run(&format!("CREATE TABLE p (b BLOB, l INT[], d DATE); COPY p FROM '{from_postgres}' (date_order => 'dmy')"))
+        .await;
+    assert_eq!(desk.lake.one("FROM p").await, "deadbeef [1, NULL] 2024-02-01");
+}
+
+#[tokio::test]
 async fn options_say_how_a_file_is_written() {
     let desk = Desk::new().await;
     desk.lake.run("CREATE TABLE t AS FROM (VALUES (1, 'a;b'), (2, NULL)) v(n, s)").await;
@@ -55,7 +73,9 @@ async fn a_copy_harms_neither_an_older_file_nor_the_lake() {
     assert_eq!(desk.text("out/old.csv"), "old");
 
     desk.lake.run("CREATE TABLE t AS FROM range(50)").await;
-    for own in [desk.place.catalog.clone(), desk.place.objects()[0].display().to_string()] {
+    let added = desk.path("added.parquet");
+    desk.lake.run(&format!("COPY (FROM range(1)) TO '{added}'; CALL add_data_files('t', '{added}')")).await;
+    for own in [added, desk.place.catalog.clone(), desk.place.objects()[0].display().to_string()] {
         desk.lake.fails(&format!("COPY t TO '{own}' (FORMAT csv)"), ErrorKind::Denied, "the lake's").await;
     }
     assert_eq!(desk.place.open().await.one("SELECT sum(value) FROM t").await, "1225");

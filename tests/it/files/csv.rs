@@ -35,6 +35,7 @@ async fn every_way_to_save_a_table_gives_the_same_one() {
         format!("sep=;\n{}", parted(";")),
         format!("Sales, by city\nExported 2024-03-01\n\n{CLEAN}"),
         format!("Sales,,,,\n,,,,\n{CLEAN}"),
+        format!("Account,DE123,EUR,,\nOwner,Ann,Lee,,\n{CLEAN}"),
         CLEAN.replace("zip,city", " zip , city "),
         CLEAN.replace("1200.25", "\"1,200.25\""),
         CLEAN.replace("01,\n", "01,NA\n"),
@@ -73,6 +74,11 @@ async fn a_column_gets_the_type_that_keeps_all_its_values() {
         ("0.1234567890123456789012", "DECIMAL(38,22)|0.1234567890123456789012"),
         ("2024-01-31|2024-01-31 10:00", "TIMESTAMP|2024-01-31T00:00:00|2024-01-31T10:00:00"),
         ("2024-01-31T10:00:00+02:00", "TIMESTAMP WITH TIME ZONE|2024-01-31T08:00:00Z"),
+        ("99999999999999.99", "DECIMAL(38,2)|99999999999999.99"),
+        ("10.357019999999999|1e-04", "DOUBLE|10.357019999999999|0.0001"),
+        ("10E2|7e999", "VARCHAR|10E2|7e999"),
+        ("\"1,234\"|1.234|\"1,234,567\"", "DOUBLE|1234.0|1.234|1234567.0"),
+        ("2024-01-31|NaN", "DATE|2024-01-31|NULL"),
         ("1:30 PM", "TIME|13:30:00"),
         ("\"a\r\nb\"|\" c \"|\"\"", "VARCHAR|a\r\nb| c |(empty)"),
     ] {
@@ -97,6 +103,7 @@ async fn what_is_ambiguous_is_refused_with_the_flag_that_settles_it() {
         ("a,d\nx,01/02/2024\n", "give --date-order dmy or --date-order mdy", ("date_order", "dmy"), "x 2024-02-01"),
         ("a;n\nx;1,234\n", "give --decimal '.' or --decimal ','", ("decimal", ","), "x 1.234"),
         ("x,1\ny,2\n", "give --no-header or --header", ("header", "false"), "x 1|y 2"),
+        ("Ann,1985\nBob,1990\n", "give --no-header or --header", ("header", "false"), "Ann 1985|Bob 1990"),
         ("a,b\nx,\"5\" disk\n", "give --quote ''", ("quote", ""), "x \"5\" disk"),
     ] {
         desk.lake.run("DROP TABLE IF EXISTS t").await;
@@ -124,6 +131,28 @@ async fn options_replace_guesses() {
             .to_string()
             .ends_with("did you mean delimiter?")
     );
+}
+
+#[tokio::test]
+async fn no_guess_costs_a_row_or_a_digit() {
+    let desk = Desk::new().await;
+    for (name, text, table) in [
+        ("t.csv", "name\nSmith, John\nDoe, Jane\n", "name VARCHAR|Smith, John|Doe, Jane"),
+        ("t.csv", "Airlines\ncode,name\nAA,American\n", "code VARCHAR, name VARCHAR|AA American"),
+        ("t.csv", "Sales, January\nshop,n\nA,1\n", "shop VARCHAR, n BIGINT|A 1"),
+        ("t.csv", "a, b\nx,y\nz,w\n", "a VARCHAR, b VARCHAR|x y|z w"),
+        ("t.csv", "a,,,d\nw,x,y,z\n", "a VARCHAR, column1 VARCHAR, column2 VARCHAR, d VARCHAR|w x y z"),
+        ("t.csv", "Name, given;Price, net\nA, B;1,5\n", "Name, given VARCHAR, Price, net DOUBLE|A, B 1.5"),
+        ("t.tsv", "a,b,c\td\n1,2,3\tx\n", "a,b,c VARCHAR, d VARCHAR|1,2,3 x"),
+        ("t.csv", "lat,tags\n52.520,\"1,2\"\n", "lat DOUBLE, tags DOUBLE|52.52 1.2"),
+    ] {
+        assert_eq!(desk.table_of(name, text, &[]).await.join("|"), table);
+    }
+    assert_eq!(desk.table_of("t.csv", "d\n01.02.2024\n", &[("date_order", "mdy")]).await[1], "2024-01-02");
+    desk.lake.run("DROP TABLE t").await;
+    desk.refuses("t.csv", "name\tcity\nr1\tAnn\tOslo\nr2\tBob\tRome\n", "the row has 3 fields where 2").await;
+    let notes = desk.import("t.csv", "a,b\n1,2\n,\n\n3,4\n", &[]).await.unwrap().notes;
+    assert!(notes[0].ends_with("left out: 1; --keep-empty-rows loads them"), "{notes:?}");
 }
 
 #[tokio::test]

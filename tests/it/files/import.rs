@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rowlake::arrow::array::{
+    ArrayRef, DurationSecondArray, Float64Array, Int64Array, NullArray, RecordBatch, StringArray,
+};
 use rowlake::{ErrorKind, Import};
 
 use super::{Desk, gzip};
@@ -53,6 +56,8 @@ async fn a_bad_row_commits_nothing_unless_it_is_set_aside(place: Place) {
         ErrorKind::Invalid,
         "would replace",
     );
+    let other = Import::default().with_rejects(desk.put("other.csv", "id\n"));
+    assert_error(desk.lake.import("t", [&file], &other).await, ErrorKind::Invalid, "would replace");
     assert_eq!(desk.text("t.csv"), rows);
 }
 
@@ -85,4 +90,41 @@ async fn parquet_rows_are_checked_too() {
     let options = Import::default().with_rejects(desk.path("bad.csv"));
     let done = desk.lake.import("t", [desk.put("t.parquet.gz", gzip(bytes))], &options).await.unwrap();
     assert_eq!((done.rejected, desk.lake.one("FROM t").await), (2, "1".into()));
+}
+
+#[tokio::test]
+async fn a_folder_is_read_without_the_lake_in_it() {
+    let desk = Desk::new().await;
+    desk.import("t.csv", format!("n\n{}", "1\n".repeat(50)), &[]).await.unwrap();
+    assert_eq!(desk.lake.import("u", [desk.path("")], &Import::default()).await.unwrap().rows, 50);
+}
+
+#[tokio::test]
+async fn parquet_parts_may_differ_as_a_data_frames_do() {
+    let desk = Desk::new().await;
+    let parts: [[(&str, ArrayRef); 3]; 2] = [
+        [
+            ("id", Arc::new(Int64Array::from(vec![1]))),
+            ("s", Arc::new(NullArray::new(1))),
+            ("took", Arc::new(DurationSecondArray::from(vec![5]))),
+        ],
+        [
+            ("ID", Arc::new(Float64Array::from(vec![2.0]))),
+            ("s", Arc::new(StringArray::from(vec!["a"]))),
+            ("took", Arc::new(NullArray::new(1))),
+        ],
+    ];
+    for (number, part) in parts.into_iter().enumerate() {
+        let rows = RecordBatch::try_from_iter(part).unwrap();
+        let mut writer = parquet::arrow::ArrowWriter::try_new(Vec::new(), rows.schema(), None).unwrap();
+        writer.write(&rows).unwrap();
+        desk.put(&format!("in/{number}.parquet"), writer.into_inner().unwrap());
+    }
+    desk.lake.import("t", [desk.path("in")], &Import::default()).await.unwrap();
+    for source in ["t".to_owned(), format!("read_parquet('{}')", desk.path("in"))] {
+        assert_eq!(
+            desk.lake.run(&format!("FROM {source} ORDER BY id")).await,
+            ["1.0 NULL 5.000000000 secs", "2.0 a NULL"]
+        );
+    }
 }

@@ -35,7 +35,7 @@ async fn values_of_mixed_kinds_lose_nothing() {
     let floats = r#"[{"x": NaN, "s": "\\\" NaN"}, {"x": -Infinity}, {"x": 1}]"#;
     assert_eq!(
         desk.table_of("t.json", floats, &[]).await,
-        ["x DOUBLE, s VARCHAR", "NaN \\\" NaN", "-inf NULL", "1.0 NULL"]
+        ["x DOUBLE, s VARCHAR", "NULL \\\" NaN", "-inf NULL", "1.0 NULL"]
     );
 }
 
@@ -51,4 +51,5 @@ async fn a_bad_row_is_named() {
     desk.lake.run("CREATE TABLE t (a INT, s STRUCT(x INT))").await;
     desk.refuses("t.json", "{\"a\": 1.5}", "column \"a\": \"1.5\" is not a value of type INTEGER").await;
     desk.refuses("t.json", "{\"s\": {\"y\": 1}}", "column \"s\"").await;
+    desk.refuses("t.json", r#"{"s": {"x": "1,234"}}"#, "is ambiguous").await;
 }

@@ -3,7 +3,7 @@
 mod complete;
 mod editor;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use futures::FutureExt;
@@ -31,8 +31,9 @@ struct Shell<'a> {
 /// The words of an entry that is for the shell itself, and not SQL. Other shells' spellings are taken too.
 fn command(entry: &str) -> Option<(&str, &str)> {
     let entry = entry.trim().trim_end_matches(';');
-    let words =
-        entry.strip_prefix(['\\', '.']).or(Some(entry).filter(|word| ["help", "exit", "quit"].contains(word)))?;
+    let words = entry
+        .strip_prefix(['\\', '.'])
+        .or(Some(entry).filter(|word| ["help", "exit", "quit"].iter().any(|known| known.eq_ignore_ascii_case(word))))?;
     Some(words.split_once(char::is_whitespace).map_or((words, ""), |(name, argument)| (name, argument.trim())))
 }
 
@@ -42,11 +43,20 @@ pub async fn run(session: &mut Session, format: Format) -> Result<()> {
     drop(signals::interrupt()?);
     print::note(format_args!(r"Rowlake {}. End statements with ; and type \? for help.", env!("CARGO_PKG_VERSION")));
     while let Some(entry) = editor.read(shell.session).await? {
-        let outcome = match command(&entry) {
-            Some(("q" | "quit" | "exit", _)) => break,
-            Some((name, argument)) => shell.obey(name, argument).await,
-            None => shell.run_all(&entry).await,
-        };
+        // What is pasted may begin with commands, each on a line of its own.
+        let (mut rest, mut outcome) = (entry.as_str(), Ok(()));
+        while outcome.is_ok()
+            && let (line, after) = rest.split_once('\n').unwrap_or((rest, ""))
+            && let Some((name, argument)) = command(line)
+        {
+            match name.to_ascii_lowercase().as_str() {
+                "q" | "quit" | "exit" => return Ok(()),
+                name => (outcome, rest) = (shell.obey(name, argument).await, after),
+            }
+        }
+        if outcome.is_ok() {
+            outcome = shell.run_all(rest).await;
+        }
         match outcome {
             Err(failure) if print::is_closed(&failure) => break,
             Err(failure) => print::note(format_args!("error: {failure}")),
@@ -54,6 +64,16 @@ pub async fn run(session: &mut Session, format: Format) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Planning, and one call of a function, cannot be cancelled. It is dropped when the statement ends.
+async fn leave_if_stuck(stop: impl Future<Output = ()>) -> std::io::Result<()> {
+    stop.await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    let again = signals::interrupt()?;
+    print::note(format_args!("the statement has not stopped yet; Ctrl-C again leaves the shell"));
+    again.await;
+    std::process::exit(130)
 }
 
 impl Shell<'_> {
@@ -82,6 +102,8 @@ impl Shell<'_> {
         let mut statements = splitter.feed(entry.as_bytes());
         statements.push(splitter.finish());
         let stop = signals::interrupt()?.shared();
+        let mut watchdog = tokio::task::JoinSet::new();
+        watchdog.spawn(leave_if_stuck(stop.clone()));
         for statement in statements {
             let (text, began) = (str::from_utf8(&statement)?, Instant::now());
             let output = self

@@ -1,0 +1,97 @@
+//! Which rows of a file a snapshot does not see.
+
+use datafusion::common::stats::Precision;
+use roaring::RoaringTreemap;
+
+use super::Scan;
+use crate::error::{Result, bail};
+use crate::format::files::DataFile;
+
+impl Scan {
+    /// The rows that the snapshot sees in these files. An exact count lets DataFusion answer
+    /// `count(*)` without a scan; `exactly` gets one even if that takes reading some delete files.
+    pub async fn count(&self, files: &[&DataFile], exactly: bool) -> Result<Precision<usize>> {
+        let (mut rows, mut is_exact) = (0, true);
+        for file in files {
+            let hidden = match self.hidden_count(file) {
+                Some(hidden) => hidden,
+                None if exactly => self.hidden_rows(file).await?.len(),
+                None => {
+                    is_exact = false;
+                    0
+                }
+            };
+            rows += file.record_count.saturating_sub(hidden) as usize;
+        }
+        Ok(if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) })
+    }
+
+    /// How many of a file's rows the snapshot does not see, if the catalog alone can tell.
+    pub(super) fn hidden_count(&self, file: &DataFile) -> Option<u64> {
+        if let Some(chosen) = self.rows.chosen_in(file.id) {
+            return Some(chosen.map_or(0, |chosen| file.record_count.saturating_sub(chosen.len())));
+        }
+        if file.reaches_past(self.snapshot) {
+            return None;
+        }
+        let Some(fate) = self.data.fate(file.id) else { return Some(0) };
+        let inlined = fate.unfiled_at(self.snapshot);
+        let mut delete_files = fate.delete_files_at(self.snapshot);
+        match (delete_files.next(), delete_files.next()) {
+            (None, _) => Some(inlined.len()),
+            // A delete file may hold later deletions without saying so, and two sets may overlap.
+            (Some(only), None) if inlined.is_empty() && self.snapshot >= self.data.head.id => {
+                Some(only.delete_count).filter(|count| (1..=file.record_count).contains(count))
+            }
+            _ => None,
+        }
+    }
+
+    /// Those of some positions that are [hidden](Scan::hidden_rows), at a cost that follows their number alone.
+    pub async fn hidden_among(&self, file: &DataFile, positions: &RoaringTreemap) -> Result<RoaringTreemap> {
+        let (storage, directory, mut hidden) = (self.engine.storage(), &self.table.directory, RoaringTreemap::new());
+        if positions.is_empty() {
+            return Ok(hidden);
+        }
+        if file.reaches_past(self.snapshot) {
+            let added = storage.additions(directory, file).await?;
+            hidden.extend(positions.iter().filter(|position| added.of(*position).is_some_and(|at| at > self.snapshot)));
+        }
+        let Some(fate) = self.data.fate(file.id) else { return Ok(hidden) };
+        let is_past = |deleted: Option<_>| deleted.is_some_and(|at| at <= self.snapshot);
+        hidden.extend(positions.iter().filter(|position| is_past(fate.inlined_deletion(*position))));
+        fate.uncommitted.iter().for_each(|uncommitted| hidden |= positions & &**uncommitted);
+        for delete_file in fate.delete_files_at(self.snapshot) {
+            let deleted = storage.deletions(directory, delete_file, file).await?;
+            hidden.extend(positions.iter().filter(|position| is_past(deleted.of(*position))));
+        }
+        Ok(hidden)
+    }
+
+    /// The positions in a file that the snapshot does not see: deleted by then, or added later.
+    pub async fn hidden_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
+        let (storage, directory) = (self.engine.storage(), &self.table.directory);
+        let mut hidden = RoaringTreemap::new();
+        if file.reaches_past(self.snapshot) {
+            storage.additions(directory, file).await?.add_to(&mut hidden, |added| added > self.snapshot);
+        }
+        if let Some(fate) = self.data.fate(file.id) {
+            hidden |= fate.unfiled_at(self.snapshot);
+            for delete_file in fate.delete_files_at(self.snapshot) {
+                storage
+                    .deletions(directory, delete_file, file)
+                    .await?
+                    .add_to(&mut hidden, |deleted| deleted <= self.snapshot);
+            }
+        }
+        if let Some(position) = hidden.max().filter(|position| *position >= file.record_count) {
+            let path = storage.full_path(&directory.join(&file.object.path));
+            bail!(
+                Corrupt,
+                "file {path} has {} rows, but row {position} of it is recorded as deleted",
+                file.record_count
+            );
+        }
+        Ok(hidden)
+    }
+}
