@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import growth, inlined, report, tenfold, tpch, writes
+from . import growth, inlined, report, tenfold, tpch, upserts, writes
 from .engines import Bench
 
 WORKLOADS = {
@@ -10,6 +10,8 @@ WORKLOADS = {
     "tasks": writes.tasks,
     "processes": writes.processes,
     "update": writes.update,
+    "upsert": upserts.one_row,
+    "upsert-tasks": upserts.tasks,
     "inlined": inlined.inlined,
     "files": growth.files,
     "tpch": tpch.queries,

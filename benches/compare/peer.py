@@ -40,6 +40,7 @@ class Peer:
     def __init__(self) -> None:
         self.duckdb = duckdb.connect()
         self.append: Callable[[pa.Table], object]
+        self.merge: Callable[[pa.Table], object]
         self.read: Callable[[], pa.Table] | None = None
         self.stopping = threading.Event()
         self.writers: list[Future[Reply]] = []
@@ -55,11 +56,17 @@ class Peer:
         reply.time(lambda: self.duckdb.execute(attach))
         return reply
 
-    def open_delta(self, files: str) -> Reply:
+    def open_delta(self, files: str, query: str | None = None) -> Reply:
         import deltalake
 
-        deltalake.write_deltalake(files, row(0))
+        deltalake.write_deltalake(files, self.duckdb.execute(query).to_arrow_table() if query else row(0))
         table = deltalake.DeltaTable(files)
+        self.merge = lambda rows: (
+            table.merge(rows, f"t.id = s.id AND t.id = {rows['id'][0]}", source_alias="s", target_alias="t")
+            .when_matched_update_all()
+            .when_not_matched_insert_all()
+            .execute()
+        )
         self.append = lambda rows: deltalake.write_deltalake(table, rows, mode="append")
         self.read = lambda: pa.table(deltalake.QueryBuilder().register("t", table).execute("SELECT * FROM t"))
         return Reply()
@@ -90,12 +97,20 @@ class Peer:
             reply.time(partial(self.append, row(number)))
         return reply
 
-    def start(self, writers: int, first: int, statement: str) -> Reply:
+    def upsert(self, ids: list[int]) -> Reply:
+        reply = Reply()
+        for number in ids:
+            reply.time(partial(self.merge, row(number)))
+        return reply
+
+    def start(self, writers: int, first: int, statement: str, keys: list[int] | None = None) -> Reply:
         def write(cursor: duckdb.DuckDBPyConnection, start: int) -> Reply:
             reply = Reply()
             for number in itertools.takewhile(lambda _: not self.stopping.is_set(), itertools.count(start, writers)):
                 try:
-                    reply.time(partial(cursor.execute, statement.replace("{id}", str(number))))
+                    reply.time(
+                        partial(cursor.execute, statement.replace("{id}", str(keys[number] if keys else number)))
+                    )
                 except duckdb.Error:
                     reply.failures += 1
             return reply

@@ -9,14 +9,12 @@ use tokio::task::JoinSet;
 
 use crate::{Reply, Result};
 
-pub async fn append(lake: &Lake, id: i64) -> Result<()> {
-    let row = RecordBatch::try_from_iter([
+pub fn row(id: i64) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter([
         ("id", Arc::new(Int64Array::from(vec![id])) as ArrayRef),
         ("kind", Arc::new(StringArray::from(vec!["click"]))),
         ("value", Arc::new(Float64Array::from(vec![0.5]))),
-    ])?;
-    lake.append("t", row).await?;
-    Ok(())
+    ])?)
 }
 
 pub struct Load {
@@ -25,21 +23,23 @@ pub struct Load {
 }
 
 impl Load {
-    /// In a `statement`, `{id}` stands for the row's id.
-    pub fn start(lake: &Lake, writers: i64, first: i64, statement: Option<String>) -> Self {
-        let stop = Arc::new(AtomicBool::new(false));
+    /// In a `statement`, `{id}` stands for the row's id. With `keys`, the rows are upserted, one for each.
+    pub fn start(lake: &Lake, writers: i64, first: i64, statement: Option<String>, keys: Option<Vec<i64>>) -> Self {
+        let (stop, keys) = (Arc::new(AtomicBool::new(false)), Arc::new(keys));
         let writer = |number: i64| {
-            let (lake, stop, statement) = (lake.clone(), stop.clone(), statement.clone());
+            let (lake, stop, statement, keys) = (lake.clone(), stop.clone(), statement.clone(), keys.clone());
             async move {
                 let (mut session, mut reply, mut id) = (lake.session(), Reply::default(), first + number);
                 while !stop.load(Relaxed) {
                     let commit = async {
-                        match &statement {
-                            Some(sql) => {
-                                Ok(session.execute(&sql.replace("{id}", &id.to_string()), &[]).await.map(drop)?)
+                        match (&statement, &*keys) {
+                            (Some(sql), _) => drop(session.execute(&sql.replace("{id}", &id.to_string()), &[]).await?),
+                            (_, Some(keys)) => {
+                                _ = lake.upsert("t", row(*keys.get(id as usize).ok_or("too few keys")?)?).await?
                             }
-                            None => append(&lake, id).await,
+                            _ => _ = lake.append("t", row(id)?).await?,
                         }
+                        Ok(())
                     };
                     let failed = reply.time(commit).await.is_err();
                     reply.failures += u64::from(failed);

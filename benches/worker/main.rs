@@ -47,11 +47,18 @@ enum Request {
     Commit {
         ids: Vec<i64>,
     },
+    /// The same, where the ids are keys.
+    Upsert {
+        ids: Vec<i64>,
+    },
+    /// Answers with the keys that have been indexed, and the bytes that took.
+    Indexes,
     /// Starts writers that commit rows from id `first` on, as SQL text if there is a `statement`.
     Start {
         writers: i64,
         first: i64,
         statement: Option<String>,
+        keys: Option<Vec<i64>>,
     },
     Stop,
 }
@@ -96,7 +103,7 @@ impl Engine {
     async fn commit(&mut self, id: i64) -> Result<()> {
         match self {
             Self::Floor(floor) => floor.commit(id).await,
-            _ => load::append(self.lake()?, id).await,
+            _ => Ok(self.lake()?.append("t", load::row(id)?).await.map(drop)?),
         }
     }
 
@@ -143,8 +150,17 @@ async fn answer(request: Request, engine: &mut Engine, load: &mut Option<Load>) 
                 reply.time(engine.commit(id)).await?;
             }
         }
-        Request::Start { writers, first, statement } => {
-            *load = Some(Load::start(engine.lake()?, writers, first, statement))
+        Request::Upsert { ids } => {
+            for id in ids {
+                reply.time(async { Ok(engine.lake()?.upsert("t", load::row(id)?).await?) }).await?;
+            }
+        }
+        Request::Indexes => {
+            let metrics = engine.lake()?.metrics();
+            reply.answers.push(vec![vec![metrics.keys_indexed.to_string(), metrics.index_bytes.to_string()]]);
+        }
+        Request::Start { writers, first, statement, keys } => {
+            *load = Some(Load::start(engine.lake()?, writers, first, statement, keys))
         }
         Request::Stop => reply = load.take().ok_or("no writers are running")?.stop().await,
     }

@@ -27,6 +27,7 @@ mod feed;
 mod files;
 mod host;
 mod joins;
+mod keys;
 mod layout;
 mod limits;
 mod maintenance;

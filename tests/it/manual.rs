@@ -52,6 +52,11 @@ fn the_command_line() {
 }
 
 #[test]
+fn keyed_tables() {
+    check("docs/keys.md");
+}
+
+#[test]
 fn importing() {
     check("docs/import.md");
 }

@@ -42,7 +42,7 @@ impl Scan {
         Ok(files)
     }
 
-    pub(super) async fn find_in_file(&self, file: &DataFile, index: &KeyIndex, probe: &Probe) -> Result<Vec<Found>> {
+    async fn find_in_file(&self, file: &DataFile, index: &KeyIndex, probe: &Probe) -> Result<Vec<Found>> {
         let matches = probe.matches(index);
         let positions: RoaringTreemap = matches.iter().map(|(_, entry)| u64::from(entry.position)).collect();
         let hidden = self.hidden_among(file, &positions).await?;
@@ -59,7 +59,7 @@ impl Scan {
 
     /// Other engines do not keep keys unique, so a key may be found more than once.
     pub async fn find(&self, probe: &Probe) -> Result<Vec<Found>> {
-        let (key, mut found, mut cold) = (&probe.key, Vec::new(), Vec::new());
+        let (key, mut found) = (&probe.key, Vec::new());
         if probe.len() == 0 {
             return Ok(found);
         }
@@ -71,6 +71,13 @@ impl Scan {
                 found.extend(version.lifetime.contains(self.snapshot).then_some(Found { key, place, inlined }));
             }
         }
+        found.extend(self.find_in_files(probe).await?);
+        Ok(found)
+    }
+
+    /// Without an index it reads the pages of the key's columns that may have one.
+    pub(super) async fn find_in_files(&self, probe: &Probe) -> Result<Vec<Found>> {
+        let (key, mut found, mut cold) = (&probe.key, Vec::new(), Vec::new());
         for (file, index) in self.candidates(probe).await? {
             match index {
                 Some(index) => found.extend(self.find_in_file(file, &index, probe).await?),

@@ -90,16 +90,11 @@ impl Scan {
     }
 
     async fn with_keys(&self, probe: &Probe) -> Result<Rows> {
-        let mut files = BTreeMap::new();
-        for (file, index) in self.candidates(probe).await? {
-            let Some(index) = index else {
-                files.insert(file.id, None);
-                continue;
-            };
-            let found = self.find_in_file(file, &index, probe).await?;
-            let positions: RoaringTreemap = found.iter().filter_map(|found| Some(found.place.in_file?.1)).collect();
-            files.extend((!positions.is_empty()).then(|| (file.id, Some(Arc::new(positions)))));
+        let mut positions = BTreeMap::<_, RoaringTreemap>::new();
+        for (file, position) in self.find_in_files(probe).await?.iter().filter_map(|found| found.place.in_file) {
+            positions.entry(file).or_default().insert(position);
         }
+        let files = positions.into_iter().map(|(file, positions)| (file, Some(Arc::new(positions)))).collect();
         Ok(Rows::Narrowed { files, has_inlined: true, stored_ids: None })
     }
 

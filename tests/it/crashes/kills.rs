@@ -5,6 +5,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use futures::future::join_all;
+use rowlake::{Batches, UpsertOptions};
+use serde_json::json;
 
 use super::load::{self, Outcome, Outcomes};
 use crate::support::{Place, Seed, Sql, ids, process, seeds};
@@ -15,13 +17,17 @@ on_both!(acknowledged_writes_outlive_their_process);
 const PARTS: [&str; 5] = ["writer", "writer", "producer", "scheduler", "writer and scheduler"];
 const LIVES: i64 = 5;
 
+/// A producer appends each number to `feed`, and makes it the `latest` of its remainder by `KEYS`.
+const FEEDS: &str = "CREATE TABLE feed (id BIGINT); CREATE TABLE latest (k BIGINT PRIMARY KEY, id BIGINT)";
+const KEYS: i64 = 4;
+
 async fn acknowledged_writes_outlive_their_process(place: Place) {
     if let Some(part) = process::part() {
         return play(&part).await;
     }
     for mut seed in seeds() {
         let (place, outcomes) = (place.another(), Outcomes::default());
-        let live = place.with(&format!("{}; CREATE TABLE feed (id BIGINT)", load::TABLES)).await;
+        let live = place.with(&format!("{}; {FEEDS}", load::TABLES)).await;
         let parts = (0..).zip(PARTS).map(|(slot, part)| kill_often(&place, part, slot, seed.fork(), &outcomes));
         let sent = join_all(parts).await.into_iter().max().unwrap();
         assert!(outcomes.count(Outcome::Acknowledged) > 0 && sent > 0);
@@ -30,6 +36,9 @@ async fn acknowledged_writes_outlive_their_process(place: Place) {
         let position = live.producers().await.unwrap()["feed"];
         let feed = live.one("SELECT count(*), count(DISTINCT id), max(id) FROM feed").await;
         assert_eq!((feed, position >= sent), (format!("{position} {position} {position}"), true));
+        let position = live.producers().await.unwrap()["latest"];
+        let latest = ((position - KEYS + 1).max(1)..=position).map(|number| number.to_string());
+        assert_eq!((live.run("SELECT id FROM latest ORDER BY 1").await, position >= sent), (latest.collect(), true));
         place.assert_no_orphans().await;
         place.discard().await;
     }
@@ -82,9 +91,11 @@ async fn play(part: &str) {
         .await;
     } else if part.contains("producer") {
         // It resumes a little early, as one does that stores its own position.
-        let position = lake.producers().await.unwrap().get("feed").copied().unwrap_or(0);
+        let position = lake.producers().await.unwrap().get("latest").copied().unwrap_or(0);
         for sequence in (position - 2).max(1).. {
             lake.append_once("feed", sequence, "feed", ids([sequence])).await.unwrap();
+            let row = Batches::from_rows([json!({"k": sequence % KEYS, "id": sequence})]).unwrap();
+            lake.upsert_once("latest", sequence, "latest", row, &UpsertOptions::default()).await.unwrap();
             println!("> Sent {sequence}");
             tokio::time::sleep(Duration::from_millis(30)).await;
         }

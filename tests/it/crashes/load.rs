@@ -9,8 +9,9 @@ use rowlake::{Cleanup, ErrorKind, Lake, Result, Schedule};
 
 use crate::support::{Sql, assert_sound, ids};
 
-/// The rows of write `w` have the ids from `100 * w` on. Some writes also count themselves in `tally`.
-pub const TABLES: &str = "CREATE TABLE t (id BIGINT); CREATE TABLE tally AS SELECT 0 AS n; \
+/// The rows of write `w` have the ids from `100 * w` on. Some writes also count themselves in `tally`,
+/// under one of a few keys.
+pub const TABLES: &str = "CREATE TABLE t (id BIGINT); CREATE TABLE tally (k BIGINT PRIMARY KEY, n BIGINT); \
     CALL set_option('data_inlining_row_limit', 10)";
 
 /// Does every job many times a second.
@@ -35,7 +36,10 @@ pub async fn write(lake: &Lake, write: i64) -> Result<()> {
     let (first, end) = (100 * write, 100 * write + size(write));
     let insert = format!("INSERT INTO t FROM range({first}, {end})");
     match write % 4 {
-        0 => lake.attempt(&format!("BEGIN; {insert}; UPDATE tally SET n = n + 1; COMMIT")).await.map(drop),
+        0 => {
+            let count = format!("INSERT INTO tally VALUES ({}, 1) ON CONFLICT DO UPDATE SET n = n + 1", write % 3);
+            lake.attempt(&format!("BEGIN; {insert}; {count}; COMMIT")).await.map(drop)
+        }
         1 => lake.attempt(&insert).await.map(drop),
         2 => lake.append("t", ids(first..end)).await.map(drop),
         _ => {
@@ -117,7 +121,7 @@ impl Outcomes {
         absent.retain(|_, outcome| *outcome == Outcome::Acknowledged);
         assert!(absent.is_empty(), "lost: {absent:?}");
         let tallied = found.iter().filter(|(write, ..)| is_tallied(*write)).count();
-        assert_eq!(lake.one("FROM tally").await, tallied.to_string());
+        assert_eq!(lake.one("SELECT coalesce(sum(n), 0) FROM tally").await, tallied.to_string());
         assert_sound(lake).await;
     }
 

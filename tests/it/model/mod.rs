@@ -125,10 +125,10 @@ impl Run {
     /// Runs a statement in `world`, and reads its table back. Returns what it leaves.
     async fn apply(&mut self, handle: usize, session: &mut Session, statement: Statement, world: World) -> World {
         let outcome = self.attempt(handle, session, &statement.sql).await;
-        let world = if statement.world.is_valid() {
+        let world = if let Some(left) = statement.world.filter(World::is_valid) {
             let found = outcome.unwrap();
             statement.count.inspect(|count| assert_eq!(found, [count.to_string()]));
-            statement.world
+            left
         } else {
             let error = outcome.unwrap_err();
             assert!(error.kind() == ErrorKind::AlreadyExists || error.to_string().contains("NOT NULL"), "{error:?}");

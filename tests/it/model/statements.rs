@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::world::{Column, Definition, Row, Table, Type, Value, World};
+use super::world::{Column, Definition, Key, Row, Table, Type, Value, World};
 use crate::support::Seed;
 
 /// What a statement does, as far as conflicts go.
@@ -21,13 +21,13 @@ pub struct Statement {
     pub table: i64,
     /// The count that it gives, if it gives one.
     pub count: Option<usize>,
-    /// What it leaves. If that is not valid, it has to fail.
-    pub world: World,
+    /// What it leaves. If that is nothing or is not valid, it has to fail.
+    pub world: Option<World>,
 }
 
 pub struct Generator {
     pub seed: Seed,
-    /// Ids and keys are never used twice.
+    /// Ids are never used twice, and keys only by upserts.
     last_id: i64,
     next_key: i64,
 }
@@ -75,11 +75,19 @@ impl Generator {
             let mut world = world.clone();
             if self.seed.percent([100, 20, 3, 0][world.0.len().min(3)]) {
                 let (table, sql) = self.create(&mut world);
-                return Statement { sql, kind: Kind::Define, table, count: None, world };
+                return Statement { sql, kind: Kind::Define, table, count: None, world: Some(world) };
             }
             let id = *self.seed.pick(world.0.keys());
             let table = Arc::make_mut(world.0.get_mut(&id).unwrap());
-            let (kind, (sql, count)) = match self.seed.within(0..200) {
+            let choices = if table.definition.key == Key::Primary { 280 } else { 200 };
+            let (kind, (sql, count)) = match self.seed.within(0..choices) {
+                200..270 => (Kind::Upsert, self.upsert(table)),
+                270.. => {
+                    let Some(taken) = self.seed.try_pick(table.rows.keys().copied()) else { continue };
+                    let sql =
+                        self.insert(table, "INTO").0.replace(&format!("({}", self.next_key), &format!("({taken}"));
+                    return Statement { sql, kind: Kind::Insert, table: id, count: None, world: None };
+                }
                 0..66 => (Kind::Insert, self.insert(table, "INTO")),
                 66..68 => {
                     table.rows.clear();
@@ -99,19 +107,20 @@ impl Generator {
                     (Kind::Define, (format!("ALTER TABLE {name} {action}"), None))
                 }
             };
-            return Statement { sql, kind, table: id, count, world };
+            return Statement { sql, kind, table: id, count, world: Some(world) };
         }
     }
 
     fn create(&mut self, world: &mut World) -> (i64, String) {
-        let (mut columns, mut declared) = (Vec::new(), "k BIGINT".to_owned());
+        let (key, constraint) = self.seed.pick([(Key::Undeclared, ""), (Key::Primary, " PRIMARY KEY")]);
+        let (mut columns, mut declared) = (Vec::new(), format!("k BIGINT{constraint}"));
         for _ in 0..2 {
             let (column, declaration) = self.column(&columns).unwrap();
             columns.push(column);
             declared += &format!(", {declaration}");
         }
         let (schema, name, id) = (self.seed.pick(["main", "other"]), self.table_name(), self.new_id());
-        let definition = Definition { schema, name, columns, arranged_by: [None; 2] };
+        let definition = Definition { schema, name, key, columns, arranged_by: [None; 2] };
         let table = Table { definition, rows: Default::default() };
         let sql = format!("CREATE TABLE {} ({declared})", table.name());
         world.0.insert(id, table.into());
@@ -119,8 +128,8 @@ impl Generator {
     }
 
     fn alter(&mut self, definition: &mut Definition) -> Option<String> {
-        let Definition { columns, arranged_by, name, .. } = definition;
-        let (choice, index) = (self.seed.within(0..14), self.seed.pick(0..columns.len()));
+        let Definition { columns, arranged_by, name, key, .. } = definition;
+        let (choice, index) = (self.seed.within(0..15), self.seed.pick(0..columns.len()));
         let (can_go, free_name) = (columns.len() > 1, self.column_name(columns));
         let column = &mut columns[index];
         let old = column.name.clone();
@@ -167,6 +176,14 @@ impl Generator {
                 arranged_by[1] = Some(column.id);
                 format!("SET SORTED BY ({old} {}, k DESC)", self.seed.pick(["ASC", "DESC"]))
             }
+            14 if *key == Key::Primary => {
+                *key = Key::Dropped;
+                "DROP PRIMARY KEY".into()
+            }
+            14 => {
+                *key = Key::Primary;
+                "ADD PRIMARY KEY (k)".into()
+            }
             _ if column.ty == Type::Integer => {
                 column.ty = self.seed.pick([Type::BigInt, Type::Double]);
                 format!("ALTER {old} TYPE {}", column.ty.name())
@@ -180,12 +197,18 @@ impl Generator {
         if self.seed.percent(30) { self.seed.within(11..30) } else { self.seed.within(1..4) }
     }
 
-    /// Adds a row, and returns its key and its values in the `given` columns.
-    fn new_row(&mut self, table: &mut Table, given: &[Column]) -> String {
+    /// With its values in the `given` columns, each after a comma.
+    fn row(&mut self, table: &Table, given: &[Column]) -> (Row, String) {
         let mut row = Row { identity: self.new_id(), version: 0, values: Default::default() };
         row.values.extend(table.definition.columns.iter().map(|column| (column.id, column.default)));
         row.values.extend(given.iter().map(|column| (column.id, self.value_for(column))));
         let values: String = given.iter().map(|column| format!(", {}", column.ty.literal(row.get(column)))).collect();
+        (row, values)
+    }
+
+    /// Adds a row, and returns its key and its values in the `given` columns.
+    fn new_row(&mut self, table: &mut Table, given: &[Column]) -> String {
+        let (row, values) = self.row(table, given);
         self.next_key += 1;
         table.rows.insert(self.next_key, row);
         format!("{}{values}", self.next_key)
@@ -202,6 +225,45 @@ impl Generator {
         let (given, names) = self.some_columns(table);
         let rows: Vec<_> = (0..self.size()).map(|_| format!("({})", self.new_row(table, &given))).collect();
         (format!("INSERT {how} {} {names} VALUES {}", table.name(), rows.join(", ")), Some(rows.len()))
+    }
+
+    /// Its keys are new, taken, once deleted, or repeated.
+    fn upsert(&mut self, table: &mut Table) -> (String, Option<usize>) {
+        let ((given, names), rule) = (self.some_columns(table), self.seed.within(0..4));
+        let (column, mut tuples, mut count) = (self.seed.pick(&table.definition.columns).clone(), Vec::new(), 0);
+        for _ in 0..self.size() {
+            self.next_key += 1;
+            let taken = self.seed.try_pick(table.rows.keys().copied()).filter(|_| self.seed.percent(50));
+            let (key, (new, values)) =
+                (taken.unwrap_or(self.next_key - self.seed.within(0..20).min(self.next_key)), self.row(table, &given));
+            // A NULL that a later row replaces would fail the statement, and leave no trace in the model.
+            if table.definition.columns.iter().any(|column| column.not_null && new.get(column).is_none()) {
+                continue;
+            }
+            tuples.push(format!("({key}{values})"));
+            let set = match (table.rows.get(&key), rule) {
+                (None, _) => {
+                    count += usize::from(table.rows.insert(key, new).is_none());
+                    continue;
+                }
+                (_, 0) => &given[..],
+                (_, 1) => std::slice::from_ref(&column),
+                (Some(old), 2) if old.get(&column).is_none() => std::slice::from_ref(&column),
+                _ => continue,
+            };
+            let old = table.rows.get_mut(&key).unwrap();
+            old.values.extend(set.iter().map(|column| (column.id, new.get(column))));
+            (old.version, count) = (new.identity, count + 1);
+        }
+        let update = format!("ON CONFLICT DO UPDATE SET {0} = excluded.{0}", column.name);
+        let (verb, clause) = match rule {
+            _ if tuples.is_empty() => return self.insert(table, "OR IGNORE INTO"),
+            0 => ("REPLACE", String::new()),
+            1 => ("INSERT", update),
+            2 => ("INSERT", format!("{update} WHERE {} IS NULL", column.name)),
+            _ => ("INSERT", "ON CONFLICT (k) DO NOTHING".into()),
+        };
+        (format!("{verb} INTO {} {names} VALUES {} {clause}", table.name(), tuples.join(", ")), Some(count))
     }
 
     /// A filter, and the keys of the rows that pass it.
@@ -277,11 +339,12 @@ impl Generator {
         let (mut table, mut world) = (Table::clone(then.0.get(&id)?), world.clone());
         table.rows.values_mut().for_each(|row| row.identity = self.new_id());
         world.0.remove(&id);
-        let is_afresh = table.definition.columns != present.definition.columns;
+        let shape = |table: &Table| (table.definition.key == Key::Undeclared, table.definition.columns.clone());
+        let is_afresh = shape(&table) != shape(present);
         let (id, kept) = if is_afresh { (self.new_id(), &table.definition) } else { (id, &present.definition) };
         table.definition = Definition { name: present.definition.name.clone(), ..kept.clone() };
         let (sql, count) = (format!("RESTORE TABLE {} TO VERSION AS OF {snapshot}", table.name()), None);
         world.0.insert(id, table.into());
-        Some(Statement { sql, kind: Kind::Define, table: id, count, world })
+        Some(Statement { sql, kind: Kind::Define, table: id, count, world: Some(world) })
     }
 }

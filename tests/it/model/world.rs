@@ -78,11 +78,21 @@ impl Row {
     }
 }
 
+/// What the lake knows of a table's key.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Key {
+    Undeclared,
+    Primary,
+    /// It is still NOT NULL.
+    Dropped,
+}
+
 /// A table begins with its key, `k BIGINT`, which is not among its `columns`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Definition {
     pub schema: &'static str,
     pub name: String,
+    pub key: Key,
     pub columns: Vec<Column>,
     /// The ids of the columns that it is partitioned by, and sorted by.
     pub arranged_by: [Option<i64>; 2],

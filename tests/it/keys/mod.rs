@@ -1,0 +1,20 @@
+//! Keyed tables. `tests/sql/keys.slt` has their SQL.
+
+mod finding;
+mod together;
+mod upserts;
+mod writers;
+
+use rowlake::Batches;
+use serde_json::{Value, json};
+
+const TABLE: &str = "CREATE TABLE t (id BIGINT PRIMARY KEY, name VARCHAR, n INT)";
+
+/// From a JSON array of objects.
+fn rows(rows: Value) -> Batches {
+    Batches::from_rows(rows.as_array().unwrap()).unwrap()
+}
+
+fn row(id: i64, n: i64) -> Batches {
+    rows(json!([{"id": id, "n": n}]))
+}
