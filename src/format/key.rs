@@ -49,7 +49,9 @@ impl Table {
 
     /// As SQL lists them.
     pub fn key_names(&self) -> Vec<String> {
-        let name = |id: ColumnId| self.layout.column(id).map_or(id.to_string(), |column| quote_if_needed(&column.name));
+        let name = |id: ColumnId| {
+            self.layout.column(id).map_or(format!("\"dropped column {id}\""), |column| quote_if_needed(&column.name))
+        };
         self.key_ids().map(name).collect()
     }
 

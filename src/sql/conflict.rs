@@ -18,7 +18,7 @@ use super::change::assigned;
 use super::context::Context;
 use super::parse::{Parsed, tokenize};
 use super::stored;
-use crate::engine::{OnConflict, Rule, Update};
+use crate::engine::{OnConflict, Output, Rule, Update};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::names::quote;
 use crate::format::table::Table;
@@ -69,8 +69,15 @@ pub async fn rule(context: &Context<'_>, parsed: &Parsed, insert: &Insert, table
     let is_own = |(position, value): &(usize, Option<&Expr>)| {
         value.and_then(|value| excluded(table, value)) == Some((*position, &[]))
     };
-    if let Some((position, _)) = settings.iter().find(|setting| key.positions.contains(&setting.0) && !is_own(setting))
-    {
+    let stays = |setting: &(usize, Option<&Expr>)| {
+        let name = match setting.1 {
+            Some(Expr::Identifier(name)) => Some(name),
+            Some(Expr::CompoundIdentifier(parts)) if parts[0].value.eq_ignore_ascii_case(alias) => parts.last(),
+            _ => None,
+        };
+        is_own(setting) || name.is_some_and(|name| table.find_column(&name.value).ok() == Some(setting.0))
+    };
+    if let Some((position, _)) = settings.iter().find(|setting| key.positions.contains(&setting.0) && !stays(setting)) {
         return Err(table.blame(
             &table.columns()[*position],
             error!(Unsupported, "changing a key in DO UPDATE is not supported; use UPDATE"),
@@ -93,8 +100,8 @@ fn excluded<'a>(table: &Table, expr: &'a Expr) -> Option<(usize, &'a [Ident])> {
 }
 
 /// Under these names the event's columns leave a bare name to mean the table's.
-fn stand_in(position: usize) -> Ident {
-    Ident::with_quote('"', format!("_ducklake_internal_excluded_{position}"))
+fn stand_in(table: &Table, position: usize) -> Ident {
+    Ident::with_quote('"', format!("{} (excluded)", table.columns()[position].name))
 }
 
 /// Plans the expressions as the items of a SELECT over the table and `excluded`.
@@ -110,7 +117,7 @@ async fn compile(
     let ast::SetExpr::Select(select) = &mut *query.body else { bail!(Internal, "a SELECT is none") };
     if let Some(TableFactor::Table { alias, .. }) = select.from.last_mut().map(|last| &mut last.relation) {
         let columns = (0..table.columns().len())
-            .map(|position| TableAliasColumnDef { name: stand_in(position), data_type: None });
+            .map(|position| TableAliasColumnDef { name: stand_in(table, position), data_type: None });
         *alias = Some(TableAlias { explicit: true, name: Ident::new(EXCLUDED), columns: columns.collect(), at: None });
     }
     let item = |(index, value): (usize, &Expr)| SelectItem::ExprWithAlias {
@@ -121,9 +128,15 @@ async fn compile(
     select.selection = condition.cloned();
     let unknown = visit_expressions_mut(&mut query, |expr| {
         match (excluded(table, expr), &*expr) {
-            (Some((position, [])), _) => *expr = Expr::Identifier(stand_in(position)),
+            (Some((position, [])), _) => *expr = Expr::Identifier(stand_in(table, position)),
             (Some((position, fields)), _) => {
-                *expr = Expr::CompoundIdentifier([&[Ident::new(EXCLUDED), stand_in(position)], fields].concat())
+                *expr = Expr::CompoundIdentifier([&[Ident::new(EXCLUDED), stand_in(table, position)], fields].concat())
+            }
+            (None, Expr::Identifier(name))
+                if Output::HIDDEN.iter().any(|hidden| name.value.eq_ignore_ascii_case(hidden.name()))
+                    && table.find_column(&name.value).is_err() =>
+            {
+                return ControlFlow::Break(name.value.clone());
             }
             (None, Expr::CompoundIdentifier(parts)) if parts[0].value.eq_ignore_ascii_case(EXCLUDED) => {
                 return ControlFlow::Break(parts[1].value.clone());

@@ -19,6 +19,7 @@ use crate::state::View;
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
 
+#[derive(Clone)]
 pub struct Context<'a> {
     pub engine: &'a Engine,
     pub view: Arc<View>,
@@ -101,6 +102,16 @@ impl<'a> Context<'a> {
             state.mark_start_execution();
             state
         })
+    }
+
+    /// The same, for a query whose rows must keep their order: it is not spread over cores, and a subquery's
+    /// ORDER BY stays.
+    pub fn keeping_order(&self) -> Self {
+        let mut state = self.state().clone();
+        let options = state.config_mut().options_mut();
+        options.execution.target_partitions = 1;
+        options.sql_parser.enable_subquery_sort_elimination = false;
+        Self { statement_state: state.into(), ..self.clone() }
     }
 
     /// A table as the statement sees it.

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
-use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
+use datafusion::sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IS, NOT, ON};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Location;
 
@@ -50,6 +50,11 @@ impl Dialect for LakeDialect {
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {
         GenericDialect.is_delimited_identifier_start(c)
+    }
+
+    /// `ON CONFLICT` may follow a query's last item.
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        *keyword != ON && GenericDialect.is_column_alias(keyword, parser)
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {

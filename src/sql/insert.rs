@@ -7,7 +7,10 @@ use arrow::datatypes::Schema;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::physical_plan::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, TableObject};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::context::{Context, parts};
 use super::literal::{self, Literal};
@@ -39,11 +42,7 @@ pub async fn run(
     let rule = conflict::rule(context, parsed, insert, &target.table).await?;
     let rows = match target.listed(context, parsed, insert).await? {
         Some(batch) => batch.into(),
-        None => Box::pin(async {
-            Ok::<_, crate::Error>(context.frame(target.query(context, parsed).await?)?.execute_stream().await?)
-        })
-        .await?
-        .into(),
+        None => Box::pin(target.selected(context, parsed, rule.is_some())).await?.into(),
     };
     // The query has its own view of the table, so it can still read what is being overwritten.
     if insert.overwrite {
@@ -161,6 +160,25 @@ impl Target {
         let plan = context.bind(parsed).await?.plan_query()?;
         self.check_width(plan.schema().fields().len())?;
         Ok(plan)
+    }
+
+    /// The rows of a query.
+    async fn selected(
+        &self,
+        context: &Context<'_>,
+        parsed: &Parsed,
+        in_order: bool,
+    ) -> Result<SendableRecordBatchStream> {
+        if !in_order {
+            return Ok(context.frame(self.query(context, parsed).await?)?.execute_stream().await?);
+        }
+        let context = context.keeping_order();
+        let frame = context.frame(self.query(&context, parsed).await?)?;
+        let (task, plan) = (Arc::new(frame.task_ctx()), frame.create_physical_plan().await?);
+        // Each side of a UNION ALL is still a partition.
+        let (schema, partitions) = (plan.schema(), 0..plan.properties().partitioning.partition_count());
+        let rows = stream::iter(partitions).map(move |partition| plan.execute(partition, task.clone())).try_flatten();
+        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
     }
 
     /// The rows of `VALUES` or `DEFAULT VALUES`; `None` for a query. Each cell is converted to its

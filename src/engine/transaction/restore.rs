@@ -16,7 +16,7 @@ use crate::state::View;
 
 impl Transaction {
     /// Writes the old rows anew, since one path cannot be two data files. A table that has been
-    /// dropped, or has other columns now, is made afresh from its old definition.
+    /// dropped, or has other columns or another key now, is made afresh from its old definition.
     pub async fn restore(&mut self, name: &TableName, then: &View, state: &SessionState) -> Result<u64> {
         let definitions = self.view.definitions.clone();
         let present = definitions.find(name).map(|_| definitions.table(name)).transpose()?;
@@ -30,7 +30,7 @@ impl Transaction {
         old.check_readable()?;
         let data = self.engine.state().table(old.id, then.snapshot.id).await?;
         let table = match present {
-            Some(table) if table.id == old.id && table.layout == old.layout => {
+            Some(table) if table.id == old.id && table.layout == old.layout && table.key_ids().eq(old.key_ids()) => {
                 RowChange::truncate(table)?.run(self, state).await?;
                 table.clone()
             }

@@ -13,6 +13,26 @@ on_both!(
     a_transaction_upserts_over_its_own_rows,
 );
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_rows_of_a_query_take_effect_in_order() {
+    let (place, events) = (Place::sqlite(), "SELECT value % 500 AS id, value AS n FROM range");
+    let file = place.folder.path().join("events.parquet").display().to_string();
+    let lake = place.with(&format!("{TABLE}; COPY ({events}(100000) ORDER BY n) TO '{file}'")).await;
+    lake.run(&format!("CREATE TABLE log AS {events}(90000); INSERT INTO log {events}(90000, 100000)")).await;
+    for source in [
+        format!("{events}(100000)"),
+        format!("FROM read_parquet('{file}')"),
+        format!("{events}(90000) UNION ALL {events}(90000, 100000)"),
+        "FROM (FROM log ORDER BY n)".into(),
+        format!(
+            "WITH sorted AS (SELECT id, 99999 - n AS n FROM ({events}(100000)) ORDER BY 2) FROM sorted WHERE id >= 0"
+        ),
+    ] {
+        lake.run(&format!("TRUNCATE t; INSERT OR REPLACE INTO t (id, n) {source}")).await;
+        assert_eq!(lake.one("SELECT count(*), min(n) FROM t").await, "500 99500", "{source}");
+    }
+}
+
 const ALL: &str = "FROM t ORDER BY id";
 
 async fn each_rule_gives_the_same_wherever_the_rows_are(place: Place) {

@@ -33,11 +33,13 @@ async fn every_other_way_in_keeps_the_key(place: Place) {
     lake.upsert("t", row(1, 5)).await.unwrap();
     assert_eq!(lake.one("SELECT count(*), sum(n), count(name) FROM t").await, "30 5 30");
 
-    // Rows from before the key come back only if they suit it.
+    // A restore brings back the key, or its absence, with the rows.
     lake.run("ALTER TABLE t DROP PRIMARY KEY").await;
     let doubled = lake.append("t", ids([1])).await.unwrap().0;
     lake.run("DELETE FROM t WHERE name IS NULL; ALTER TABLE t ADD PRIMARY KEY (id)").await;
-    lake.fails(&format!("RESTORE TABLE t TO VERSION AS OF {doubled}"), ErrorKind::AlreadyExists, key).await;
+    lake.run(&format!("RESTORE TABLE t TO VERSION AS OF {doubled}; INSERT INTO t (id) VALUES (1)")).await;
+    lake.run(&format!("RESTORE TABLE t TO VERSION AS OF {}", doubled + 2)).await;
+    assert_error(lake.append("t", ids([1])).await, ErrorKind::AlreadyExists, key);
     assert_sound(&lake).await;
 }
 

@@ -339,7 +339,7 @@ impl Generator {
         let (mut table, mut world) = (Table::clone(then.0.get(&id)?), world.clone());
         table.rows.values_mut().for_each(|row| row.identity = self.new_id());
         world.0.remove(&id);
-        let shape = |table: &Table| (table.definition.key == Key::Undeclared, table.definition.columns.clone());
+        let shape = |table: &Table| (table.definition.key, table.definition.columns.clone());
         let is_afresh = shape(&table) != shape(present);
         let (id, kept) = if is_afresh { (self.new_id(), &table.definition) } else { (id, &present.definition) };
         table.definition = Definition { name: present.definition.name.clone(), ..kept.clone() };
