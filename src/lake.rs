@@ -25,6 +25,7 @@ use crate::files::{self, Import, Imported};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::At;
+use crate::interop::{self, Adopted, Exported, TableFormat};
 use crate::maintenance::backup::{self, BackedUp};
 use crate::maintenance::{self, Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Keeper, Schedule, Upkeep, tags};
 use crate::metrics::Metrics;
@@ -177,6 +178,34 @@ impl Lake {
     ) -> Result<Imported> {
         let files = files.into_iter().map(Into::into).collect();
         files::import(&self.engine, TableName::parse(table)?, files, options).boxed().await
+    }
+
+    /// Flushes a table, and adds a version to its export: another format's metadata over the same Parquet files.
+    /// Cleanup keeps the files that the retained versions need. `docs/interop.md` says what carries over.
+    pub async fn export(&self, format: TableFormat, table: &str) -> Result<Exported> {
+        let table = self.engine.view().await?.definitions.table(&TableName::parse(table)?)?.id;
+        let exported = maintenance::export(&self.engine, table, format, true).boxed().await?;
+        exported.ok_or_else(|| Error::new(ErrorKind::Internal, "an export made no version"))
+    }
+
+    /// Deletes every version of a table's export, and so lets cleanup have the files that only they needed.
+    pub async fn drop_export(&self, format: TableFormat, table: &str) -> Result<()> {
+        let id = self.engine.view().await?.definitions.table(&TableName::parse(table)?)?.id;
+        if !interop::drop_export(&self.engine, id, format).boxed().await? {
+            bail!(NotFound, "table {table} is not exported as {format}");
+        }
+        Ok(())
+    }
+
+    /// Creates `table` from the current version of another format's, in one commit and without copying its data.
+    /// `location` is Iceberg's metadata file, or either format's folder. The source's files are never altered or deleted.
+    pub async fn adopt(&self, format: TableFormat, location: &str, table: &str) -> Result<Adopted> {
+        interop::adopt(&self.engine, format, location, &TableName::parse(table)?).boxed().await
+    }
+
+    #[cfg(feature = "iceberg")]
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
     }
 
     /// The highest sequence number that each producer has committed.

@@ -53,6 +53,8 @@ mod commit;
 
 mod engine;
 
+mod interop;
+
 mod maintenance;
 
 mod files;
@@ -63,6 +65,9 @@ mod lake;
 
 #[cfg(feature = "server")]
 mod server;
+
+#[cfg(feature = "iceberg")]
+mod rest;
 
 // These tests go between the lake and its drivers, which only the crate itself can do.
 #[cfg(test)]
@@ -83,10 +88,13 @@ pub use files::{Import, Imported, RowEncoder, TextFormat};
 pub use format::ids::SnapshotId;
 pub use format::records::from_batch;
 pub use format::snapshot::At;
+pub use interop::{Adopted, Exported, TableFormat};
 pub use lake::{Lake, LakeBuilder};
 pub use maintenance::backup::BackedUp;
 pub use maintenance::{Cleanup, Compacted, Compaction, Expiry, Flushed, Keeper, Schedule, Upkeep};
 pub use metrics::Metrics;
+#[cfg(feature = "iceberg")]
+pub use rest::IcebergCatalog;
 #[cfg(feature = "server")]
 pub use server::{Listener, Server};
 pub use sql::{Output, Session, Transaction};

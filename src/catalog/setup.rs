@@ -17,7 +17,11 @@ use crate::format::version::Version;
 
 pub(super) const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.sql");
 /// What leads to each layout of our own tables from the one before. A lake without them has layout 0.
-const MIGRATIONS: [&str; 2] = [include_str!("../../schema/rowlake_1.sql"), include_str!("../../schema/rowlake_2.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("../../schema/rowlake_1.sql"),
+    include_str!("../../schema/rowlake_2.sql"),
+    include_str!("../../schema/rowlake_3.sql"),
+];
 const LAYOUT: usize = MIGRATIONS.len();
 
 /// Stops two live delete files for one data file, which DuckDB's conflict check can let through.

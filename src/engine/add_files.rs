@@ -6,17 +6,17 @@ use std::sync::Arc;
 use arrow::array::Array;
 use arrow::datatypes::{DataType, FieldRef};
 use futures::{StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
 
 use super::Transaction;
 use super::scan::{Output, Scan};
 use super::write::Partitioner;
 use crate::catalog::NewDataFile;
-use crate::commit::{Change, NewRows};
-use crate::error::{Error, Result, bail, error};
+use crate::commit::{Change, NewRows, Removal};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::column::{Column, ColumnType, Container};
-use crate::format::files::{NewFile, StoredPath};
-use crate::format::files::{ROW_ID, SNAPSHOT_ID};
-use crate::format::ids::{FileId, PROVISIONAL};
+use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
+use crate::format::ids::{FileId, PROVISIONAL, SnapshotId};
 use crate::format::mapping::{MappedName, NameMapping};
 use crate::format::options::ENCRYPTED;
 use crate::format::partition::{Partition, folder_values};
@@ -26,7 +26,7 @@ use crate::format::table::{Layout, Table};
 use crate::format::types::LeafType;
 use crate::format::variant;
 use crate::state::{Effect, TableData};
-use crate::storage::{Footer, Wanted};
+use crate::storage::{Dating, Footer, Wanted};
 
 /// How many footers are read at a time.
 const READERS: usize = 16;
@@ -44,47 +44,105 @@ pub struct AddFiles {
 impl Transaction {
     /// Adds the files that each of `patterns` finds, and returns their rows' number. All fit, or none is added.
     pub async fn add_files(&mut self, table: &Arc<Table>, patterns: &[String], rules: AddFiles) -> Result<u64> {
-        self.check_rows_writable(table)?;
-        if self.view.options.flag(ENCRYPTED) {
-            bail!(Unsupported, "files cannot be added to an encrypted lake as they are; insert their rows");
+        self.check_can_add(table)?;
+        let mut paths = Vec::new();
+        for pattern in patterns {
+            paths.extend(self.engine.find_files(pattern, Wanted::PARQUET).await?);
         }
-        let paths = self.new_paths(patterns).await?;
+        self.claim_paths(table, &paths).await?;
         let (this, storage) = (&*self, self.engine.storage());
         let describe = |path: String| async move {
             let footer = storage.read_footer(path.clone()).await?;
-            let described = async { this.check_rows(table, describe(table, &footer, rules)?).await };
+            let folder = |column: &Column| {
+                let mut names = folder_values(&footer.object.path.text).map(|(name, _)| name);
+                names.find(|name| name.eq_ignore_ascii_case(&column.name)).map(str::to_owned)
+            };
+            let described = async { this.check_rows(table, describe_file(table, &footer, rules, &folder)?).await };
             described.await.map_err(|error: Error| error.context(format_args!("file {path}")))
         };
-        let files: Vec<NewFile> = stream::iter(paths.clone()).map(describe).buffered(READERS).try_collect().await?;
-        self.record(Change::Unlisted(table.clone(), Arc::new(paths.into_iter().collect())))?;
+        let files: Vec<NewFile> = stream::iter(paths).map(describe).buffered(READERS).try_collect().await?;
         let files = files.into_iter().filter(|file| file.record_count > 0);
         let files: Vec<_> = files.map(|file| NewRows::File(file, None)).collect();
         let (parts, count) = (files.len(), self.add_rows(table, files));
         self.check_keys(table, parts).await.map(|()| count)
     }
 
+    /// Adds files that another format's table has, each without some rows. Returns the files and the rows that are left.
+    pub async fn add_foreign_files(
+        &mut self,
+        table: &Arc<Table>,
+        files: Vec<(NewFile, RoaringTreemap)>,
+    ) -> Result<(u64, u64)> {
+        self.check_can_add(table)?;
+        let (engine, paths) =
+            (self.engine.clone(), Vec::from_iter(files.iter().map(|(file, _)| file.object.path.text.clone())));
+        self.claim_paths(table, &paths).await?;
+        let find_own = move || paths.into_iter().find(|path| engine.storage().is_within(path).unwrap_or(true));
+        if let Some(path) = tokio::task::spawn_blocking(find_own).await? {
+            bail!(Invalid, "file {path} is within the lake's data path, where cleanup would delete it");
+        }
+        let (unpartitioned, mut added, mut count) =
+            (Table { partitioning: None, ..Table::clone(table) }, Vec::new(), 0);
+        for (file, deleted) in files {
+            let path = file.object.path.clone();
+            if let Some(position) = deleted.max().filter(|position| *position >= file.record_count) {
+                bail!(
+                    Invalid,
+                    "file {} has {} rows, but row {position} of it is deleted",
+                    path.text,
+                    file.record_count
+                );
+            }
+            if deleted.len() == file.record_count {
+                continue;
+            }
+            count += file.record_count - deleted.len();
+            // A file from before the present partitioning is in none of its partitions.
+            let file = match self.check_rows(table, file.clone()).await {
+                Err(error) if error.kind() == ErrorKind::Invalid => self.check_rows(&unpartitioned, file).await,
+                checked => checked,
+            };
+            let file = file.map_err(|error| error.context(format_args!("file {}", path.text)))?;
+            let mut removal = None;
+            if !deleted.is_empty() {
+                let deletions =
+                    deleted.clone().into_iter().map(|position| Deletion { position, snapshot: SnapshotId::NEVER });
+                let written = self.destination(table).write_deletions(&path, deletions, Dating::WholeFile).await?;
+                removal = Some(Removal::DeleteFile(Arc::new(deleted), written));
+            }
+            added.push(NewRows::File(file, removal));
+        }
+        let files = added.len() as u64;
+        self.add_rows(table, added);
+        Ok((files, count))
+    }
+
+    fn check_can_add(&self, table: &Table) -> Result<()> {
+        self.check_rows_writable(table)?;
+        if self.view.options.flag(ENCRYPTED) {
+            bail!(Unsupported, "files cannot be added to an encrypted lake as they are; insert their rows");
+        }
+        Ok(())
+    }
+
     /// Refuses a file that the lake has already: its rows would double, and cleaning up after one of
     /// its entries would take it from the other.
-    async fn new_paths(&self, patterns: &[String]) -> Result<Vec<String>> {
-        let storage = self.engine.storage();
+    async fn claim_paths(&mut self, table: &Arc<Table>, paths: &[String]) -> Result<()> {
         let mut known: HashSet<_> =
             self.engine.state().catalog.link().await?.absolute_paths().await?.into_iter().collect();
         known.extend(self.added_paths());
-        let (root, mut paths) = (storage.full_path(&StoredPath::relative("")), Vec::new());
-        for pattern in patterns {
-            for path in self.engine.find_files(pattern, Wanted::PARQUET).await? {
-                let is_own = path.starts_with(&root)
-                    && path.rsplit('/').next().is_some_and(|name| name.starts_with("ducklake-"));
-                if is_own || !known.insert(path.clone()) {
-                    bail!(
-                        AlreadyExists,
-                        "file {path} is in the lake or its history already, or is given twice; add a copy of it"
-                    );
-                }
-                paths.push(path);
+        let root = self.engine.storage().full_path(&StoredPath::relative(""));
+        for path in paths {
+            let is_own =
+                path.starts_with(&root) && path.rsplit('/').next().is_some_and(|name| name.starts_with("ducklake-"));
+            if is_own || !known.insert(path.clone()) {
+                bail!(
+                    AlreadyExists,
+                    "file {path} is in the lake or its history already, or is given twice; add a copy of it"
+                );
             }
         }
-        Ok(paths)
+        self.record(Change::Unlisted(table.clone(), Arc::new(paths.iter().cloned().collect())))
     }
 
     /// Reads the columns that a footer cannot answer for: those that forbid NULL, and those that say
@@ -140,27 +198,24 @@ impl Transaction {
     }
 }
 
-/// Matches a file's fields to the table's columns, and takes their statistics from its footer.
-fn describe(table: &Table, footer: &Footer, rules: AddFiles) -> Result<NewFile> {
+/// Matches a file's fields to the table's columns, and takes their statistics from its footer. `folder` names
+/// the one that has the value of a column which the file lacks.
+pub fn describe_file(
+    table: &Table,
+    footer: &Footer,
+    rules: AddFiles,
+    folder: &(dyn Fn(&Column) -> Option<String> + Sync),
+) -> Result<NewFile> {
     let path = &footer.object.path.text;
     let in_file =
         |column: &Column| footer.fields.iter().position(|field| field.name().eq_ignore_ascii_case(&column.name));
-    let folder = |column: &Column| {
-        folder_values(path)
-            .map(|(name, _)| name)
-            .find(|name| rules.hive_partitioning && name.eq_ignore_ascii_case(&column.name))
-    };
+    let folder = |column: &Column| folder(column).filter(|_| rules.hive_partitioning);
     let (in_path, others): (Vec<_>, Vec<_>) =
         table.columns().iter().cloned().partition(|column| in_file(column).is_none() && folder(column).is_some());
     let mut mapping = map_fields(&footer.fields, &others, rules)
         .map_err(|error| error.context(format_args!("table {}", table.name)))?;
     mapping.0.extend(in_path.iter().filter_map(|column| {
-        Some(MappedName {
-            name: folder(column)?.to_owned(),
-            column: column.id,
-            in_path: true,
-            within: NameMapping::default(),
-        })
+        Some(MappedName { name: folder(column)?, column: column.id, in_path: true, within: NameMapping::default() })
     }));
 
     let mut file = NewFile {

@@ -38,7 +38,7 @@ use datafusion::prelude::SessionConfig;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-pub use add_files::AddFiles;
+pub use add_files::{AddFiles, describe_file};
 pub use append::{AppendOptions, Batches, Matching};
 pub use change::{Action, Clause, HostedWrites, RowChange, When};
 pub use compact::{Past, Step};

@@ -1,6 +1,7 @@
 //! Name mappings: which column each field of a file is, for files that were made without field ids.
 
 use arrow::datatypes::FieldRef;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::column::{Column, Container};
 use super::ids::ColumnId;
@@ -18,7 +19,7 @@ pub struct NameMapping(pub Vec<MappedName>);
 pub struct MappedName {
     pub name: String,
     pub column: ColumnId,
-    /// Whether the value is that of a folder `name=value` in the file's path.
+    /// Whether the value is that of a folder `name=value` in the file's path. A name of that form is its own folder.
     pub in_path: bool,
     pub within: NameMapping,
 }
@@ -46,18 +47,51 @@ impl NameMapping {
         FieldIds(fields.iter().enumerate().map(id).collect())
     }
 
+    /// Whether a value is in the mapping itself, where other engines do not find it.
+    pub fn has_constants(&self) -> bool {
+        self.0.iter().any(|mapped| mapped.in_path && mapped.name.contains('='))
+    }
+
     /// The value that a file's path gives a column, if it is one that the path gives.
     pub fn value_in_path(&self, path: &str, column: &Column) -> Option<Result<Option<Value<'static>>>> {
         let name = &self.0.iter().find(|mapped| mapped.in_path && mapped.column == column.id)?.name;
-        Some(match folder_values(path).find(|(key, _)| key.eq_ignore_ascii_case(name)) {
-            None => Err(error!(Corrupt, "the path has no folder {name}=")),
-            Some((_, None)) => Ok(None),
-            Some((_, Some(spelled))) if spelled.is_empty() && column.ty.leaf() != Some(LeafType::Varchar) => Ok(None),
-            Some((_, Some(spelled))) => {
-                text::nested::parse(&spelled, &column.ty).map(|value| Some(value.into_owned())).ok_or_else(|| {
-                    error!(Invalid, "'{spelled}' in the folder {name}= is not a value of type {}", column.ty)
-                })
-            }
-        })
+        let own = format!("{name}/");
+        Some(
+            match folder_values(&own)
+                .chain(folder_values(path).filter(|(key, _)| key.eq_ignore_ascii_case(name)))
+                .next()
+            {
+                None => Err(error!(Corrupt, "the path has no folder {name}=")),
+                Some((_, None)) => Ok(None),
+                Some((_, Some(spelled))) if spelled.is_empty() && column.ty.leaf() != Some(LeafType::Varchar) => {
+                    Ok(None)
+                }
+                Some((_, Some(spelled))) => {
+                    text::nested::parse(&spelled, &column.ty).map(|value| Some(value.into_owned())).ok_or_else(|| {
+                        error!(Invalid, "'{spelled}' in the folder {name}= is not a value of type {}", column.ty)
+                    })
+                }
+            },
+        )
     }
+}
+
+/// The name under which a mapping gives a column a value: that of a folder in the file's path that has it, if there is one.
+pub fn constant_name(path: &str, column: &Column, value: &Value<'_>) -> String {
+    let gives_it = |name: &&str| {
+        let mapped =
+            MappedName { name: name.to_string(), column: column.id, in_path: true, within: NameMapping::default() };
+        matches!(NameMapping(vec![mapped]).value_in_path(path, column), Some(Ok(Some(found))) if found == *value)
+    };
+    // DuckDB would read a time without a zone in its session's.
+    let folders = folder_values(path).map(|(name, _)| name).filter(|_| column.ty.leaf() != Some(LeafType::TimestampTz));
+    let mut folders: Vec<_> = folders.filter(gives_it).collect();
+    folders.sort_by_key(|name| !name.eq_ignore_ascii_case(&column.name));
+    folders.first().map(|name| name.to_string()).unwrap_or_else(|| {
+        let spelled = text::nested::format(value, &column.ty);
+        // Escaped, a text is never taken for NULL.
+        let escaped =
+            utf8_percent_encode(&spelled, NON_ALPHANUMERIC).to_string().replace('n', "%6E").replace('N', "%4E");
+        format!("{}={escaped}", column.id)
+    })
 }

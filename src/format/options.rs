@@ -20,6 +20,8 @@ pub const REWRITE_THRESHOLD: &str = "rewrite_delete_threshold";
 pub const DELETE_OLDER_THAN: &str = "delete_older_than";
 pub const EXPIRE_OLDER_THAN: &str = "expire_older_than";
 pub const AUTO_COMPACT: &str = "auto_compact";
+pub const EXPORT: &str = "rowlake_export";
+pub const EXPORT_VERSIONS: &str = "rowlake_export_versions";
 pub const TIME_TO_LIVE: &str = "rowlake_time_to_live";
 pub const TIME_COLUMN: &str = "rowlake_time_to_live_column";
 
@@ -75,6 +77,8 @@ const KNOWN: &[(&str, Kind, &str)] = &[
     (EXPIRE_OLDER_THAN, Kind::Span, "How long snapshots are kept"),
     (TIME_TO_LIVE, Kind::Span, "Age at which the scheduler deletes a row"),
     (TIME_COLUMN, Kind::Name, "Id of the column from which a row's age is counted"),
+    (EXPORT, Kind::OneOf(&["none", "iceberg", "delta", "both"]), "What the scheduler exports the table as"),
+    (EXPORT_VERSIONS, Kind::Count(1), "How many versions of an export are kept"),
     (AUTO_COMPACT, Kind::Flag, "Whether lake-wide maintenance includes the table"),
     ("per_thread_output", Kind::Foreign, "Whether each thread writes its own files"),
     ("write_deletion_vectors", Kind::Foreign, "Whether deletes are written as deletion vectors"),

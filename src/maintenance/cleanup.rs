@@ -77,7 +77,8 @@ pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<
     // A file may have been registered again since, and names are the same however a path is spelled.
     let (read, named) = (engine.state().held_files().await?, catalog.link().await?.file_names(false).await?);
     let is_ours = |path: &StoredPath| engine.storage().contains(path) && !named.contains(path.file_name());
-    due.retain(|file| !read.contains(file.path.file_name()));
+    let exported = catalog.link().await?.exported_file_names().await?;
+    due.retain(|file| !read.contains(file.path.file_name()) && !exported.contains(file.path.file_name()));
     due.dedup_by(|a, b| a.id == b.id && a.path == b.path);
     let mut deleted = Vec::new();
     for files in due.chunks(STEP) {

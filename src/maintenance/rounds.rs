@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::compact::{automatic, compact_table};
+use super::export::export_scheduled;
 use super::{
     Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Schedule, delete_orphans, delete_replaced, expire,
     flush_all, for_each_table,
@@ -14,6 +15,7 @@ use crate::error::{Error, Result, bail};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::{TableName, quote};
 use crate::format::options::{EXPIRE_OLDER_THAN, Span, TIME_TO_LIVE};
+use crate::interop::Exported;
 
 /// What `VACUUM` keeps where nothing else is said, as in Delta.
 const VACUUM_RETENTION: Duration = Duration::from_secs(7 * 86_400);
@@ -30,6 +32,8 @@ pub struct Upkeep {
     pub expired: Vec<SnapshotId>,
     /// The merges, and then the rewrites.
     pub compacted: Vec<Compacted>,
+    /// The new versions of the exports that tables opt in to.
+    pub exported: Vec<Exported>,
     /// The paths of the files that were deleted.
     pub deleted: Vec<String>,
 }
@@ -69,6 +73,10 @@ impl Round {
         self.done.deleted = self.take(delete_replaced(engine, &cleanup, &HashSet::new()).await);
     }
 
+    pub async fn export(&mut self, engine: &Engine, tables: Vec<TableId>) {
+        self.done.exported = self.take(export_scheduled(engine, tables).await);
+    }
+
     async fn flush_and_tidy(&mut self, engine: &Engine, schedule: &Schedule) {
         self.done.flushed = self.take(flush_all(engine).await);
         let tables = automatic(&engine.cached_view());
@@ -87,6 +95,8 @@ pub async fn maintain_once(engine: &Engine, schedule: &Schedule) -> Result<Upkee
     let mut round = Round::default();
     round.delete_outlived(engine).await;
     round.flush_and_tidy(engine, schedule).await;
+    let tables = engine.cached_view().definitions.tables().map(|table| table.id).collect();
+    round.export(engine, tables).await;
     round.finish()
 }
 

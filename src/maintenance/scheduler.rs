@@ -222,8 +222,10 @@ impl Scheduler {
                 automatic(&view).into_iter().filter(|table| !is_tidy(table)).collect(),
                 (view.snapshot.id, view.options.digest.clone()),
             );
+            let changed = view.definitions.tables().map(|table| table.id).filter(|table| !is_tidy(table)).collect();
             drop(view);
             round.tidy(engine, &self.schedule, tables, Goal::MergeAlike).await;
+            round.export(engine, changed).await;
             let outcome = round.finish();
             if outcome.is_ok() {
                 tidied = Some(began);

@@ -23,15 +23,17 @@ use std::collections::HashMap;
 use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
+use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
 pub use deletes::Dating;
 pub use external::{Footer, Wanted, fields_as_read};
 pub use outside::{ParquetEncoder, Upload};
+#[cfg(feature = "iceberg")]
+pub use puffin::vector as deletion_vector;
 pub use reach::{Reach, as_folder, resolved};
 pub use reader::{FileReader, undecodable};
 pub use schema::with_raw_intervals;
@@ -168,12 +170,7 @@ impl Storage {
     }
 
     pub async fn exists(&self, path: &StoredPath) -> Result<bool> {
-        let address = self.locate(path)?;
-        match address.store.head(&address.path).await {
-            Ok(_) => Ok(true),
-            Err(object_store::Error::NotFound { .. }) => Ok(false),
-            Err(error) => Err(address.blame(error.into())),
-        }
+        self.locate(path)?.exists().await
     }
 }
 
@@ -185,7 +182,7 @@ impl Address {
 
     /// Makes a new local file survive a power cut: its bytes, its name, and the names of the
     /// folders above it, any of which may be new too. Object stores have done so on return.
-    async fn sync(&self, partition_folders: usize) -> Result<()> {
+    pub async fn sync(&self, partition_folders: usize) -> Result<()> {
         let Some(file) = self.on_disk.clone() else { return Ok(()) };
         let synced = tokio::task::spawn_blocking(move || {
             // The file, its partition's folders, and the table's, the schema's, the lake's and the lake's parent folder.

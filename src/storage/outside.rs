@@ -6,9 +6,10 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
-use object_store::ObjectStoreExt;
+use futures::TryStreamExt;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
+use object_store::{ObjectMeta, ObjectStoreExt};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -17,6 +18,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::reach::{as_folder, resolved};
 use super::schema::Form;
+use super::sweep::unless_absent;
 use super::{Address, Storage, local_path};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::arrays;
@@ -30,6 +32,56 @@ impl Address {
 
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         Ok(self.store.get_range(&self.path, range).await?)
+    }
+
+    pub async fn read_all(&self) -> Result<Bytes> {
+        async { self.store.get(&self.path).await?.bytes().await }.await.map_err(|error| self.blame(error.into()))
+    }
+
+    pub async fn exists(&self) -> Result<bool> {
+        match self.store.head(&self.path).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            Err(error) => Err(self.blame(error.into())),
+        }
+    }
+
+    /// The file appears whole, and is durable on return.
+    pub async fn put(&self, bytes: Bytes) -> Result<()> {
+        self.store.put(&self.path, bytes.into()).await.map_err(|error| self.blame(error.into()))?;
+        self.sync(1).await.map_err(|error| self.blame(error))
+    }
+
+    /// One that is absent counts as deleted.
+    pub async fn remove(&self) -> Result<()> {
+        unless_absent(self.store.delete(&self.path).await).map_err(|error| self.blame(error))
+    }
+
+    /// The paths from this folder to the files under it.
+    pub async fn names_within(&self) -> Result<Vec<String>> {
+        let name = |object: ObjectMeta| {
+            object.location.as_ref()[self.path.as_ref().len()..].trim_start_matches('/').to_owned()
+        };
+        self.store.list(Some(&self.path)).map_ok(name).try_collect().await.map_err(|error| self.blame(error.into()))
+    }
+
+    #[cfg(feature = "delta")]
+    pub fn store(&self) -> Arc<dyn object_store::ObjectStore> {
+        self.store.clone()
+    }
+
+    /// With a slash at its end.
+    #[cfg(feature = "delta")]
+    pub fn folder_url(&self) -> String {
+        let origin = super::split_origin(&self.full).0;
+        let escape = |part: object_store::path::PathPart<'_>| {
+            format!("{}/", percent_encoding::utf8_percent_encode(part.as_ref(), percent_encoding::NON_ALPHANUMERIC))
+        };
+        format!(
+            "{}/{}",
+            if origin.is_empty() { "file://" } else { origin },
+            String::from_iter(self.path.parts().map(escape))
+        )
     }
 }
 

@@ -32,7 +32,7 @@ pub fn vectors(file: &[u8]) -> Option<Vec<(Option<SnapshotId>, RoaringTreemap)>>
     Some(vectors)
 }
 
-fn vector(blob: &[u8]) -> Option<RoaringTreemap> {
+pub fn vector(blob: &[u8]) -> Option<RoaringTreemap> {
     let (length, rest) = blob.split_first_chunk()?;
     let (checked, checksum) = rest.split_last_chunk()?;
     let is_whole = checked.len() == u32::from_be_bytes(*length) as usize

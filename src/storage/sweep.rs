@@ -122,7 +122,7 @@ impl super::Address {
     }
 }
 
-fn unless_absent<T>(deleted: object_store::Result<T>) -> Result<()> {
+pub(super) fn unless_absent<T>(deleted: object_store::Result<T>) -> Result<()> {
     match deleted {
         Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
         Err(error) => Err(Error::from(error)),

@@ -35,6 +35,14 @@ const SERVE_EXAMPLES: &str = "Examples:
   rowlake --read-only serve --allow-folder exports
   rowlake serve --listen 0.0.0.0:5433 --password-file secret --tls-cert cert.pem --tls-key key.pem";
 
+const EXPORT_EXAMPLES: &str = "Examples:
+  rowlake export iceberg orders             Prints the metadata file that a reader opens
+  rowlake export delta orders               Prints the table's folder";
+
+const ADOPT_EXAMPLES: &str = "Examples:
+  rowlake adopt delta s3://bucket/orders orders
+  rowlake adopt iceberg warehouse/orders/metadata/00007-1c9e.metadata.json orders";
+
 const COMPLETIONS_EXAMPLES: &str = "Examples:
   source <(rowlake completions bash)
   rowlake completions fish > ~/.config/fish/completions/rowlake.fish";
@@ -94,7 +102,13 @@ pub enum Command {
     /// Answer PostgreSQL's clients, and look after the lake, until interrupted
     #[command(after_help = SERVE_EXAMPLES)]
     Serve(Serve),
-    /// Flush, delete outlived rows, expire, compact and clean up, as the lake's options say
+    /// Add a version to a table's Iceberg or Delta metadata, over the same files
+    #[command(after_help = EXPORT_EXAMPLES)]
+    Export(Export),
+    /// Create a table from an Iceberg or Delta table, without copying its data
+    #[command(after_help = ADOPT_EXAMPLES)]
+    Adopt(Adopt),
+    /// Flush, delete outlived rows, expire, compact, clean up and export, as the lake's options say
     Maintain {
         /// Go on until interrupted, doing each job when it is due
         #[arg(long)]
@@ -263,6 +277,43 @@ pub struct Serve {
     /// Cancel a statement that takes longer; 0 is no limit [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub statement_timeout: Option<Duration>,
+
+    /// Also offer the tables that are exported as Iceberg there, as a REST catalog. Any address but loopback needs a token.
+    #[arg(long, value_name = "HOST:PORT")]
+    pub iceberg_rest: Option<String>,
+
+    /// A file with the token that the catalog's clients must send [default: ROWLAKE_TOKEN, or none]
+    #[arg(long, value_name = "FILE", requires = "iceberg_rest")]
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Foreign {
+    Iceberg,
+    Delta,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    pub format: Foreign,
+
+    /// As table or schema.table
+    pub table: String,
+
+    /// Delete the export with all its versions
+    #[arg(long)]
+    pub drop: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Adopt {
+    pub format: Foreign,
+
+    /// The table's folder, or Iceberg's metadata file
+    pub location: String,
+
+    /// The table to create, as table or schema.table
+    pub table: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -5,6 +5,7 @@
 mod args;
 mod grid;
 mod import;
+mod interop;
 mod maintain;
 mod print;
 mod script;
@@ -54,6 +55,11 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
             print::unless_closed(on(existing().read_only(true), async |lake| status::show(lake, status).await).await)
         }
         Command::Serve(serve) => serve::run(builder(&lake), serve, lake.read_only).await,
+        Command::Export(_) | Command::Adopt(_) if lake.read_only => {
+            Err("that writes to the lake, and cannot be read-only".into())
+        }
+        Command::Export(export) => on(existing(), async |lake| interop::export(lake, export).await).await,
+        Command::Adopt(adopt) => on(builder(&lake), async |lake| interop::adopt(lake, adopt).await).await,
         Command::Maintain { .. } if lake.read_only => Err("maintenance cannot be read-only".into()),
         Command::Maintain { watch: true } => on(existing(), maintain::watch).await,
         Command::Maintain { watch: false } => on(existing(), maintain::once).await,

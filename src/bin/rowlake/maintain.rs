@@ -18,6 +18,9 @@ pub async fn once(lake: &Lake) -> Result<()> {
             table.schema, table.table, table.files_processed, table.files_created
         ));
     }
+    for export in &done.exported {
+        print::note(format_args!("exported version {} to {}", export.version, export.location));
+    }
     print::note(format_args!(
         "{} rows outlived, {} snapshots expired, {} files deleted",
         done.outlived,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rowlake::{LakeBuilder, Pool, Server};
+use rowlake::{Lake, LakeBuilder, Pool, Server};
 
 use crate::args::Serve;
 use crate::{Result, maintain, on, print, signals};
@@ -12,17 +12,54 @@ async fn read(file: &Path) -> Result<Vec<u8>> {
 }
 
 /// It is no flag, since every user of the machine can read those.
-async fn password(args: &Serve) -> Result<Option<String>> {
-    let given = match &args.password_file {
+async fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
+    let given = match file {
         Some(file) => Some(read(file).await?),
-        None => std::env::var_os("ROWLAKE_PASSWORD").map(|password| password.into_encoded_bytes()),
+        None => std::env::var_os(variable).map(|secret| secret.into_encoded_bytes()),
     };
-    let text = given.map(String::from_utf8).transpose().map_err(|_| "the password is not UTF-8")?;
+    let text = given.map(String::from_utf8).transpose().map_err(|_| "a password or a token is not UTF-8")?;
     Ok(text.map(|text| text.trim_end_matches(['\r', '\n']).to_owned()))
 }
 
+/// Takes the REST catalog's port, if one is asked for. What it gives serves a lake until the process is told to stop.
+#[cfg(feature = "iceberg")]
+async fn iceberg_catalog(args: &Serve) -> Result<impl AsyncFnOnce(&Lake) -> Result<()>> {
+    let mut catalog = None;
+    if let Some(address) = &args.iceberg_rest {
+        let token = secret(args.token_file.as_deref(), "ROWLAKE_TOKEN").await?;
+        let bound = rowlake::IcebergCatalog::bind(address, token.as_deref()).await;
+        catalog =
+            Some(bound.map_err(|error| with_advice(&error, "needs a token", "--token-file, or set ROWLAKE_TOKEN"))?);
+    }
+    Ok(async |lake: &Lake| {
+        let Some(catalog) = catalog else { return Ok(()) };
+        let stop = signals::stop()?;
+        print::note(format_args!("the Iceberg catalog is at http://{}", catalog.address()));
+        if !catalog.address().ip().is_loopback() {
+            print::note(format_args!("warning: the catalog has no TLS, so its token crosses the network in the clear"));
+        }
+        Ok(catalog.serve(lake, stop).await?)
+    })
+}
+
+#[cfg(not(feature = "iceberg"))]
+async fn iceberg_catalog(args: &Serve) -> Result<impl AsyncFnOnce(&Lake) -> Result<()>> {
+    match args.iceberg_rest {
+        Some(_) => Err("this build has no Iceberg; build it with the feature iceberg".into()),
+        None => Ok(async |_: &Lake| Ok(())),
+    }
+}
+
+fn with_advice(error: &rowlake::Error, lack: &str, remedy: &str) -> String {
+    let text = error.to_string();
+    if text.ends_with(lack) { format!("{text}; give {remedy}") } else { text }
+}
+
 async fn server(args: &Serve) -> Result<Server> {
-    let mut server = password(args).await?.into_iter().fold(Server::default(), Server::with_password);
+    let mut server = secret(args.password_file.as_deref(), "ROWLAKE_PASSWORD")
+        .await?
+        .into_iter()
+        .fold(Server::default(), Server::with_password);
     if let Some((certificates, key)) = args.tls_cert.as_ref().zip(args.tls_key.as_ref()) {
         server = server.with_tls(&read(certificates).await?, &read(key).await?)?;
     }
@@ -30,6 +67,7 @@ async fn server(args: &Serve) -> Result<Server> {
         .password_file
         .iter()
         .chain(&args.tls_key)
+        .chain(&args.token_file)
         .flat_map(|secret| args.allow_folder.iter().map(move |folder| (secret, folder)))
     {
         if let (Ok(file), Ok(within)) = (tokio::fs::canonicalize(secret).await, tokio::fs::canonicalize(folder).await)
@@ -48,10 +86,10 @@ async fn server(args: &Serve) -> Result<Server> {
 
 pub async fn run(builder: LakeBuilder, args: &Serve, is_read_only: bool) -> Result<()> {
     // A server that cannot start creates no lake.
-    let listener = server(args).await?.bind(&args.listen).await.map_err(|error| match error.to_string() {
-        text if text.ends_with("needs a password") => text + "; give --password-file, or set ROWLAKE_PASSWORD",
-        text => text,
-    })?;
+    let listener = server(args).await?.bind(&args.listen).await;
+    let listener = listener
+        .map_err(|error| with_advice(&error, "needs a password", "--password-file, or set ROWLAKE_PASSWORD"))?;
+    let catalog = iceberg_catalog(args).await?;
     // On threads of their own, running queries keep no client from connecting or cancelling.
     let pool = Pool::new(std::thread::available_parallelism().map_or(1, usize::from));
     on(builder.with_pool(pool), async |lake| {
@@ -62,9 +100,9 @@ pub async fn run(builder: LakeBuilder, args: &Serve, is_read_only: bool) -> Resu
                 "warning: without --tls-cert, statements and rows cross the network in the clear"
             ));
         }
-        let serving = listener.serve(lake, stop);
-        let served = if is_read_only { serving.await } else { maintain::during(lake, serving).await? };
-        Ok(served?)
+        let serving =
+            async { tokio::try_join!(async { Ok(listener.serve(lake, stop).await?) }, catalog(lake)).map(drop) };
+        if is_read_only { serving.await } else { maintain::during(lake, serving).await? }
     })
     .await
 }

@@ -4,6 +4,7 @@
 mod columns;
 mod damage;
 mod definitions;
+mod exports;
 mod files;
 mod garbage;
 mod inlined;
@@ -17,6 +18,7 @@ mod snapshots;
 mod stats;
 mod tags;
 
+pub use exports::ExportId;
 pub use files::{ListedFile, NewDataFile};
 pub use garbage::DeadFile;
 pub(super) use options::options_digest;

@@ -1,0 +1,44 @@
+//! `rowlake export` and `rowlake adopt`.
+
+use std::io::Write;
+
+use rowlake::{Lake, TableFormat};
+
+use crate::Result;
+use crate::args::{Adopt, Export, Foreign};
+use crate::print::{self, counted};
+
+impl From<Foreign> for TableFormat {
+    fn from(format: Foreign) -> Self {
+        match format {
+            Foreign::Iceberg => Self::Iceberg,
+            Foreign::Delta => Self::Delta,
+        }
+    }
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| print::note(format_args!("warning: {warning}")));
+}
+
+pub async fn export(lake: &Lake, args: &Export) -> Result<()> {
+    if args.drop {
+        return Ok(lake.drop_export(args.format.into(), &args.table).await?);
+    }
+    let exported = lake.export(args.format.into(), &args.table).await?;
+    warn(&exported.warnings);
+    print::note(format_args!("exported snapshot {} as version {}", exported.snapshot, exported.version));
+    Ok(writeln!(std::io::stdout(), "{}", exported.location)?)
+}
+
+pub async fn adopt(lake: &Lake, args: &Adopt) -> Result<()> {
+    let adopted = lake.adopt(args.format.into(), &args.location, &args.table).await?;
+    warn(&adopted.warnings);
+    print::note(format_args!(
+        "adopted {} in {} as {}",
+        counted(adopted.rows, "row"),
+        counted(adopted.files, "file"),
+        args.table
+    ));
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! Adding a version to an export, and letting old ones go.
+//!
+//! A version's files are written first, then its rows in the catalog, which pin its data files and decide that it
+//! exists. Only then can readers find it. An export that is cut short after that is finished by the next.
+
+use std::collections::BTreeMap;
+
+use super::draft::Draft;
+use super::folder::Folder;
+use super::record::{self, Shape, Version};
+use super::{Exported, TableFormat};
+use crate::catalog::{Batch, ExportId, TableLock};
+use crate::engine::{Engine, Scan};
+use crate::error::{Result, bail, error};
+use crate::format::column::ColumnType;
+use crate::format::ids::TableId;
+use crate::format::options::{ENCRYPTED, EXPORT_VERSIONS, Options};
+use crate::format::table::Table;
+
+const DEFAULT_VERSIONS: i64 = 100;
+
+/// Keeps other exports of the table waiting, in any process. It is a lock that no table has as its own.
+async fn lock(engine: &Engine, table: TableId) -> Result<Option<TableLock>> {
+    engine.state().catalog.table_lock(TableId(table.0 | 1 << 48), true).await
+}
+
+async fn versions(engine: &Engine, id: ExportId) -> Result<BTreeMap<i64, Version>> {
+    record::decode(engine.state().catalog.link().await?.export_versions(id).await?)
+}
+
+/// The folder and the newest version of an export, unless it has none at this lake's place.
+fn newest<'a, 'b>(
+    engine: &'a Engine,
+    versions: &'b BTreeMap<i64, Version>,
+    format: TableFormat,
+) -> Result<Option<(Folder<'a>, i64, &'b Version)>> {
+    let Some((number, version)) = versions.last_key_value() else { return Ok(None) };
+    Ok(Folder::recorded(engine.storage(), &version.folder, format)?.map(|folder| (folder, *number, version)))
+}
+
+/// The path of the head of a table's newest export.
+pub async fn newest_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<Option<String>> {
+    let versions = versions(engine, (table, format.name())).await?;
+    Ok(newest(engine, &versions, format)?.map(|(folder, _, version)| folder.path_of(&version.head)))
+}
+
+fn check_expressible(table: &Table, options: &Options, format: TableFormat) -> Result<()> {
+    let spelling = format.spelling()?;
+    table.check_readable()?;
+    if options.flag(ENCRYPTED) {
+        bail!(Unsupported, "an encrypted lake cannot be exported, since {format}'s readers have no keys");
+    }
+    match table
+        .layout
+        .all()
+        .find(|column| matches!(column.ty, ColumnType::Leaf(ty) if spelling.type_name(ty).is_none()))
+    {
+        Some(column) => Err(table.blame(column, error!(Unsupported, "{format} cannot express type {}", column.ty))),
+        None => Ok(()),
+    }
+}
+
+/// Exports the rows of a scan that has none inlined. Unless `always`, it gives `None` where the last version has them.
+#[tracing::instrument(name = "export", skip_all, fields(table = %scan.table.name, %format))]
+pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always: bool) -> Result<Option<Exported>> {
+    let (engine, table, spelling) = (&scan.engine, &scan.table, format.spelling()?);
+    let (id, catalog) = ((table.id, format.name()), &engine.state().catalog);
+    check_expressible(table, options, format)?;
+    let _turn = lock(engine, table.id).await?;
+    let mut retained = versions(engine, id).await?;
+    let mut folder = None;
+    if let Some((recorded, number, version)) = newest(engine, &retained, format)? {
+        if version.snapshot > scan.snapshot.0 {
+            bail!(Conflict, "a later snapshot of table {} has been exported meanwhile", table.name);
+        }
+        folder = spelling.publish(&recorded, number, &version.head).await?.map(|_| recorded);
+    }
+    let folder = match folder {
+        Some(folder) => folder,
+        None => {
+            retained.clear();
+            begin_afresh(Folder::new(engine.storage(), table, format)?, engine, id).await?
+        }
+    };
+
+    let last = retained.last_key_value();
+    let version = last.map_or(spelling.first_version(), |(number, _)| number + 1);
+    let count = options.of(table, EXPORT_VERSIONS)?.unwrap_or(DEFAULT_VERSIONS).max(1);
+    let oldest = spelling.base_of((version - (count - 1)).max(0));
+    let mut draft = Draft {
+        format,
+        scan,
+        folder: &folder,
+        version,
+        oldest,
+        time: engine.state().now(),
+        previous: last.map(|(_, version)| version),
+        shape: Shape::default(),
+        files: Vec::new(),
+        ended: BTreeMap::new(),
+        warnings: Vec::new(),
+    };
+    let earlier = catalog.link().await?.exported_files(id).await?;
+    draft.fill(record::decode(earlier)?).await?;
+    if !always && !draft.has_changes() {
+        return Ok(None);
+    }
+    let (head, mut retired) = spelling.write(&draft).await?;
+    retired.extend(draft.ended.values().filter_map(|entry| Some(entry.deletes.as_ref()?.name.clone())));
+    let new =
+        Version { folder: folder.path.clone(), snapshot: scan.snapshot.0, head, retired, shape: draft.shape.clone() };
+    commit(&draft, &new).await?;
+    let location = spelling.publish(&folder, version, &new.head).await?;
+    let location =
+        location.ok_or_else(|| error!(Corrupt, "export {} was deleted while it was written", folder.path))?;
+
+    let warnings = draft.warnings;
+    retained.insert(version, new);
+    trim(&folder, engine, id, retained, oldest).await?;
+    Ok(Some(Exported { location, version, snapshot: scan.snapshot, warnings }))
+}
+
+/// What lies in the folder is that of a lake which this one was restored or copied from, or of a first try.
+async fn begin_afresh<'a>(folder: Folder<'a>, engine: &Engine, id: ExportId) -> Result<Folder<'a>> {
+    folder.clear().await?;
+    forget(engine, id).await.map(|()| folder)
+}
+
+async fn forget(engine: &Engine, id: ExportId) -> Result<()> {
+    let mut batch = Batch::default();
+    batch.remove_export(id);
+    engine.state().catalog.link().await?.apply(batch).await
+}
+
+async fn commit(draft: &Draft<'_>, new: &Version) -> Result<()> {
+    let (table, mut batch) = (&draft.scan.table, Batch::default());
+    let id = (table.id, draft.format.name());
+    batch.add_export_version(id, draft.version, &record::encode(new)?);
+    draft.ended.iter().for_each(|(file, entry)| batch.end_exported_file(id, draft.version, *file, entry.begin));
+    for (file, entry) in draft.new_entries() {
+        batch.add_exported_file(id, draft.version, (file.id, file.object.path.file_name()), &record::encode(entry)?);
+    }
+    // A file that the catalog still has under its lock is pinned before any cleanup hears of it.
+    let mut link = draft.scan.engine.state().catalog.link().await?;
+    link.begin_write().await?;
+    let ids: Vec<_> = draft.new_entries().map(|(file, _)| file.id).collect();
+    if let Some(first) = ids.first() {
+        let present = link.data_file_ids(table.id, *first).await?;
+        if !ids.iter().all(|id| present.contains(id)) {
+            link.end().await;
+            bail!(Conflict, "files of table {} were compacted while it was exported", table.name);
+        }
+    }
+    link.apply(batch).await
+}
+
+/// The files go before the rows that name them, so that this can be cut short.
+async fn trim(
+    folder: &Folder<'_>,
+    engine: &Engine,
+    id: ExportId,
+    retained: BTreeMap<i64, Version>,
+    oldest: i64,
+) -> Result<()> {
+    if retained.keys().next().is_none_or(|first| *first >= oldest) {
+        return Ok(());
+    }
+    let past = retained.into_iter().skip(1).take_while(|(number, _)| *number <= oldest);
+    folder.delete(past.flat_map(|(_, version)| version.retired).collect()).await?;
+    let mut batch = Batch::default();
+    batch.trim_export(id, oldest);
+    engine.state().catalog.link().await?.apply(batch).await
+}
+
+/// Deletes every version of an export, and says whether there was one.
+pub async fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<bool> {
+    engine.committer()?;
+    let (id, _turn) = ((table, format.name()), lock(engine, table).await?);
+    let stored = engine.state().catalog.link().await?.export_versions(id).await?;
+    let was_there = !stored.is_empty();
+    let versions = record::decode(stored).unwrap_or_default();
+    if let Some((folder, ..)) = newest(engine, &versions, format)? {
+        folder.clear().await?;
+    }
+    forget(engine, id).await.map(|()| was_there)
+}

@@ -1,0 +1,157 @@
+//! Whether another format's readers would read a data file as the lake does.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::{FieldRef, Fields};
+
+use super::TableFormat;
+use super::partitions::Rule;
+use super::record::Shape;
+use crate::error::{Error, Result, error};
+use crate::format::column::{Column, ColumnType, Container};
+use crate::format::files::DataFile;
+use crate::format::reshape::{FieldIds, children};
+use crate::format::table::Table;
+use crate::format::types::LeafType;
+
+/// A data file's fields.
+pub struct Stored<'a> {
+    file: &'a DataFile,
+    fields: Fields,
+    /// What the lake takes them for, and what they say themselves.
+    ids: FieldIds,
+    own: FieldIds,
+}
+
+/// Some columns, and the fields that lie where they do.
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    columns: &'a [Column],
+    fields: &'a [FieldRef],
+    ids: &'a FieldIds,
+    own: &'a FieldIds,
+    /// The parts of a list or a map go by position.
+    has_names: bool,
+}
+
+impl<'a> Level<'a> {
+    fn visit(self, visitor: &mut dyn FnMut(Level<'a>, &'a Column) -> Result<()>) -> Result<()> {
+        for column in self.columns {
+            visitor(self, column)?;
+            if let (ColumnType::Nested(container, columns), Some((index, ids))) = (&column.ty, self.ids.find(column.id))
+                && let Some((field, (_, own))) = self.fields.get(index).zip(self.own.0.get(index))
+            {
+                let has_names = *container == Container::Struct;
+                Level { columns, fields: children(field), ids, own, has_names }.visit(visitor)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn position(self, column: &Column) -> Option<usize> {
+        self.ids.find(column.id).map(|(index, _)| index)
+    }
+
+    fn field(self, column: &Column) -> Option<&'a FieldRef> {
+        self.fields.get(self.position(column)?)
+    }
+}
+
+/// Gives a column a stored name, unless it has one. No two `siblings` get the same.
+fn name(names: &mut BTreeMap<i64, String>, siblings: &[Column], column: &Column, wanted: &str) {
+    if !names.contains_key(&column.id.0) {
+        let is_taken =
+            siblings.iter().filter_map(|other| names.get(&other.id.0)).any(|name| name.eq_ignore_ascii_case(wanted));
+        names.insert(column.id.0, if is_taken { format!("col-{}", column.id) } else { wanted.to_owned() });
+    }
+}
+
+/// Gives the columns that no file has their present names.
+pub fn name_the_rest(names: &mut BTreeMap<i64, String>, columns: &[Column]) {
+    for column in columns {
+        name(names, columns, column, &column.name);
+        name_the_rest(names, column.ty.children());
+    }
+}
+
+/// Whether readers of both formats widen stored values to a type.
+fn promotes(stored: LeafType, to: LeafType) -> bool {
+    let is_integer = |ty: LeafType| ty.exact_range().is_some() && !matches!(ty, LeafType::Decimal { .. });
+    match (stored, to) {
+        (LeafType::Decimal { .. }, LeafType::Decimal { .. }) => stored.scale() == to.scale(),
+        (LeafType::Float32, LeafType::Float64) | (LeafType::Json, LeafType::Varchar) => true,
+        _ => stored == to || (is_integer(stored) && is_integer(to)) || (stored.is_timestamp() && to.is_timestamp()),
+    }
+}
+
+impl<'a> Stored<'a> {
+    pub fn new(table: &Table, file: &'a DataFile, fields: Fields) -> Self {
+        let own = FieldIds::of_file(&fields);
+        let ids = match &file.mapping {
+            Some(mapping) => mapping.ids(&fields),
+            None if own.0.iter().any(|(id, _)| id.is_some()) => own.clone(),
+            None => FieldIds::of_columns(&table.columns()[..fields.len().min(table.columns().len())]),
+        };
+        Self { file, fields, ids, own }
+    }
+
+    pub fn has_ids(&self) -> bool {
+        self.own.0.iter().any(|(id, _)| id.is_some())
+    }
+
+    fn top<'b>(&'b self, table: &'b Table) -> Level<'b> {
+        Level { columns: table.columns(), fields: &self.fields, ids: &self.ids, own: &self.own, has_names: true }
+    }
+
+    pub fn offer_names(&self, table: &Table, names: &mut BTreeMap<i64, String>) -> Result<()> {
+        self.top(table).visit(&mut |level, column| {
+            level.field(column).into_iter().for_each(|field| name(names, level.columns, column, field.name()));
+            Ok(())
+        })
+    }
+
+    /// Refuses a file that would be misread. Gives the columns that only a reader which goes by id gets right.
+    pub fn check(&self, format: TableFormat, table: &Table, shape: &Shape) -> Result<Vec<String>> {
+        let (spelling, path, mut misnamed) = (format.spelling()?, &self.file.object.path, Vec::new());
+        let has_ids = self.has_ids();
+        // Delta goes either by name or by id, for all files alike.
+        let needs_names = !has_ids || (shape.goes_by_name && format == TableFormat::Delta);
+        self.top(table).visit(&mut |level, column| {
+            let refusal = |what: String| -> Error {
+                let advice = format!("INSERT OVERWRITE {0} FROM {0} writes the files anew", table.name);
+                let file = path.file_name();
+                table.blame(column, error!(Unsupported, "{format} cannot express that file {file} {what}; {advice}"))
+            };
+            let position = level.position(column);
+            if has_ids && level.own.find(column.id).map(|(index, _)| index) != position {
+                return Err(refusal("has another writer's field ids".into()));
+            }
+            let name = shape.stored_names.get(&column.id.0);
+            if level.has_names && level.fields.iter().position(|field| Some(field.name()) == name) != position {
+                if needs_names {
+                    return Err(refusal("names the column otherwise than a file without field ids does".into()));
+                }
+                misnamed.push(column.name.clone());
+            }
+            match (level.field(column), column.ty.leaf()) {
+                (None, _) => {
+                    let in_path = self.file.mapping.as_ref().and_then(|names| names.value_in_path(&path.text, column));
+                    let is_key = shape.keys.iter().any(|key| key.column == column.id.0 && key.rule == Rule::Identity);
+                    if in_path.unwrap_or_else(|| column.initial_value())?.is_some() && !is_key {
+                        return Err(refusal("lacks the column, and reads as its default or its folder's value".into()));
+                    }
+                }
+                (Some(field), Some(ty)) if !field.data_type().is_null() => {
+                    let stored = LeafType::from_field(field);
+                    if !stored.is_some_and(|stored| spelling.type_name(stored).is_some() && promotes(stored, ty)) {
+                        let stored = stored.map_or_else(|| field.data_type().to_string(), |stored| stored.to_string());
+                        return Err(refusal(format!("holds {ty} as {stored}")));
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(misnamed)
+    }
+}
