@@ -84,8 +84,11 @@ pub fn constant_name(path: &str, column: &Column, value: &Value<'_>) -> String {
         matches!(NameMapping(vec![mapped]).value_in_path(path, column), Some(Ok(Some(found))) if found == *value)
     };
     // DuckDB would read a time without a zone in its session's.
-    let folders = folder_values(path).map(|(name, _)| name).filter(|_| column.ty.leaf() != Some(LeafType::TimestampTz));
-    let mut folders: Vec<_> = folders.filter(gives_it).collect();
+    let is_sure = |spelled: &str| {
+        column.ty.leaf() != Some(LeafType::TimestampTz) || spelled.ends_with('Z') || spelled.contains('+')
+    };
+    let folders = folder_values(path).filter(|(_, spelled)| spelled.as_deref().is_some_and(is_sure));
+    let mut folders: Vec<_> = folders.map(|(name, _)| name).filter(gives_it).collect();
     folders.sort_by_key(|name| !name.eq_ignore_ascii_case(&column.name));
     folders.first().map(|name| name.to_string()).unwrap_or_else(|| {
         let spelled = text::nested::format(value, &column.ty);

@@ -94,8 +94,7 @@ async fn register(transaction: &mut Transaction, name: &TableName, source: &mut 
     });
     let files: Vec<_> = stream::iter(Vec::from_iter(reads)).buffered(READERS).try_collect().await?;
     if files.iter().any(|(file, _)| file.mapping.as_ref().is_some_and(|mapping| mapping.has_constants())) {
-        let warning =
-            "some partition values are in no folder's name, so DuckDB cannot read those files until they are compacted";
+        let warning = "no folder's name gives some partition values beyond doubt, so DuckDB cannot read those files until they are compacted";
         source.warnings.push(warning.into());
     }
     transaction.add_foreign_files(&table, files).await

@@ -14,6 +14,7 @@ use crate::error::{Result, error};
 use crate::format::column::Column;
 use crate::format::files::DataFile;
 use crate::format::ids::FileId;
+use crate::format::names::fold;
 use crate::format::snapshot::Instant;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
@@ -146,11 +147,16 @@ impl<'a> Draft<'a> {
             stored.splice(..0, self.footers(kept).await?);
         }
         stored.sort_by_key(Stored::has_ids);
-        stored.iter().try_for_each(|file| file.offer_names(table, &mut shape.stored_names))?;
-        fit::name_the_rest(&mut shape.stored_names, table.columns());
+        // Iceberg's one name mapping serves the earlier snapshots too, so there a dropped column keeps its name.
+        let dropped = old
+            .stored_names
+            .iter()
+            .filter(|(id, _)| self.format == TableFormat::Iceberg && old.goes_by_name && !shape.types.contains_key(id));
+        let dropped: BTreeSet<_> = dropped.map(|(_, name)| fold(name)).collect();
+        fit::name_columns(table, &stored, &dropped, &mut shape.stored_names)?;
         let mut misnamed = BTreeSet::new();
         for file in &stored {
-            misnamed.extend(file.check(self.format, table, &shape)?);
+            misnamed.extend(file.check(self.format, table, &shape, &dropped)?);
             tokio::task::consume_budget().await;
         }
         // That reader also looks for a partition's value under the column's present name.
@@ -164,11 +170,11 @@ impl<'a> Draft<'a> {
         Ok(has_ids)
     }
 
-    /// Whether every file has to be listed again.
-    pub fn is_repartitioned(&self) -> bool {
-        let keys =
-            |shape: &Shape| Vec::from_iter(shape.keys.iter().map(|key| (*key, shape.types.get(&key.column).cloned())));
-        self.previous.is_none_or(|previous| keys(&previous.shape) != keys(&self.shape))
+    /// Whether every file has to be listed again, since its partition or its bounds are spelled otherwise.
+    pub fn lists_all(&self) -> bool {
+        let is_retyped =
+            |old: &Shape| old.types.iter().any(|(id, ty)| self.shape.types.get(id).is_some_and(|now| now != ty));
+        self.previous.is_none_or(|previous| previous.shape.keys != self.shape.keys || is_retyped(&previous.shape))
     }
 
     pub fn new_entries(&self) -> impl Iterator<Item = &(&'a DataFile, Entry)> {

@@ -1,6 +1,6 @@
 //! Whether another format's readers would read a data file as the lake does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::{FieldRef, Fields};
 
@@ -10,6 +10,7 @@ use super::record::Shape;
 use crate::error::{Error, Result, error};
 use crate::format::column::{Column, ColumnType, Container};
 use crate::format::files::DataFile;
+use crate::format::names::fold;
 use crate::format::reshape::{FieldIds, children};
 use crate::format::table::Table;
 use crate::format::types::LeafType;
@@ -48,6 +49,14 @@ impl<'a> Level<'a> {
         Ok(())
     }
 
+    /// The fields that are none of the columns.
+    fn surplus(self) -> impl Iterator<Item = &'a FieldRef> {
+        let fields = self.fields.iter().zip(&self.ids.0);
+        fields
+            .filter(move |(_, (id, _))| self.columns.iter().all(|column| Some(column.id) != *id))
+            .map(|(field, _)| field)
+    }
+
     fn position(self, column: &Column) -> Option<usize> {
         self.ids.find(column.id).map(|(index, _)| index)
     }
@@ -57,30 +66,50 @@ impl<'a> Level<'a> {
     }
 }
 
-/// Gives a column a stored name, unless it has one. No two `siblings` get the same.
-fn name(names: &mut BTreeMap<i64, String>, siblings: &[Column], column: &Column, wanted: &str) {
-    if !names.contains_key(&column.id.0) {
-        let is_taken =
-            siblings.iter().filter_map(|other| names.get(&other.id.0)).any(|name| name.eq_ignore_ascii_case(wanted));
-        names.insert(column.id.0, if is_taken { format!("col-{}", column.id) } else { wanted.to_owned() });
+/// Gives each column that has none a stored name: that of its first file, if no reader could take it for another's.
+pub fn name_columns(
+    table: &Table,
+    files: &[Stored<'_>],
+    dropped: &BTreeSet<String>,
+    names: &mut BTreeMap<i64, String>,
+) -> Result<()> {
+    let (mut offered, mut taken) = (BTreeMap::new(), BTreeSet::new());
+    for file in files {
+        file.top(table).visit(&mut |level, column| {
+            match level.field(column) {
+                _ if names.contains_key(&column.id.0) => {}
+                Some(field) => _ = offered.entry(column.id).or_insert(field.name()),
+                // Delta's kernel goes by name where a file lacks the id, and would find a dropped column.
+                None => taken.extend(level.fields.iter().map(|field| (column.id, fold(field.name())))),
+            }
+            Ok(())
+        })?;
     }
+    for siblings in table.layout.all().map(|column| column.ty.children()).chain([table.columns()]) {
+        let mut used: BTreeSet<_> = siblings.iter().filter_map(|column| Some(fold(names.get(&column.id.0)?))).collect();
+        for column in siblings {
+            names.entry(column.id.0).or_insert_with(|| {
+                let wanted = offered.get(&column.id).copied().unwrap_or(&column.name);
+                let is_free = !taken.contains(&(column.id, fold(wanted)))
+                    && !dropped.contains(&fold(wanted))
+                    && used.insert(fold(wanted));
+                if is_free { wanted.clone() } else { format!("col-{}", column.id) }
+            });
+        }
+    }
+    Ok(())
 }
 
-/// Gives the columns that no file has their present names.
-pub fn name_the_rest(names: &mut BTreeMap<i64, String>, columns: &[Column]) {
-    for column in columns {
-        name(names, columns, column, &column.name);
-        name_the_rest(names, column.ty.children());
-    }
-}
-
-/// Whether readers of both formats widen stored values to a type.
-fn promotes(stored: LeafType, to: LeafType) -> bool {
+/// Whether a format's readers widen stored values to a type.
+fn promotes(format: TableFormat, stored: LeafType, to: LeafType) -> bool {
     let is_integer = |ty: LeafType| ty.exact_range().is_some() && !matches!(ty, LeafType::Decimal { .. });
     match (stored, to) {
         (LeafType::Decimal { .. }, LeafType::Decimal { .. }) => stored.scale() == to.scale(),
         (LeafType::Float32, LeafType::Float64) | (LeafType::Json, LeafType::Varchar) => true,
-        _ => stored == to || (is_integer(stored) && is_integer(to)) || (stored.is_timestamp() && to.is_timestamp()),
+        (LeafType::Timestamp(_), LeafType::Timestamp(_)) => true,
+        // Spark's own files do not say that their times are zoned.
+        (LeafType::Timestamp(_), LeafType::TimestampTz) => format == TableFormat::Delta,
+        _ => stored == to || (is_integer(stored) && is_integer(to)),
     }
 }
 
@@ -103,15 +132,14 @@ impl<'a> Stored<'a> {
         Level { columns: table.columns(), fields: &self.fields, ids: &self.ids, own: &self.own, has_names: true }
     }
 
-    pub fn offer_names(&self, table: &Table, names: &mut BTreeMap<i64, String>) -> Result<()> {
-        self.top(table).visit(&mut |level, column| {
-            level.field(column).into_iter().for_each(|field| name(names, level.columns, column, field.name()));
-            Ok(())
-        })
-    }
-
     /// Refuses a file that would be misread. Gives the columns that only a reader which goes by id gets right.
-    pub fn check(&self, format: TableFormat, table: &Table, shape: &Shape) -> Result<Vec<String>> {
+    pub fn check(
+        &self,
+        format: TableFormat,
+        table: &Table,
+        shape: &Shape,
+        dropped: &BTreeSet<String>,
+    ) -> Result<Vec<String>> {
         let (spelling, path, mut misnamed) = (format.spelling()?, &self.file.object.path, Vec::new());
         let has_ids = self.has_ids();
         // Delta goes either by name or by id, for all files alike.
@@ -122,14 +150,27 @@ impl<'a> Stored<'a> {
                 let file = path.file_name();
                 table.blame(column, error!(Unsupported, "{format} cannot express that file {file} {what}; {advice}"))
             };
+            // Iceberg's readers lose their place at a field that the name mapping lacks.
+            if !has_ids
+                && format == TableFormat::Iceberg
+                && level.columns.first().is_some_and(|first| first.id == column.id)
+            {
+                let mut surplus = level.surplus().filter(|field| !dropped.contains(&fold(field.name())));
+                if let Some(field) = surplus.next() {
+                    return Err(refusal(format!(
+                        "has no field ids, and beside it the unused field {:?}",
+                        field.name()
+                    )));
+                }
+            }
             let position = level.position(column);
             if has_ids && level.own.find(column.id).map(|(index, _)| index) != position {
                 return Err(refusal("has another writer's field ids".into()));
             }
             let name = shape.stored_names.get(&column.id.0);
             if level.has_names && level.fields.iter().position(|field| Some(field.name()) == name) != position {
-                if needs_names {
-                    return Err(refusal("names the column otherwise than a file without field ids does".into()));
+                if needs_names || (position.is_none() && format == TableFormat::Delta) {
+                    return Err(refusal("names its columns otherwise than the others do".into()));
                 }
                 misnamed.push(column.name.clone());
             }
@@ -143,7 +184,9 @@ impl<'a> Stored<'a> {
                 }
                 (Some(field), Some(ty)) if !field.data_type().is_null() => {
                     let stored = LeafType::from_field(field);
-                    if !stored.is_some_and(|stored| spelling.type_name(stored).is_some() && promotes(stored, ty)) {
+                    if !stored
+                        .is_some_and(|stored| spelling.type_name(stored).is_some() && promotes(format, stored, ty))
+                    {
                         let stored = stored.map_or_else(|| field.data_type().to_string(), |stored| stored.to_string());
                         return Err(refusal(format!("holds {ty} as {stored}")));
                     }

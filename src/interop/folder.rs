@@ -68,7 +68,7 @@ impl<'a> Folder<'a> {
     }
 
     pub async fn delete(&self, names: Vec<String>) -> Result<()> {
-        let delete = |name: String| async move { self.locate(&name)?.remove().await };
+        let delete = |name: String| async move { self.locate(&name)?.delete().await };
         stream::iter(names).map(delete).buffer_unordered(DELETERS).try_collect().await
     }
 

@@ -73,10 +73,6 @@ impl Round {
         self.done.deleted = self.take(delete_replaced(engine, &cleanup, &HashSet::new()).await);
     }
 
-    pub async fn export(&mut self, engine: &Engine, tables: Vec<TableId>) {
-        self.done.exported = self.take(export_scheduled(engine, tables).await);
-    }
-
     async fn flush_and_tidy(&mut self, engine: &Engine, schedule: &Schedule) {
         self.done.flushed = self.take(flush_all(engine).await);
         let tables = automatic(&engine.cached_view());
@@ -96,7 +92,7 @@ pub async fn maintain_once(engine: &Engine, schedule: &Schedule) -> Result<Upkee
     round.delete_outlived(engine).await;
     round.flush_and_tidy(engine, schedule).await;
     let tables = engine.cached_view().definitions.tables().map(|table| table.id).collect();
-    round.export(engine, tables).await;
+    round.done.exported = round.take(export_scheduled(engine, tables).await);
     round.finish()
 }
 

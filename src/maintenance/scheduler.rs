@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::compact::automatic;
+use super::export::export_scheduled;
 use super::rounds::Round;
 use super::{Goal, Schedule};
 use crate::catalog::Lead;
@@ -19,6 +20,7 @@ use crate::engine::{Engine, SchedulerLease};
 use crate::error::{Error, Result};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::snapshot::Instant;
+use crate::state::{State, View};
 
 /// How often the scheduler looks for other processes' writes, and for a lead that has become free.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -94,13 +96,26 @@ struct Backlog {
     backoff: Backoff,
 }
 
+/// The snapshot and the options with which a job last began that went on to succeed.
+#[derive(Clone, Default)]
+struct Done(Option<(SnapshotId, String)>);
+
+impl Done {
+    fn changed(&self, state: &State, view: &View, mut tables: Vec<TableId>) -> Vec<TableId> {
+        if let Some((snapshot, _)) = self.0.as_ref().filter(|(_, options)| *options == view.options.digest) {
+            tables.retain(|table| !state.is_unchanged(*table, *snapshot));
+        }
+        tables
+    }
+}
+
 struct Scheduler {
     engine: Engine,
     schedule: Schedule,
     /// Whether this is the one of the lake's schedulers that works.
     leads: AtomicBool,
-    /// Of the flushing and of the tidying.
-    failures: Mutex<[Option<Error>; 2]>,
+    /// Of the flushing, the tidying and the exporting.
+    failures: Mutex<[Option<Error>; 3]>,
 }
 
 impl Scheduler {
@@ -200,8 +215,7 @@ impl Scheduler {
     async fn keep_tidying(&self) {
         let (engine, state, interval) = (&self.engine, self.engine.state(), self.schedule.tidy_interval);
         let (mut last, mut backoff) = (state.now(), Backoff::default());
-        // The snapshot and the options with which the last round that succeeded began.
-        let mut tidied: Option<(SnapshotId, String)> = None;
+        let (mut tidied, mut exported) = (Done::default(), Done::default());
         loop {
             pause(interval).await;
             if !self.leads.load(Relaxed)
@@ -213,23 +227,22 @@ impl Scheduler {
             let mut round = Round::default();
             round.delete_outlived(engine).await;
             let view = state.cached();
-            let is_tidy = |table: &TableId| {
-                tidied.as_ref().is_some_and(|(snapshot, options)| {
-                    *options == view.options.digest && state.is_unchanged(*table, *snapshot)
-                })
-            };
-            let (tables, began) = (
-                automatic(&view).into_iter().filter(|table| !is_tidy(table)).collect(),
-                (view.snapshot.id, view.options.digest.clone()),
-            );
-            let changed = view.definitions.tables().map(|table| table.id).filter(|table| !is_tidy(table)).collect();
+            let tables = tidied.changed(state, &view, automatic(&view));
+            let to_export = exported.changed(state, &view, view.definitions.tables().map(|table| table.id).collect());
+            let began = Done(Some((view.snapshot.id, view.options.digest.clone())));
             drop(view);
             round.tidy(engine, &self.schedule, tables, Goal::MergeAlike).await;
-            round.export(engine, changed).await;
             let outcome = round.finish();
             if outcome.is_ok() {
-                tidied = Some(began);
+                tidied = began.clone();
             }
+            // A table that cannot be exported must not slow the tidying.
+            let failure = export_scheduled(engine, to_export).await.err();
+            match &failure {
+                Some(error) => tracing::warn!(%error, "a scheduled export failed"),
+                None => exported = began,
+            }
+            self.report(2, failure);
             last = state.now();
             backoff.note(outcome, last);
             self.report(1, backoff.error());

@@ -4,10 +4,10 @@ use std::any::TypeId;
 use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::Expr;
-use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
+use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IS, NOT, ON};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Location;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
 thread_local! {
     /// How many more expressions the parser may begin, and the furthest that it has got. After a mistake it
@@ -55,6 +55,11 @@ impl Dialect for LakeDialect {
     /// `ON CONFLICT` may follow a query's last item.
     fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
         *keyword != ON && GenericDialect.is_column_alias(keyword, parser)
+    }
+
+    /// The parser would bind `||` as tightly as `*`. In DuckDB and PostgreSQL all arithmetic comes first.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        (parser.peek_token_ref().token == Token::StringConcat).then(|| Ok(self.prec_value(Precedence::Pipe)))
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {

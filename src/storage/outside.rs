@@ -18,7 +18,6 @@ use tokio::io::AsyncWriteExt;
 
 use super::reach::{as_folder, resolved};
 use super::schema::Form;
-use super::sweep::unless_absent;
 use super::{Address, Storage, local_path};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::arrays;
@@ -50,11 +49,6 @@ impl Address {
     pub async fn put(&self, bytes: Bytes) -> Result<()> {
         self.store.put(&self.path, bytes.into()).await.map_err(|error| self.blame(error.into()))?;
         self.sync(1).await.map_err(|error| self.blame(error))
-    }
-
-    /// One that is absent counts as deleted.
-    pub async fn remove(&self) -> Result<()> {
-        unless_absent(self.store.delete(&self.path).await).map_err(|error| self.blame(error))
     }
 
     /// The paths from this folder to the files under it.

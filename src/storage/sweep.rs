@@ -117,12 +117,12 @@ fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 impl super::Address {
-    pub(super) async fn delete(&self) -> Result<()> {
+    pub async fn delete(&self) -> Result<()> {
         unless_absent(self.store.delete(&self.path).await).map_err(|error| self.blame(error))
     }
 }
 
-pub(super) fn unless_absent<T>(deleted: object_store::Result<T>) -> Result<()> {
+fn unless_absent<T>(deleted: object_store::Result<T>) -> Result<()> {
     match deleted {
         Ok(_) | Err(object_store::Error::NotFound { .. }) => Ok(()),
         Err(error) => Err(Error::from(error)),

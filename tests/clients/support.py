@@ -11,7 +11,11 @@ from pathlib import Path
 import psycopg
 
 ROWLAKE = os.environ["ROWLAKE"]
-for name in [name for name in os.environ if name.startswith("PG") or name in ("ROWLAKE_LAKE", "ROWLAKE_PASSWORD")]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith("PG") or name in ("ROWLAKE_LAKE", "ROWLAKE_PASSWORD", "ROWLAKE_TOKEN")
+]:
     del os.environ[name]
 
 ENDLESS = "SELECT count(*) FROM range(1000000000000) WHERE value % 7 = 9"

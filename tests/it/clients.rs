@@ -1,4 +1,5 @@
-//! The shell in a terminal, and the server with PostgreSQL's own clients. The tests are in `tests/clients`.
+//! The shell in a terminal, and the server with PostgreSQL's own clients, and other formats' readers and writers.
+//! The tests are in `tests/clients`.
 
 use std::process::Command;
 
@@ -29,6 +30,13 @@ suites!(
     psycopg: "driver",
     the_servers_guards: "guards",
 );
+
+#[cfg(all(feature = "iceberg", feature = "delta", feature = "postgres", feature = "s3"))]
+mod interop {
+    use super::run;
+
+    suites!(exports: "exports", adoption: "adoption", the_rest_catalog: "rest");
+}
 
 #[cfg(feature = "postgres")]
 mod postgres {

@@ -127,3 +127,17 @@ async fn it_backs_off_and_caps_the_backlog(place: Place) {
     assert_error(keeper.shutdown().await, ErrorKind::Unavailable, "the store is down");
     lake.check_health().await.unwrap();
 }
+
+#[cfg(feature = "delta")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_table_that_opts_in_is_exported_as_it_changes_beside_one_that_cannot_be() {
+    let place = Place::sqlite();
+    let tables = "CREATE TABLE spans (span INTERVAL); CREATE TABLE t (id BIGINT)";
+    let lake = place.with(&format!("{tables}; CALL set_option('rowlake_export', 'delta')")).await;
+    let keeper = lake.maintain(Schedule::default().with_tidy_interval(Duration::from_millis(10)));
+    for files in ["1", "2"] {
+        lake.run("INSERT INTO t VALUES (1)").await;
+        eventually("an export", async || place.raw("SELECT count(*) FROM rowlake_export_file").await == [files]).await;
+    }
+    assert!(keeper.shutdown().await.unwrap_err().to_string().contains("Delta cannot express type INTERVAL"));
+}

@@ -96,3 +96,25 @@ async fn assert_goes_on(lake: &Lake) {
     assert_eq!(lake.one("SELECT count(*) FROM shop.orders AT (TAG => 'audited')").await, "100");
     assert_sound(lake).await;
 }
+
+/// What `tests/stored/layout-3.sql` wrote. Its exports were left behind, as they are when a lake is moved.
+#[tokio::test]
+async fn a_lake_of_layout_3_keeps_its_key_and_the_files_of_its_exports() {
+    let place = Place::sqlite();
+    copy("layout-3/lake", place.folder.path());
+    let lake = Lake::open(&place.catalog).await.unwrap();
+    let totals = "SELECT count(*), sum(id), sum(n) FROM stock";
+    assert_eq!(lake.one(totals).await, "40 783 5");
+    lake.fails("INSERT INTO stock VALUES (1, 0)", rowlake::ErrorKind::AlreadyExists, "(id) = (1)").await;
+    let exported = place.raw("SELECT DISTINCT file_name FROM rowlake_export_file").await;
+    lake.run("INSERT OVERWRITE stock FROM stock; VACUUM RETAIN 0 HOURS").await;
+    assert!(
+        !exported.is_empty() && exported.iter().all(|name| place.objects().iter().any(|file| file.ends_with(name)))
+    );
+    #[cfg(all(feature = "iceberg", feature = "delta"))]
+    for (format, first) in [(rowlake::TableFormat::Iceberg, 1), (rowlake::TableFormat::Delta, 0)] {
+        assert_eq!(lake.export(format, "stock").await.unwrap().version, first);
+    }
+    assert_eq!(lake.one(totals).await, "40 783 5");
+    assert_sound(&lake).await;
+}

@@ -180,11 +180,11 @@ pub async fn stage(draft: &Draft<'_>) -> Result<String> {
     if draft.previous.is_none_or(|previous| previous.shape != draft.shape) {
         actions.extend(definition(draft));
     }
-    let is_all = draft.is_repartitioned();
+    let is_all = draft.lists_all();
     let listed: Vec<_> = draft.files.iter().filter(|(_, entry)| is_all || entry.begin == draft.version).collect();
     // A file and its vector are one thing to the log, which a commit cannot both remove and add.
-    let present: BTreeMap<_, _> = listed.iter().map(|(file, entry)| (file.id, &entry.deletes)).collect();
-    for (_, entry) in draft.ended.iter().filter(|(id, entry)| present.get(*id) != Some(&&entry.deletes)) {
+    let present: BTreeMap<_, _> = listed.iter().map(|(_, entry)| (&entry.path, &entry.deletes)).collect();
+    for entry in draft.ended.values().filter(|entry| present.get(&entry.path) != Some(&&entry.deletes)) {
         actions.push(action(draft, "remove", json!({"deletionTimestamp": time}), entry)?);
     }
     let statistics = draft.statistics(&listed).await?;

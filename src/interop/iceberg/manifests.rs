@@ -143,7 +143,7 @@ impl<'a> Manifests<'a> {
 
     /// Writes the parts that have changed. Gives the list's path, and the names of the files that it replaces.
     pub async fn write(self, earlier_list: Option<&str>) -> Result<(String, Vec<String>)> {
-        let (draft, is_all) = (self.draft, self.draft.is_repartitioned());
+        let (draft, is_all) = (self.draft, self.draft.lists_all());
         let changed = draft.files.iter().map(|(_, entry)| entry).filter(|entry| is_all || entry.begin == draft.version);
         let mut parts: BTreeMap<_, _> =
             changed.chain(draft.ended.values()).map(|entry| (entry.part, Vec::new())).collect();

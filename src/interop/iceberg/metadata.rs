@@ -37,18 +37,24 @@ fn structure(columns: &[Column]) -> Json {
     json!({"type": "struct", "fields": Vec::from_iter(columns.iter().map(field))})
 }
 
-fn name_mapping(draft: &Draft<'_>, columns: &[Column], has_names: bool) -> Json {
+/// What the `earlier` one has of dropped columns stays, for the snapshots and the files that have them.
+fn name_mapping(draft: &Draft<'_>, columns: &[Column], has_names: bool, earlier: &Json) -> Json {
     let field = |column: &Column| {
-        let within =
-            name_mapping(draft, column.ty.children(), matches!(column.ty, ColumnType::Nested(Container::Struct, _)));
         let name = if has_names { draft.stored_name(column) } else { &column.name };
         let mut field = json!({"field-id": column.id.0, "names": [name]});
-        if !column.ty.children().is_empty() {
-            field["fields"] = within;
+        if let ColumnType::Nested(container, children) = &column.ty {
+            let old = items(earlier).iter().find(|old| old["field-id"] == column.id.0).unwrap_or(&Json::Null);
+            field["fields"] = name_mapping(draft, children, *container == Container::Struct, &old["fields"]);
         }
         field
     };
-    columns.iter().map(field).collect()
+    let is_dropped = |old: &&Json| old["field-id"].as_i64().is_some_and(|id| !draft.shape.types.contains_key(&id));
+    let is_reused = |old: &&Json| columns.iter().any(|column| old["names"][0] == draft.stored_name(column));
+    columns
+        .iter()
+        .map(field)
+        .chain(items(earlier).iter().filter(is_dropped).filter(|old| !is_reused(old)).cloned())
+        .collect()
 }
 
 fn items(list: &Json) -> &[Json] {
@@ -139,8 +145,11 @@ pub async fn write(draft: &Draft<'_>) -> Result<(String, Vec<String>)> {
         .iter()
         .map(|snapshot| json!({"snapshot-id": snapshot["snapshot-id"], "timestamp-ms": snapshot["timestamp-ms"]}));
     let mut properties = json!({});
-    if draft.shape.goes_by_name || !metadata["properties"][NAME_MAPPING].is_null() {
-        properties[NAME_MAPPING] = json!(name_mapping(draft, table.columns(), true).to_string());
+    let earlier =
+        metadata["properties"][NAME_MAPPING].as_str().map(serde_json::from_str::<Json>).transpose().map_err(failure)?;
+    if draft.shape.goes_by_name || earlier.is_some() {
+        properties[NAME_MAPPING] =
+            json!(name_mapping(draft, table.columns(), true, &earlier.unwrap_or_default()).to_string());
     }
     for (key, value) in [
         ("last-sequence-number", json!(version)),

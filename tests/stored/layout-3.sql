@@ -1,0 +1,6 @@
+-- What wrote `layout-3/lake`, followed by `rowlake export iceberg stock`, `rowlake export delta stock`, and then
+--   INSERT INTO stock VALUES (1, 5) ON CONFLICT DO UPDATE SET n = excluded.n
+CREATE TABLE stock (id BIGINT PRIMARY KEY, n INT);
+INSERT INTO stock SELECT value, 0 FROM range(40);
+DELETE FROM stock WHERE id = 37;
+INSERT INTO stock VALUES (40, 0);
