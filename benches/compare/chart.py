@@ -12,7 +12,7 @@ COLOURS = {"SQLite": "#2b7bba", "PostgreSQL": "#e08a1e"}
 
 
 def main() -> None:
-    rows = ROW.findall((DOCS / "performance.md").read_text())
+    rows = ROW.findall((DOCS / "performance.md").read_text().partition("## Keyed tables")[0])
     workloads = [*dict.fromkeys(workload for workload, *_ in rows)]
     targets = {workloads.index(workload): int(target) for workload, *_, target in rows if target}
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "rowlake", "font.size": 9})
