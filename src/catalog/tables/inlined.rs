@@ -123,7 +123,7 @@ impl Link {
                 WHERE v.table_id = $1 AND v.schema_version <= i.schema_version), \
                (SELECT min(begin_snapshot) FROM {schema}.ducklake_table WHERE table_id = $1)) AS begin_snapshot, \
              EXISTS (SELECT 1 FROM {schema}.ducklake_schema_versions v \
-               WHERE v.table_id = $1 AND v.schema_version = i.schema_version AND begin_snapshot IS NOT NULL)"
+               WHERE v.table_id = $1 AND v.schema_version = i.schema_version AND begin_snapshot >= 0)"
         );
         let rest = "i WHERE table_id = $1 ORDER BY schema_version";
         let rows = self.select(&columns, "ducklake_inlined_data_tables", rest, &[table.into()]).await?;

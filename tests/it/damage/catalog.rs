@@ -274,3 +274,11 @@ async fn a_senseless_row_is_kept_for_repair(place: Place) {
         assert_eq!(place.open().await.one("SELECT count(*), sum(value), sum(v) FROM t").await, "31 1085 1", "{table}");
     }
 }
+
+#[tokio::test]
+async fn a_layout_that_begins_at_no_snapshot_hides_no_column() {
+    let place = Place::sqlite();
+    place.with("CREATE TABLE t (a INT); ALTER TABLE t ADD b INT; INSERT INTO t VALUES (1, 2)").await;
+    place.raw("UPDATE ducklake_schema_versions SET begin_snapshot = -7 WHERE begin_snapshot = 2").await;
+    place.open().await.fails("FROM t", ErrorKind::Corrupt, "ducklake_schema_versions").await;
+}
