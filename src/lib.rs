@@ -43,6 +43,9 @@ mod holds;
 
 mod stack;
 
+#[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
+mod listen;
+
 mod catalog;
 
 mod storage;
@@ -68,6 +71,9 @@ mod server;
 
 #[cfg(feature = "iceberg")]
 mod rest;
+
+#[cfg(feature = "cluster")]
+pub mod cluster;
 
 // These tests go between the lake and its drivers, which only the crate itself can do.
 #[cfg(test)]

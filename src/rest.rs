@@ -59,16 +59,14 @@ impl std::fmt::Debug for IcebergCatalog {
 impl IcebergCatalog {
     /// Begins to listen at `host:port`. Clients must send any `token` as a bearer's, and any address but loopback needs one.
     pub async fn bind(address: &str, token: Option<&str>) -> Result<Self> {
-        let failed = |kind| move |cause| Error::wrap(kind, cause).context(format_args!("listening on {address}"));
-        let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(failed(ErrorKind::Invalid))?.collect();
         if token == Some("") {
             bail!(Invalid, "the token is empty");
         }
-        if token.is_none() && addresses.iter().any(|address| !address.ip().is_loopback()) {
-            bail!(Invalid, "{address} can be reached from other machines, so the catalog needs a token");
-        }
-        let socket = TcpListener::bind(&addresses[..]).await.map_err(failed(ErrorKind::Unavailable))?;
-        let address = socket.local_addr().map_err(failed(ErrorKind::Unavailable))?;
+        let if_public = || match token {
+            Some(_) => Ok(()),
+            None => bail!(Invalid, "{address} can be reached from other machines, so the catalog needs a token"),
+        };
+        let (socket, address) = crate::listen::bind(address, if_public).await?;
         Ok(Self { socket, address, token: token.map(|token| digest(&SHA256, token.as_bytes()).as_ref().to_vec()) })
     }
 

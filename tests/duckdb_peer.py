@@ -16,7 +16,7 @@ def connect() -> duckdb.DuckDBPyConnection:
     """Connects with the extensions loaded from their packages, so that nothing is downloaded."""
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     connection = duckdb.connect(config=offline)
-    for name in ("sqlite_scanner", "postgres_scanner", "httpfs", "ducklake"):
+    for name in ("sqlite_scanner", "postgres_scanner", "httpfs", "tpch", "ducklake"):
         package = importlib.import_module(f"duckdb_extension_{name}")
         (extension,) = pathlib.Path(package.__path__[0]).rglob("*.duckdb_extension")
         connection.execute(f"LOAD '{extension}'")

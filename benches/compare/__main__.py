@@ -2,7 +2,7 @@
 
 import argparse
 
-from . import growth, inlined, report, tenfold, tpch, upserts, writes
+from . import cluster, growth, inlined, report, tenfold, tpch, upserts, writes
 from .engines import Bench
 
 WORKLOADS = {
@@ -21,6 +21,7 @@ WORKLOADS = {
     "tables": growth.tables,
     "million-files": growth.million_files,
     "scale-ten": tpch.scale_ten,
+    "cluster": cluster.cluster,
     "tenfold": tenfold.tenfold,
 }
 CATALOGS = ["SQLite", "PostgreSQL"]

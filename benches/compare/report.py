@@ -37,9 +37,8 @@ def faster(workload: str, ours: float, peer: str, theirs: float, target: float |
     return Figure(workload, spell(ours, unit), f"{peer} {spell(theirs, unit)}", f"{short(ratio)}x as fast", aim, holds)
 
 
-def within(workload: str, ours: float, base: str, theirs: float, target: float, unit: str = "s") -> Figure:
+def within(workload: str, ours: float, base: str, theirs: float, target: float | None, unit: str = "s") -> Figure:
     """Ours should be at most `target` times as much."""
     ratio, against = ours / theirs, f"{base} {spell(theirs, unit)}"
-    return Figure(
-        workload, spell(ours, unit), against, f"{short(ratio)}x as much", f"at most {target}x", ratio <= target
-    )
+    aim, holds = (f"at most {target}x", ratio <= target) if target else ("", None)
+    return Figure(workload, spell(ours, unit), against, f"{short(ratio)}x as much", aim, holds)

@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use rowlake::arrow::array::RecordBatch;
 use rowlake::arrow::util::display::array_value_to_string;
+use rowlake::cluster::{Cluster, Executor, Node, Scheduler};
 use rowlake::datafusion::prelude::SessionContext;
 use rowlake::{Lake, Session};
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,14 @@ enum Request {
     /// Plain DataFusion, with each table a folder of Parquet files.
     OpenFolders {
         tables: BTreeMap<String, PathBuf>,
+    },
+    /// Makes this process a cluster's scheduler, or with the address of one its executor. Answers with its own.
+    Node {
+        scheduler: Option<String>,
+    },
+    /// Runs the open lake's SQL on a cluster from now on.
+    UseCluster {
+        scheduler: String,
     },
     Run {
         statements: Vec<String>,
@@ -86,6 +95,7 @@ enum Engine {
     Lake(Lake, Box<Session>),
     Floor(Floor),
     DataFusion(SessionContext),
+    Node { _running: Node },
 }
 
 impl Engine {
@@ -138,6 +148,18 @@ async fn answer(request: Request, engine: &mut Engine, load: &mut Option<Load>) 
                 context.register_parquet(name, folder.to_string_lossy(), Default::default()).await?;
             }
             *engine = Engine::DataFusion(context);
+        }
+        Request::Node { scheduler } => {
+            let node = match scheduler {
+                Some(scheduler) => Executor::default().with_threads(1).start(&scheduler).await?,
+                None => Scheduler::default().start().await?,
+            };
+            reply.answers.push(vec![vec![node.address().to_string()]]);
+            *engine = Engine::Node { _running: node };
+        }
+        Request::UseCluster { scheduler } => {
+            let lake = engine.lake()?.clone();
+            *engine = Engine::Lake(lake.clone(), Cluster::connect(&scheduler).await?.session(&lake).into());
         }
         Request::Run { statements } => {
             for sql in statements {

@@ -11,8 +11,7 @@ use serde::Serialize;
 
 use super::write::RowIds;
 use super::{Engine, Start, Transaction};
-use crate::commit::Origin;
-use crate::commit::Position;
+use crate::commit::{NewRows, Origin, Position};
 use crate::error::{Error, Result};
 use crate::format::coerce::Coercion;
 use crate::format::ids::SnapshotId;
@@ -202,6 +201,11 @@ impl Transaction {
             }
         }
         let rows = writer.finish().await?;
+        self.end_insert(table, rows).await
+    }
+
+    /// Takes in what an insert has written, and returns how many rows that is.
+    pub(super) async fn end_insert(&mut self, table: &Arc<Table>, rows: Vec<NewRows>) -> Result<u64> {
         let (parts, count) = (rows.len(), self.add_new_rows(table, rows));
         if table.key_ids().next().is_some() {
             Box::pin(self.check_keys(table, parts)).await?;

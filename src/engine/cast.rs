@@ -26,6 +26,23 @@ pub(super) fn stored(to: ColumnType, ids: FieldIds) -> Arc<ScalarUDF> {
     function(to, Some(ids))
 }
 
+/// What tells one of these functions from another.
+#[cfg(feature = "cluster")]
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Conversion(pub ColumnType, Option<FieldIds>);
+
+#[cfg(feature = "cluster")]
+impl Conversion {
+    /// `None` for any other function.
+    pub fn of(function: &ScalarUDF) -> Option<Self> {
+        function.inner().downcast_ref::<Cast>().map(|cast| Self(cast.to.clone(), cast.stored.clone()))
+    }
+
+    pub fn function(self) -> Arc<ScalarUDF> {
+        function(self.0, self.1)
+    }
+}
+
 fn function(to: ColumnType, stored: Option<FieldIds>) -> Arc<ScalarUDF> {
     let name = format!("to_{}", to.catalog_name());
     Arc::new(Cast { to, stored, name, signature: Signature::any(1, Volatility::Immutable) }.into())

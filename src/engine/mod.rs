@@ -20,6 +20,9 @@ mod physical;
 mod pool;
 mod producers;
 mod provider;
+mod query;
+#[cfg(feature = "cluster")]
+pub mod remote;
 mod rewrite;
 mod scan;
 mod sink;
@@ -52,6 +55,7 @@ pub use options::time_column;
 pub use physical::PhysicalPlanner;
 pub use pool::{Pool, Workers};
 pub use provider::LakeTable;
+pub use query::PlannedQuery;
 pub use rewrite::rewrite_expressions;
 pub use scan::{Output, Rows, Scan, misplaced, places};
 pub use sink::InsertTarget;
@@ -92,7 +96,7 @@ pub struct Engine {
 
 struct Shared {
     state: Arc<State>,
-    storage: Storage,
+    storage: Arc<Storage>,
     memory: Memory,
     workers: Option<Arc<Workers>>,
     planner: Arc<dyn Planner>,
@@ -136,7 +140,7 @@ impl Engine {
         &self.shared.state
     }
 
-    pub fn storage(&self) -> &Storage {
+    pub fn storage(&self) -> &Arc<Storage> {
         &self.shared.storage
     }
 

@@ -105,7 +105,7 @@ impl Engine {
             let (closing, schedulers, turns, producers, upserts, indexing, overfull) = Default::default();
             Ok(Shared {
                 state,
-                storage,
+                storage: Arc::new(storage),
                 planner: planner(&memory, workers.as_ref()),
                 workers,
                 memory,

@@ -91,7 +91,7 @@ type Run = dyn Fn(&Arc<dyn ExecutionPlan>, usize, Arc<TaskContext>) -> Result<Se
 
 /// A node of a finished plan that gives its input's rows as they are, and decides only how that runs.
 #[derive(Clone)]
-pub(super) struct RunBy {
+pub struct RunBy {
     name: &'static str,
     input: Arc<dyn ExecutionPlan>,
     run: Arc<Run>,

@@ -1,6 +1,7 @@
 //! The SQL that a lake stores, as far as the engine has to run it: defaults, sort keys and views.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -97,15 +98,22 @@ pub struct Defaults<'a> {
 
 impl Defaults<'_> {
     pub fn values(&self, column: &Column, rows: usize) -> Result<ArrayRef> {
-        let Some(sql) = column.default_expression() else {
-            return column.ty.repeat(column.default_value()?.as_ref(), rows);
+        let Some(sql) = column.default_expression() else { return default_values(column, None, rows) };
+        let expr = match self.compiled.lock().entry(column.id) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(self.engine.compile(sql, &Arc::new(Schema::empty()))?).clone(),
         };
-        let (nothing, mut compiled) = (Arc::new(Schema::empty()), self.compiled.lock());
-        let expr = match compiled.get(&column.id) {
-            Some(expr) => expr.clone(),
-            None => compiled.entry(column.id).insert_entry(self.engine.compile(sql, &nothing)?).get().clone(),
-        };
-        let values = expr.evaluate(&arrays::batch(nothing, Vec::new(), rows)?)?.into_array(rows)?;
-        column.ty.coerce(&values, Coercion::Assignment)
+        default_values(column, Some(&expr), rows)
     }
+}
+
+/// A column's default for so many rows. `compiled` is its expression, if it has one.
+pub(super) fn default_values(
+    column: &Column,
+    compiled: Option<&Arc<dyn PhysicalExpr>>,
+    rows: usize,
+) -> Result<ArrayRef> {
+    let Some(expr) = compiled else { return column.ty.repeat(column.default_value()?.as_ref(), rows) };
+    let values = expr.evaluate(&arrays::batch(Arc::new(Schema::empty()), Vec::new(), rows)?)?.into_array(rows)?;
+    column.ty.coerce(&values, Coercion::Assignment)
 }

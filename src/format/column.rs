@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
+use serde::{Deserialize, Serialize};
 
 use super::ids::ColumnId;
 use super::names;
@@ -12,7 +13,7 @@ use super::types::LeafType;
 use super::value::Value;
 use crate::error::{Result, error};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Container {
     /// Has one child, `element`.
     List,
@@ -68,7 +69,7 @@ impl Container {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ColumnType {
     Leaf(LeafType),
     Nested(Container, Vec<Column>),
@@ -172,7 +173,7 @@ impl fmt::Display for ColumnType {
 }
 
 /// What a column gets when an insert leaves it out.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ColumnDefault {
     /// The text of a value.
     Literal(String),
@@ -207,7 +208,7 @@ impl ColumnDefault {
 }
 
 /// A column of a table, or a field within one. Each is a row of `ducklake_column`.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
     pub id: ColumnId,
     pub name: String,

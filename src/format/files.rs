@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use roaring::RoaringTreemap;
+use serde::{Deserialize, Serialize};
 
 use super::column::Column;
 use super::ids::{ColumnId, FileId, Lifetime, SnapshotId};
@@ -36,7 +37,7 @@ impl Reserved {
 }
 
 /// One link of the chain of data path, schema folder, table folder and file.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredPath {
     pub text: String,
     pub is_relative: bool,
@@ -63,7 +64,7 @@ impl StoredPath {
 }
 
 /// A file's encryption key as the catalog has it, in base64. It is never shown.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileKey(pub Arc<str>);
 
 impl FileKey {
@@ -82,7 +83,7 @@ impl fmt::Debug for FileKey {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileFormat {
     Parquet,
     /// Deletion vectors.
@@ -91,7 +92,7 @@ pub enum FileFormat {
 }
 
 /// Where a file is and how to open it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Object {
     /// Relative to the table's folder, or absolute.
     pub path: StoredPath,
@@ -103,7 +104,7 @@ pub struct Object {
 }
 
 /// A row of `ducklake_data_file`, without its end.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
     pub id: FileId,
     pub object: Object,
@@ -137,7 +138,7 @@ impl DataFile {
 }
 
 /// A row of `ducklake_delete_file`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeleteFile {
     pub id: FileId,
     pub data_file: FileId,
@@ -154,7 +155,7 @@ pub struct Deletion {
 }
 
 /// A Parquet file that is written and durable, but not yet in the catalog.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NewFile {
     pub object: Object,
     pub record_count: u64,

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::FieldRef;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use super::column::{Column, Container};
 use super::ids::ColumnId;
@@ -12,10 +13,10 @@ use super::types::LeafType;
 use super::value::Value;
 use crate::error::{Result, error};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NameMapping(pub Vec<MappedName>);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MappedName {
     pub name: String,
     pub column: ColumnId,

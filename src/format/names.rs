@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::limits::KEY_BYTES;
@@ -101,7 +102,7 @@ pub fn split_qualified(text: &str) -> Option<Vec<String>> {
 }
 
 /// A table's name together with its schema's.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableName {
     pub schema: String,
     pub table: String,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::ids::{SchemaId, TableId};
 use super::table::Table;
 use super::types::LeafType;
@@ -26,7 +28,7 @@ pub const TIME_TO_LIVE: &str = "rowlake_time_to_live";
 pub const TIME_COLUMN: &str = "rowlake_time_to_live_column";
 
 /// What an option applies to. The narrowest scope that sets it wins.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Scope {
     Lake,
     Schema(SchemaId),
@@ -170,7 +172,7 @@ fn parse_bytes(value: &str) -> Option<u64> {
 }
 
 /// Every option of a lake.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
     values: BTreeMap<Scope, BTreeMap<String, String>>,
     /// The catalog's digest of the rows, by which one query tells whether they have changed.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int64Array};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use super::column::ColumnType;
 use super::ids::{ColumnId, SpecId};
@@ -17,7 +18,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 /// File systems take 255 bytes for a name, and object stores 1,024 for a whole path.
 const MOST_FOLDER_BYTES: usize = 250;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Transform {
     Identity,
     /// Parts of the calendar, such as 2024 and 1 to 12, and not counts since 1970.
@@ -136,14 +137,14 @@ pub fn hashes_alike(old: LeafType, new: LeafType) -> bool {
     old == new || families.iter().any(|family| family.contains(&old) && family.contains(&new))
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionKey {
     pub column: ColumnId,
     pub transform: Transform,
 }
 
 /// A row of `ducklake_sort_expression`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SortKey {
     /// DuckDB's SQL, over the columns' names.
     pub expression: String,
@@ -152,20 +153,20 @@ pub struct SortKey {
 }
 
 /// A partitioning or a sort order. It has at least one key.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec<K> {
     pub id: SpecId,
     pub keys: Vec<K>,
 }
 
 /// The partition that a file's rows are in.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
     pub spec: SpecId,
     pub values: Vec<PartitionValue>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PartitionValue {
     pub key: PartitionKey,
     /// A type that [`hashes_alike`] with the column's when the file was written, if one is known.

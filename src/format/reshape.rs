@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::datatypes::{DataType, FieldRef};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use serde::{Deserialize, Serialize};
 
 use super::coerce::{self, Coercion};
 use super::column::{Column, ColumnType, Container};
@@ -17,7 +18,7 @@ use super::text;
 use crate::error::{Result, bail, error};
 
 /// Which column each of some stored fields is, and likewise for the fields within each.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FieldIds(pub Vec<(Option<ColumnId>, FieldIds)>);
 
 /// The fields within an Arrow field.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
+use serde::{Deserialize, Serialize};
 
 use super::column::Column;
 use super::ids::ColumnId;
@@ -16,7 +17,7 @@ use crate::error::Result;
 const BOUND_BYTES: usize = 256;
 
 /// What is known about one column of some rows.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ColumnStats {
     /// Values that are not NULL.
     pub value_count: u64,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::arrays;
@@ -25,16 +26,29 @@ pub type Tags = BTreeMap<String, String>;
 pub const COMMENT: &str = "comment";
 
 /// The columns of a table, or of the rows that were written at some time in its past.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(from = "Vec<Column>")]
 pub struct Layout {
     pub columns: Vec<Column>,
     pub arrow: SchemaRef,
 }
 
+impl From<Vec<Column>> for Layout {
+    fn from(columns: Vec<Column>) -> Self {
+        let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name, column.nullable)).collect();
+        Self { columns, arrow: Arc::new(Schema::new(fields)) }
+    }
+}
+
+impl Serialize for Layout {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.columns.serialize(serializer)
+    }
+}
+
 impl Layout {
     pub fn new(columns: Vec<Column>) -> Arc<Self> {
-        let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name, column.nullable)).collect();
-        Arc::new(Self { columns, arrow: Arc::new(Schema::new(fields)) })
+        Arc::new(columns.into())
     }
 
     /// These columns and then some more.
@@ -85,7 +99,7 @@ impl Layout {
 }
 
 /// A table's definition.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub id: TableId,
     pub uuid: Uuid,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use super::variant;
 
@@ -11,7 +12,7 @@ const EXTENSION_NAME: &str = "ARROW:extension:name";
 const EXTENSION_METADATA: &str = "ARROW:extension:metadata";
 
 /// The type of a column, or of a field within one, that is no list, struct or map.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum LeafType {
     Boolean,
     Int8,
@@ -35,7 +36,7 @@ pub enum LeafType {
     TimeNs,
     /// A time of day in UTC. Parquet keeps no offset, so neither does an inlined value.
     TimeTz,
-    Timestamp(TimeUnit),
+    Timestamp(#[serde(with = "Unit")] TimeUnit),
     TimestampTz,
     /// Only in format 1.1.
     TimestampTzNs,
@@ -46,6 +47,15 @@ pub enum LeafType {
     Uuid,
     Geometry,
     Variant,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "TimeUnit")]
+enum Unit {
+    Second,
+    Millisecond,
+    Microsecond,
+    Nanosecond,
 }
 
 use LeafType::*;

@@ -4,24 +4,30 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use arrow::datatypes::{IntervalMonthDayNano, i256};
+use serde::{Deserialize, Serialize};
 
 use super::types::LeafType;
 
 /// A value that is not NULL. Its column's type says what it means.
-#[derive(Debug, Clone, PartialEq)]
+///
+/// Only the kinds that can be a bound are serialized. The others must stay last, or serde would number them all wrongly.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Value<'a> {
     /// A boolean as 0 or 1, an integer, a decimal without its point, a date in days since 1970, a
     /// time since midnight or a timestamp since 1970, the last two in their type's unit.
     Int(i128),
-    /// An integer of 128 bits, signed or not.
-    Wide(i256),
     Float(f64),
-    Interval(IntervalMonthDayNano),
     Text(Cow<'a, str>),
     /// A blob, a geometry, or the 16 bytes of a UUID.
     Bytes(Cow<'a, [u8]>),
     /// A list's elements, a struct's fields, a map's keys and values in turn, or a variant's two parts.
+    #[serde(skip)]
     Items(Vec<Option<Value<'static>>>),
+    /// An integer of 128 bits, signed or not.
+    #[serde(skip)]
+    Wide(i256),
+    #[serde(skip)]
+    Interval(IntervalMonthDayNano),
 }
 
 impl Value<'_> {

@@ -29,7 +29,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::Lake;
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Result, bail};
 use crate::format::limits::STATEMENT_BYTES;
 use crate::storage::Reach;
 
@@ -121,21 +121,15 @@ impl Server {
         if self.max_connections == 0 || self.max_message_bytes < 1024 {
             bail!(Invalid, "a server needs room for one connection, and for messages of 1,024 bytes");
         }
-        let failed = |kind| move |cause| Error::wrap(kind, cause).context(format_args!("listening on {address}"));
-        let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(failed(ErrorKind::Invalid))?.collect();
-        if self.password.is_none() && addresses.iter().any(|address| !address.ip().is_loopback()) {
-            bail!(Invalid, "{address} can be reached from other machines, so the server needs a password");
-        }
+        let if_public = || match self.password {
+            Some(_) => Ok(()),
+            None => bail!(Invalid, "{address} can be reached from other machines, so the server needs a password"),
+        };
+        let (socket, address) = crate::listen::bind(address, if_public).await?;
         let (folders, password) = (self.folders.clone(), self.password.clone());
         let prepare = move || Reach::default().narrowed_to(&folders).map(|_| password.as_deref().map(startup::salted));
         let password = tokio::task::spawn_blocking(prepare).await??;
-        let socket = TcpListener::bind(&addresses[..]).await.map_err(failed(ErrorKind::Unavailable))?;
-        Ok(Listener {
-            address: socket.local_addr().map_err(failed(ErrorKind::Unavailable))?,
-            socket,
-            server: self,
-            password,
-        })
+        Ok(Listener { address, socket, server: self, password })
     }
 }
 

@@ -7,16 +7,13 @@ use arrow::datatypes::Schema;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::physical_plan::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, TableObject};
-use futures::{StreamExt, TryStreamExt, stream};
 
 use super::context::{Context, parts};
 use super::literal::{self, Literal};
 use super::parse::Parsed;
 use super::{conflict, results};
-use crate::engine::{InsertTarget, Matching, RowChange, Transaction, Write, plain_state};
+use crate::engine::{Batches, InsertTarget, Matching, PlannedQuery, RowChange, Transaction, Write, plain_state};
 use crate::error::{Result, bail};
 use crate::format::arrays;
 use crate::format::column::Column;
@@ -31,6 +28,12 @@ struct Target {
     columns: Vec<usize>,
 }
 
+enum Source {
+    /// Listed ones, or an upsert's, whose order counts.
+    Rows(Batches),
+    Query(PlannedQuery),
+}
+
 pub async fn run(
     context: &Context<'_>,
     transaction: &mut Transaction,
@@ -40,18 +43,20 @@ pub async fn run(
     let target = Target::of(context, insert)?;
     transaction.check_rows_writable(&target.table)?;
     let rule = conflict::rule(context, parsed, insert, &target.table).await?;
-    let rows = match target.listed(context, parsed, insert).await? {
-        Some(batch) => batch.into(),
-        None => Box::pin(target.selected(context, parsed, rule.is_some())).await?.into(),
+    let source = match target.listed(context, parsed, insert).await? {
+        Some(batch) => Source::Rows(batch.into()),
+        None => Box::pin(target.selected(context, parsed, rule.is_some())).await?,
     };
     // The query has its own view of the table, so it can still read what is being overwritten.
     if insert.overwrite {
         Box::pin(RowChange::truncate(&target.table)?.run(transaction, context.state())).await?;
     }
-    match rule {
-        None => transaction.insert(&target.table, Matching::Positions(&target.columns), rows).await,
-        Some(rule) => {
-            Box::pin(transaction.upsert(&target.table, vec![Write::of_columns(rows, &target.columns, rule)])).await
+    let Target { table, columns } = &target;
+    match (source, rule) {
+        (Source::Query(query), _) => Box::pin(transaction.insert_query(table, columns, query)).await,
+        (Source::Rows(rows), None) => transaction.insert(table, Matching::Positions(columns), rows).await,
+        (Source::Rows(rows), Some(rule)) => {
+            Box::pin(transaction.upsert(table, vec![Write::of_columns(rows, columns, rule)])).await
         }
     }
 }
@@ -162,23 +167,11 @@ impl Target {
         Ok(plan)
     }
 
-    /// The rows of a query.
-    async fn selected(
-        &self,
-        context: &Context<'_>,
-        parsed: &Parsed,
-        in_order: bool,
-    ) -> Result<SendableRecordBatchStream> {
-        if !in_order {
-            return Ok(context.frame(self.query(context, parsed).await?)?.execute_stream().await?);
-        }
-        let context = context.keeping_order();
-        let frame = context.frame(self.query(&context, parsed).await?)?;
-        let (task, plan) = (Arc::new(frame.task_ctx()), frame.create_physical_plan().await?);
-        // Each side of a UNION ALL is still a partition.
-        let (schema, partitions) = (plan.schema(), 0..plan.properties().partitioning.partition_count());
-        let rows = stream::iter(partitions).map(move |partition| plan.execute(partition, task.clone())).try_flatten();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+    async fn selected(&self, context: &Context<'_>, parsed: &Parsed, is_upsert: bool) -> Result<Source> {
+        let ordered = is_upsert.then(|| context.keeping_order());
+        let context = ordered.as_ref().unwrap_or(context);
+        let query = PlannedQuery::of(context.frame(self.query(context, parsed).await?)?).await?;
+        Ok(if is_upsert { Source::Rows(query.in_order()) } else { Source::Query(query) })
     }
 
     /// The rows of `VALUES` or `DEFAULT VALUES`; `None` for a query. Each cell is converted to its

@@ -36,6 +36,8 @@ mod write;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::fuzz;
 pub use planner::SqlPlanner;
+#[cfg(feature = "cluster")]
+pub use query::first_state;
 pub use session::{Output, Session};
 pub use stop::Stop;
 pub use transaction::Transaction;

@@ -59,7 +59,7 @@ impl From<DataFrame> for Output {
 /// Dropping the session rolls an open transaction back.
 pub struct Session {
     pub(super) engine: Engine,
-    state: Arc<SessionState>,
+    pub(crate) state: Arc<SessionState>,
     pub(super) schema: String,
     transaction: Option<Transaction>,
     /// Whether the transaction is ended by a method, and so not by SQL.

@@ -145,6 +145,12 @@ impl Storage {
         self.root.join(path).text
     }
 
+    /// A table whose folder is named in full, so that the storage of any other root finds it.
+    #[cfg(feature = "cluster")]
+    pub fn located(&self, table: &crate::format::table::Table) -> Arc<crate::format::table::Table> {
+        Arc::new(crate::format::table::Table { directory: self.root.join(&table.directory), ..table.clone() })
+    }
+
     pub fn locate(&self, path: &StoredPath) -> Result<Address> {
         let full = self.full_path(path);
         let (origin, key) = split_origin(&full);

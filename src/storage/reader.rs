@@ -72,9 +72,8 @@ impl Storage {
 }
 
 impl FileReader {
-    /// A clone for one reading of the file. A plan's own reader then holds on to no footer.
-    pub fn fresh(&self, wants_page_index: bool) -> Self {
-        Self { wants_page_index, checked_by: Arc::default(), ..self.clone() }
+    pub fn with_page_index(self, wants_page_index: bool) -> Self {
+        Self { wants_page_index, ..self }
     }
 
     async fn read(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {

@@ -56,6 +56,16 @@ impl Staged {
     }
 }
 
+#[cfg(feature = "cluster")]
+impl super::Storage {
+    /// Makes a file that another process wrote one of these, if it is there to be seen.
+    pub async fn stage(&self, path: &crate::format::files::StoredPath, staged: &Staged) -> crate::Result<bool> {
+        let address = self.writing.hold(self.locate(path)?);
+        staged.add(address.clone());
+        address.exists().await
+    }
+}
+
 impl Drop for Files {
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.as_ref().filter(|_| !self.addresses.is_empty()) {

@@ -14,6 +14,8 @@ mod cleanup;
 mod cli;
 #[cfg(all(unix, feature = "cli"))]
 mod clients;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod compaction;
 mod concurrency;
 #[cfg(feature = "postgres")]

@@ -1,4 +1,4 @@
-//! Runs each script in `tests/sql` on both catalogs, with inlining off and on.
+//! Runs each script in `tests/sql` on both catalogs, with inlining off and on, and on a cluster.
 //!
 //! The answers are the same throughout. A record that looks at where rows are says
 //! `onlyif inlining` or `skipif inlining`. An error is matched as `Kind: message`.
@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use rowlake::{Output, Session};
+use rowlake::{Lake, Output, Session};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 
 use crate::support::{Place, Sql, cells, files_under};
@@ -44,10 +44,15 @@ impl AsyncDB for Connection {
 }
 
 /// Each named connection of a script is a handle of its own, as another process would have.
-async fn run_script(place: Place, script: &Path, inlining: bool) -> Result<(), String> {
+async fn run_script(
+    place: Place,
+    script: &Path,
+    inlining: bool,
+    session: &impl AsyncFn(&Lake) -> Session,
+) -> Result<(), String> {
     let limit = if inlining { 20 } else { 0 };
     place.open().await.run(&format!("CALL set_option('data_inlining_row_limit', {limit})")).await;
-    let mut runner = Runner::new(|| async { Ok(Connection(place.open().await.session())) });
+    let mut runner = Runner::new(|| async { Ok(Connection(session(&place.open().await).await)) });
     if inlining {
         runner.add_label("inlining");
     }
@@ -56,22 +61,30 @@ async fn run_script(place: Place, script: &Path, inlining: bool) -> Result<(), S
     faults.first().map_or(Ok(()), |fault| Err(format!("after {}: {fault}", script.display())))
 }
 
-async fn run_all(place: Place, inlining: bool) {
+async fn run_all(place: Place, inlining: bool, session: impl AsyncFn(&Lake) -> Session) {
     let scripts = files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql"));
     assert!(!scripts.is_empty());
     let mut failures = Vec::new();
     for script in scripts {
-        failures.extend(run_script(place.another(), &script, inlining).await.err());
+        failures.extend(run_script(place.another(), &script, inlining, &session).await.err());
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 async fn with_inlining(place: Place) {
-    run_all(place, true).await;
+    run_all(place, true, async |lake| lake.session()).await;
 }
 
 async fn without_inlining(place: Place) {
-    run_all(place, false).await;
+    run_all(place, false, async |lake| lake.session()).await;
 }
 
 on_both!(with_inlining, without_inlining);
+
+/// Without inlining, so that every row is in a file and every query has work for the executors.
+#[cfg(feature = "cluster")]
+#[tokio::test(flavor = "multi_thread")]
+async fn on_a_cluster() {
+    let nodes = crate::cluster::Nodes::start(2).await;
+    run_all(Place::sqlite(), false, async |lake| nodes.session(lake).await).await;
+}

@@ -43,6 +43,11 @@ const ADOPT_EXAMPLES: &str = "Examples:
   rowlake adopt delta s3://bucket/orders orders
   rowlake adopt iceberg warehouse/orders/metadata/00007-1c9e.metadata.json orders";
 
+const CLUSTER_EXAMPLES: &str = "Examples:
+  rowlake cluster scheduler --listen 127.0.0.1:50050
+  rowlake cluster executor --scheduler 127.0.0.1:50050
+  rowlake sql --cluster 127.0.0.1:50050 'SELECT count(DISTINCT city) FROM weather'";
+
 const COMPLETIONS_EXAMPLES: &str = "Examples:
   source <(rowlake completions bash)
   rowlake completions fish > ~/.config/fish/completions/rowlake.fish";
@@ -130,6 +135,9 @@ pub enum Command {
         #[arg(long)]
         deep: bool,
     },
+    /// Run a process of a Ballista cluster, until interrupted. Its network must be trusted.
+    #[command(subcommand, after_help = CLUSTER_EXAMPLES)]
+    Cluster(Role),
     /// Print a script with which a shell completes this command
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
@@ -148,6 +156,46 @@ pub struct Sql {
     /// How to print rows
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,
+
+    /// Read and write the lake's files on the cluster of this scheduler
+    #[arg(long, value_name = "HOST:PORT")]
+    pub cluster: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Role {
+    /// Share out the work of statements. It needs no lake.
+    Scheduler {
+        /// Where to listen. Port 0 takes a free one.
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
+        listen: String,
+
+        /// Give an executor's tasks to others when it has been silent so long [default: 15]
+        #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+        executor_timeout: Option<Duration>,
+    },
+    /// Do that work. It needs the lake's files, and not its catalog.
+    Executor {
+        /// The scheduler to join
+        #[arg(long, value_name = "HOST:PORT")]
+        scheduler: String,
+
+        /// Where clients and other executors fetch its rows. Port 0 takes a free one.
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
+        listen: String,
+
+        /// The port, on the same host, at which the scheduler gives it tasks
+        #[arg(long, value_name = "PORT", default_value_t = 0)]
+        control_port: u16,
+
+        /// How many partitions to work on at once [default: one for each core]
+        #[arg(long, value_name = "COUNT")]
+        threads: Option<usize>,
+
+        /// Where to keep the rows that pass between stages [default: the temporary folder]
+        #[arg(long, value_name = "DIR")]
+        work_folder: Option<PathBuf>,
+    },
 }
 
 #[derive(clap::Args)]

@@ -3,6 +3,8 @@
 #![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used))]
 
 mod args;
+#[cfg_attr(not(feature = "cluster"), path = "no_cluster.rs")]
+mod cluster;
 mod grid;
 mod import;
 mod interop;
@@ -74,6 +76,7 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
             print::note(format_args!("restored up to snapshot {}", lake.current_snapshot().await?));
             Ok(lake.close().await?)
         }
+        Command::Cluster(role) => cluster::run(role, lake.memory_limit).await,
         Command::Completions { shell } => {
             // It would panic at a closed pipe.
             let mut script = Vec::new();

@@ -2,19 +2,20 @@
 
 use std::io::IsTerminal;
 
+use futures::future::OptionFuture;
 use rowlake::{LakeBuilder, Output, Session};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::args::{Format, Sql};
 use crate::grid::harmless;
 use crate::splitter::Splitter;
-use crate::{Failure, Result, on, print, shell};
+use crate::{Failure, Result, cluster, on, print, shell};
 
 /// How many characters around a syntax error are shown, before it and from it on.
 const EXCERPT: (usize, usize) = (50, 20);
 
 pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
-    // The script is opened first, so that a mistyped name creates no lake.
+    // The script and the cluster come first, so that a mistyped name creates no lake.
     let script: Option<Box<dyn AsyncRead + Unpin>> = match (&sql.sql, &sql.file) {
         (Some(text), _) => Some(Box::new(text.as_bytes())),
         (None, Some(file)) if file.as_os_str() != "-" => {
@@ -23,8 +24,9 @@ pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
         (None, None) if std::io::stdin().is_terminal() => None,
         _ => Some(Box::new(tokio::io::stdin())),
     };
+    let cluster = OptionFuture::from(sql.cluster.as_deref().map(cluster::connect)).await.transpose()?;
     on(builder, async |lake| {
-        let mut session = lake.session();
+        let mut session = cluster.map_or_else(|| lake.session(), |session| session(lake));
         let outcome = match script {
             Some(script) => run_script(&mut session, script, sql.format).await,
             None => shell::run(&mut session, sql.format).await,

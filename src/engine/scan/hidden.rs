@@ -4,7 +4,8 @@ use datafusion::common::stats::Precision;
 use roaring::RoaringTreemap;
 
 use super::Scan;
-use crate::error::{Result, bail};
+use super::file::Deletes;
+use crate::error::Result;
 use crate::format::files::DataFile;
 
 impl Scan {
@@ -70,28 +71,13 @@ impl Scan {
 
     /// The positions in a file that the snapshot does not see: deleted by then, or added later.
     pub async fn hidden_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
-        let (storage, directory) = (self.engine.storage(), &self.table.directory);
-        let mut hidden = RoaringTreemap::new();
-        if file.reaches_past(self.snapshot) {
-            storage.additions(directory, file).await?.add_to(&mut hidden, |added| added > self.snapshot);
-        }
-        if let Some(fate) = self.data.fate(file.id) {
-            hidden |= fate.unfiled_at(self.snapshot);
-            for delete_file in fate.delete_files_at(self.snapshot) {
-                storage
-                    .deletions(directory, delete_file, file)
-                    .await?
-                    .add_to(&mut hidden, |deleted| deleted <= self.snapshot);
-            }
-        }
-        if let Some(position) = hidden.max().filter(|position| *position >= file.record_count) {
-            let path = storage.full_path(&directory.join(&file.object.path));
-            bail!(
-                Corrupt,
-                "file {path} has {} rows, but row {position} of it is recorded as deleted",
-                file.record_count
-            );
-        }
-        Ok(hidden)
+        self.deletes(file).hidden_rows(self.engine.storage(), &self.table.directory, file, self.snapshot).await
+    }
+
+    pub(super) fn deletes(&self, file: &DataFile) -> Deletes {
+        self.data.fate(file.id).map_or_else(Deletes::default, |fate| Deletes {
+            unfiled: fate.unfiled_at(self.snapshot).into(),
+            files: fate.delete_files_at(self.snapshot).cloned().collect(),
+        })
     }
 }

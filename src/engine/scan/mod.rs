@@ -1,5 +1,6 @@
 //! Reading a table at a snapshot: its files that pruning leaves, and its inlined rows.
 
+mod file;
 mod harmless;
 mod hidden;
 mod lineage;
@@ -8,6 +9,8 @@ mod mask;
 mod opening;
 mod pages;
 mod partitions;
+#[cfg(feature = "cluster")]
+pub mod portable;
 mod prune;
 mod source;
 
@@ -19,19 +22,16 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::stats::Precision;
 use datafusion::common::{DFSchema, Result, Statistics};
-use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, FileSource};
+use datafusion::datasource::physical_plan::{FileGroup, FileSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
-use object_store::ObjectMeta;
 use roaring::RoaringTreemap;
 
 use super::Engine;
@@ -46,9 +46,9 @@ pub use lineage::{Output, Place, places};
 pub use pages::{files_of, with_pruning};
 pub use partitions::misplaced;
 
-use opening::ScanFile;
+use file::{ScanFile, Wanted};
 use prune::Pruned;
-use source::LakeSource;
+use source::{Facts, LakeSource};
 
 /// Rows of one table, in the columns that it has at some snapshot.
 #[derive(Clone)]
@@ -219,23 +219,32 @@ impl Scan {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         // Most scans want only the table's columns, and are spared the others' cost for each file.
         let plain: Option<Vec<usize>> = outputs.iter().map(Output::column).collect();
-        let (layout, schema) = if plain.is_some() {
-            (self.table.layout.clone(), self.table.layout.arrow.clone().into())
-        } else {
-            lineage::stored(&self.table)
+        let facts = Facts {
+            table: self.table.clone(),
+            snapshot: self.snapshot,
+            has_lineage: plain.is_none(),
+            is_filtered: pruned.is_filtered,
+            files_kept: pruned.files.len(),
+            files_total: pruned.total,
+            nan_columns: pruned.nan_columns,
         };
-
-        let mut statistics = Statistics::new_unknown(schema.table_schema());
-        statistics.num_rows = self.count(&pruned.files, outputs.is_empty()).await?;
-        statistics.total_byte_size =
-            Precision::Inexact(pruned.files.iter().map(|file| file.object.size as usize).sum());
-        let files = pruned.files.iter().map(|file| self.describe(file, plain.is_none())).collect::<Result<Vec<_>>>()?;
+        let storage = self.engine.storage();
+        let describe = |file: &&DataFile| {
+            let address = storage.data_reader(&self.table.directory, file)?.address;
+            let file = ScanFile { file: DataFile::clone(file), wanted: self.wanted(file) };
+            Ok(file.for_planning(address.path, facts.has_lineage.then_some(&*address.full)))
+        };
+        let files = pruned.files.iter().map(describe).collect::<Result<Vec<_>>>()?;
         let mut groups = FileGroup::new(files).split_files(session.config().target_partitions());
         if groups.is_empty() {
             groups.push(FileGroup::default());
         }
-        let mut source: Arc<dyn FileSource> =
-            Arc::new(LakeSource::new(self.clone(), (layout, schema), &pruned, session));
+        let source = LakeSource::new(facts, storage, session.default_table_options().parquet, session.config());
+        let mut source: Arc<dyn FileSource> = Arc::new(source.holding(self.clone()));
+        let mut statistics = Statistics::new_unknown(source.table_schema().table_schema());
+        statistics.num_rows = self.count(&pruned.files, outputs.is_empty()).await?;
+        statistics.total_byte_size =
+            Precision::Inexact(pruned.files.iter().map(|file| file.object.size as usize).sum());
         if plain.is_none() {
             if let Rows::Narrowed { stored_ids: Some(filter), .. } = &self.rows {
                 let columns = DFSchema::try_from(source.table_schema().table_schema().clone())?;
@@ -248,23 +257,18 @@ impl Scan {
                 .try_pushdown_projection(&projection)?
                 .ok_or_else(|| error!(Internal, "the scan takes no projection"))?;
         }
-        // Each file brings its own reader, so the store that DataFusion looks up is never used.
-        let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source)
-            .with_file_groups(groups)
+        let config = source::config(source, groups)
             .with_statistics(statistics)
             .with_projection_indices(plain)?
             .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))
     }
 
-    fn describe(&self, file: &DataFile, with_lineage: bool) -> Result<PartitionedFile> {
-        let reader = self.engine.storage().data_reader(&self.table.directory, file)?;
-        let constants = if with_lineage { lineage::constants(file, &reader.address.full) } else { Vec::new() };
-        let location = reader.address.path.clone();
-        let object =
-            ObjectMeta { location, last_modified: Default::default(), size: reader.size, e_tag: None, version: None };
-        Ok(PartitionedFile::new_from_meta(object)
-            .with_partition_values(constants)
-            .with_extension(ScanFile { file: file.clone(), reader }))
+    fn wanted(&self, file: &DataFile) -> Wanted {
+        match self.rows.chosen_in(file.id) {
+            Some(Some(chosen)) => Wanted::Only(chosen.clone()),
+            _ if self.hidden_count(file) == Some(0) => Wanted::All,
+            _ => Wanted::AllBut(self.deletes(file).into()),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::parquet::ParquetRowSelection;
@@ -17,27 +17,29 @@ use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::arrow::async_reader::AsyncFileReader;
 use roaring::RoaringTreemap;
 
-use super::Scan;
+use super::file::{Deletes, ScanFile, Wanted};
 use super::mask::{Mask, is_scattered};
-use super::source::Opener;
+use super::source::{Facts, Opener};
 use crate::error::{Error, ErrorKind};
-use crate::format::files::DataFile;
 use crate::stack::{self, Roomy};
-use crate::storage::{Address, FileReader, undecodable};
+use crate::storage::{Address, FileReader, Storage, undecodable};
 
-/// What a file carries through DataFusion's planning.
-pub struct ScanFile {
-    pub file: DataFile,
-    pub reader: FileReader,
-}
-
-fn ours(file: &PartitionedFile) -> Result<&ScanFile> {
-    file.extension().ok_or_else(|| internal_datafusion_err!("{} is not a file of the lake", file.path()))
-}
-
-#[derive(Debug)]
+/// Where the files of a scan are.
 pub struct Readers {
-    pub is_filtered: bool,
+    pub facts: Facts,
+    pub storage: Arc<Storage>,
+}
+
+impl Readers {
+    fn reader(&self, file: &PartitionedFile) -> Result<FileReader> {
+        Ok(self.storage.data_reader(&self.facts.table.directory, &ScanFile::of(file)?.file)?)
+    }
+}
+
+impl fmt::Debug for Readers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Readers").field(&self.facts.table.name).finish()
+    }
 }
 
 impl ParquetFileReaderFactory for Readers {
@@ -48,7 +50,7 @@ impl ParquetFileReaderFactory for Readers {
         _: Option<usize>,
         _: &ExecutionPlanMetricsSet,
     ) -> Result<Box<dyn AsyncFileReader + Send>> {
-        Ok(Box::new(ours(&file)?.reader.fresh(self.is_filtered)))
+        Ok(Box::new(self.reader(&file)?.with_page_index(self.facts.is_filtered)))
     }
 }
 
@@ -56,19 +58,19 @@ impl ParquetFileReaderFactory for Readers {
 pub struct LakeMorselizer {
     pub by_id: Arc<dyn Morselizer>,
     pub opener: Arc<Opener>,
-    pub scan: Arc<Scan>,
+    pub readers: Arc<Readers>,
 }
 
 impl fmt::Debug for LakeMorselizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LakeMorselizer").field(&self.scan.table.name).finish()
+        f.debug_tuple("LakeMorselizer").field(&self.readers).finish()
     }
 }
 
 impl LakeMorselizer {
     fn open(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
-        let (address, stack) = (ours(&file)?.reader.address.clone(), self.scan.table.layout.stack());
-        let inner = match ours(&file)?.file.mapping.clone() {
+        let (address, stack) = (self.readers.reader(&file)?.address, self.readers.facts.table.layout.stack());
+        let inner = match ScanFile::of(&file)?.file.mapping.clone() {
             Some(names) => self.opener.plain(Some((names, address.full.clone())))?.plan_file(file)?,
             None => self.by_id.plan_file(file)?,
         };
@@ -76,46 +78,42 @@ impl LakeMorselizer {
     }
 
     fn open_without(self, file: PartitionedFile, hidden: RoaringTreemap) -> Result<Box<dyn MorselPlanner>> {
-        let ScanFile { file: stored, reader } = ours(&file)?;
+        let (stored, facts) = (&ScanFile::of(&file)?.file, &self.readers.facts);
         // Values are converted before they are masked, which is sure to work only for those that a lake's
         // writer stored, in the types of the snapshot or in earlier ones.
-        let converts = stored.mapping.is_none() && !stored.reaches_past(self.scan.snapshot);
+        let converts = stored.mapping.is_none() && !stored.reaches_past(facts.snapshot);
         if !(converts && is_scattered(&hidden, stored.record_count)) {
             return Ok(Box::new(Part { morselizer: self, file, marked: hidden.into(), reads_marked: false, start: 0 }));
         }
         let (morselizer, deferred) = self.opener.masked()?;
-        let (address, mask) = (reader.address.clone(), Some(deferred.mask(file.path().as_ref(), hidden)?));
-        let open = Arc::new(OpenFile { address, mask, stack: self.scan.table.layout.stack() });
+        let (address, mask) = (self.readers.reader(&file)?.address, Some(deferred.mask(file.path().as_ref(), hidden)?));
+        let open = Arc::new(OpenFile { address, mask, stack: facts.table.layout.stack() });
         Ok(open.step(morselizer.plan_file(file)?))
     }
 }
 
 impl Morselizer for LakeMorselizer {
     fn plan_file(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
-        if let Some(chosen) = self.scan.rows.chosen_in(ours(&file)?.file.id) {
-            return match chosen.cloned() {
-                Some(chosen) => {
-                    Ok(Box::new(Part { morselizer: self.clone(), file, marked: chosen, reads_marked: true, start: 0 }))
-                }
-                None => self.open(file),
-            };
+        match ScanFile::of(&file)?.wanted.clone() {
+            // A row selection switches some of the reader's pruning off, so whole files get none.
+            Wanted::All => self.open(file),
+            Wanted::Only(marked) => {
+                Ok(Box::new(Part { morselizer: self.clone(), file, marked, reads_marked: true, start: 0 }))
+            }
+            Wanted::AllBut(deletes) => Ok(Box::new(LoadHiddenRows(self.clone(), file, *deletes))),
         }
-        // A row selection switches some of the reader's pruning off, so whole files get none.
-        if self.scan.hidden_count(&ours(&file)?.file) == Some(0) {
-            return self.open(file);
-        }
-        Ok(Box::new(LoadHiddenRows(self.clone(), file)))
     }
 }
 
 #[derive(Debug)]
-struct LoadHiddenRows(LakeMorselizer, PartitionedFile);
+struct LoadHiddenRows(LakeMorselizer, PartitionedFile, Deletes);
 
 impl MorselPlanner for LoadHiddenRows {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
-        let Self(morselizer, file) = *self;
+        let Self(morselizer, file, deletes) = *self;
         Ok(Some(MorselPlan::new().with_pending_planner(async move {
-            let hidden = morselizer.scan.hidden_rows(&ours(&file)?.file).await?;
+            let (Readers { facts, storage }, stored) = (&*morselizer.readers, &ScanFile::of(&file)?.file);
+            let hidden = deletes.hidden_rows(storage, &facts.table.directory, stored, facts.snapshot).await?;
             morselizer.open_without(file, hidden)
         })))
     }
@@ -155,7 +153,7 @@ impl Part {
 
 impl MorselPlanner for Part {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
-        let rows = ours(&self.file)?.file.record_count;
+        let rows = ScanFile::of(&self.file)?.file.record_count;
         let end = if self.marked.len() > MOST_MARKED { rows.min(self.start + PART_ROWS) } else { rows };
         let selection = ParquetRowSelection::new(self.selection(end, rows));
         let first = self.morselizer.open(self.file.clone().with_extension(selection))?;

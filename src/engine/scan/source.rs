@@ -4,30 +4,50 @@ use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::config::ConfigOptions;
+use datafusion::config::{ConfigOptions, TableParquetOptions};
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileOpener, FileScanConfig, FileSource, ParquetSource};
+use datafusion::datasource::physical_plan::{
+    FileGroup, FileOpener, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
+};
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, SortOrderPushdownResult};
+use datafusion::prelude::SessionConfig;
 use datafusion_datasource::TableSchema;
 use datafusion_datasource::morsel::Morselizer;
 use object_store::ObjectStore;
+use serde::{Deserialize, Serialize};
 
-use super::Scan;
 use super::harmless::is_harmless;
 use super::mapping::FieldIdMapping;
 use super::mask::Deferred;
 use super::opening::{LakeMorselizer, Readers};
-use super::prune::Pruned;
+use super::{Scan, lineage};
+use crate::format::ids::SnapshotId;
 use crate::format::mapping::NameMapping;
-use crate::format::table::Layout;
+use crate::format::table::{Layout, Table};
+use crate::storage::Storage;
+
+/// What planning has settled for all the files of a scan.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Facts {
+    pub table: Arc<Table>,
+    pub snapshot: SnapshotId,
+    /// Whether more than the table's own columns is asked for.
+    pub has_lineage: bool,
+    /// Whether pages may be skipped.
+    pub is_filtered: bool,
+    pub files_kept: usize,
+    pub files_total: usize,
+    /// The float columns that may hold NaN in a kept file.
+    pub nan_columns: HashSet<String>,
+}
 
 #[derive(Clone)]
 pub struct LakeSource {
@@ -35,31 +55,35 @@ pub struct LakeSource {
     /// As `parquet` was before anything was pushed into it.
     bare: Arc<ParquetSource>,
     batch_size: usize,
-    scan: Arc<Scan>,
+    pub(super) readers: Arc<Readers>,
     /// The columns that are looked for in each file.
     layout: Arc<Layout>,
-    files_kept: usize,
-    files_total: usize,
-    nan_columns: Arc<HashSet<String>>,
+    _held: Option<Arc<Scan>>,
+}
+
+/// Each file brings its own reader, so the store that DataFusion looks up is never used.
+pub fn config(source: Arc<dyn FileSource>, groups: Vec<FileGroup>) -> FileScanConfigBuilder {
+    FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source).with_file_groups(groups)
 }
 
 impl LakeSource {
-    pub fn new(
-        scan: Arc<Scan>,
-        (layout, schema): (Arc<Layout>, TableSchema),
-        pruned: &Pruned<'_>,
-        session: &dyn Session,
-    ) -> Self {
-        let mut options = session.default_table_options().parquet;
+    pub fn new(facts: Facts, storage: &Arc<Storage>, mut options: TableParquetOptions, config: &SessionConfig) -> Self {
+        let own = &facts.table.layout;
+        let (layout, schema) =
+            if facts.has_lineage { lineage::stored(&facts.table) } else { (own.clone(), own.arrow.clone().into()) };
+        let readers = Arc::new(Readers { facts, storage: storage.clone() });
         // As nanoseconds, Spark's timestamps past 2262 would wrap around.
         options.global.coerce_int96 = Some("us".to_owned());
         let parquet = ParquetSource::new(schema)
             .with_table_parquet_options(options)
-            .with_parquet_file_reader_factory(Arc::new(Readers { is_filtered: pruned.is_filtered }));
-        let (files_kept, files_total, nan_columns) =
-            (pruned.files.len(), pruned.total, Arc::new(pruned.nan_columns.clone()));
-        let (bare, batch_size) = (Arc::new(parquet), session.config().batch_size());
-        Self { parquet: bare.clone(), bare, batch_size, scan, layout, files_kept, files_total, nan_columns }
+            .with_parquet_file_reader_factory(readers.clone());
+        let (bare, batch_size) = (Arc::new(parquet), config.batch_size());
+        Self { parquet: bare.clone(), bare, batch_size, readers, layout, _held: None }
+    }
+
+    /// Keeps the scan's picture for as long as the plan lives, and with it this process's cleanup off its files.
+    pub fn holding(self, scan: Arc<Scan>) -> Self {
+        Self { _held: Some(scan), ..self }
     }
 
     fn around(&self, parquet: Arc<dyn FileSource>) -> Arc<dyn FileSource> {
@@ -112,7 +136,7 @@ impl FileSource for LakeSource {
         let mut config = config.clone();
         config.file_groups = Vec::new();
         let opener = Arc::new(Opener { source: self.clone(), store, config, partition });
-        Ok(Box::new(LakeMorselizer { by_id: opener.plain(None)?.into(), opener, scan: self.scan.clone() }))
+        Ok(Box::new(LakeMorselizer { by_id: opener.plain(None)?.into(), opener, readers: self.readers.clone() }))
     }
 
     /// Parquet's bounds leave NaN out, so pruning row groups and pages by a column that may hold one
@@ -124,7 +148,8 @@ impl FileSource for LakeSource {
         config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn FileSource>>> {
         let not_applied = vec![PushedDown::No; filters.len()];
-        filters.retain(|filter| collect_columns(filter).iter().all(|column| !self.nan_columns.contains(column.name())));
+        let nan_columns = &self.readers.facts.nan_columns;
+        filters.retain(|filter| collect_columns(filter).iter().all(|column| !nan_columns.contains(column.name())));
         let schema = self.table_schema().table_schema();
         filters.retain(|filter| is_harmless(filter, schema));
         let updated_node =
@@ -133,8 +158,7 @@ impl FileSource for LakeSource {
     }
 
     fn fmt_extra(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Scan { table, snapshot, .. } = &*self.scan;
-        let (kept, total) = (self.files_kept, self.files_total);
+        let Facts { table, snapshot, files_kept: kept, files_total: total, .. } = &self.readers.facts;
         match format {
             DisplayFormatType::TreeRender => writeln!(f, "table={}\nfiles_kept={kept} of {total}", table.name)?,
             _ => write!(f, ", table={}, snapshot={snapshot}, files_kept={kept} of {total}", table.name)?,

@@ -12,18 +12,19 @@ use datafusion::physical_expr::PhysicalExpr;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use super::Destination;
 use super::ZOrder;
 use super::sorter::Sorter;
+use crate::engine::Memory;
 use crate::error::Result;
 use crate::format::arrays;
 use crate::format::column::Column;
 use crate::format::files::DataFile;
 use crate::format::files::NewFile;
 use crate::format::ids::SpecId;
+use crate::format::options::Options;
 use crate::format::partition::{self, Partition, PartitionKey, PartitionValue, Transform};
 use crate::format::table::{Layout, Table};
-use crate::storage::{FileWriter, WriteSettings};
+use crate::storage::{FileWriter, Staged, Storage, WriteSettings};
 
 /// How many small partitions' files are finished and synced together.
 const MOST_CLOSING: usize = 16;
@@ -38,6 +39,27 @@ pub enum Purpose {
     /// They are sorted.
     Compaction,
 }
+
+/// All that writing a table's files takes, which is nothing of the catalog.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub storage: &'a Storage,
+    pub memory: &'a Memory,
+    pub table: &'a Table,
+    pub options: &'a Options,
+    pub staged: &'a Staged,
+}
+
+impl Site<'_> {
+    pub fn settings(self) -> Result<WriteSettings> {
+        let mut settings = WriteSettings::of(self.table, self.options)?;
+        settings.limit_group_bytes(self.memory.group_bytes());
+        Ok(settings)
+    }
+}
+
+/// A table's sort order, over its bare columns.
+pub type SortKeys = Vec<(Arc<dyn PhysicalExpr>, SortOptions)>;
 
 /// A table's partitioning, ready to use.
 pub struct Partitioner<'a> {
@@ -85,12 +107,12 @@ impl<'a> Partitioner<'a> {
 
 /// Writes rows of one layout, which need not be the table's present one.
 pub struct TableWriter<'a> {
-    destination: Destination<'a>,
+    site: Site<'a>,
     layout: Arc<Layout>,
     settings: WriteSettings,
     purpose: Purpose,
     partitioner: Partitioner<'a>,
-    sort_keys: Vec<(Arc<dyn PhysicalExpr>, SortOptions)>,
+    sort_keys: SortKeys,
     /// For a table without sort keys.
     z_order: Option<ZOrder>,
     /// In place of the table's partitioning: the partition of all the rows if they have one, and its folders.
@@ -110,21 +132,10 @@ pub struct Written {
 }
 
 impl<'a> TableWriter<'a> {
-    pub(super) fn new(destination: Destination<'a>, layout: Arc<Layout>, purpose: Purpose) -> Result<Self> {
-        let (table, settings) = (destination.table, destination.settings()?);
-        let sorts = purpose != Purpose::Insert || destination.options.of(table, "sort_on_insert")?.unwrap_or(true);
-        let mut sort_keys = Vec::new();
-        for key in table.sorting.iter().flat_map(|spec| &spec.keys).filter(|_| sorts) {
-            let compiled = destination.engine.compile(&key.expression, &table.layout.bare().arrow);
-            let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
-            sort_keys.push((
-                compiled.map_err(|error| error.context(format_args!("sort order of table {}", table.name)))?,
-                options,
-            ));
-        }
-        let partitioner = Partitioner::of(table)?;
+    pub fn new(site: Site<'a>, layout: Arc<Layout>, sort_keys: SortKeys, purpose: Purpose) -> Result<Self> {
+        let (settings, partitioner) = (site.settings()?, Partitioner::of(site.table)?);
         let mut writer = Self {
-            destination,
+            site,
             layout,
             settings,
             purpose,
@@ -161,14 +172,8 @@ impl<'a> TableWriter<'a> {
     }
 
     fn file_writer(&self, partition: Option<&Partition>) -> Result<FileWriter<'a>> {
-        let Destination { engine, table, .. } = self.destination;
-        let writer = FileWriter::new(
-            engine.storage(),
-            &table.directory,
-            self.layout.clone(),
-            self.settings.clone(),
-            self.destination.staged()?,
-        )?;
+        let Site { storage, table, staged, .. } = self.site;
+        let writer = FileWriter::new(storage, &table.directory, self.layout.clone(), self.settings.clone(), staged)?;
         if let Some((partition, folders)) = self.kept.clone() {
             return Ok(writer.in_partition(partition, folders));
         }
@@ -190,7 +195,7 @@ impl<'a> TableWriter<'a> {
         }
         let mut columns = batch.columns()[..self.layout.columns.len()].to_vec();
         columns.extend(self.partitioner.keys(&self.layout, &batch)?);
-        let name = &self.destination.table.name;
+        let name = &self.site.table.name;
         columns.extend(
             self.sort_values(&batch).map_err(|error| error.context(format_args!("sort order of table {name}")))?,
         );
@@ -207,7 +212,7 @@ impl<'a> TableWriter<'a> {
                     .chain(self.sort_keys.iter().map(|(_, options)| *options))
                     .chain(self.z_order.iter().map(|_| SortOptions::default()))
                     .chain([SortOptions::default()]);
-                Sorter::new(self.destination.engine.memory(), &keyed, (self.layout.columns.len()..).zip(options))?
+                Sorter::new(self.site.memory, &keyed, (self.layout.columns.len()..).zip(options))?
             }
         };
         self.sorter.insert(sorter).push(keyed).await
@@ -217,7 +222,7 @@ impl<'a> TableWriter<'a> {
         if self.sort_keys.is_empty() {
             return Ok(Vec::new());
         }
-        let present = &self.destination.table.layout;
+        let present = &self.site.table.layout;
         let columns = present.columns.iter().map(|column| self.layout.read(batch, column)).collect::<Result<_>>()?;
         let rows = arrays::batch(present.bare().arrow.clone(), columns, batch.num_rows())?;
         self.sort_keys.iter().map(|(key, _)| Ok(key.evaluate(&rows)?.into_array(rows.num_rows())?)).collect()
@@ -255,7 +260,7 @@ impl<'a> TableWriter<'a> {
             for run in runs {
                 let partition = self.partitioner.partition(keys, run.start);
                 if writers.is_empty() || partition != current {
-                    if writers.len() >= MOST_CLOSING || held_bytes > self.destination.engine.memory().batch_bytes() {
+                    if writers.len() >= MOST_CLOSING || held_bytes > self.site.memory.batch_bytes() {
                         written.files.extend(close(std::mem::take(&mut writers)).await?);
                         held_bytes = 0;
                     }

@@ -8,19 +8,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::SortOptions;
 use arrow::datatypes::Int64Type;
 
-pub use files::{Partitioner, Purpose, TableWriter};
+pub use files::{Partitioner, Purpose, Site, SortKeys, TableWriter};
 pub use zorder::ZOrder;
 
 use super::Engine;
 use crate::commit::NewRows;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::format::files::{Deletion, NewFile, ROW_ID, StoredPath};
 use crate::format::options::{INLINING_ROW_LIMIT, Options};
+use crate::format::partition::SortKey;
 use crate::format::table::{Layout, Table};
 use crate::format::{arrays, inlined};
-use crate::storage::{Dating, Staged, WriteSettings};
+use crate::storage::{Dating, Staged};
 
 /// The format's inlining limit, where no option sets one.
 const DEFAULT_LIMIT: usize = 10;
@@ -66,13 +68,24 @@ impl<'a> Destination<'a> {
     }
 
     pub fn table_writer(self, layout: Arc<Layout>, purpose: Purpose) -> Result<TableWriter<'a>> {
-        TableWriter::new(self, layout, purpose)
+        TableWriter::new(self.site()?, layout, self.sort_keys(purpose)?, purpose)
     }
 
-    fn settings(self) -> Result<WriteSettings> {
-        let mut settings = WriteSettings::of(self.table, self.options)?;
-        settings.limit_group_bytes(self.engine.memory().group_bytes());
-        Ok(settings)
+    pub(super) fn site(self) -> Result<Site<'a>> {
+        let Self { engine, table, options, .. } = self;
+        let Some(staged) = self.staged else { bail!(Conflict, "the rows need a file") };
+        Ok(Site { storage: engine.storage(), memory: engine.memory(), table, options, staged })
+    }
+
+    pub(super) fn sort_keys(self, purpose: Purpose) -> Result<SortKeys> {
+        let table = self.table;
+        let sorts = purpose != Purpose::Insert || self.options.of(table, "sort_on_insert")?.unwrap_or(true);
+        let compile = |key: &SortKey| {
+            let options = SortOptions { descending: key.descending, nulls_first: key.nulls_first };
+            Ok((self.engine.compile(&key.expression, &table.layout.bare().arrow)?, options))
+        };
+        let keys: Result<_> = table.sorting.iter().flat_map(|spec| &spec.keys).filter(|_| sorts).map(compile).collect();
+        keys.map_err(|error: Error| error.context(format_args!("sort order of table {}", table.name)))
     }
 
     /// The table's columns, and then the row id.
@@ -86,16 +99,9 @@ impl<'a> Destination<'a> {
         deletions: impl Iterator<Item = Deletion> + Send,
         dating: Dating,
     ) -> Result<NewFile> {
-        let settings = self.settings()?;
-        self.engine
-            .storage()
-            .write_deletions((&self.table.directory, data_file), deletions, dating, settings, self.staged()?)
-            .await
-    }
-
-    fn staged(self) -> Result<&'a Staged> {
-        let Some(staged) = self.staged else { bail!(Conflict, "the rows need a file") };
-        Ok(staged)
+        let site = self.site()?;
+        let target = (&self.table.directory, data_file);
+        site.storage.write_deletions(target, deletions, dating, site.settings()?, site.staged).await
     }
 }
 

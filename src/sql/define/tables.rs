@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuil
 use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement, TableConstraint};
 
 use super::{alter, columns};
-use crate::engine::{Matching, Transaction};
+use crate::engine::{PlannedQuery, Transaction};
 use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
 use crate::format::definitions::Definition;
@@ -112,9 +112,9 @@ async fn create_table(
     let table = alter::table(context, transaction, table, &alterations).await?;
     let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
     let Some(plan) = plan else { return Ok(Output::Done) };
-    let rows = context.frame(plan)?.execute_stream().await?;
+    let query = PlannedQuery::of(context.frame(plan)?).await?;
     replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
-    transaction.insert(&table, Matching::Positions(&targets), rows.into()).await.map(Output::Changed)
+    transaction.insert_query(&table, &targets, query).await.map(Output::Changed)
 }
 
 /// Refuses any other constraint.

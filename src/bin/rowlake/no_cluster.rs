@@ -1,0 +1,16 @@
+//! What stands for `cluster` in a build without that feature.
+
+use rowlake::{Lake, Session};
+
+use crate::Result;
+use crate::args::Role;
+
+const LACKING: &str = "this build has no cluster; build it with the feature cluster";
+
+pub async fn run(_: &Role, _: Option<usize>) -> Result<()> {
+    Err(LACKING.into())
+}
+
+pub async fn connect(_: &str) -> Result<fn(&Lake) -> Session> {
+    Err(LACKING.into())
+}

@@ -1,0 +1,202 @@
+//! One job: submitting a plan, waiting for it, fetching its rows, and letting the cluster go.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::RecordBatch;
+use ballista_core::client::BallistaClient;
+use ballista_core::extension::SessionConfigHelperExt;
+use ballista_core::serde::protobuf::execute_query_params::Query;
+use ballista_core::serde::protobuf::job_status::Status;
+use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
+use ballista_core::serde::protobuf::{
+    CancelJobParams, CleanJobDataParams, ExecuteQueryParams, GetJobStatusResult, PartitionLocation,
+};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::prelude::SessionConfig;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::Handle;
+use tonic::Streaming;
+use tonic::metadata::MetadataValue;
+use tonic::transport::Channel;
+
+use super::codec::{Codec, Subqueries};
+use super::failure;
+use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
+use super::node::STACK;
+use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
+use crate::error::{Error, Result, bail, error};
+use crate::stack;
+
+type Rows = BoxStream<'static, Result<RecordBatch>>;
+
+#[derive(Debug)]
+pub struct Client {
+    pub address: SchedulerAddress,
+    pub codec: Codec,
+    scheduler: SchedulerGrpcClient<Channel>,
+    session: String,
+}
+
+impl Client {
+    pub async fn connect(address: &str) -> Result<Self> {
+        let address = SchedulerAddress::parse(address)?;
+        let (scheduler, codec) = (address.connect().await?, Codec::for_plans().await?);
+        Ok(Self { address, codec, scheduler, session: uuid::Uuid::new_v4().to_string() })
+    }
+
+    /// The rows of each of a plan's partitions in turn. Dropping the future or the stream ends the job.
+    pub async fn run(&self, plan: Arc<dyn ExecutionPlan>, config: &SessionConfig) -> Result<Rows> {
+        let news = self.submit(&plan, config).await?;
+        let mut job = Job { scheduler: self.scheduler.clone(), news: Some(news), id: None, _plan: plan.clone() };
+        let outputs = job.outputs(&self.address).await?;
+        let outputs = one_of_each(outputs, plan.output_partitioning().partition_count())?;
+        let rows = stream::iter(outputs).then(move |output| {
+            let _running = &job;
+            fetch(output)
+        });
+        Ok(rows.try_flatten().boxed())
+    }
+
+    async fn submit(
+        &self,
+        plan: &Arc<dyn ExecutionPlan>,
+        config: &SessionConfig,
+    ) -> Result<Streaming<GetJobStatusResult>> {
+        let mut config = config.clone();
+        // A partition must have the same files when it is run again.
+        config.options_mut().execution.enable_file_stream_work_stealing = false;
+        config.options_mut().optimizer.repartition_file_scans = false;
+        let bytes = stack::with(STACK / 2, || self.codec.encode(plan, Subqueries::Done))?;
+        tracing::debug!(plan_bytes = bytes.len(), "submitting a job");
+        let job = ExecuteQueryParams {
+            query: Some(Query::PhysicalPlan(bytes)),
+            settings: config.to_key_value_pairs(),
+            session_id: self.session.clone(),
+            operation_id: uuid::Uuid::now_v7().to_string(),
+        };
+        let began = Instant::now();
+        loop {
+            let mut request = tonic::Request::new(job.clone());
+            ballista_core::version::insert_version_header(request.metadata_mut());
+            request.metadata_mut().insert(NEEDS_EXECUTOR, MetadataValue::from_static("1"));
+            match self.scheduler.clone().execute_query_push(request).await {
+                Ok(news) => return Ok(news.into_inner()),
+                Err(refusal) if refusal.code() == NO_EXECUTOR && began.elapsed() < PATIENCE => {
+                    tokio::time::sleep(RETRY_PAUSE).await
+                }
+                Err(refusal) => return Err(self.address.blame(&refusal)),
+            }
+        }
+    }
+}
+
+struct Job {
+    scheduler: SchedulerGrpcClient<Channel>,
+    /// `None` once the job has ended.
+    news: Option<Streaming<GetJobStatusResult>>,
+    id: Option<String>,
+    /// Its scans keep this process's cleanup off their files.
+    _plan: Arc<dyn ExecutionPlan>,
+}
+
+impl Job {
+    async fn outputs(&mut self, scheduler: &SchedulerAddress) -> Result<Vec<PartitionLocation>> {
+        while let Some(news) = &mut self.news
+            && let Some(next) = news.message().await.map_err(|cause| scheduler.blame(&cause))?
+        {
+            let Some(job) = next.status else { continue };
+            self.id = Some(job.job_id);
+            let outcome = match job.status {
+                Some(Status::Successful(job)) => Ok(job.partition_location),
+                Some(Status::Failed(job)) => Err(failure::decode(&job.error)),
+                _ => continue,
+            };
+            self.news = None;
+            return outcome;
+        }
+        bail!(Unavailable, "the scheduler at {} stopped before the statement was done", scheduler.text)
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let (mut scheduler, news, mut id) = (self.scheduler.clone(), self.news.take(), self.id.take());
+        let Ok(runtime) = Handle::try_current() else { return };
+        runtime.spawn(async move {
+            let is_running = news.is_some();
+            if let (None, Some(mut news)) = (&id, news) {
+                id = news.message().await.ok().flatten().and_then(|first| Some(first.status?.job_id));
+            }
+            let Some(job_id) = id else { return };
+            let told = match is_running {
+                true => scheduler.cancel_job(CancelJobParams { job_id }).await.map(drop),
+                false => scheduler.clean_job_data(CleanJobDataParams { job_id, ..Default::default() }).await.map(drop),
+            };
+            if let Err(error) = told {
+                tracing::debug!(%error, "could not end a job");
+            }
+        });
+    }
+}
+
+/// One output for each partition, in order. The scheduler lists a partition once for each time that it was made,
+/// so taking them all would double the rows of a task that was run again.
+fn one_of_each(outputs: Vec<PartitionLocation>, partitions: usize) -> Result<Vec<PartitionLocation>> {
+    let numbered = |output: PartitionLocation| Some((output.partition_id.as_ref()?.partition_id as usize, output));
+    let last: BTreeMap<_, _> = outputs.into_iter().filter_map(numbered).collect();
+    if !last.keys().copied().eq(0..partitions) {
+        bail!(Internal, "the cluster gave partitions {:?} of a plan that has {partitions}", last.keys());
+    }
+    Ok(last.into_values().collect())
+}
+
+/// Fails unless all the rows arrive that the task reported.
+async fn fetch(output: PartitionLocation) -> Result<Rows> {
+    let layout = output.layout();
+    let (Some(executor), Some(partition), Some(written)) =
+        (output.executor_meta, output.partition_id, output.partition_stats)
+    else {
+        bail!(Internal, "the scheduler did not say where a partition is");
+    };
+    if written.num_rows == 0 {
+        return Ok(stream::empty().boxed());
+    }
+    let place = format!("the executor at {}:{}", executor.host, executor.port);
+    let opened = async {
+        let mut client =
+            BallistaClient::try_new(&executor.host, executor.port as u16, MESSAGE_BYTES, false, None, 1, 0, 0, 0)
+                .await?;
+        client.fetch_partition(&executor.id, &partition.into(), output.file_id, layout, true).await
+    };
+    let rows = opened.await.map_err(|cause| network::unreachable(&cause).context(&place))?;
+    let counted = stream::try_unfold((rows, written.num_rows), |(mut rows, left)| async move {
+        match rows.try_next().await.map_err(|cause| network::unreachable(&cause))? {
+            Some(batch) => Ok(Some((batch.clone(), (rows, left - batch.num_rows() as i64)))),
+            None if left == 0 => Ok(None),
+            None => Err(error!(Unavailable, "its rows ended {left} too soon")),
+        }
+    });
+    Ok(counted.map_err(move |error: Error| error.context(&place)).boxed())
+}
+
+#[cfg(test)]
+mod tests {
+    use ballista_core::serde::protobuf::PartitionId;
+
+    use super::*;
+
+    #[test]
+    fn a_partition_counts_once_and_none_may_be_missing() {
+        let output = |(partition_id, task)| PartitionLocation {
+            partition_id: Some(PartitionId { partition_id, ..Default::default() }),
+            map_partition_id: task,
+            ..Default::default()
+        };
+        let listed = [(1, 0), (0, 1), (1, 2)].map(output).to_vec();
+        assert_eq!(one_of_each(listed.clone(), 2).unwrap(), [(0, 1), (1, 2)].map(output));
+        assert!(one_of_each(listed, 3).is_err());
+    }
+}

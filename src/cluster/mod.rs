@@ -1,0 +1,86 @@
+//! Running a lake's SQL on an Apache DataFusion Ballista cluster. `docs/scaling.md` is the manual.
+//!
+//! A [`Cluster`]'s session plans each statement as any other does: it pins one snapshot and prunes once. The
+//! finished plan goes to the [`Scheduler`], which shares its stages out among the [`Executor`]s. Each file travels
+//! with its deletes, so neither of them needs the catalog. The session alone commits.
+//!
+//! Nothing here authenticates or encrypts: the cluster's network must be trusted.
+//!
+//! ```
+//! use rowlake::cluster::{Cluster, Executor, Scheduler};
+//!
+//! # #[tokio::main] async fn main() -> rowlake::Result<()> {
+//! // Each of these is usually a process of its own.
+//! let scheduler = Scheduler::default().start().await?;
+//! let address = scheduler.address().to_string();
+//! let executor = Executor::default().start(&address).await?;
+//!
+//! let lake = rowlake::Lake::temporary().await?;
+//! let mut session = Cluster::connect(&address).await?.session(&lake);
+//! session.sql("CREATE TABLE numbers AS SELECT value AS n FROM range(1000)").await?;
+//! assert_eq!(session.query::<i64>("SELECT sum(n) FROM numbers", &[]).await?, [499_500]);
+//!
+//! executor.shutdown().await?;
+//! scheduler.shutdown().await
+//! # }
+//! ```
+
+mod codec;
+mod executor;
+mod failure;
+mod job;
+mod joins;
+mod network;
+mod node;
+mod placement;
+mod query;
+mod scheduler;
+mod write;
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+
+pub use executor::Executor;
+pub use node::Node;
+pub use scheduler::Scheduler;
+
+use crate::engine::remote::WritesBy;
+use crate::{Lake, Result, Session};
+use job::Client;
+
+/// How many parts a query's work is cut into, until a session sets `datafusion.execution.target_partitions`.
+const PARTITIONS: usize = 16;
+
+/// A connection to a cluster's scheduler. Clones share it, and it serves any number of lakes.
+#[derive(Debug, Clone)]
+pub struct Cluster(Arc<Client>);
+
+impl Cluster {
+    /// Connects to the scheduler at `host:port`.
+    pub async fn connect(scheduler: &str) -> Result<Self> {
+        Ok(Self(Arc::new(Client::connect(scheduler).await?)))
+    }
+
+    /// As [`Lake::session`], but the executors read the lake's files and write those of `INSERT .. SELECT`
+    /// and `CREATE TABLE AS`. What cannot travel, such as a function that is registered with the session,
+    /// runs here on the rows that they send. `EXPLAIN` shows which is which.
+    pub fn session(&self, lake: &Lake) -> Session {
+        let mut session = lake.session();
+        let writers = WritesBy(Arc::new(write::Executors(self.0.clone())));
+        let mut config = session.state.config().clone().with_extension(Arc::new(writers));
+        config = config.with_target_partitions(PARTITIONS);
+        // These rely on all partitions being in one process.
+        config = config.with_round_robin_repartition(false);
+        config.options_mut().optimizer.enable_dynamic_filter_pushdown = false;
+        config.options_mut().optimizer.enable_join_dynamic_filter_pushdown = false;
+        config.options_mut().optimizer.enable_topk_dynamic_filter_pushdown = false;
+        config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+
+        let mut rules = joins::with_rule(session.state.physical_optimizers());
+        rules.push(Arc::new(placement::Placement(self.0.clone())));
+        let state = SessionStateBuilder::new_from_existing((*session.state).clone());
+        session.state = Arc::new(state.with_config(config).with_physical_optimizer_rules(rules).build());
+        session
+    }
+}

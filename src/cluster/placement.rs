@@ -1,0 +1,167 @@
+//! Which parts of a plan run on the cluster: the largest ones that read a lake's files, and give the same rows there.
+//!
+//! That is nearly always the whole plan. What is left runs in the session's process, on the rows of those parts.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::expressions::UnKnownColumn;
+use datafusion::physical_expr::{Partitioning, PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::analyze::AnalyzeExec;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::codec::{Codec, Subqueries};
+use super::job::Client;
+use super::joins::SettledJoin;
+use super::node::STACK;
+use super::query::ClusterExec;
+use crate::engine::remote::{Conversion, bytes_scanned};
+use crate::format::arrays;
+use crate::stack;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Protobuf decodes 100 levels, and each node takes two.
+const MOST_LEVELS: usize = 44;
+
+/// The last of a session's physical rules.
+#[derive(Debug)]
+pub struct Placement(pub Arc<Client>);
+
+impl PhysicalOptimizerRule for Placement {
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        self.place(plan, false)
+    }
+
+    fn name(&self) -> &str {
+        "placement"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+impl Placement {
+    /// `keeps_partitions` is whether the nodes above may rely on how the rows are partitioned.
+    fn place(&self, plan: Plan, keeps_partitions: bool) -> Result<Plan> {
+        // A recursion would be a job for each of its rounds.
+        if bytes_read(&plan)? == 0 || plan.is::<RecursiveQueryExec>() {
+            return Ok(plan);
+        }
+        // A job gives one partition after the other.
+        let merged: Plan = match plan.output_ordering() {
+            Some(order) if plan.output_partitioning().partition_count() > 1 => {
+                Arc::new(SortPreservingMergeExec::new(order.clone(), plan.clone()))
+            }
+            _ => plan.clone(),
+        };
+        let Some(sent) = for_sending(&self.0.codec, merged) else {
+            let inputs = plan.children().into_iter().enumerate().map(|(index, input)| {
+                let passes_on = plan.is::<ScalarSubqueryExec>() || plan.is::<AnalyzeExec>();
+                self.place(input.clone(), !passes_on || (index == 0 && keeps_partitions))
+            });
+            let inputs = inputs.collect::<Result<_>>()?;
+            return replace_children_if_necessary(plan, inputs);
+        };
+        let rows = ClusterExec::plan(self.0.clone(), sent);
+        match plan.output_partitioning() {
+            by_keys @ Partitioning::Hash(keys, _)
+                if keeps_partitions && !any_part(keys, |part| part.is::<UnKnownColumn>()) =>
+            {
+                Ok(Arc::new(RepartitionExec::try_new(rows, by_keys.clone())?))
+            }
+            _ => Ok(rows),
+        }
+    }
+}
+
+/// The bytes of the lake's files that a plan reads at most.
+pub fn bytes_read(plan: &Plan) -> Result<u64> {
+    let mut bytes = 0;
+    plan.apply(|node| {
+        bytes += bytes_scanned(node).unwrap_or(0);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(bytes)
+}
+
+/// A plan as it goes to the scheduler. `None` if it cannot, or might give other rows there.
+pub fn for_sending(codec: &Codec, plan: Plan) -> Option<Plan> {
+    if !can_be_staged(&plan, MOST_LEVELS) {
+        return None;
+    }
+    let prepared = plan.transform_up(|node| {
+        // The scheduler forgets the limit of rows in memory.
+        let limit = node.fetch().filter(|_| node.children().is_empty() && bytes_scanned(&node).is_none());
+        Ok(Transformed::yes(match limit {
+            Some(limit) => Arc::new(LocalLimitExec::new(node, limit)),
+            None => SettledJoin::around(node)?,
+        }))
+    });
+    prepared.data().ok().filter(|prepared| survives(codec, prepared))
+}
+
+/// Whether a plan can be encoded, and is decoded with the same types.
+pub fn survives(codec: &Codec, plan: &Plan) -> bool {
+    let types = |plan: &Plan| plan.schema().fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+    stack::with(STACK / 2, || match codec.encode(plan, Subqueries::Pending).and_then(|bytes| codec.decode(&bytes)) {
+        Ok(decoded) => types(&decoded) == types(plan),
+        Err(cause) => {
+            tracing::debug!(node = plan.name(), cause = %format_args!("{:.300}", cause.to_string()), "stays off the cluster");
+            false
+        }
+    })
+}
+
+fn can_be_staged(node: &Plan, levels: usize) -> bool {
+    let inputs = node.children();
+    if levels == 0
+        || node.is::<ScalarSubqueryExec>()
+        || node.is::<AnalyzeExec>()
+        || arrays::stack_for(&node.schema()) > 0
+        || !inputs.iter().all(|input| can_be_staged(input, levels - 1))
+    {
+        return false;
+    }
+    match (node.downcast_ref::<RepartitionExec>().map(RepartitionExec::partitioning), &inputs[..]) {
+        // A shuffle keeps no order, and Ballista encodes its keys without our functions.
+        (Some(Partitioning::Hash(keys, _)), [input]) => {
+            let is_ours = |part: &Arc<dyn PhysicalExpr>| {
+                part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| Conversion::of(call.fun()).is_some())
+            };
+            node.output_ordering().is_none() && !any_part(keys, is_ours) && is_repeatable(input)
+        }
+        (Some(_), _) => false,
+        (None, [held, _]) if node.name().ends_with("JoinExec") => is_repeatable(held),
+        _ => true,
+    }
+}
+
+/// Whether a plan gives the same rows each time. Rows that several tasks share out or hold are made again after a
+/// loss, when some of those tasks have used the first ones.
+fn is_repeatable(plan: &Plan) -> bool {
+    let has_chance = |node: &Plan| {
+        let visit = &mut |expr: &Arc<dyn PhysicalExpr>| {
+            Ok(if is_volatile(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+        };
+        Ok(node.fetch().is_some()
+            || node.name() == "GlobalLimitExec"
+            || node.apply_expressions(visit)? == TreeNodeRecursion::Stop)
+    };
+    plan.exists(has_chance).is_ok_and(|has_chance| !has_chance)
+}
+
+fn any_part(exprs: &[Arc<dyn PhysicalExpr>], test: impl Fn(&Arc<dyn PhysicalExpr>) -> bool) -> bool {
+    exprs.iter().any(|expr| expr.exists(|part| Ok(test(part))).unwrap_or(true))
+}

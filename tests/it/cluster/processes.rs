@@ -1,0 +1,57 @@
+//! A scheduler and executors that are `rowlake` processes.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use crate::cli::rowlake;
+use crate::support::Place;
+
+/// It is given no lake, and is killed when it is dropped.
+pub struct Process {
+    child: Child,
+    pub address: String,
+    pub folder: tempfile::TempDir,
+}
+
+impl Process {
+    pub fn start(arguments: &[&str]) -> Self {
+        let (folder, mut command) = (tempfile::tempdir().unwrap(), Command::new(env!("CARGO_BIN_EXE_rowlake")));
+        command.arg("cluster").args(arguments).current_dir(&folder).env("TMPDIR", folder.path());
+        let mut child = command.env_remove("ROWLAKE_LAKE").stderr(Stdio::piped()).spawn().unwrap();
+        let said = BufReader::new(child.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let address = said.strip_prefix("listening on ").unwrap_or_else(|| panic!("{said}")).to_owned();
+        assert!(address.starts_with("127.0.0.1:"), "{address}");
+        Self { child, address, folder }
+    }
+
+    pub fn executor(scheduler: &Self) -> Self {
+        Self::start(&["executor", "--scheduler", &scheduler.address, "--threads", "2"])
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    }
+}
+
+#[test]
+fn the_commands_make_a_cluster_and_stop_cleanly() {
+    let (place, scheduler) = (Place::sqlite(), Process::start(&["scheduler"]));
+    let mut executor = Process::executor(&scheduler);
+    let script = "CREATE TABLE t AS FROM range(100); DELETE FROM t WHERE value > 49; SELECT sum(value) AS n FROM t";
+    let output =
+        rowlake(&place).args(["sql", "--cluster", &scheduler.address, "--format", "csv", script]).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "n\n1225\n", "{}", String::from_utf8_lossy(&output.stderr));
+
+    assert!(Command::new("kill").arg(executor.child.id().to_string()).status().unwrap().success());
+    assert!(executor.child.wait().unwrap().success());
+    assert_eq!(std::fs::read_dir(&executor.folder).unwrap().count(), 0);
+
+    let (address, other) = (scheduler.address.clone(), Place::sqlite());
+    drop(scheduler);
+    let output = rowlake(&other).args(["sql", "--cluster", &address, "SELECT 1"]).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains(&address));
+    assert_eq!(std::fs::read_dir(&other.folder).unwrap().count(), 0);
+}
