@@ -9,9 +9,8 @@ use datafusion::common::{DataFusionError, Result, ScalarValue};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, ColumnarValue, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::{DynamicFilterPhysicalExpr, Literal};
+use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
@@ -24,7 +23,8 @@ use prost::Message;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::joins::SettledJoin;
+use super::Plan;
+use super::settled::Settled;
 use super::write::WriteExec;
 use crate::cache::Cache;
 use crate::engine::Memory;
@@ -34,7 +34,6 @@ use crate::format::types::LeafType;
 use crate::sql::first_state;
 use crate::storage::Storage;
 
-type Plan = Arc<dyn ExecutionPlan>;
 type Expr = Arc<dyn PhysicalExpr>;
 
 /// What our values begin with. Their layout is not kept from one version to the next.
@@ -46,7 +45,7 @@ enum Ours {
     Scan(PortableScan<Vec<u8>>),
     Write(FileJob<Vec<u8>>),
     /// Over empty inputs.
-    Join(Vec<u8>),
+    Settled(Vec<u8>),
 }
 
 pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
@@ -122,10 +121,10 @@ impl PhysicalExtensionCodec for Codec {
             Ours::Scan(scan)
         } else if let Some(write) = node.downcast_ref::<WriteExec>() {
             Ours::Write(write.job.convert(|expr, _| encode(expr))?)
-        } else if let Some(SettledJoin(join)) = node.downcast_ref() {
-            let empty = join.children().iter().map(|input| Arc::new(EmptyExec::new(input.schema())) as Plan).collect();
-            let alone = replace_children_if_necessary(join.clone(), empty)?;
-            Ours::Join(inner.execution_plan_to_proto(&alone, self)?.encode_to_vec())
+        } else if let Some(Settled(node)) = node.downcast_ref() {
+            let empty = node.children().iter().map(|input| Arc::new(EmptyExec::new(input.schema())) as Plan).collect();
+            let alone = replace_children_if_necessary(node.clone(), empty)?;
+            Ours::Settled(inner.execution_plan_to_proto(&alone, self)?.encode_to_vec())
         } else {
             return self.ballista.try_encode(node, out, inner);
         };
@@ -150,9 +149,9 @@ impl PhysicalExtensionCodec for Codec {
         match (unpack(bytes)?, inputs) {
             (Ours::Scan(scan), []) => scan.plan(&self.storage, task.session_config(), decode),
             (Ours::Write(job), [rows]) => Ok(WriteExec::plan(self, Arc::new(job.convert(decode)?), rows.clone())),
-            (Ours::Join(alone), [_, _]) => {
+            (Ours::Settled(alone), _) => {
                 let alone = inner.proto_to_execution_plan(&PhysicalPlanNode::try_decode(&alone)?, &context)?;
-                Ok(Arc::new(SettledJoin(replace_children_if_necessary(alone, inputs.to_vec())?)))
+                Ok(Arc::new(Settled(replace_children_if_necessary(alone, inputs.to_vec())?)))
             }
             _ => Err(error!(Internal, "a node of the plan has {} inputs", inputs.len()).into()),
         }
@@ -190,9 +189,6 @@ pub enum Subqueries {
 
 impl PhysicalProtoConverterExtension for Subqueries {
     fn physical_expr_to_proto(&self, expr: &Expr, codec: &dyn PhysicalExtensionCodec) -> Result<PhysicalExprNode> {
-        if expr.is::<DynamicFilterPhysicalExpr>() {
-            bail!(Unsupported, "a dynamic filter cannot pass between processes");
-        }
         if !expr.is::<ScalarSubqueryExpr>() {
             return serialize_physical_expr_with_converter(expr, codec, self);
         }

@@ -43,15 +43,23 @@ pub fn decode(text: &str) -> Error {
     ours().unwrap_or_else(|| error!(Unavailable, "the cluster could not finish the statement: {}", text.trim()))
 }
 
-fn report(error: DataFusionError) -> DataFusionError {
-    // Such as lost rows of an earlier stage, which the scheduler then makes again.
-    if matches!(error.find_root(), DataFusionError::External(cause) if cause.is::<BallistaError>()) {
-        return error;
+/// `None` for Ballista's own, such as lost rows of an earlier stage, which the scheduler then makes again.
+fn cause(error: &DataFusionError) -> Option<Error> {
+    let DataFusionError::External(outer) = error.find_root() else { return Some(Error::of_datafusion(error)) };
+    match outer.downcast_ref() {
+        Some(BallistaError::DataFusionError(inner)) => cause(inner),
+        Some(BallistaError::ArrowError(inner)) => Some(Error::of_arrow(inner)),
+        Some(_) => None,
+        None => Some(Error::of_datafusion(error)),
     }
-    match Error::from(error) {
+}
+
+fn report(error: DataFusionError) -> DataFusionError {
+    match cause(&error) {
         // The scheduler tries these again.
-        error if error.kind() == ErrorKind::Unavailable => std::io::Error::other(encode(&error)).into(),
-        error => DataFusionError::Execution(encode(&error)),
+        Some(cause) if cause.kind() == ErrorKind::Unavailable => std::io::Error::other(encode(&cause)).into(),
+        Some(cause) => DataFusionError::Execution(encode(&cause)),
+        None => error,
     }
 }
 
@@ -90,8 +98,10 @@ impl QueryStageExecutor for Task {
         self.0.execute_query_stage(task, context).await.map_err(report)
     }
 
+    /// None. If two tasks of a stage report those of different nodes, as the sides of a union may, the scheduler
+    /// counts the second as done and forgets its rows.
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
-        self.0.collect_plan_metrics()
+        Vec::new()
     }
 }
 

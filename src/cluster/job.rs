@@ -1,8 +1,7 @@
 //! One job: submitting a plan, waiting for it, fetching its rows, and letting the cluster go.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use ballista_core::client::BallistaClient;
@@ -11,17 +10,18 @@ use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::job_status::Status;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::serde::protobuf::{
-    CancelJobParams, CleanJobDataParams, ExecuteQueryParams, GetJobStatusResult, PartitionLocation,
+    CancelJobParams, CleanJobDataParams, ExecuteQueryParams, GetJobStatusParams, PartitionLocation,
+    execute_query_result,
 };
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
-use tonic::Streaming;
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 
+use super::Plan;
 use super::codec::{Codec, Subqueries};
 use super::failure;
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
@@ -29,6 +29,9 @@ use super::node::STACK;
 use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
 use crate::error::{Error, Result, bail, error};
 use crate::stack;
+
+/// A job's status is asked for after a twentieth of its age, within these bounds.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(250));
 
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
@@ -48,9 +51,8 @@ impl Client {
     }
 
     /// The rows of each of a plan's partitions in turn. Dropping the future or the stream ends the job.
-    pub async fn run(&self, plan: Arc<dyn ExecutionPlan>, config: &SessionConfig) -> Result<Rows> {
-        let news = self.submit(&plan, config).await?;
-        let mut job = Job { scheduler: self.scheduler.clone(), news: Some(news), id: None, _plan: plan.clone() };
+    pub async fn run(&self, plan: Plan, config: &SessionConfig) -> Result<Rows> {
+        let mut job = self.submit(&plan, config).await?;
         let outputs = job.outputs(&self.address).await?;
         let outputs = one_of_each(outputs, plan.output_partitioning().partition_count())?;
         let rows = stream::iter(outputs).then(move |output| {
@@ -60,11 +62,7 @@ impl Client {
         Ok(rows.try_flatten().boxed())
     }
 
-    async fn submit(
-        &self,
-        plan: &Arc<dyn ExecutionPlan>,
-        config: &SessionConfig,
-    ) -> Result<Streaming<GetJobStatusResult>> {
+    async fn submit(&self, plan: &Plan, config: &SessionConfig) -> Result<Job> {
         let mut config = config.clone();
         // A partition must have the same files when it is run again.
         config.options_mut().execution.enable_file_stream_work_stealing = false;
@@ -77,68 +75,83 @@ impl Client {
             session_id: self.session.clone(),
             operation_id: uuid::Uuid::now_v7().to_string(),
         };
-        let began = Instant::now();
-        loop {
-            let mut request = tonic::Request::new(job.clone());
-            ballista_core::version::insert_version_header(request.metadata_mut());
-            request.metadata_mut().insert(NEEDS_EXECUTOR, MetadataValue::from_static("1"));
-            match self.scheduler.clone().execute_query_push(request).await {
-                Ok(news) => return Ok(news.into_inner()),
-                Err(refusal) if refusal.code() == NO_EXECUTOR && began.elapsed() < PATIENCE => {
-                    tokio::time::sleep(RETRY_PAUSE).await
-                }
-                Err(refusal) => return Err(self.address.blame(&refusal)),
+        let (mut scheduler, plan, began) = (self.scheduler.clone(), plan.clone(), Instant::now());
+        // On a task of its own, so that a job is never taken without someone to end it.
+        let submission = tokio::spawn(async move {
+            loop {
+                let mut request = tonic::Request::new(job.clone());
+                ballista_core::version::insert_version_header(request.metadata_mut());
+                request.metadata_mut().insert(NEEDS_EXECUTOR, MetadataValue::from_static("1"));
+                return match scheduler.execute_query(request).await.map(|reply| reply.into_inner().result) {
+                    Ok(Some(execute_query_result::Result::Success(taken))) => {
+                        Ok(Job { scheduler, id: taken.job_id, is_running: true, _plan: plan })
+                    }
+                    Ok(refusal) => Err(tonic::Status::invalid_argument(format!("it refused the plan: {refusal:?}"))),
+                    Err(refusal) if refusal.code() == NO_EXECUTOR && began.elapsed() < PATIENCE => {
+                        tokio::time::sleep(RETRY_PAUSE).await;
+                        continue;
+                    }
+                    Err(refusal) => Err(refusal),
+                };
             }
-        }
+        });
+        submission.await?.map_err(|refusal| self.address.blame(&refusal))
     }
 }
 
 struct Job {
     scheduler: SchedulerGrpcClient<Channel>,
-    /// `None` once the job has ended.
-    news: Option<Streaming<GetJobStatusResult>>,
-    id: Option<String>,
+    id: String,
+    is_running: bool,
     /// Its scans keep this process's cleanup off their files.
-    _plan: Arc<dyn ExecutionPlan>,
+    _plan: Plan,
+}
+
+async fn status(scheduler: &mut SchedulerGrpcClient<Channel>, job: &str) -> Result<Option<Status>, tonic::Status> {
+    let reply = scheduler.get_job_status(GetJobStatusParams { job_id: job.to_owned() }).await?;
+    Ok(reply.into_inner().status.and_then(|job| job.status))
 }
 
 impl Job {
     async fn outputs(&mut self, scheduler: &SchedulerAddress) -> Result<Vec<PartitionLocation>> {
-        while let Some(news) = &mut self.news
-            && let Some(next) = news.message().await.map_err(|cause| scheduler.blame(&cause))?
-        {
-            let Some(job) = next.status else { continue };
-            self.id = Some(job.job_id);
-            let outcome = match job.status {
-                Some(Status::Successful(job)) => Ok(job.partition_location),
-                Some(Status::Failed(job)) => Err(failure::decode(&job.error)),
-                _ => continue,
-            };
-            self.news = None;
-            return outcome;
-        }
-        bail!(Unavailable, "the scheduler at {} stopped before the statement was done", scheduler.text)
+        let began = Instant::now();
+        let outcome = loop {
+            tokio::time::sleep((began.elapsed() / 20).clamp(PAUSES.0, PAUSES.1)).await;
+            match status(&mut self.scheduler, &self.id).await.map_err(|cause| scheduler.blame(&cause))? {
+                Some(Status::Successful(job)) => break Ok(job.partition_location),
+                Some(Status::Failed(job)) => break Err(failure::decode(&job.error)),
+                // It learns of a job a moment after it has taken it, and forgets all when it restarts.
+                None if began.elapsed() > PATIENCE => {
+                    bail!(Unavailable, "the scheduler at {} no longer knows the statement", scheduler.text)
+                }
+                _ => {}
+            }
+        };
+        self.is_running = false;
+        outcome
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let (mut scheduler, news, mut id) = (self.scheduler.clone(), self.news.take(), self.id.take());
-        let Ok(runtime) = Handle::try_current() else { return };
-        runtime.spawn(async move {
-            let is_running = news.is_some();
-            if let (None, Some(mut news)) = (&id, news) {
-                id = news.message().await.ok().flatten().and_then(|first| Some(first.status?.job_id));
+        let (mut scheduler, job_id, is_running) = (self.scheduler.clone(), self.id.clone(), self.is_running);
+        let end = async move {
+            let began = Instant::now();
+            // A job cannot be cancelled before it is planned.
+            while is_running
+                && began.elapsed() < PATIENCE
+                && let None | Some(Status::Queued(_)) = status(&mut scheduler, &job_id).await?
+            {
+                tokio::time::sleep(RETRY_PAUSE).await;
             }
-            let Some(job_id) = id else { return };
-            let told = match is_running {
-                true => scheduler.cancel_job(CancelJobParams { job_id }).await.map(drop),
-                false => scheduler.clean_job_data(CleanJobDataParams { job_id, ..Default::default() }).await.map(drop),
-            };
-            if let Err(error) = told {
-                tracing::debug!(%error, "could not end a job");
+            if is_running {
+                scheduler.cancel_job(CancelJobParams { job_id: job_id.clone() }).await?;
             }
-        });
+            scheduler.clean_job_data(CleanJobDataParams { job_id, ..Default::default() }).await
+        };
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(end.inspect_err(|error| tracing::debug!(%error, "could not end a job")));
+        }
     }
 }
 

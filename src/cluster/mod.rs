@@ -35,11 +35,13 @@ mod node;
 mod placement;
 mod query;
 mod scheduler;
+mod settled;
 mod write;
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_plan::ExecutionPlan;
 
 pub use executor::Executor;
 pub use node::Node;
@@ -48,6 +50,8 @@ pub use scheduler::Scheduler;
 use crate::engine::remote::WritesBy;
 use crate::{Lake, Result, Session};
 use job::Client;
+
+type Plan = Arc<dyn ExecutionPlan>;
 
 /// How many parts a query's work is cut into, until a session sets `datafusion.execution.target_partitions`.
 const PARTITIONS: usize = 16;

@@ -11,25 +11,27 @@ use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
+use super::Plan;
 use super::codec::{Codec, Subqueries};
 use super::job::Client;
-use super::joins::SettledJoin;
 use super::node::STACK;
 use super::query::ClusterExec;
+use super::settled::Settled;
 use crate::engine::remote::{Conversion, bytes_scanned};
 use crate::format::arrays;
 use crate::stack;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Protobuf decodes 100 levels, and each node takes two.
 const MOST_LEVELS: usize = 44;
@@ -106,17 +108,21 @@ pub fn for_sending(codec: &Codec, plan: Plan) -> Option<Plan> {
         let limit = node.fetch().filter(|_| node.children().is_empty() && bytes_scanned(&node).is_none());
         Ok(Transformed::yes(match limit {
             Some(limit) => Arc::new(LocalLimitExec::new(node, limit)),
-            None => SettledJoin::around(node)?,
+            None => Settled::around(node)?,
         }))
     });
     prepared.data().ok().filter(|prepared| survives(codec, prepared))
 }
 
-/// Whether a plan can be encoded, and is decoded with the same types.
+/// Whether a plan can be encoded, and each of its nodes is decoded with the same types.
 pub fn survives(codec: &Codec, plan: &Plan) -> bool {
-    let types = |plan: &Plan| plan.schema().fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+    fn is_like(one: &Plan, other: &Plan) -> bool {
+        let types =
+            |plan: &Plan| plan.schema().fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+        types(one) == types(other) && one.children().into_iter().zip(other.children()).all(|(a, b)| is_like(a, b))
+    }
     stack::with(STACK / 2, || match codec.encode(plan, Subqueries::Pending).and_then(|bytes| codec.decode(&bytes)) {
-        Ok(decoded) => types(&decoded) == types(plan),
+        Ok(decoded) => is_like(&decoded, plan),
         Err(cause) => {
             tracing::debug!(node = plan.name(), cause = %format_args!("{:.300}", cause.to_string()), "stays off the cluster");
             false
@@ -126,10 +132,13 @@ pub fn survives(codec: &Codec, plan: &Plan) -> bool {
 
 fn can_be_staged(node: &Plan, levels: usize) -> bool {
     let inputs = node.children();
-    if levels == 0
-        || node.is::<ScalarSubqueryExec>()
+    let is_for_one_process = node.is::<ScalarSubqueryExec>()
         || node.is::<AnalyzeExec>()
-        || arrays::stack_for(&node.schema()) > 0
+        || (!node.is::<SortExec>() && !node.dynamic_expressions_produced().is_empty());
+    let is_too_deep = levels == 0 || arrays::stack_for(&node.schema()) > 0;
+    if is_for_one_process
+        || is_encoded_with_loss(node)
+        || is_too_deep
         || !inputs.iter().all(|input| can_be_staged(input, levels - 1))
     {
         return false;
@@ -146,6 +155,20 @@ fn can_be_staged(node: &Plan, levels: usize) -> bool {
         (None, [held, _]) if node.name().ends_with("JoinExec") => is_repeatable(held),
         _ => true,
     }
+}
+
+/// What DataFusion leaves out of a node's encoding without a word.
+fn is_encoded_with_loss(node: &Plan) -> bool {
+    let whole = node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr);
+    let windows = whole.or_else(|| node.downcast_ref().map(BoundedWindowAggExec::window_expr));
+    // A window function has no accessors for these.
+    let has_lost_field = |window| {
+        let fields = format!("{window:?}");
+        ["filter: Some(", "ignore_nulls: true", "is_reversed: true"].iter().any(|lost| fields.contains(lost))
+    };
+    // A series that gives no column is decoded with one.
+    windows.into_iter().flatten().any(has_lost_field)
+        || (node.is::<LazyMemoryExec>() && node.schema().fields().is_empty())
 }
 
 /// Whether a plan gives the same rows each time. Rows that several tasks share out or hold are made again after a

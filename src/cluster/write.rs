@@ -24,6 +24,7 @@ use datafusion::physical_plan::{
 };
 use futures::stream;
 
+use super::Plan;
 use super::codec::{self, Codec};
 use super::job::Client;
 use super::placement::{bytes_read, for_sending, survives};
@@ -32,8 +33,6 @@ use crate::engine::PlannedQuery;
 use crate::engine::remote::{FileJob, RunBy, Writers};
 use crate::error::error;
 use crate::format::files::NewFile;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 pub struct Executors(pub Arc<Client>);
 

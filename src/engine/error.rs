@@ -16,7 +16,23 @@ impl From<Error> for DataFusionError {
 /// Recovers the kind of a lake's error from a failed `DataFrame`, and gives DataFusion's own errors one.
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        if let Some(ours) = Error::find_in(&error) {
+        Self::of_datafusion(&error)
+    }
+}
+
+impl Error {
+    pub(crate) fn of_arrow(error: &ArrowError) -> Self {
+        let code = match error {
+            ArrowError::DivideByZero => Some(sqlstate::DIVISION_BY_ZERO),
+            ArrowError::ArithmeticOverflow(_) => Some(sqlstate::OUT_OF_RANGE),
+            ArrowError::CastError(_) | ArrowError::ParseError(_) => Some(sqlstate::BAD_VALUE),
+            _ => None,
+        };
+        code.into_iter().fold(Error::new(ErrorKind::Invalid, error.to_string()), Error::coded)
+    }
+
+    pub(crate) fn of_datafusion(error: &DataFusionError) -> Self {
+        if let Some(ours) = Error::find_in(error) {
             return ours;
         }
         let root = error.find_root();
@@ -31,6 +47,7 @@ impl From<DataFusionError> for Error {
             _ => ErrorKind::Invalid,
         };
         match root {
+            DataFusionError::ArrowError(cause, _) => Error::of_arrow(cause),
             DataFusionError::SQL(cause, _) => Error::syntax(cause),
             DataFusionError::SchemaError(cause, _)
                 if let SchemaError::FieldNotFound { field, valid_fields } = &**cause =>
@@ -68,12 +85,6 @@ fn sqlstate_of(error: &DataFusionError) -> Option<&'static str> {
             sqlstate::AMBIGUOUS_COLUMN
         }
         DataFusionError::Plan(_) | DataFusionError::SchemaError(..) => sqlstate::CANNOT_PLAN,
-        DataFusionError::ArrowError(cause, _) => match **cause {
-            ArrowError::DivideByZero => sqlstate::DIVISION_BY_ZERO,
-            ArrowError::ArithmeticOverflow(_) => sqlstate::OUT_OF_RANGE,
-            ArrowError::CastError(_) | ArrowError::ParseError(_) => sqlstate::BAD_VALUE,
-            _ => return None,
-        },
         _ => return None,
     })
 }

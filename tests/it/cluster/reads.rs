@@ -68,8 +68,8 @@ async fn queries_of_many_shapes_run_there_whole() {
         "SELECT k, count(DISTINCT name), median(id), sum(id) FILTER (WHERE id > 99) FROM t GROUP BY ROLLUP (k)",
         "SELECT name FROM t ORDER BY k DESC, id LIMIT 7 OFFSET 3",
         "SELECT count(*) FROM (SELECT id FROM t WHERE k > 0 LIMIT 150)",
-        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id), sum(id) FILTER (WHERE id % 2 = 0) OVER (PARTITION BY k) FROM t",
-        "SELECT id, lag(nullif(k, 3)) IGNORE NULLS OVER (ORDER BY id) FROM t ORDER BY id",
+        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id), sum(id) OVER (PARTITION BY k) FROM t",
+        "SELECT id, lag(k) OVER (ORDER BY id), sum(k) OVER (ORDER BY id ROWS 2 PRECEDING) FROM t ORDER BY id",
         "SELECT t.id, n FROM t JOIN u USING (id) ORDER BY name",
         "SELECT t.id, n FROM u LEFT JOIN t USING (id)",
         "SELECT t.id, n FROM u FULL JOIN t USING (id)",
@@ -82,6 +82,8 @@ async fn queries_of_many_shapes_run_there_whole() {
         "SELECT k, n, count(*) FROM t, u WHERE n < 2 GROUP BY ALL",
         "SELECT k, total, n FROM (SELECT k, sum(id) AS total FROM t GROUP BY k) RIGHT JOIN u ON total % 20 = n",
         "SELECT id FROM t JOIN u USING (id) UNION ALL SELECT max(id) FROM t UNION ALL SELECT 1 UNION ALL FROM few",
+        "SELECT id FROM t UNION ALL SELECT n FROM u UNION ALL FROM few ORDER BY 1",
+        "SELECT id FROM t UNION ALL SELECT n FROM u UNION ALL FROM few ORDER BY 1 DESC LIMIT 9",
         "SELECT id FROM t INTERSECT SELECT id FROM u EXCEPT FROM few",
         "SELECT id FROM u UNION ALL (SELECT 1 FROM few LIMIT 2)",
         "SELECT unnest([id, k]), name::BLOB, list_transform([k], x -> x + 1) FROM t WHERE id < 9",
@@ -101,6 +103,10 @@ async fn what_cannot_travel_runs_here_on_the_rows_of_what_can() {
         "SELECT k, count(*) FROM (FROM t ORDER BY id LIMIT 40) GROUP BY k",
         "SELECT count(*) FROM t a JOIN (SELECT id, random() AS r FROM t) b USING (id) WHERE r < 1 + a.k GROUP BY a.k",
         "SELECT change_type, sum(total) FROM table_changes('t', 2, 3) JOIN (SELECT k, sum(id) AS total FROM t GROUP BY k) USING (k) GROUP BY 1",
+        "SELECT id FROM t, range(2) WHERE id < 5",
+        "SELECT id, sum(id) FILTER (WHERE id % 2 = 0) OVER (PARTITION BY k) FROM t",
+        "SELECT id, lag(nullif(k, 3)) IGNORE NULLS OVER (ORDER BY id) FROM t",
+        "SELECT id, lag(k) OVER (ORDER BY id), lag(k, 2) OVER (ORDER BY id DESC) FROM t",
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 3) SELECT name FROM r JOIN t ON id = n",
     ] {
         assert!(local_nodes(&mut session, query).await.iter().any(|name| name == "ClusterExec"), "{query}");
@@ -113,7 +119,7 @@ async fn what_cannot_travel_runs_here_on_the_rows_of_what_can() {
     session
         .register_udf(create_udf("abs", vec![DataType::Int64], DataType::Int64, Volatility::Immutable, first))
         .unwrap();
-    let query = "SELECT abs(-sum(id)) FROM t GROUP BY k ORDER BY 1 LIMIT 1";
+    let query = "SELECT min(total) FROM (SELECT abs(-sum(id)) AS total FROM t GROUP BY k)";
     assert_eq!(session.one(query).await, "-25929");
     assert_eq!(local_nodes(&mut session, query).await.last().unwrap(), "ClusterExec");
 }

@@ -24,7 +24,7 @@ const TABLES: [(&str, &str); 8] = [
 async fn load(place: &Place, lake: &Lake) -> Vec<String> {
     let scratch = Place::sqlite();
     let mut generator = DuckDb::attach(&scratch);
-    generator.run("USE memory; CALL dbgen(sf = 0.02)");
+    generator.run("USE memory; CALL dbgen(sf = 0.03)");
     for (table, key) in TABLES {
         let file = place.folder.path().join(format!("{table}.parquet")).display().to_string();
         generator.run(&format!("COPY {table} TO '{file}'"));
