@@ -30,8 +30,10 @@
 
 #![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used))]
 
-// Each module uses only those before it.
+// Each module uses only those before it, which `tests/it/layers.rs` checks.
 mod error;
+
+mod stack;
 
 mod format;
 
@@ -40,8 +42,6 @@ mod metrics;
 mod cache;
 
 mod holds;
-
-mod stack;
 
 #[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
 mod listen;
@@ -88,6 +88,8 @@ use faults::support;
 #[path = "../tests/fuzz/parsers.rs"]
 pub mod fuzz;
 
+pub use arrow;
+pub use datafusion;
 pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream, OnConflict, Pool, UpsertOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{Import, Imported, RowEncoder, TextFormat};
@@ -99,9 +101,9 @@ pub use lake::{Lake, LakeBuilder};
 pub use maintenance::backup::BackedUp;
 pub use maintenance::{Cleanup, Compacted, Compaction, Expiry, Flushed, Keeper, Schedule, Upkeep};
 pub use metrics::Metrics;
+pub use object_store;
 #[cfg(feature = "iceberg")]
 pub use rest::IcebergCatalog;
 #[cfg(feature = "server")]
 pub use server::{Listener, Server};
 pub use sql::{Output, Session, Transaction};
-pub use {arrow, datafusion, object_store};

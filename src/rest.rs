@@ -14,12 +14,12 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::Lake;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::TableId;
 use crate::format::names::TableName;
-use crate::interop::{TableFormat, newest_export};
+use crate::interop::{TableFormat, exported_tables, newest_export};
+use crate::lake::Lake;
 
 /// How long requests may take to end once the server stops.
 const GRACE: Duration = Duration::from_secs(10);
@@ -87,7 +87,7 @@ impl IcebergCatalog {
             .fallback(unserved)
             .method_not_allowed_fallback(unserved)
             .layer(middleware::from_fn_with_state(self.token, admit))
-            .with_state(lake.engine().clone());
+            .with_state(lake.engine.clone());
         let (tell, stopping) = tokio::sync::oneshot::channel::<()>();
         let serving = axum::serve(self.socket, routes).with_graceful_shutdown(async { drop(stopping.await) });
         tokio::select! {
@@ -124,7 +124,7 @@ impl From<Error> for Refusal {
 }
 
 /// A web page can reach loopback under a name of its own.
-fn is_for_loopback(headers: &HeaderMap) -> bool {
+fn names_no_other_domain(headers: &HeaderMap) -> bool {
     let host =
         headers.get(header::HOST).and_then(|host| url::Url::parse(&format!("http://{}", host.to_str().ok()?)).ok());
     host.is_none_or(|url| url.domain().is_none_or(|name| name == "localhost"))
@@ -139,7 +139,7 @@ async fn admit(State(token): State<Option<Vec<u8>>>, request: Request, next: Nex
         Some(token) if given.is_none_or(|given| given.as_ref() != token) => {
             Some("the bearer's token is missing or wrong")
         }
-        None if !is_for_loopback(request.headers()) => {
+        None if !names_no_other_domain(request.headers()) => {
             Some("without a token the catalog answers only as localhost or an address")
         }
         _ => None,
@@ -176,10 +176,9 @@ async fn contents(
             format!("there is no namespace {namespace}"),
         ));
     };
-    let exports = engine.state().catalog.link().await?.exports().await?;
-    let exported = exports.iter().filter(|(_, format)| format == TableFormat::Iceberg.name());
+    let exported = exported_tables(engine, TableFormat::Iceberg).await?.into_iter();
     let tables =
-        exported.filter_map(|(id, _)| view.definitions.table_by_id(*id)).filter(|table| table.schema_id == schema.id);
+        exported.filter_map(|id| view.definitions.table_by_id(id)).filter(|table| table.schema_id == schema.id);
     Ok((schema.name.clone(), tables.map(|table| (table.id, table.name.clone())).collect()))
 }
 

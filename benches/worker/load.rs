@@ -1,7 +1,8 @@
 //! Tasks that commit one row after the other, each waiting for its commit, until they are stopped.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rowlake::Lake;
 use rowlake::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray};

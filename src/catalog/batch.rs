@@ -199,19 +199,19 @@ impl Guard {
     }
 }
 
-/// The writes of one transaction. The effect is that of applying the guard's write, then the DDL,
+/// The writes of one transaction. The effect is that of applying the guard's write, then the statements,
 /// then the other writes in the order given.
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
     pub(super) guard: Option<Guard>,
-    /// Statements whose table names are not qualified with a schema.
-    pub(super) ddl: Vec<String>,
+    /// DDL, and deletions by a condition. Their table names are not qualified with a schema.
+    pub(super) statements: Vec<String>,
     pub(super) writes: Vec<Write>,
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.guard.is_none() && self.ddl.is_empty() && self.writes.is_empty()
+        self.guard.is_none() && self.statements.is_empty() && self.writes.is_empty()
     }
     /// Adds a write, joining it to the last one on its table if that has the same shape. Callers
     /// never update one row twice in a row with the same shape, so the rows are independent.

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::Catalog;
-use super::Link;
 use super::batch::{Batch, Kind, Param};
 use super::rows::Rows;
+use super::{Catalog, Link};
 use crate::error::Result;
 use crate::format::ids::TableId;
 
@@ -28,8 +27,8 @@ pub enum Transaction {
     Write,
 }
 
-/// Keeps other Rowlake processes from starting to change a table's rows. It only decides whose turn
-/// it is: commits are checked in the same way with it or without.
+/// Keeps other Rowlake processes from starting to change a table's rows. For those it only decides whose turn
+/// it is: commits are checked in the same way with it or without. An export relies on it to be the only one.
 pub type TableLock = Box<dyn Send + Sync>;
 
 /// A claim to be the one process whose scheduler works. It ends when it is dropped, or its process

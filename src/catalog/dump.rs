@@ -8,8 +8,7 @@ use crate::error::{Result, bail};
 use crate::format::files::StoredPath;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::quote;
-use crate::format::snapshot::Instant;
-use crate::format::snapshot::Snapshot;
+use crate::format::snapshot::{Instant, Snapshot};
 
 /// The rows of a catalog at one moment.
 pub struct Dump {

@@ -84,10 +84,10 @@ impl Link {
 
     /// Applies the batch and commits. `false` means that its guard did not hold.
     pub async fn commit(&mut self, batch: Batch) -> Result<bool> {
-        // The connection that the next statement reads on then knows of the new tables. Otherwise it would parse
+        // The connection that the next statement reads on then knows of any new tables. Otherwise it would parse
         // all of them again after each one.
         let is_free = self.placement == Placement::Dedicated && self.transaction.is_none();
-        if is_free && !batch.ddl.is_empty() && self.catalog.driver.parses_schema_for_each_connection() {
+        if is_free && !batch.statements.is_empty() && self.catalog.driver.parses_schema_for_each_connection() {
             return self.catalog.extra_link().commit_here(batch).await;
         }
         self.commit_here(batch).await

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Dump;
-use super::Location;
 use super::batch::{Batch, Kind, row};
-use super::{Access, Catalog, Link};
+use super::{Access, Catalog, Dump, Link, Location};
 use crate::error::{Result, bail};
 use crate::format::changes::Tag;
 use crate::format::definitions::{Definition, Schema};
@@ -113,14 +111,14 @@ impl Catalog {
         link.prepare_for_writing().await?;
         link.begin_write().await?;
         link.check_no_lake().await?;
-        batch.ddl.insert(0, self.in_own_types(FORMAT_TABLES));
+        batch.statements.insert(0, self.in_own_types(FORMAT_TABLES));
         batch.add_option(Scope::Lake, "data_path", &setup.data_path);
         self.add_own_tables(&mut batch, 0, setup, one_delete_file);
         link.apply(batch).await
     }
 
     fn create(&self, batch: &mut Batch, new: &NewLake) -> Result<()> {
-        batch.ddl.push(self.in_own_types(FORMAT_TABLES));
+        batch.statements.push(self.in_own_types(FORMAT_TABLES));
         let first = Snapshot { id: SnapshotId(0), schema_version: 0, next_catalog_id: 1, next_file_id: 0 };
         let main = Definition::Schema(Schema::new(SchemaId(0), MAIN_SCHEMA)?.into());
         batch.define(None, &main, first.id);
@@ -138,8 +136,8 @@ impl Catalog {
     }
 
     fn add_own_tables(&self, batch: &mut Batch, layout: usize, setup: &Setup, one_delete_file: bool) {
-        batch.ddl.extend(MIGRATIONS.iter().skip(layout).map(|migration| self.in_own_types(migration)));
-        batch.ddl.extend(one_delete_file.then(|| ONE_DELETE_FILE.to_owned()));
+        batch.statements.extend(MIGRATIONS.iter().skip(layout).map(|migration| self.in_own_types(migration)));
+        batch.statements.extend(one_delete_file.then(|| ONE_DELETE_FILE.to_owned()));
         for (key, value) in
             [("layout_version", &LAYOUT.to_string()), ("data_beside_catalog", &setup.data_beside_catalog.to_string())]
         {
@@ -193,6 +191,6 @@ impl Link {
 
     pub(super) async fn has_doubled_delete_files(&mut self) -> Result<bool> {
         let doubled = "WHERE end_snapshot IS NULL GROUP BY data_file_id HAVING count(*) > 1";
-        Ok(self.select("1", "ducklake_delete_file", doubled, &[]).await?.first().is_some())
+        self.has_any("ducklake_delete_file", doubled, &[]).await
     }
 }

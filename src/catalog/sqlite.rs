@@ -12,8 +12,7 @@ use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags};
 
 use super::batch::{Action, Batch, Guard, Kind, Param, Role, Write};
-use super::driver::Lead;
-use super::driver::{Connection, Driver, Limits, Placement, TableLock, Transaction};
+use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
 use super::spellings::Spellings;
 use super::{Access, Catalog};
@@ -96,16 +95,18 @@ impl Sqlite {
         }
     }
     fn open(&self, placement: Placement) -> Result<Box<dyn Connection>> {
-        let mut database = rusqlite::Connection::open_with_flags(&self.file, self.flags)?;
-        database.busy_handler(Some(|tries: i32| {
-            std::thread::sleep(POLL);
-            POLL * tries.unsigned_abs() < PATIENCE
-        }))?;
+        let mut database = rusqlite::Connection::open_with_flags(&self.file, self.flags).map_err(failure)?;
+        database
+            .busy_handler(Some(|tries: i32| {
+                std::thread::sleep(POLL);
+                POLL * tries.unsigned_abs() < PATIENCE
+            }))
+            .map_err(failure)?;
         database.set_prepared_statement_cache_capacity(256);
         // A quoted name that matches no column must be an error, not a string.
-        database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
-        database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
-        database.pragma_update(None, "query_only", self.read_only)?;
+        database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false).map_err(failure)?;
+        database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON").map_err(failure)?;
+        database.pragma_update(None, "query_only", self.read_only).map_err(failure)?;
         Ok(Box::new(Session { database: Some(Box::new(database)), placement, spellings: Spellings::default() }))
     }
 }
@@ -176,12 +177,23 @@ impl LockFile {
             opened => opened.map_err(TryLockError::Error)?,
         };
         file.try_lock()?;
-        // The last holder may have removed the file since we opened it.
-        if !path.exists() {
+        // The last holder may have removed the file since we opened it, and the next made another.
+        if !is_at(&file, &path) {
             return Err(TryLockError::WouldBlock);
         }
         Ok(Some(Self(path, file)).filter(|_| take))
     }
+}
+
+#[cfg(unix)]
+fn is_at(file: &File, path: &std::path::Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    matches!((file.metadata(), path.metadata()), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
+}
+
+#[cfg(not(unix))]
+fn is_at(_: &File, path: &std::path::Path) -> bool {
+    path.exists()
 }
 
 impl Drop for LockFile {
@@ -230,7 +242,7 @@ impl Connection for Session {
     async fn check_vacant(&mut self) -> Result<()> {
         // A rival's new lake may have appeared by now, and that is no reason to refuse.
         let sql = "SELECT count(*) > 0 AND sum(name = 'ducklake_metadata') = 0 FROM sqlite_master";
-        if self.with(|database| Ok(database.query_row(sql, [], |row| row.get(0))?)).await? {
+        if self.with(|database| Ok(database.query_row(sql, [], |row| row.get(0)).map_err(failure)?)).await? {
             bail!(Invalid, "the file is a SQLite database with other tables, not a DuckLake catalog");
         }
         Ok(())
@@ -248,7 +260,7 @@ impl Connection for Session {
                     {
                         std::thread::sleep(POLL);
                     }
-                    result => return Ok(result?),
+                    result => return Ok(result.map_err(failure)?),
                 }
             }
         })
@@ -285,22 +297,24 @@ impl Connection for Session {
 }
 
 fn execute(database: &rusqlite::Connection, sql: &str) -> Result<()> {
-    database.prepare_cached(sql)?.raw_execute()?;
+    database.prepare_cached(sql).map_err(failure)?.raw_execute().map_err(failure)?;
     Ok(())
 }
 
 fn query(database: &rusqlite::Connection, sql: &str, params: &[Param]) -> Result<Rows> {
-    let mut statement = database.prepare_cached(sql)?;
+    let mut statement = database.prepare_cached(sql).map_err(failure)?;
     for (index, param) in params.iter().enumerate() {
         // To SQLite `$2` is a name, numbered by where it first appears.
-        statement.raw_bind_parameter(format!("${}", index + 1).as_str(), bindable(param, Kind::Text))?;
+        statement
+            .raw_bind_parameter(format!("${}", index + 1).as_str(), bindable(param, Kind::Text))
+            .map_err(failure)?;
     }
     let width = statement.column_count();
     let mut rows = Rows::new(statement.column_names().map(str::to_owned).collect());
     let mut cursor = statement.raw_query();
-    while let Some(row) = cursor.next()? {
+    while let Some(row) = cursor.next().map_err(failure)? {
         for index in 0..width {
-            rows.push(match row.get_ref(index)? {
+            rows.push(match row.get_ref(index).map_err(failure)? {
                 ValueRef::Null => Cell::Null,
                 ValueRef::Integer(int) => Cell::Int(int),
                 ValueRef::Real(float) => Cell::Float(float),
@@ -320,25 +334,30 @@ fn commit(database: &rusqlite::Connection, batch: &Batch, statements: &[Arc<str>
         execute(database, "BEGIN IMMEDIATE")?;
     }
     if let Some(guard) = &batch.guard {
-        if !database.prepare_cached(&CHECK)?.exists((guard.head.0, &guard.options_digest))? {
+        if !database
+            .prepare_cached(&CHECK)
+            .map_err(failure)?
+            .exists((guard.head.0, &guard.options_digest))
+            .map_err(failure)?
+        {
             execute(database, "ROLLBACK")?;
             return Ok(false);
         }
         apply(database, &guard.snapshot, &first[0])?;
     }
-    for ddl in &batch.ddl {
-        database.execute_batch(ddl)?;
+    for ddl in &batch.statements {
+        database.execute_batch(ddl).map_err(failure)?;
     }
     for (write, sql) in batch.writes.iter().zip(others) {
         apply(database, write, sql)?;
     }
-    match database.prepare_cached("COMMIT")?.raw_execute() {
+    match database.prepare_cached("COMMIT").map_err(failure)?.raw_execute() {
         Ok(_) => Ok(true),
         // After a failed sync the log may or may not hold the transaction.
         Err(error) if error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure) => {
             Err(Error::wrap(ErrorKind::CommitUnknown, error))
         }
-        Err(error) => Err(error.into()),
+        Err(error) => Err(failure(error)),
     }
 }
 
@@ -348,7 +367,7 @@ fn empties(database: &rusqlite::Connection, write: &Write) -> Result<bool> {
         (Action::Delete, [field], [Param::Int(last)]) if field.role == Role::AtMost => {
             let (table, column) = (quote(&write.table), quote(&field.name));
             let spared = format!("SELECT 1 FROM {SCHEMA}.{table} WHERE {column} > ?1 OR {column} IS NULL");
-            !database.prepare_cached(&spared)?.exists([last])?
+            !database.prepare_cached(&spared).map_err(failure)?.exists([last]).map_err(failure)?
         }
         _ => false,
     })
@@ -359,12 +378,12 @@ fn apply(database: &rusqlite::Connection, write: &Write, sql: &str) -> Result<()
         // Without a condition SQLite frees whole pages, and does not take the rows out of the indexes one by one.
         return execute(database, &format!("DELETE FROM {SCHEMA}.{}", quote(&write.table)));
     }
-    let mut statement = database.prepare_cached(sql)?;
+    let mut statement = database.prepare_cached(sql).map_err(failure)?;
     for row in write.rows() {
         for (index, (param, field)) in row.iter().zip(write.fields.iter()).enumerate() {
-            statement.raw_bind_parameter(index + 1, bindable(param, field.kind))?;
+            statement.raw_bind_parameter(index + 1, bindable(param, field.kind)).map_err(failure)?;
         }
-        statement.raw_execute()?;
+        statement.raw_execute().map_err(failure)?;
     }
     Ok(())
 }
@@ -383,20 +402,19 @@ fn bindable(param: &Param, kind: Kind) -> ToSqlOutput<'_> {
     })
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        let kind = match error.sqlite_error_code() {
-            Some(ErrorCode::NotADatabase) => return error!(Invalid, "{NOT_SQLITE}"),
-            Some(ErrorCode::TooBig | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::Invalid,
-            // A general error means a missing table or column: our statements are fixed.
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::ConstraintViolation | ErrorCode::Unknown) | None => {
-                ErrorKind::Corrupt
-            }
-            Some(_) => ErrorKind::Unavailable,
-        };
-        match error {
-            rusqlite::Error::SqlInputError { msg, .. } => Error::new(kind, msg),
-            other => Error::new(kind, other.to_string()),
+/// No `From`, which would make the driver's version a part of the public API.
+fn failure(error: rusqlite::Error) -> Error {
+    let kind = match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase) => return error!(Invalid, "{NOT_SQLITE}"),
+        Some(ErrorCode::TooBig | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::Invalid,
+        // A general error means a missing table or column: our statements are fixed.
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::ConstraintViolation | ErrorCode::Unknown) | None => {
+            ErrorKind::Corrupt
         }
+        Some(_) => ErrorKind::Unavailable,
+    };
+    match error {
+        rusqlite::Error::SqlInputError { msg, .. } => Error::new(kind, msg),
+        other => Error::new(kind, other.to_string()),
     }
 }

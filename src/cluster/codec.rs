@@ -88,7 +88,7 @@ impl Codec {
     }
 
     /// For a process that only passes plans on.
-    pub async fn for_plans() -> crate::Result<Self> {
+    pub async fn for_plans() -> crate::error::Result<Self> {
         Ok(Self::new(Storage::open("/", None, None, Arc::new(Cache::new(0))).await?, Memory::new(None)?))
     }
 

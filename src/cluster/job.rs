@@ -21,12 +21,11 @@ use tokio::runtime::Handle;
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 
-use super::Plan;
 use super::codec::{Codec, Subqueries};
-use super::failure;
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::STACK;
 use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
+use super::{Plan, failure};
 use crate::error::{Error, Result, bail, error};
 use crate::stack;
 

@@ -48,7 +48,9 @@ pub use node::Node;
 pub use scheduler::Scheduler;
 
 use crate::engine::remote::WritesBy;
-use crate::{Lake, Result, Session};
+use crate::error::Result;
+use crate::lake::Lake;
+use crate::sql::Session;
 use job::Client;
 
 type Plan = Arc<dyn ExecutionPlan>;

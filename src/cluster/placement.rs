@@ -16,6 +16,7 @@ use datafusion::physical_plan::analyze::AnalyzeExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
@@ -116,10 +117,13 @@ pub fn for_sending(codec: &Codec, plan: Plan) -> Option<Plan> {
 
 /// Whether a plan can be encoded, and each of its nodes is decoded with the same types.
 pub fn survives(codec: &Codec, plan: &Plan) -> bool {
-    fn is_like(one: &Plan, other: &Plan) -> bool {
+    fn is_like(decoded: &Plan, sent: &Plan) -> bool {
         let types =
             |plan: &Plan| plan.schema().fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
-        types(one) == types(other) && one.children().into_iter().zip(other.children()).all(|(a, b)| is_like(a, b))
+        let inputs = decoded.children();
+        // A union may be decoded with one more projection, which makes a side's columns nullable.
+        let is_added = || decoded.is::<ProjectionExec>() && inputs.iter().all(|input| is_like(input, sent));
+        types(decoded) == types(sent) && (inputs.iter().zip(sent.children()).all(|(a, b)| is_like(a, b)) || is_added())
     }
     stack::with(STACK / 2, || match codec.encode(plan, Subqueries::Pending).and_then(|bytes| codec.decode(&bytes)) {
         Ok(decoded) => is_like(&decoded, plan),

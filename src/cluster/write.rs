@@ -38,7 +38,7 @@ pub struct Executors(pub Arc<Client>);
 
 #[async_trait]
 impl Writers for Executors {
-    async fn write(&self, job: FileJob, query: &PlannedQuery) -> crate::Result<Option<Vec<NewFile>>> {
+    async fn write(&self, job: FileJob, query: &PlannedQuery) -> crate::error::Result<Option<Vec<NewFile>>> {
         let Some(plan) = self.writing(&Arc::new(job), &query.plan)? else { return Ok(None) };
         let mut files = Vec::new();
         for batch in collect(plan, query.task.clone()).await? {

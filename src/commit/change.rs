@@ -8,15 +8,13 @@ use roaring::RoaringTreemap;
 
 use crate::error::Result;
 use crate::format::definitions::Definition;
-use crate::format::files::DeleteFile;
-use crate::format::files::NewFile;
+use crate::format::files::{DeleteFile, NewFile};
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::{InlinedRows, InlinedTable, Version, VersionKey};
 use crate::format::snapshot::CommitInfo;
 use crate::format::stats::{ColumnStats, StatsByColumn};
 use crate::format::table::{Layout, Table};
-use crate::state::Retired;
-use crate::state::{ALL_HISTORY, View};
+use crate::state::{ALL_HISTORY, Retired, View};
 
 /// Changes that become visible together, or not at all.
 pub struct Commit {

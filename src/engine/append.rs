@@ -89,6 +89,7 @@ impl std::fmt::Debug for Batches {
 
 /// How [`Lake::append_with`](crate::Lake::append_with) treats its rows.
 #[derive(Debug, Clone, Default)]
+#[must_use]
 pub struct AppendOptions {
     new_columns: bool,
 }
@@ -96,7 +97,6 @@ pub struct AppendOptions {
 impl AppendOptions {
     /// Whether to add the columns and struct fields that the rows have and the table lacks, in the
     /// same commit. Earlier rows have NULL there. By default such rows are refused.
-    #[must_use]
     pub fn with_new_columns(mut self, new_columns: bool) -> Self {
         self.new_columns = new_columns;
         self

@@ -15,6 +15,7 @@ use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
 use datafusion::optimizer::{AnalyzerRule, ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::rewrite_expressions;
+use crate::stack;
 
 pub fn with_null_rules(mut builder: SessionStateBuilder) -> SessionStateBuilder {
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(UnknownMembership));
@@ -94,7 +95,7 @@ fn where_true(test: Expr, is_required: bool, schema: &DFSchema) -> Result<Expr> 
         }
         Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or) => {
             let is_required = is_required && binary.op == Operator::And;
-            let side = |side| stacker::maybe_grow(256 << 10, 2 << 20, || where_true(side, is_required, schema));
+            let side = |side| stack::with(256 << 10, || where_true(side, is_required, schema));
             test.map_children(|child| side(child).map(Transformed::yes)).data()
         }
         _ => exactly(test, schema),

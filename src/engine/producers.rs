@@ -3,8 +3,9 @@
 //! A write that overtook an earlier one would make that look like a repeat, and so lose it. So would
 //! one that followed a failed write before its producer could know.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use super::Engine;
@@ -32,10 +33,15 @@ impl Drop for Unfinished<'_> {
 }
 
 impl Engine {
+    /// The highest sequence number that each producer has committed.
+    pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
+        self.state().catalog.link().await?.producers().await
+    }
+
     /// Makes a write that carries this position, after the producer's earlier ones. `None` if it is a repeat.
     pub async fn once<T>(&self, position: &Position, write: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         let is_past = async || {
-            let positions = self.state().catalog.link().await?.producers().await?;
+            let positions = self.producers().await?;
             Ok::<_, Error>(positions.get(&position.producer) >= Some(&position.sequence))
         };
         let write = async {

@@ -33,3 +33,8 @@ pub fn rewrite_expressions(
     })
     .data()
 }
+
+/// Whether an expression holds a subquery that is used as a value.
+pub fn has_scalar_subquery(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(matches!(part, Expr::ScalarSubquery(_)))).unwrap_or(true)
+}

@@ -13,8 +13,7 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
-use super::Engine;
-use super::Matching;
+use super::{Engine, Matching};
 use crate::commit::Origin;
 use crate::error::{Error, bail};
 use crate::format::table::Table;

@@ -10,9 +10,8 @@ use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::ExprSchemable;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
@@ -46,22 +45,25 @@ pub trait Planner: Send + Sync {
     ) -> Result<Arc<dyn TableProvider>>;
 }
 
+/// An expression over these columns, typed and simplified. Its `now()` is this moment.
+pub fn simplified(expr: Expr, columns: &SchemaRef) -> Result<Expr> {
+    let schema = Arc::new(DFSchema::try_from(columns.clone())?);
+    let simplifier =
+        ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build());
+    Ok(simplifier.simplify(simplifier.coerce(expr, &schema)?)?)
+}
+
 impl Engine {
-    /// An expression in DuckDB's dialect, typed and simplified. Its `now()` is this moment.
-    pub fn simplified(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
-        let simplify = || {
-            let schema = Arc::new(DFSchema::try_from(columns.clone())?);
-            let simplifier =
-                ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build());
-            Ok(simplifier.simplify(simplifier.coerce(self.planner().expression(self, sql, columns)?, &schema)?)?)
-        };
-        simplify().map_err(|error: crate::Error| error.context(format_args!("the expression {sql}")))
+    /// An expression in DuckDB's dialect, [`simplified`].
+    fn parsed(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
+        let expr = self.planner().expression(self, sql, columns).and_then(|expr| simplified(expr, columns));
+        expr.map_err(|error| error.context(format_args!("the expression {sql}")))
     }
 
     /// A condition on a table's rows.
     pub fn condition(&self, sql: &str, table: &Table) -> Result<Expr> {
         let columns = &table.layout.arrow;
-        let condition = self.simplified(sql, columns)?;
+        let condition = self.parsed(sql, columns)?;
         if condition.get_type(&DFSchema::try_from(columns.clone())?)? != arrow::datatypes::DataType::Boolean {
             crate::error::bail!(Invalid, "{sql} is not a condition");
         }
@@ -70,7 +72,7 @@ impl Engine {
 
     /// A stored expression, ready to evaluate.
     pub fn compile(&self, sql: &str, columns: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(plain_state().create_physical_expr(self.simplified(sql, columns)?, &DFSchema::try_from(columns.clone())?)?)
+        Ok(plain_state().create_physical_expr(self.parsed(sql, columns)?, &DFSchema::try_from(columns.clone())?)?)
     }
 
     /// What a column gets when a write gives it no value, for a plan to evaluate.

@@ -162,6 +162,11 @@ impl Error {
         (self.kind, self.sqlstate) = (kind, None);
         self
     }
+
+    /// For an error about a file that is the caller's input: damage to that is none to the lake.
+    pub(crate) fn of_input(self) -> Self {
+        if self.kind == ErrorKind::Corrupt { self.with_kind(ErrorKind::Invalid) } else { self }
+    }
 }
 
 impl fmt::Display for Error {
@@ -209,4 +214,5 @@ macro_rules! bail {
     };
 }
 
-pub(crate) use {bail, error};
+pub(crate) use bail;
+pub(crate) use error;

@@ -15,7 +15,7 @@ pub fn hide(mut message: String) -> String {
 /// What lies between the colon and the last `@` of a word such as `scheme://user:password@host`.
 fn in_urls(message: &str) -> Vec<Range<usize>> {
     let (mut secrets, mut start) = (Vec::new(), 0);
-    for word in message.split_inclusive(char::is_whitespace).take_while(|_| message.contains('@')) {
+    for word in message.split_inclusive(char::is_whitespace) {
         let secret = word.rfind('@').and_then(|at| {
             let user = word[..at].find('/')?;
             let user = word[user..at].find("://").map_or(user, |scheme| user + scheme + 1);

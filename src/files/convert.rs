@@ -162,7 +162,7 @@ impl Converter<'_> {
             let cell = cells.next_if(|(own, _)| *own == index).map(|(_, cell)| cell);
             let Some((column, spelling)) = target else { continue };
             let (value, given) = match &cell {
-                None if column.default.is_some() => (self.default(column), ""),
+                None if column.default.is_some() => (Some(self.default(column)?), ""),
                 None | Some(Cell::Null) => (Some(None), ""),
                 Some(Cell::Text(text)) if self.reading.is_exact => (of_postgres(text, &column.ty).map(Some), &**text),
                 Some(Cell::Text(text)) => (of_text(text, &column.ty, *spelling), &**text),
@@ -176,9 +176,10 @@ impl Converter<'_> {
         Ok(values)
     }
 
-    fn default(&self, column: &Column) -> Option<Typed> {
-        let one = self.engine.defaults().values(column, 1).ok()?;
-        Some(column.ty.value_at(&one, 0).map(Value::into_owned))
+    fn default(&self, column: &Column) -> Result<Typed, Fault> {
+        let failed = |cause| Fault::of_row(format!("the default of column {:?} failed: {cause}", column.name));
+        let one = self.engine.defaults().values(column, 1).map_err(failed)?;
+        Ok(column.ty.value_at(&one, 0).map(Value::into_owned))
     }
 
     /// Takes a batch of Parquet that comes after `before` rows.

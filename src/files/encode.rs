@@ -62,10 +62,7 @@ fn as_text<'a>(value: &'a Value<'_>, ty: &ColumnType) -> Result<Cow<'a, str>> {
             }
             usual => usual.into(),
         },
-        (_, Some(leaf)) if leaf.is_timestamp() => match text::format(value, leaf) {
-            early if early.contains("BC") => early.into(),
-            usual => usual.replacen(' ', "T", 1).replace("+00", "Z").into(),
-        },
+        (_, Some(leaf)) if leaf.is_timestamp() => text::format_iso(value, leaf).into(),
         _ => text::nested::format(value, ty).into(),
     })
 }

@@ -3,10 +3,9 @@
 use encoding_rs::Encoding;
 
 use crate::error::{Result, bail, error};
-use crate::format::names;
-use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::format::{names, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {

@@ -16,7 +16,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::input::{Input, Opened, Progress, Stream, spool, unreadable};
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::error::{Error, Result, bail, error};
 use crate::format::coerce::{self, Coercion};
 use crate::format::column::ColumnType;
 use crate::format::types::LeafType;
@@ -51,9 +51,7 @@ pub struct Footer {
 
 /// The file is the caller's input, and no part of the lake.
 fn decoding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(undecodable(panic)));
-    outcome
-        .map_err(|error| if error.kind() == ErrorKind::Corrupt { error.with_kind(ErrorKind::Invalid) } else { error })
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(undecodable(panic))).map_err(Error::of_input)
 }
 
 impl Footer {

@@ -24,7 +24,9 @@ impl Table {
             found = position(siblings, name).map(|index| &siblings[index]);
             siblings = found.map_or(&[], |column| column.ty.children());
         }
-        found.ok_or_else(|| error!(Invalid, "table {} has no column {:?}", self.name, path.join(".")))
+        found.ok_or_else(|| {
+            error!(Invalid, "table {} has no column {:?}", self.name, path.join(".")).coded(sqlstate::NO_COLUMN)
+        })
     }
 
     /// Edits the columns among which a path's last name is, or would be.

@@ -7,10 +7,9 @@ use arrow::datatypes::{DataType, Field, FieldRef};
 use serde::{Deserialize, Serialize};
 
 use super::ids::ColumnId;
-use super::names;
-use super::text;
 use super::types::LeafType;
 use super::value::Value;
+use super::{names, text};
 use crate::error::{Result, error};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

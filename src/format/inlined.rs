@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::kernels::{concat::concat, filter::filter};
+use arrow::compute::kernels::concat::concat;
+use arrow::compute::kernels::filter::filter;
 
-use super::arrays;
 use super::column::{ColumnType, Container};
 use super::ids::{Lifetime, SnapshotId, TableId};
 use super::table::Layout;
-use super::text;
 use super::types::LeafType;
+use super::{arrays, text};
 use crate::error::Result;
 
 /// The columns that every inlined table has before the user's.

@@ -56,34 +56,28 @@ impl NameMapping {
     /// The value that a file's path gives a column, if it is one that the path gives.
     pub fn value_in_path(&self, path: &str, column: &Column) -> Option<Result<Option<Value<'static>>>> {
         let name = &self.0.iter().find(|mapped| mapped.in_path && mapped.column == column.id)?.name;
-        let own = format!("{name}/");
-        Some(
-            match folder_values(&own)
-                .chain(folder_values(path).filter(|(key, _)| key.eq_ignore_ascii_case(name)))
-                .next()
-            {
-                None => Err(error!(Corrupt, "the path has no folder {name}=")),
-                Some((_, None)) => Ok(None),
-                Some((_, Some(spelled))) if spelled.is_empty() && column.ty.leaf() != Some(LeafType::Varchar) => {
-                    Ok(None)
-                }
-                Some((_, Some(spelled))) => {
-                    text::nested::parse(&spelled, &column.ty).map(|value| Some(value.into_owned())).ok_or_else(|| {
-                        error!(Invalid, "'{spelled}' in the folder {name}= is not a value of type {}", column.ty)
-                    })
-                }
-            },
-        )
+        Some(value_of_folder(name, path, column))
+    }
+}
+
+/// The value of the folder `name=` in a path, or of `name` itself if it has that form.
+fn value_of_folder(name: &str, path: &str, column: &Column) -> Result<Option<Value<'static>>> {
+    let own = format!("{name}/");
+    let mut folders = folder_values(&own).chain(folder_values(path).filter(|(key, _)| key.eq_ignore_ascii_case(name)));
+    let (_, spelled) = folders.next().ok_or_else(|| error!(Corrupt, "the path has no folder {name}="))?;
+    let Some(spelled) = spelled.filter(|spelled| !spelled.is_empty() || column.ty.leaf() == Some(LeafType::Varchar))
+    else {
+        return Ok(None);
+    };
+    match text::nested::parse(&spelled, &column.ty) {
+        Some(value) => Ok(Some(value.into_owned())),
+        None => Err(error!(Invalid, "'{spelled}' in the folder {name}= is not a value of type {}", column.ty)),
     }
 }
 
 /// The name under which a mapping gives a column a value: that of a folder in the file's path that has it, if there is one.
 pub fn constant_name(path: &str, column: &Column, value: &Value<'_>) -> String {
-    let gives_it = |name: &&str| {
-        let mapped =
-            MappedName { name: name.to_string(), column: column.id, in_path: true, within: NameMapping::default() };
-        matches!(NameMapping(vec![mapped]).value_in_path(path, column), Some(Ok(Some(found))) if found == *value)
-    };
+    let gives_it = |name: &&str| matches!(value_of_folder(name, path, column), Ok(Some(found)) if found == *value);
     // DuckDB would read a time without a zone in its session's.
     let is_sure = |spelled: &str| {
         column.ty.leaf() != Some(LeafType::TimestampTz) || spelled.ends_with('Z') || spelled.contains('+')

@@ -11,6 +11,8 @@ use crate::error::{Result, bail};
 
 /// The schema that every lake starts with, and the one meant when none is named.
 pub const MAIN_SCHEMA: &str = "main";
+/// The schema of the views that describe a lake, whose name no other may have.
+pub const INFORMATION_SCHEMA: &str = "information_schema";
 
 /// The form in which names are compared. DuckDB folds ASCII only, so `É` and `é` stay distinct.
 pub fn fold(name: &str) -> String {
@@ -111,6 +113,11 @@ pub struct TableName {
 impl TableName {
     pub fn new(schema: impl Into<String>, table: impl Into<String>) -> Self {
         Self { schema: schema.into(), table: table.into() }
+    }
+
+    /// As SQL, whatever its parts hold.
+    pub fn quoted(&self) -> String {
+        format!("{}.{}", quote(&self.schema), quote(&self.table))
     }
 
     /// Reads `table` or `schema.table`; a part that holds a dot is double-quoted.

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::coerce::{self, Coercion};
 use super::column::{Column, ColumnType, Container};
 use super::ids::ColumnId;
+use super::mapping::NameMapping;
 use super::nested::Parts;
 use super::text;
 use crate::error::{Result, bail, error};
@@ -36,6 +37,20 @@ impl FieldIds {
     pub fn of_file(fields: &[FieldRef]) -> Self {
         let id = |field: &FieldRef| Some(ColumnId(field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()?));
         Self(fields.iter().map(|field| (id(field), Self::of_file(children(field)))).collect())
+    }
+
+    /// For the fields of a lake's file: by its name mapping, or else by their own ids. With neither, the format takes
+    /// them to be the columns that are `in_order`.
+    pub fn of_stored(fields: &[FieldRef], mapping: Option<&NameMapping>, in_order: &[Column]) -> Self {
+        match mapping {
+            Some(mapping) => mapping.ids(fields),
+            None => Some(Self::of_file(fields)).filter(Self::has_any).unwrap_or_else(|| Self::of_columns(in_order)),
+        }
+    }
+
+    /// Whether any of the outermost fields has an id.
+    pub fn has_any(&self) -> bool {
+        self.0.iter().any(|(id, _)| id.is_some())
     }
 
     /// The position of a column, and the ids within it.
@@ -87,7 +102,7 @@ impl ColumnType {
         {
             Some((index, values)) => {
                 let within = ids.map(|ids| ids.0.get(index).map_or(&none, |(_, within)| within));
-                let named = |error: crate::Error| {
+                let named = |error: crate::error::Error| {
                     if container == Container::Struct {
                         error.context(format_args!("field {:?}", column.name))
                     } else {

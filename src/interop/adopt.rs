@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use super::{Adopted, TableFormat};
 use crate::commit::Origin;
 use crate::engine::{AddFiles, Engine, Transaction, describe_file};
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::format::column::{self, Column, ColumnType, Container};
 use crate::format::files::NewFile;
 use crate::format::ids::ColumnId;
@@ -56,11 +56,8 @@ pub async fn adopt(engine: &Engine, format: TableFormat, location: &str, name: &
     if engine.is_confined() {
         bail!(Denied, "a table's metadata can name any file, so a confined lake adopts none");
     }
-    // It is the caller's input, and no part of the lake yet.
-    let as_input =
-        |error: Error| if error.kind() == ErrorKind::Corrupt { error.with_kind(ErrorKind::Invalid) } else { error };
     let source = spelling.read(engine, location).await;
-    let mut source = source.map_err(|error| as_input(error).context(format_args!("{format} table {location}")))?;
+    let mut source = source.map_err(|error| error.of_input().context(format_args!("{format} table {location}")))?;
     let mut transaction = engine.begin(Origin::Sql).await?;
     let work = register(&mut transaction, name, &mut source).await;
     let ((files, rows), snapshot) = transaction.finish(work).await?;
@@ -115,7 +112,7 @@ impl Matching<'_> {
     /// Gives columns the names that a file has for them, and one that it cannot have where it lacks them.
     fn rename(&self, columns: &mut [Column], fields: &[FieldRef], container: Container) {
         let own = FieldIds::of_file(fields);
-        let has_ids = own.0.iter().any(|(id, _)| id.is_some());
+        let has_ids = own.has_any();
         for (index, column) in columns.iter_mut().enumerate() {
             let field = match self.place(column) {
                 _ if container != Container::Struct => fields.get(index),
@@ -135,7 +132,7 @@ impl Matching<'_> {
     }
 
     fn describe(&self, file: &SourceFile, footer: &Footer) -> Result<NewFile> {
-        let has_ids = FieldIds::of_file(&footer.fields).0.iter().any(|(id, _)| id.is_some());
+        let has_ids = FieldIds::of_file(&footer.fields).has_any();
         if !has_ids && self.places.values().all(|place| place.names.is_empty()) {
             bail!(Unsupported, "it has no field ids, and its table has no name mapping");
         }

@@ -118,8 +118,8 @@ impl<'a> Draft<'a> {
 
     async fn footers(&self, files: Vec<&'a DataFile>) -> Result<Vec<Stored<'a>>> {
         let reads = files.into_iter().map(|file| async move {
-            let footer = self.scan.engine.storage().read_footer(self.path_of(file)).await?;
-            Ok(Stored::new(&self.scan.table, file, footer.fields))
+            let fields = self.scan.engine.storage().fields_of(&self.scan.table.directory, file).await?;
+            Ok(Stored::new(&self.scan.table, file, fields))
         });
         stream::iter(Vec::from_iter(reads)).buffered(READERS).try_collect().await
     }

@@ -184,3 +184,9 @@ pub async fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -
     }
     forget(engine, id).await.map(|()| was_there)
 }
+
+/// The tables that have an export in a format, dropped ones too.
+pub async fn exported_tables(engine: &Engine, format: TableFormat) -> Result<Vec<TableId>> {
+    let exports = engine.state().catalog.link().await?.exports().await?;
+    Ok(exports.into_iter().filter(|(_, name)| name == format.name()).map(|(table, _)| table).collect())
+}

@@ -115,17 +115,13 @@ fn promotes(format: TableFormat, stored: LeafType, to: LeafType) -> bool {
 
 impl<'a> Stored<'a> {
     pub fn new(table: &Table, file: &'a DataFile, fields: Fields) -> Self {
-        let own = FieldIds::of_file(&fields);
-        let ids = match &file.mapping {
-            Some(mapping) => mapping.ids(&fields),
-            None if own.0.iter().any(|(id, _)| id.is_some()) => own.clone(),
-            None => FieldIds::of_columns(&table.columns()[..fields.len().min(table.columns().len())]),
-        };
-        Self { file, fields, ids, own }
+        let in_order = &table.columns()[..fields.len().min(table.columns().len())];
+        let ids = FieldIds::of_stored(&fields, file.mapping.as_deref(), in_order);
+        Self { file, ids, own: FieldIds::of_file(&fields), fields }
     }
 
     pub fn has_ids(&self) -> bool {
-        self.own.0.iter().any(|(id, _)| id.is_some())
+        self.own.has_any()
     }
 
     fn top<'b>(&'b self, table: &'b Table) -> Level<'b> {

@@ -101,7 +101,7 @@ pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<St
         let mut names = storage.uncommitted();
         names.extend(engine.state().catalog.link().await?.file_names(true).await?);
         names.extend(engine.state().held_files().await?);
-        Ok::<_, crate::Error>(names)
+        Ok::<_, crate::error::Error>(names)
     };
     let (mut in_use, mut listing, mut suspects, mut deleted) =
         (names_in_use().await?, storage.list()?, Vec::new(), Vec::new());

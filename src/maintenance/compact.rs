@@ -58,8 +58,8 @@ impl Compaction {
     }
 
     /// Stops after this many commits for each table. Each makes one file, or two if it overflows.
-    pub fn with_max_compacted_files(self, files: u64) -> Self {
-        Self { max_steps: Some(files), ..self }
+    pub fn with_max_compacted_files(self, commits: u64) -> Self {
+        Self { max_steps: Some(commits), ..self }
     }
 
     /// Only those with at least this share of their rows deleted. For a rewrite the default is the option
@@ -233,7 +233,7 @@ impl Plan {
         {
             let mut bytes = file.object.size;
             if let Some(threshold) = threshold {
-                let live = scan.count(&[file], true).await?.get_value().map_or(0, |live| *live as u64);
+                let live = scan.live_rows(&[file]).await?;
                 let deleted = file.record_count.saturating_sub(live) as f64 / file.record_count.max(1) as f64;
                 if deleted == 0.0 || deleted < threshold {
                     continue;

@@ -28,10 +28,7 @@ async fn attempt(engine: &Engine, id: TableId, format: TableFormat, always: bool
     for view in [engine.view().await?, before] {
         let table = view.definitions.table_by_id(id).ok_or_else(|| error!(NotFound, "the table has been dropped"))?;
         let data = engine.state().table(id, view.snapshot.id).await?;
-        let is_filed = data
-            .inlined_at(view.snapshot.id)
-            .all(|(rows, seen)| seen.map_or(rows.len(), |seen| seen.true_count()) == 0);
-        if is_filed {
+        if data.inlined_count(view.snapshot.id) == 0 {
             return interop::export(&Scan::new(engine, table, data, view.snapshot.id), &view.options, format, always)
                 .await;
         }
@@ -41,17 +38,12 @@ async fn attempt(engine: &Engine, id: TableId, format: TableFormat, always: bool
 
 /// Exports those of some tables that opt in and have changed, and drops the exports of tables that no snapshot has.
 pub(super) async fn export_scheduled(engine: &Engine, tables: Vec<TableId>) -> Result<Vec<Exported>> {
-    let exports = engine.state().catalog.link().await?.exports().await?;
     let (view, mut due) = (engine.cached_view(), Vec::new());
     for format in TableFormat::ALL {
-        for (table, _) in exports
-            .iter()
-            .filter(|(table, name)| name == format.name() && view.definitions.table_by_id(*table).is_none())
-            .collect::<Vec<_>>()
-        {
-            let is_in_history = engine.state().catalog.link().await?.has_had_table(*table).await?;
-            if !is_in_history {
-                interop::drop_export(engine, *table, format).await?;
+        for table in interop::exported_tables(engine, format).await? {
+            let is_dropped = view.definitions.table_by_id(table).is_none();
+            if is_dropped && !engine.state().catalog.link().await?.has_had_table(table).await? {
+                interop::drop_export(engine, table, format).await?;
             }
         }
     }

@@ -6,6 +6,7 @@ mod compact;
 mod expire;
 mod export;
 mod flush;
+pub mod history;
 mod rounds;
 mod schedule;
 mod scheduler;

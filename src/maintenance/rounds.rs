@@ -3,6 +3,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{ident, lit};
+
 use super::compact::{automatic, compact_table};
 use super::export::export_scheduled;
 use super::{
@@ -10,11 +13,15 @@ use super::{
     flush_all, for_each_table,
 };
 use crate::commit::Origin;
+use crate::engine;
 use crate::engine::{Engine, RowChange, Start, time_column};
 use crate::error::{Error, Result, bail};
+use crate::format::column::ColumnType;
 use crate::format::ids::{SnapshotId, TableId};
-use crate::format::names::{TableName, quote};
+use crate::format::names::TableName;
 use crate::format::options::{EXPIRE_OLDER_THAN, Span, TIME_TO_LIVE};
+use crate::format::types::LeafType;
+use crate::format::value::Value;
 use crate::interop::Exported;
 
 /// What `VACUUM` keeps where nothing else is said, as in Delta.
@@ -147,10 +154,10 @@ async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>
         else {
             return Ok(None);
         };
-        let is_outlived = engine.condition(
-            &format!("{} < TIMESTAMPTZ '{}'", quote(&column.name), engine.state().now().minus(life)),
-            table,
-        )?;
+        let cutoff = Value::Int(engine.state().now().minus(life).0.into());
+        let cutoff = ColumnType::from(LeafType::TimestampTz).repeat(Some(&cutoff), 1)?;
+        let is_outlived = ident(&column.name).lt(lit(ScalarValue::try_from_array(&cutoff, 0)?));
+        let is_outlived = engine::simplified(is_outlived, &table.layout.arrow)?;
         let delete = RowChange::delete(table, Some(is_outlived))?;
         let work = delete.run(&mut transaction, &engine.planner().state()).await;
         if let Some(outcome) = attempts.settle(transaction, work).await {

@@ -52,8 +52,8 @@ impl Schedule {
         Self { backlog_cap: rows.max(1), ..self }
     }
 
-    /// How often to look for the other jobs: time to live, expiry, merging, rewriting and cleanup. The
-    /// default is a minute.
+    /// How often to look for the other jobs: time to live, expiry, merging, rewriting, cleanup and exports.
+    /// The default is a minute.
     pub fn with_tidy_interval(self, tidy_interval: Duration) -> Self {
         Self { tidy_interval, ..self }
     }

@@ -4,7 +4,8 @@
 //! time, and go by the lake's clock for what is due.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -44,7 +45,10 @@ impl Keeper {
         let task = engine.lease_scheduler().and_then(spawn);
         if let Err(error) = &task {
             tracing::error!(%error, "the scheduler could not start");
-            *engine.state().counters().maintenance_error.lock() = Some(error.clone());
+            // The health is the whole lake's, of which a handle on its past says nothing.
+            if !engine.is_pinned() {
+                *engine.state().counters().maintenance_error.lock() = Some(error.clone());
+            }
         }
         Self { stop, task }
     }

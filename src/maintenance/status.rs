@@ -1,7 +1,5 @@
 //! How a table stands, and what maintenance would do for it.
 
-use arrow::array::BooleanArray;
-
 use super::Goal;
 use super::compact::{is_automatic, planned};
 use crate::engine::{Engine, Scan, time_column};
@@ -33,10 +31,7 @@ pub async fn status(engine: &Engine, view: &View, table: &std::sync::Arc<Table>)
     let scan = Scan::new(engine, table, engine.state().table_for(table.id, snapshot, Some(&[])).await?, snapshot);
     let files: Vec<_> = scan.data.files_at(snapshot).collect();
     let stored_rows: u64 = files.iter().map(|file| file.record_count).sum();
-    let filed = scan.count(&files, true).await?.get_value().map_or(0, |rows| *rows as u64);
-    let inlined =
-        scan.data.inlined_at(snapshot).map(|(rows, mask)| mask.as_ref().map_or(rows.len(), BooleanArray::true_count));
-    let inlined_rows = inlined.sum::<usize>() as u64;
+    let (filed, inlined_rows) = (scan.live_rows(&files).await?, scan.data.inlined_count(snapshot));
     let backlog = engine.state().catalog.link().await?.backlog(table.id).await?;
 
     let mut next = Vec::new();

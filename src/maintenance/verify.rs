@@ -1,6 +1,5 @@
 //! Looking for damage.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Scalar};
@@ -117,7 +116,7 @@ async fn check_key(scan: &Scan) -> Result<()> {
 /// Reads a whole file. Pruning trusts its partition, its bounds and its counts of NULLs.
 async fn check_statistics(scan: &Scan, file: &DataFile, chunk: &FileChunk, index: usize) -> Result<()> {
     let (columns, path) = (scan.table.columns(), &file.object.path.text);
-    let whole = scan.of(Rows::Chosen { files: BTreeMap::from([(file.id, None)]), inlined: Vec::new() });
+    let whole = scan.of(Rows::of_file(file.id, None));
     let (mut rows, mut nulls) =
         (whole.read(&Vec::from_iter(Output::columns(&scan.table)), &[]).await?, vec![0; columns.len()]);
     while let Some(batch) = rows.try_next().await? {

@@ -2,8 +2,8 @@
 
 use super::connection::Connection;
 use super::verb::Verb;
-use crate::engine::Transaction;
 use crate::error::{Error, Result, error, sqlstate};
+use crate::sql;
 
 const MOST_SAVEPOINTS: usize = 1000;
 
@@ -21,11 +21,10 @@ pub enum Block {
     Failed,
 }
 
-/// A transaction as it was. The files that it writes afterwards are deleted at its end, unless it still names them.
 pub struct Savepoint {
     name: String,
     block: Block,
-    transaction: Transaction,
+    transaction: sql::Savepoint,
 }
 
 fn none_open() -> Error {
@@ -97,14 +96,14 @@ impl Connection {
                     .coded("54000"));
             }
             (Verb::Savepoint(name), block) => {
-                self.savepoints.push(Savepoint { name: name.clone(), block, transaction: self.session.open()?.clone() })
+                self.savepoints.push(Savepoint { name: name.clone(), block, transaction: self.session.savepoint()? })
             }
             (Verb::Release(name), _) => self.savepoints.truncate(self.savepoint(name)?),
             (Verb::RollbackTo(name), _) => {
                 let index = self.savepoint(name)?;
                 self.savepoints.truncate(index + 1);
-                (*self.session.open()?, self.block) =
-                    (self.savepoints[index].transaction.clone(), self.savepoints[index].block);
+                self.session.return_to(&self.savepoints[index].transaction)?;
+                self.block = self.savepoints[index].block;
             }
             (Verb::SetTransaction { is_read_only: Some(is_read_only) }, Block::Explicit { .. }) => {
                 self.block = Block::Explicit { is_read_only: *is_read_only }

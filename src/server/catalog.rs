@@ -8,9 +8,8 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, Int16Array, Int32Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::catalog::Session;
 use datafusion::catalog::{
-    CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider,
+    CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, Session, TableProvider,
 };
 use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;

@@ -93,12 +93,17 @@ impl Connection {
         wire.close(last_words.is_some()).await;
     }
 
-    async fn converse(&mut self) -> Result<()> {
+    /// Puts changed settings into effect, and tells the client those of them that it follows.
+    pub async fn apply_settings(&mut self, is_changed: impl Fn(&str) -> bool) -> Result<()> {
         self.use_schema().await?;
-        let announced: Vec<_> = self.settings.announced().collect();
+        let announced: Vec<_> = self.settings.announced().filter(|(name, _)| is_changed(name)).collect();
         announced.into_iter().try_for_each(|(name, value)| {
             self.wire.put(Reply::ParameterStatus(ParameterStatus::new(name.to_owned(), value)))
-        })?;
+        })
+    }
+
+    async fn converse(&mut self) -> Result<()> {
+        self.apply_settings(|_| true).await?;
         self.ready().await?;
         let (mut interrupts, mut is_idle, mut skips) = (self.seat.interrupter.subscribe(), true, false);
         loop {
@@ -142,7 +147,7 @@ impl Connection {
             if let Err(error) = outcome {
                 self.fail().await;
                 if self.seat.interrupter.borrow().is_some_and(|why| why != Interrupt::Cancel)
-                    && error.kind() == crate::ErrorKind::Cancelled
+                    && error.kind() == crate::error::ErrorKind::Cancelled
                 {
                     return Err(
                         error!(Unavailable, "the server is stopping, and the statement was cancelled").coded("57P01")

@@ -12,7 +12,6 @@ use futures::TryStreamExt;
 use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::CommandComplete;
-use pgwire::messages::startup::ParameterStatus;
 
 use super::block::Block;
 use super::connection::Connection;
@@ -131,7 +130,9 @@ impl Connection {
     }
 
     fn show(&self, name: &str) -> Result<DataFrame> {
-        let value: ArrayRef = Arc::new(StringArray::from(vec![self.settings.get(name)?]));
+        let is_read_only = name == "transaction_read_only" && self.check_writable().is_err();
+        let value = if is_read_only { "on".to_owned() } else { self.settings.get(name)? };
+        let value: ArrayRef = Arc::new(StringArray::from(vec![value]));
         frame_of(plain_state(), RecordBatch::try_from_iter([(name, value)])?)
     }
 
@@ -204,11 +205,7 @@ impl Connection {
             Verb::Set(name, value) => {
                 let value = value.clone().map_or_else(|| self.first_settings.get(name), Ok)?;
                 self.settings.set(name, &value)?;
-                self.use_schema().await?;
-                let announced = self.settings.announced().find(|(known, _)| known.eq_ignore_ascii_case(name));
-                announced.into_iter().try_for_each(|(name, value)| {
-                    self.wire.put(Reply::ParameterStatus(ParameterStatus::new(name.to_owned(), value)))
-                })?;
+                self.apply_settings(|known| known.eq_ignore_ascii_case(name)).await?;
             }
             Verb::Deallocate(None) => self.statements.retain(|name, _| name.is_empty()),
             Verb::Deallocate(Some(name)) => {
@@ -227,7 +224,7 @@ impl Connection {
                     self.statements.retain(|name, _| name.is_empty());
                 }
                 self.settings = self.first_settings.clone();
-                self.use_schema().await?;
+                self.apply_settings(|_| true).await?;
             }
         }
         Ok(Some(Output::Done))

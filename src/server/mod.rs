@@ -28,9 +28,9 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::Lake;
 use crate::error::{Result, bail};
 use crate::format::limits::STATEMENT_BYTES;
+use crate::lake::Lake;
 use crate::storage::Reach;
 
 /// The one user, and the one database.

@@ -101,7 +101,11 @@ impl Verb {
             ["truncate", ..] => write("truncate table"),
             [verb @ ("create" | "drop" | "alter"), "or", "replace", object, ..]
             | [verb @ ("create" | "drop" | "alter"), object, ..] => write(&format!("{verb} {object}")),
-            ["call", rest @ ..] if rest.iter().take(3).any(|word| word.ends_with("add_data_files")) => write("call"),
+            ["call", rest @ ..]
+                if rest.iter().take_while(|word| **word != "(").any(|word| word.ends_with("add_data_files")) =>
+            {
+                write("call")
+            }
             ["copy", ..] => Self::Copy,
 
             ["begin" | "start", rest @ ..] => Self::Begin { is_read_only: modes(rest)? == Some(true) },

@@ -4,7 +4,6 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
@@ -18,7 +17,7 @@ use super::change::assigned;
 use super::context::Context;
 use super::parse::{Parsed, tokenize};
 use super::stored;
-use crate::engine::{OnConflict, Output, Rule, Update};
+use crate::engine::{OnConflict, Output, Rule, Update, has_scalar_subquery};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::names::quote;
 use crate::format::table::Table;
@@ -111,7 +110,7 @@ async fn compile(
     settings: &[(usize, Option<&Expr>)],
     condition: Option<&Expr>,
 ) -> Result<Update> {
-    let name = format!("{}.{}", quote(&table.name.schema), quote(&table.name.table));
+    let name = table.name.quoted();
     let mut query =
         Parsed::new(tokenize(&format!("SELECT 1 FROM {name} AS {}, {name}", quote(alias)))?)?.query()?.clone();
     let ast::SetExpr::Select(select) = &mut *query.body else { bail!(Internal, "a SELECT is none") };
@@ -182,8 +181,7 @@ fn physical(
         exprs.push(expr);
     }
     exprs.extend(condition);
-    if exprs.iter().any(|expr| expr.exists(|part| Ok(matches!(part, logical::Expr::ScalarSubquery(_)))).unwrap_or(true))
-    {
+    if exprs.iter().any(has_scalar_subquery) {
         return Err(misplaced());
     }
 

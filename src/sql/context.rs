@@ -17,8 +17,6 @@ use crate::format::names::{MAIN_SCHEMA, TableName};
 use crate::format::table::Table;
 use crate::state::View;
 
-pub const INFORMATION_SCHEMA: &str = "information_schema";
-
 #[derive(Clone)]
 pub struct Context<'a> {
     pub engine: &'a Engine,

@@ -6,11 +6,13 @@
 mod change;
 mod conflict;
 mod context;
+mod control;
 mod copy;
 mod define;
 mod depth;
 mod describe;
 mod dialect;
+mod dispatch;
 mod functions;
 #[cfg(any(test, fuzzing))]
 #[path = "../../tests/fuzz/sql.rs"]
@@ -43,6 +45,7 @@ pub use stop::Stop;
 pub use transaction::Transaction;
 #[cfg(feature = "server")]
 pub use {
+    control::Savepoint,
     copy::Incoming,
     describe::Relation,
     grammar::Direction,

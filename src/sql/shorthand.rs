@@ -118,7 +118,10 @@ fn spell(text: &str) -> impl Iterator<Item = TokenWithSpan> {
 pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     let is_word =
         |index: usize, word: &str| tokens.get(index).is_some_and(|token| token.to_string().eq_ignore_ascii_case(word));
-    if matches!(keyword(tokens, 0), DESCRIBE | DESC) && is_word(1, "history") && tokens.len() > 2 {
+    if matches!(keyword(tokens, 0), DESCRIBE | DESC)
+        && is_word(1, "history")
+        && tokens.get(2).is_some_and(|next| next.token != Token::Period)
+    {
         let name: String = tokens
             .drain(..)
             .skip(2)
@@ -134,7 +137,9 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
         );
     }
     if keyword(tokens, 0) == INSERT
-        && (1..tokens.len().min(9)).any(|index| (keyword(tokens, index), keyword(tokens, index + 1)) == (BY, NAME))
+        && (1..tokens.len().min(9))
+            .take_while(|index| !matches!(keyword(tokens, *index), SELECT | FROM | VALUES | WITH))
+            .any(|index| (keyword(tokens, index), keyword(tokens, index + 1)) == (BY, NAME))
     {
         bail!(Unsupported, "INSERT .. BY NAME is not supported; list the columns");
     }

@@ -5,7 +5,7 @@ use datafusion::dataframe::DataFrame;
 use futures::FutureExt;
 use serde::de::DeserializeOwned;
 
-use super::Session;
+use super::{Output, Session};
 use crate::commit::Position;
 use crate::engine::{AppendOptions, Batches, Engine, UpsertOptions};
 use crate::error::{Error, Result};
@@ -50,6 +50,11 @@ impl Transaction {
     /// As [`Session::sql_with_params`].
     pub async fn sql_with_params(&mut self, sql: &str, params: &[ScalarValue]) -> Result<DataFrame> {
         self.0.sql_with_params(sql, params).await
+    }
+
+    /// As [`Session::execute`].
+    pub async fn execute(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
+        self.0.execute(sql, params).await
     }
 
     /// As [`Session::query`].

@@ -1,13 +1,10 @@
 //! A run of a table's data files, with their statistics as arrays that pruning reads directly.
 
-use std::collections::BTreeSet;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::array::BooleanArray;
-use arrow::array::{Array, ArrayRef, UInt64Array};
-use arrow::compute::concat;
-use arrow::compute::filter;
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
+use arrow::compute::{concat, filter};
 use parking_lot::Mutex;
 
 use super::chunks::Chunk;
@@ -16,8 +13,7 @@ use crate::error::Result;
 use crate::format::arrays;
 use crate::format::column::Column;
 use crate::format::files::DataFile;
-use crate::format::ids::ColumnId;
-use crate::format::ids::FileId;
+use crate::format::ids::{ColumnId, FileId};
 use crate::format::stats::{FileColumnStats, parse_bound};
 use crate::format::types::LeafType;
 use crate::format::value::Value;

@@ -5,6 +5,7 @@
 //! a table is brought up to date when it is next read. Our own commits update the cache directly.
 
 mod chunks;
+mod effect;
 mod files;
 mod key_index;
 mod load;
@@ -19,10 +20,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use table_data::Reading;
 
+pub use effect::{Effect, Retired};
 pub use files::{FileChunk, StatsArrays};
 pub use key_index::{Entries, Entry, KeyIndex};
 pub use load::ALL_HISTORY;
-pub use table_data::{Effect, Fate, Retired, TableData};
+pub use table_data::{Fate, TableData};
 
 use crate::cache::{Cache, Key};
 use crate::catalog::{Catalog, Link};
@@ -222,9 +224,7 @@ impl State {
         }
         let definitions = Arc::new(link.definitions(snapshot.id).await?);
         // Only expiry changes what a snapshot defines, so these queries need no transaction.
-        if link.snapshot(snapshot.id).await?.is_none() {
-            bail!(Conflict, "snapshot {} expired while it was being read", snapshot.id);
-        }
+        load::check_kept(link, snapshot.id).await?;
         if snapshot.id < newest.snapshot.id {
             let bytes = definitions.tables().map(|table| 512 + 256 * table.columns().len()).sum();
             self.cache.put(key, definitions.clone(), bytes);

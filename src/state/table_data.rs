@@ -9,15 +9,13 @@ use roaring::RoaringTreemap;
 
 use super::KeyIndex;
 use super::chunks::{Chunks, FULL};
+use super::effect::Effect;
 use super::files::FileChunk;
 use super::rows::RowChunk;
-use crate::catalog::NewDataFile;
 use crate::error::Result;
-use crate::format::files::StoredPath;
-use crate::format::files::{DataFile, DeleteFile, Deletion};
-use crate::format::ids::ColumnId;
+use crate::format::files::{DataFile, DeleteFile, Deletion, StoredPath};
 use crate::format::ids::{FileId, SnapshotId};
-use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
+use crate::format::inlined::{InlinedRows, VersionKey};
 use crate::format::key::PrimaryKey;
 use crate::format::snapshot::Snapshot;
 
@@ -73,38 +71,6 @@ fn delete_file_bytes(file: &DeleteFile) -> usize {
     size_of::<DeleteFile>() + file.object.path.text.len()
 }
 
-/// One change to the catalog rows that say where a table's rows are. A commit writes its effects to
-/// the catalog and applies the same ones to the cache, so it has nothing to read back.
-#[derive(Debug, Clone)]
-pub enum Effect {
-    AddFile(NewDataFile),
-    EndFile(FileId, SnapshotId),
-    /// Other files now hold all that these did, for every snapshot that is left.
-    RetireFiles(Arc<Retired>),
-    AddRows(InlinedRows),
-    /// The keys are sorted.
-    EndRows(Arc<InlinedTable>, Vec<VersionKey>, SnapshotId),
-    /// The row versions of an inlined table that began by a snapshot are now in a file.
-    RemoveRows(Arc<InlinedTable>, SnapshotId),
-    /// With the last snapshot in it, if it records when each row was deleted.
-    AddDeleteFile(DeleteFile, Option<SnapshotId>),
-    EndDeleteFile(DeleteFile, SnapshotId),
-    /// Another delete file now holds all that this one did.
-    RetireDeleteFile(DeleteFile),
-    AddDeletion(FileId, Deletion),
-    /// A file's inlined deletions up to a snapshot are now in a delete file.
-    RemoveDeletions(FileId, SnapshotId),
-}
-
-/// Data files that leave the catalog with all that it says about them.
-#[derive(Debug)]
-pub struct Retired {
-    /// Each with its path from the data path, unless the file is not the lake's to delete.
-    pub files: Vec<(FileId, Option<StoredPath>)>,
-    /// Every column and field that the table has had.
-    pub columns: Vec<ColumnId>,
-}
-
 /// A picture that is being read.
 pub(super) struct Reading {
     pub data: Arc<TableData>,
@@ -121,17 +87,6 @@ impl Reading {
                 deletes.map(|file| &file.object.path).chain([&file.object.path])
             },
         )
-    }
-}
-
-impl Effect {
-    /// How many more catalog rows wait for a flush.
-    pub fn adds_to_backlog(&self) -> usize {
-        match self {
-            Effect::AddRows(rows) => rows.len(),
-            Effect::AddDeletion(..) => 1,
-            _ => 0,
-        }
     }
 }
 
@@ -204,6 +159,11 @@ impl TableData {
     /// The inlined versions, with a mask of those that a snapshot sees unless it sees them all.
     pub fn inlined_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = (&InlinedRows, Option<BooleanArray>)> {
         self.inlined.iter().map(move |chunk| (&chunk.rows, chunk.mask_at(snapshot)))
+    }
+
+    /// How many inlined rows a snapshot sees.
+    pub fn inlined_count(&self, snapshot: SnapshotId) -> u64 {
+        self.inlined_at(snapshot).map(|(rows, seen)| seen.map_or(rows.len(), |seen| seen.true_count()) as u64).sum()
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -302,6 +262,7 @@ mod tests {
     use super::*;
     use crate::format::files::{FileFormat, Object};
     use crate::format::ids::Lifetime;
+    use crate::state::Retired;
 
     #[test]
     fn the_size_counts_only_the_deletes_that_the_picture_holds() {

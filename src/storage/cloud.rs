@@ -176,7 +176,9 @@ mod tests {
     #[cfg(all(feature = "s3", feature = "gcs", feature = "azure"))]
     #[test]
     fn every_variable_that_counts_as_credentials_reaches_its_client() {
-        use object_store::{aws::AmazonS3ConfigKey, azure::AzureConfigKey, gcp::GoogleConfigKey};
+        use object_store::aws::AmazonS3ConfigKey;
+        use object_store::azure::AzureConfigKey;
+        use object_store::gcp::GoogleConfigKey;
         let knows: [fn(&str) -> bool; 3] = [
             |name| name.parse::<AmazonS3ConfigKey>().is_ok(),
             |name| name.parse::<GoogleConfigKey>().is_ok(),

@@ -14,8 +14,9 @@ use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, fingerprint,
 use crate::cache::Key;
 use crate::error::{Result, bail, error};
 use crate::format::column::ColumnType;
-use crate::format::files::FileFormat;
-use crate::format::files::{DataFile, DeleteFile, Deletion, FILE_PATH, NewFile, POSITION, SNAPSHOT_ID, StoredPath};
+use crate::format::files::{
+    DataFile, DeleteFile, Deletion, FILE_PATH, FileFormat, NewFile, POSITION, SNAPSHOT_ID, StoredPath,
+};
 use crate::format::ids::SnapshotId;
 use crate::format::table::Layout;
 use crate::format::types::LeafType;

@@ -2,13 +2,18 @@
 //!
 //! A file is durable before it is returned to be named in the catalog, and never changes after.
 
+mod address;
+mod check;
 mod cloud;
 mod copy;
 mod deletes;
 mod encode;
 mod external;
+mod find;
 mod fingerprint;
 mod outside;
+mod paths;
+mod plain;
 mod puffin;
 mod reach;
 mod reader;
@@ -20,7 +25,6 @@ mod sweep;
 mod writer;
 
 use std::collections::HashMap;
-use std::path::{Component, PathBuf};
 use std::sync::Arc;
 
 use object_store::ObjectStore;
@@ -29,9 +33,14 @@ use object_store::path::Path;
 use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
+pub use address::Address;
 pub use deletes::Dating;
-pub use external::{Footer, Wanted, fields_as_read};
-pub use outside::{ParquetEncoder, Upload};
+pub use external::{Footer, fields_as_read};
+pub use find::Wanted;
+pub use outside::Upload;
+use paths::split_origin;
+pub use paths::{local_path, normalize_root};
+pub use plain::ParquetEncoder;
 #[cfg(feature = "iceberg")]
 pub use puffin::vector as deletion_vector;
 pub use reach::{Reach, as_folder, resolved};
@@ -42,7 +51,7 @@ pub use staged::Staged;
 pub use writer::FileWriter;
 
 use crate::cache::Cache;
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::files::StoredPath;
 use crate::holds::Holds;
 
@@ -54,62 +63,6 @@ pub struct Storage {
     network: Option<Handle>,
     cache: Arc<Cache>,
     writing: Holds<Address>,
-}
-
-/// A file's place in a store.
-#[derive(Clone)]
-pub struct Address {
-    store: Arc<dyn ObjectStore>,
-    pub path: Path,
-    /// The whole path or URL, as people know it.
-    pub full: Arc<str>,
-    /// The file to sync, if it is on a local disk.
-    on_disk: Option<PathBuf>,
-}
-
-/// Splits a URL into `scheme://host` and the rest. A local path has no first part.
-fn split_origin(full: &str) -> (&str, &str) {
-    match full.split_once("://") {
-        Some(("file", path)) => ("", path),
-        Some((scheme, rest)) if !scheme.contains('/') => {
-            full.split_at(scheme.len() + 3 + rest.find('/').unwrap_or(rest.len()))
-        }
-        _ => ("", full),
-    }
-}
-
-/// The absolute form of a local path or `file://` URL; `None` for any other URL.
-pub fn local_path(full: &str) -> Result<Option<PathBuf>> {
-    let ("", path) = split_origin(full) else { return Ok(None) };
-    let absolute = std::path::absolute(path)
-        .map_err(|error| Error::wrap(ErrorKind::Invalid, error).context(format_args!("path {full:?}")))?;
-    let mut normal = PathBuf::new();
-    for part in absolute.components() {
-        match part {
-            Component::ParentDir => drop(normal.pop()),
-            other => normal.push(other),
-        }
-    }
-    Ok(Some(normal))
-}
-
-/// A data path in the form that is stored: absolute, and ending in a slash.
-pub fn normalize_root(data_path: &str) -> Result<String> {
-    let root = match local_path(data_path)? {
-        Some(_)
-            if data_path
-                .split_once(":/")
-                .is_some_and(|(scheme, rest)| scheme.len() > 1 && !scheme.contains('/') && !rest.starts_with('/')) =>
-        {
-            bail!(Invalid, "the data path looks like a URL, and has one slash after its colon")
-        }
-        Some(path) => path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"),
-        None if split_origin(data_path).0.rsplit_once('@').is_some_and(|(user, _)| user.matches(':').count() > 1) => {
-            bail!(Invalid, "a data path is stored in the catalog, and must not hold a password")
-        }
-        None => data_path.to_owned(),
-    };
-    Ok(if root.ends_with('/') { root } else { root + "/" })
 }
 
 impl Storage {
@@ -177,38 +130,6 @@ impl Storage {
 
     pub async fn exists(&self, path: &StoredPath) -> Result<bool> {
         self.locate(path)?.exists().await
-    }
-}
-
-impl Address {
-    /// Adds the file to an error about it.
-    pub fn blame(&self, error: Error) -> Error {
-        error.context(format_args!("file {}", self.full))
-    }
-
-    /// Makes a new local file survive a power cut: its bytes, its name, and the names of the
-    /// folders above it, any of which may be new too. Object stores have done so on return.
-    pub async fn sync(&self, partition_folders: usize) -> Result<()> {
-        let Some(file) = self.on_disk.clone() else { return Ok(()) };
-        let synced = tokio::task::spawn_blocking(move || {
-            // The file, its partition's folders, and the table's, the schema's, the lake's and the lake's parent folder.
-            for (depth, path) in file.ancestors().take(if cfg!(unix) { 5 + partition_folders } else { 1 }).enumerate() {
-                match std::fs::OpenOptions::new().read(true).write(depth == 0).open(path) {
-                    Ok(handle) => handle.sync_all()?,
-                    // A host's store may keep local-looking paths elsewhere, and answers for them.
-                    Err(error) if depth == 0 && error.kind() == std::io::ErrorKind::NotFound => break,
-                    // A folder that we may not read is not one that we made.
-                    Err(error)
-                        if depth > 2 + partition_folders && error.kind() == std::io::ErrorKind::PermissionDenied =>
-                    {
-                        break;
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-            Ok(())
-        });
-        synced.await?.map_err(|error| Error::wrap(ErrorKind::Unavailable, error))
     }
 }
 

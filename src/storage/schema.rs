@@ -138,7 +138,7 @@ impl Form {
             .collect::<Result<Vec<_>>>()
         };
         let repeated = |name| {
-            Ok::<_, crate::Error>(vec![
+            Ok::<_, crate::error::Error>(vec![
                 Type::group_type_builder(name)
                     .with_repetition(Repetition::REPEATED)
                     .with_fields(children()?)

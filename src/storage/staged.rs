@@ -59,7 +59,7 @@ impl Staged {
 #[cfg(feature = "cluster")]
 impl super::Storage {
     /// Makes a file that another process wrote one of these, if it is there to be seen.
-    pub async fn stage(&self, path: &crate::format::files::StoredPath, staged: &Staged) -> crate::Result<bool> {
+    pub async fn stage(&self, path: &crate::format::files::StoredPath, staged: &Staged) -> crate::error::Result<bool> {
         let address = self.writing.hold(self.locate(path)?);
         staged.add(address.clone());
         address.exists().await

@@ -4,8 +4,7 @@
 //! makes one file until that is full, keeps its row order, and holds only a few row groups at once.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
 use object_store::buffered::BufWriter;

@@ -104,11 +104,22 @@ class Driver(Case):
         self.client.cursor().executemany("INSERT INTO t VALUES (%s, 0)", [[4], [5]])
         self.assertEqual(self.sql("SELECT id FROM t ORDER BY id"), ["1", "4", "5"])
 
+    def test_settings_are_told_as_they_stand(self):
+        self.client.execute("SET application_name = 'other'; RESET ALL")
+        self.assertEqual(self.client.info.parameter_status("application_name"), "")
+        self.client.execute("CREATE TABLE add_data_files (n INT)")
+        self.client.execute("BEGIN READ ONLY")
+        self.assertEqual(self.client.execute("SHOW transaction_read_only").fetchone(), ("on",))
+        self.assertEqual(len(self.client.execute("CALL table_history('add_data_files')").fetchall()), 1)
+        self.client.execute("ROLLBACK; BEGIN")
+        self.fails(self.client, "VACUUM", "25001")
+
     def test_errors_have_their_codes(self):
         self.client.execute("CREATE TABLE strict (n TINYINT NOT NULL)")
         for sql, sqlstate in {
             "SELEC 1": "42601",
             "SELECT absent FROM t": "42703",
+            "ALTER TABLE t DROP absent": "42703",
             "SELECT absent(1)": "42883",
             "CREATE TABLE t (n INT)": "42P07",
             "CREATE TABLE absent.t (n INT)": "3F000",

@@ -237,6 +237,12 @@ class Exports(Interop):
         self.sql("CREATE TABLE t (id INT)")
         self.refused("encrypted", "export", "delta", "t")
 
+    def test_a_damaged_file_is_not_exported(self):
+        self.sql("CREATE TABLE t AS FROM range(20); INSERT INTO t FROM range(20)")
+        one, other = sorted((self.folder / "lake.sqlite.files").rglob("*.parquet"))
+        other.write_bytes(one.read_bytes())
+        self.refused("holds what was written as", "export", "delta", "t")
+
     def test_on_postgres_and_s3(self):
         name, url = f"test_{uuid.uuid4().hex}", os.environ["ROWLAKE_TEST_POSTGRES"]
         catalog = f"{url}{'&' if '?' in url else '?'}schema={name}"

@@ -1,14 +1,13 @@
 //! Backups, restores, and looking for damage.
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
-use rowlake::Cleanup;
-use rowlake::{ErrorKind, Lake};
+use rowlake::{Cleanup, ErrorKind, Lake};
 
-use crate::support::eventually;
 use crate::support::store::TestStore;
-use crate::support::{Place, Sql, assert_error, files_under, ids};
+use crate::support::{Place, Sql, assert_error, eventually, files_under, ids};
 
 on_both!(
     a_restore_has_all_the_history,

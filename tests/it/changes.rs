@@ -1,6 +1,7 @@
 //! What row changes read and write.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures::future::join_all;
 

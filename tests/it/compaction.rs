@@ -1,6 +1,7 @@
 //! Merging and rewriting files, beside writers.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rowlake::{Compaction, ErrorKind, Lake};
 
@@ -140,6 +141,11 @@ async fn limits_choose_the_files(place: Place) {
         ["p=0", "p=1", "p=1", "p=2"]
     );
     assert_eq!(files_kept(&place.open().await, "FROM t WHERE p = 0").await, "1 of 4");
+    lake.run("DELETE FROM t WHERE p = 0 AND id < 15").await;
+    for (share, files) in [(0.6, 0), (0.5, 1)] {
+        let report = lake.rewrite_data_files(&Compaction::default().with_delete_threshold(share)).await.unwrap();
+        assert_eq!(report.iter().map(|table| table.files_processed).sum::<u64>(), files);
+    }
 }
 
 async fn z_order_prunes_by_either_column(place: Place) {

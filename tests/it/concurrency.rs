@@ -3,7 +3,8 @@
 mod locks;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures::future::join_all;
 use rowlake::{ErrorKind, Expiry, SnapshotId};

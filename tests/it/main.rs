@@ -30,6 +30,7 @@ mod files;
 mod host;
 mod joins;
 mod keys;
+mod layers;
 mod layout;
 mod limits;
 mod maintenance;

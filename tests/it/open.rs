@@ -207,3 +207,13 @@ async fn a_relative_data_path_holds_from_any_working_directory(place: Place) {
     assert_eq!(Lake::open(&place.catalog).await.unwrap().one("SELECT sum(value) FROM t").await, "2450");
     assert_eq!((files_under(&home.join("data")).len(), files_under(&elsewhere).len()), (2, 0));
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_path_that_is_not_utf8_is_refused_and_not_respelled() {
+    use std::os::unix::ffi::OsStrExt;
+    let place = Place::sqlite();
+    let folder = place.folder.path().join(std::ffi::OsStr::from_bytes(b"caf\xe9"));
+    assert_error(Lake::builder(&place.catalog).with_data_path(&folder).open().await, ErrorKind::Invalid, "not UTF-8");
+    assert_error(place.open().await.backup(&folder).await, ErrorKind::Invalid, "not UTF-8");
+}

@@ -1,6 +1,7 @@
 //! Maintenance at sizes where work that is not bounded would show.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rowlake::{Cleanup, Compaction, Expiry, Lake, SnapshotId};
 

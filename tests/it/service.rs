@@ -33,6 +33,13 @@ async fn a_repeat_is_not_applied(place: Place) {
     assert_eq!((lake.one("FROM t").await, place.objects().len()), ("2".into(), 1));
     lake.run("ALTER TABLE t RENAME id TO other").await;
     assert_eq!(lake.append_once("p", 9, "t", ids([1])).await.unwrap(), None);
+    let widening = rowlake::AppendOptions::default().with_new_columns(true);
+    for applied in [true, false] {
+        assert_eq!(lake.append_once_with("p", 10, "t", ids([5]), &widening).await.unwrap().is_some(), applied);
+    }
+    let mut transaction = lake.begin().await.unwrap();
+    let deleted = transaction.execute("DELETE FROM t WHERE id = $1", &[5.into()]).await;
+    assert!(matches!(deleted, Ok(rowlake::Output::Changed(1))), "{deleted:?}");
 }
 
 async fn racing_repeats_apply_once(place: Place) {
@@ -96,6 +103,9 @@ async fn the_last_change_is_the_same_for_every_handle(place: Place) {
 async fn health_fails_without_the_data_folder() {
     let place = Place::sqlite();
     let lake = place.with("CREATE TABLE t AS FROM range(50)").await;
+    // A handle on the past cannot be looked after, and that is no fault of the lake's.
+    let keeper = lake.at(SnapshotId(1)).await.unwrap().maintain(rowlake::Schedule::default());
+    assert_error(keeper.shutdown().await, ErrorKind::Invalid, "read-only");
     lake.check_health().await.unwrap();
     std::fs::rename(place.data_path(), place.folder.path().join("elsewhere")).unwrap();
     assert_error(lake.check_health().await, ErrorKind::Unavailable, "the lake's files are not under");

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
+use futures::FutureExt;
 use rowlake::{Lake, Schedule};
 
 use crate::{Result, print, signals};
@@ -31,16 +32,15 @@ pub async fn once(lake: &Lake) -> Result<()> {
 }
 
 pub async fn watch(lake: &Lake) -> Result<()> {
-    during(lake, signals::stop()?).await
+    during(lake, signals::stop()?.map(Ok)).await
 }
 
 /// Runs the scheduler for as long as some work takes, and prints each new failure.
-pub async fn during<T>(lake: &Lake, work: impl Future<Output = T>) -> Result<T> {
+pub async fn during(lake: &Lake, work: impl Future<Output = Result<()>>) -> Result<()> {
     let (keeper, mut work, mut shown) = (lake.maintain(Schedule::default()), std::pin::pin!(work), None);
     loop {
         if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(200), &mut work).await {
-            keeper.shutdown().await?;
-            return Ok(outcome);
+            return outcome.and(keeper.shutdown().await.map_err(Into::into));
         }
         let failure = lake.metrics().maintenance_error.map(|error| error.to_string());
         if let Some(failure) = failure.as_ref().filter(|_| failure != shown) {

@@ -102,7 +102,7 @@ pub async fn run(builder: LakeBuilder, args: &Serve, is_read_only: bool) -> Resu
         }
         let serving =
             async { tokio::try_join!(async { Ok(listener.serve(lake, stop).await?) }, catalog(lake)).map(drop) };
-        if is_read_only { serving.await } else { maintain::during(lake, serving).await? }
+        if is_read_only { serving.await } else { maintain::during(lake, serving).await }
     })
     .await
 }

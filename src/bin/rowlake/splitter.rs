@@ -26,6 +26,8 @@ pub struct Splitter {
     start: usize,
     /// How many bytes of `pending` are neither white space nor part of a comment.
     code: usize,
+    /// Whether the construct before the present one was an `E'..'`.
+    had_escapes: bool,
 }
 
 fn is_word(byte: u8) -> bool {
@@ -48,6 +50,7 @@ impl Splitter {
                 if is_code && matches!(within, Within::LineComment | Within::BlockComment { .. }) {
                     self.code -= 2;
                 }
+                self.had_escapes = matches!(self.within, Within::Quotes { escapes: true, .. });
                 (self.within, self.start) = (within, self.pending.len());
             }
         }
@@ -77,7 +80,9 @@ impl Splitter {
             Within::Code => match byte {
                 b'\'' | b'"' | b'`' => Some(Within::Quotes {
                     quote: byte,
-                    escapes: byte == b'\'' && last_word().1.eq_ignore_ascii_case(b"e"),
+                    // A doubled quote ends a string and begins it again.
+                    escapes: byte == b'\''
+                        && (last_word().1.eq_ignore_ascii_case(b"e") || (before.is_empty() && self.had_escapes)),
                 }),
                 b'-' if seen.ends_with(b"--") => Some(Within::LineComment),
                 b'*' if seen.ends_with(b"/*") => Some(Within::BlockComment { depth: 1 }),
@@ -104,6 +109,11 @@ impl Splitter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_doubled_quote_keeps_a_strings_escapes() {
+        assert_eq!(Splitter::default().feed(br"E'a''b\';c'; 'a''\';"), [&br"E'a''b\';c'"[..], br" 'a''\'"]);
+    }
 
     #[test]
     fn a_statement_is_whole_at_its_semicolon() {

@@ -71,10 +71,10 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
 
 async fn open(server: &Arc<Server>, access: Access) -> Result<(PgConnection, Watch)> {
     let connecting = async {
-        let mut client = PgConnection::connect_with(&server.options).await?;
+        let mut client = PgConnection::connect_with(&server.options).await.map_err(failure)?;
         let read_only = if access == Access::Read { "; SET default_transaction_read_only = on" } else { "" };
         let setup = AssertSqlSafe(format!("{SESSION_SETTINGS}{read_only}; {}", watch::IDENTITY));
-        let rows = sqlx::raw_sql(setup).fetch_all(&mut client).await?;
+        let rows = sqlx::raw_sql(setup).fetch_all(&mut client).await.map_err(failure)?;
         Ok((client, Watch::new(server.clone(), &rows)?))
     };
     match tokio::time::timeout(server.connect_timeout, connecting).await {
@@ -268,10 +268,12 @@ impl Connection for Session {
     async fn commit(&mut self, batch: Batch) -> Result<bool> {
         let mut stages = statement::stages(&batch.writes).into_iter().peekable();
         if let Some(guard) = &batch.guard {
-            let first =
-                Statement { guard: Some(guard), writes: stages.next_if(|_| batch.ddl.is_empty()).unwrap_or_default() };
+            let first = Statement {
+                guard: Some(guard),
+                writes: stages.next_if(|_| batch.statements.is_empty()).unwrap_or_default(),
+            };
             if !self.in_transaction {
-                if batch.ddl.is_empty() && stages.peek().is_none() {
+                if batch.statements.is_empty() && stages.peek().is_none() {
                     // One statement is a transaction by itself: the whole commit is one round trip.
                     return self.run(first).await.map_err(in_doubt);
                 }
@@ -284,8 +286,9 @@ impl Connection for Session {
         } else if !self.in_transaction {
             self.begin(Transaction::Write).await?;
         }
-        if !batch.ddl.is_empty() {
-            self.execute(format!("SET LOCAL search_path TO {}; {}", self.names.schema, batch.ddl.join(";\n"))).await?;
+        if !batch.statements.is_empty() {
+            self.execute(format!("SET LOCAL search_path TO {}; {}", self.names.schema, batch.statements.join(";\n")))
+                .await?;
         }
         for writes in stages {
             self.run(Statement { guard: None, writes }).await?;
@@ -312,11 +315,11 @@ fn in_doubt(error: Error) -> Error {
 
 /// Decodes a value in the binary protocol. Queries cast all but these types to text.
 fn cell(row: &PgRow, index: usize) -> Result<Cell<'_>> {
-    let value = row.try_get_raw(index)?;
+    let value = row.try_get_raw(index).map_err(failure)?;
     if value.is_null() {
         return Ok(Cell::Null);
     }
-    let bytes = value.as_bytes().map_err(sqlx::Error::Decode)?;
+    let bytes = value.as_bytes().map_err(sqlx::Error::Decode).map_err(failure)?;
     let oid = row.columns()[index].type_info().oid().map_or(0, |oid| oid.0);
     let (boolean, int8, int2, int4, float4, float8) = (16, 20, 21, 23, 700, 701);
     Ok(match *bytes {
@@ -333,23 +336,21 @@ fn cell(row: &PgRow, index: usize) -> Result<Cell<'_>> {
 }
 
 /// Goes by SQLSTATE, since the server's messages may be in any language.
-impl From<sqlx::Error> for Error {
-    fn from(error: sqlx::Error) -> Self {
-        let Some(reported) = error.as_database_error() else {
-            let kind = match error {
-                sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => ErrorKind::Invalid,
-                _ => ErrorKind::Unavailable,
-            };
-            return Error::new(kind, error.to_string());
+fn failure(error: sqlx::Error) -> Error {
+    let Some(reported) = error.as_database_error() else {
+        let kind = match error {
+            sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => ErrorKind::Invalid,
+            _ => ErrorKind::Unavailable,
         };
-        let code = reported.code().unwrap_or_default();
-        let kind = match (code.get(..2).unwrap_or_default(), &*code) {
-            ("40", _) => ErrorKind::Conflict,
-            ("08" | "53" | "55" | "57" | "58", _) => ErrorKind::Unavailable,
-            ("3D", _) => ErrorKind::NotFound,
-            ("22" | "25" | "28" | "54", _) | (_, "42501") => ErrorKind::Invalid,
-            _ => ErrorKind::Corrupt,
-        };
-        Error::new(kind, format!("{} (SQLSTATE {code})", reported.message()))
-    }
+        return Error::new(kind, error.to_string());
+    };
+    let code = reported.code().unwrap_or_default();
+    let kind = match (code.get(..2).unwrap_or_default(), &*code) {
+        ("40", _) => ErrorKind::Conflict,
+        ("08" | "53" | "55" | "57" | "58", _) => ErrorKind::Unavailable,
+        ("3D", _) => ErrorKind::NotFound,
+        ("22" | "25" | "28" | "54", _) | (_, "42501") => ErrorKind::Invalid,
+        _ => ErrorKind::Corrupt,
+    };
+    Error::new(kind, format!("{} (SQLSTATE {code})", reported.message()))
 }

@@ -9,8 +9,8 @@ use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{Connection, Row};
 use tokio::time::{sleep, timeout};
 
-use super::Server;
-use crate::error::{Error, Result, error};
+use super::{Server, failure};
+use crate::error::{Result, error};
 
 /// A process id alone may be used again.
 pub const IDENTITY: &str = "SELECT pg_backend_pid(), extract(epoch FROM clock_timestamp())::float8";
@@ -27,14 +27,14 @@ pub struct Watch {
 impl Watch {
     /// Takes the result of [`IDENTITY`].
     pub fn new(server: Arc<Server>, rows: &[PgRow]) -> Result<Self> {
-        let row = rows.last().ok_or(sqlx::Error::RowNotFound)?;
-        Ok(Self { server, process: row.try_get(0)?, started_by: row.try_get(1)? })
+        let row = rows.last().ok_or(sqlx::Error::RowNotFound).map_err(failure)?;
+        Ok(Self { server, process: row.try_get(0).map_err(failure)?, started_by: row.try_get(1).map_err(failure)? })
     }
 
-    pub async fn over<T, E: Into<Error>>(&self, call: impl Future<Output = Result<T, E>>) -> Result<T> {
+    pub async fn over<T>(&self, call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
-            result = call => result.map_err(Into::into),
+            result = call => result.map_err(failure),
             () = self.until_lost() => Err(error!(Unavailable, "the connection has gone silent")),
         }
     }

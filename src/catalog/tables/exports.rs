@@ -51,7 +51,7 @@ impl Link {
 
     /// Whether any snapshot has a table.
     pub async fn has_had_table(&mut self, table: TableId) -> Result<bool> {
-        Ok(self.select("1", "ducklake_table", "WHERE table_id = $1", &[table.into()]).await?.first().is_some())
+        self.has_any("ducklake_table", "WHERE table_id = $1", &[table.into()]).await
     }
 }
 

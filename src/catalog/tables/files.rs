@@ -102,7 +102,7 @@ impl Link {
     /// Whether the catalog has more than so many data files of a table.
     pub async fn has_files_past(&mut self, table: TableId, count: u64) -> Result<bool> {
         let rest = "WHERE table_id = $1 LIMIT 1 OFFSET $2";
-        Ok(self.select("1", "ducklake_data_file", rest, &[table.into(), count.into()]).await?.first().is_some())
+        self.has_any("ducklake_data_file", rest, &[table.into(), count.into()]).await
     }
 
     /// A table's delete files that have not ended by `since`.

@@ -151,8 +151,7 @@ impl Link {
         );
         let mut has_any = false;
         for (table, condition) in &dead {
-            has_any = has_any
-                || self.select("1", table, &format!("t WHERE {condition} LIMIT 1"), &[]).await?.first().is_some();
+            has_any = has_any || self.has_any(table, &format!("t WHERE {condition} LIMIT 1"), &[]).await?;
         }
         for (tables, owner, id) in BELONGINGS {
             // An id that was never given out is damage, and its row is kept for repair.
@@ -165,7 +164,7 @@ impl Link {
             dead.push(("ducklake_metadata", format!("scope = '{scope}' AND {is_gone}")));
         }
         let removals = dead.into_iter().map(|(table, condition)| format!("DELETE FROM {table} AS t WHERE {condition}"));
-        batch.ddl.extend(removals.filter(|_| has_any));
+        batch.statements.extend(removals.filter(|_| has_any));
         Ok(())
     }
 
@@ -231,7 +230,7 @@ impl Batch {
     /// The table has no index, so these go in one statement and not one for each.
     pub fn unschedule(&mut self, ids: impl Iterator<Item = FileId>) {
         let ids: Vec<_> = ids.map(|id| id.to_string()).collect();
-        self.ddl.extend(
+        self.statements.extend(
             (!ids.is_empty()).then(|| format!("DELETE FROM {SCHEDULED} WHERE data_file_id IN ({})", ids.join(", "))),
         );
     }

@@ -181,7 +181,7 @@ impl Link {
 
     /// Whether an inlined table has more than so many row versions.
     pub async fn has_rows_past(&mut self, source: &InlinedTable, count: u64) -> Result<bool> {
-        Ok(self.select("1", &source.name, "LIMIT 1 OFFSET $1", &[count.into()]).await?.first().is_some())
+        self.has_any(&source.name, "LIMIT 1 OFFSET $1", &[count.into()]).await
     }
 
     /// Whether the table of a table's inlined deletions exists. It is listed nowhere.
@@ -240,7 +240,7 @@ impl Link {
         let listed = self.select("table_name", "ducklake_inlined_data_tables", "", &[]).await?;
         for name in listed.map::<String, Vec<_>>(|row| row.get(0))? {
             if self.has_table(&name).await? {
-                batch.ddl.push(index_on_row_id(&name));
+                batch.statements.push(index_on_row_id(&name));
             }
         }
         Ok(())
@@ -253,9 +253,9 @@ impl Batch {
             |column: &Column| format!(", {} {}", quote(&column.name), catalog.driver.type_name(kind(&column.ty)));
         let columns: String = inlined.layout.columns.iter().map(declare).collect();
         let name = quote(&inlined.name);
-        self.ddl
+        self.statements
             .push(format!("CREATE TABLE {name} (row_id BIGINT, begin_snapshot BIGINT, end_snapshot BIGINT{columns})"));
-        self.ddl.push(index_on_row_id(&inlined.name));
+        self.statements.push(index_on_row_id(&inlined.name));
         self.push(row!(Insert "ducklake_inlined_data_tables" {
             Set table_id: BigInt = table,
             Set table_name: Text = &inlined.name,
@@ -309,7 +309,7 @@ impl Batch {
 
     pub fn create_inlined_deletions(&mut self, table: TableId) {
         let name = deletions_table(table);
-        self.ddl
+        self.statements
             .push(format!("CREATE TABLE IF NOT EXISTS {name} (file_id BIGINT, row_id BIGINT, begin_snapshot BIGINT)"));
     }
 

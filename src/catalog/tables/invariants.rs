@@ -150,7 +150,7 @@ impl Link {
             self.schema()
         );
         for table in ["ducklake_column", "ducklake_delete_file"] {
-            if self.select("1", table, &rest, &[]).await?.first().is_some() {
+            if self.has_any(table, &rest, &[]).await? {
                 bail!(Corrupt, "catalog table {table} holds a row whose table_id is no table's");
             }
         }
@@ -203,7 +203,7 @@ impl Link {
         names.retain(|name| owner(name).is_some_and(|table| live.contains(&table)));
         let mut unlisted = Vec::new();
         for name in names {
-            unlisted.extend(self.select("1", &name, "LIMIT 1", &[]).await?.first().map(|_| name));
+            unlisted.extend(self.has_any(&name, "LIMIT 1", &[]).await?.then_some(name));
         }
         Ok(unlisted)
     }

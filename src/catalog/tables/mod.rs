@@ -41,6 +41,11 @@ impl Link {
         Ok(self.query(sql, params).await?.of(table))
     }
 
+    /// Whether `SELECT .. FROM table rest` has a row.
+    pub(super) async fn has_any(&mut self, table: &str, rest: &str, params: &[Param]) -> Result<bool> {
+        Ok(self.select("1", table, rest, params).await?.first().is_some())
+    }
+
     /// The condition that a row begins, and then ends if it does, at a snapshot that there has been. It is never NULL.
     fn has_lifetime(&self) -> String {
         let newest = format!("(SELECT max(snapshot_id) FROM {}.ducklake_snapshot)", self.schema());

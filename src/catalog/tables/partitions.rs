@@ -51,7 +51,7 @@ impl Link {
             "table_id, sort_id, expression, upper(sort_direction) = 'DESC', upper(null_order) = 'NULLS_FIRST'";
         let rows = self.select_at(columns, ("ducklake_sort_info", &join), at, &rest).await?;
         Ok(by_table(&rows.of("ducklake_sort_info or ducklake_sort_expression"), damage, |row| {
-            let flag = |index| Ok::<_, crate::Error>(row.get::<Option<bool>>(index)?.unwrap_or(false));
+            let flag = |index| Ok::<_, crate::error::Error>(row.get::<Option<bool>>(index)?.unwrap_or(false));
             Ok(SortKey { expression: row.get(2)?, descending: flag(3)?, nulls_first: flag(4)? })
         }))
     }

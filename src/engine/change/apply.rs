@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
-use arrow::compute::{filter_record_batch, kernels::cmp};
+use arrow::compute::filter_record_batch;
+use arrow::compute::kernels::cmp;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::common::ScalarValue;
 
@@ -102,7 +103,7 @@ impl RowChange {
             // A flush since the snapshot may have put later rows into a file too.
             let mut files = scan.covered_files(state, &filter).await?;
             files.retain(|file| !file.reaches_past(snapshot));
-            count += scan.count(&files, true).await?.get_value().copied().unwrap_or(0) as u64;
+            count += scan.live_rows(&files).await?;
             deleted.whole_files.extend(files.iter().map(|file| file.id));
         }
         transaction.delete(&self.table, deleted)?;

@@ -271,11 +271,11 @@ impl DataSink for Sink {
             LakeTable::check_planned(&self.table, &transaction.view)?;
             let work = self.run(&mut transaction, state).await;
             // Running the same plan again cannot help if a table that it reads has changed.
-            if let Err(error) = work.as_ref().map_err(Error::clone)
-                && error.kind() == crate::ErrorKind::Conflict
+            if let Err(error) = &work
+                && error.kind() == crate::error::ErrorKind::Conflict
             {
                 transaction.rollback().await;
-                return Err(error.into());
+                return Err(error.clone().into());
             }
             if let Some(outcome) = attempts.settle(transaction, work).await {
                 return Ok(outcome?.0);

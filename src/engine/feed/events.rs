@@ -121,7 +121,7 @@ impl Deletions {
                 from_files.insert(file.id, deletions);
             }
             if file.is_rewrite() && file.begin >= first {
-                let whole = Rows::Chosen { files: BTreeMap::from([(file.id, None)]), inlined: Vec::new() };
+                let whole = Rows::of_file(file.id, None);
                 *continued.entry(file.begin).or_default() |= scan.of(whole).row_ids().await?;
             }
         }

@@ -81,7 +81,7 @@ impl Engine {
         let follower =
             Follower { engine: self.clone(), table: table.id, name, done: after.max(SnapshotId(created.0 - 1)) };
         let windows = stream::try_unfold(follower, |mut follower| async move {
-            Ok::<_, crate::Error>(Some((follower.next_window().await?, follower)))
+            Ok::<_, crate::error::Error>(Some((follower.next_window().await?, follower)))
         });
         let until_error = windows.try_flatten().scan(false, |failed, item| {
             std::future::ready((!std::mem::replace(failed, item.is_err())).then_some(item))

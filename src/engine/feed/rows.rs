@@ -109,7 +109,9 @@ impl Feed {
             .unwrap_or(Snapshot { id: before, ..Snapshot::default() });
         let data = match state.table(self.table.id, base.id).await {
             // The snapshot before has expired, which `new` has found to be harmless.
-            Err(error) if error.kind() == crate::ErrorKind::Conflict => state.table(self.table.id, self.first).await?,
+            Err(error) if error.kind() == crate::error::ErrorKind::Conflict => {
+                state.table(self.table.id, self.first).await?
+            }
             data => data?,
         };
         let scan = Scan::new(&self.engine, &self.table, data, self.last);

@@ -16,6 +16,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, TableScan};
 
 use super::LakeTable;
+use crate::stack;
 use estimate::{Estimate, Spread};
 use order::Graph;
 
@@ -85,7 +86,7 @@ struct Arranger {
 
 impl Arranger {
     fn arrange(&mut self, plan: LogicalPlan) -> Result<Node> {
-        stacker::maybe_grow(256 << 10, 2 << 20, || {
+        stack::with(256 << 10, || {
             let plan = plan.map_subqueries(|query| Ok(Transformed::yes(self.arrange(query)?.plan))).data()?;
             if let Some(graph) = Graph::of(&plan) {
                 return graph.arrange(self);

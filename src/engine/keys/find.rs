@@ -26,7 +26,7 @@ pub struct Found {
 
 impl Scan {
     /// The files that may have one of the keys, each with its index if it has one.
-    pub(super) async fn candidates(&self, probe: &Probe) -> Result<Vec<(&DataFile, Option<Arc<KeyIndex>>)>> {
+    async fn candidates(&self, probe: &Probe) -> Result<Vec<(&DataFile, Option<Arc<KeyIndex>>)>> {
         let with_index = |file| (file, self.cached_index(&probe.key, file));
         let mut files: Vec<_> = self.data.files_at(self.snapshot).take(FEW_FILES + 1).map(with_index).collect();
         if files.len() > FEW_FILES || files.iter().any(|(_, index)| index.is_none()) {

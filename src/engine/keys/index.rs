@@ -1,6 +1,5 @@
 //! When a data file gets an index, and reading it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
@@ -99,7 +98,7 @@ impl Scan {
         }
         let outputs: Vec<_> =
             Output::PLACE.into_iter().chain(key.positions.iter().copied().map(Output::Column)).collect();
-        let whole = self.of(Rows::Chosen { files: BTreeMap::from([(file.id, None)]), inlined: Vec::new() });
+        let whole = self.of(Rows::of_file(file.id, None));
         let (mut rows, mut entries) =
             (Scan { table: self.table.relaxed(), ..whole }.read(&outputs, &[]).await?, Entries::default());
         while let Some(batch) = rows.try_next().await? {

@@ -9,6 +9,11 @@ use crate::error::Result;
 use crate::format::files::DataFile;
 
 impl Scan {
+    /// The rows that the snapshot sees in these files, for which it may read some delete files.
+    pub async fn live_rows(&self, files: &[&DataFile]) -> Result<u64> {
+        Ok(self.count(files, true).await?.get_value().map_or(0, |rows| *rows as u64))
+    }
+
     /// The rows that the snapshot sees in these files. An exact count lets DataFusion answer
     /// `count(*)` without a scan; `exactly` gets one even if that takes reading some delete files.
     pub async fn count(&self, files: &[&DataFile], exactly: bool) -> Result<Precision<usize>> {

@@ -28,17 +28,10 @@ pub struct FieldIdMapping {
 
 impl PhysicalExprAdapterFactory for FieldIdMapping {
     fn create(&self, _: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let mut ids = self
-            .by_name
-            .as_ref()
-            .map_or_else(|| FieldIds::of_file(file.fields()), |(names, _)| names.ids(file.fields()));
-        if self.by_name.is_none() && ids.0.iter().all(|(id, _)| id.is_none()) {
-            // With neither ids nor a mapping, the format goes by position.
-            let stored = file.fields().iter().filter(|field| !field.has_valid_extension_type::<RowNumber>()).count();
-            ids = FieldIds::of_columns(&self.layout.columns);
-            ids.0.retain(|(id, _)| *id < Some(SNAPSHOT_ID.0));
-            ids.0.truncate(stored);
-        }
+        let stored = file.fields().iter().filter(|field| !field.has_valid_extension_type::<RowNumber>()).count();
+        let own = self.layout.columns.iter().take(stored).take_while(|column| column.id < SNAPSHOT_ID.0).count();
+        let names = self.by_name.as_ref().map(|(names, _)| &**names);
+        let ids = FieldIds::of_stored(file.fields(), names, &self.layout.columns[..own]);
         Ok(Arc::new(FileMapping { mapping: self.clone(), file, ids }))
     }
 }

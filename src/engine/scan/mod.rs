@@ -25,8 +25,7 @@ use datafusion::common::{DFSchema, Result, Statistics};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::physical_plan::{FileGroup, FileSource};
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_plan::union::UnionExec;
@@ -82,6 +81,11 @@ pub enum Rows {
 impl Rows {
     pub fn none() -> Self {
         Rows::Chosen { files: BTreeMap::new(), inlined: Vec::new() }
+    }
+
+    /// These positions of a file, or all of them, whoever sees them.
+    pub fn of_file(file: FileId, positions: Option<RoaringTreemap>) -> Self {
+        Rows::Chosen { files: BTreeMap::from([(file, positions.map(Arc::new))]), inlined: Vec::new() }
     }
 
     pub fn in_files(files: impl IntoIterator<Item = (FileId, Option<Arc<RoaringTreemap>>)>) -> Self {

@@ -14,7 +14,7 @@ use crate::error::{Result, bail, error, sqlstate};
 use crate::format::column::Column;
 use crate::format::definitions::{Definition, Schema};
 use crate::format::ids::TableId;
-use crate::format::names::{self, MAIN_SCHEMA, TableName};
+use crate::format::names::{self, INFORMATION_SCHEMA, MAIN_SCHEMA, TableName};
 use crate::format::options::Scope;
 use crate::format::table::Table;
 
@@ -26,7 +26,7 @@ impl Transaction {
     }
 
     pub fn create_schema(&mut self, name: &str) -> Result<()> {
-        if name.eq_ignore_ascii_case("information_schema") {
+        if name.eq_ignore_ascii_case(INFORMATION_SCHEMA) {
             bail!(Invalid, "the schema name {name} is reserved");
         }
         let schema = Schema::new(self.new_id(), name)?;

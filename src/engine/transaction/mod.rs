@@ -17,12 +17,15 @@
 //! Had A deleted row 2, B would fail, naming snapshot 8.
 
 mod attempts;
+mod check;
 mod ddl;
 mod keys;
 mod pending;
 mod prepare;
 mod reads;
+mod removal;
 mod restore;
+mod rival;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,8 +37,7 @@ pub use reads::Reads;
 use super::Engine;
 use super::compact::Moved;
 use super::write::Destination;
-use crate::commit::Position;
-use crate::commit::{Change, Commit, Edit, NewRows, Origin};
+use crate::commit::{Change, Commit, Edit, NewRows, Origin, Position};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::arrays;
 use crate::format::ids::{SnapshotId, TableId};
@@ -259,7 +261,7 @@ impl Transaction {
                     newest = self.engine.view().await?
                 }
                 Err(error) if error.kind() == ErrorKind::Conflict && !self.unconfirmed => {
-                    return Err(Box::pin(prepare::name_rival(self, error)).await);
+                    return Err(Box::pin(rival::name_rival(self, error)).await);
                 }
                 outcome => return outcome,
             }

@@ -102,7 +102,7 @@ pub struct Reader<'a> {
 }
 
 fn deletes(name: &str, operations: &ArrayRef) -> Result<BooleanBuffer> {
-    let blame = |error: crate::Error| error.context(format_args!("operation column {name:?}"));
+    let blame = |error: crate::error::Error| error.context(format_args!("operation column {name:?}"));
     let is_delete = |operation: Option<&str>| {
         let is_among =
             |words: &[&str]| operation.is_some_and(|given| words.iter().any(|word| word.eq_ignore_ascii_case(given)));

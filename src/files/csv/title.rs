@@ -39,7 +39,8 @@ pub fn length(records: &[Record]) -> usize {
     let (width, first) = (width_of(records), &records[..records.len().min(LONGEST)]);
     // A data frame's index has no name.
     let is_full = |record: &Record| {
-        record.reach() == width && record.fields().skip(1).take(width - 1).all(|(field, _)| !field.is_empty())
+        record.reach() == width
+            && record.fields().skip(1).take(width.saturating_sub(1)).all(|(field, _)| !field.is_empty())
     };
     let heads_values =
         |index: usize| records.get(index + 1).is_some_and(|row| row.fields().any(|(field, _)| is_data(field)));

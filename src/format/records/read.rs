@@ -89,9 +89,7 @@ fn convert_leaf(value: Value<'_>, ty: LeafType) -> Result<Wanted> {
             let json = variant::to_json(&arrays::build(ty, [Ok(Some(value))].into_iter())?)?;
             convert(arrays::value_at(&json, LeafType::Json, 0), &LeafType::Json.into())?
         }
-        (value, _) if ty.is_timestamp() || ty.is_time() => {
-            Wanted::String(text::format(&value, ty).replacen(' ', "T", 1).replace("+00", "Z"))
-        }
+        (value, _) if ty.is_timestamp() || ty.is_time() => Wanted::String(text::format_iso(&value, ty)),
         (value, _) => Wanted::String(text::format(&value, ty)),
     })
 }

@@ -92,6 +92,12 @@ pub fn from_hex(text: &str) -> Option<Vec<u8>> {
     text.as_bytes().chunks(2).map(|pair| Some((digit(pair.first()?)? * 16 + digit(pair.get(1)?)?) as u8)).collect()
 }
 
+/// A time or a timestamp as ISO 8601 spells it, unless it is before the year 1.
+pub fn format_iso(value: &Value<'_>, ty: LeafType) -> String {
+    let text = format(value, ty);
+    if text.contains("BC") { text } else { text.replacen(' ', "T", 1).replace("+00", "Z") }
+}
+
 #[cfg(test)]
 mod tests {
     use arrow::datatypes::TimeUnit;

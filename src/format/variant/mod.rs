@@ -8,8 +8,10 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StructArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields};
-use parquet::variant::{Variant, VariantArray, cast_to_variant, json_to_variant, unshred_variant, variant_to_json};
-use parquet::variant::{VariantArrayBuilder, VariantBuilderExt};
+use parquet::variant::{
+    Variant, VariantArray, VariantArrayBuilder, VariantBuilderExt, cast_to_variant, json_to_variant, unshred_variant,
+    variant_to_json,
+};
 
 use super::value::Value;
 use crate::error::{Result, bail, error};

@@ -107,7 +107,7 @@ fn spelled(value: &Value<'_>, ty: LeafType) -> Option<String> {
     match infinity(ty) {
         None => Some(text),
         Some(infinite) if infinite == int.abs() || text.find('-') != Some(4) || text.contains("BC") => None,
-        Some(_) if ty == LeafType::TimestampTz => Some(text.replacen(' ', "T", 1).replace("+00", "Z")),
+        Some(_) if ty == LeafType::TimestampTz => Some(text::format_iso(value, ty)),
         Some(_) => Some(text),
     }
 }

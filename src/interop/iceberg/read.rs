@@ -127,7 +127,7 @@ fn define(metadata: &TableMetadata, source: &mut Source) -> Result<()> {
         let transforms = match (field.transform, calendar) {
             (_, Some(last)) => CALENDAR[..=last].to_vec(),
             (Theirs::Identity, _) => vec![Transform::Identity],
-            (Theirs::Bucket(count), _) => vec![Transform::Bucket(count)],
+            (Theirs::Bucket(count @ 1..=0x7fff_ffff), _) => vec![Transform::Bucket(count)],
             (Theirs::Void, _) => Vec::new(),
             (other, _) => {
                 source

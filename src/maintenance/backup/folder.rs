@@ -17,7 +17,8 @@ async fn within<T: Send + 'static>(
     folder: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    if folder.to_string_lossy().contains("://") {
+    let Some(name) = folder.to_str() else { bail!(Invalid, "the path of backup {} is not UTF-8", folder.display()) };
+    if name.contains("://") {
         bail!(
             Unsupported,
             "a backup is a local folder, and a URL is not supported; copy the folder to or from the store"

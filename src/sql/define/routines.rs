@@ -58,7 +58,9 @@ pub async fn create_view(
         let plan = Context::new(context.engine, transaction.view.clone(), context.schema, &state)
             .plan_view(&view, None)
             .await?;
-        state.optimize(&plan).map_err(|error| crate::Error::from(error).context(format_args!("view {}", view.name)))?;
+        state
+            .optimize(&plan)
+            .map_err(|error| crate::error::Error::from(error).context(format_args!("view {}", view.name)))?;
     }
     Ok(())
 }

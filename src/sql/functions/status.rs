@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::format::column::{ColumnType, Container};
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::maintenance::history::{Operation, operations};
 use crate::maintenance::{self, Status};
 use crate::sql::context::Context;
 use crate::sql::results::{batch, ints, texts};
@@ -50,8 +51,8 @@ pub async fn table_status(context: &Context<'_>, mut arguments: Arguments) -> Re
     for table in &tables {
         rows.push(maintenance::status(context.engine, &context.view, table).await?);
     }
-    let recent = history::operations(context, &tables, RECENT).await?;
-    let snapshot = |(record, operation): &history::Operation| {
+    let recent = operations(context.engine, context.view.snapshot.id, &tables, RECENT).await?;
+    let snapshot = |(record, operation): &Operation| {
         Some(Value::Items(vec![int(record.snapshot.id.0), int(record.time.0), Some(Value::Text((*operation).into()))]))
     };
     let snapshots = recent.iter().map(|operations| operations.iter().map(snapshot).collect());

@@ -7,16 +7,12 @@ use arrow::array::RecordBatch;
 
 use super::{Arguments, metadata};
 use crate::engine::Engine;
-use crate::error::{Result, bail};
-use crate::format::names::{TableName, quote};
+use crate::error::{Result, bail, error, sqlstate};
+use crate::format::names::TableName;
 use crate::maintenance::{self, Cleanup, Compacted, Compaction, Expiry, Goal, Upkeep, tags};
 use crate::sql::context::Context;
 use crate::sql::grammar::Maintain;
 use crate::sql::results::{batch, ints, texts};
-
-fn spelled(name: &TableName) -> String {
-    format!("{}.{}", quote(&name.schema), quote(&name.table))
-}
 
 fn compacted(report: &[Compacted]) -> Result<RecordBatch> {
     batch([
@@ -31,7 +27,7 @@ pub async fn compact(context: &Context<'_>, mut arguments: Arguments, goal: Goal
     let table = (arguments.remaining() > 0).then(|| arguments.next_text("the name of a table")).transpose()?;
     let schema = if table.is_some() { arguments.take_text("schema")? } else { None };
     let limits = Compaction {
-        table: table.map(|table| spelled(&TableName::new(schema.as_deref().unwrap_or(context.schema), table))),
+        table: table.map(|table| TableName::new(schema.as_deref().unwrap_or(context.schema), table).quoted()),
         filter: arguments.take_text("filter")?,
         min_file_size: arguments.take_number("min_file_size")?,
         max_file_size: arguments.take_number("max_file_size")?,
@@ -89,14 +85,15 @@ pub async fn list_tags(context: &Context<'_>, arguments: Arguments) -> Result<Re
 
 pub async fn producers(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
     arguments.finish()?;
-    let rows = Vec::from_iter(context.engine.state().catalog.link().await?.producers().await?);
+    let rows = Vec::from_iter(context.engine.producers().await?);
     batch([("name", texts(&rows, |(name, _)| Some(name))), ("position", ints(&rows, |(_, position)| *position))])
 }
 
 /// Runs CHECKPOINT, OPTIMIZE or VACUUM. It gives the context up first, whose snapshot could not expire otherwise.
 pub async fn maintain(engine: &Engine, context: Context<'_>, statement: &Maintain) -> Result<RecordBatch> {
     if context.in_transaction {
-        bail!(Unsupported, "maintenance takes effect at once, and so cannot be used inside BEGIN");
+        return Err(error!(Unsupported, "maintenance takes effect at once, and so cannot be used inside BEGIN")
+            .coded(sqlstate::IN_TRANSACTION));
     }
     let find = |name| context.view.definitions.table(&context.table_name(name)?).cloned();
     match statement {
@@ -117,7 +114,7 @@ pub async fn maintain(engine: &Engine, context: Context<'_>, statement: &Maintai
             compacted(
                 &maintenance::compact(
                     engine,
-                    &Compaction { table: Some(spelled(&table.name)), filter, ..Compaction::default() },
+                    &Compaction { table: Some(table.name.quoted()), filter, ..Compaction::default() },
                     &goal,
                 )
                 .await?,

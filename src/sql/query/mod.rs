@@ -70,7 +70,7 @@ pub struct Bound<'a> {
     macros: Option<String>,
 }
 
-fn blame_macros(error: crate::Error, macros: Option<&str>) -> crate::Error {
+fn blame_macros(error: crate::error::Error, macros: Option<&str>) -> crate::error::Error {
     macros.into_iter().fold(error, |error, macros| error.context(format_args!("with {macros} expanded")))
 }
 

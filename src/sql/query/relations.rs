@@ -13,10 +13,10 @@ use datafusion::sql::sqlparser::ast::{
 use crate::engine::LakeTable;
 use crate::error::{Result, bail};
 use crate::format::definitions::Definition;
-use crate::format::names::fold;
+use crate::format::names::{INFORMATION_SCHEMA, fold};
 use crate::format::snapshot::Point;
 use crate::format::types::LeafType;
-use crate::sql::context::{Context, INFORMATION_SCHEMA, parts};
+use crate::sql::context::{Context, parts};
 use crate::sql::describe;
 use crate::sql::functions::{self, Arguments};
 
@@ -100,7 +100,7 @@ async fn table(context: &Context<'_>, name: &ObjectName, point: Option<Point>) -
     if name.schema.eq_ignore_ascii_case(INFORMATION_SCHEMA) && point.is_none() {
         return describe::information(context, &name.table).await;
     }
-    let at_snapshot = |error: crate::Error| {
+    let at_snapshot = |error: crate::error::Error| {
         if point.is_some() { error.context(format_args!("at snapshot {}", view.snapshot.id)) } else { error }
     };
     if let Some(Definition::View(stored)) = view.definitions.find(&name) {

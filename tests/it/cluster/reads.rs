@@ -86,7 +86,8 @@ async fn queries_of_many_shapes_run_there_whole() {
         "SELECT id FROM t UNION ALL SELECT n FROM u UNION ALL FROM few ORDER BY 1 DESC LIMIT 9",
         "SELECT id FROM t INTERSECT SELECT id FROM u EXCEPT FROM few",
         "SELECT id FROM u UNION ALL (SELECT 1 FROM few LIMIT 2)",
-        "SELECT unnest([id, k]), name::BLOB, list_transform([k], x -> x + 1) FROM t WHERE id < 9",
+        "SELECT unnest([id, k]) FROM t WHERE id < 9",
+        "SELECT name::BLOB, list_transform([k], x -> x + 1) FROM t WHERE id < 9",
     ] {
         assert_eq!(local_nodes(&mut session, query).await, ["ClusterExec"], "{query}");
         assert_same(&lake, &mut session, query).await;

@@ -178,3 +178,20 @@ async fn a_damaged_file_is_refused() {
     let sheet = desk.import("t.xlsx", b"PK\x03\x04", &[]).await;
     crate::support::assert_error(sheet, rowlake::ErrorKind::Unsupported, "save it as CSV");
 }
+
+#[tokio::test]
+async fn empty_fields_make_no_title() {
+    let outcome = Desk::new().await.import("t.csv", "\"\"\n\"\"\n", &[]).await;
+    assert_eq!(outcome.unwrap().rows, 1);
+}
+
+#[tokio::test]
+async fn a_default_that_fails_is_named() {
+    let desk = Desk::new().await;
+    desk.lake.run("CREATE TABLE t (id INT, n INT DEFAULT 1 + 1)").await;
+    desk.place.raw("UPDATE ducklake_column SET default_value = 'absent()' WHERE column_name = 'n'").await;
+    let lake = desk.place.open().await;
+    let file = desk.put("t.jsonl", "{\"id\": 1, \"n\": 1}\n{\"id\": 2}\n");
+    let outcome = lake.import("t", [file], &Default::default()).await;
+    crate::support::assert_error(outcome, rowlake::ErrorKind::Invalid, "the default of column \"n\" failed");
+}

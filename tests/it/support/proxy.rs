@@ -1,7 +1,8 @@
 //! A loopback relay to the test's PostgreSQL server that counts round trips and can lose messages.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::Mutex;
 use rowlake::Lake;

@@ -3,33 +3,30 @@
 //! Large futures are boxed here. A caller that spawns one would otherwise have to prove all of DataFusion's
 //! plan types `Send`, which can exceed its crate's recursion limit.
 
-use std::collections::{BTreeMap, HashSet};
-use std::ffi::{OsStr, OsString};
-use std::fmt;
-use std::path::Path;
+mod builder;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
 use futures::FutureExt;
-use object_store::ObjectStore;
 
-use crate::catalog::{Access, Location};
+pub use builder::LakeBuilder;
+
 use crate::commit::Position;
-use crate::engine::{
-    AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, Pool, Settings, UpsertOptions,
-};
+use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, UpsertOptions};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::files::{self, Import, Imported};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::At;
 use crate::interop::{self, Adopted, Exported, TableFormat};
-use crate::maintenance::backup::{self, BackedUp};
-use crate::maintenance::{self, Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Keeper, Schedule, Upkeep, tags};
+use crate::maintenance::{self};
 use crate::metrics::Metrics;
-use crate::sql::{Session, SqlPlanner, Transaction};
+use crate::sql::{Session, Transaction};
 
 /// An open lake. Clones are cheap and share one cache and one committer, so open a lake once for
 /// each process and hand clones to its tasks.
@@ -46,29 +43,6 @@ impl Lake {
     /// files in `FILE.files/`. A new PostgreSQL lake needs [`LakeBuilder::with_data_path`].
     pub async fn open(catalog: impl AsRef<OsStr>) -> Result<Self> {
         Self::builder(catalog).open().await
-    }
-
-    /// Opens a lake with other settings than the defaults.
-    pub fn builder(catalog: impl AsRef<OsStr>) -> LakeBuilder {
-        let settings = Settings {
-            access: Access::Create,
-            data_path: None,
-            store: None,
-            cache_bytes: 256 << 20,
-            memory_limit: None,
-            pool: None,
-            encrypted: false,
-            clock: Arc::new(SystemTime::now),
-        };
-        LakeBuilder { catalog: catalog.as_ref().to_owned(), schema: None, read_only: false, settings }
-    }
-
-    /// A new lake in a temporary folder, which is removed when the last handle is dropped.
-    pub async fn temporary() -> Result<Self> {
-        let folder = tokio::task::spawn_blocking(tempfile::tempdir).await?;
-        let folder =
-            folder.map_err(|error| Error::wrap(ErrorKind::Unavailable, error).context("making a temporary folder"))?;
-        Self::builder(folder.path().join("lake.sqlite")).open_in(Some(folder)).await
     }
 
     /// A session for running SQL.
@@ -111,9 +85,20 @@ impl Lake {
         table: &str,
         batches: impl Into<Batches>,
     ) -> Result<Option<SnapshotId>> {
-        let (table, position, options) =
-            (TableName::parse(table)?, Position::new(producer, sequence)?, AppendOptions::default());
-        self.engine.once(&position, self.engine.append(&table, batches.into(), &options, Some(&position))).boxed().await
+        self.append_once_with(producer, sequence, table, batches, &AppendOptions::default()).await
+    }
+
+    /// As [`Lake::append_once`], with other options than the defaults.
+    pub async fn append_once_with(
+        &self,
+        producer: &str,
+        sequence: i64,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &AppendOptions,
+    ) -> Result<Option<SnapshotId>> {
+        let (table, position) = (TableName::parse(table)?, Position::new(producer, sequence)?);
+        self.engine.once(&position, self.engine.append(&table, batches.into(), options, Some(&position))).boxed().await
     }
 
     /// Writes rows to a table with a primary key: one whose key is new is added, and any other replaces the
@@ -203,14 +188,9 @@ impl Lake {
         interop::adopt(&self.engine, format, location, &TableName::parse(table)?).boxed().await
     }
 
-    #[cfg(feature = "iceberg")]
-    pub(crate) fn engine(&self) -> &Engine {
-        &self.engine
-    }
-
     /// The highest sequence number that each producer has committed.
     pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
-        self.engine.state().catalog.link().await?.producers().await
+        self.engine.producers().await
     }
 
     /// The last snapshot that changed or compacted a table; where that has expired, possibly a later one.
@@ -294,211 +274,11 @@ impl Lake {
         Ok(())
     }
 
-    /// Moves every table's inlined rows to Parquet, one commit for each. Row ids, and what each
-    /// earlier snapshot reads, stay the same. Writers are not held up.
-    pub async fn flush_inlined_data(&self) -> Result<Vec<Flushed>> {
-        maintenance::flush_all(&self.engine).boxed().await
-    }
-
-    /// Merges the small files of each partition, in commits of up to 512 files. Row ids, the sort order
-    /// and what each snapshot reads stay the same.
-    pub async fn merge_adjacent_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
-        maintenance::compact(&self.engine, files, &Goal::Merge).boxed().await
-    }
-
-    /// Copies the live rows of files that have many deleted ones. The old files stay until their snapshots expire.
-    pub async fn rewrite_data_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
-        maintenance::compact(&self.engine, files, &Goal::Rewrite).boxed().await
-    }
-
-    /// Forgets snapshots, and returns which. The newest, the tagged and those that this process is reading stay.
-    /// Files that no other snapshot needs are left for [`Lake::cleanup_old_files`].
-    pub async fn expire_snapshots(&self, expiry: &Expiry) -> Result<Vec<SnapshotId>> {
-        Ok(maintenance::expire(&self.engine, expiry).boxed().await?.ids())
-    }
-
-    /// Deletes files that were replaced or whose snapshots expired, and returns their paths.
-    pub async fn cleanup_old_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
-        maintenance::delete_replaced(&self.engine, cleanup, &HashSet::new()).boxed().await
-    }
-
-    /// Deletes every Parquet file under the data path that the catalog does not know, such as a crash
-    /// leaves, and returns their paths.
-    pub async fn delete_orphaned_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
-        maintenance::delete_orphans(&self.engine, cleanup).boxed().await
-    }
-
-    /// Flushes, expires, merges, rewrites, cleans up and deletes orphans, each with its defaults.
-    pub async fn checkpoint(&self) -> Result<Upkeep> {
-        maintenance::checkpoint(&self.engine).boxed().await
-    }
-
-    /// Does each job of [`Lake::maintain`] now, whether it is due or not.
-    pub async fn maintain_once(&self, schedule: &Schedule) -> Result<Upkeep> {
-        maintenance::maintain_once(&self.engine, schedule).boxed().await
-    }
-
-    /// Copies the catalog and the files, with all history, into a local folder while writes go on. Given the
-    /// folder of an earlier backup of this lake, it copies only the new files, and then replaces that backup.
-    pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<BackedUp> {
-        backup::backup(&self.engine, folder.as_ref()).boxed().await
-    }
-
-    /// Checks the catalog's invariants, and each file's size, footer and deletions, and returns the faults.
-    /// With `deep` it reads every live file, to check statistics, row ids and NOT NULL.
-    pub async fn verify(&self, deep: bool) -> Result<Vec<Error>> {
-        self.engine.on_pool(|engine| async move { maintenance::verify(&engine, deep).await }).await
-    }
-
-    /// Names a snapshot, which Rowlake then never expires. DuckDB's expiry knows nothing of tags.
-    pub async fn create_tag(&self, name: &str, snapshot: SnapshotId) -> Result<()> {
-        tags::create(&self.engine, name, snapshot).await
-    }
-
-    /// Removes a tag, and leaves its snapshot to expire like any other.
-    pub async fn drop_tag(&self, name: &str) -> Result<()> {
-        tags::drop(&self.engine, name).await
-    }
-
-    /// Each tag with its snapshot.
-    pub async fn tags(&self) -> Result<BTreeMap<String, SnapshotId>> {
-        tags::list(&self.engine).await
-    }
-
-    /// Flushes, compacts, expires and cleans up in the background, on the [pool](Pool) or else the current runtime, until the
-    /// keeper is shut down or dropped or the lake is closed. Of a lake's schedulers one works at a time,
-    /// and another takes over when it ends.
-    ///
-    /// Meanwhile writes of up to 1,000 rows are inlined instead of 10, unless the option
-    /// `data_inlining_row_limit` is set.
-    pub fn maintain(&self, schedule: Schedule) -> Keeper {
-        Keeper::start(&self.engine, schedule)
-    }
-
     /// Stops any scheduler, commits the writes that are waiting, and closes the catalog, for every
     /// clone. Later calls on the lake fail. A SQLite catalog that no one else has open is then one
     /// file again, ready to be copied.
     pub async fn close(&self) -> Result<()> {
         self.engine.close().await;
         Ok(())
-    }
-}
-
-/// The settings for opening a lake, from [`Lake::builder`].
-#[derive(Clone)]
-#[must_use]
-pub struct LakeBuilder {
-    catalog: OsString,
-    schema: Option<String>,
-    read_only: bool,
-    settings: Settings,
-}
-
-impl LakeBuilder {
-    /// The folder or URL of a new lake's files. `s3://bucket/lake` is reached as the `AWS_*` variables say.
-    ///
-    /// For an existing lake it says where the files have been moved to, for this handle only, and
-    /// is refused if they are not there.
-    pub fn with_data_path(mut self, path: impl AsRef<Path>) -> Self {
-        self.settings.data_path = Some(path.as_ref().to_string_lossy().into_owned());
-        self
-    }
-
-    /// The store that holds the data path, in place of one from the environment. It must have
-    /// made an object durable when a write to it returns.
-    pub fn with_store(mut self, store: Arc<dyn ObjectStore>) -> Self {
-        self.settings.store = Some(store);
-        self
-    }
-
-    /// The PostgreSQL schema of the catalog's tables, which is created with a new lake. It overrides
-    /// `schema=` in the connection string; without either, the connection's default is used.
-    pub fn with_catalog_schema(mut self, schema: impl Into<String>) -> Self {
-        self.schema = Some(schema.into());
-        self
-    }
-
-    /// The memory for cached file lists, statistics, inlined rows, footers and deletes. The default
-    /// is 256 MiB.
-    pub fn with_cache_bytes(mut self, bytes: usize) -> Self {
-        self.settings.cache_bytes = bytes;
-        self
-    }
-
-    /// The memory for the queries and writes of this lake's sessions, beside its cache; 32 MiB at
-    /// least. Sorts and aggregates spill to the temporary folder, and a query that cannot fails with
-    /// `Exhausted`. By default queries have no limit, and each write keeps to about 512 MiB.
-    pub fn with_memory_limit(mut self, bytes: usize) -> Self {
-        self.settings.memory_limit = Some(bytes);
-        self
-    }
-
-    /// Runs the queries of this lake's sessions, and its flushes, compactions and scheduler, on threads of
-    /// their own. By default they run on the caller's runtime.
-    pub fn with_pool(mut self, pool: Pool) -> Self {
-        self.settings.pool = Some(pool);
-        self
-    }
-
-    /// Whether a new lake encrypts its files, each with a key that is kept in the catalog. An existing
-    /// lake stays as it was created; with `true`, one that is not encrypted is refused.
-    pub fn encrypted(mut self, encrypted: bool) -> Self {
-        self.settings.encrypted = encrypted;
-        self
-    }
-
-    /// The clock that dates snapshots and tells maintenance what is due, in place of the system's.
-    pub fn with_clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        self.settings.clock = Arc::new(clock);
-        self
-    }
-
-    /// Whether to refuse every write. Such an open creates and changes nothing.
-    pub fn read_only(mut self, read_only: bool) -> Self {
-        self.read_only = read_only;
-        self
-    }
-
-    /// Whether to create the lake if the catalog has none, as is the default.
-    pub fn create(mut self, create: bool) -> Self {
-        self.settings.access = if create { Access::Create } else { Access::Write };
-        self
-    }
-
-    /// Opens the lake.
-    pub async fn open(self) -> Result<Lake> {
-        self.open_in(None).await
-    }
-
-    /// Makes a new lake from a [backup](Lake::backup), and opens it. The catalog must hold no lake, and the
-    /// data path no Parquet file.
-    pub async fn restore(self, folder: impl AsRef<Path>) -> Result<Lake> {
-        if self.read_only {
-            bail!(Invalid, "a restore cannot be read-only");
-        }
-        let location = Location::parse(&self.catalog, self.schema.as_deref())?;
-        let source = Lake::builder(backup::catalog_in(folder.as_ref()).await?)
-            .read_only(true)
-            .encrypted(self.settings.encrypted)
-            .open()
-            .await?;
-        let restored = backup::restore(&source.engine, location, &self.settings).boxed().await;
-        source.close().await.and(restored)?;
-        self.open().await
-    }
-
-    async fn open_in(mut self, scratch: Option<tempfile::TempDir>) -> Result<Lake> {
-        if self.read_only {
-            self.settings.access = Access::Read;
-        }
-        let location = Location::parse(&self.catalog, self.schema.as_deref())?;
-        Ok(Lake { engine: Engine::open(location, self.settings, SqlPlanner::for_lake, scratch).boxed().await? })
-    }
-}
-
-/// Leaves out the catalog, which may hold a password.
-impl fmt::Debug for LakeBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LakeBuilder").field("read_only", &self.read_only).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,68 @@
+//! What each snapshot did to a table.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::catalog::SnapshotRecord;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::format::changes::{self, TableAction};
+use crate::format::ids::SnapshotId;
+use crate::format::table::Table;
+
+/// A snapshot, and what it did to a table.
+pub type Operation = (Arc<SnapshotRecord>, &'static str);
+
+/// How many snapshots are read at a time.
+const PAGE: i64 = 10_000;
+
+/// For each table, the snapshots up to `newest` that touched it: at most so many, newest first.
+pub async fn operations(
+    engine: &Engine,
+    newest: SnapshotId,
+    tables: &[Arc<Table>],
+    most: usize,
+) -> Result<Vec<Vec<Operation>>> {
+    let mut link = engine.state().catalog.link().await?;
+    let (mut found, mut namings) = (vec![Vec::new(); tables.len()], Vec::new());
+    let (places, mut named_at) =
+        (HashMap::<_, _>::from_iter(tables.iter().map(|table| table.id).zip(0..)), HashMap::<_, Vec<_>>::new());
+    for table in tables {
+        let snapshots = link.namings(table.id).await?;
+        snapshots.iter().for_each(|snapshot| named_at.entry(*snapshot).or_default().push(table.id));
+        namings.push(snapshots);
+    }
+    let (oldest, mut last) = (link.oldest_snapshot().await?, newest);
+    let may_have_more = |found: &[Vec<Operation>], last| {
+        found
+            .iter()
+            .zip(&namings)
+            .any(|(found, named)| found.len() < most && named.first().is_some_and(|created| *created <= last))
+    };
+    while last >= oldest && may_have_more(&found, last) {
+        let first = SnapshotId(last.0.saturating_sub(PAGE - 1));
+        for record in link.some_snapshots(first, last, PAGE as u64).await?.into_iter().rev().map(Arc::new) {
+            let (id, actions) = (record.snapshot.id, changes::table_actions(&record.changes).unwrap_or_default());
+            let touched: HashSet<_> =
+                actions.iter().map(|(_, table)| table).chain(named_at.get(&id).into_iter().flatten()).collect();
+            for (table, &place) in touched.into_iter().filter_map(|table| places.get_key_value(table)) {
+                let did = |any: &[TableAction]| actions.iter().any(|(action, id)| id == table && any.contains(action));
+                let inserted = did(&[TableAction::Inserted, TableAction::InlinedInsert]);
+                let deleted = did(&[TableAction::Deleted, TableAction::InlinedDelete]);
+                let kinds = [
+                    (namings[place].first() == Some(&id), "CREATE TABLE"),
+                    (namings[place].contains(&id) || did(&[TableAction::Altered]), "ALTER TABLE"),
+                    (did(&[TableAction::Merged, TableAction::Rewritten]), "OPTIMIZE"),
+                    (did(&[TableAction::Flushed]), "FLUSH"),
+                    (inserted && deleted, "UPDATE"),
+                    (inserted, "INSERT"),
+                    (deleted, "DELETE"),
+                ];
+                let kind = kinds.into_iter().find(|(applies, _)| *applies && found[place].len() < most);
+                found[place].extend(kind.map(|(_, operation)| (record.clone(), operation)));
+            }
+        }
+        last = SnapshotId(first.0 - 1);
+    }
+    Ok(found)
+}

@@ -1,0 +1,86 @@
+//! The order of the top-level modules, and what each knows nothing of.
+
+use std::path::Path;
+
+use crate::support::files_under;
+
+/// Each uses only those before it, and none of the crates or modules beside it.
+const LAYERS: [(&str, &[&str]); 21] = [
+    ("error", &["datafusion"]),
+    ("stack", &["datafusion"]),
+    ("format", &["datafusion", "tokio", "futures", "object_store"]),
+    ("metrics", &["datafusion"]),
+    ("cache", &["datafusion"]),
+    ("holds", &["datafusion"]),
+    ("listen", &["datafusion"]),
+    ("catalog", &["datafusion", "parquet", "object_store"]),
+    ("storage", &["datafusion", "catalog"]),
+    ("state", &["datafusion", "object_store"]),
+    ("commit", &["datafusion", "object_store"]),
+    ("engine", &["sqlparser"]),
+    ("interop", &["sqlparser"]),
+    ("maintenance", &["sqlparser"]),
+    ("files", &["sqlparser"]),
+    ("sql", &[]),
+    ("lake", &[]),
+    ("server", &["catalog", "state", "commit", "maintenance"]),
+    ("rest", &["catalog", "state", "commit", "maintenance", "server"]),
+    ("cluster", &["catalog", "state", "commit", "maintenance", "server", "rest"]),
+    ("bin", &[]),
+];
+
+/// Only the catalog speaks to a database, and only the cluster to Ballista.
+const OWNED: [(&str, &str); 5] = [
+    ("rusqlite", "catalog"),
+    ("sqlx", "catalog"),
+    ("ballista_core", "cluster"),
+    ("datafusion_proto", "cluster"),
+    ("pgwire", "server"),
+];
+
+/// The top-level modules and the crates that a file names outside its comments and its tests.
+fn named(file: &Path, depth: usize) -> (Vec<String>, Vec<String>) {
+    let text = std::fs::read_to_string(file).unwrap();
+    let lines: Vec<_> = text.split("#[cfg(test)]\nmod tests").next().unwrap().lines().map(str::trim).collect();
+    let is_code = |index: &usize| !lines[*index].starts_with("//") && !lines[..*index].ends_with(&["#[cfg(test)]"]);
+    let code = (0..lines.len()).filter(is_code).map(|index| lines[index]).collect::<Vec<_>>().join(" ");
+    let (mut modules, mut crates) = (Vec::new(), Vec::new());
+    for path in code.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)).filter(|path| path.contains("::")) {
+        let parts: Vec<_> = path.split("::").collect();
+        let ups = parts.iter().take_while(|part| **part == "super").count();
+        match parts[0] {
+            "crate" => modules.push(parts[1].to_owned()),
+            "super" if ups == depth => modules.push(parts[ups].to_owned()),
+            first => crates.extend(
+                [first].into_iter().chain(parts.iter().copied().find(|part| *part == "sqlparser")).map(str::to_owned),
+            ),
+        }
+    }
+    (modules, crates)
+}
+
+#[test]
+fn each_module_uses_only_those_before_it() {
+    let (source, mut faults, mut uses) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new(), 0);
+    let rank = |name: &str| LAYERS.iter().position(|(layer, _)| *layer == name);
+    for file in files_under(&source).into_iter().filter(|file| !file.ends_with("lib.rs")) {
+        let within = file.strip_prefix(&source).unwrap().with_extension("");
+        let own = within.iter().next().unwrap().to_str().unwrap();
+        let own_rank = rank(own).unwrap_or_else(|| panic!("{own} has no place among the layers"));
+        // The command is a crate of its own, and so reaches only what is public.
+        if own == "bin" {
+            continue;
+        }
+        let (modules, crates) = named(&file, within.iter().count() - usize::from(within.ends_with("mod")));
+        let is_unknown = |name: &str| LAYERS[own_rank].1.contains(&name);
+        // A name that is no module's is a re-export of the root, which could lead anywhere.
+        let is_above = |name: &str| rank(name).is_none_or(|rank| rank > own_rank);
+        let is_anothers = |name: &str| OWNED.iter().any(|(owned, owner)| *owned == name && *owner != own);
+        uses += modules.len();
+        let modules = modules.iter().filter(|name| is_above(name) || is_unknown(name));
+        let crates = crates.iter().filter(|name| rank(name).is_none() && (is_unknown(name) || is_anothers(name)));
+        faults.extend(modules.chain(crates).map(|name| format!("{} uses {name:?}", within.display())));
+    }
+    assert!(uses > 1000, "only {uses} uses were found");
+    assert!(faults.is_empty(), "{faults:#?}");
+}
