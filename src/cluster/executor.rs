@@ -153,7 +153,7 @@ impl Executor {
                 () = stop => Ok(()),
                 served = rows.serve_with_incoming(network::incoming(socket)) => served.map_err(|cause| network::unreachable(&cause)),
                 _ = control => Err(error!(Unavailable, "the scheduler at {} no longer answers", scheduler.text)),
-                _ = dismissed.recv() => Err(error!(Unavailable, "the scheduler at {} took this executor for dead", scheduler.text)),
+                _ = dismissed.recv() => Err(error!(Unavailable, "the scheduler at {} is gone, or took this executor for dead", scheduler.text)),
             };
             // Without this the scheduler waits out its timeout.
             let farewell = client.executor_stopped(ExecutorStoppedParams { executor_id, reason: "stopped".to_owned() });

@@ -1,11 +1,13 @@
 //! One job: submitting a plan, waiting for it, fetching its rows, and letting the cluster go.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::RecordBatch;
 use ballista_core::client::BallistaClient;
-use ballista_core::extension::SessionConfigHelperExt;
+use ballista_core::extension::{BallistaConfigGrpcEndpoint, SessionConfigHelperExt};
 use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::job_status::Status;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
@@ -177,15 +179,20 @@ async fn fetch(output: PartitionLocation) -> Result<Rows> {
         return Ok(stream::empty().boxed());
     }
     let place = format!("the executor at {}:{}", executor.host, executor.port);
+    // Ballista has only debugging text for what went wrong.
+    let failed = |cause: &dyn fmt::Display| {
+        tracing::warn!(%cause, "could not fetch rows from an executor");
+        error!(Unavailable, "its rows could not be fetched")
+    };
     let opened = async {
-        let mut client =
-            BallistaClient::try_new(&executor.host, executor.port as u16, MESSAGE_BYTES, false, None, 1, 0, 0, 0)
-                .await?;
+        let (host, port) = (&executor.host, executor.port as u16);
+        let watched = Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(|endpoint| Ok(network::watched(endpoint)))));
+        let mut client = BallistaClient::try_new(host, port, MESSAGE_BYTES, false, Some(watched), 1, 0, 0, 0).await?;
         client.fetch_partition(&executor.id, &partition.into(), output.file_id, layout, true).await
     };
-    let rows = opened.await.map_err(|cause| network::unreachable(&cause).context(&place))?;
-    let counted = stream::try_unfold((rows, written.num_rows), |(mut rows, left)| async move {
-        match rows.try_next().await.map_err(|cause| network::unreachable(&cause))? {
+    let rows = opened.await.map_err(|cause| failed(&cause).context(&place))?;
+    let counted = stream::try_unfold((rows, written.num_rows), move |(mut rows, left)| async move {
+        match rows.try_next().await.map_err(|cause| failed(&cause))? {
             Some(batch) => Ok(Some((batch.clone(), (rows, left - batch.num_rows() as i64)))),
             None if left == 0 => Ok(None),
             None => Err(error!(Unavailable, "its rows ended {left} too soon")),

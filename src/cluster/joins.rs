@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, Result};
-use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 
 use super::Plan;
+use crate::engine::remote::EachNode;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -28,30 +28,18 @@ pub fn needs_one_task(node: &Plan) -> bool {
 
 /// DataFusion's rules, and after its choice of joins one that shares such joins out by their keys.
 pub fn with_rule(rules: &[Rule]) -> Vec<Rule> {
-    let ours = |rule: &Rule| (rule.name() == JoinSelection::new().name()).then(|| Arc::new(ByKeys) as Rule);
+    let ours = |rule: &Rule| {
+        (rule.name() == JoinSelection::new().name()).then(|| Arc::new(EachNode("joins_by_keys", by_keys)) as Rule)
+    };
     rules.iter().flat_map(|rule| [Some(rule.clone()), ours(rule)]).flatten().collect()
 }
 
-#[derive(Debug)]
-struct ByKeys;
-
-impl PhysicalOptimizerRule for ByKeys {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        let by_keys = |node: Plan| match node.downcast_ref::<HashJoinExec>() {
-            // For NOT IN, a NULL in any partition decides all rows.
-            Some(join) if needs_one_task(&node) && !join.null_aware => {
-                join.builder().with_partition_mode(PartitionMode::Partitioned).build_exec().map(Transformed::yes)
-            }
-            _ => Ok(Transformed::no(node)),
-        };
-        plan.transform_up(by_keys).data()
-    }
-
-    fn name(&self) -> &str {
-        "joins_by_keys"
-    }
-
-    fn schema_check(&self) -> bool {
-        true
+fn by_keys(node: Plan) -> Result<Transformed<Plan>> {
+    match node.downcast_ref::<HashJoinExec>() {
+        // For NOT IN, a NULL in any partition decides all rows.
+        Some(join) if needs_one_task(&node) && !join.null_aware => {
+            join.builder().with_partition_mode(PartitionMode::Partitioned).build_exec().map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
     }
 }

@@ -1,10 +1,12 @@
 //! The connections between a cluster's processes, and the settings that they all run by.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ballista_core::config::BallistaConfig;
+use ballista_core::extension::SessionConfigExt;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
-use ballista_core::utils::{GrpcClientConfig, GrpcServerConfig, create_grpc_client_endpoint};
+use ballista_core::utils::GrpcServerConfig;
 use datafusion::config::ExtensionOptions;
 use datafusion::prelude::SessionConfig;
 use tokio::net::TcpListener;
@@ -20,8 +22,13 @@ pub const MESSAGE_BYTES: usize = i32::MAX as usize;
 pub const PATIENCE: Duration = Duration::from_secs(10);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// How often a quiet connection is tested, so that a peer which has vanished is noticed.
-const KEEPALIVE_SECONDS: u64 = 10;
+/// How often a quiet connection is tested. A peer that does not answer within [`PATIENCE`] has vanished.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+
+/// A connection that fails when its peer falls silent. By default a fetch of rows would wait for ever.
+pub fn watched(endpoint: Endpoint) -> Endpoint {
+    endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(PATIENCE)
+}
 
 /// What a job's own settings are laid over, on the scheduler and on the executors.
 pub fn config() -> Result<SessionConfig> {
@@ -29,11 +36,12 @@ pub fn config() -> Result<SessionConfig> {
     ballista.set("client.grpc_max_message_size", &MESSAGE_BYTES.to_string())?;
     // The scheduler makes lost rows again, which is quicker than waiting for their executor.
     ballista.set("client.io_retry_wait_time_ms", "200")?;
-    Ok(SessionConfig::new().with_option_extension(ballista))
+    let config = SessionConfig::new().with_option_extension(ballista);
+    Ok(config.with_ballista_override_create_grpc_client_endpoint(Arc::new(|endpoint| Ok(watched(endpoint)))))
 }
 
 pub fn server_config() -> GrpcServerConfig {
-    GrpcServerConfig { http2_keepalive_interval_seconds: KEEPALIVE_SECONDS, ..Default::default() }
+    GrpcServerConfig { http2_keepalive_interval_seconds: KEEPALIVE.as_secs(), ..Default::default() }
 }
 
 pub fn incoming(socket: TcpListener) -> TcpIncoming {
@@ -50,8 +58,7 @@ pub struct SchedulerAddress {
 impl SchedulerAddress {
     pub fn parse(text: &str) -> Result<Self> {
         let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        let config = GrpcClientConfig { http2_keepalive_interval_seconds: KEEPALIVE_SECONDS, ..Default::default() };
-        match create_grpc_client_endpoint(format!("http://{text}"), Some(&config)) {
+        match Endpoint::new(format!("http://{text}")).map(watched) {
             Ok(endpoint) if has_port && !text.contains(['/', '@']) => Ok(Self { text: text.to_owned(), endpoint }),
             _ => bail!(Invalid, "a scheduler's address is host:port, and {text:?} is not"),
         }
@@ -73,7 +80,10 @@ impl SchedulerAddress {
 /// Tonic's own text says little, and the last of its causes says what happened.
 pub fn unreachable(cause: &(dyn std::error::Error + 'static)) -> Error {
     let root = std::iter::successors(Some(cause), |cause| cause.source()).last().unwrap_or(cause);
-    let text =
-        root.downcast_ref::<tonic::Status>().map_or_else(|| root.to_string(), |status| status.message().to_owned());
+    let text = match root.downcast_ref::<tonic::Status>() {
+        Some(status) if status.code() == tonic::Code::Unimplemented => "it is something else".to_owned(),
+        Some(status) => status.message().to_owned(),
+        None => root.to_string(),
+    };
     Error::new(ErrorKind::Unavailable, text)
 }

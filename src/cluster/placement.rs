@@ -13,6 +13,7 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::analyze::AnalyzeExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::memory::LazyMemoryExec;
@@ -125,10 +126,12 @@ pub fn survives(codec: &Codec, plan: &Plan) -> bool {
         let is_added = || decoded.is::<ProjectionExec>() && inputs.iter().all(|input| is_like(input, sent));
         types(decoded) == types(sent) && (inputs.iter().zip(sent.children()).all(|(a, b)| is_like(a, b)) || is_added())
     }
+    // These stand for the levels that the scheduler adds.
+    let plan = &(0..3).fold(plan.clone(), |plan, _| Arc::new(CoalescePartitionsExec::new(plan)));
     stack::with(STACK / 2, || match codec.encode(plan, Subqueries::Pending).and_then(|bytes| codec.decode(&bytes)) {
         Ok(decoded) => is_like(&decoded, plan),
         Err(cause) => {
-            tracing::debug!(node = plan.name(), cause = %format_args!("{:.300}", cause.to_string()), "stays off the cluster");
+            tracing::debug!(cause = %format_args!("{:.300}", cause.to_string()), "stays off the cluster");
             false
         }
     })
@@ -163,16 +166,24 @@ fn can_be_staged(node: &Plan, levels: usize) -> bool {
 
 /// What DataFusion leaves out of a node's encoding without a word.
 fn is_encoded_with_loss(node: &Plan) -> bool {
-    let whole = node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr);
-    let windows = whole.or_else(|| node.downcast_ref().map(BoundedWindowAggExec::window_expr));
-    // A window function has no accessors for these.
-    let has_lost_field = |window| {
+    let whole = node.downcast_ref::<WindowAggExec>().map(|node| (node.window_expr(), node.input()));
+    let bounded = || node.downcast_ref::<BoundedWindowAggExec>().map(|node| (node.window_expr(), node.input()));
+    let Some((windows, input)) = whole.or_else(bounded) else {
+        // A series that gives no column is decoded with one.
+        return node.is::<LazyMemoryExec>() && node.schema().fields().is_empty();
+    };
+    // The sort beneath leaves out a key that is constant or equals another, and a later stage does not know why.
+    let known = input.equivalence_properties();
+    let is_implied = |key: &Arc<dyn PhysicalExpr>| {
+        known.is_expr_constant(key).is_some()
+            || known.eq_group().iter().any(|equal| equal.len() > 1 && equal.contains(key))
+    };
+    windows.iter().any(|window| {
+        // A window function has no accessors for these.
         let fields = format!("{window:?}");
         ["filter: Some(", "ignore_nulls: true", "is_reversed: true"].iter().any(|lost| fields.contains(lost))
-    };
-    // A series that gives no column is decoded with one.
-    windows.into_iter().flatten().any(has_lost_field)
-        || (node.is::<LazyMemoryExec>() && node.schema().fields().is_empty())
+            || window.partition_by().iter().any(is_implied)
+    })
 }
 
 /// Whether a plan gives the same rows each time. Rows that several tasks share out or hold are made again after a

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::compute::cast;
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -64,10 +65,11 @@ impl ExecutionPlan for ClusterExec {
     fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (client, sent, schema) = (self.client.clone(), self.sent.clone(), self.schema());
         let rows = stream::once(async move { client.run(sent, task.session_config()).await }).try_flatten();
-        // The columns' metadata, which tells a UUID from bytes, does not always come back.
+        // Dictionaries come back expanded, and the metadata that tells a UUID from bytes may not come at all.
         let rows = rows.map(move |batch: Result<_, Error>| {
             let (_, columns, count) = batch?.into_parts();
-            Ok(arrays::batch(schema.clone(), columns, count)?)
+            let columns = columns.iter().zip(schema.fields()).map(|(values, field)| cast(values, field.data_type()));
+            Ok(arrays::batch(schema.clone(), columns.collect::<Result<_, _>>()?, count)?)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }

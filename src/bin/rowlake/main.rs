@@ -76,6 +76,9 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
             print::note(format_args!("restored up to snapshot {}", lake.current_snapshot().await?));
             Ok(lake.close().await?)
         }
+        Command::Cluster(_) if lake.read_only || lake.encrypted || lake.data_path.is_some() => {
+            Err("a cluster's nodes open no lake, so --read-only, --encrypted and --data-path go with `sql`".into())
+        }
         Command::Cluster(role) => cluster::run(role, lake.memory_limit).await,
         Command::Completions { shell } => {
             // It would panic at a closed pipe.

@@ -3,8 +3,12 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use futures::TryStreamExt;
+use rowlake::ErrorKind;
+use rowlake::cluster::Cluster;
+
 use crate::cli::rowlake;
-use crate::support::Place;
+use crate::support::{Place, assert_error};
 
 /// It is given no lake, and is killed when it is dropped.
 pub struct Process {
@@ -27,6 +31,10 @@ impl Process {
     pub fn executor(scheduler: &Self) -> Self {
         Self::start(&["executor", "--scheduler", &scheduler.address, "--threads", "2"])
     }
+
+    fn signal(&self, name: &str) {
+        assert!(Command::new("kill").args([name, &self.child.id().to_string()]).status().unwrap().success());
+    }
 }
 
 impl Drop for Process {
@@ -44,7 +52,7 @@ fn the_commands_make_a_cluster_and_stop_cleanly() {
         rowlake(&place).args(["sql", "--cluster", &scheduler.address, "--format", "csv", script]).output().unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), "n\n1225\n", "{}", String::from_utf8_lossy(&output.stderr));
 
-    assert!(Command::new("kill").arg(executor.child.id().to_string()).status().unwrap().success());
+    executor.signal("-TERM");
     assert!(executor.child.wait().unwrap().success());
     assert_eq!(std::fs::read_dir(&executor.folder).unwrap().count(), 0);
 
@@ -54,4 +62,15 @@ fn the_commands_make_a_cluster_and_stop_cleanly() {
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains(&address));
     assert_eq!(std::fs::read_dir(&other.folder).unwrap().count(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_executor_that_freezes_with_the_result_fails_the_query() {
+    let (place, scheduler) = (Place::sqlite(), Process::start(&["scheduler"]));
+    let (executor, (lake, _)) = (Process::executor(&scheduler), super::lake_of_files(&place).await);
+    let mut session = Cluster::connect(&scheduler.address).await.unwrap().session(&lake);
+    let mut rows = session.sql("FROM t").await.unwrap().execute_stream().await.unwrap();
+    rows.try_next().await.unwrap().unwrap();
+    executor.signal("-STOP");
+    assert_error(rows.try_collect::<Vec<_>>().await.map_err(Into::into), ErrorKind::Unavailable, &executor.address);
 }

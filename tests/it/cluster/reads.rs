@@ -86,6 +86,7 @@ async fn queries_of_many_shapes_run_there_whole() {
         "SELECT id FROM t UNION ALL SELECT n FROM u UNION ALL FROM few ORDER BY 1 DESC LIMIT 9",
         "SELECT id FROM t INTERSECT SELECT id FROM u EXCEPT FROM few",
         "SELECT id FROM u UNION ALL (SELECT 1 FROM few LIMIT 2)",
+        "SELECT arrow_cast(name, 'Dictionary(Int32, Utf8)') FROM t",
         "SELECT unnest([id, k]) FROM t WHERE id < 9",
         "SELECT name::BLOB, list_transform([k], x -> x + 1) FROM t WHERE id < 9",
     ] {
@@ -108,6 +109,9 @@ async fn what_cannot_travel_runs_here_on_the_rows_of_what_can() {
         "SELECT id, sum(id) FILTER (WHERE id % 2 = 0) OVER (PARTITION BY k) FROM t",
         "SELECT id, lag(nullif(k, 3)) IGNORE NULLS OVER (ORDER BY id) FROM t",
         "SELECT id, lag(k) OVER (ORDER BY id), lag(k, 2) OVER (ORDER BY id DESC) FROM t",
+        "SELECT id, rank() OVER (PARTITION BY k ORDER BY id), sum(id) OVER (PARTITION BY k) FROM t WHERE k = 2",
+        "SELECT a.id, count(*) OVER (PARTITION BY a.id, b.id) FROM t a JOIN t b ON a.id = b.id",
+        &format!("SELECT count(*) FROM t GROUP BY {}k{}", "abs(".repeat(48), ")".repeat(48)),
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 3) SELECT name FROM r JOIN t ON id = n",
     ] {
         assert!(local_nodes(&mut session, query).await.iter().any(|name| name == "ClusterExec"), "{query}");
