@@ -242,7 +242,7 @@ impl Connection for Session {
     async fn check_vacant(&mut self) -> Result<()> {
         // A rival's new lake may have appeared by now, and that is no reason to refuse.
         let sql = "SELECT count(*) > 0 AND sum(name = 'ducklake_metadata') = 0 FROM sqlite_master";
-        if self.with(|database| Ok(database.query_row(sql, [], |row| row.get(0)).map_err(failure)?)).await? {
+        if self.with(|database| database.query_row(sql, [], |row| row.get(0)).map_err(failure)).await? {
             bail!(Invalid, "the file is a SQLite database with other tables, not a DuckLake catalog");
         }
         Ok(())
@@ -260,7 +260,7 @@ impl Connection for Session {
                     {
                         std::thread::sleep(POLL);
                     }
-                    result => return Ok(result.map_err(failure)?),
+                    result => return result.map_err(failure),
                 }
             }
         })
