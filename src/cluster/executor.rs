@@ -21,9 +21,9 @@ use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
 use super::codec::Codec;
-use super::failure::ReportingEngine;
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::{Node, Stop};
+use super::task::Tasks;
 use crate::cache::Cache;
 use crate::engine::Memory;
 use crate::error::{Result, bail, error};
@@ -133,7 +133,7 @@ impl Executor {
             Arc::new(codec.state().into()),
             Arc::new(LoggingMetricsCollector::default()),
             self.threads,
-            Arc::new(ReportingEngine::default()),
+            Arc::new(Tasks::default()),
         );
         let rows = FlightServiceServer::new(BallistaFlightService::new(work))
             .max_encoding_message_size(MESSAGE_BYTES)

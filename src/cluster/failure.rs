@@ -1,19 +1,8 @@
 //! A task's error on its way to the session. Ballista passes on only its debugging text.
 
-use std::fmt;
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use ballista_core::JobId;
 use ballista_core::error::BallistaError;
-use ballista_core::serde::protobuf::ShuffleWritePartition;
-use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use datafusion::common::{DataFusionError, Result};
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::prelude::SessionConfig;
+use datafusion::common::DataFusionError;
 
 use crate::error::{Error, ErrorKind, error, sqlstate};
 
@@ -54,54 +43,13 @@ fn cause(error: &DataFusionError) -> Option<Error> {
     }
 }
 
-fn report(error: DataFusionError) -> DataFusionError {
+/// The error that a task gives Ballista.
+pub fn report(error: DataFusionError) -> DataFusionError {
     match cause(&error) {
         // The scheduler tries these again.
         Some(cause) if cause.kind() == ErrorKind::Unavailable => std::io::Error::other(encode(&cause)).into(),
         Some(cause) => DataFusionError::Execution(encode(&cause)),
         None => error,
-    }
-}
-
-/// Ballista's own engine, whose tasks fail in words that [`decode`] reads.
-#[derive(Default)]
-pub struct ReportingEngine(DefaultExecutionEngine);
-
-impl ExecutionEngine for ReportingEngine {
-    fn create_query_stage_exec(
-        &self,
-        job: JobId,
-        stage: usize,
-        task: usize,
-        partitions: Vec<usize>,
-        plan: Arc<dyn ExecutionPlan>,
-        folder: &str,
-        config: &SessionConfig,
-    ) -> Result<Arc<dyn QueryStageExecutor>> {
-        Ok(Arc::new(Task(self.0.create_query_stage_exec(job, stage, task, partitions, plan, folder, config)?)))
-    }
-}
-
-/// It leaves out the reports that only Ballista's adaptive planner reads.
-#[derive(Debug)]
-struct Task(Arc<dyn QueryStageExecutor>);
-
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
-    }
-}
-
-#[async_trait]
-impl QueryStageExecutor for Task {
-    async fn execute_query_stage(&self, task: usize, context: Arc<TaskContext>) -> Result<Vec<ShuffleWritePartition>> {
-        self.0.execute_query_stage(task, context).await.map_err(report)
-    }
-
-    /// None. If two tasks of a stage report those of different nodes, as the sides of a union may, the scheduler
-    /// counts the second as done and forgets its rows.
-    fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
-        Vec::new()
     }
 }
 

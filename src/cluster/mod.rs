@@ -36,6 +36,7 @@ mod placement;
 mod query;
 mod scheduler;
 mod settled;
+mod task;
 mod write;
 
 use std::sync::Arc;

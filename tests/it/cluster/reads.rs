@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use rowlake::arrow::array::AsArray;
 use rowlake::arrow::datatypes::DataType;
 use rowlake::cluster::{Cluster, Executor, Scheduler};
 use rowlake::datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
@@ -192,4 +193,15 @@ async fn a_statement_that_ends_frees_the_executors() {
     drop(gate);
     eventually("the rows between stages go", async || files_under(work.path()).is_empty()).await;
     lake.fails("FROM u", ErrorKind::NotFound, "u").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_joined_row_travels_without_the_rest_of_its_table() {
+    let (nodes, place) = (Nodes::start(1).await, Place::sqlite());
+    let tables = "CREATE TABLE names AS SELECT value AS id, md5(value::VARCHAR) AS name FROM range(20000);
+                  CREATE TABLE uses AS SELECT value * 7919 % 20000 AS id FROM range(80000)";
+    let mut session = nodes.session(&place.with(tables).await).await;
+    let batches = session.sql("SELECT name FROM uses JOIN names USING (id)").await.unwrap().collect().await.unwrap();
+    let buffers = batches.iter().flat_map(|batch| batch.column(0).as_string_view().data_buffers().to_vec());
+    assert_eq!(buffers.map(|buffer| buffer.len()).sum::<usize>(), 80_000 * 32);
 }
