@@ -11,6 +11,8 @@ use crate::format::ids::{FileId, TableId};
 use crate::format::key::Shape;
 use crate::metrics::Counters;
 
+pub const DEFAULT_BYTES: usize = 256 << 20;
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Key {
     Table(TableId),

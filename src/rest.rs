@@ -18,7 +18,7 @@ use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::TableId;
 use crate::format::names::TableName;
-use crate::interop::{TableFormat, exported_tables, newest_export};
+use crate::interop::{TableFormat, exports, newest_export};
 use crate::lake::Lake;
 
 /// How long requests may take to end once the server stops.
@@ -176,9 +176,9 @@ async fn contents(
             format!("there is no namespace {namespace}"),
         ));
     };
-    let exported = exported_tables(engine, TableFormat::Iceberg).await?.into_iter();
+    let exported = exports(engine).await?.into_iter().filter(|(_, format)| *format == TableFormat::Iceberg);
     let tables =
-        exported.filter_map(|id| view.definitions.table_by_id(id)).filter(|table| table.schema_id == schema.id);
+        exported.filter_map(|(id, _)| view.definitions.table_by_id(id)).filter(|table| table.schema_id == schema.id);
     Ok((schema.name.clone(), tables.map(|table| (table.id, table.name.clone())).collect()))
 }
 

@@ -2,7 +2,7 @@
 
 use super::batch::{Action, Batch, Field, Kind, Param, Role, Write};
 use super::rows::Row;
-use super::setup::FORMAT_TABLES;
+use super::setup::{FORMAT_TABLES, SCHEMA_TYPES};
 use super::{Catalog, Link, ListedFile};
 use crate::error::{Result, bail};
 use crate::format::files::StoredPath;
@@ -25,15 +25,9 @@ pub(super) fn format_tables() -> impl Iterator<Item = (&'static str, Vec<Field>)
     let field = |declaration: &'static str| {
         let mut words = declaration.split_whitespace();
         let (name, kind) = (words.next()?.into(), words.next()?);
-        let kinds = [
-            ("BIGINT", Kind::BigInt),
-            ("BOOLEAN", Kind::Boolean),
-            ("UUID", Kind::Uuid),
-            ("TIMESTAMPTZ", Kind::Instant),
-        ];
         Some(Field {
             name,
-            kind: kinds.iter().find(|known| known.0 == kind).map_or(Kind::Text, |known| known.1),
+            kind: SCHEMA_TYPES.iter().find(|known| known.0 == kind).map_or(Kind::Text, |known| known.1),
             role: Role::Set,
         })
     };

@@ -40,7 +40,7 @@ pub use tables::*;
 use crate::error::{Error, Result, error};
 use crate::format::ids::TableId;
 use crate::format::inlined;
-use crate::format::table::Layout;
+use crate::format::layout::Layout;
 use crate::format::version::Version;
 
 /// The most connections that one lake reads on at a time.

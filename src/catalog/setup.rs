@@ -14,6 +14,9 @@ use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 use crate::format::version::Version;
 
 pub(super) const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.sql");
+/// The types that the files in `schema/` use beside `VARCHAR`.
+pub(super) const SCHEMA_TYPES: [(&str, Kind); 4] =
+    [("BIGINT", Kind::BigInt), ("BOOLEAN", Kind::Boolean), ("UUID", Kind::Uuid), ("TIMESTAMPTZ", Kind::Instant)];
 /// What leads to each layout of our own tables from the one before. A lake without them has layout 0.
 const MIGRATIONS: [&str; 3] = [
     include_str!("../../schema/rowlake_1.sql"),
@@ -146,8 +149,9 @@ impl Catalog {
     }
 
     fn in_own_types(&self, ddl: &str) -> String {
-        let types = [("BOOLEAN", Kind::Boolean), ("UUID", Kind::Uuid), ("TIMESTAMPTZ", Kind::Instant)];
-        types.into_iter().fold(ddl.to_owned(), |ddl, (name, kind)| ddl.replace(name, &self.driver.type_name(kind)))
+        SCHEMA_TYPES
+            .into_iter()
+            .fold(ddl.to_owned(), |ddl, (name, kind)| ddl.replace(name, &self.driver.type_name(kind)))
     }
 }
 

@@ -222,3 +222,18 @@ impl PhysicalProtoConverterExtension for Subqueries {
         self.default_proto_to_physical_expr(expr, columns, context)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_versions_message_is_refused() {
+        let ours = pack(&7_u8).unwrap();
+        assert_eq!(unpack::<u8>(&ours).unwrap(), 7);
+        let theirs = [b"rowlake 0.0.1;", &ours[SIGNATURE.len()..]].concat();
+        let refusal = Error::from(unpack::<u8>(&theirs).unwrap_err());
+        assert_eq!(refusal.kind(), ErrorKind::Unsupported);
+        assert!(refusal.to_string().contains(env!("CARGO_PKG_VERSION")), "{refusal}");
+    }
+}

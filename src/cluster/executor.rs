@@ -24,7 +24,7 @@ use super::codec::Codec;
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::{Node, Stop};
 use super::task::Tasks;
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 use crate::engine::Memory;
 use crate::error::{Result, bail, error};
 use crate::listen::bind;
@@ -32,9 +32,6 @@ use crate::storage::Storage;
 
 /// How often an executor tells its scheduler that it lives.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
-
-/// For footers and delete files.
-const CACHE_BYTES: usize = 256 << 20;
 
 /// The settings of one of a cluster's executors. It reaches stores as the environment's variables say, as a lake does.
 #[derive(Clone)]
@@ -117,14 +114,14 @@ impl Executor {
         stop: Stop,
     ) -> Result<(SocketAddr, impl Future<Output = Result<()>>)> {
         let (socket, address) = bind(&self.address, || Ok(())).await?;
-        let (memory, folder) = (Memory::new(self.memory_limit)?, self.make_folder()?);
+        let (memory, (folder, work)) = (Memory::new(self.memory_limit)?, self.make_folder()?);
         let (root, store) = self.store.clone().unzip();
-        let cache = Arc::new(Cache::new(CACHE_BYTES));
+        let cache = Arc::new(Cache::new(cache::DEFAULT_BYTES));
         let storage = Storage::open(root.as_deref().unwrap_or("/"), store, Some(Handle::current()), cache).await?;
         let (runtime, codec) = (memory.for_queries(), Codec::new(storage, memory));
 
         let config = Arc::new(self.process_config(address, &scheduler).await?);
-        let (work, settings) = (folder.path().to_string_lossy().into_owned(), network::config()?);
+        let settings = network::config()?;
         let tasks = executor::Executor::new(
             structure_executor_metadata(&config, self.threads as u32),
             &work,
@@ -163,9 +160,13 @@ impl Executor {
         }))
     }
 
-    fn make_folder(&self) -> Result<TempDir> {
-        let made = TempDir::with_prefix_in("rowlake-executor-", &self.work_folder);
-        made.map_err(|cause| error!(Invalid, "work folder {}: {}", self.work_folder.display(), cause.kind()))
+    /// With its path as text, which is how Ballista takes it.
+    fn make_folder(&self) -> Result<(TempDir, String)> {
+        let refusal = |cause: &dyn fmt::Display| error!(Invalid, "work folder {}: {cause}", self.work_folder.display());
+        let folder =
+            TempDir::with_prefix_in("rowlake-executor-", &self.work_folder).map_err(|cause| refusal(&cause.kind()))?;
+        let path = folder.path().to_str().ok_or_else(|| refusal(&"its path is not UTF-8"))?.to_owned();
+        Ok((folder, path))
     }
 
     async fn process_config(&self, address: SocketAddr, scheduler: &SchedulerAddress) -> Result<ExecutorProcessConfig> {

@@ -186,7 +186,7 @@ async fn fetch(output: PartitionLocation) -> Result<Rows> {
     };
     let opened = async {
         let (host, port) = (&executor.host, executor.port as u16);
-        let watched = Arc::new(BallistaConfigGrpcEndpoint::new(Arc::new(|endpoint| Ok(network::watched(endpoint)))));
+        let watched = Arc::new(BallistaConfigGrpcEndpoint::new(network::watching()));
         let mut client = BallistaClient::try_new(host, port, MESSAGE_BYTES, false, Some(watched), 1, 0, 0, 0).await?;
         client.fetch_partition(&executor.id, &partition.into(), output.file_id, layout, true).await
     };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballista_core::config::BallistaConfig;
-use ballista_core::extension::SessionConfigExt;
+use ballista_core::extension::{EndpointOverrideFn, SessionConfigExt};
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use ballista_core::utils::GrpcServerConfig;
 use datafusion::config::ExtensionOptions;
@@ -26,8 +26,13 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
 /// A connection that fails when its peer falls silent. By default a fetch of rows would wait for ever.
-pub fn watched(endpoint: Endpoint) -> Endpoint {
+fn watched(endpoint: Endpoint) -> Endpoint {
     endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(PATIENCE)
+}
+
+/// The same for the connections that Ballista makes.
+pub fn watching() -> EndpointOverrideFn {
+    Arc::new(|endpoint| Ok(watched(endpoint)))
 }
 
 /// What a job's own settings are laid over, on the scheduler and on the executors.
@@ -37,7 +42,7 @@ pub fn config() -> Result<SessionConfig> {
     // The scheduler makes lost rows again, which is quicker than waiting for their executor.
     ballista.set("client.io_retry_wait_time_ms", "200")?;
     let config = SessionConfig::new().with_option_extension(ballista);
-    Ok(config.with_ballista_override_create_grpc_client_endpoint(Arc::new(|endpoint| Ok(watched(endpoint)))))
+    Ok(config.with_ballista_override_create_grpc_client_endpoint(watching()))
 }
 
 pub fn server_config() -> GrpcServerConfig {

@@ -32,7 +32,7 @@ use super::node::STACK;
 use super::query::ClusterExec;
 use super::settled::Settled;
 use crate::engine::remote::{Conversion, bytes_scanned};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::stack;
 
 /// Protobuf decodes 100 levels, and each node takes two.
@@ -142,7 +142,7 @@ fn can_be_staged(node: &Plan, levels: usize) -> bool {
     let is_for_one_process = node.is::<ScalarSubqueryExec>()
         || node.is::<AnalyzeExec>()
         || (!node.is::<SortExec>() && !node.dynamic_expressions_produced().is_empty());
-    let is_too_deep = levels == 0 || arrays::stack_for(&node.schema()) > 0;
+    let is_too_deep = levels == 0 || batches::stack_for(&node.schema()) > 0;
     if is_for_one_process
         || is_encoded_with_loss(node)
         || is_too_deep

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::job::Client;
 use crate::error::Error;
-use crate::format::arrays;
+use crate::format::batches;
 
 #[derive(Debug)]
 pub struct ClusterExec {
@@ -69,7 +69,7 @@ impl ExecutionPlan for ClusterExec {
         let rows = rows.map(move |batch: Result<_, Error>| {
             let (_, columns, count) = batch?.into_parts();
             let columns = columns.iter().zip(schema.fields()).map(|(values, field)| cast(values, field.data_type()));
-            Ok(arrays::batch(schema.clone(), columns.collect::<Result<_, _>>()?, count)?)
+            Ok(batches::new(schema.clone(), columns.collect::<Result<_, _>>()?, count)?)
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }

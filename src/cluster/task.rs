@@ -19,7 +19,7 @@ use futures::StreamExt;
 
 use super::{Plan, failure};
 use crate::engine::remote::RunBy;
-use crate::format::arrays;
+use crate::format::batches;
 
 /// Ballista's own engine, whose tasks write no more than their rows, and fail in words that the session reads.
 #[derive(Default)]
@@ -80,7 +80,7 @@ fn with_own_buffers(stage: Plan) -> Result<Plan> {
     }
     let copied = RunBy::new("CompactingExec", rows.clone(), |rows, partition, task| {
         let copy =
-            |batch: Result<RecordBatch>| batch.and_then(|batch| Ok(arrays::compact(batch.schema_ref(), &[&batch])?));
+            |batch: Result<RecordBatch>| batch.and_then(|batch| Ok(batches::compact(batch.schema_ref(), &[&batch])?));
         Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.execute(partition, task)?.map(copy))))
     });
     replace_children_if_necessary(stage, vec![copied])

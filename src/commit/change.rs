@@ -11,9 +11,10 @@ use crate::format::definitions::Definition;
 use crate::format::files::{DeleteFile, NewFile};
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::{InlinedRows, InlinedTable, Version, VersionKey};
+use crate::format::layout::Layout;
 use crate::format::snapshot::CommitInfo;
 use crate::format::stats::{ColumnStats, StatsByColumn};
-use crate::format::table::{Layout, Table};
+use crate::format::table::Table;
 use crate::state::{ALL_HISTORY, Retired, View};
 
 /// Changes that become visible together, or not at all.

@@ -7,9 +7,9 @@ use crate::catalog::{Batch, Link};
 use crate::error::Result;
 use crate::format::ids::{ColumnId, TableId};
 use crate::format::inlined::InlinedTable;
+use crate::format::layout::Layout;
 use crate::format::snapshot::Snapshot;
 use crate::format::stats::{ColumnStats, TableColumnStats, TableStats};
-use crate::format::table::Layout;
 use crate::format::types::LeafType;
 
 /// A table's statistics rows and inlined tables, as of a snapshot.

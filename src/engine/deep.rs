@@ -23,7 +23,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::PhysicalPlanner;
 use crate::error::{Result, bail, error};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::limits::{PLAN_DEPTH, PLAN_PARTS};
 use crate::stack::{self, Roomy};
 
@@ -77,7 +77,7 @@ impl Gauge {
             LogicalPlan::Sort(_) | LogicalPlan::Join(_) => deepest + exprs,
             LogicalPlan::TableScan(scan) => {
                 let fields = scan.projected_schema.fields().iter();
-                deepest + 4 * fields.map(arrays::depth).max().unwrap_or(0)
+                deepest + 4 * fields.map(batches::depth).max().unwrap_or(0)
             }
             _ => deepest,
         })
@@ -93,7 +93,7 @@ impl Gauge {
             Expr::Exists(exists) => subquery(&exists.subquery)?,
             Expr::InSubquery(within) => subquery(&within.subquery)?,
             Expr::SetComparison(comparison) => subquery(&comparison.subquery)?,
-            Expr::Cast(cast) => 4 * arrays::depth(&cast.field),
+            Expr::Cast(cast) => 4 * batches::depth(&cast.field),
             Expr::ScalarFunction(call) if call.name().starts_with("arrow_") => {
                 let type_names = call.args.iter().filter_map(|argument| argument.as_literal()?.try_as_str()?);
                 4 * type_names.map(|name| name.matches('(').count()).sum::<usize>()
@@ -158,7 +158,7 @@ pub fn made_shallow(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPl
 
 /// A stream of DataFusion's that has, as have the tasks that it spawns, the stack for rows of a schema.
 pub fn with_room_for<T>(schema: &Schema, rows: T) -> Result<Roomy<T>> {
-    Ok(match arrays::stack_for(schema) {
+    Ok(match batches::stack_for(schema) {
         0 => Roomy::new(0, rows),
         needed => Roomy::new(needed, rows).spawning_on(threads()?),
     })
@@ -239,7 +239,7 @@ impl PartitionStream for Scanned {
             let plan = PhysicalPlanner(None).create_physical_plan(&query.plan, &*state).await?;
             let renamed = execute_stream(plan, context)?.map(move |batch| {
                 let batch = batch?;
-                Ok::<_, DataFusionError>(arrays::batch(
+                Ok::<_, DataFusionError>(batches::new(
                     query.schema.clone(),
                     batch.columns().to_vec(),
                     batch.num_rows(),

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::{Engine, StatementPin, cast, plain_state};
 use crate::error::Result;
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::coerce::Coercion;
 use crate::format::column::Column;
 use crate::format::ids::ColumnId;
@@ -116,6 +116,6 @@ pub(super) fn default_values(
     rows: usize,
 ) -> Result<ArrayRef> {
     let Some(expr) = compiled else { return column.ty.repeat(column.default_value()?.as_ref(), rows) };
-    let values = expr.evaluate(&arrays::batch(Arc::new(Schema::empty()), Vec::new(), rows)?)?.into_array(rows)?;
+    let values = expr.evaluate(&batches::new(Arc::new(Schema::empty()), Vec::new(), rows)?)?.into_array(rows)?;
     column.ty.coerce(&values, Coercion::Assignment)
 }

@@ -10,13 +10,13 @@ use tokio::sync::mpsc;
 use super::input::Progress;
 use super::options::{Format, Reading};
 use super::parquet::Footer;
-use super::row::{Cell, Decoder, Fault, Row, shown};
-use super::spelling::Spelling;
-use super::survey::{File, Rows, Survey};
+use super::rejects::Reject;
+use super::row::{Cell, Decoder, Fault, Row};
+use super::survey::{File, Rows, Survey, Targets};
 use super::values::{Typed, exactly, of_json, of_postgres, of_text};
 use crate::engine::Engine;
-use crate::error::{Error, Result, bail, error, sqlstate};
-use crate::format::arrays;
+use crate::error::{Result, bail, error, sqlstate};
+use crate::format::batches;
 use crate::format::coerce::Coercion;
 use crate::format::column::Column;
 use crate::format::types::LeafType;
@@ -24,30 +24,6 @@ use crate::format::value::Value;
 
 /// A batch ends at so many rows, or bytes of text, or values.
 const BATCH: (usize, usize, usize) = (8192, 8 << 20, 1 << 18);
-
-/// For each of a file's columns, where it goes and how it is spelled.
-pub type Targets = Vec<Option<(Column, Spelling)>>;
-
-/// A row that does not fit.
-pub struct Reject {
-    pub file: String,
-    /// For Parquet, the row's number.
-    pub line: u64,
-    pub fault: Fault,
-    /// As a text file has it.
-    pub raw: Option<String>,
-}
-
-impl From<Reject> for Error {
-    fn from(Reject { file, line, fault, raw }: Reject) -> Self {
-        let place = format!("{file}, {} {line}", if raw.is_some() { "line" } else { "row" });
-        let error = match fault.cell {
-            Some((column, value)) => error!(Invalid, "{place}, column {column:?}: {} {}", shown(&value), fault.reason),
-            None => error!(Invalid, "{place}: {}", fault.reason),
-        };
-        error.coded(fault.sqlstate)
-    }
-}
 
 pub enum Converted {
     /// With a field for each of the file's targets.
@@ -59,7 +35,7 @@ pub enum Converted {
 pub fn convert(
     engine: &Engine,
     survey: &Arc<Survey>,
-    targets: Arc<Vec<Targets>>,
+    targets: Arc<[Targets]>,
     progress: Arc<Progress>,
 ) -> impl Stream<Item = Result<Converted>> + Send + use<> {
     let ((sender, receiver), engine, survey, watched) =
@@ -116,7 +92,7 @@ impl Converter<'_> {
 
     fn send_rows(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<()> {
         let fields: Vec<_> = self.columns().map(|column| column.ty.field(&column.name, true)).collect();
-        self.send(Converted::Rows(arrays::batch(Arc::new(Schema::new(fields)), columns, rows)?))
+        self.send(Converted::Rows(batches::new(Arc::new(Schema::new(fields)), columns, rows)?))
     }
 
     fn run(&self, progress: &Weak<Progress>) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::format::limits::TYPE_DEPTH;
 use crate::format::reshape::FieldIds;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
-use crate::format::{arrays, names, text, variant};
+use crate::format::{batches, names, text, variant};
 
 /// A column of a result in the nearest of the lake's types, or else as text.
 pub struct Shown {
@@ -196,14 +196,14 @@ impl RowEncoder {
             column.ty.value_at(values, row).map(|value| Ok(as_text(&value, &column.ty)?.into_owned())).transpose()
         };
         let row = |row| self.columns.iter().zip(&values).map(|(shown, values)| cell(shown, values, row)).collect();
-        crate::stack::with(arrays::stack_for(batch.schema_ref()), || (0..batch.num_rows()).map(row).collect())
+        crate::stack::with(batches::stack_for(batch.schema_ref()), || (0..batch.num_rows()).map(row).collect())
     }
 
     /// The text for the next batch.
     pub fn encode(&mut self, batch: &RecordBatch) -> Result<String> {
         let (values, mut text, is_csv) =
             (self.values(batch)?, std::mem::take(&mut self.start), self.format == TextFormat::Csv);
-        crate::stack::with(arrays::stack_for(batch.schema_ref()), || {
+        crate::stack::with(batches::stack_for(batch.schema_ref()), || {
             for row in 0..batch.num_rows() {
                 text.extend(
                     (std::mem::replace(&mut self.has_rows, true) && self.format == TextFormat::Json).then_some(','),

@@ -15,8 +15,8 @@ use super::options::{character, endings, flag};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::ColumnId;
-use crate::format::table::Layout;
-use crate::format::{arrays, names};
+use crate::format::layout::Layout;
+use crate::format::{batches, names};
 use crate::storage::ParquetEncoder;
 
 /// A file to write, and how.
@@ -94,7 +94,7 @@ impl Export {
     /// The file appears whole or not at all. Returns how many rows it has.
     pub async fn write(&self, engine: &Engine, mut batches: SendableRecordBatchStream) -> Result<u64> {
         let (schema, mut rows) = (batches.schema(), 0);
-        let stack = arrays::stack_for(&schema);
+        let stack = batches::stack_for(&schema);
         let mut encoder = crate::stack::with(stack, || self.encoder(&schema))?;
         let mut upload = engine.begin_upload(&self.file).await?;
         while let Some(batch) = batches.try_next().await? {
@@ -125,7 +125,7 @@ impl Encoder {
                     .zip(batch.columns())
                     .map(|(shown, values)| shown.values(values))
                     .collect::<Result<_>>()?;
-                encoder.encode(&arrays::batch(layout.arrow.clone(), columns, batch.num_rows())?)
+                encoder.encode(&batches::new(layout.arrow.clone(), columns, batch.num_rows())?)
             }
         }
     }

@@ -8,24 +8,24 @@ use datafusion::common::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
-use tokio::io::AsyncReadExt;
 use tokio::sync::Mutex;
 
-use super::convert::{Converted, Reject, Targets, convert};
-use super::encode::quoted;
+use super::convert::{Converted, convert};
 use super::input::{Input, Observer, Progress};
 use super::options::Reading;
-use super::survey::{File, Survey};
+use super::rejects::Rejects;
+use super::survey::Survey;
 use crate::commit::Origin;
 use crate::engine::{Engine, Matching, Start, Transaction};
-use crate::error::{Error, Result, bail};
+use crate::error::{Error, Result};
 use crate::format::column::Column;
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::table::Table;
-use crate::storage::{Upload, local_path, resolved};
 
 /// How [`Lake::import`](crate::Lake::import) treats its files. By default it guesses all that it safely can.
+///
+/// Errors and notes spell a setting as the command's flag: `--date-order dmy` is `with_option("date_order", "dmy")`.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Import {
@@ -148,12 +148,11 @@ async fn import_in(
         None => None,
     };
     let rows = insert(transaction, &table, survey, progress.clone(), rejects.clone()).await?;
-    let mut rejected = 0;
-    if let Some(rejects) = rejects.and_then(Arc::into_inner) {
-        // What is not committed must be safe first.
-        let Rejects { upload, count } = rejects.into_inner();
-        rejected = upload.finish().await.map(|()| count)?;
-    }
+    // What is not committed must be safe first.
+    let rejected = match rejects.and_then(Arc::into_inner) {
+        Some(rejects) => rejects.into_inner().finish().await?,
+        None => 0,
+    };
     let notes = survey.notes().chain(remarks.into_iter().flatten()).collect();
     Ok(Imported {
         rows,
@@ -175,17 +174,14 @@ fn find<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
     })
 }
 
-fn targets(survey: &Survey, file: &File, table: &Table) -> Result<Targets> {
-    let target = |field: &super::survey::Field| {
-        let Some(name) = &field.name else { return Ok(None) };
-        let column = find(table, name).map_err(|error| match survey.reading.is_sql {
-            true => error,
-            false => error.clone().reworded(format!("{error} (--new-columns adds it, and --skip passes over a title)")),
-        })?;
-        Ok(Some((column.clone(), survey.spelling(field, &column.ty)?)))
+/// The columns that a file's headers mean, none of them twice.
+fn columns_named<'a>(table: &'a Table, names: Vec<&str>, reading: &Reading) -> Result<Vec<&'a Column>> {
+    let advised = |error: Error| match reading.is_sql {
+        true => error,
+        false => error.clone().reworded(format!("{error} (--new-columns adds it, and --skip passes over a title)")),
     };
-    let targets: Targets = file.fields.iter().map(target).collect::<Result<_>>()?;
-    table.find_columns(targets.iter().flatten().map(|(column, _)| column.name.as_str())).map(|_| targets)
+    let columns: Vec<_> = names.into_iter().map(|name| find(table, name).map_err(advised)).collect::<Result<_>>()?;
+    table.find_columns(columns.iter().map(|column| column.name.as_str())).map(|_| columns)
 }
 
 async fn insert(
@@ -195,9 +191,8 @@ async fn insert(
     progress: Arc<Progress>,
     rejects: Option<Arc<Mutex<Rejects>>>,
 ) -> Result<u64> {
-    let of_file = |file: &File| targets(survey, file, table).map_err(|error| file.input.blame(error));
-    let targets = survey.files.iter().map(of_file).collect::<Result<_>>()?;
-    let batches = convert(&transaction.engine, survey, Arc::new(targets), progress).try_filter_map(move |next| {
+    let targets = survey.targets(|names| columns_named(table, names, &survey.reading))?;
+    let batches = convert(&transaction.engine, survey, targets, progress).try_filter_map(move |next| {
         let rejects = rejects.clone();
         async move {
             match (next, rejects) {
@@ -211,50 +206,4 @@ async fn insert(
     let batches: SendableRecordBatchStream =
         Box::pin(RecordBatchStreamAdapter::new(Arc::new(Schema::empty()), batches.map_err(DataFusionError::from)));
     transaction.insert(table, Matching::Names, batches.into()).await
-}
-
-struct Rejects {
-    upload: Upload,
-    count: u64,
-}
-
-impl Rejects {
-    const HEADER: &[u8] = b"file,line,column,value,reason,row\n";
-
-    async fn begin(engine: &Engine, file: &str, survey: &Arc<Survey>) -> Result<Self> {
-        let (path, survey) = (local_path(file)?, survey.clone());
-        let is_named = survey.files.iter().any(|read| read.input.name == file);
-        let is_input = move || {
-            path.is_some_and(|path| {
-                survey
-                    .files
-                    .iter()
-                    .filter_map(|read| read.input.on_disk())
-                    .any(|read| resolved(read) == resolved(&path))
-            })
-        };
-        if is_named || tokio::task::spawn_blocking(is_input).await? {
-            bail!(Invalid, "the rejects would replace {file}, which is being imported");
-        }
-        let mut upload = engine.begin_upload(file).await?;
-        if let Some(path) = local_path(file)?
-            && let Ok(older) = tokio::fs::File::open(path).await
-        {
-            let mut start = Vec::new();
-            older.take(Self::HEADER.len() as u64).read_to_end(&mut start).await.map_err(super::input::unreadable)?;
-            if !Self::HEADER.starts_with(&start) {
-                bail!(Invalid, "the rejects would replace {file}, which is not an earlier file of rejects");
-            }
-        }
-        upload.put(Self::HEADER.to_vec()).await?;
-        Ok(Self { upload, count: 0 })
-    }
-
-    async fn add(&mut self, Reject { file, line, fault, raw }: Reject) -> Result<()> {
-        let (column, value) = fault.cell.unzip();
-        let fields = [Some(file), Some(line.to_string()), column, value, Some(fault.reason), raw];
-        let fields = fields.each_ref().map(|field| field.as_deref().map(|text| quoted(text, b',')).unwrap_or_default());
-        self.count += 1;
-        self.upload.put((fields.join(",") + "\n").into_bytes()).await
-    }
 }

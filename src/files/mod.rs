@@ -13,6 +13,7 @@ mod input;
 mod json;
 mod options;
 mod parquet;
+mod rejects;
 mod row;
 mod spelling;
 mod survey;

@@ -59,6 +59,9 @@ pub struct File {
     fault: Option<String>,
 }
 
+/// For each of a file's columns, where it goes and how it is spelled.
+pub type Targets = Vec<Option<(Column, Spelling)>>;
+
 pub struct Survey {
     pub files: Vec<File>,
     pub reading: Reading,
@@ -217,8 +220,22 @@ impl Survey {
         }
     }
 
+    /// Those of each file. `columns` gives the column for each of a file's names.
+    pub fn targets<'a>(&self, columns: impl Fn(Vec<&str>) -> Result<Vec<&'a Column>>) -> Result<Arc<[Targets]>> {
+        let of_file = |file: &File| {
+            let mut columns =
+                columns(file.fields.iter().filter_map(|field| field.name.as_deref()).collect())?.into_iter();
+            let target = |field: &Field| {
+                let Some(column) = field.name.as_ref().and_then(|_| columns.next()) else { return Ok(None) };
+                Ok(Some((column.clone(), self.spelling(field, &column.ty)?)))
+            };
+            file.fields.iter().map(target).collect::<Result<_>>()
+        };
+        self.files.iter().map(|file| of_file(file).map_err(|error| file.input.blame(error))).collect()
+    }
+
     /// How to read a file's column as type `ty`, unless that is ambiguous.
-    pub fn spelling(&self, field: &Field, ty: &ColumnType) -> Result<Spelling> {
+    fn spelling(&self, field: &Field, ty: &ColumnType) -> Result<Spelling> {
         let is_first = |question: Question| -> Result<bool> {
             let (mut vote, (doubt, option, values)) = (Vote::default(), question.words);
             field.guess.add_votes(ty, &question, &mut vote);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::DataFusionError;
@@ -14,15 +14,15 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use futures::{StreamExt, TryStreamExt};
 
-use super::convert::{Converted, Targets, convert};
+use super::convert::{Converted, convert};
 use super::input::Input;
 use super::options::Reading;
-use super::survey::{Field, File, Survey};
+use super::survey::{Survey, Targets};
 use crate::engine::Engine;
 use crate::error::{Error, Result, error};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::column::{Column, ColumnType};
-use crate::format::table::Layout;
+use crate::format::layout::Layout;
 
 pub async fn table(
     engine: &Engine,
@@ -40,7 +40,7 @@ pub async fn table(
         let urls: Vec<_> =
             paths.iter().filter_map(|path| url::Url::from_file_path(path).ok()).map(String::from).collect();
         let session = SessionContext::new_with_state(state.clone());
-        let is_same = |(field, column): (&Arc<arrow::datatypes::Field>, &Column)| {
+        let is_same = |(field, column): (&FieldRef, &Column)| {
             *field.name() == column.name && ColumnType::from_field(field).as_ref() == Some(&column.ty)
         };
         if let Ok(read) = session.read_parquet(urls, ParquetReadOptions::default().file_extension("")).await
@@ -50,15 +50,11 @@ pub async fn table(
             return Ok(read.into_view());
         }
     }
-    let target = |field: &Field| {
-        let Some(name) = &field.name else { return Ok(None) };
+    let named = |name: &str| {
         let column = layout.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
-        let column = column.ok_or_else(|| error!(Internal, "column {name} was not surveyed"))?;
-        Ok(Some((column.clone(), survey.spelling(field, &column.ty)?)))
+        column.ok_or_else(|| error!(Internal, "column {name} was not surveyed"))
     };
-    let of_file =
-        |file: &File| file.fields.iter().map(target).collect::<Result<_>>().map_err(|error| file.input.blame(error));
-    let targets = Arc::new(survey.files.iter().map(of_file).collect::<Result<_>>()?);
+    let targets = survey.targets(|names| names.into_iter().map(named).collect())?;
     let rows = Files { engine: engine.clone(), survey: survey.clone(), targets, schema: layout.arrow.clone() };
     Ok(Arc::new(StreamingTable::try_new(layout.arrow.clone(), vec![Arc::new(rows)])?))
 }
@@ -66,7 +62,7 @@ pub async fn table(
 struct Files {
     engine: Engine,
     survey: Arc<Survey>,
-    targets: Arc<Vec<Targets>>,
+    targets: Arc<[Targets]>,
     schema: SchemaRef,
 }
 
@@ -78,10 +74,10 @@ impl fmt::Debug for Files {
 
 /// One file's rows, with NULL in the columns that only others have.
 fn widened(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let column = |field: &Arc<arrow::datatypes::Field>| {
+    let column = |field: &FieldRef| {
         rows.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows.num_rows()))
     };
-    arrays::batch(schema.clone(), schema.fields().iter().map(column).collect(), rows.num_rows())
+    batches::new(schema.clone(), schema.fields().iter().map(column).collect(), rows.num_rows())
 }
 
 impl PartitionStream for Files {

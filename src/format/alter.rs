@@ -8,8 +8,9 @@ use arrow::datatypes::FieldRef;
 use super::coerce::{self, Coercion};
 use super::column::{Column, ColumnDefault, ColumnType, Container};
 use super::ids::ColumnId;
+use super::layout::Layout;
 use super::partition::{Transform, hashes_alike};
-use super::table::{Layout, Table};
+use super::table::Table;
 use super::text;
 use crate::error::{Result, bail, error, sqlstate};
 

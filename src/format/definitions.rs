@@ -8,9 +8,10 @@ use uuid::Uuid;
 use super::column::Column;
 use super::files::StoredPath;
 use super::ids::{ColumnId, SchemaId, TableId};
+use super::layout::Layout;
 use super::names::{self, TableName, fold};
 use super::routines::{Macro, MacroKind, SqlView};
-use super::table::{Layout, Table};
+use super::table::Table;
 use crate::error::{Error, Result, bail, error, sqlstate};
 
 #[derive(Debug, Clone, PartialEq)]

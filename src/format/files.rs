@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::column::Column;
 use super::ids::{ColumnId, FileId, Lifetime, SnapshotId};
+use super::layout::Layout;
 use super::mapping::NameMapping;
 use super::partition::Partition;
 use super::stats::{ColumnStats, StatsByColumn};
-use super::table::Layout;
 use super::types::LeafType;
 
 /// A column that the format itself puts in files: its field id and name.

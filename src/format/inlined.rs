@@ -9,9 +9,9 @@ use arrow::compute::kernels::filter::filter;
 
 use super::column::{ColumnType, Container};
 use super::ids::{Lifetime, SnapshotId, TableId};
-use super::table::Layout;
+use super::layout::Layout;
 use super::types::LeafType;
-use super::{arrays, text};
+use super::{batches, text};
 use crate::error::Result;
 
 /// The columns that every inlined table has before the user's.
@@ -110,7 +110,7 @@ impl InlinedRows {
         begin: SnapshotId,
     ) -> Result<Self> {
         let count = row_ids.len();
-        let values = arrays::batch(source.layout.arrow.clone(), values.columns().to_vec(), count)?;
+        let values = batches::new(source.layout.arrow.clone(), values.columns().to_vec(), count)?;
         let (begins, ends) =
             (Int64Array::from_value(begin.0, count), Int64Array::from_value(SnapshotId::NEVER.0, count));
         Ok(Self { source, values, row_ids, begins, ends })
@@ -183,7 +183,7 @@ impl InlinedRows {
         let values: Vec<_> = parts.iter().map(|part| &part.values).collect();
         Ok(Self {
             source: source.clone(),
-            values: arrays::compact(&source.layout.arrow, &values)?,
+            values: batches::compact(&source.layout.arrow, &values)?,
             row_ids: ints(|part| &part.row_ids)?,
             begins: ints(|part| &part.begins)?,
             ends: ints(|part| &part.ends)?,

@@ -6,8 +6,9 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{ArrayRef, RecordBatch};
 
 use super::ids::ColumnId;
+use super::layout::Layout;
 use super::names::{quote_if_needed, string_literal};
-use super::table::{Layout, Table};
+use super::table::Table;
 use super::types::LeafType;
 use super::value::Value;
 use super::{arrays, text};

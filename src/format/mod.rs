@@ -2,6 +2,7 @@
 
 pub mod alter;
 pub mod arrays;
+pub mod batches;
 pub mod changes;
 pub mod coerce;
 pub mod column;
@@ -10,6 +11,7 @@ pub mod files;
 pub mod ids;
 pub mod inlined;
 pub mod key;
+pub mod layout;
 pub mod limits;
 pub mod mapping;
 pub mod names;

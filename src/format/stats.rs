@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::column::Column;
 use super::ids::ColumnId;
-use super::table::Layout;
+use super::layout::Layout;
 use super::types::LeafType;
 use super::value::Value;
 use super::{arrays, nested, text};

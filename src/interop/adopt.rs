@@ -14,11 +14,12 @@ use crate::error::{Error, Result, bail};
 use crate::format::column::{self, Column, ColumnType, Container};
 use crate::format::files::NewFile;
 use crate::format::ids::ColumnId;
+use crate::format::layout::Layout;
 use crate::format::mapping::constant_name;
 use crate::format::names::TableName;
 use crate::format::partition::{PartitionKey, Spec};
 use crate::format::reshape::{FieldIds, children};
-use crate::format::table::{Layout, Table};
+use crate::format::table::Table;
 use crate::format::value::Value;
 use crate::storage::Footer;
 

@@ -185,8 +185,9 @@ pub async fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -
     forget(engine, id).await.map(|()| was_there)
 }
 
-/// The tables that have an export in a format, dropped ones too.
-pub async fn exported_tables(engine: &Engine, format: TableFormat) -> Result<Vec<TableId>> {
-    let exports = engine.state().catalog.link().await?.exports().await?;
-    Ok(exports.into_iter().filter(|(_, name)| name == format.name()).map(|(table, _)| table).collect())
+/// Every export, those of dropped tables too.
+pub async fn exports(engine: &Engine) -> Result<Vec<(TableId, TableFormat)>> {
+    let stored = engine.state().catalog.link().await?.exports().await?;
+    let known = |name: String| TableFormat::ALL.into_iter().find(|format| format.name() == name);
+    Ok(stored.into_iter().filter_map(|(table, name)| Some((table, known(name)?))).collect())
 }

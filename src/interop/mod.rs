@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use roaring::RoaringTreemap;
 
 pub use adopt::adopt;
-pub use export::{drop_export, export, exported_tables, newest_export};
+pub use export::{drop_export, export, exports, newest_export};
 
 use crate::engine::Engine;
 use crate::error::{Result, error};

@@ -21,7 +21,7 @@ impl Lake {
             access: Access::Create,
             data_path: None,
             store: None,
-            cache_bytes: 256 << 20,
+            cache_bytes: crate::cache::DEFAULT_BYTES,
             memory_limit: None,
             pool: None,
             encrypted: false,

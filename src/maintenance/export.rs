@@ -39,12 +39,10 @@ async fn attempt(engine: &Engine, id: TableId, format: TableFormat, always: bool
 /// Exports those of some tables that opt in and have changed, and drops the exports of tables that no snapshot has.
 pub(super) async fn export_scheduled(engine: &Engine, tables: Vec<TableId>) -> Result<Vec<Exported>> {
     let (view, mut due) = (engine.cached_view(), Vec::new());
-    for format in TableFormat::ALL {
-        for table in interop::exported_tables(engine, format).await? {
-            let is_dropped = view.definitions.table_by_id(table).is_none();
-            if is_dropped && !engine.state().catalog.link().await?.has_had_table(table).await? {
-                interop::drop_export(engine, table, format).await?;
-            }
+    for (table, format) in interop::exports(engine).await? {
+        let is_dropped = view.definitions.table_by_id(table).is_none();
+        if is_dropped && !engine.state().catalog.link().await?.has_had_table(table).await? {
+            interop::drop_export(engine, table, format).await?;
         }
     }
     for table in tables.into_iter().filter_map(|table| view.definitions.table_by_id(table)) {

@@ -20,7 +20,7 @@ use super::verb::Verb;
 use super::wire::{self, Formats, Severity};
 use crate::engine::plain_state;
 use crate::error::{Error, ErrorKind, Result, bail, error, sqlstate};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::names::quote;
 use crate::sql::{Output, Statement, Stop, frame_of};
 use crate::stack;
@@ -56,7 +56,7 @@ impl Rows {
             .enumerate()
             .map(|(index, field)| Sent::new(field, formats.is_binary(index)))
             .collect();
-        Ok(Self { columns, batches, values: Vec::new(), left: 0..0, stack: arrays::stack_for(&schema) })
+        Ok(Self { columns, batches, values: Vec::new(), left: 0..0, stack: batches::stack_for(&schema) })
     }
 
     /// The next row's place in `values`.

@@ -15,7 +15,7 @@ use super::parse::Parsed;
 use super::{conflict, results};
 use crate::engine::{Batches, InsertTarget, Matching, PlannedQuery, RowChange, Transaction, Write, plain_state};
 use crate::error::{Result, bail};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::column::Column;
 use crate::format::table::Table;
 use crate::format::value::Value;
@@ -178,7 +178,7 @@ impl Target {
     /// own column's type, so the cells of a column need no type in common.
     async fn listed(&self, context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<Option<RecordBatch>> {
         if insert.source.is_none() {
-            return arrays::batch(Arc::new(Schema::empty()), Vec::new(), 1).map(Some);
+            return batches::new(Arc::new(Schema::empty()), Vec::new(), 1).map(Some);
         }
         let Some(rows) = listed_rows(insert) else { return Ok(None) };
         rows.iter().try_for_each(|row| self.check_width(row.content.len()))?;
@@ -203,7 +203,7 @@ impl Target {
         };
         let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
         let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name, true)).collect();
-        arrays::batch(Arc::new(Schema::new(fields)), arrays, rows.len()).map(Some)
+        batches::new(Arc::new(Schema::new(fields)), arrays, rows.len()).map(Some)
     }
 }
 

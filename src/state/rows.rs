@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::chunks::Chunk;
 use super::{Entries, KeyIndex};
 use crate::error::{Result, error};
-use crate::format::arrays::value_bytes;
+use crate::format::batches::value_bytes;
 use crate::format::ids::{Lifetime, SnapshotId};
 use crate::format::inlined::{InlinedRows, VersionKey};
 use crate::format::key::{PrimaryKey, Shape};

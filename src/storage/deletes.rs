@@ -18,7 +18,7 @@ use crate::format::files::{
     DataFile, DeleteFile, Deletion, FILE_PATH, FileFormat, NewFile, POSITION, SNAPSHOT_ID, StoredPath,
 };
 use crate::format::ids::SnapshotId;
-use crate::format::table::Layout;
+use crate::format::layout::Layout;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 

@@ -15,8 +15,8 @@ use super::schema::Form;
 use crate::error::Result;
 use crate::format::column::{Column, flatten};
 use crate::format::ids::ColumnId;
+use crate::format::layout::Layout;
 use crate::format::stats::{ColumnStats, StatsByColumn};
-use crate::format::table::Layout;
 use crate::format::types::LeafType;
 
 /// How many of a column's values in a row group are looked at, to choose its encoding.

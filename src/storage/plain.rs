@@ -2,8 +2,8 @@
 
 use super::schema::Form;
 use crate::error::Result;
-use crate::format::arrays;
-use crate::format::table::Layout;
+use crate::format::batches;
+use crate::format::layout::Layout;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
@@ -38,7 +38,7 @@ impl ParquetEncoder {
     pub fn encode(&mut self, rows: &RecordBatch) -> Result<Vec<u8>> {
         let columns = self.layout.columns.iter().zip(rows.columns());
         let columns = columns.map(|(column, values)| Form::Spelled.store(&column.ty, values)).collect::<Result<_>>()?;
-        self.writer.write(&arrays::batch(self.stored.clone(), columns, rows.num_rows())?)?;
+        self.writer.write(&batches::new(self.stored.clone(), columns, rows.num_rows())?)?;
         Ok(std::mem::take(self.writer.inner_mut()))
     }
 

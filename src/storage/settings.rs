@@ -6,8 +6,9 @@ use parquet::schema::types::ColumnDescriptor;
 
 use crate::error::{Result, bail, error};
 use crate::format::ids::ColumnId;
+use crate::format::layout::Layout;
 use crate::format::options::{self, BLOOM_FILTER_COLUMNS, ENCRYPTED, Options};
-use crate::format::table::{Layout, Table};
+use crate::format::table::Table;
 
 /// Of the lookups for a value that a row group lacks, the share that its bloom filter lets through.
 const FALSE_POSITIVES: f64 = 0.01;

@@ -18,10 +18,10 @@ use super::schema::Form;
 use super::sealed::Sealer;
 use super::{Address, Staged, Storage, WriteSettings};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::files::{FileFormat, NewFile, Object, StoredPath};
+use crate::format::layout::Layout;
 use crate::format::partition::Partition;
-use crate::format::table::Layout;
 use crate::stack;
 
 /// The most row groups that one write encodes at a time.
@@ -149,7 +149,7 @@ impl<'a> FileWriter<'a> {
     /// The batch may have more columns after the layout's.
     pub async fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
         self.choose_form(&batch).await?;
-        let row_bytes = arrays::value_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
+        let row_bytes = batches::value_bytes(&batch).div_ceil(batch.num_rows().max(1)).max(1);
         while batch.num_rows() > 0 {
             let (group, rows, bytes) = &mut self.group;
             let room = (self.settings.group_rows - *rows)

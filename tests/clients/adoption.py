@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import pathlib
 import struct
 import uuid
 import zlib
@@ -133,6 +134,15 @@ class Adoption(Interop):
         self.refused("in the lake or its history already", "adopt", "iceberg", table.metadata_location, "again")
         self.agree(self.export(), TOTALS)
         self.goes_on(source)
+
+    def test_a_partition_into_no_buckets_is_left_out(self):
+        table = self.iceberg_table()
+        table.append(rows(0, 30))
+        table.update_spec().add_field("id", "bucket[4]").commit()
+        file = pathlib.Path(table.metadata_location.removeprefix("file://"))
+        file.write_text(file.read_text().replace("bucket[4]", "bucket[0]"))
+        self.assertIn("the lake has no bucket[0]", self.rowlake("adopt", "iceberg", file, "t").stderr)
+        self.assertEqual(self.sql("INSERT INTO t FROM t; " + TOTALS), ask(pa.concat_tables([rows(0, 30)] * 2), TOTALS))
 
     def test_equality_deletes_are_refused(self):
         table = self.iceberg_table()

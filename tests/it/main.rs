@@ -34,7 +34,6 @@ mod layers;
 mod layout;
 mod limits;
 mod maintenance;
-#[cfg(all(unix, feature = "cli"))]
 mod manual;
 mod model;
 mod open;

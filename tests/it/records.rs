@@ -165,3 +165,10 @@ async fn fields_are_read_in_any_case() {
     let read: Vec<Part> = session.query("SELECT 'a' AS Name, [{'NAME': 'b'}] AS PARTS", &[]).await.unwrap();
     assert_eq!(read, [part("a", Some(vec![part("b", None)]))]);
 }
+
+#[tokio::test]
+async fn a_time_before_the_year_one_is_read_as_the_lake_spells_it() {
+    let (lake, early) = (Lake::temporary().await.unwrap(), "0044-03-15 (BC) 12:00:00");
+    lake.run(&format!("CREATE TABLE t (seen TIMESTAMP); INSERT INTO t VALUES ('{early}')")).await;
+    assert_eq!(lake.session().query::<String>("FROM t", &[]).await.unwrap(), [early]);
+}

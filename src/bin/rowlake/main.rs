@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use rowlake::{Lake, LakeBuilder};
 
-use args::{Args, Command, LakeArgs};
+use args::{Args, Command, LakeArgs, Role};
 
 type Failure = Box<dyn std::error::Error>;
 type Result<T> = std::result::Result<T, Failure>;
@@ -78,6 +78,9 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
         }
         Command::Cluster(_) if lake.read_only || lake.encrypted || lake.data_path.is_some() => {
             Err("a cluster's nodes open no lake, so --read-only, --encrypted and --data-path go with `sql`".into())
+        }
+        Command::Cluster(Role::Scheduler { .. }) if lake.memory_limit.is_some() => {
+            Err("a scheduler runs no query, so --memory-limit goes with `cluster executor`".into())
         }
         Command::Cluster(role) => cluster::run(role, lake.memory_limit).await,
         Command::Completions { shell } => {

@@ -11,9 +11,10 @@ use crate::catalog::{Batch, Link};
 use crate::error::Result;
 use crate::format::column::{Column, ColumnDefault, ColumnType, Container, flatten};
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
+use crate::format::layout::Layout;
 use crate::format::limits::TYPE_DEPTH;
 use crate::format::routines::DIALECT;
-use crate::format::table::{Layout, Table};
+use crate::format::table::Table;
 use crate::format::types::LeafType;
 
 const COLUMNS: &str = "table_id, column_name, column_type, nulls_allowed, initial_default, default_value, default_value_type, column_id, parent_column, column_order";

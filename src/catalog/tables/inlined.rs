@@ -16,7 +16,7 @@ use crate::format::names::quote;
 use crate::format::snapshot::Snapshot;
 use crate::format::types::LeafType;
 use crate::format::value::{Value, in_range};
-use crate::format::{arrays, text};
+use crate::format::{batches, text};
 
 /// Rows decoded between two chances for other tasks to run. DataFusion would copy smaller parts into batches of this size.
 const PART_ROWS: usize = 8192;
@@ -99,7 +99,7 @@ fn decode_rows(source: &Arc<InlinedTable>, rows: &[Row<'_>], newest: SnapshotId)
     };
     Ok(InlinedRows {
         source: source.clone(),
-        values: arrays::batch(source.layout.arrow.clone(), columns, rows.len())?,
+        values: batches::new(source.layout.arrow.clone(), columns, rows.len())?,
         row_ids: ints(&|row| row.counter(0))?,
         begins: ints(&|row| row.up_to(1, newest))?,
         ends: ints(&|row| Ok(row.end(2, newest)?.0))?,

@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use super::{Feed, FeedKind};
 use crate::engine::Engine;
 use crate::error::{Result, bail};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::TableName;
 use crate::format::snapshot::Point;
@@ -168,7 +168,7 @@ fn of_one_snapshot(
 /// One batch for each snapshot, in order.
 fn by_snapshot(batches: Vec<RecordBatch>) -> Result<BoxStream<'static, Result<ChangeBatch>>> {
     let Some(first) = batches.first() else { return Ok(stream::empty().boxed()) };
-    let needed = arrays::stack_for(first.schema_ref());
+    let needed = batches::stack_for(first.schema_ref());
     let all = stack::with(needed, || concat_batches(first.schema_ref(), &batches))?;
     // Old versions were read first, and must stay so.
     let arrival = std::sync::Arc::new(arrow::array::UInt32Array::from_iter_values(0..all.num_rows() as u32));

@@ -33,7 +33,7 @@ impl Scan {
     }
 
     /// How many of a file's rows the snapshot does not see, if the catalog alone can tell.
-    pub(super) fn hidden_count(&self, file: &DataFile) -> Option<u64> {
+    fn hidden_count(&self, file: &DataFile) -> Option<u64> {
         if let Some(chosen) = self.rows.chosen_in(file.id) {
             return Some(chosen.map_or(0, |chosen| file.record_count.saturating_sub(chosen.len())));
         }

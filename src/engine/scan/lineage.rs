@@ -16,7 +16,8 @@ use crate::error::{Result, bail, error};
 use crate::format::files::{DataFile, ROW_ID, SNAPSHOT_ID};
 use crate::format::ids::{FileId, SnapshotId};
 use crate::format::inlined::InlinedRows;
-use crate::format::table::{Layout, Table};
+use crate::format::layout::Layout;
+use crate::format::table::Table;
 
 /// A column of a scan's result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -14,9 +14,9 @@ use parquet::arrow::RowNumber;
 use crate::engine::cast;
 use crate::format::column::Column;
 use crate::format::files::SNAPSHOT_ID;
+use crate::format::layout::Layout;
 use crate::format::mapping::NameMapping;
 use crate::format::reshape::FieldIds;
-use crate::format::table::Layout;
 use crate::format::types::LeafType;
 
 #[derive(Debug, Clone)]

@@ -18,7 +18,7 @@ use datafusion::physical_expr_adapter::rewrite::rewrite_input_file_name_in_proje
 use roaring::RoaringTreemap;
 
 use crate::error::error;
-use crate::format::arrays;
+use crate::format::batches;
 
 /// With a run of hidden rows in every so many, a mask is quicker than skipping them.
 const ROWS_PER_RUN: u64 = 512;
@@ -80,7 +80,7 @@ impl Mask {
             positions.as_primitive_opt::<Int64Type>().ok_or_else(|| error!(Internal, "the rows have no positions"))?;
         let visible = filter_record_batch(&decoded, &visible(positions.values(), &self.hidden))?;
         let (_, columns, rows) = visible.into_parts();
-        self.projector.project_batch(&arrays::batch(self.inputs.clone(), columns, rows)?)
+        self.projector.project_batch(&batches::new(self.inputs.clone(), columns, rows)?)
     }
 }
 

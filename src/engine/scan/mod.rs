@@ -35,7 +35,7 @@ use roaring::RoaringTreemap;
 
 use super::Engine;
 use crate::error::{Error, error};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::files::DataFile;
 use crate::format::ids::{FileId, SnapshotId};
 use crate::format::inlined::InlinedRows;
@@ -208,7 +208,7 @@ impl Scan {
             };
             if count > 0 {
                 let columns = outputs.iter().map(column).collect::<Result<_, Error>>()?;
-                batches.push(arrays::batch(schema.clone(), columns, count)?);
+                batches.push(batches::new(schema.clone(), columns, count)?);
             }
         }
         Ok(batches)
@@ -269,10 +269,11 @@ impl Scan {
     }
 
     fn wanted(&self, file: &DataFile) -> Wanted {
-        match self.rows.chosen_in(file.id) {
-            Some(Some(chosen)) => Wanted::Only(chosen.clone()),
-            _ if self.hidden_count(file) == Some(0) => Wanted::All,
-            _ => Wanted::AllBut(self.deletes(file).into()),
+        if let Some(chosen) = self.rows.chosen_in(file.id) {
+            return chosen.cloned().map_or(Wanted::All, Wanted::Only);
         }
+        let deletes = self.deletes(file);
+        let is_whole = deletes.unfiled.is_empty() && deletes.files.is_empty() && !file.reaches_past(self.snapshot);
+        if is_whole { Wanted::All } else { Wanted::AllBut(deletes.into()) }
     }
 }

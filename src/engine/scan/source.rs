@@ -30,8 +30,9 @@ use super::mask::Deferred;
 use super::opening::{LakeMorselizer, Readers};
 use super::{Scan, lineage};
 use crate::format::ids::SnapshotId;
+use crate::format::layout::Layout;
 use crate::format::mapping::NameMapping;
-use crate::format::table::{Layout, Table};
+use crate::format::table::Table;
 use crate::storage::Storage;
 
 /// What planning has settled for all the files of a scan.

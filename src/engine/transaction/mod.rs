@@ -39,7 +39,7 @@ use super::compact::Moved;
 use super::write::Destination;
 use crate::commit::{Change, Commit, Edit, NewRows, Origin, Position};
 use crate::error::{ErrorKind, Result, bail, error};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::limits::TRANSACTION_BYTES;
 use crate::format::snapshot::CommitInfo;
@@ -153,7 +153,7 @@ impl Transaction {
         let count = rows.iter().map(NewRows::count).sum();
         for rows in rows {
             if let NewRows::Inlined { values, .. } = &rows {
-                self.held_bytes += arrays::value_bytes(values);
+                self.held_bytes += batches::value_bytes(values);
             }
             self.pending(table).add(rows);
         }

@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::format::column::Column;
 use crate::format::files::{NewFile, ROW_ID};
 use crate::format::ids::{FileId, PROVISIONAL};
-use crate::format::table::Layout;
+use crate::format::layout::Layout;
 use crate::state::View;
 
 pub async fn changes(transaction: &Transaction, pending: &Pending, newest: &View) -> Result<Vec<Change>> {

@@ -18,7 +18,7 @@ use crate::engine::transaction::Deleted;
 use crate::engine::write::RowIds;
 use crate::engine::{Batches, Transaction};
 use crate::error::{Result, error};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::ids::PROVISIONAL;
 use crate::format::key::PrimaryKey;
 use crate::format::names::TableName;
@@ -56,7 +56,7 @@ impl Transaction {
                 for start in (0..batch.num_rows().max(1)).step_by(SLICE_ROWS) {
                     let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
                     let events = reader.events(&slice, &key, &engine.defaults())?;
-                    size = (size.0 + slice.num_rows(), size.1 + arrays::value_bytes(&events.rows));
+                    size = (size.0 + slice.num_rows(), size.1 + batches::value_bytes(&events.rows));
                     round.push(events);
                     if size.0 >= ROUND.0 || size.1 >= ROUND.1 {
                         size = (0, 0);
@@ -134,7 +134,7 @@ impl Transaction {
                         keys.iter().map(|key| old[*key].map(|place| place.row_id)),
                     )));
                 }
-                writer.write(arrays::batch(layout.arrow.clone(), columns, keys.len())?).await?;
+                writer.write(batches::new(layout.arrow.clone(), columns, keys.len())?).await?;
             }
             written.push((ids, writer.finish().await?));
         }

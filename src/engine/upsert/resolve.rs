@@ -8,7 +8,7 @@ use arrow::compute::{filter_record_batch, interleave};
 use super::OnConflict;
 use super::events::{Events, Rule, Update};
 use crate::error::{Result, error};
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::coerce::Coercion;
 use crate::format::table::Table;
 use crate::format::value::Value;
@@ -72,7 +72,7 @@ impl Resolver {
             .into_iter()
             .zip(schema.fields())
             .map(|(given, field)| given.unwrap_or_else(|| new_null_array(field.data_type(), rows)));
-        self.pool.push(arrays::batch(schema.clone(), columns.collect(), rows)?);
+        self.pool.push(batches::new(schema.clone(), columns.collect(), rows)?);
         Ok(self.pool.len() - 1)
     }
 
@@ -144,7 +144,7 @@ impl Resolver {
         let (mut keys, new): (Vec<_>, Vec<_>) =
             waiting.into_iter().map(|(key, cell)| (key, Version::Whole(cell))).unzip();
         let both = [self.columns_of(&keys)?, self.columns(&Vec::from_iter(&new))?].concat();
-        let mut input = arrays::batch(update.input.clone(), both, keys.len())?;
+        let mut input = batches::new(update.input.clone(), both, keys.len())?;
         if let Some(condition) = &update.condition {
             let passes = condition.evaluate(&input)?.into_array(keys.len())?;
             let passes = passes.as_boolean_opt().cloned().unwrap_or_else(|| BooleanArray::new_null(keys.len()));

@@ -16,13 +16,14 @@ use super::ZOrder;
 use super::sorter::Sorter;
 use crate::engine::Memory;
 use crate::error::Result;
-use crate::format::arrays;
+use crate::format::batches;
 use crate::format::column::Column;
 use crate::format::files::{DataFile, NewFile};
 use crate::format::ids::SpecId;
+use crate::format::layout::Layout;
 use crate::format::options::Options;
 use crate::format::partition::{self, Partition, PartitionKey, PartitionValue, Transform};
-use crate::format::table::{Layout, Table};
+use crate::format::table::Table;
 use crate::storage::{FileWriter, Staged, Storage, WriteSettings};
 
 /// How many small partitions' files are finished and synced together.
@@ -223,7 +224,7 @@ impl<'a> TableWriter<'a> {
         }
         let present = &self.site.table.layout;
         let columns = present.columns.iter().map(|column| self.layout.read(batch, column)).collect::<Result<_>>()?;
-        let rows = arrays::batch(present.bare().arrow.clone(), columns, batch.num_rows())?;
+        let rows = batches::new(present.bare().arrow.clone(), columns, batch.num_rows())?;
         self.sort_keys.iter().map(|(key, _)| Ok(key.evaluate(&rows)?.into_array(rows.num_rows())?)).collect()
     }
 
@@ -267,7 +268,7 @@ impl<'a> TableWriter<'a> {
                     current = partition;
                 }
                 let rows = values.slice(run.start, run.len());
-                held_bytes += arrays::value_bytes(&rows);
+                held_bytes += batches::value_bytes(&rows);
                 if let Some(open) = writers.last_mut() {
                     open.write(rows).await?;
                 }

@@ -18,10 +18,11 @@ use super::Engine;
 use crate::commit::NewRows;
 use crate::error::{Error, Result, bail};
 use crate::format::files::{Deletion, NewFile, ROW_ID, StoredPath};
+use crate::format::layout::Layout;
 use crate::format::options::{INLINING_ROW_LIMIT, Options};
 use crate::format::partition::SortKey;
-use crate::format::table::{Layout, Table};
-use crate::format::{arrays, inlined};
+use crate::format::table::Table;
+use crate::format::{batches, inlined};
 use crate::storage::{Dating, Staged};
 
 /// The format's inlining limit, where no option sets one.
@@ -121,7 +122,7 @@ impl RowWriter<'_> {
             return Ok(());
         }
         self.destination.table.check_sizes(&batch)?;
-        let left = self.room.0.checked_sub(batch.num_rows()).zip(self.room.1.checked_sub(arrays::value_bytes(&batch)));
+        let left = self.room.0.checked_sub(batch.num_rows()).zip(self.room.1.checked_sub(batches::value_bytes(&batch)));
         let left = left.filter(|_| inlined::can_hold_values(&self.destination.table.layout, &batch));
         self.held.push(batch);
         self.room = left.unwrap_or_default();
@@ -160,7 +161,7 @@ impl RowWriter<'_> {
             [] => return Ok(Vec::new()),
             [only] if self.ids == RowIds::New => only.clone(),
             // An update's rows share the pages that they were read from, and a transaction may keep thousands.
-            [first, ..] => arrays::compact(first.schema_ref(), &Vec::from_iter(&self.held))?,
+            [first, ..] => batches::compact(first.schema_ref(), &Vec::from_iter(&self.held))?,
         };
         let layout = &self.destination.table.layout;
         let row_ids = (self.ids != RowIds::New)

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 
 use crate::engine::{Memory, deep};
 use crate::error::{Result, error};
-use crate::format::arrays;
+use crate::format::batches;
 
 pub type Sorted = BoxStream<'static, Result<RecordBatch>>;
 
@@ -65,14 +65,14 @@ fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
         .iter()
         .zip(schema.fields())
         .map(|(values, field)| arrow::compute::cast(values, field.data_type()));
-    arrays::compact(
+    batches::compact(
         schema,
-        &[&arrays::batch(schema.clone(), columns.collect::<Result<Vec<ArrayRef>, _>>()?, batch.num_rows())?],
+        &[&batches::new(schema.clone(), columns.collect::<Result<Vec<ArrayRef>, _>>()?, batch.num_rows())?],
     )
 }
 
 fn rows_within(bytes: usize, batch: &RecordBatch) -> usize {
-    (bytes / arrays::value_bytes(batch).div_ceil(batch.num_rows().max(1)).max(1)).clamp(1, 8192)
+    (bytes / batches::value_bytes(batch).div_ceil(batch.num_rows().max(1)).max(1)).clamp(1, 8192)
 }
 
 impl Sorter {

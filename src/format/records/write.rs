@@ -14,7 +14,7 @@ use crate::format::column::{Column, ColumnType, Container};
 use crate::format::table::Table;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
-use crate::format::{arrays, variant};
+use crate::format::{arrays, batches, variant};
 
 /// One row: its fields by name.
 pub struct Record(BTreeMap<String, Given>);
@@ -131,7 +131,7 @@ pub fn to_batch(records: &[Record], table: &Table) -> Result<RecordBatch> {
         columns.push(column.ty.build(values).map_err(|error| table.blame(column, error))?);
         fields.push(column.ty.field(name, true));
     }
-    arrays::batch(Arc::new(Schema::new(fields)), columns, records.len())
+    batches::new(Arc::new(Schema::new(fields)), columns, records.len())
 }
 
 fn convert(given: &Given, ty: &ColumnType) -> Result<Option<Value<'static>>> {

@@ -2,13 +2,16 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures::TryStreamExt;
 use rowlake::ErrorKind;
-use rowlake::cluster::Cluster;
+use rowlake::cluster::{Cluster, Executor};
 
 use crate::cli::rowlake;
-use crate::support::{Place, assert_error};
+use crate::support::store::TestStore;
+use crate::support::{Place, Sql, assert_error, eventually, files_under};
 
 /// It is given no lake, and is killed when it is dropped.
 pub struct Process {
@@ -73,4 +76,35 @@ async fn an_executor_that_freezes_with_the_result_fails_the_query() {
     rows.try_next().await.unwrap().unwrap();
     executor.signal("-STOP");
     assert_error(rows.try_collect::<Vec<_>>().await.map_err(Into::into), ErrorKind::Unavailable, &executor.address);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_rows_of_a_killed_executor_are_made_again() {
+    let (place, scheduler) = (Place::sqlite(), Process::start(&["scheduler"]));
+    let (victim, (lake, _)) = (Process::executor(&scheduler), super::lake_of_files(&place).await);
+    let store = Arc::new(TestStore::default());
+    let _survivor =
+        Executor::default().with_threads(2).with_store("/", store.clone()).start(&scheduler.address).await.unwrap();
+    let mut session = Cluster::connect(&scheduler.address).await.unwrap().session(&lake);
+
+    // The survivor's tasks keep the first stage open until the victim has died with its part of it.
+    let (gate, query) = (store.read_gate.write().await, "SELECT k, count(*), sum(id) FROM t GROUP BY k ORDER BY k");
+    let answer = tokio::spawn(async move { session.run(query).await });
+    let both_work = async || store.reads.load(SeqCst) > 0 && !files_under(victim.folder.path()).is_empty();
+    eventually("both executors work", both_work).await;
+    assert!(!answer.is_finished());
+    drop(victim);
+    drop(gate);
+    assert_eq!(answer.await.unwrap(), lake.run(query).await);
+    assert_eq!(store.files_read(), 6);
+}
+
+#[test]
+fn a_node_refuses_the_flags_that_it_has_no_use_for() {
+    for (flags, naming) in [("--memory-limit 1GiB", "cluster executor"), ("--read-only", "open no lake")] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rowlake"));
+        let output = command.args(["cluster", "scheduler"]).args(flags.split(' ')).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(naming), "{output:?}");
+    }
 }

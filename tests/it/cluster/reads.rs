@@ -176,6 +176,31 @@ async fn a_cluster_without_executors_says_so() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn executors_and_sessions_outlive_a_restart_of_the_scheduler() {
+    let (nodes, place) = (Nodes::start(1).await, Place::sqlite());
+    let (lake, _) = lake_of_files(&place).await;
+    let (mut session, address) = (nodes.session(&lake).await, nodes.scheduler.address().to_string());
+    assert_eq!(session.one("SELECT sum(id) FROM t").await, "179700");
+    nodes.scheduler.shutdown().await.unwrap();
+    let _successor = Scheduler::default().with_address(address).start().await.unwrap();
+    assert_eq!(session.one("SELECT sum(id) FROM t").await, "179700");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_over_an_executors_memory_limit_fails_alone() {
+    let (mut nodes, place) = (Nodes::start(0).await, Place::sqlite());
+    nodes.add(Executor::default().with_memory_limit(32 << 20)).await;
+    let (lake, _) = lake_of_files(&place).await;
+    let mut session = nodes.session(&lake).await;
+    let join = |times| {
+        let side = format!("(SELECT id, repeat(name, {times}) AS long FROM t)");
+        format!("SELECT count(*) FROM {side} a JOIN {side} b ON a.id = b.id AND a.long <= b.long")
+    };
+    session.fails(&join(30_000), ErrorKind::Exhausted, "memory").await;
+    assert_eq!(session.one(&join(30)).await, "600");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_statement_that_ends_frees_the_executors() {
     let (mut nodes, place, work) = (Nodes::start(0).await, Place::sqlite(), tempfile::tempdir().unwrap());
     nodes.add(Executor::default().with_work_folder(&work)).await;

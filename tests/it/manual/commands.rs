@@ -1,4 +1,4 @@
-//! The examples of the manual. Each page's run in order, in a folder of their own.
+//! The manual's SQL and commands. Each page's run in order, in a folder of their own.
 
 use std::path::Path;
 use std::process::Command;
@@ -22,17 +22,16 @@ fn steady(text: &str) -> Vec<String> {
 
 /// A block of `sql` must succeed, and print any block of `text` that is next. A `console` block has its own output.
 fn check(page: &str) {
-    let page = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
-    let blocks: Vec<_> = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
+    let blocks = super::blocks(page);
     let (folder, mut checked) = (tempfile::tempdir().unwrap(), 0);
     for (index, (language, block)) in blocks.iter().enumerate() {
-        if *language == "sql" {
+        if language == "sql" {
             let printed = output_of(folder.path(), r#"rowlake sql -- "$1" 2>errors || cat errors"#, block);
-            let shown = blocks.get(index + 1).filter(|(language, _)| *language == "text");
+            let shown = blocks.get(index + 1).filter(|(language, _)| language == "text");
             assert_eq!(printed, shown.map_or("", |(_, text)| text), "{block}");
             checked += 1;
         }
-        for example in format!("\n{block}").split("\n$ ").skip(1).filter(|_| *language == "console") {
+        for example in format!("\n{block}").split("\n$ ").skip(1).filter(|_| language == "console") {
             let (command, shown) = example.split_once('\n').unwrap_or((example, ""));
             assert_eq!(steady(&output_of(folder.path(), command, "")), steady(shown), "{command}");
             checked += 1;

@@ -1,5 +1,7 @@
 //! The SQLite driver.
 
+mod lock;
+
 use std::fs::{File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -22,6 +24,7 @@ use crate::format::names::quote;
 use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use lock::LockFile;
 
 const SCHEMA: &str = "main";
 const NOT_SQLITE: &str = "the file is not a SQLite database";
@@ -94,6 +97,7 @@ impl Sqlite {
             Err(TryLockError::Error(error)) => Err(Error::wrap(ErrorKind::Unavailable, error)),
         }
     }
+
     fn open(&self, placement: Placement) -> Result<Box<dyn Connection>> {
         let mut database = rusqlite::Connection::open_with_flags(&self.file, self.flags).map_err(failure)?;
         database
@@ -164,42 +168,6 @@ impl Driver for Sqlite {
             lead.file = held;
         }
         Ok(lead.file.is_some())
-    }
-}
-
-/// A locked file beside the catalog, which exists only while it is held.
-struct LockFile(PathBuf, File);
-
-impl LockFile {
-    fn try_lock(path: PathBuf, take: bool) -> Result<Option<Self>, TryLockError> {
-        let file = match File::options().append(true).create(take).open(&path) {
-            Err(error) if !take && error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-            opened => opened.map_err(TryLockError::Error)?,
-        };
-        file.try_lock()?;
-        // The last holder may have removed the file since we opened it, and the next made another.
-        if !is_at(&file, &path) {
-            return Err(TryLockError::WouldBlock);
-        }
-        Ok(Some(Self(path, file)).filter(|_| take))
-    }
-}
-
-#[cfg(unix)]
-fn is_at(file: &File, path: &std::path::Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    matches!((file.metadata(), path.metadata()), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
-}
-
-#[cfg(not(unix))]
-fn is_at(_: &File, path: &std::path::Path) -> bool {
-    path.exists()
-}
-
-impl Drop for LockFile {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.0);
-        let _ = self.1.unlock();
     }
 }
 
