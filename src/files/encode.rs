@@ -57,7 +57,7 @@ fn as_text<'a>(value: &'a Value<'_>, ty: &ColumnType) -> Result<Cow<'a, str>> {
         _ if ty.contains(&|ty| ty.leaf() == Some(LeafType::Variant)) => as_json(value, ty)?.into(),
         (Value::Bytes(bytes), Some(LeafType::Blob)) => match text::format(value, LeafType::Blob) {
             // It would be read back as PostgreSQL's spelling of other bytes.
-            like if super::values::is_postgres_hex(&like) => {
+            like if super::postgres::is_postgres_hex(&like) => {
                 bytes.iter().map(|byte| format!(r"\x{byte:02X}")).collect()
             }
             usual => usual.into(),

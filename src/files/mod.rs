@@ -13,6 +13,7 @@ mod input;
 mod json;
 mod options;
 mod parquet;
+mod postgres;
 mod rejects;
 mod row;
 mod spelling;
@@ -29,5 +30,5 @@ pub use table::table;
 #[cfg(feature = "server")]
 pub use {
     encode::{Shown, as_json, quoted},
-    values::of_postgres,
+    postgres::of_postgres,
 };

@@ -8,6 +8,7 @@ use arrow::datatypes::TimeUnit;
 use serde_json::value::RawValue;
 
 use super::json::Json;
+use super::postgres::{is_postgres_hex, of_postgres};
 use super::spelling::{self, Spelling};
 use crate::format::coerce::Coercion;
 use crate::format::column::{ColumnType, Container};
@@ -58,15 +59,15 @@ pub fn of_json(raw: &RawValue, ty: &ColumnType, spelling: Spelling, nulls: &[Str
 }
 
 /// The one value of an array, if an insert would take it as type `ty`.
-fn checked(ty: &ColumnType, one: &ArrayRef) -> Option<Typed> {
+pub fn checked(ty: &ColumnType, one: &ArrayRef) -> Option<Typed> {
     Some(ty.value_at(&ty.coerce(one, Coercion::Assignment).ok()?, 0).map(Value::into_owned))
 }
 
-fn as_array(text: &str) -> ArrayRef {
+pub fn as_array(text: &str) -> ArrayRef {
     Arc::new(StringArray::from(vec![text]))
 }
 
-fn of_variant(json: &str) -> Option<Typed> {
+pub fn of_variant(json: &str) -> Option<Typed> {
     checked(&LeafType::Variant.into(), &variant::from_json(&as_array(json)).ok()?)
 }
 
@@ -107,13 +108,6 @@ pub fn of_text(given: &str, ty: &ColumnType, Spelling { mark, day_first }: Spell
     exactly(&plain, leaf?).map(Some)
 }
 
-/// PostgreSQL spells bytes with one `\x` before all their digits, and the lake with one before each unprintable byte's.
-pub fn is_postgres_hex(given: &str) -> bool {
-    given
-        .strip_prefix(r"\x")
-        .is_some_and(|hex| hex.len() != 2 && hex.len() % 2 == 0 && hex.bytes().all(|byte| byte.is_ascii_hexdigit()))
-}
-
 /// Whether a date that is in none of people's spellings is in the lake's: with a long year, an era, or infinite.
 fn is_lakes_own(spelled: &str) -> bool {
     spelled.bytes().take_while(u8::is_ascii_digit).count() >= 4 || spelled.ends_with("infinity")
@@ -132,61 +126,4 @@ pub fn exactly(plain: &str, ty: LeafType) -> Option<Value<'static>> {
         _ => true,
     };
     is_exact.then_some(value)
-}
-
-/// A value in PostgreSQL's spelling.
-pub fn of_postgres(given: &str, ty: &ColumnType) -> Option<Value<'static>> {
-    match (ty, given.strip_suffix(" BC")) {
-        (ColumnType::Leaf(LeafType::Blob), _) => Some(Value::Bytes(match given.strip_prefix(r"\x") {
-            Some(hex) => text::from_hex(hex)?.into(),
-            None => Some(given).filter(|plain| !plain.contains('\\'))?.as_bytes().to_vec().into(),
-        })),
-        (ColumnType::Leaf(LeafType::Boolean), _)
-            if let Some(on) = ["off", "on"].iter().position(|word| word.eq_ignore_ascii_case(given)) =>
-        {
-            Some(Value::Int(on as i128))
-        }
-        (ColumnType::Leaf(leaf), Some(early)) if *leaf == LeafType::Date || leaf.is_timestamp() => {
-            let (date, time) = early.split_at(early.find(' ').unwrap_or(early.len()));
-            exactly(&format!("{date} (BC){time}"), *leaf)
-        }
-        (ColumnType::Leaf(LeafType::Variant), _) => of_variant(given)?,
-        (ColumnType::Nested(Container::List, within), _) if let Some(items) = array_items(given) => {
-            let item =
-                |item: Option<String>| item.map_or(Some(None), |text| of_postgres(&text, &within[0].ty).map(Some));
-            items.into_iter().map(item).collect::<Option<_>>().map(Value::Items)
-        }
-        (ColumnType::Nested(..), _) if let Ok(json) = serde_json::from_str(given) => {
-            of_json(json, ty, Spelling { mark: b'.', day_first: true }, &[])?
-        }
-        (ColumnType::Leaf(LeafType::Json | LeafType::Geometry) | ColumnType::Nested(..), _) => {
-            checked(ty, &as_array(given))?
-        }
-        _ => exactly(given, ty.leaf()?),
-    }
-}
-
-/// The items of `{a,"b c",NULL}`.
-fn array_items(given: &str) -> Option<Vec<Option<String>>> {
-    let within = given.trim().strip_prefix('{')?.strip_suffix('}')?;
-    let (mut items, mut chars) = (Vec::new(), within.chars().chain([',']));
-    let (mut item, mut in_quotes, mut was_quoted) = (String::new(), false, false);
-    while let Some(next) = chars.next().filter(|_| !within.trim().is_empty()) {
-        match next {
-            '\\' => item.push(chars.next()?),
-            '"' => (in_quotes, was_quoted) = (!in_quotes, true),
-            '{' | '}' if !in_quotes => return None,
-            ' ' if !in_quotes && (was_quoted || item.is_empty()) => {}
-            ',' if !in_quotes => {
-                let (text, is_bare) = (std::mem::take(&mut item), !std::mem::take(&mut was_quoted));
-                items.push(if is_bare {
-                    Some(text.trim_end().to_owned()).filter(|text| !text.eq_ignore_ascii_case("null"))
-                } else {
-                    Some(text)
-                });
-            }
-            other => item.push(other),
-        }
-    }
-    (!in_quotes).then_some(items)
 }

@@ -1,9 +1,13 @@
 //! COPY to and from files.
 
-use rowlake::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rowlake::{ErrorKind, Lake};
 
 use super::Desk;
-use crate::support::Sql;
+use crate::support::store::TestStore;
+use crate::support::{Sql, eventually};
 
 const EVERY_KIND: &str = r#"CREATE TABLE t (n HUGEINT, d DECIMAL(20, 4), x DOUBLE, s VARCHAR, b BLOB, id UUID, day DATE,
         seen TIMESTAMPTZ, span INTERVAL, l INT[], r STRUCT(a VARCHAR), m MAP(INT, VARCHAR), j JSON);
@@ -91,4 +95,19 @@ async fn a_load_is_part_of_its_transaction() {
         ("2".into(), "0".into())
     );
     assert_eq!(session.one("ROLLBACK; SELECT count(*) FROM t").await, "0");
+}
+
+#[tokio::test]
+async fn a_copy_that_fails_late_leaves_no_parts_in_a_bucket() {
+    let (folder, store) = (tempfile::tempdir().unwrap(), Arc::new(TestStore::default()));
+    let bucket = format!("mem://bucket{}", folder.path().display());
+    let builder = Lake::builder(folder.path().join("lake.sqlite")).with_data_path(format!("{bucket}/lake"));
+    let lake = builder.with_store(store.clone()).open().await.unwrap();
+    let rows =
+        "SELECT repeat('x', 1000), CAST(CASE WHEN value < 40000 THEN '1' ELSE 'late' END AS INT) FROM range(41000)";
+    let copy = format!("SET datafusion.execution.target_partitions = 1; COPY ({rows}) TO '{bucket}/out.csv'");
+    lake.fails(&copy, ErrorKind::Invalid, "late").await;
+    assert_eq!(store.writes.load(SeqCst), 1, "the upload had begun");
+    eventually("the upload is aborted", async || store.open_uploads.load(SeqCst) == 0).await;
+    assert!(!folder.path().join("out.csv").exists());
 }

@@ -24,6 +24,8 @@ pub struct TestStore {
     pub writes: AtomicUsize,
     /// Listings, deletions and copies.
     pub others: AtomicUsize,
+    /// Uploads in parts that were neither completed nor aborted. A bucket would keep their parts.
+    pub open_uploads: Arc<AtomicUsize>,
     pub fail_writes: AtomicBool,
     /// A write waits for a read lock on this, so holding the write lock holds them all.
     pub gate: tokio::sync::RwLock<()>,
@@ -72,7 +74,9 @@ impl ObjectStore for TestStore {
 
     async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
         self.admit().await?;
-        self.disk.put_multipart_opts(path, options).await
+        let parts = self.disk.put_multipart_opts(path, options).await?;
+        self.open_uploads.fetch_add(1, SeqCst);
+        Ok(Box::new(Upload { parts, open: self.open_uploads.clone() }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
@@ -102,5 +106,28 @@ impl ObjectStore for TestStore {
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.others.fetch_add(1, SeqCst);
         self.disk.copy_opts(from, to, options).await
+    }
+}
+
+#[derive(Debug)]
+struct Upload {
+    parts: Box<dyn MultipartUpload>,
+    open: Arc<AtomicUsize>,
+}
+
+#[async_trait]
+impl MultipartUpload for Upload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        self.parts.put_part(data)
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        self.open.fetch_sub(1, SeqCst);
+        self.parts.complete().await
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        self.open.fetch_sub(1, SeqCst);
+        self.parts.abort().await
     }
 }
