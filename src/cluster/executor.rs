@@ -15,12 +15,14 @@ use ballista_executor::flight_service::BallistaFlightService;
 use ballista_executor::metrics::{ExecutorMetricCollectionPolicy, LoggingMetricsCollector};
 use ballista_executor::shutdown::ShutdownNotifier;
 use ballista_executor::{executor, executor_server};
+use datafusion_proto::protobuf::LogicalPlanNode;
 use object_store::ObjectStore;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
 use super::codec::Codec;
+use super::launch::TaskPlan;
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::{Node, Stop};
 use super::task::Tasks;
@@ -139,7 +141,7 @@ impl Executor {
 
         let (mut client, shutdown, (dismiss, mut dismissed)) =
             (scheduler.connect().await?, ShutdownNotifier::new(), tokio::sync::mpsc::channel(1));
-        let codec: BallistaCodec =
+        let codec: BallistaCodec<LogicalPlanNode, TaskPlan> =
             BallistaCodec::new(Arc::new(BallistaLogicalExtensionCodec::default()), Arc::new(codec));
         let (executor_id, health) = (config.executor_id.clone(), config.health.clone());
         let control =

@@ -20,6 +20,7 @@ use datafusion::prelude::SessionConfig;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 
@@ -27,6 +28,7 @@ use super::codec::{Codec, Subqueries};
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::STACK;
 use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
+use super::stages::job_options;
 use super::{Plan, failure};
 use crate::error::{Error, Result, bail, error};
 use crate::stack;
@@ -42,13 +44,19 @@ pub struct Client {
     pub codec: Codec,
     scheduler: SchedulerGrpcClient<Channel>,
     session: String,
+    /// Each job holds a receiver until the scheduler knows of its end.
+    jobs: watch::Sender<()>,
 }
 
 impl Client {
     pub async fn connect(address: &str) -> Result<Self> {
         let address = SchedulerAddress::parse(address)?;
         let (scheduler, codec) = (address.connect().await?, Codec::for_plans().await?);
-        Ok(Self { address, codec, scheduler, session: uuid::Uuid::new_v4().to_string() })
+        Ok(Self { address, codec, scheduler, session: uuid::Uuid::new_v4().to_string(), jobs: watch::Sender::new(()) })
+    }
+
+    pub async fn jobs_ended(&self) {
+        tokio::time::timeout(PATIENCE, self.jobs.closed()).await.ok();
     }
 
     /// The rows of each of a plan's partitions in turn. Dropping the future or the stream ends the job.
@@ -65,9 +73,7 @@ impl Client {
 
     async fn submit(&self, plan: &Plan, config: &SessionConfig) -> Result<Job> {
         let mut config = config.clone();
-        // A partition must have the same files when it is run again.
-        config.options_mut().execution.enable_file_stream_work_stealing = false;
-        config.options_mut().optimizer.repartition_file_scans = false;
+        *config.options_mut() = job_options(config.options());
         let bytes = stack::with(STACK / 2, || self.codec.encode(plan, Subqueries::Done))?;
         tracing::debug!(plan_bytes = bytes.len(), "submitting a job");
         let job = ExecuteQueryParams {
@@ -77,6 +83,7 @@ impl Client {
             operation_id: uuid::Uuid::now_v7().to_string(),
         };
         let (mut scheduler, plan, began) = (self.scheduler.clone(), plan.clone(), Instant::now());
+        let unended = self.jobs.subscribe();
         // On a task of its own, so that a job is never taken without someone to end it.
         let submission = tokio::spawn(async move {
             loop {
@@ -85,7 +92,7 @@ impl Client {
                 request.metadata_mut().insert(NEEDS_EXECUTOR, MetadataValue::from_static("1"));
                 return match scheduler.execute_query(request).await.map(|reply| reply.into_inner().result) {
                     Ok(Some(execute_query_result::Result::Success(taken))) => {
-                        Ok(Job { scheduler, id: taken.job_id, is_running: true, _plan: plan })
+                        Ok(Job { scheduler, id: taken.job_id, is_running: true, unended, _plan: plan })
                     }
                     Ok(refusal) => Err(tonic::Status::invalid_argument(format!("it refused the plan: {refusal:?}"))),
                     Err(refusal) if refusal.code() == NO_EXECUTOR && began.elapsed() < PATIENCE => {
@@ -104,6 +111,7 @@ struct Job {
     scheduler: SchedulerGrpcClient<Channel>,
     id: String,
     is_running: bool,
+    unended: watch::Receiver<()>,
     /// Its scans keep this process's cleanup off their files.
     _plan: Plan,
 }
@@ -136,8 +144,9 @@ impl Job {
 impl Drop for Job {
     fn drop(&mut self) {
         let (mut scheduler, job_id, is_running) = (self.scheduler.clone(), self.id.clone(), self.is_running);
+        let unended = self.unended.clone();
         let end = async move {
-            let began = Instant::now();
+            let (began, _unended) = (Instant::now(), unended);
             // A job cannot be cancelled before it is planned.
             while is_running
                 && began.elapsed() < PATIENCE

@@ -30,12 +30,14 @@ mod executor;
 mod failure;
 mod job;
 mod joins;
+mod launch;
 mod network;
 mod node;
 mod placement;
 mod query;
 mod scheduler;
 mod settled;
+mod stages;
 mod task;
 mod write;
 
@@ -89,5 +91,11 @@ impl Cluster {
         let state = SessionStateBuilder::new_from_existing((*session.state).clone());
         session.state = Arc::new(state.with_config(config).with_physical_optimizer_rules(rules).build());
         session
+    }
+
+    /// Waits until the scheduler has been told that each statement is over, for ten seconds at most. That happens
+    /// in the background, so a program that exits without this may leave tasks running, and rows on the executors.
+    pub async fn close(self) {
+        self.0.jobs_ended().await;
     }
 }

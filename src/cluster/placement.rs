@@ -2,10 +2,11 @@
 //!
 //! That is nearly always the whole plan. What is left runs in the session's process, on the rows of those parts.
 
+use std::iter::successors;
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::UnKnownColumn;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr, ScalarFunctionExpr};
@@ -25,26 +26,29 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
-use super::Plan;
 use super::codec::{Codec, Subqueries};
 use super::job::Client;
 use super::node::STACK;
 use super::query::ClusterExec;
 use super::settled::Settled;
+use super::{Plan, stages};
 use crate::engine::remote::{Conversion, bytes_scanned};
+use crate::error::bail;
 use crate::format::batches;
 use crate::stack;
 
 /// Protobuf decodes 100 levels, and each node takes two.
 const MOST_LEVELS: usize = 44;
+/// The levels that the scheduler adds to a stage.
+const ADDED_LEVELS: usize = 3;
 
 /// The last of a session's physical rules.
 #[derive(Debug)]
 pub struct Placement(pub Arc<Client>);
 
 impl PhysicalOptimizerRule for Placement {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
-        self.place(plan, false)
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        self.place(plan, false, options)
     }
 
     fn name(&self) -> &str {
@@ -58,7 +62,7 @@ impl PhysicalOptimizerRule for Placement {
 
 impl Placement {
     /// `keeps_partitions` is whether the nodes above may rely on how the rows are partitioned.
-    fn place(&self, plan: Plan, keeps_partitions: bool) -> Result<Plan> {
+    fn place(&self, plan: Plan, keeps_partitions: bool, options: &ConfigOptions) -> Result<Plan> {
         // A recursion would be a job for each of its rounds.
         if bytes_read(&plan)? == 0 || plan.is::<RecursiveQueryExec>() {
             return Ok(plan);
@@ -70,10 +74,10 @@ impl Placement {
             }
             _ => plan.clone(),
         };
-        let Some(sent) = for_sending(&self.0.codec, merged) else {
+        let Some(sent) = for_sending(&self.0.codec, merged, options) else {
             let inputs = plan.children().into_iter().enumerate().map(|(index, input)| {
                 let passes_on = plan.is::<ScalarSubqueryExec>() || plan.is::<AnalyzeExec>();
-                self.place(input.clone(), !passes_on || (index == 0 && keeps_partitions))
+                self.place(input.clone(), !passes_on || (index == 0 && keeps_partitions), options)
             });
             let inputs = inputs.collect::<Result<_>>()?;
             return replace_children_if_necessary(plan, inputs);
@@ -101,7 +105,7 @@ pub fn bytes_read(plan: &Plan) -> Result<u64> {
 }
 
 /// A plan as it goes to the scheduler. `None` if it cannot, or might give other rows there.
-pub fn for_sending(codec: &Codec, plan: Plan) -> Option<Plan> {
+pub fn for_sending(codec: &Codec, plan: Plan, options: &ConfigOptions) -> Option<Plan> {
     if !can_be_staged(&plan, MOST_LEVELS) {
         return None;
     }
@@ -113,11 +117,11 @@ pub fn for_sending(codec: &Codec, plan: Plan) -> Option<Plan> {
             None => Settled::around(node)?,
         }))
     });
-    prepared.data().ok().filter(|prepared| survives(codec, prepared))
+    prepared.data().ok().filter(|prepared| survives(codec, prepared, options))
 }
 
-/// Whether a plan can be encoded, and each of its nodes is decoded with the same types.
-pub fn survives(codec: &Codec, plan: &Plan) -> bool {
+/// Whether a plan can be encoded, each of its nodes is decoded with the same types, and its stages are sound.
+pub fn survives(codec: &Codec, plan: &Plan, options: &ConfigOptions) -> bool {
     fn is_like(decoded: &Plan, sent: &Plan) -> bool {
         let types =
             |plan: &Plan| plan.schema().fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
@@ -126,15 +130,18 @@ pub fn survives(codec: &Codec, plan: &Plan) -> bool {
         let is_added = || decoded.is::<ProjectionExec>() && inputs.iter().all(|input| is_like(input, sent));
         types(decoded) == types(sent) && (inputs.iter().zip(sent.children()).all(|(a, b)| is_like(a, b)) || is_added())
     }
-    // These stand for the levels that the scheduler adds.
-    let plan = &(0..3).fold(plan.clone(), |plan, _| Arc::new(CoalescePartitionsExec::new(plan)));
-    stack::with(STACK / 2, || match codec.encode(plan, Subqueries::Pending).and_then(|bytes| codec.decode(&bytes)) {
-        Ok(decoded) => is_like(&decoded, plan),
-        Err(cause) => {
-            tracing::debug!(cause = %format_args!("{:.300}", cause.to_string()), "stays off the cluster");
-            false
+    let trial = || -> Result<()> {
+        let padded = (0..ADDED_LEVELS).fold(plan.clone(), |plan, _| Arc::new(CoalescePartitionsExec::new(plan)));
+        let padded = codec.decode(&codec.encode(&padded, Subqueries::Pending)?)?;
+        match successors(Some(&padded), |node| node.children().pop()).nth(ADDED_LEVELS) {
+            Some(decoded) if is_like(decoded, plan) => stages::check(decoded.clone(), options),
+            _ => bail!(Unsupported, "it is decoded with other types"),
         }
-    })
+    };
+    let log = |cause: &DataFusionError| {
+        tracing::debug!(cause = %format_args!("{:.300}", cause.to_string()), "stays off the cluster");
+    };
+    stack::with(STACK / 2, trial).inspect_err(log).is_ok()
 }
 
 fn can_be_staged(node: &Plan, levels: usize) -> bool {

@@ -12,6 +12,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -39,7 +40,8 @@ pub struct Executors(pub Arc<Client>);
 #[async_trait]
 impl Writers for Executors {
     async fn write(&self, job: FileJob, query: &PlannedQuery) -> crate::error::Result<Option<Vec<NewFile>>> {
-        let Some(plan) = self.writing(&Arc::new(job), &query.plan)? else { return Ok(None) };
+        let options = query.task.session_config().options();
+        let Some(plan) = self.writing(&Arc::new(job), &query.plan, options)? else { return Ok(None) };
         let mut files = Vec::new();
         for batch in collect(plan, query.task.clone()).await? {
             let described = batch.column(0).as_binary_opt::<i64>();
@@ -55,12 +57,13 @@ impl Writers for Executors {
 
 impl Executors {
     /// A plan that gives descriptions of files in place of the rows. `None` unless all of those are made on the cluster.
-    fn writing(&self, job: &Arc<FileJob>, rows: &Plan) -> Result<Option<Plan>> {
+    fn writing(&self, job: &Arc<FileJob>, rows: &Plan, options: &ConfigOptions) -> Result<Option<Plan>> {
         let codec = &self.0.codec;
         // These pass their first input's rows on.
         if rows.is::<RunBy>() || rows.is::<ScalarSubqueryExec>() {
             let mut inputs = rows.children().into_iter().cloned();
-            let Some(first) = inputs.next().map(|first| self.writing(job, &first)).transpose()?.flatten() else {
+            let Some(first) = inputs.next().map(|first| self.writing(job, &first, options)).transpose()?.flatten()
+            else {
                 return Ok(None);
             };
             return replace_children_if_necessary(rows.clone(), [first].into_iter().chain(inputs).collect()).map(Some);
@@ -68,7 +71,7 @@ impl Executors {
         let sent = match rows.downcast_ref::<ClusterExec>() {
             Some(rows) => Some(rows.sent.clone()),
             // A series is not worth sending for a query, but may make much to write.
-            None if rows.exists(|node| Ok(node.is::<LazyMemoryExec>()))? => for_sending(codec, rows.clone()),
+            None if rows.exists(|node| Ok(node.is::<LazyMemoryExec>()))? => for_sending(codec, rows.clone(), options),
             None => None,
         };
         let Some(mut sent) = sent else { return Ok(None) };
@@ -78,7 +81,7 @@ impl Executors {
             sent = Arc::new(CoalescePartitionsExec::new(sent));
         }
         let write = WriteExec::plan(codec, job.clone(), sent);
-        Ok(survives(codec, &write).then(|| ClusterExec::plan(self.0.clone(), write)))
+        Ok(survives(codec, &write, options).then(|| ClusterExec::plan(self.0.clone(), write)))
     }
 }
 

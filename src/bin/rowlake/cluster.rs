@@ -1,7 +1,7 @@
-//! `rowlake cluster`, and the session of `rowlake sql --cluster`.
+//! `rowlake cluster`: a scheduler or an executor, until it is stopped.
 
-use rowlake::cluster::{Cluster, Executor, Node, Scheduler};
-use rowlake::{Lake, Session};
+pub use rowlake::cluster::Cluster;
+use rowlake::cluster::{Executor, Node, Scheduler};
 
 use crate::args::Role;
 use crate::{Result, print, signals};
@@ -31,10 +31,4 @@ fn announce(node: &Node) {
             "warning: a cluster has no passwords and no TLS; whoever reaches it can read and write all that its executors can"
         ));
     }
-}
-
-/// Connects to the scheduler. What it gives makes a session there.
-pub async fn connect(scheduler: &str) -> Result<impl Fn(&Lake) -> Session + use<>> {
-    let cluster = Cluster::connect(scheduler).await?;
-    Ok(move |lake: &Lake| cluster.session(lake))
 }

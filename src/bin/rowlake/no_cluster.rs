@@ -11,6 +11,17 @@ pub async fn run(_: &Role, _: Option<usize>) -> Result<()> {
     Err(LACKING.into())
 }
 
-pub async fn connect(_: &str) -> Result<fn(&Lake) -> Session> {
-    Err(LACKING.into())
+/// There never is one.
+pub enum Cluster {}
+
+impl Cluster {
+    pub async fn connect(_: &str) -> Result<Self> {
+        Err(LACKING.into())
+    }
+
+    pub fn session(&self, _: &Lake) -> Session {
+        match *self {}
+    }
+
+    pub async fn close(self) {}
 }

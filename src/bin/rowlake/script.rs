@@ -7,9 +7,10 @@ use rowlake::{LakeBuilder, Output, Session};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::args::{Format, Sql};
+use crate::cluster::Cluster;
 use crate::grid::harmless;
 use crate::splitter::Splitter;
-use crate::{Failure, Result, cluster, on, print, shell};
+use crate::{Failure, Result, on, print, shell};
 
 /// How many characters around a syntax error are shown, before it and from it on.
 const EXCERPT: (usize, usize) = (50, 20);
@@ -24,9 +25,9 @@ pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
         (None, None) if std::io::stdin().is_terminal() => None,
         _ => Some(Box::new(tokio::io::stdin())),
     };
-    let cluster = OptionFuture::from(sql.cluster.as_deref().map(cluster::connect)).await.transpose()?;
-    on(builder, async |lake| {
-        let mut session = cluster.map_or_else(|| lake.session(), |session| session(lake));
+    let cluster = OptionFuture::from(sql.cluster.as_deref().map(Cluster::connect)).await.transpose()?;
+    let outcome = on(builder, async |lake| {
+        let mut session = cluster.as_ref().map_or_else(|| lake.session(), |cluster| cluster.session(lake));
         let outcome = match script {
             Some(script) => run_script(&mut session, script, sql.format).await,
             None => shell::run(&mut session, sql.format).await,
@@ -37,7 +38,9 @@ pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
         }
         outcome
     })
-    .await
+    .await;
+    OptionFuture::from(cluster.map(Cluster::close)).await;
+    outcome
 }
 
 /// Runs each statement as soon as it has arrived, and stops at the first error.

@@ -28,14 +28,14 @@ impl Nodes {
         let cluster = Cluster::connect(&scheduler.address().to_string()).await.unwrap();
         let mut nodes = Self { cluster, scheduler, executors: Vec::new() };
         for _ in 0..executors {
-            nodes.add(Executor::default()).await;
+            nodes.add(Executor::default().with_threads(2)).await;
         }
         nodes
     }
 
     async fn add(&mut self, executor: Executor) -> Arc<TestStore> {
         let store = Arc::new(TestStore::default());
-        let executor = executor.with_threads(2).with_store("/", store.clone());
+        let executor = executor.with_store("/", store.clone());
         self.executors.push((executor.start(&self.scheduler.address().to_string()).await.unwrap(), store.clone()));
         store
     }

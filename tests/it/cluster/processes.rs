@@ -68,6 +68,18 @@ fn the_commands_make_a_cluster_and_stop_cleanly() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_command_that_fails_leaves_no_rows_on_the_executors() {
+    let (place, scheduler) = (Place::sqlite(), Process::start(&["scheduler"]));
+    let (executor, _lake) = (Process::executor(&scheduler), super::lake_of_files(&place).await);
+    let query = "SELECT 1 % (count(name) - count(id)) FROM t GROUP BY k";
+    for _ in 0..5 {
+        let output = rowlake(&place).args(["sql", "--cluster", &scheduler.address, query]).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("zero"), "{output:?}");
+    }
+    eventually("the rows between stages go", async || files_under(executor.folder.path()).is_empty()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_executor_that_freezes_with_the_result_fails_the_query() {
     let (place, scheduler) = (Place::sqlite(), Process::start(&["scheduler"]));
     let (executor, (lake, _)) = (Process::executor(&scheduler), super::lake_of_files(&place).await);

@@ -97,6 +97,25 @@ async fn queries_of_many_shapes_run_there_whole() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_order_that_is_needed_of_a_union_doubles_no_row() {
+    let (mut nodes, place) = (Nodes::start(0).await, Place::sqlite());
+    // With one thread, no task has two sides of a union.
+    nodes.add(Executor::default().with_threads(1)).await;
+    let (lake, _) = lake_of_files(&place).await;
+    lake.run("INSERT INTO t VALUES (600, 1, 'inlined'); CREATE TABLE one AS SELECT value AS id FROM range(20)").await;
+    let mut session = nodes.session(&lake).await;
+    let totals = "SELECT count(*) AS n, string_agg(id::VARCHAR, ',' ORDER BY id DESC) AS ids, nth_value(id, 3 ORDER BY id DESC) AS third";
+    for rows in ["t", "(FROM one UNION ALL FROM one)", "(SELECT id FROM t UNION ALL SELECT 5)"] {
+        for query in [format!("{totals} FROM {rows}"), format!("{totals} FROM {rows} GROUP BY id % 3")] {
+            assert!(local_nodes(&mut session, &query).await.iter().any(|name| name == "ClusterExec"), "{query}");
+            assert_same(&lake, &mut session, &query).await;
+        }
+    }
+    session.run(&format!("CREATE TABLE u AS {totals} FROM t")).await;
+    assert_eq!(lake.one("SELECT n, third FROM u").await, "601 598");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn what_cannot_travel_runs_here_on_the_rows_of_what_can() {
     let (nodes, place) = (Nodes::start(2).await, Place::sqlite());
     let (lake, _) = lake_of_files(&place).await;
@@ -189,7 +208,7 @@ async fn executors_and_sessions_outlive_a_restart_of_the_scheduler() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_query_over_an_executors_memory_limit_fails_alone() {
     let (mut nodes, place) = (Nodes::start(0).await, Place::sqlite());
-    nodes.add(Executor::default().with_memory_limit(32 << 20)).await;
+    nodes.add(Executor::default().with_threads(2).with_memory_limit(32 << 20)).await;
     let (lake, _) = lake_of_files(&place).await;
     let mut session = nodes.session(&lake).await;
     let join = |times| {
@@ -203,7 +222,7 @@ async fn a_query_over_an_executors_memory_limit_fails_alone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_statement_that_ends_frees_the_executors() {
     let (mut nodes, place, work) = (Nodes::start(0).await, Place::sqlite(), tempfile::tempdir().unwrap());
-    nodes.add(Executor::default().with_work_folder(&work)).await;
+    nodes.add(Executor::default().with_threads(2).with_work_folder(&work)).await;
     let (lake, _) = lake_of_files(&place).await;
     let (mut session, store) = (nodes.session(&lake).await, nodes.stores().next().unwrap());
 
