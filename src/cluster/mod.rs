@@ -33,6 +33,7 @@ mod joins;
 mod launch;
 mod network;
 mod node;
+mod orders;
 mod placement;
 mod query;
 mod scheduler;

@@ -28,7 +28,9 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::codec::{Codec, Subqueries};
 use super::job::Client;
+use super::joins::is_join;
 use super::node::STACK;
+use super::orders::state_orders;
 use super::query::ClusterExec;
 use super::settled::Settled;
 use super::{Plan, stages};
@@ -109,7 +111,7 @@ pub fn for_sending(codec: &Codec, plan: Plan, options: &ConfigOptions) -> Option
     if !can_be_staged(&plan, MOST_LEVELS) {
         return None;
     }
-    let prepared = plan.transform_up(|node| {
+    let prepared = plan.transform_up(state_orders).data().ok()?.transform_up(|node| {
         // The scheduler forgets the limit of rows in memory.
         let limit = node.fetch().filter(|_| node.children().is_empty() && bytes_scanned(&node).is_none());
         Ok(Transformed::yes(match limit {
@@ -166,7 +168,7 @@ fn can_be_staged(node: &Plan, levels: usize) -> bool {
             node.output_ordering().is_none() && !any_part(keys, is_ours) && is_repeatable(input)
         }
         (Some(_), _) => false,
-        (None, [held, _]) if node.name().ends_with("JoinExec") => is_repeatable(held),
+        (None, [held, _]) if is_join(node) => is_repeatable(held),
         _ => true,
     }
 }

@@ -59,3 +59,21 @@ fn can_be_left_out(side: &Plan) -> bool {
     };
     side.is::<UnresolvedShuffleExec>() || (has_no_new_sort() && shrinks_to_nothing())
 }
+
+#[cfg(test)]
+mod tests {
+    use datafusion::prelude::{SessionConfig, SessionContext};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sort_that_each_task_would_repeat_is_found() {
+        let config = SessionConfig::new().with_target_partitions(4).with_round_robin_repartition(false);
+        let context = SessionContext::new_with_config(config);
+        for (aggregate, is_sound) in [("sum(column1)", true), ("nth_value(column1, 2 ORDER BY column1)", false)] {
+            let query = format!("SELECT {aggregate} FROM (VALUES (2), (1) UNION ALL VALUES (4), (3))");
+            let plan = context.sql(&query).await.unwrap().create_physical_plan().await.unwrap();
+            assert_eq!(check(plan, context.state().config_options()).is_ok(), is_sound, "{aggregate}");
+        }
+    }
+}

@@ -42,6 +42,13 @@ async fn the_host_joins_and_inserts(place: Place) {
     other.at(2).await.unwrap().register(&context, "earlier").unwrap();
     assert_eq!(context.one("SELECT count(*) FROM earlier.main.t").await, "2");
     assert_error(other.register(&context, "datafusion"), ErrorKind::AlreadyExists, "datafusion");
+
+    // Plain DataFusion would take `mark` for a constant, and sort by `id` alone.
+    let marked = "lake.main.t t LEFT JOIN (SELECT id, 1 AS mark FROM wanted) w ON w.id = t.id";
+    context
+        .run(&format!("INSERT INTO lake.main.t SELECT t.id, 'first' FROM {marked} ORDER BY mark, t.id LIMIT 2"))
+        .await;
+    assert_eq!(context.run("SELECT id FROM lake.main.t WHERE tag = 'first' ORDER BY id").await, ["2", "70"]);
 }
 
 async fn the_host_changes_rows(place: Place) {

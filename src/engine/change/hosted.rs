@@ -27,7 +27,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::{Action, Clause, RowChange, When};
 use crate::commit::Origin;
-use crate::engine::{Engine, LakeTable, Matching, Start, Transaction, with_null_rules};
+use crate::engine::{Engine, LakeTable, Matching, Start, Transaction, with_null_rules, with_order_rules};
 use crate::error::{Error, bail, error};
 use crate::format::table::Table;
 
@@ -66,7 +66,7 @@ impl AnalyzerRule for HostedWrites {
             target.engine.committer()?;
             let (write, reads_target) = lower(dml, &target)?;
             let sink = Sink {
-                needs_null_rules: matches!(dml.op, WriteOp::MergeInto(_)) || combines_tables(&dml.input)?,
+                needs_our_rules: matches!(dml.op, WriteOp::MergeInto(_)) || combines_rows(&dml.input)?,
                 engine: target.engine,
                 table: target.table,
                 write,
@@ -89,10 +89,10 @@ enum Write {
     Change(RowChange),
 }
 
-fn combines_tables(plan: &LogicalPlan) -> Result<bool> {
+fn combines_rows(plan: &LogicalPlan) -> Result<bool> {
     let mut combines = false;
     plan.apply_with_subqueries(|node| {
-        combines |= matches!(node, LogicalPlan::Subquery(_)) || node.inputs().len() > 1;
+        combines |= matches!(node, LogicalPlan::Subquery(_) | LogicalPlan::Aggregate(_)) || node.inputs().len() > 1;
         // A view's plan is not among the nodes until it has been inlined.
         combines |= matches!(node, LogicalPlan::TableScan(scan) if scan.source.get_logical_plan().is_some());
         Ok(TreeNodeRecursion::Continue)
@@ -193,7 +193,7 @@ struct Sink {
     write: Write,
     reads_target: bool,
     /// Adding them takes a new state, which costs more than a small write does.
-    needs_null_rules: bool,
+    needs_our_rules: bool,
     schema: SchemaRef,
     state: Option<SessionState>,
 }
@@ -240,11 +240,11 @@ impl TableProvider for Sink {
         _: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let state = session.as_any().downcast_ref::<SessionState>().map(|host| {
-            if !self.needs_null_rules {
+            if !self.needs_our_rules {
                 return host.clone();
             }
             let builder = SessionStateBuilder::new_from_existing(host.clone());
-            with_null_rules(builder).with_session_id(host.session_id().to_owned()).build()
+            with_order_rules(with_null_rules(builder)).with_session_id(host.session_id().to_owned()).build()
         });
         let sink = Self { state, ..self.clone() };
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))

@@ -97,7 +97,7 @@ async fn queries_of_many_shapes_run_there_whole() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_order_that_is_needed_of_a_union_doubles_no_row() {
+async fn an_order_that_tasks_would_not_know_changes_no_answer() {
     let (mut nodes, place) = (Nodes::start(0).await, Place::sqlite());
     // With one thread, no task has two sides of a union.
     nodes.add(Executor::default().with_threads(1)).await;
@@ -107,9 +107,15 @@ async fn an_order_that_is_needed_of_a_union_doubles_no_row() {
     let totals = "SELECT count(*) AS n, string_agg(id::VARCHAR, ',' ORDER BY id DESC) AS ids, nth_value(id, 3 ORDER BY id DESC) AS third";
     for rows in ["t", "(FROM one UNION ALL FROM one)", "(SELECT id FROM t UNION ALL SELECT 5)"] {
         for query in [format!("{totals} FROM {rows}"), format!("{totals} FROM {rows} GROUP BY id % 3")] {
-            assert!(local_nodes(&mut session, &query).await.iter().any(|name| name == "ClusterExec"), "{query}");
+            assert_eq!(local_nodes(&mut session, &query).await, ["ClusterExec"], "{query}");
             assert_same(&lake, &mut session, &query).await;
         }
+    }
+    for query in [
+        "SELECT t.id, rank() OVER (ORDER BY k, t.id DESC) FROM t LEFT JOIN one ON one.id = t.id",
+        "SELECT value, id FROM range(-40, 40) LEFT JOIN one ON id = value ORDER BY value",
+    ] {
+        assert_same(&lake, &mut session, query).await;
     }
     session.run(&format!("CREATE TABLE u AS {totals} FROM t")).await;
     assert_eq!(lake.one("SELECT n, third FROM u").await, "601 598");
