@@ -24,7 +24,6 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::codec::{Codec, Subqueries};
 use super::job::Client;
@@ -34,7 +33,7 @@ use super::orders::state_orders;
 use super::query::ClusterExec;
 use super::settled::Settled;
 use super::{Plan, stages};
-use crate::engine::remote::{Conversion, bytes_scanned};
+use crate::engine::remote::{Conversion, bytes_scanned, window_parts};
 use crate::error::bail;
 use crate::format::batches;
 use crate::stack;
@@ -175,9 +174,7 @@ fn can_be_staged(node: &Plan, levels: usize) -> bool {
 
 /// What DataFusion leaves out of a node's encoding without a word.
 fn is_encoded_with_loss(node: &Plan) -> bool {
-    let whole = node.downcast_ref::<WindowAggExec>().map(|node| (node.window_expr(), node.input()));
-    let bounded = || node.downcast_ref::<BoundedWindowAggExec>().map(|node| (node.window_expr(), node.input()));
-    let Some((windows, input)) = whole.or_else(bounded) else {
+    let Some((windows, input)) = window_parts(node) else {
         // A series that gives no column is decoded with one.
         return node.is::<LazyMemoryExec>() && node.schema().fields().is_empty();
     };

@@ -6,8 +6,10 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{JoinType, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{AcrossPartitions, OrderingRequirements};
+use datafusion::logical_expr::SetMonotonicity;
+use datafusion::physical_expr::expressions::{Column, case, is_null};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr, WindowExpr};
+use datafusion::physical_expr::{AcrossPartitions, OrderingRequirements, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
@@ -16,9 +18,11 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PiecewiseMergeJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -29,6 +33,7 @@ pub fn with_order_rules(mut builder: SessionStateBuilder) -> SessionStateBuilder
         rules.insert(rules.iter().position(|rule| rule.name() == theirs.name()).unwrap_or(0), Arc::new(ours));
     };
     before(&EnsureRequirements::new(), EachNode("misleading_inputs", hide_inputs));
+    before(&EnsureRequirements::new(), EachNode("running_aggregates", hide_running_aggregates));
     before(&SanityCheckPlan::new(), EachNode("lost_orders", sort_again));
     rules.push(Arc::new(EachNode("limits_by_partition", limit_each_partition)));
     builder
@@ -116,6 +121,39 @@ fn may_be_ordered(rows: &Plan) -> bool {
     has_order(rows)
         || rows.required_input_ordering().iter().any(Option::is_some)
         || inputs.any(|(input, is_kept)| is_kept && may_be_ordered(input))
+}
+
+/// A running `max`, `min` or `count` is taken to be in order, whatever its NULLs and partitions. A `CASE` that changes
+/// no value hides that.
+fn hide_running_aggregates(node: Plan) -> Result<Transformed<Plan>> {
+    let windows = window_parts(&node).map_or(&[][..], |(windows, _)| windows);
+    if !windows.iter().any(is_monotonic) {
+        return Ok(Transformed::no(node));
+    }
+    let schema = node.schema();
+    let first = schema.fields().len() - windows.len();
+    let columns = schema.fields().iter().enumerate().map(|(index, field)| {
+        let mut column: Arc<dyn PhysicalExpr> = Arc::new(Column::new(field.name(), index));
+        if index >= first && is_monotonic(&windows[index - first]) {
+            column = case(None, vec![(is_null(column.clone())?, column.clone())], Some(column))?;
+        }
+        Ok((column, field.name().clone()))
+    });
+    let columns = columns.collect::<Result<Vec<_>>>()?;
+    Ok(Transformed::yes(Arc::new(ProjectionExec::try_new(columns, node)?)))
+}
+
+/// The functions and the input of either kind of window node.
+pub fn window_parts(node: &Plan) -> Option<(&[Arc<dyn WindowExpr>], &Plan)> {
+    let whole = node.downcast_ref::<WindowAggExec>().map(|node| (node.window_expr(), node.input()));
+    whole.or_else(|| node.downcast_ref::<BoundedWindowAggExec>().map(|node| (node.window_expr(), node.input())))
+}
+
+fn is_monotonic(window: &Arc<dyn WindowExpr>) -> bool {
+    let plain = window.as_any().downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
+    let aggregate =
+        plain.or_else(|| window.as_any().downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr));
+    aggregate.is_some_and(|aggregate| aggregate.set_monotonicity() != SetMonotonicity::NotMonotonic)
 }
 
 /// DataFusion can lose track of an order that it has arranged, as when it moves a sort by equal columns into the sides

@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 pub use super::cast::Conversion;
-pub use super::orders::EachNode;
+pub use super::orders::{EachNode, window_parts};
 pub use super::physical::RunBy;
 pub use super::scan::portable::{PortableScan, bytes_scanned};
 use super::stored::default_values;

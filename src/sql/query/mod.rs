@@ -18,6 +18,7 @@ mod spelling;
 mod star;
 mod state;
 mod synonyms;
+mod unnest;
 mod using;
 mod views;
 

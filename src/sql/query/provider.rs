@@ -9,7 +9,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner, TypePlanner};
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
     AggregateUDF, Expr, ExprSchemable, HigherOrderUDF, LogicalPlan, ScalarUDF, TableSource, WindowUDF, cast,
@@ -19,6 +19,7 @@ use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, Ident, Query, Statement};
 
 use super::Bound;
+use super::unnest::{TrueKeys, without_false_keys};
 use crate::error::error;
 use crate::format::names::fold;
 use crate::format::types::LeafType;
@@ -28,12 +29,12 @@ use crate::sql::types::column_type;
 pub fn plan(bound: &Bound<'_>, query: Query) -> Result<LogicalPlan> {
     let (state, parameters) = (bound.context.state(), bound.context.parameters);
     let types = Arc::new(Types { parameters: parameters.iter().map(|value| value.data_type()).collect() });
-    let provider = Provider { bound, state, types };
+    let provider = Provider { bound, state, types, relations: [Arc::new(TrueKeys::default())] };
     let options = ParserOptions::from(&state.config_options().sql_parser).with_enable_ident_normalization(false);
     let planner = SqlToRel::new_with_options(&provider, options);
     let statement = Statement::Query(Box::new(query));
     if parameters.is_empty() {
-        let plan = planner.sql_statement_to_plan(statement)?;
+        let plan = without_false_keys(planner.sql_statement_to_plan(statement)?)?;
         return bound.context.inferred.iter().try_for_each(|inferred| inferred.note_plan(&plan)).map(|()| plan);
     }
     // Only PREPARE tells the planner the parameters' types, without which `$1 + $2` has none.
@@ -41,7 +42,7 @@ pub fn plan(bound: &Bound<'_>, query: Query) -> Result<LogicalPlan> {
         .map(|index| ast::DataType::Custom(Ident::new(PARAMETER).into(), vec![index.to_string()]))
         .collect();
     let prepared = Statement::Prepare { name: Ident::new("query"), data_types, statement: Box::new(statement) };
-    planner.sql_statement_to_plan(prepared)?.with_param_values(parameters.to_vec())
+    without_false_keys(planner.sql_statement_to_plan(prepared)?.with_param_values(parameters.to_vec())?)
 }
 
 /// The name of a type that stands for a parameter's.
@@ -70,6 +71,7 @@ struct Provider<'a> {
     bound: &'a Bound<'a>,
     state: &'a SessionState,
     types: Arc<Types>,
+    relations: [Arc<dyn RelationPlanner>; 1],
 }
 
 impl ContextProvider for Provider<'_> {
@@ -103,6 +105,10 @@ impl ContextProvider for Provider<'_> {
 
     fn get_expr_planners(&self) -> &[Arc<dyn ExprPlanner>] {
         self.state.expr_planners()
+    }
+
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.relations
     }
 
     fn get_type_planner(&self) -> Option<Arc<dyn TypePlanner>> {

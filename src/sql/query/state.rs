@@ -6,6 +6,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 
 use super::casts::LakeCasts;
 use super::guards::GuardedCases;
+use super::unnest::with_true_keys;
 use crate::engine::{Memory, PhysicalPlanner, Workers, keep_fields_in_place, with_null_rules, with_order_rules};
 use crate::error::{Result, bail};
 
@@ -24,7 +25,7 @@ fn build(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
     let mut config = Memory::config();
     config.options_mut().execution.time_zone = Some("UTC".to_owned());
     keep_fields_in_place(&mut config);
-    let mut builder = with_order_rules(with_null_rules(SessionStateBuilder::new()))
+    let mut builder = with_order_rules(with_null_rules(with_true_keys(SessionStateBuilder::new())))
         .with_config(config)
         .with_default_features()
         .with_runtime_env(memory.for_queries());
