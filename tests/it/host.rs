@@ -49,6 +49,11 @@ async fn the_host_joins_and_inserts(place: Place) {
         .run(&format!("INSERT INTO lake.main.t SELECT t.id, 'first' FROM {marked} ORDER BY mark, t.id LIMIT 2"))
         .await;
     assert_eq!(context.run("SELECT id FROM lake.main.t WHERE tag = 'first' ORDER BY id").await, ["2", "70"]);
+
+    // It would also take a running maximum to be in order, with its NULL first.
+    let running = "max(nullif(value, 0)) OVER (ORDER BY value) AS m, 'least' FROM range(3)";
+    context.run(&format!("INSERT INTO lake.main.t SELECT {running} ORDER BY m LIMIT 1")).await;
+    assert_eq!(context.one("SELECT id FROM lake.main.t WHERE tag = 'least'").await, "1");
 }
 
 async fn the_host_changes_rows(place: Place) {

@@ -92,7 +92,8 @@ enum Write {
 fn combines_rows(plan: &LogicalPlan) -> Result<bool> {
     let mut combines = false;
     plan.apply_with_subqueries(|node| {
-        combines |= matches!(node, LogicalPlan::Subquery(_) | LogicalPlan::Aggregate(_)) || node.inputs().len() > 1;
+        combines |= matches!(node, LogicalPlan::Subquery(_)) || node.inputs().len() > 1;
+        combines |= matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_));
         // A view's plan is not among the nodes until it has been inlined.
         combines |= matches!(node, LogicalPlan::TableScan(scan) if scan.source.get_logical_plan().is_some());
         Ok(TreeNodeRecursion::Continue)
