@@ -16,10 +16,6 @@ use crate::engine::remote::EachNode;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
-pub fn is_join(node: &Plan) -> bool {
-    node.name().ends_with("JoinExec")
-}
-
 /// Whether a join has to see all of its right side in one task.
 pub fn needs_one_task(node: &Plan) -> bool {
     use JoinType::*;

@@ -27,13 +27,12 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 
 use super::codec::{Codec, Subqueries};
 use super::job::Client;
-use super::joins::is_join;
 use super::node::STACK;
 use super::orders::state_orders;
 use super::query::ClusterExec;
 use super::settled::Settled;
 use super::{Plan, stages};
-use crate::engine::remote::{Conversion, bytes_scanned, window_parts};
+use crate::engine::remote::{Conversion, bytes_scanned, is_join, window_parts};
 use crate::error::bail;
 use crate::format::batches;
 use crate::stack;

@@ -80,14 +80,19 @@ fn with_pauses(node: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn Execu
         })
     };
     Ok(match node.children()[..] {
-        [built, probing] if node.name().ends_with("JoinExec") => Transformed::yes(pausing(
-            replace_children_if_necessary(node.clone(), vec![built.clone(), pausing(probing.clone())])?,
-        )),
+        [built, probing] if is_join(&node) => Transformed::yes(pausing(replace_children_if_necessary(
+            node.clone(),
+            vec![built.clone(), pausing(probing.clone())],
+        )?)),
         _ => Transformed::no(node),
     })
 }
 
 type Run = dyn Fn(&Arc<dyn ExecutionPlan>, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream> + Send + Sync;
+
+pub fn is_join(node: &Arc<dyn ExecutionPlan>) -> bool {
+    node.name().ends_with("JoinExec")
+}
 
 /// A node of a finished plan that gives its input's rows as they are, and decides only how that runs.
 #[derive(Clone)]

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::cast::Conversion;
 pub use super::orders::{EachNode, window_parts};
-pub use super::physical::RunBy;
+pub use super::physical::{RunBy, is_join};
 pub use super::scan::portable::{PortableScan, bytes_scanned};
 use super::stored::default_values;
 use super::write::{Purpose, Site, TableWriter};
