@@ -21,6 +21,7 @@ mod physical;
 mod pool;
 mod producers;
 mod provider;
+mod pushdown;
 mod query;
 #[cfg(feature = "cluster")]
 pub mod remote;
@@ -57,6 +58,7 @@ pub use orders::with_order_rules;
 pub use physical::PhysicalPlanner;
 pub use pool::{Pool, Workers};
 pub use provider::LakeTable;
+pub use pushdown::with_sound_filters;
 pub use query::PlannedQuery;
 pub use rewrite::{has_scalar_subquery, rewrite_expressions};
 pub use scan::{Output, Rows, Scan, misplaced, places};

@@ -27,7 +27,9 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::{Action, Clause, RowChange, When};
 use crate::commit::Origin;
-use crate::engine::{Engine, LakeTable, Matching, Start, Transaction, with_null_rules, with_order_rules};
+use crate::engine::{
+    Engine, LakeTable, Matching, Start, Transaction, with_null_rules, with_order_rules, with_sound_filters,
+};
 use crate::error::{Error, bail, error};
 use crate::format::table::Table;
 
@@ -245,7 +247,9 @@ impl TableProvider for Sink {
                 return host.clone();
             }
             let builder = SessionStateBuilder::new_from_existing(host.clone());
-            with_order_rules(with_null_rules(builder)).with_session_id(host.session_id().to_owned()).build()
+            with_sound_filters(with_order_rules(with_null_rules(builder)))
+                .with_session_id(host.session_id().to_owned())
+                .build()
         });
         let sink = Self { state, ..self.clone() };
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))

@@ -7,7 +7,9 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use super::casts::LakeCasts;
 use super::guards::GuardedCases;
 use super::unnest::with_true_keys;
-use crate::engine::{Memory, PhysicalPlanner, Workers, keep_fields_in_place, with_null_rules, with_order_rules};
+use crate::engine::{
+    Memory, PhysicalPlanner, Workers, keep_fields_in_place, with_null_rules, with_order_rules, with_sound_filters,
+};
 use crate::error::{Result, bail};
 
 /// The state that every session of a lake starts from. Building one takes longer than most statements
@@ -35,7 +37,7 @@ fn build(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(LakeCasts));
     builder.analyzer().get_or_insert_default().rules.push(Arc::new(GuardedCases));
     *builder.query_planner() = Some(Arc::new(PhysicalPlanner(workers.cloned())));
-    Arc::new(builder.build())
+    Arc::new(with_sound_filters(builder).build())
 }
 
 /// Runs `SET`, for the settings that tune how DataFusion runs a query.
