@@ -7,9 +7,9 @@ use std::sync::Arc;
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 
+use crate::common::metrics::Counters;
 use crate::format::ids::{FileId, TableId};
 use crate::format::key::Shape;
-use crate::metrics::Counters;
 
 pub const DEFAULT_BYTES: usize = 256 << 20;
 

@@ -33,18 +33,11 @@
 // Each module uses only those before it, which `tests/it/layers.rs` checks.
 mod error;
 
-mod stack;
+mod common;
 
 mod format;
 
-mod metrics;
-
 mod cache;
-
-mod holds;
-
-#[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
-mod listen;
 
 mod catalog;
 
@@ -60,7 +53,7 @@ mod interop;
 
 mod maintenance;
 
-mod files;
+mod import;
 
 mod sql;
 
@@ -68,9 +61,6 @@ mod lake;
 
 #[cfg(feature = "server")]
 mod server;
-
-#[cfg(feature = "iceberg")]
-mod rest;
 
 #[cfg(feature = "cluster")]
 pub mod cluster;
@@ -89,21 +79,21 @@ use faults::support;
 pub mod fuzz;
 
 pub use arrow;
+pub use common::metrics::Metrics;
 pub use datafusion;
 pub use engine::{AppendOptions, Batches, ChangeBatch, ChangeStream, OnConflict, Pool, UpsertOptions};
 pub use error::{Error, ErrorKind, Result};
-pub use files::{Import, Imported, RowEncoder, TextFormat};
 pub use format::ids::SnapshotId;
 pub use format::records::from_batch;
 pub use format::snapshot::At;
+pub use import::{Import, Imported, RowEncoder, TextFormat};
+#[cfg(feature = "iceberg")]
+pub use interop::rest::IcebergCatalog;
 pub use interop::{Adopted, Exported, TableFormat};
 pub use lake::{Lake, LakeBuilder};
 pub use maintenance::backup::BackedUp;
 pub use maintenance::{Cleanup, Compacted, Compaction, Expiry, Flushed, Keeper, Schedule, Upkeep};
-pub use metrics::Metrics;
 pub use object_store;
-#[cfg(feature = "iceberg")]
-pub use rest::IcebergCatalog;
 #[cfg(feature = "server")]
 pub use server::{Listener, Server};
 pub use sql::{Output, Session, Transaction};

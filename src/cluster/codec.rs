@@ -28,7 +28,7 @@ use super::settled::Settled;
 use super::write::WriteExec;
 use crate::cache::Cache;
 use crate::engine::Memory;
-use crate::engine::remote::{Conversion, FileJob, PortableScan};
+use crate::engine::host::remote::{Conversion, FileJob, PortableScan};
 use crate::error::{Error, ErrorKind, bail, error};
 use crate::format::types::LeafType;
 use crate::sql::first_state;

@@ -26,10 +26,11 @@ use super::launch::TaskPlan;
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::{Node, Stop};
 use super::task::Tasks;
-use crate::cache::{self, Cache};
+use crate::cache;
+use crate::cache::Cache;
+use crate::common::listen::bind;
 use crate::engine::Memory;
 use crate::error::{Result, bail, error};
-use crate::listen::bind;
 use crate::storage::Storage;
 
 /// How often an executor tells its scheduler that it lives.

@@ -30,8 +30,8 @@ use super::node::STACK;
 use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
 use super::stages::job_options;
 use super::{Plan, failure};
+use crate::common::stack;
 use crate::error::{Error, Result, bail, error};
-use crate::stack;
 
 /// A job's status is asked for after a twentieth of its age, within these bounds.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(250));

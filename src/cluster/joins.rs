@@ -12,7 +12,7 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 
 use super::Plan;
-use crate::engine::remote::EachNode;
+use crate::engine::host::remote::EachNode;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 

@@ -51,7 +51,7 @@ pub use executor::Executor;
 pub use node::Node;
 pub use scheduler::Scheduler;
 
-use crate::engine::remote::WritesBy;
+use crate::engine::host::remote::WritesBy;
 use crate::error::Result;
 use crate::lake::Lake;
 use crate::sql::Session;

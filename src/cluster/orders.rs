@@ -16,7 +16,7 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::union::UnionExec;
 
 use super::Plan;
-use crate::engine::remote::is_join;
+use crate::engine::host::remote::is_join;
 
 /// A node whose inputs state each order that it relies on.
 pub fn state_orders(node: Plan) -> Result<Transformed<Plan>> {

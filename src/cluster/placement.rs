@@ -32,10 +32,10 @@ use super::orders::state_orders;
 use super::query::ClusterExec;
 use super::settled::Settled;
 use super::{Plan, stages};
-use crate::engine::remote::{Conversion, bytes_scanned, is_join, window_parts};
+use crate::common::stack;
+use crate::engine::host::remote::{Conversion, bytes_scanned, is_join, window_parts};
 use crate::error::bail;
 use crate::format::batches;
-use crate::stack;
 
 /// Protobuf decodes 100 levels, and each node takes two.
 const MOST_LEVELS: usize = 44;

@@ -62,7 +62,7 @@ impl Scheduler {
     }
 
     async fn listen(self, stop: Stop) -> Result<(SocketAddr, impl Future<Output = Result<()>>)> {
-        let (socket, address) = crate::listen::bind(&self.address, || Ok(())).await?;
+        let (socket, address) = crate::common::listen::bind(&self.address, || Ok(())).await?;
         let (codec, settings) = (Arc::new(Codec::for_plans().await?), network::config()?);
         let timeout = self.executor_timeout.as_secs();
         let config = SchedulerConfig {

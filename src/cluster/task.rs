@@ -18,7 +18,7 @@ use datafusion::prelude::SessionConfig;
 use futures::StreamExt;
 
 use super::{Plan, failure};
-use crate::engine::remote::RunBy;
+use crate::engine::host::remote::RunBy;
 use crate::format::batches;
 
 /// Ballista's own engine, whose tasks write no more than their rows, and fail in words that the session reads.

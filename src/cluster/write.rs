@@ -31,7 +31,7 @@ use super::job::Client;
 use super::placement::{bytes_read, for_sending, survives};
 use super::query::ClusterExec;
 use crate::engine::PlannedQuery;
-use crate::engine::remote::{FileJob, RunBy, Writers};
+use crate::engine::host::remote::{FileJob, RunBy, Writers};
 use crate::error::error;
 use crate::format::files::NewFile;
 

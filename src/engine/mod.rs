@@ -1,36 +1,13 @@
 //! Reading and writing tables: DataFusion providers and plans, and transactions.
 
-mod add_files;
-mod append;
-pub mod cast;
-mod change;
-mod compact;
-pub mod deep;
 mod error;
-mod feed;
-mod host;
-mod joins;
-mod keys;
-mod memory;
-mod nulls;
+pub mod host;
 mod open;
+pub mod optimizer;
 mod options;
-mod orders;
-mod outside;
-mod physical;
-mod pool;
-mod producers;
-mod provider;
-mod pushdown;
-mod query;
-#[cfg(feature = "cluster")]
-pub mod remote;
-mod rewrite;
-mod scan;
-mod sink;
+mod read;
+pub mod runtime;
 mod stored;
-mod transaction;
-mod upsert;
 mod write;
 
 use std::collections::HashSet;
@@ -43,30 +20,30 @@ use datafusion::prelude::SessionConfig;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-pub use add_files::{AddFiles, describe_file};
-pub use append::{AppendOptions, Batches, Matching};
-pub use change::{Action, Clause, HostedWrites, RowChange, When};
-pub use compact::{Past, Step};
-pub use feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
-pub use host::{LakeCatalog, StatementPin};
-pub use keys::first_duplicate;
-pub use memory::Memory;
-pub use nulls::with_null_rules;
+pub use host::catalog::{LakeCatalog, StatementPin};
 pub use open::Settings;
+pub use optimizer::fixes::nulls::with_null_rules;
+pub use optimizer::fixes::orders::with_order_rules;
+pub use optimizer::fixes::pushdown::with_sound_filters;
+pub use optimizer::fixes::rewrite::{has_scalar_subquery, rewrite_expressions};
+pub use optimizer::physical::PhysicalPlanner;
 pub use options::time_column;
-pub use orders::with_order_rules;
-pub use physical::PhysicalPlanner;
-pub use pool::{Pool, Workers};
-pub use provider::LakeTable;
-pub use pushdown::with_sound_filters;
-pub use query::PlannedQuery;
-pub use rewrite::{has_scalar_subquery, rewrite_expressions};
-pub use scan::{Output, Rows, Scan, misplaced, places};
-pub use sink::InsertTarget;
+pub use read::feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
+pub use read::keys::first_duplicate;
+pub use read::provider::LakeTable;
+pub use read::scan::{Output, Rows, Scan, misplaced, places};
+pub use runtime::memory::Memory;
+pub use runtime::pool::{Pool, Workers};
 pub use stored::{Defaults, Planner, simplified};
-pub use transaction::{Overlay, Reads, Start, Transaction};
-pub use upsert::{OnConflict, Rule, Update, UpsertOptions, Write};
-pub use write::{Purpose, ZOrder};
+pub use write::add_files::{AddFiles, describe_file};
+pub use write::append::{AppendOptions, Batches, Matching};
+pub use write::change::{Action, Clause, HostedWrites, RowChange, When};
+pub use write::compact::{Past, Step};
+pub use write::destination::{Purpose, ZOrder};
+pub use write::query::PlannedQuery;
+pub use write::sink::InsertTarget;
+pub use write::transaction::{Overlay, Reads, Start, Transaction};
+pub use write::upsert::{OnConflict, Rule, Update, UpsertOptions, Write};
 
 use crate::catalog::closed;
 use crate::commit::Committer;
@@ -109,9 +86,9 @@ struct Shared {
     /// Turns true when the lake begins to close. Each running scheduler holds a receiver.
     closing: watch::Sender<bool>,
     schedulers: AtomicUsize,
-    turns: transaction::Turns,
-    producers: producers::Lines,
-    upserts: upsert::Lines,
+    turns: write::transaction::Turns,
+    producers: write::producers::Lines,
+    upserts: write::upsert::Lines,
     /// Held while the index of a file is built.
     indexing: tokio::sync::Mutex<()>,
     /// The tables whose backlog is at its cap, so that their writes go to files.

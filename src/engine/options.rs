@@ -28,7 +28,7 @@ impl Engine {
 
 /// A setting's key and value as they are stored. The column of a time to live is stored by its id: by
 /// name, another engine's renames could turn it on the wrong rows.
-pub(super) fn stored(view: &View, scope: Scope, key: &str, value: &str) -> Result<(String, String)> {
+pub fn stored(view: &View, scope: Scope, key: &str, value: &str) -> Result<(String, String)> {
     let (key, value) = options::normalize(key, value)?;
     if key != TIME_COLUMN {
         return Ok((key, value));

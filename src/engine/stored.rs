@@ -16,7 +16,8 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
-use super::{Engine, StatementPin, cast, plain_state};
+use super::optimizer::cast;
+use super::{Engine, StatementPin, plain_state};
 use crate::error::Result;
 use crate::format::batches;
 use crate::format::coerce::Coercion;

@@ -7,8 +7,8 @@ use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 
 use super::nested::Parts;
 use super::reshape;
+use crate::common::stack;
 use crate::error::Result;
-use crate::stack;
 
 /// A batch that may have no columns.
 pub fn new(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {

@@ -49,7 +49,7 @@ impl Layout {
 
     /// The stack that Arrow and Parquet need for these columns, beyond the usual.
     pub fn stack(&self) -> usize {
-        crate::stack::for_nesting(self.columns.iter().map(|column| column.ty.depth()).max().unwrap_or(0))
+        crate::common::stack::for_nesting(self.columns.iter().map(|column| column.ty.depth()).max().unwrap_or(0))
     }
 
     /// The columns and every field within them.

@@ -15,6 +15,8 @@ mod folder;
 mod iceberg;
 mod partitions;
 mod record;
+#[cfg(feature = "iceberg")]
+pub mod rest;
 
 use std::fmt;
 

@@ -17,15 +17,16 @@ use futures::FutureExt;
 pub use builder::LakeBuilder;
 
 use crate::commit::Position;
+use crate::common::metrics::Metrics;
 use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, UpsertOptions};
 use crate::error::{Error, ErrorKind, Result, bail};
-use crate::files::{self, Import, Imported};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
 use crate::format::snapshot::At;
+use crate::import;
+use crate::import::{Import, Imported};
 use crate::interop::{self, Adopted, Exported, TableFormat};
 use crate::maintenance::{self};
-use crate::metrics::Metrics;
 use crate::sql::{Session, Transaction};
 
 /// An open lake. Clones are cheap and share one cache and one committer, so open a lake once for
@@ -162,7 +163,7 @@ impl Lake {
         options: &Import,
     ) -> Result<Imported> {
         let files = files.into_iter().map(Into::into).collect();
-        files::import(&self.engine, TableName::parse(table)?, files, options).boxed().await
+        import::import(&self.engine, TableName::parse(table)?, files, options).boxed().await
     }
 
     /// Flushes a table, and adds a version to its export: another format's metadata over the same Parquet files.
@@ -280,5 +281,13 @@ impl Lake {
     pub async fn close(&self) -> Result<()> {
         self.engine.close().await;
         Ok(())
+    }
+}
+
+#[cfg(feature = "iceberg")]
+impl crate::interop::rest::IcebergCatalog {
+    /// Answers until `stop` ends.
+    pub async fn serve(self, lake: &Lake, stop: impl Future<Output = ()>) -> Result<()> {
+        self.serve_engine(lake.engine.clone(), stop).await
     }
 }

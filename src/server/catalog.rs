@@ -30,11 +30,12 @@ use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use super::connection::Connection;
 use super::settings::{Settings, VERSION};
 use super::{NAME, types};
-use crate::engine::deep;
+use crate::common::stack;
+use crate::common::stack::Roomy;
+use crate::engine::runtime::deep;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::ColumnDefault;
 use crate::sql::{Relation, Statement, table_of};
-use crate::stack::{self, Roomy};
 
 const PG_CATALOG: &str = "pg_catalog";
 /// The functions that make a query without FROM one of ours.

@@ -10,7 +10,7 @@ use super::connection::Connection;
 use super::execute::Rows;
 use super::wire::{self, Formats, Request};
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::files::{Format, Input, Reading, quoted};
+use crate::import::{Format, Input, Reading, quoted};
 use crate::sql::{Direction, Incoming, Output, Statement, Stop};
 
 /// How the rows are spelled, in either direction.
@@ -103,7 +103,7 @@ impl Connection {
                     .map(|(column, values)| column.text(values, row))
                     .collect::<Result<Vec<_>>>()
             };
-            self.wire.put(line(crate::stack::with(rows.stack, values)?.into_iter(), dialect))?;
+            self.wire.put(line(crate::common::stack::with(rows.stack, values)?.into_iter(), dialect))?;
             self.make_room().await?;
             count += 1;
         }

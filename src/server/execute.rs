@@ -18,12 +18,12 @@ use super::connection::Connection;
 use super::types::{Sent, measured};
 use super::verb::Verb;
 use super::wire::{self, Formats, Severity};
+use crate::common::stack;
 use crate::engine::plain_state;
 use crate::error::{Error, ErrorKind, Result, bail, error, sqlstate};
 use crate::format::batches;
 use crate::format::names::quote;
 use crate::sql::{Output, Statement, Stop, frame_of};
-use crate::stack;
 
 pub enum Answer {
     Rows(Box<Rows>),

@@ -125,7 +125,7 @@ impl Server {
             Some(_) => Ok(()),
             None => bail!(Invalid, "{address} can be reached from other machines, so the server needs a password"),
         };
-        let (socket, address) = crate::listen::bind(address, if_public).await?;
+        let (socket, address) = crate::common::listen::bind(address, if_public).await?;
         let (folders, password) = (self.folders.clone(), self.password.clone());
         let prepare = move || Reach::default().narrowed_to(&folders).map(|_| password.as_deref().map(startup::salted));
         let password = tokio::task::spawn_blocking(prepare).await??;

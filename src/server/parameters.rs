@@ -8,11 +8,11 @@ use pgwire::api::Type;
 use super::types::{DAY_MICROS, EPOCH_DAYS, NUMERIC, TYPES};
 use super::wire::{Body, utf8};
 use crate::error::{Result, error, sqlstate};
-use crate::files::of_postgres;
 use crate::format::column::{ColumnType, Container};
 use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::{Value, in_range, infinity};
+use crate::import::of_postgres;
 
 /// Whether a client has left a parameter's type to us.
 pub fn is_open(oid: u32) -> bool {

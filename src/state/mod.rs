@@ -28,13 +28,13 @@ pub use table_data::{Fate, TableData};
 
 use crate::cache::{Cache, Key};
 use crate::catalog::{Catalog, Link};
+use crate::common::holds::Holds;
+use crate::common::metrics::Counters;
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::definitions::Definitions;
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
 use crate::format::options::Options;
 use crate::format::snapshot::{Clock, Instant, Point, Snapshot};
-use crate::holds::Holds;
-use crate::metrics::Counters;
 
 /// A lake at one snapshot, apart from its tables' rows. Options have no history: they are today's.
 #[derive(Debug, Clone)]
@@ -97,7 +97,7 @@ impl State {
         &self.cache.counters
     }
 
-    pub fn metrics(&self) -> crate::metrics::Metrics {
+    pub fn metrics(&self) -> crate::common::metrics::Metrics {
         self.counters().cache_bytes.set(self.cache.bytes() as u64);
         self.counters().read()
     }

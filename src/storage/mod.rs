@@ -51,9 +51,9 @@ pub use staged::Staged;
 pub use writer::FileWriter;
 
 use crate::cache::Cache;
+use crate::common::holds::Holds;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::files::StoredPath;
-use crate::holds::Holds;
 
 /// The place of a lake's files.
 pub struct Storage {

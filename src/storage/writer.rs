@@ -17,12 +17,12 @@ use super::fingerprint::Fingerprint;
 use super::schema::Form;
 use super::sealed::Sealer;
 use super::{Address, Staged, Storage, WriteSettings};
+use crate::common::stack;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::batches;
 use crate::format::files::{FileFormat, NewFile, Object, StoredPath};
 use crate::format::layout::Layout;
 use crate::format::partition::Partition;
-use crate::stack;
 
 /// The most row groups that one write encodes at a time.
 static ENCODERS: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8));

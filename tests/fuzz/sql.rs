@@ -1,7 +1,7 @@
 //! The check of our SQL grammar, its shorthands, and the translation of stored SQL.
 
-use super::parse::{self, Command};
-use super::stored;
+use super::parser::parse::{self, Command};
+use super::parser::stored;
 use crate::format::definitions::Definitions;
 use crate::format::routines::DIALECT;
 
@@ -9,7 +9,7 @@ use crate::format::routines::DIALECT;
 pub fn fuzz(text: &str) {
     let _ = (stored::load(text, DIALECT), stored::renamed(text, &["a".into()], "b"));
     let Ok((statements, needed)) = parse::split(text) else { return };
-    crate::stack::with(needed, || {
+    crate::common::stack::with(needed, || {
         for tokens in statements {
             let is_query =
                 matches!(Command::new(tokens.clone()), Ok(Command::Standard(parsed)) if parsed.query().is_ok());

@@ -5,14 +5,11 @@ use std::path::Path;
 use crate::support::files_under;
 
 /// Each uses only those before it, and none of the crates or modules beside it.
-const LAYERS: [(&str, &[&str]); 21] = [
+const LAYERS: [(&str, &[&str]); 17] = [
     ("error", &["datafusion"]),
-    ("stack", &["datafusion"]),
+    ("common", &["datafusion"]),
     ("format", &["datafusion", "tokio", "futures", "object_store"]),
-    ("metrics", &["datafusion"]),
     ("cache", &["datafusion"]),
-    ("holds", &["datafusion"]),
-    ("listen", &["datafusion"]),
     ("catalog", &["datafusion", "parquet", "object_store"]),
     ("storage", &["datafusion", "catalog"]),
     ("state", &["datafusion", "object_store"]),
@@ -20,12 +17,11 @@ const LAYERS: [(&str, &[&str]); 21] = [
     ("engine", &["sqlparser"]),
     ("interop", &["sqlparser"]),
     ("maintenance", &["sqlparser"]),
-    ("files", &["sqlparser"]),
+    ("import", &["sqlparser"]),
     ("sql", &[]),
     ("lake", &[]),
     ("server", &["catalog", "state", "commit", "maintenance"]),
-    ("rest", &["catalog", "state", "commit", "maintenance", "server"]),
-    ("cluster", &["catalog", "state", "commit", "maintenance", "server", "rest"]),
+    ("cluster", &["catalog", "state", "commit", "maintenance", "server"]),
     ("bin", &[]),
 ];
 

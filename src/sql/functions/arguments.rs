@@ -11,8 +11,8 @@ use crate::format::snapshot::{Instant, Point};
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::format::{names, text};
-use crate::sql::context::Context;
-use crate::sql::literal::of_scalar;
+use crate::sql::binder::context::Context;
+use crate::sql::binder::literal::of_scalar;
 
 pub struct Arguments {
     function: String,

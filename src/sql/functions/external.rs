@@ -6,8 +6,9 @@ use datafusion::catalog::TableProvider;
 
 use super::Arguments;
 use crate::error::Result;
-use crate::files::{self, Format, Reading};
-use crate::sql::context::Context;
+use crate::import;
+use crate::import::{Format, Reading};
+use crate::sql::binder::context::Context;
 
 pub async fn read(context: &Context<'_>, mut arguments: Arguments, format: Format) -> Result<Arc<dyn TableProvider>> {
     let (paths, mut reading) = (arguments.next_paths()?, Reading::in_sql(Some(format)));
@@ -15,5 +16,5 @@ pub async fn read(context: &Context<'_>, mut arguments: Arguments, format: Forma
         arguments.take_rest()?.iter().try_for_each(|(name, value)| reading.set(name, value))?;
     }
     arguments.finish()?;
-    files::table(context.engine, context.state(), &paths, reading).await
+    import::table(context.engine, context.state(), &paths, reading).await
 }

@@ -16,7 +16,7 @@ use crate::format::snapshot::{Instant, Point};
 use crate::format::table::Table;
 use crate::format::types::LeafType;
 use crate::maintenance::history::operations;
-use crate::sql::context::Context;
+use crate::sql::binder::context::Context;
 use crate::sql::results::{batch, ints, texts};
 
 /// `f([schema,] table, start, end)`, where both ends are included.

@@ -15,7 +15,7 @@ use crate::format::routines::Parameter;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::format::{arrays, changes};
-use crate::sql::context::Context;
+use crate::sql::binder::context::Context;
 use crate::sql::results::{batch, ints, texts};
 
 pub async fn snapshots(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {

@@ -19,14 +19,14 @@ use datafusion::sql::sqlparser::ast::{Function, FunctionArg, FunctionArguments, 
 pub use arguments::{Arguments, point};
 pub use upkeep::maintain;
 
-use super::context::{Context, check_catalog, parts};
+use super::binder::context::{Context, check_catalog, parts};
 use super::results;
 use crate::commit::Position;
 use crate::engine::{FeedKind, Transaction};
 use crate::error::{Error, Result, bail, error, sqlstate};
-use crate::files::Format;
 use crate::format::names::{self, fold};
 use crate::format::snapshot::CommitInfo;
+use crate::import::Format;
 use crate::maintenance::Goal;
 use arrow::datatypes::Schema;
 use futures::TryFutureExt;

@@ -13,7 +13,7 @@ use crate::format::options::Scope;
 use crate::format::snapshot::CommitInfo;
 use crate::format::table::Table;
 use crate::maintenance;
-use crate::sql::context::Context;
+use crate::sql::binder::context::Context;
 use crate::sql::results::{batch, ints, texts};
 
 /// The table, schema or whole lake that two optional arguments name.

@@ -11,7 +11,7 @@ use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::maintenance::history::{Operation, operations};
 use crate::maintenance::{self, Status};
-use crate::sql::context::Context;
+use crate::sql::binder::context::Context;
 use crate::sql::results::{batch, ints, texts};
 
 /// Each class of files is below so many bytes, and the last has the rest.

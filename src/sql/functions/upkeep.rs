@@ -10,8 +10,8 @@ use crate::engine::Engine;
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::names::TableName;
 use crate::maintenance::{self, Cleanup, Compacted, Compaction, Expiry, Goal, Upkeep, tags};
-use crate::sql::context::Context;
-use crate::sql::grammar::Maintain;
+use crate::sql::binder::context::Context;
+use crate::sql::parser::grammar::Maintain;
 use crate::sql::results::{batch, ints, texts};
 
 fn compacted(report: &[Compacted]) -> Result<RecordBatch> {
@@ -98,14 +98,14 @@ pub async fn maintain(engine: &Engine, context: Context<'_>, statement: &Maintai
     let find = |name| context.view.definitions.table(&context.table_name(name)?).cloned();
     match statement {
         Maintain::Checkpoint(catalog) => {
-            catalog.as_deref().map(crate::sql::context::check_catalog).transpose()?;
+            catalog.as_deref().map(crate::sql::binder::context::check_catalog).transpose()?;
             drop(context);
             summary(&maintenance::checkpoint(engine).await?)
         }
         Maintain::Optimize { name, filter, z_order } => {
             let filter = filter
                 .as_ref()
-                .map(|tokens| crate::sql::stored::store(tokens, &context.view.definitions))
+                .map(|tokens| crate::sql::parser::stored::store(tokens, &context.view.definitions))
                 .transpose()?;
             let table = find(name)?;
             drop(context);

@@ -1,0 +1,197 @@
+//! A lake's table as a DataFusion table.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::union::UnionExec;
+use futures::future::OptionFuture;
+
+use super::scan::{Output, Scan};
+use crate::engine::host::catalog::StatementPin;
+use crate::engine::write::transaction::{Overlay, Reads};
+use crate::engine::{Engine, InsertTarget, Transaction};
+use crate::error::{Error, bail};
+use crate::format::column::Column;
+use crate::format::ids::{ColumnId, SnapshotId};
+use crate::format::table::Table;
+use crate::state::View;
+
+/// How a table learns which snapshot to read.
+#[derive(Clone)]
+enum Binding {
+    /// Our own session has chosen it before planning.
+    Fixed(Arc<View>),
+    /// In a host's context the statement's first scan chooses it.
+    Statement { pin: StatementPin, defaults: HashMap<String, Expr> },
+}
+
+#[derive(Clone)]
+pub struct LakeTable {
+    pub engine: Engine,
+    pub table: Arc<Table>,
+    binding: Binding,
+    overlay: Overlay,
+    /// Where to note what is read, if the statement writes.
+    reads: Option<Reads>,
+    /// What follows the table's own columns.
+    extra: Vec<Output>,
+    schema: SchemaRef,
+}
+
+impl LakeTable {
+    pub fn at(engine: Engine, table: Arc<Table>, view: &Arc<View>) -> Self {
+        Self::new(engine, table, Binding::Fixed(view.clone()))
+    }
+
+    fn new(engine: Engine, table: Arc<Table>, binding: Binding) -> Self {
+        let schema = table.layout.arrow.clone();
+        Self { engine, table, binding, overlay: Overlay::default(), reads: None, extra: Vec::new(), schema }
+    }
+
+    pub fn hosted(engine: Engine, table: Arc<Table>, pin: StatementPin) -> Self {
+        let default = |column: &Column| Some((column.name.clone(), engine.default_expr(column).ok()?));
+        let defaults = table.columns().iter().filter_map(default).collect();
+        Self::new(engine, table, Binding::Statement { pin, defaults })
+    }
+
+    /// The table as a transaction sees it.
+    pub fn over(self, overlay: Overlay) -> Self {
+        Self { overlay, ..self }
+    }
+
+    pub fn noting(self, reads: Reads) -> Self {
+        Self { reads: Some(reads), ..self }
+    }
+
+    /// The table with more columns after its own.
+    pub fn with_outputs(self, extra: impl Iterator<Item = Output>) -> Self {
+        let extra: Vec<_> = extra.collect();
+        let all: Vec<_> = Output::columns(&self.table).chain(extra.iter().copied()).collect();
+        Self { schema: Output::schema(&self.table, &all), extra, ..self }
+    }
+
+    /// A host's handle as the transaction's. `None` for any other, and for another lake's.
+    pub fn rebound(self, transaction: &Transaction) -> Option<Result<Self, Error>> {
+        (matches!(self.binding, Binding::Statement { .. }) && self.engine.is(&transaction.engine)).then(|| {
+            Self::check_planned(&self.table, &transaction.view)?;
+            Ok(Self::at(self.engine, self.table, &transaction.view).noting(transaction.reads.clone()))
+        })
+    }
+
+    pub fn check_planned(table: &Table, view: &View) -> Result<(), Error> {
+        if view.definitions.table_by_id(table.id).is_none_or(|now| now.layout != table.layout) {
+            bail!(
+                Conflict,
+                "table {} was dropped or altered after the statement was planned; plan it again",
+                table.name
+            );
+        }
+        Ok(())
+    }
+
+    /// DataFusion fills in the columns that an insert leaves out, with NULL where we gave it no default.
+    pub fn check_defaults(&self) -> Result<(), Error> {
+        self.table.columns().iter().try_for_each(|column| {
+            self.engine.default_expr(column).map(drop).map_err(|error| self.table.blame(column, error))
+        })
+    }
+
+    /// Of the committed rows, and of any that the transaction has added. With `only`, they serve just those columns.
+    pub async fn scans(&self, session: &dyn Session, only: Option<&[ColumnId]>) -> Result<Vec<Scan>> {
+        self.table.check_readable()?;
+        let snapshot = self.snapshot(session).await?;
+        let committed = match &self.overlay.committed {
+            Some(data) => data.clone(),
+            // A table that the transaction creates has no committed rows.
+            None if self.table.id.0 < 0 => Arc::default(),
+            None => self.engine.state().table_for(self.table.id, snapshot, only).await?,
+        };
+        let parts = [Some(committed), self.overlay.own.clone()].into_iter().flatten();
+        Ok(parts.map(|data| Scan::new(&self.engine, &self.table, data, snapshot)).collect())
+    }
+
+    async fn snapshot(&self, session: &dyn Session) -> Result<SnapshotId> {
+        let view = match &self.binding {
+            Binding::Fixed(view) => return Ok(view.snapshot.id),
+            Binding::Statement { pin, .. } => pin.view(&self.engine, session).await?,
+        };
+        Self::check_planned(&self.table, &view)?;
+        Ok(view.snapshot.id)
+    }
+}
+
+impl fmt::Debug for LakeTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LakeTable({})", self.table.name)
+    }
+}
+
+#[async_trait]
+impl TableProvider for LakeTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        match &self.binding {
+            Binding::Fixed(_) => None,
+            Binding::Statement { defaults, .. } => defaults.get(column),
+        }
+    }
+
+    /// Filters only prune: DataFusion still applies each of them to the rows.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.reads.iter().for_each(|reads| reads.note(&self.table, filters));
+        let all: Vec<_> = Output::columns(&self.table).chain(self.extra.iter().copied()).collect();
+        let outputs = projection.map_or(all.clone(), |projection| projection.iter().map(|index| all[*index]).collect());
+        let only: Vec<_> =
+            outputs.iter().filter_map(Output::column).map(|index| self.table.columns()[index].id).collect();
+        let (state, id) = (self.engine.state(), self.table.id);
+        let tested =
+            filters.iter().flat_map(Expr::column_refs).find_map(|tested| self.table.find_column(&tested.name).ok());
+        let ahead = OptionFuture::from(tested.map(|index| state.stats_ahead(id, &self.table.columns()[index])));
+        let (ahead, scans) = futures::join!(ahead, self.scans(session, Some(&only)));
+        let (ahead, scans, mut parts) = (ahead.transpose()?.flatten(), scans?, Vec::new());
+        ahead.iter().zip(&scans).try_for_each(|(stats, committed)| state.keep_stats(id, &committed.data, stats))?;
+        for scan in scans {
+            parts.push(scan.narrowed_by(filters).await?.plan(session, &outputs, filters, limit).await?);
+        }
+        UnionExec::try_new(parts)
+    }
+
+    /// Reached only by a plan that did not pass the rule which `Lake::register` installs.
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        op: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.check_defaults()?;
+        let targets = (0..self.table.columns().len()).collect();
+        InsertTarget::new(self.engine.clone(), self.table.clone(), targets, &input.schema())
+            .insert_into(session, input, op)
+            .await
+    }
+}

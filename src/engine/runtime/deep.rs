@@ -1,0 +1,254 @@
+//! Running a plan that is too deep for the stack of whoever collects it.
+//!
+//! DataFusion optimises, plans and runs a query by recursion, on the caller's thread and in tasks that it
+//! spawns. So a deep plan is hidden behind a table, whose scan does all that on large stacks.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DataFusionError;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::dataframe::DataFrame;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, TableType, ident};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::common::stack;
+use crate::common::stack::Roomy;
+use crate::engine::PhysicalPlanner;
+use crate::error::{Result, bail, error};
+use crate::format::batches;
+use crate::format::limits::{PLAN_DEPTH, PLAN_PARTS};
+
+/// How many levels of expressions an ordinary stack has room for. A step of a plan counts as two, and a
+/// level of a type as four.
+const SHALLOW: usize = 80;
+
+/// Measures plans and expressions.
+#[derive(Default)]
+struct Gauge {
+    parts: usize,
+}
+
+impl Gauge {
+    fn count(&mut self, parts: usize) -> Result<()> {
+        self.parts += parts;
+        if self.parts > PLAN_PARTS {
+            bail!(
+                Invalid,
+                "the query has more than {PLAN_PARTS} parts once its views and named queries are in place; \
+                 each subquery, BETWEEN and coalesce doubles what lies within it"
+            );
+        }
+        Ok(())
+    }
+
+    fn twice(&mut self, measure: impl FnOnce(&mut Self) -> Result<usize>) -> Result<usize> {
+        let (before, depth) = (self.parts, measure(self)?);
+        self.count(self.parts - before).map(|()| depth)
+    }
+
+    fn plan(&mut self, plan: &LogicalPlan, above: usize) -> Result<usize> {
+        self.count(1)?;
+        if above > PLAN_DEPTH {
+            bail!(
+                Invalid,
+                "the query's steps are more than {PLAN_DEPTH} deep once its views and named queries are in place"
+            );
+        }
+        let (mut deepest, mut exprs) = (0, 0);
+        plan.apply_expressions(|expr| {
+            self.parts -= usize::from(matches!(plan, LogicalPlan::Values(_)));
+            (deepest, exprs) = (deepest.max(self.expr(expr, above)?), exprs + 1);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        for input in plan.inputs() {
+            deepest = deepest.max(stack::with(STEP, || self.plan(input, above + 1))?);
+        }
+        Ok(2 + match plan {
+            // DataFusion makes one chain of conditions of their keys.
+            LogicalPlan::Sort(_) | LogicalPlan::Join(_) => deepest + exprs,
+            LogicalPlan::TableScan(scan) => {
+                let fields = scan.projected_schema.fields().iter();
+                deepest + 4 * fields.map(batches::depth).max().unwrap_or(0)
+            }
+            _ => deepest,
+        })
+    }
+
+    fn expr(&mut self, expr: &Expr, above: usize) -> Result<usize> {
+        self.count(1)?;
+        // DataFusion takes a balanced tree of these apart, and joins the parts in a chain.
+        let adds_up = matches!(expr, Expr::BinaryExpr(binary) if matches!(binary.op, Operator::And | Operator::Or));
+        let mut subquery = |query: &Subquery| self.twice(|gauge| gauge.plan(&query.subquery, above + 1));
+        let mut depth = match expr {
+            Expr::ScalarSubquery(query) => subquery(query)?,
+            Expr::Exists(exists) => subquery(&exists.subquery)?,
+            Expr::InSubquery(within) => subquery(&within.subquery)?,
+            Expr::SetComparison(comparison) => subquery(&comparison.subquery)?,
+            Expr::Cast(cast) => 4 * batches::depth(&cast.field),
+            Expr::ScalarFunction(call) if call.name().starts_with("arrow_") => {
+                let type_names = call.args.iter().filter_map(|argument| argument.as_literal()?.try_as_str()?);
+                4 * type_names.map(|name| name.matches('(').count()).sum::<usize>()
+            }
+            // It may become a chain of conditions.
+            Expr::Case(case) => case.when_then_expr.len(),
+            _ => 0,
+        };
+        // The leading operands that are both tested and used.
+        let mut repeated = match expr {
+            Expr::Between(_) => 1,
+            Expr::ScalarFunction(call) if ["coalesce", "nvl"].contains(&call.name()) => {
+                call.args.len().saturating_sub(1)
+            }
+            _ => 0,
+        };
+        expr.apply_children(|child| {
+            let measure = |gauge: &mut Self| stack::with(STEP, || gauge.expr(child, above));
+            let within = if repeated > 0 { self.twice(measure)? } else { measure(self)? };
+            repeated = repeated.saturating_sub(1);
+            depth = if adds_up { depth + within } else { depth.max(within) };
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        Ok(depth + usize::from(!adds_up))
+    }
+}
+
+/// The stack for one level of the gauge's own recursion.
+const STEP: usize = 64 << 10;
+
+/// Whether an expression can be evaluated on any stack.
+pub fn is_shallow(expr: &Expr) -> Result<bool> {
+    Ok(Gauge::default().expr(expr, 0)? <= SHALLOW + SHALLOW / 4)
+}
+
+/// Refuses a plan that is past the limits, and says whether it needs a large stack.
+pub fn is_deep(plan: &LogicalPlan) -> Result<bool> {
+    Ok(Gauge::default().plan(plan, 0)? > SHALLOW)
+}
+
+/// A frame that can be collected on any stack.
+pub fn frame(state: SessionState, plan: LogicalPlan) -> Result<DataFrame> {
+    let plan = made_shallow(&state, plan)?;
+    Ok(DataFrame::new(state, plan))
+}
+
+/// The plan itself, or a shallow one that gives its rows.
+pub fn made_shallow(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+    if !is_deep(&plan)? {
+        return Ok(plan);
+    }
+    // The columns' types are known only after the analysis.
+    let plan = stack::with(stack::LARGE, move || state.optimize(&plan))?;
+    let (mut fields, mut columns) = (Vec::new(), Vec::new());
+    for (index, (qualifier, field)) in plan.schema().iter().enumerate() {
+        fields.push(Field::clone(field).with_name(index.to_string()).with_nullable(true));
+        columns.push(ident(index.to_string()).alias_qualified(qualifier.cloned(), field.name()));
+    }
+    let table = Hidden(Arc::new(Query { schema: Arc::new(Schema::new(fields)), plan, runtime: threads()? }));
+    Ok(LogicalPlanBuilder::scan("deep query", provider_as_source(Arc::new(table)), None)?.project(columns)?.build()?)
+}
+
+/// A stream of DataFusion's that has, as have the tasks that it spawns, the stack for rows of a schema.
+pub fn with_room_for<T>(schema: &Schema, rows: T) -> Result<Roomy<T>> {
+    Ok(match batches::stack_for(schema) {
+        0 => Roomy::new(0, rows),
+        needed => Roomy::new(needed, rows).spawning_on(threads()?),
+    })
+}
+
+/// The process's threads with large stacks, which the first deep query starts.
+fn threads() -> Result<Handle> {
+    static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        let count = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(count).thread_stack_size(stack::LARGE + (64 << 20)).max_blocking_threads(2 * count);
+        builder.thread_name("rowlake-deep").enable_all().build()
+    });
+    let threads =
+        THREADS.as_ref().map_err(|cause| error!(Unavailable, "starting threads for a deep query: {cause}"))?;
+    Ok(threads.handle().clone())
+}
+
+struct Query {
+    schema: SchemaRef,
+    plan: LogicalPlan,
+    runtime: Handle,
+}
+
+impl Drop for Query {
+    fn drop(&mut self) {
+        stack::with(stack::LARGE, || drop(std::mem::take(&mut self.plan)));
+    }
+}
+
+#[derive(Debug)]
+struct Hidden(Arc<Query>);
+
+/// With the state of the statement that scans it, by which a host's tables find their snapshot.
+#[derive(Debug)]
+struct Scanned(Arc<Query>, Arc<SessionState>);
+
+impl std::fmt::Debug for Query {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a deep query")
+    }
+}
+
+#[async_trait]
+impl TableProvider for Hidden {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
+        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
+            bail!(Unsupported, "a query this deep needs DataFusion's own kind of session");
+        };
+        let rows = Arc::new(Scanned(self.0.clone(), Arc::new(state.clone())));
+        Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![rows], projection, [], false, limit)?))
+    }
+}
+
+impl PartitionStream for Scanned {
+    fn schema(&self) -> &SchemaRef {
+        &self.0.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let (query, state, schema) = (self.0.clone(), self.1.clone(), self.0.schema.clone());
+        let rows = async move {
+            // The plan around this one has taken any place in the pool.
+            let plan = PhysicalPlanner(None).create_physical_plan(&query.plan, &*state).await?;
+            let renamed = execute_stream(plan, context)?.map(move |batch| {
+                let batch = batch?;
+                Ok::<_, DataFusionError>(batches::new(
+                    query.schema.clone(),
+                    batch.columns().to_vec(),
+                    batch.num_rows(),
+                )?)
+            });
+            Ok::<_, DataFusionError>(renamed)
+        };
+        let rows = Roomy::new(stack::LARGE, stream::once(rows).try_flatten().boxed());
+        Box::pin(RecordBatchStreamAdapter::new(schema, rows.spawning_on(self.0.runtime.clone())))
+    }
+}

@@ -1,0 +1,81 @@
+//! Keeping each producer's writes in the order that they were begun.
+//!
+//! A write that overtook an earlier one would make that look like a repeat, and so lose it. So would
+//! one that followed a failed write before its producer could know.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+
+use crate::commit::Position;
+use crate::engine::Engine;
+use crate::error::{Error, ErrorKind, Result, bail};
+
+#[derive(Default)]
+pub struct Lines(parking_lot::Mutex<HashMap<String, Weak<Line>>>);
+
+#[derive(Default)]
+struct Line {
+    turn: tokio::sync::Mutex<()>,
+    failures: AtomicU64,
+}
+
+/// Counts a failure when it is dropped, unless it has been emptied.
+struct Unfinished<'a>(Option<&'a Line>);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some(line) = self.0 {
+            line.failures.fetch_add(1, SeqCst);
+        }
+    }
+}
+
+impl Engine {
+    /// The highest sequence number that each producer has committed.
+    pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
+        self.state().catalog.link().await?.producers().await
+    }
+
+    /// Makes a write that carries this position, after the producer's earlier ones. `None` if it is a repeat.
+    pub async fn once<T>(&self, position: &Position, write: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let is_past = async || {
+            let positions = self.producers().await?;
+            Ok::<_, Error>(positions.get(&position.producer) >= Some(&position.sequence))
+        };
+        let write = async {
+            match Error::unless_repeat(write.await) {
+                // A repeat need not fit the table as it is now. A commit in doubt may have moved the position itself.
+                Err(error) if error.kind() != ErrorKind::CommitUnknown && is_past().await.unwrap_or(false) => Ok(None),
+                outcome => outcome,
+            }
+        };
+        self.shared.producers.in_order(&position.producer, write).await
+    }
+}
+
+impl Lines {
+    async fn in_order<T>(&self, producer: &str, write: impl Future<Output = Result<T>>) -> Result<T> {
+        let line = {
+            let mut lines = self.0.lock();
+            lines.retain(|_, line| line.strong_count() > 0);
+            let line = lines.get(producer).and_then(Weak::upgrade).unwrap_or_default();
+            lines.insert(producer.to_owned(), Arc::downgrade(&line));
+            line
+        };
+        // Declared first, the turn is given up last: after any failure has been counted.
+        let _turn;
+        let (failures, mut unfinished) = (line.failures.load(SeqCst), Unfinished(Some(&line)));
+        _turn = line.turn.lock().await;
+        if line.failures.load(SeqCst) != failures {
+            bail!(
+                Conflict,
+                "another write of producer {producer} failed while this one waited; send them again from there"
+            );
+        }
+        let written = write.await?;
+        unfinished.0 = None;
+        Ok(written)
+    }
+}

@@ -1,0 +1,180 @@
+//! Running a statement again when it loses a race, and taking turns when it keeps losing.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::Transaction;
+use crate::catalog::TableLock;
+use crate::commit::Origin;
+use crate::engine::Engine;
+use crate::engine::write::destination::SCHEDULED_LIMIT;
+use crate::error::{ErrorKind, Result};
+use crate::format::ids::{SnapshotId, TableId};
+use crate::format::names::TableName;
+
+/// How long a statement keeps losing before its caller is told of the conflict.
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+/// The losses after which a statement takes its table's turn.
+pub(super) const LOSSES_BEFORE_TURN: u32 = 2;
+
+/// The inserts, and the time, after which one asks whether another process has the turn.
+const ASK_AFTER: (u32, Duration) = (16, Duration::from_millis(100));
+
+/// How a statement's attempts begin.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Start {
+    /// At the newest snapshot.
+    Probed,
+    /// The first at the cached snapshot, which the commit itself confirms. It saves a small insert
+    /// the probe's round trip, and is only for work that reads no rows.
+    Cached,
+    /// At the newest snapshot, once it is no other statement's turn at this table.
+    InTurnAt(TableName),
+}
+
+impl Start {
+    /// A write that may be inlined starts from the cache; one that makes files probes first.
+    pub fn for_rows(rows: usize) -> Self {
+        if rows <= SCHEDULED_LIMIT { Start::Cached } else { Start::Probed }
+    }
+}
+
+/// Who in this process waits for a turn at each table.
+#[derive(Default)]
+pub struct Turns(parking_lot::Mutex<HashMap<TableId, Queues>>);
+
+#[derive(Default)]
+struct Queues {
+    /// Passed by whoever asks the catalog, so that only one connection waits there.
+    asking: Weak<Mutex<()>>,
+    /// Held during a turn, and while an insert waits for another process's.
+    inserting: Weak<Mutex<()>>,
+    /// How many inserts have not asked the catalog, and since when.
+    unasked: Option<(u32, Instant)>,
+}
+
+impl Turns {
+    fn queue(&self, table: TableId, pick: fn(&mut Queues) -> &mut Weak<Mutex<()>>) -> Arc<Mutex<()>> {
+        let mut tables = self.0.lock();
+        let slot = pick(tables.entry(table).or_default());
+        let queue = slot.upgrade().unwrap_or_default();
+        *slot = Arc::downgrade(&queue);
+        queue
+    }
+}
+
+/// While it is held, other statements that read the table in order to change it wait to begin, in
+/// any Rowlake process, and so do inserts.
+pub(super) struct Turn {
+    table: TableId,
+    _others: TableLock,
+    _ours: [OwnedMutexGuard<()>; 2],
+}
+
+impl Engine {
+    /// The transactions in which to try one statement until it commits or fails.
+    pub fn attempts(&self, origin: Origin, start: Start) -> Attempts<'_> {
+        Attempts { engine: self, origin, start, first_loss: None, losses: 0, turn: None }
+    }
+
+    /// Waits for any turn at a table to end, and with `take` has the next. Turns only keep a
+    /// statement from starving, so one that cannot be had in time is done without.
+    pub(super) async fn await_turn(&self, table: TableId, take: bool) -> Option<Turn> {
+        let waiting = async {
+            let turns = &self.shared.turns;
+            let asking = turns.queue(table, |queues| &mut queues.asking).lock_owned().await;
+            // An insert may hold this while it waits for the catalog's lock, so it must come first.
+            let inserting =
+                if take { Some(turns.queue(table, |queues| &mut queues.inserting).lock_owned().await) } else { None };
+            let others = self.shared.state.catalog.table_lock(table, take).await.ok()??;
+            Some(Turn { table, _others: others, _ours: [asking, inserting?] })
+        };
+        tokio::time::timeout(PATIENCE / 2, waiting).await.ok()?
+    }
+}
+
+impl Transaction {
+    /// Waits while another statement has its turn at a table that is to be inserted into.
+    ///
+    /// Asking the catalog each time would double the cost of an append. So a stream of inserts asks
+    /// now and then, which is enough for another process's statement to get through.
+    pub(in crate::engine) async fn respect_turn(&self, table: TableId) {
+        if self.turn == Some(table) || table.0 < 0 {
+            return;
+        }
+        let turns = &self.engine.shared.turns;
+        let (held, asks) = {
+            let mut tables = turns.0.lock();
+            let queues = tables.entry(table).or_default();
+            let (inserts, since) = queues.unasked.get_or_insert_with(|| (0, Instant::now()));
+            *inserts += 1;
+            let asks = *inserts >= ASK_AFTER.0 && since.elapsed() >= ASK_AFTER.1;
+            queues.unasked.take_if(|_| asks);
+            (queues.inserting.upgrade(), asks)
+        };
+        if let Some(held) = held {
+            drop(held.lock().await);
+        } else if asks {
+            let _others_wait = turns.queue(table, |queues| &mut queues.inserting).lock_owned().await;
+            let asking = self.engine.shared.state.catalog.table_lock(table, false);
+            let _ = Box::pin(tokio::time::timeout(PATIENCE / 2, asking)).await;
+        }
+    }
+}
+
+/// Runs a statement again for as long as it conflicts:
+///
+/// ```text
+/// loop {
+///     let mut transaction = attempts.begin().await?;
+///     let work = statement(&mut transaction).await;
+///     if let Some(outcome) = attempts.settle(transaction, work).await { return outcome }
+/// }
+/// ```
+pub struct Attempts<'a> {
+    engine: &'a Engine,
+    origin: Origin,
+    start: Start,
+    first_loss: Option<Instant>,
+    losses: u32,
+    turn: Option<Turn>,
+}
+
+impl Attempts<'_> {
+    pub async fn begin(&mut self) -> Result<Transaction> {
+        let cached = self.engine.state().cached();
+        match &self.start {
+            Start::Cached => {
+                self.start = Start::Probed;
+                return Ok(Transaction { unconfirmed: true, ..self.engine.begin_at(cached, self.origin) });
+            }
+            // A table that the cache lacks is in it by the next attempt.
+            Start::InTurnAt(name) if let (None, Ok(table)) = (&self.turn, cached.definitions.table(name)) => {
+                self.turn = Box::pin(self.engine.await_turn(table.id, self.losses >= LOSSES_BEFORE_TURN)).await;
+            }
+            _ => {}
+        }
+        Ok(Transaction { turn: self.turn.as_ref().map(|turn| turn.table), ..self.engine.begin(self.origin).await? })
+    }
+
+    /// The statement's outcome, or `None` to try again.
+    pub async fn settle<T>(&mut self, transaction: Transaction, work: Result<T>) -> Option<Result<(T, SnapshotId)>> {
+        // A table or column that the cache lacks may exist by now.
+        let may_be_stale = work.is_err() && transaction.unconfirmed;
+        match transaction.finish(work).await {
+            Err(_) if may_be_stale => None,
+            Err(error) if error.kind() == ErrorKind::Conflict => {
+                self.losses += 1;
+                self.engine.state().counters().retries.add(1);
+                // A long statement gets at least the attempts with its turn.
+                let gives_up = self.first_loss.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+                    && self.losses > 2 * LOSSES_BEFORE_TURN;
+                gives_up.then_some(Err(error))
+            }
+            outcome => Some(outcome),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The line in which a process's upserts to a table wait.
+//!
+//! Each would otherwise read a row that the one ahead of it is replacing, and lose. The small ones that wait
+//! together are resolved in order as one transaction, so a hot key costs no more than any other.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::UpsertOptions;
+use crate::commit::{Origin, Position};
+use crate::engine::write::append::Held;
+use crate::engine::write::destination::SCHEDULED_LIMIT;
+use crate::engine::{Batches, Engine, Start};
+use crate::error::{ErrorKind, Result, error};
+use crate::format::ids::SnapshotId;
+use crate::format::names::{TableName, fold};
+
+/// The most writes in one transaction.
+const MOST_MEMBERS: usize = 1024;
+
+#[derive(Default)]
+pub struct Lines(Mutex<HashMap<[String; 2], Weak<Line>>>);
+
+#[derive(Default)]
+struct Line {
+    turn: tokio::sync::Mutex<()>,
+    waiting: Mutex<Vec<(Member, oneshot::Sender<Result<SnapshotId>>)>>,
+}
+
+struct Member {
+    rows: Held,
+    options: UpsertOptions,
+}
+
+impl Lines {
+    fn of(&self, name: &TableName) -> Arc<Line> {
+        let (mut lines, name) = (self.0.lock(), [fold(&name.schema), fold(&name.table)]);
+        lines.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let line = Arc::default();
+            lines.retain(|_, line| line.strong_count() > 0);
+            lines.insert(name, Arc::downgrade(&line));
+            line
+        })
+    }
+}
+
+impl Engine {
+    /// Writes rows by key in one commit, matching their columns by name.
+    #[tracing::instrument(level = "debug", skip_all, fields(table = %name))]
+    pub async fn upsert(
+        &self,
+        name: &TableName,
+        batches: Batches,
+        options: &UpsertOptions,
+        position: Option<&Position>,
+    ) -> Result<SnapshotId> {
+        self.committer()?;
+        let (member, line) =
+            (Member { rows: batches.into_held().await?, options: options.clone() }, self.shared.upserts.of(name));
+        if position.is_some() || member.rows.len() > SCHEDULED_LIMIT {
+            let _turn = line.turn.lock().await;
+            return self.upsert_all(name, &[&member], position).await;
+        }
+        let (reply, answer) = oneshot::channel();
+        line.waiting.lock().push((member, reply));
+        // On a task of its own, a group does not depend on any one caller's staying.
+        tokio::spawn(self.clone().serve(name.clone(), line));
+        answer.await.unwrap_or_else(|_| Err(error!(CommitUnknown, "the runtime stopped during the upsert")))
+    }
+
+    /// Commits what is waiting, unless an earlier task has.
+    async fn serve(self, name: TableName, line: Arc<Line>) {
+        let _turn = line.turn.lock().await;
+        let mut group: Vec<_> = {
+            let mut waiting = line.waiting.lock();
+            let count = waiting.len().min(MOST_MEMBERS);
+            waiting.drain(..count).collect()
+        };
+        group.retain(|(_, reply)| !reply.is_closed());
+        if group.is_empty() {
+            return;
+        }
+        match self.upsert_all(&name, &Vec::from_iter(group.iter().map(|(member, _)| member)), None).await {
+            // One member's fault must not fail the others.
+            Err(error)
+                if group.len() > 1
+                    && !matches!(
+                        error.kind(),
+                        ErrorKind::Unavailable | ErrorKind::CommitUnknown | ErrorKind::Conflict
+                    ) =>
+            {
+                for (member, reply) in group {
+                    let _ = reply.send(self.upsert_all(&name, &[&member], None).await);
+                }
+            }
+            outcome => group.into_iter().for_each(|(_, reply)| drop(reply.send(outcome.clone()))),
+        }
+    }
+
+    async fn upsert_all(
+        &self,
+        name: &TableName,
+        members: &[&Member],
+        position: Option<&Position>,
+    ) -> Result<SnapshotId> {
+        let mut attempts = self.attempts(Origin::Append, Start::InTurnAt(name.clone()));
+        loop {
+            let mut transaction = attempts.begin().await?;
+            (transaction.position, transaction.writers) = (position.cloned(), members.len());
+            let writes: Vec<_> = members.iter().map(|member| (member.rows.read(), &member.options)).collect();
+            let work = transaction.upsert_into(name, writes).await;
+            if let Some(outcome) = attempts.settle(transaction, work).await {
+                return Ok(outcome?.1);
+            }
+        }
+    }
+}

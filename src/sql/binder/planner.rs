@@ -1,0 +1,54 @@
+//! Planning stored SQL for the engine, outside any session.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::ViewTable;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::Expr;
+
+use super as query;
+use super::context::Context;
+use crate::common::stack;
+use crate::engine::runtime::deep;
+use crate::engine::{Engine, Memory, Planner, StatementPin, Workers};
+use crate::error::Result;
+use crate::format::names::MAIN_SCHEMA;
+use crate::format::routines::SqlView;
+use crate::state::View;
+
+pub struct SqlPlanner(Arc<SessionState>);
+
+impl SqlPlanner {
+    pub fn for_lake(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<dyn Planner> {
+        Arc::new(Self(query::first_state(memory, workers)))
+    }
+}
+
+#[async_trait]
+impl Planner for SqlPlanner {
+    fn state(&self) -> Arc<SessionState> {
+        self.0.clone()
+    }
+
+    fn expression(&self, engine: &Engine, sql: &str, columns: &SchemaRef) -> Result<Expr> {
+        Context::new(engine, engine.cached_view(), MAIN_SCHEMA, &self.0).plan_expression(sql, columns)
+    }
+
+    async fn view(
+        &self,
+        engine: &Engine,
+        at: Arc<View>,
+        view: &SqlView,
+        pin: StatementPin,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let context = Context { pin: Some(pin), ..Context::new(engine, at, MAIN_SCHEMA, &self.0) };
+        // The host's context lacks our rule for casts.
+        let plan = context.plan_view(view, None).await?;
+        let needed = if deep::is_deep(&plan)? { stack::LARGE } else { 0 };
+        let plan = stack::with(needed, || deep::made_shallow(context.state(), query::with_lake_casts(plan)?))?;
+        Ok(Arc::new(ViewTable::new(plan, Some(view.sql.clone()))))
+    }
+}

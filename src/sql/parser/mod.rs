@@ -1,0 +1,10 @@
+//! From text to a syntax tree, and between a session's SQL and the SQL that a lake stores.
+
+pub mod depth;
+pub mod dialect;
+pub mod grammar;
+pub mod parse;
+pub mod reserved;
+pub mod shorthand;
+pub mod stored;
+pub mod types;

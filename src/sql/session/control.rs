@@ -1,0 +1,103 @@
+//! Beginning and ending a session's transaction.
+
+use super::{Output, Session};
+use crate::commit::{Origin, Position};
+use crate::engine::{Transaction, plain_state};
+use crate::error::{Error, Result, bail, error};
+use crate::format::ids::SnapshotId;
+use crate::sql::results;
+use arrow::array::BooleanArray;
+use datafusion::sql::sqlparser::ast::{Statement, TransactionAccessMode, TransactionIsolationLevel, TransactionMode};
+use futures::FutureExt;
+use std::sync::Arc;
+
+impl Session {
+    pub(crate) async fn begin(&mut self) -> Result<()> {
+        if self.in_transaction() {
+            bail!(Invalid, "a transaction is already open");
+        }
+        self.transaction = Some(self.engine.begin(Origin::Sql).await?);
+        Ok(())
+    }
+
+    pub(super) fn open(&mut self) -> Result<&mut Transaction> {
+        self.transaction.as_mut().ok_or_else(no_transaction)
+    }
+
+    pub(crate) async fn commit(&mut self) -> Result<SnapshotId> {
+        let transaction = self.transaction.take().ok_or_else(no_transaction)?;
+        let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
+        match position {
+            Some(position) => Ok(self.engine.once(&position, commit).boxed().await?.ok_or_else(Error::repeat)?.1),
+            None => Ok(commit.await?.1),
+        }
+    }
+
+    pub(super) fn set_position(&mut self, position: Position) -> Result<()> {
+        if self.ends_in_rust {
+            bail!(Invalid, "this transaction is given its producer by commit_once");
+        }
+        if self.open()?.position.is_some() {
+            bail!(Invalid, "the transaction has a producer already");
+        }
+        self.open()?.position = Some(position);
+        Ok(())
+    }
+
+    pub(crate) async fn rollback(&mut self) -> Result<()> {
+        self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
+        Ok(())
+    }
+
+    pub(super) async fn control(&mut self, statement: &Statement) -> Result<Output> {
+        let is_ours = |mode: &TransactionMode| {
+            use TransactionAccessMode::ReadWrite;
+            use TransactionIsolationLevel::{RepeatableRead, Snapshot};
+            matches!(
+                mode,
+                TransactionMode::AccessMode(ReadWrite) | TransactionMode::IsolationLevel(RepeatableRead | Snapshot)
+            )
+        };
+        match statement {
+            _ if self.ends_in_rust => bail!(Invalid, "this transaction is ended by its commit and rollback methods"),
+            Statement::StartTransaction { modes, modifier: None, statements, .. }
+                if modes.iter().all(is_ours) && statements.is_empty() =>
+            {
+                self.begin().await.map(|()| Output::Done)
+            }
+            Statement::Commit { chain: false, modifier: None, .. } => {
+                let has_producer = self.open()?.position.is_some();
+                let applied = Arc::new(BooleanArray::from(vec![Error::unless_repeat(self.commit().await)?.is_some()]));
+                Ok(if has_producer {
+                    results::frame(plain_state(), results::batch([("applied", applied)])?)?.into()
+                } else {
+                    Output::Done
+                })
+            }
+            Statement::Rollback { chain: false, savepoint: None } => self.rollback().await.map(|()| Output::Done),
+            _ => bail!(
+                Unsupported,
+                "{statement} is not supported; transactions have snapshot isolation and no savepoints"
+            ),
+        }
+    }
+}
+
+/// A transaction as it was. The files that it writes afterwards are deleted at its end, unless it still names them.
+#[cfg(feature = "server")]
+pub struct Savepoint(Transaction);
+
+#[cfg(feature = "server")]
+impl Session {
+    pub(crate) fn savepoint(&mut self) -> Result<Savepoint> {
+        Ok(Savepoint(self.open()?.clone()))
+    }
+
+    pub(crate) fn return_to(&mut self, savepoint: &Savepoint) -> Result<()> {
+        self.open().map(|open| open.clone_from(&savepoint.0))
+    }
+}
+
+fn no_transaction() -> Error {
+    error!(Invalid, "no transaction is open; start one with BEGIN")
+}

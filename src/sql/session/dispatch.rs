@@ -1,0 +1,224 @@
+//! Which part of the lake carries out each statement of a session.
+
+use super::{Output, Session};
+use crate::commit::Origin;
+use crate::common::stack::Roomy;
+use crate::engine::{Transaction, plain_state};
+use crate::error::{Result, bail};
+use crate::format::names::MAIN_SCHEMA;
+use crate::sql::binder::context;
+use crate::sql::binder::context::Context;
+use crate::sql::functions;
+use crate::sql::functions::Outcome;
+use crate::sql::parser::grammar::{Copying, Direction};
+use crate::sql::parser::parse;
+use crate::sql::parser::parse::{Command, Parsed};
+use crate::sql::statements::copy;
+use crate::sql::statements::copy::Incoming;
+use crate::sql::statements::describe;
+use crate::sql::statements::write::Write;
+use crate::sql::{Stop, binder, results};
+use crate::state::View;
+use datafusion::common::ScalarValue;
+use datafusion::sql::parser::Statement as Outer;
+use datafusion::sql::sqlparser::ast::{ObjectType, Set, Statement, Use};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+
+impl Session {
+    #[tracing::instrument(name = "sql", level = "debug", skip_all)]
+    pub(super) async fn run_all(&mut self, sql: &str, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
+        match parse::split(sql)? {
+            (statements, 0) => self.run_each(statements, params, stop).await,
+            (statements, needed) => Roomy::new(needed, self.run_each(statements, params, stop).boxed()).await,
+        }
+    }
+
+    /// Parses every statement before any of them runs.
+    pub(super) async fn run_each(
+        &mut self,
+        statements: Vec<Vec<TokenWithSpan>>,
+        params: &[ScalarValue],
+        stop: &Stop,
+    ) -> Result<Output> {
+        let statements = statements.into_iter().map(Command::new).collect::<Result<Vec<_>>>()?;
+        if statements.len() != 1 && !params.is_empty() {
+            bail!(Invalid, "parameters go with exactly one statement, and there are {}", statements.len());
+        }
+        let mut output = Output::Done;
+        for command in &statements {
+            output = match command {
+                Command::Standard(parsed) => {
+                    parse::check_parameters(&parsed.tokens, params.len())?;
+                    self.run(parsed, params, stop).await?
+                }
+                Command::Copy(copy) => Box::pin(self.copy(copy, params, stop)).await?,
+                _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
+                Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params, stop)).await?,
+                Command::Maintain(statement) => {
+                    let (engine, context) = (self.engine.clone(), Box::pin(self.reading(params)).await?);
+                    context.check_writable()?;
+                    let report = stop.before(Box::pin(functions::maintain(&engine, context, statement))).await?;
+                    results::frame(plain_state(), report)?.into()
+                }
+                Command::Show(show) => describe::show(&Box::pin(self.reading(params)).await?, show)?.into(),
+            };
+        }
+        Ok(output)
+    }
+
+    async fn copy(
+        &mut self,
+        Copying { direction, file, options }: &Copying,
+        params: &[ScalarValue],
+        stop: &Stop,
+    ) -> Result<Output> {
+        let file = copy::needs_file(file)?;
+        match direction {
+            Direction::Out(query) => {
+                parse::check_parameters(query, params.len())?;
+                stop.before(copy::out(self.reading(params).await?, query, file, options)).await.map(Output::Changed)
+            }
+            Direction::In(table, columns) => {
+                parse::check_parameters(&[], params.len())?;
+                self.engine.committer()?;
+                let rows = stop.before(Incoming::of_file(&self.engine, table, columns, file, options)).await?;
+                self.write(Write::Copy(&rows), params, stop).await
+            }
+        }
+    }
+
+    /// Boxed, so that the caller's future does not contain every kind of statement's.
+    fn run<'a>(
+        &'a mut self,
+        parsed: &'a Parsed,
+        parameters: &'a [ScalarValue],
+        stop: &'a Stop,
+    ) -> BoxFuture<'a, Result<Output>> {
+        let statement = match &parsed.statement {
+            Outer::Statement(statement) => parse::after_with(statement),
+            Outer::Explain(_) => return Box::pin(stop.before(Box::pin(self.read(parsed, parameters)))),
+            _ => return Box::pin(async { Err(parsed.refuse()) }),
+        };
+        match statement {
+            Statement::Insert(_)
+            | Statement::Delete(_)
+            | Statement::Update(_)
+            | Statement::Merge(_)
+            | Statement::Truncate(_)
+            | Statement::CreateTable(_)
+            | Statement::CreateSchema { .. }
+            | Statement::Drop { object_type: ObjectType::Table | ObjectType::View | ObjectType::Schema, .. } => {
+                Box::pin(self.write(Write::Standard(parsed, statement), parameters, stop))
+            }
+            Statement::Call(function) if functions::adds_files(function) => {
+                Box::pin(self.write(Write::Standard(parsed, statement), parameters, stop))
+            }
+            Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. } => {
+                Box::pin(self.control(statement))
+            }
+            _ => Box::pin(stop.before(Box::pin(self.read(parsed, parameters)))),
+        }
+    }
+
+    /// What a statement that changes nothing is read against.
+    pub(super) async fn reading<'a>(&'a mut self, parameters: &'a [ScalarValue]) -> Result<Context<'a>> {
+        let (view, overlays) = match &mut self.transaction {
+            Some(open) => (open.view.clone(), open.overlays()?),
+            None => (self.engine.view().await?, HashMap::new()),
+        };
+        Ok(Context { overlays, is_read_only: self.is_read_only, ..self.context(view, parameters) })
+    }
+
+    /// Runs a statement that changes no table.
+    async fn read(&mut self, parsed: &Parsed, parameters: &[ScalarValue]) -> Result<Output> {
+        let mut context = self.reading(parameters).await?;
+        let Outer::Statement(statement) = &parsed.statement else {
+            context.explaining = true;
+            return Ok(binder::explain(&context, parsed).await?.into());
+        };
+        match &**statement {
+            Statement::Query(_) => return Ok(context.frame(context.bind(parsed).await?.plan_query()?)?.into()),
+            Statement::Call(function) => match functions::call(&context, function).await? {
+                Outcome::Rows(rows) => return Ok(results::scan(context.state(), rows)?.into()),
+                Outcome::CommitInfo(info) => self.open()?.info = info,
+                Outcome::Position(position) => self.set_position(position)?,
+                Outcome::Nothing => {}
+            },
+            Statement::Use(Use::Object(name)) => {
+                let (definitions, name) = (&context.view.definitions, context::schema_name(name)?);
+                let names_lake = context::check_catalog(name).is_ok() && definitions.find_schema(name).is_none();
+                self.schema = definitions.schema(if names_lake { MAIN_SCHEMA } else { name })?.name.clone();
+            }
+            Statement::Set(Set::SingleAssignment { scope: None, hivevar: false, variable, values })
+                if let [value] = &values[..] =>
+            {
+                let value = context.constant_text(value).await?;
+                if self.engine.is_confined()
+                    && variable.to_string().to_ascii_lowercase().starts_with("datafusion.execution.")
+                {
+                    bail!(Denied, "{variable} cannot be set here: it decides what a query takes of the machine");
+                }
+                binder::configure(Arc::make_mut(&mut self.state), &variable.to_string(), &value)?;
+            }
+            statement => {
+                context.explaining = true;
+                return describe::run(&context, parsed, statement).await.map(Output::from);
+            }
+        }
+        Ok(Output::Done)
+    }
+
+    /// Runs a statement in the open transaction, or else in its own, again for as long as it conflicts.
+    pub(super) async fn write(&mut self, write: Write<'_>, parameters: &[ScalarValue], stop: &Stop) -> Result<Output> {
+        if self.is_read_only {
+            return Err(context::read_only());
+        }
+        self.engine.committer()?;
+        if let Some(open) = &self.transaction {
+            let mut fork = open.fork();
+            let work = stop.before(pin!(self.write_in(&mut fork, write, parameters))).await;
+            return self.open()?.join(fork, work).await;
+        }
+        let mut attempts =
+            self.engine.attempts(Origin::Sql, write.start(&self.context(self.engine.state().cached(), parameters)));
+        loop {
+            let mut transaction = stop.before(pin!(attempts.begin())).await?;
+            let work = stop.before(pin!(self.write_in(&mut transaction, write, parameters))).await;
+            if let Some(outcome) = attempts.settle(transaction, work).await {
+                return Ok(outcome?.0);
+            }
+        }
+    }
+
+    async fn write_in(
+        &self,
+        transaction: &mut Transaction,
+        write: Write<'_>,
+        parameters: &[ScalarValue],
+    ) -> Result<Output> {
+        let overlays = if write.listed_insert(&transaction.view.definitions).is_some() {
+            HashMap::new()
+        } else {
+            transaction.overlays()?
+        };
+        let context = Context {
+            overlays,
+            reads: Some(transaction.reads.clone()),
+            ..self.context(transaction.view.clone(), parameters)
+        };
+        write.run(&context, transaction).await
+    }
+
+    fn context<'a>(&'a self, view: Arc<View>, parameters: &'a [ScalarValue]) -> Context<'a> {
+        Context {
+            parameters,
+            in_transaction: self.in_transaction(),
+            ..Context::new(&self.engine, view, &self.schema, &self.state)
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! CREATE of schemas and tables, and DROP of those and of views.
+
+use std::collections::HashSet;
+
+use arrow::datatypes::Schema;
+use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
+use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement, TableConstraint};
+
+use super::{alter, columns};
+use crate::engine::{PlannedQuery, Transaction};
+use crate::error::{Result, bail};
+use crate::format::column::{Column, ColumnDefault, ColumnType};
+use crate::format::definitions::Definition;
+use crate::format::ids::ColumnId;
+use crate::format::names;
+use crate::sql::binder::context::{Context, schema_name};
+use crate::sql::parser::grammar::Alteration;
+use crate::sql::parser::parse::Parsed;
+use crate::sql::session::Output;
+
+pub async fn create_or_drop(
+    context: &Context<'_>,
+    transaction: &mut Transaction,
+    parsed: &Parsed,
+    statement: &Statement,
+) -> Result<Output> {
+    let definitions = &context.view.definitions;
+    match statement {
+        Statement::CreateTable(create) => return create_table(context, transaction, parsed, create).await,
+        Statement::CreateSchema {
+            schema_name: SchemaName::Simple(name),
+            if_not_exists,
+            with: None,
+            options: None,
+            default_collate_spec: None,
+            clone: None,
+        } => {
+            let name = schema_name(name)?;
+            if !(*if_not_exists && definitions.find_schema(name).is_some()) {
+                transaction.create_schema(name)?;
+            }
+        }
+        Statement::Drop {
+            object_type, if_exists, names, cascade, purge: false, temporary: false, table: None, ..
+        } => {
+            for name in names {
+                let definitions = transaction.view.definitions.clone();
+                if *object_type == ObjectType::Schema {
+                    let name = schema_name(name)?;
+                    if !(*if_exists && definitions.find_schema(name).is_none()) {
+                        transaction.drop_schema(name, *cascade)?;
+                    }
+                } else {
+                    let name = context.table_name(name)?;
+                    if !(*if_exists && definitions.find(&name).is_none()) {
+                        transaction.undefine(&match object_type {
+                            ObjectType::View => Definition::View(definitions.view(&name)?.clone()),
+                            _ => Definition::Table(definitions.table(&name)?.clone()),
+                        })?;
+                    }
+                }
+            }
+        }
+        _ => bail!(Unsupported, "a clause of this statement is not supported: {statement}"),
+    }
+    Ok(Output::Done)
+}
+
+async fn create_table(
+    context: &Context<'_>,
+    transaction: &mut Transaction,
+    parsed: &Parsed,
+    create: &CreateTable,
+) -> Result<Output> {
+    check_clauses(create)?;
+    let (name, definitions) = (context.table_name(&create.name)?, &context.view.definitions);
+    let exists = definitions.find(&name).is_some();
+    if exists && create.if_not_exists {
+        return Ok(Output::Done);
+    }
+    let define = |definition: &ColumnDef| {
+        let mut column = columns::column(context, definition)
+            .map_err(|error| error.context(format_args!("column {:?} of table {name}", definition.name.value)))?;
+        if let Some(ColumnDefault::Literal(text)) = &column.default {
+            column.initial_default = Some(text.clone());
+        }
+        Ok(column)
+    };
+    let mut columns: Vec<Column> = create.columns.iter().map(define).collect::<Result<_>>()?;
+    // The query is planned against the view before the statement, so it can read the table it replaces.
+    let plan = match create.query {
+        Some(_) => Some(context.bind(parsed).await?.plan_query()?),
+        None => None,
+    };
+    match plan.as_ref().map(|plan| plan.schema().as_arrow()) {
+        Some(result) if columns.is_empty() => {
+            columns = columns_of(result).map_err(|error| error.context(format_args!("table {name}")))?
+        }
+        Some(result) if result.fields().len() != columns.len() => {
+            bail!(Invalid, "table {name} has {} columns, but the query gives {}", columns.len(), result.fields().len())
+        }
+        _ => {}
+    }
+    let replaced = (exists && create.or_replace).then(|| definitions.table(&name)).transpose()?;
+    replaced.into_iter().try_for_each(|old| transaction.undefine(&Definition::Table(old.clone())))?;
+    let targets: Vec<usize> = (0..columns.len()).collect();
+    let table = transaction.create_table(&name, columns)?;
+    let comment = |definition: &ColumnDef| {
+        Some(Alteration::Comment(vec![definition.name.value.clone()], Some(columns::comment(definition)?)))
+    };
+    let alterations: Vec<_> = create.columns.iter().filter_map(comment).chain(keys(create)?).collect();
+    let table = alter::table(context, transaction, table, &alterations).await?;
+    let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
+    let Some(plan) = plan else { return Ok(Output::Done) };
+    let query = PlannedQuery::of(context.frame(plan)?).await?;
+    replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
+    transaction.insert_query(&table, &targets, query).await.map(Output::Changed)
+}
+
+/// Refuses any other constraint.
+fn keys(create: &CreateTable) -> Result<Vec<Alteration>> {
+    let mut keys = Vec::new();
+    for definition in &create.columns {
+        keys.extend(columns::is_key(definition)?.then(|| vec![definition.name.value.clone()]));
+    }
+    for constraint in &create.constraints {
+        let TableConstraint::PrimaryKey(key) = constraint else {
+            bail!(Unsupported, "the constraint {constraint} is not supported")
+        };
+        keys.push(columns::key_names(key)?);
+    }
+    Ok(keys.into_iter().map(Alteration::AddKey).collect())
+}
+
+/// Refuses whatever the statement says beyond a name, columns, constraints and a query.
+fn check_clauses(create: &CreateTable) -> Result<()> {
+    if create.or_replace && create.if_not_exists {
+        bail!(Invalid, "OR REPLACE and IF NOT EXISTS cannot go together");
+    }
+    let rest = CreateTable {
+        columns: Vec::new(),
+        constraints: Vec::new(),
+        query: None,
+        or_replace: false,
+        if_not_exists: false,
+        ..create.clone()
+    };
+    if rest != CreateTableBuilder::new(create.name.clone()).build() {
+        bail!(Unsupported, "a clause of this statement is not supported: {rest}");
+    }
+    Ok(())
+}
+
+/// The columns for a query's result. A repeated name gets a number.
+fn columns_of(result: &Schema) -> Result<Vec<Column>> {
+    let mut taken = HashSet::new();
+    let mut columns = Vec::new();
+    for field in result.fields() {
+        let Some(ty) = ColumnType::from_field(field) else {
+            bail!(Unsupported, "column {:?} has type {}, which is not supported", field.name(), field.data_type());
+        };
+        columns.push(Column::new(ColumnId(0), names::unique(field.name(), &mut taken), ty));
+    }
+    Ok(columns)
+}

@@ -1,0 +1,288 @@
+//! DESCRIBE, SHOW and `information_schema`, answered from the view with SQL's type names.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::FieldRef;
+use datafusion::catalog::information_schema::InformationSchemaProvider;
+use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::dataframe::DataFrame;
+use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectName, ShowStatementOptions, Statement};
+
+use super::define::properties;
+use crate::error::{Result, error};
+use crate::format::column::{Column, ColumnDefault, ColumnType};
+use crate::format::definitions::{Definition, Definitions};
+use crate::format::ids::ColumnId;
+use crate::format::names::{self, TableName, quote_if_needed, string_literal};
+use crate::format::partition::{SortKey, Transform};
+use crate::format::table::{COMMENT, Table};
+use crate::sql::CATALOG;
+use crate::sql::binder::context::{Context, check_catalog, schema_name};
+use crate::sql::parser::grammar::Show;
+use crate::sql::parser::parse::Parsed;
+use crate::sql::results;
+use crate::sql::results::{batch, ints, texts};
+
+pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Result<DataFrame> {
+    let definitions = &context.view.definitions;
+    let of_table = async |name| {
+        let found = relation(context, name)?;
+        let key = if let Definition::Table(table) = found { table.key_ids().collect() } else { Vec::new() };
+        describe(&columns_of(context, found).await?, &key)
+    };
+    let is_show = |words: &[&str]| {
+        parsed.tokens.iter().skip(1).map(|token| token.to_string().to_lowercase()).eq(words.iter().copied())
+    };
+    let shown = match statement {
+        Statement::ExplainTable {
+            describe_alias: DescribeAlias::Describe | DescribeAlias::Desc,
+            hive_format: None,
+            table_name,
+            ..
+        } => of_table(table_name).await?,
+        Statement::ShowColumns { show_options, .. } => {
+            of_table(within(parsed, show_options)?.ok_or_else(|| parsed.refuse())?).await?
+        }
+        Statement::Explain { analyze: false, statement, .. } if matches!(**statement, Statement::Query(_)) => {
+            let plan = context.bind(parsed).await?.plan_query()?;
+            describe(&plan.schema().fields().iter().map(as_column).collect::<Vec<_>>(), &[])?
+        }
+        Statement::ShowTables { show_options, .. } => {
+            let named = within(parsed, show_options)?.map(schema_name).transpose()?;
+            let named = named.filter(|name| check_catalog(name).is_err() || definitions.find_schema(name).is_some());
+            let entries: Vec<_> =
+                definitions.relations(definitions.schema(named.unwrap_or(context.schema))?.id).collect();
+            batch([("name", texts(&entries, |entry| Some(entry.name())))])?
+        }
+        _ if is_show(&["schemas"]) => schemata(definitions)?.project(&[1])?,
+        _ if is_show(&["all", "tables"]) => tables(definitions)?.project(&[0, 1, 2, 3])?,
+        _ => return Err(parsed.refuse()),
+    };
+    results::frame(context.state(), shown)
+}
+
+fn relation<'a>(context: &'a Context<'_>, name: &ObjectName) -> Result<&'a Definition> {
+    let name = context.table_name(name)?;
+    context.view.definitions.find(&name).ok_or_else(|| context.view.definitions.missing_relation("table", &name))
+}
+
+async fn columns_of(context: &Context<'_>, relation: &Definition) -> Result<Vec<Column>> {
+    Ok(match relation {
+        Definition::Table(table) => table.columns().to_vec(),
+        Definition::View(view) => {
+            context.plan_view(view, None).await?.schema().fields().iter().map(as_column).collect()
+        }
+        _ => Vec::new(),
+    })
+}
+
+pub fn show(context: &Context<'_>, show: &Show) -> Result<DataFrame> {
+    let shown = match show {
+        Show::Create(name) => {
+            batch([("statement", texts(&[relation(context, name)?], |found| Some(create_statement(context, found))))])?
+        }
+        Show::Properties(name) => {
+            let rows: Vec<_> =
+                properties(&context.view.options, context.view.definitions.table(&context.table_name(name)?)?)
+                    .into_iter()
+                    .collect();
+            batch([("key", texts(&rows, |(key, _)| Some(key))), ("value", texts(&rows, |(_, value)| Some(value)))])?
+        }
+    };
+    results::frame(context.state(), shown)
+}
+
+fn create_statement(context: &Context<'_>, relation: &Definition) -> String {
+    let qualified = |name: &TableName| format!("{}.{}", quote_if_needed(&name.schema), quote_if_needed(&name.table));
+    let clause = |words: &str, items: Vec<String>| {
+        if items.is_empty() { String::new() } else { format!("{words} ({})", items.join(", ")) }
+    };
+    match relation {
+        Definition::View(view) => format!(
+            "CREATE VIEW {}{} AS {}",
+            qualified(&view.name),
+            clause("", view.aliases.iter().map(|alias| quote_if_needed(alias)).collect()),
+            view.sql
+        ),
+        Definition::Table(table) => {
+            let sort_key = |key: &SortKey| {
+                format!(
+                    "{}{}{}",
+                    key.expression,
+                    if key.descending { " DESC" } else { "" },
+                    if key.nulls_first { " NULLS FIRST" } else { "" }
+                )
+            };
+            let property = |(key, value)| format!("{} = {}", string_literal(key), string_literal(value));
+            let key = Some(clause("PRIMARY KEY", table.key_names())).filter(|key| !key.is_empty());
+            [
+                format!("CREATE TABLE {}", qualified(&table.name)),
+                clause("", table.columns().iter().map(|column| column_definition(table, column)).chain(key).collect()),
+                clause(" PARTITIONED BY", partition_keys(table)),
+                clause(" SORTED BY", table.sorting.iter().flat_map(|spec| &spec.keys).map(sort_key).collect()),
+                clause(" TBLPROPERTIES", properties(&context.view.options, table).into_iter().map(property).collect()),
+            ]
+            .concat()
+        }
+        other => other.to_string(),
+    }
+}
+
+fn column_definition(table: &Table, column: &Column) -> String {
+    let default = column.default.as_ref().map(|default| format!(" DEFAULT {}", default.sql())).unwrap_or_default();
+    let comment = table
+        .column_comments
+        .get(&column.id)
+        .map(|text| format!(" COMMENT {}", string_literal(text)))
+        .unwrap_or_default();
+    format!(
+        "{} {}{}{default}{comment}",
+        quote_if_needed(&column.name),
+        column.ty,
+        if column.nullable { "" } else { " NOT NULL" }
+    )
+}
+
+fn partition_keys(table: &Table) -> Vec<String> {
+    let keys = table.partitioning.iter().flat_map(|spec| &spec.keys);
+    keys.map(|key| {
+        let column = table
+            .layout
+            .column(key.column)
+            .map_or_else(|| key.column.to_string(), |column| names::quote_if_needed(&column.name));
+        match &key.transform {
+            Transform::Identity => column,
+            Transform::Bucket(count) => format!("bucket({count}, {column})"),
+            other => format!("{other}({column})"),
+        }
+    })
+    .collect()
+}
+
+/// The name after `FROM` or `IN`. Any other option is refused.
+fn within<'a>(parsed: &Parsed, options: &'a ShowStatementOptions) -> Result<Option<&'a ObjectName>> {
+    match options {
+        ShowStatementOptions { show_in, starts_with: None, limit: None, limit_from: None, filter_position: None } => {
+            Ok(show_in.as_ref().and_then(|show_in| show_in.parent_name.as_ref()))
+        }
+        _ => Err(error!(Unsupported, "{}: filters are not supported; query information_schema", parsed.statement)),
+    }
+}
+
+fn as_column(field: &FieldRef) -> Column {
+    let ty = ColumnType::from_field(field).unwrap_or_else(|| ColumnType::Unknown(field.data_type().to_string()));
+    Column::new(ColumnId(0), field.name(), ty)
+}
+
+fn is_nullable(column: &Column) -> Option<&'static str> {
+    Some(if column.nullable { "YES" } else { "NO" })
+}
+
+fn describe(columns: &[Column], key: &[ColumnId]) -> Result<RecordBatch> {
+    batch([
+        ("column_name", texts(columns, |column| Some(&column.name))),
+        ("column_type", texts(columns, |column| Some(column.ty.to_string()))),
+        ("null", texts(columns, is_nullable)),
+        ("key", texts(columns, |column| key.contains(&column.id).then_some("PRI"))),
+        ("default", texts(columns, |column| column.default.as_ref().map(ColumnDefault::sql))),
+        ("extra", texts(columns, |_| None::<&str>)),
+    ])
+}
+
+/// A table of `information_schema`. Those about functions and settings are DataFusion's.
+pub async fn information(context: &Context<'_>, name: &str) -> Result<Arc<dyn TableProvider>> {
+    let definitions = &context.view.definitions;
+    let name = name.to_ascii_lowercase();
+    results::table(match name.as_str() {
+        "schemata" => schemata(definitions)?,
+        "tables" => tables(definitions)?,
+        "views" => views(definitions)?,
+        "columns" => columns(context).await?,
+        _ => {
+            let found = InformationSchemaProvider::new(context.state().catalog_list().clone()).table(&name).await?;
+            return found.ok_or_else(|| error!(NotFound, "table information_schema.{name} does not exist"));
+        }
+    })
+}
+
+fn schemata(definitions: &Definitions) -> Result<RecordBatch> {
+    let schemas: Vec<_> = definitions.schemas().collect();
+    batch([
+        ("catalog_name", texts(&schemas, |_| Some(CATALOG))),
+        ("schema_name", texts(&schemas, |schema| Some(&schema.name))),
+    ])
+}
+
+fn tables(definitions: &Definitions) -> Result<RecordBatch> {
+    let relations = definitions.schemas().flat_map(|schema| definitions.relations(schema.id));
+    let rows: Vec<_> = relations
+        .filter_map(|found| match found {
+            Definition::Table(table) => Some((&table.name, "BASE TABLE", &table.tags)),
+            Definition::View(view) => Some((&view.name, "VIEW", &view.tags)),
+            _ => None,
+        })
+        .collect();
+    batch([
+        ("table_catalog", texts(&rows, |_| Some(CATALOG))),
+        ("table_schema", texts(&rows, |(name, ..)| Some(&name.schema))),
+        ("table_name", texts(&rows, |(name, ..)| Some(&name.table))),
+        ("table_type", texts(&rows, |(_, kind, _)| Some(kind))),
+        ("table_comment", texts(&rows, |(.., tags)| tags.get(COMMENT))),
+    ])
+}
+
+fn views(definitions: &Definitions) -> Result<RecordBatch> {
+    let rows: Vec<_> = definitions
+        .all()
+        .filter_map(|found| if let Definition::View(view) = found { Some(view) } else { None })
+        .collect();
+    batch([
+        ("table_catalog", texts(&rows, |_| Some(CATALOG))),
+        ("table_schema", texts(&rows, |view| Some(&view.name.schema))),
+        ("table_name", texts(&rows, |view| Some(&view.name.table))),
+        ("view_definition", texts(&rows, |view| Some(&view.sql))),
+    ])
+}
+
+/// A table or a view.
+pub struct Relation {
+    pub name: TableName,
+    pub is_view: bool,
+    pub columns: Vec<Column>,
+}
+
+pub async fn relations(context: &Context<'_>) -> Vec<Relation> {
+    let mut relations = Vec::new();
+    for found in
+        context.view.definitions.all().filter(|found| !matches!(found, Definition::Macro(_))).collect::<Vec<_>>()
+    {
+        let (Some((_, name)), is_view) = (found.place(), matches!(found, Definition::View(_))) else { continue };
+        // A view that cannot be planned has no columns to list, and says why when it is used. One
+        // on this very table would never finish.
+        let is_listed = context.within.is_empty() || !is_view;
+        let columns = if is_listed { columns_of(context, found).await.unwrap_or_default() } else { Vec::new() };
+        relations.push(Relation { name: name.clone(), is_view, columns });
+    }
+    relations
+}
+
+async fn columns(context: &Context<'_>) -> Result<RecordBatch> {
+    let (relations, mut rows) = (relations(context).await, Vec::new());
+    for Relation { name, is_view, columns } in &relations {
+        let table = (!is_view).then(|| context.view.definitions.table(name)).transpose()?;
+        let comment = |column: &Column| table?.column_comments.get(&column.id);
+        rows.extend(columns.iter().zip(1i64..).map(|(column, place)| (name, column, place, comment(column))));
+    }
+    batch([
+        ("table_catalog", texts(&rows, |_| Some(CATALOG))),
+        ("table_schema", texts(&rows, |(name, ..)| Some(&name.schema))),
+        ("table_name", texts(&rows, |(name, ..)| Some(&name.table))),
+        ("column_name", texts(&rows, |(_, column, ..)| Some(&column.name))),
+        ("ordinal_position", ints(&rows, |(_, _, place, _)| *place)),
+        ("column_default", texts(&rows, |(_, column, ..)| column.default.as_ref().map(ColumnDefault::sql))),
+        ("is_nullable", texts(&rows, |(_, column, ..)| is_nullable(column))),
+        ("data_type", texts(&rows, |(_, column, ..)| Some(column.ty.to_string()))),
+        ("column_comment", texts(&rows, |(.., comment)| *comment)),
+    ])
+}

@@ -1,0 +1,228 @@
+//! INSERT. Listed rows are built directly, so that a small insert costs what an append does.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, TableObject};
+
+use super::conflict;
+use crate::engine::{Batches, InsertTarget, Matching, PlannedQuery, RowChange, Transaction, Write, plain_state};
+use crate::error::{Result, bail};
+use crate::format::batches;
+use crate::format::column::Column;
+use crate::format::table::Table;
+use crate::format::value::Value;
+use crate::sql::binder::context::{Context, parts};
+use crate::sql::binder::literal;
+use crate::sql::binder::literal::Literal;
+use crate::sql::parser::parse::Parsed;
+use crate::sql::results;
+
+type Row = Parens<Vec<Expr>>;
+
+/// The table, and the positions of the columns that the statement gives.
+struct Target {
+    table: Arc<Table>,
+    columns: Vec<usize>,
+}
+
+enum Source {
+    /// Listed ones, or an upsert's, whose order counts.
+    Rows(Batches),
+    Query(PlannedQuery),
+}
+
+pub async fn run(
+    context: &Context<'_>,
+    transaction: &mut Transaction,
+    parsed: &Parsed,
+    insert: &Insert,
+) -> Result<u64> {
+    let target = Target::of(context, insert)?;
+    transaction.check_rows_writable(&target.table)?;
+    let rule = conflict::rule(context, parsed, insert, &target.table).await?;
+    let source = match target.listed(context, parsed, insert).await? {
+        Some(batch) => Source::Rows(batch.into()),
+        None => Box::pin(target.selected(context, parsed, rule.is_some())).await?,
+    };
+    // The query has its own view of the table, so it can still read what is being overwritten.
+    if insert.overwrite {
+        Box::pin(RowChange::truncate(&target.table)?.run(transaction, context.state())).await?;
+    }
+    let Target { table, columns } = &target;
+    match (source, rule) {
+        (Source::Query(query), _) => Box::pin(transaction.insert_query(table, columns, query)).await,
+        (Source::Rows(rows), None) => transaction.insert(table, Matching::Positions(columns), rows).await,
+        (Source::Rows(rows), Some(rule)) => {
+            Box::pin(transaction.upsert(table, vec![Write::of_columns(rows, columns, rule)])).await
+        }
+    }
+}
+
+/// The insert as a plan, for EXPLAIN.
+pub async fn plan(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<LogicalPlan> {
+    let target = Target::of(context, insert)?;
+    context.check_writable()?;
+    if insert.overwrite || context.in_transaction || conflict::is_upsert(insert) {
+        bail!(
+            Unsupported,
+            "EXPLAIN of INSERT OVERWRITE, of an upsert, or of an INSERT inside BEGIN is not supported; explain its query"
+        );
+    }
+    let rows = match target.listed(context, parsed, insert).await? {
+        Some(batch) => results::frame(plain_state(), batch)?.into_unoptimized_plan(),
+        None => target.query(context, parsed).await?,
+    };
+    let name = datafusion::common::TableReference::partial(&*target.table.name.schema, &*target.table.name.table);
+    let sink = InsertTarget::new(context.engine.clone(), target.table, target.columns, rows.schema().as_arrow());
+    Ok(LogicalPlanBuilder::insert_into(rows, name, provider_as_source(Arc::new(sink)), InsertOp::Append)?.build()?)
+}
+
+/// Notes the types that the statement's parameters should have.
+#[cfg(feature = "server")]
+pub async fn infer(
+    context: &Context<'_>,
+    parsed: &Parsed,
+    insert: &Insert,
+    inferred: &crate::sql::binder::Inferred,
+) -> Result<()> {
+    let (target, rows, mut is_direct) = (Target::of(context, insert)?, listed_rows(insert), true);
+    for (cell, column) in rows.into_iter().flatten().flat_map(|row| row.content.iter().zip(&target.columns)) {
+        match cell {
+            Expr::Value(value) if let datafusion::sql::sqlparser::ast::Value::Placeholder(name) = &value.value => {
+                inferred.suggest(name, target.table.columns()[*column].ty.clone())
+            }
+            other => is_direct &= matches!(other, Expr::Value(_)),
+        }
+    }
+    if rows.is_none() || !is_direct {
+        context.bind(parsed).await?.plan_query()?;
+    }
+    conflict::rule(context, parsed, insert, &target.table).await.map(drop)
+}
+
+/// The rows of a plain `VALUES`.
+pub fn listed_rows(insert: &Insert) -> Option<&[Row]> {
+    match insert.source.as_deref()? {
+        Query { with: None, order_by: None, limit_clause: None, fetch: None, body, pipe_operators, .. }
+            if pipe_operators.is_empty() =>
+        {
+            if let SetExpr::Values(values) = &**body {
+                Some(&values.rows)
+            } else {
+                None
+            }
+        }
+        _ => None,
+    }
+}
+
+fn check_clauses(insert: &Insert) -> Result<()> {
+    for (present, clause) in [
+        (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+        (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
+        (!insert.assignments.is_empty(), "INSERT .. SET"),
+        (insert.ignore || insert.priority.is_some() || insert.insert_alias.is_some(), "MySQL's INSERT modifiers"),
+    ] {
+        if present {
+            bail!(Unsupported, "not supported: {clause}");
+        }
+    }
+    Ok(())
+}
+
+impl Target {
+    fn of(context: &Context<'_>, insert: &Insert) -> Result<Self> {
+        check_clauses(insert)?;
+        let TableObject::TableName(name) = &insert.table else { bail!(Invalid, "{} is not a table", insert.table) };
+        let table = context.view.definitions.table(&context.table_name(name)?)?.clone();
+        let columns = match (&insert.source, &insert.columns[..]) {
+            (None, _) => Vec::new(),
+            (_, []) => (0..table.columns().len()).collect(),
+            (_, named) => {
+                let names = named.iter().map(|name| Ok(parts(name)?.join("."))).collect::<Result<Vec<_>>>()?;
+                table.find_columns(names.iter().map(String::as_str))?
+            }
+        };
+        Ok(Self { table, columns })
+    }
+
+    fn check_width(&self, given: usize) -> Result<()> {
+        if given != self.columns.len() {
+            bail!(
+                Invalid,
+                "the insert into table {} is for {} columns, but gives {given}",
+                self.table.name,
+                self.columns.len()
+            );
+        }
+        Ok(())
+    }
+
+    async fn query(&self, context: &Context<'_>, parsed: &Parsed) -> Result<LogicalPlan> {
+        let plan = context.bind(parsed).await?.plan_query()?;
+        self.check_width(plan.schema().fields().len())?;
+        Ok(plan)
+    }
+
+    async fn selected(&self, context: &Context<'_>, parsed: &Parsed, is_upsert: bool) -> Result<Source> {
+        let ordered = is_upsert.then(|| context.keeping_order());
+        let context = ordered.as_ref().unwrap_or(context);
+        let query = PlannedQuery::of(context.frame(self.query(context, parsed).await?)?).await?;
+        Ok(if is_upsert { Source::Rows(query.in_order()) } else { Source::Query(query) })
+    }
+
+    /// The rows of `VALUES` or `DEFAULT VALUES`; `None` for a query. Each cell is converted to its
+    /// own column's type, so the cells of a column need no type in common.
+    async fn listed(&self, context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<Option<RecordBatch>> {
+        if insert.source.is_none() {
+            return batches::new(Arc::new(Schema::empty()), Vec::new(), 1).map(Some);
+        }
+        let Some(rows) = listed_rows(insert) else { return Ok(None) };
+        rows.iter().try_for_each(|row| self.check_width(row.content.len()))?;
+        let columns: Vec<&Column> = self.columns.iter().map(|&index| &self.table.columns()[index]).collect();
+
+        let defaults = context.engine.defaults();
+        let direct = |expr: &Expr, column: &Column| match expr {
+            _ if literal::is_default(expr) => {
+                Some(defaults.values(column, 1).map(|one| column.ty.value_at(&one, 0).map(Value::into_owned)))
+            }
+            _ => literal::literal(expr, &column.ty, context.parameters),
+        };
+        let cells = rows.iter().flat_map(|row| row.content.iter().zip(&columns));
+        let mut cells: Vec<Option<Literal>> = cells.map(|(expr, column)| direct(expr, column)).collect();
+        if cells.iter().any(Option::is_none) {
+            Box::pin(evaluate_rest(context, parsed, &columns, &mut cells)).await?;
+        }
+
+        let array = |(index, column): (usize, &&Column)| {
+            let values = (0..rows.len()).map(|row| cells[row * columns.len() + index].take().unwrap_or(Ok(None)));
+            column.ty.build(values).map_err(|error| self.table.blame(column, error))
+        };
+        let arrays = columns.iter().enumerate().map(array).collect::<Result<_>>()?;
+        let fields: Vec<_> = columns.iter().map(|column| column.ty.field(&column.name, true)).collect();
+        batches::new(Arc::new(Schema::new(fields)), arrays, rows.len()).map(Some)
+    }
+}
+
+/// Has DataFusion evaluate the cells that are not literals.
+async fn evaluate_rest(
+    context: &Context<'_>,
+    parsed: &Parsed,
+    columns: &[&Column],
+    cells: &mut [Option<Literal>],
+) -> Result<()> {
+    let bound = context.bind(parsed).await?;
+    let SetExpr::Values(values) = &*bound.query()?.body else { bail!(Internal, "the insert lost its rows") };
+    let all = values.rows.iter().flat_map(|row| row.content.iter().zip(columns)).zip(cells);
+    let (exprs, open): (Vec<_>, Vec<_>) =
+        all.filter(|(_, cell)| cell.is_none()).map(|((expr, column), cell)| (expr, (column, cell))).unzip();
+    for (scalar, (column, cell)) in bound.evaluate(&exprs).await?.iter().zip(open) {
+        *cell = Some(literal::of_scalar(scalar, column.ty.clone()));
+    }
+    Ok(())
+}

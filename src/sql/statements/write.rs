@@ -1,0 +1,102 @@
+//! The statements that write, within a transaction.
+
+use datafusion::sql::sqlparser::ast::{Insert, Statement, TableObject, Truncate};
+
+use super::copy::Incoming;
+use super::{change, conflict, define, insert};
+use crate::engine::{RowChange, Start, Transaction};
+use crate::error::{Result, bail};
+use crate::format::definitions::Definitions;
+use crate::sql::binder::context::Context;
+use crate::sql::functions;
+use crate::sql::parser::grammar;
+use crate::sql::parser::parse::Parsed;
+use crate::sql::session::Output;
+
+#[derive(Clone, Copy)]
+pub enum Write<'a> {
+    /// With the statement that follows any WITH.
+    Standard(&'a Parsed, &'a Statement),
+    Define(&'a grammar::Definition),
+    Copy(&'a Incoming),
+}
+
+impl<'a> Write<'a> {
+    /// The statement, if it is an insert that reads no table.
+    pub fn listed_insert(self, definitions: &Definitions) -> Option<&'a Insert> {
+        match self {
+            Write::Standard(parsed, Statement::Insert(insert)) if !parsed.has_query(definitions) => Some(insert),
+            _ => None,
+        }
+    }
+
+    /// How the attempts of a statement outside BEGIN begin.
+    pub fn start(self, cached: &Context<'_>) -> Start {
+        if let Some(insert) = self
+            .listed_insert(&cached.view.definitions)
+            .filter(|insert| !insert.overwrite && !conflict::is_upsert(insert))
+        {
+            return Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len));
+        }
+        let name = match self {
+            Write::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
+            | Write::Define(grammar::Definition::Alter { name, .. } | grammar::Definition::Restore(name, _)) => {
+                Some(name)
+            }
+            Write::Standard(_, Statement::CreateTable(create)) if create.or_replace && create.query.is_some() => {
+                Some(&create.name)
+            }
+            Write::Standard(_, Statement::Truncate(truncate)) => truncate.table_names.first().map(|table| &table.name),
+            Write::Standard(_, statement) => change::target(statement).ok().map(|(name, _)| name),
+            Write::Define(_) | Write::Copy(_) => None,
+        };
+        name.and_then(|name| cached.table_name(name).ok()).map_or(Start::Probed, Start::InTurnAt)
+    }
+
+    pub async fn run(self, context: &Context<'_>, transaction: &mut Transaction) -> Result<Output> {
+        let count = match self {
+            Write::Define(definition) => {
+                return Box::pin(define::run(context, transaction, definition)).await.map(|()| Output::Done);
+            }
+            Write::Copy(rows) => Box::pin(rows.load(context, transaction)).await?,
+            Write::Standard(parsed, Statement::Insert(insert)) => {
+                insert::run(context, transaction, parsed, insert).await?
+            }
+            Write::Standard(_, Statement::Truncate(truncate)) => {
+                Box::pin(run_truncate(context, transaction, truncate)).await?
+            }
+            Write::Standard(_, Statement::Call(function)) => {
+                Box::pin(functions::add_data_files(context, transaction, function)).await?
+            }
+            Write::Standard(
+                parsed,
+                statement @ (Statement::Delete(_) | Statement::Update(_) | Statement::Merge(_)),
+            ) => {
+                Box::pin(async {
+                    change::lower(context, parsed, statement).await?.run(transaction, context.state()).await
+                })
+                .await?
+            }
+            Write::Standard(parsed, statement) => {
+                return Box::pin(define::create_or_drop(context, transaction, parsed, statement)).await;
+            }
+        };
+        Ok(Output::Changed(count))
+    }
+}
+
+async fn run_truncate(context: &Context<'_>, transaction: &mut Transaction, truncate: &Truncate) -> Result<u64> {
+    let Truncate { table_names, if_exists, partitions: None, identity: None, cascade: None, on_cluster: None, .. } =
+        truncate
+    else {
+        bail!(Unsupported, "a clause of this statement is not supported: {truncate}");
+    };
+    let (definitions, mut count) = (&context.view.definitions, 0);
+    for target in table_names {
+        let name = context.table_name(&target.name)?;
+        if !(*if_exists && definitions.find(&name).is_none()) {
+            count += RowChange::truncate(definitions.table(&name)?)?.run(transaction, context.state()).await?;
+        }
+    }
+    Ok(count)
+}
