@@ -28,7 +28,7 @@ use super::settled::Settled;
 use super::write::WriteExec;
 use crate::cache::Cache;
 use crate::engine::Memory;
-use crate::engine::host::remote::{Conversion, FileJob, PortableScan};
+use crate::engine::host::remote::{Aggregate, Barrier, FileJob, Function, Op, PortableScan};
 use crate::error::{Error, ErrorKind, bail, error};
 use crate::format::types::LeafType;
 use crate::sql::first_state;
@@ -42,6 +42,7 @@ const SIGNATURE: &str = concat!("rowlake ", env!("CARGO_PKG_VERSION"), ";");
 /// Our nodes, with DataFusion's bytes for what they contain.
 #[derive(Serialize, Deserialize)]
 enum Ours {
+    Barrier,
     Scan(PortableScan<Vec<u8>>),
     Write(FileJob<Vec<u8>>),
     /// Over empty inputs.
@@ -121,6 +122,8 @@ impl PhysicalExtensionCodec for Codec {
             Ours::Scan(scan)
         } else if let Some(write) = node.downcast_ref::<WriteExec>() {
             Ours::Write(write.job.convert(|expr, _| encode(expr))?)
+        } else if node.is::<Barrier>() {
+            Ours::Barrier
         } else if let Some(Settled(node)) = node.downcast_ref() {
             let empty = node.children().iter().map(|input| Arc::new(EmptyExec::new(input.schema())) as Plan).collect();
             let alone = replace_children_if_necessary(node.clone(), empty)?;
@@ -149,6 +152,7 @@ impl PhysicalExtensionCodec for Codec {
         match (unpack(bytes)?, inputs) {
             (Ours::Scan(scan), []) => scan.plan(&self.storage, task.session_config(), decode),
             (Ours::Write(job), [rows]) => Ok(WriteExec::plan(self, Arc::new(job.convert(decode)?), rows.clone())),
+            (Ours::Barrier, [rows]) => Ok(Barrier::over(rows.clone())),
             (Ours::Settled(alone), _) => {
                 let alone = inner.proto_to_execution_plan(&PhysicalPlanNode::try_decode(&alone)?, &context)?;
                 Ok(Arc::new(Settled(replace_children_if_necessary(alone, inputs.to_vec())?)))
@@ -158,20 +162,29 @@ impl PhysicalExtensionCodec for Codec {
     }
 
     fn try_encode_udf(&self, function: &ScalarUDF, out: &mut Vec<u8>) -> Result<()> {
-        match Conversion::of(function) {
+        match Function::of(function) {
             // It tells JSON from text by its argument's metadata, which expressions lose on the way.
-            Some(conversion) if conversion.0.leaf() == Some(LeafType::Variant) => check_known(function, None),
-            Some(conversion) => pack(&conversion).map(|bytes| out.extend(bytes)),
+            Some(Function { op: Op::Cast | Op::TryCast, ty: Some(ty) }) if ty.leaf() == Some(LeafType::Variant) => {
+                check_known(function, None)
+            }
+            Some(ours) => pack(ours).map(|bytes| out.extend(bytes)),
             None => check_known(function, self.state.scalar_functions().get(function.name())),
         }
     }
 
     fn try_decode_udf(&self, _: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
-        unpack(bytes).map(Conversion::function)
+        unpack(bytes).map(Function::udf)
     }
 
-    fn try_encode_udaf(&self, function: &AggregateUDF, _: &mut Vec<u8>) -> Result<()> {
-        check_known(function, self.state.aggregate_functions().get(function.name()))
+    fn try_encode_udaf(&self, function: &AggregateUDF, out: &mut Vec<u8>) -> Result<()> {
+        match Aggregate::of(function) {
+            Some(ours) => pack(ours).map(|bytes| out.extend(bytes)),
+            None => check_known(function, self.state.aggregate_functions().get(function.name())),
+        }
+    }
+
+    fn try_decode_udaf(&self, _: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        unpack(bytes).and_then(Aggregate::udaf)
     }
 
     fn try_encode_udwf(&self, function: &WindowUDF, _: &mut Vec<u8>) -> Result<()> {

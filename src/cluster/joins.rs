@@ -12,7 +12,7 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 
 use super::Plan;
-use crate::engine::host::remote::EachNode;
+use crate::engine::host::remote::Physical;
 
 type Rule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
 
@@ -29,7 +29,8 @@ pub fn needs_one_task(node: &Plan) -> bool {
 /// DataFusion's rules, and after its choice of joins one that shares such joins out by their keys.
 pub fn with_rule(rules: &[Rule]) -> Vec<Rule> {
     let ours = |rule: &Rule| {
-        (rule.name() == JoinSelection::new().name()).then(|| Arc::new(EachNode("joins_by_keys", by_keys)) as Rule)
+        (rule.name() == JoinSelection::new().name())
+            .then(|| Arc::new(Physical::EachNode("joins_by_keys", by_keys)) as Rule)
     };
     rules.iter().flat_map(|rule| [Some(rule.clone()), ours(rule)]).flatten().collect()
 }

@@ -9,6 +9,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::common::{DataFusionError, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::UnKnownColumn;
+use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_expr::{Partitioning, PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -24,6 +25,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::codec::{Codec, Subqueries};
 use super::job::Client;
@@ -33,7 +35,7 @@ use super::query::ClusterExec;
 use super::settled::Settled;
 use super::{Plan, stages};
 use crate::common::stack;
-use crate::engine::host::remote::{Conversion, bytes_scanned, is_join, window_parts};
+use crate::engine::host::remote::{Function, bytes_scanned, is_join};
 use crate::error::bail;
 use crate::format::batches;
 
@@ -161,7 +163,7 @@ fn can_be_staged(node: &Plan, levels: usize) -> bool {
         // A shuffle keeps no order, and Ballista encodes its keys without our functions.
         (Some(Partitioning::Hash(keys, _)), [input]) => {
             let is_ours = |part: &Arc<dyn PhysicalExpr>| {
-                part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| Conversion::of(call.fun()).is_some())
+                part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| Function::of(call.fun()).is_some())
             };
             node.output_ordering().is_none() && !any_part(keys, is_ours) && is_repeatable(input)
         }
@@ -169,6 +171,12 @@ fn can_be_staged(node: &Plan, levels: usize) -> bool {
         (None, [held, _]) if is_join(node) => is_repeatable(held),
         _ => true,
     }
+}
+
+/// The functions and the input of either kind of window node.
+fn window_parts(node: &Plan) -> Option<(&[Arc<dyn WindowExpr>], &Plan)> {
+    let whole = node.downcast_ref::<WindowAggExec>().map(|node| (node.window_expr(), node.input()));
+    whole.or_else(|| node.downcast_ref::<BoundedWindowAggExec>().map(|node| (node.window_expr(), node.input())))
 }
 
 /// What DataFusion leaves out of a node's encoding without a word.

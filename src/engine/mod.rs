@@ -1,6 +1,7 @@
 //! Reading and writing tables: DataFusion providers and plans, and transactions.
 
 mod error;
+pub mod functions;
 pub mod host;
 mod open;
 pub mod optimizer;
@@ -16,28 +17,22 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::prelude::SessionConfig;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub use host::catalog::{LakeCatalog, StatementPin};
 pub use open::Settings;
-pub use optimizer::fixes::nulls::with_null_rules;
-pub use optimizer::fixes::orders::with_order_rules;
-pub use optimizer::fixes::pushdown::with_sound_filters;
-pub use optimizer::fixes::rewrite::{has_scalar_subquery, rewrite_expressions};
-pub use optimizer::physical::PhysicalPlanner;
 pub use options::time_column;
 pub use read::feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
 pub use read::keys::first_duplicate;
 pub use read::provider::LakeTable;
-pub use read::scan::{Output, Rows, Scan, misplaced, places};
+pub use read::scan::{Output, Rows, Scan, misplaced, places, pruning_predicate};
 pub use runtime::memory::Memory;
 pub use runtime::pool::{Pool, Workers};
-pub use stored::{Defaults, Planner, simplified};
+pub use stored::{Defaults, Planner};
 pub use write::add_files::{AddFiles, describe_file};
 pub use write::append::{AppendOptions, Batches, Matching};
-pub use write::change::{Action, Clause, HostedWrites, RowChange, When};
+pub use write::change::{Action, Clause, RowChange, When};
 pub use write::compact::{Past, Step};
 pub use write::destination::{Purpose, ZOrder};
 pub use write::query::PlannedQuery;
@@ -58,12 +53,6 @@ use crate::storage::{Reach, Storage};
 pub fn plain_state() -> &'static SessionState {
     static PLAIN: LazyLock<SessionState> = LazyLock::new(|| SessionStateBuilder::new().build());
     &PLAIN
-}
-
-/// Switches off the rule that moves the reading of a struct's field towards its scan. That fails on
-/// a plan which renames columns, and gains nothing while a scan reads whole structs.
-pub fn keep_fields_in_place(config: &mut SessionConfig) {
-    config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
 }
 
 /// An open lake. Clones share everything.

@@ -10,14 +10,14 @@ use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, lit};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
-use super::optimizer::cast;
-use super::{Engine, StatementPin, plain_state};
+use super::functions::Op;
+use super::optimizer::typing::Typer;
+use super::optimizer::{self, this_moment};
+use super::{Engine, StatementPin};
 use crate::error::Result;
 use crate::format::batches;
 use crate::format::coerce::Coercion;
@@ -46,44 +46,36 @@ pub trait Planner: Send + Sync {
     ) -> Result<Arc<dyn TableProvider>>;
 }
 
-/// An expression over these columns, typed and simplified. Its `now()` is this moment.
-pub fn simplified(expr: Expr, columns: &SchemaRef) -> Result<Expr> {
-    let schema = Arc::new(DFSchema::try_from(columns.clone())?);
-    let simplifier =
-        ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).with_current_time().build());
-    Ok(simplifier.simplify(simplifier.coerce(expr, &schema)?)?)
-}
-
 impl Engine {
-    /// An expression in DuckDB's dialect, [`simplified`].
     fn parsed(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
-        let expr = self.planner().expression(self, sql, columns).and_then(|expr| simplified(expr, columns));
-        expr.map_err(|error| error.context(format_args!("the expression {sql}")))
+        self.planner()
+            .expression(self, sql, columns)
+            .map_err(|error| error.context(format_args!("the expression {sql}")))
     }
 
-    /// A condition on a table's rows.
+    /// A condition on a table's rows. Its `now()` is this moment.
     pub fn condition(&self, sql: &str, table: &Table) -> Result<Expr> {
-        let columns = &table.layout.arrow;
-        let condition = self.parsed(sql, columns)?;
-        if condition.get_type(&DFSchema::try_from(columns.clone())?)? != arrow::datatypes::DataType::Boolean {
+        let (condition, columns) =
+            (self.parsed(sql, &table.layout.arrow)?, Arc::new(DFSchema::try_from(table.layout.arrow.clone())?));
+        if Typer(&columns).ty(&condition)? != arrow::datatypes::DataType::Boolean {
             crate::error::bail!(Invalid, "{sql} is not a condition");
         }
-        Ok(condition)
+        Ok(optimizer::condition(condition, &columns, &this_moment())?)
     }
 
-    /// A stored expression, ready to evaluate.
+    /// A stored expression, ready to evaluate. Its `now()` is this moment.
     pub fn compile(&self, sql: &str, columns: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(plain_state().create_physical_expr(self.parsed(sql, columns)?, &DFSchema::try_from(columns.clone())?)?)
+        Ok(optimizer::compile(
+            self.parsed(sql, columns)?,
+            &DFSchema::try_from(columns.clone())?.into(),
+            &this_moment(),
+        )?)
     }
 
     /// What a column gets when a write gives it no value, for a plan to evaluate.
     pub fn default_expr(&self, column: &Column) -> Result<Expr> {
         Ok(match column.default_expression() {
-            Some(sql) => {
-                let expr = self.planner().expression(self, sql, &Arc::new(Schema::empty()));
-                cast::to(column.ty.clone())
-                    .call(vec![expr.map_err(|error| error.context(format_args!("the expression {sql}")))?])
-            }
+            Some(sql) => Op::Cast.giving(column.ty.clone()).call(vec![self.parsed(sql, &Arc::new(Schema::empty()))?]),
             None => lit(ScalarValue::try_from_array(&column.ty.repeat(column.default_value()?.as_ref(), 1)?, 0)?),
         })
     }

@@ -35,7 +35,7 @@ pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<Array
         LeafType::Variant => return variant::from_array(array),
         LeafType::Json if given.is_nested() && coercion == Coercion::Assignment => return variant::to_json(array),
         LeafType::Varchar if variant::is_storage(given) && coercion == Coercion::Assignment => {
-            return variant::to_json(array);
+            return variant::to_text(array);
         }
         _ if is_stored && *given == to.arrow() => return Ok(array.clone()),
         // DataFusion reads a binary column as text if a string column has its name now.
@@ -47,7 +47,7 @@ pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<Array
         _ => {}
     }
     let (array, from) = native(array, to, coercion)?;
-    if !allowed(from, to, coercion) {
+    if !is_allowed(from, to, coercion) {
         bail!(Invalid, "a value of type {from} does not fit type {to}");
     }
     let relabel = from.is_timestamp() && to.is_timestamp() && from.scale() == to.scale();
@@ -76,7 +76,7 @@ pub fn value(value: Value<'_>, from: LeafType, to: LeafType, coercion: Coercion)
     if from == to && to != LeafType::Interval {
         return Ok(value);
     }
-    let converted = if allowed(from, to, coercion) { convert(&value, from, to) } else { None };
+    let converted = if is_allowed(from, to, coercion) { convert(&value, from, to) } else { None };
     match converted {
         None => Err(misfit(&value, from, to)),
         Some((_, false)) if coercion == Coercion::Lossless => {
@@ -93,7 +93,7 @@ fn misfit(value: &Value<'_>, from: LeafType, to: LeafType) -> Error {
     error!(Invalid, "{quote}{shown}{quote} is not a value of type {to}").coded(code)
 }
 
-fn allowed(from: LeafType, to: LeafType, coercion: Coercion) -> bool {
+pub fn is_allowed(from: LeafType, to: LeafType, coercion: Coercion) -> bool {
     use LeafType::*;
     let moment = |ty: LeafType| ty == Date || ty.is_timestamp();
     let countable = |ty: LeafType| ty == Boolean || ty.is_number();
@@ -136,7 +136,9 @@ fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'st
         Value::Int(int) if to.is_wide() => {
             return Some((by_text(&format!("{int}e-{}", from.scale()))?, rescale(int, from.scale(), 0)?.1));
         }
-        Value::Float(float) if to.is_wide() => return Some((by_text(&format!("{:.0}", float.round()))?, false)),
+        Value::Float(float) if to.is_wide() => {
+            return Some((by_text(&format!("{:.0}", float.round_ties_even()))?, false));
+        }
         Value::Text(ref spelled) => return Some((by_text(spelled).or_else(|| zoned(spelled, to))?, true)),
         Value::Bytes(ref bytes) => {
             return (to != LeafType::Uuid || bytes.len() == 16).then(|| (value.clone().into_owned(), true));
@@ -147,6 +149,10 @@ fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'st
             let narrowed = if to == LeafType::Float32 { f64::from(float as f32) } else { float };
             let exact = narrowed == float || float.is_nan();
             return (narrowed.is_finite() == float.is_finite()).then_some((Value::Float(narrowed), exact));
+        }
+        // As in PostgreSQL and DuckDB, a float's half goes to the even integer.
+        Value::Float(float) if to.arrow().is_integer() => {
+            (float.is_finite().then_some(float.round_ties_even() as i128)?, false)
         }
         // A float's shortest spelling is the number that its writer meant.
         Value::Float(_) => return Some((by_text(&text::format(value, from))?, false)),
@@ -225,19 +231,27 @@ fn fits(array: &ArrayRef, from: LeafType, to: LeafType) -> bool {
     }
 }
 
-/// Refuses what Arrow can hold and the format cannot, and gives every NaN the same bits: text
-/// keeps no sign or payload of a NaN, and DataFusion orders by them.
-fn storable(array: ArrayRef, ty: LeafType) -> Result<ArrayRef> {
+/// Gives every NaN the same bits: text keeps no sign or payload of a NaN, and DataFusion orders by them.
+pub fn with_one_nan(array: ArrayRef) -> ArrayRef {
     macro_rules! one_nan {
         ($arrow:ty, $nan:expr) => {
             match array.as_primitive_opt::<$arrow>() {
-                Some(floats) if floats.values().iter().any(|float| float.is_nan()) => {
+                Some(floats) if floats.values().iter().fold(false, |found, float| found | float.is_nan()) => {
                     Arc::new(floats.unary::<_, $arrow>(|float| if float.is_nan() { $nan } else { float }))
                 }
                 _ => array,
             }
         };
     }
+    match array.data_type() {
+        DataType::Float32 => one_nan!(Float32Type, f32::NAN),
+        DataType::Float64 => one_nan!(Float64Type, f64::NAN),
+        _ => array,
+    }
+}
+
+/// Refuses what Arrow can hold and the format cannot.
+fn storable(array: ArrayRef, ty: LeafType) -> Result<ArrayRef> {
     let bounded = matches!(ty, LeafType::Decimal { .. }) || ty.is_time() || infinity(ty).is_some();
     let has_syntax = matches!(ty, LeafType::Json | LeafType::Geometry);
     // Coarse timestamps have a gap between their last finite value and infinity.
@@ -261,11 +275,7 @@ fn storable(array: ArrayRef, ty: LeafType) -> Result<ArrayRef> {
             }
         }
     }
-    Ok(match ty {
-        LeafType::Float32 => one_nan!(Float32Type, f32::NAN),
-        LeafType::Float64 => one_nan!(Float64Type, f64::NAN),
-        _ => array,
-    })
+    Ok(with_one_nan(array))
 }
 
 #[cfg(test)]
@@ -297,7 +307,8 @@ mod tests {
     #[test]
     fn assignment_parses_and_rounds() {
         let money = LeafType::Decimal { precision: 20, scale: 10 };
-        assert_eq!(coerced(Float64Array::from(vec![2.5]), LeafType::Int32, Assignment).unwrap(), "3");
+        assert_eq!(coerced(Float64Array::from(vec![2.5]), LeafType::Int32, Assignment).unwrap(), "2");
+        assert_eq!(coerced(Float64Array::from(vec![3.5]), LeafType::Int32, Assignment).unwrap(), "4");
         assert_eq!(coerced(Float64Array::from(vec![123456789.1]), money, Assignment).unwrap(), "123456789.1000000000");
         assert_eq!(coerced(Float64Array::from(vec![f64::NAN]), LeafType::Int32, Assignment), None);
         assert_eq!(coerced(Float64Array::from(vec![1e300]), LeafType::Float32, Assignment), None);

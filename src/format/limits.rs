@@ -27,3 +27,5 @@ pub const VALUE_BYTES: usize = 512 << 20;
 pub const TRANSACTION_BYTES: usize = 256 << 20;
 /// The name of a tag or a producer. PostgreSQL cannot index much more.
 pub const KEY_BYTES: usize = 2048;
+/// The times that one series, or those of one batch of rows, may have.
+pub const SERIES_LENGTH: usize = 100_000_000;

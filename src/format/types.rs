@@ -148,6 +148,11 @@ impl LeafType {
         }
     }
 
+    /// The type whose own Arrow type this is.
+    pub fn of_exact(data_type: &DataType) -> Option<Self> {
+        [Self::from_arrow(data_type)?, TimeNs, TimestampTzNs].into_iter().find(|ty| ty.arrow() == *data_type)
+    }
+
     /// The type that a column made from Arrow values gets.
     pub fn from_arrow(data_type: &DataType) -> Option<Self> {
         Some(match data_type {

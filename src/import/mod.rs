@@ -16,6 +16,7 @@ mod parquet;
 mod postgres;
 mod rejects;
 mod row;
+mod row_groups;
 mod spelling;
 mod survey;
 mod table;

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::arrow::parquet_to_arrow_schema;
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::ConvertedType;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -44,7 +44,7 @@ impl ChunkReader for Input {
 }
 
 pub struct Footer {
-    metadata: ArrowReaderMetadata,
+    pub metadata: ArrowReaderMetadata,
     /// One that has only NULLs has no type.
     pub columns: Vec<(String, Option<ColumnType>)>,
 }
@@ -62,7 +62,7 @@ impl Footer {
         }
     }
 
-    fn read(file: &impl ChunkReader) -> Result<Self> {
+    pub fn read(file: &impl ChunkReader) -> Result<Self> {
         decoding(|| {
             let footer = ParquetMetaDataReader::new().parse_and_finish(file)?;
             let stored = footer.file_metadata().schema_descr();
@@ -126,16 +126,38 @@ impl Footer {
             Some(path) => (File::open(path).map_err(unreadable)?, input.size),
             None => (spool(opened.bytes)?.into_file(), 0),
         };
-        let Self { metadata, columns } = Self::read(&file)?;
-        let rows = metadata.metadata().file_metadata().num_rows().max(1).cast_unsigned();
-        let bytes: i64 =
-            metadata.metadata().row_groups().iter().fold(0, |sum, group| sum.saturating_add(group.total_byte_size()));
+        let footer = Self::read(&file)?;
+        let (all, groups) =
+            (footer.metadata.metadata().file_metadata().num_rows().max(1), footer.metadata.metadata().num_row_groups());
+        footer.for_each_of(file, (0..groups).collect(), &Vec::from_iter(0..footer.columns.len()), |columns, rows| {
+            take(columns, rows)?;
+            Progress::advance(progress, (size as f64 * rows as f64 / all as f64) as u64)
+        })
+    }
+
+    /// The same for some row groups, and for the columns at some ascending positions.
+    pub fn for_each_of(
+        &self,
+        file: File,
+        groups: Vec<usize>,
+        positions: &[usize],
+        mut take: impl FnMut(Vec<ArrayRef>, usize) -> Result<()>,
+    ) -> Result<()> {
+        let rows = self.metadata.metadata().file_metadata().num_rows().max(1).cast_unsigned();
+        let bytes: i64 = self
+            .metadata
+            .metadata()
+            .row_groups()
+            .iter()
+            .fold(0, |sum, group| sum.saturating_add(group.total_byte_size()));
         let batch_rows = ((8 << 20) / (bytes.cast_unsigned() / rows).max(1)).clamp(1, 8192);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
-        let mut batches = decoding(|| Ok(builder.with_batch_size(batch_rows as usize).build()?))?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
+        let wanted = ProjectionMask::roots(self.metadata.parquet_schema(), positions.iter().copied());
+        let mut batches = decoding(|| {
+            Ok(builder.with_row_groups(groups).with_projection(wanted).with_batch_size(batch_rows as usize).build()?)
+        })?;
         while let Some(batch) = decoding(|| batches.next().transpose().map_err(Error::from))? {
-            take(unpacked(&batch, &columns)?, batch.num_rows())?;
-            Progress::advance(progress, (size as f64 * batch.num_rows() as f64 / rows as f64) as u64)?;
+            take(unpacked(&batch, positions.iter().map(|position| &self.columns[*position]))?, batch.num_rows())?;
         }
         Ok(())
     }
@@ -148,7 +170,10 @@ fn type_of(field: &Field) -> Option<ColumnType> {
     }
 }
 
-fn unpacked(batch: &RecordBatch, columns: &[(String, Option<ColumnType>)]) -> Result<Vec<ArrayRef>> {
+fn unpacked<'a>(
+    batch: &RecordBatch,
+    columns: impl Iterator<Item = &'a (String, Option<ColumnType>)>,
+) -> Result<Vec<ArrayRef>> {
     let unpack =
         |(values, (_, ty)): (&ArrayRef, &(String, Option<ColumnType>))| match ty.as_ref().and_then(ColumnType::leaf) {
             Some(LeafType::Interval) if !matches!(values.data_type(), DataType::Duration(_)) => {

@@ -54,6 +54,8 @@ pub struct File {
     pub fields: Vec<Field>,
     pub encoding: &'static Encoding,
     delimiter: Option<u8>,
+    /// Whether it is Parquet, and not packed.
+    is_bare_parquet: bool,
     notes: Vec<String>,
     /// Why its first bad row cannot be taken apart.
     fault: Option<String>,
@@ -75,6 +77,7 @@ impl File {
             fields: Vec::new(),
             encoding: UTF_8,
             delimiter: None,
+            is_bare_parquet: opened.format == Format::Parquet && !opened.is_packed,
             notes: Vec::new(),
             fault: None,
         };
@@ -305,16 +308,9 @@ impl Survey {
         self.files.iter().flat_map(|file| file.notes.iter().map(|note| format!("{}: {note}", file.input.name)))
     }
 
-    /// The local Parquet files, if DataFusion can read all of the files rightly by itself.
-    pub fn plain_parquet(&self, columns: &[Column]) -> Option<Vec<&std::path::Path>> {
-        let known: HashMap<_, _> = columns.iter().map(|column| (&column.name, &column.ty)).collect();
-        let is_plain = |field: &Field| {
-            let given = field.name.as_ref().zip(field.declared.as_ref());
-            given.is_some_and(|(name, ty)| known.get(name) == Some(&ty) && ty.leaf() != Some(LeafType::Interval))
-        };
-        let is_plain =
-            |file: &File| file.fields.iter().all(is_plain) && super::options::endings(&file.input.name).1.is_none();
-        self.files.iter().map(|file| file.input.on_disk().filter(|_| is_plain(file))).collect()
+    /// Whether each file is Parquet that can be read in any order.
+    pub fn is_local_parquet(&self) -> bool {
+        self.files.iter().all(|file| file.is_bare_parquet && file.input.path().is_some())
     }
 }
 

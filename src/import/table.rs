@@ -8,53 +8,35 @@ use arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::common::DataFusionError;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use futures::{StreamExt, TryStreamExt};
 
 use super::convert::{Converted, convert};
 use super::input::Input;
 use super::options::Reading;
+use super::row_groups::ParquetFiles;
 use super::survey::{Survey, Targets};
 use crate::engine::Engine;
 use crate::error::{Error, Result, error};
 use crate::format::batches;
-use crate::format::column::{Column, ColumnType};
 use crate::format::layout::Layout;
 
-pub async fn table(
-    engine: &Engine,
-    state: &SessionState,
-    files: &[String],
-    reading: Reading,
-) -> Result<Arc<dyn TableProvider>> {
+pub async fn table(engine: &Engine, files: &[String], reading: Reading) -> Result<Arc<dyn TableProvider>> {
     let survey = Survey::of(Input::find(engine, files, &reading).await?, reading, &Arc::default()).await?;
     let layout = Layout::new(survey.columns()?.into_iter().map(|(column, _)| column).collect());
     if layout.columns.is_empty() {
         return Err(survey.lacks_columns());
-    }
-    if let Some(paths) = survey.plain_parquet(&layout.columns) {
-        // It reads only the columns and row groups that a query needs. As URLs, it does not take the names for patterns.
-        let urls: Vec<_> =
-            paths.iter().filter_map(|path| url::Url::from_file_path(path).ok()).map(String::from).collect();
-        let session = SessionContext::new_with_state(state.clone());
-        let is_same = |(field, column): (&FieldRef, &Column)| {
-            *field.name() == column.name && ColumnType::from_field(field).as_ref() == Some(&column.ty)
-        };
-        if let Ok(read) = session.read_parquet(urls, ParquetReadOptions::default().file_extension("")).await
-            && read.schema().fields().len() == layout.columns.len()
-            && read.schema().fields().iter().zip(&layout.columns).all(is_same)
-        {
-            return Ok(read.into_view());
-        }
     }
     let named = |name: &str| {
         let column = layout.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
         column.ok_or_else(|| error!(Internal, "column {name} was not surveyed"))
     };
     let targets = survey.targets(|names| names.into_iter().map(named).collect())?;
+    if survey.is_local_parquet() {
+        return Ok(Arc::new(ParquetFiles { survey, targets, layout }));
+    }
     let rows = Files { engine: engine.clone(), survey: survey.clone(), targets, schema: layout.arrow.clone() };
     Ok(Arc::new(StreamingTable::try_new(layout.arrow.clone(), vec![Arc::new(rows)])?))
 }

@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
 use futures::FutureExt;
 
@@ -18,7 +17,8 @@ pub use builder::LakeBuilder;
 
 use crate::commit::Position;
 use crate::common::metrics::Metrics;
-use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, HostedWrites, LakeCatalog, UpsertOptions};
+use crate::engine::host::statement::hook_into;
+use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, LakeCatalog, UpsertOptions};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
@@ -49,6 +49,26 @@ impl Lake {
     /// A session for running SQL.
     pub fn session(&self) -> Session {
         Session::new(self.engine.clone())
+    }
+
+    /// A session that also has a context's tables, functions, object stores and rules. Where both have a table of some
+    /// name, it means the lake's. Tables that are registered later are seen too, and functions are not.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> rowlake::Result<()> {
+    /// # let lake = rowlake::Lake::temporary().await?;
+    /// let context = rowlake::datafusion::prelude::SessionContext::new();
+    /// context.sql("CREATE TABLE rates AS SELECT 'EUR' AS currency, 2 AS rate").await?;
+    ///
+    /// let mut session = lake.session_with(&context);
+    /// session.sql("CREATE TABLE doubled AS SELECT currency, rate * 2 AS rate FROM rates").await?;
+    /// assert_eq!(session.sql("FROM doubled JOIN rates USING (currency)").await?.count().await?, 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn session_with(&self, context: &SessionContext) -> Session {
+        let mut session = self.session();
+        session.state = Arc::new(self.engine.state_from(context.state()));
+        session
     }
 
     /// Adds rows to `table` or `schema.table` in one commit, and returns its snapshot. The rows are
@@ -255,9 +275,9 @@ impl Lake {
 
     /// Makes the lake a catalog of the host's context, whose tables are `name.schema.table`.
     ///
-    /// SELECT, INSERT, DELETE, UPDATE, TRUNCATE and MERGE work there; each statement reads one
-    /// snapshot, the newest, and a write is one commit. Column names follow DataFusion's rules, so those with capitals need quotes. Definitions are changed
-    /// through [`Lake::session`], and the context refuses to create or drop any.
+    /// SELECT, INSERT, DELETE, UPDATE, TRUNCATE and MERGE work there. Each statement reads one snapshot, the newest, and a
+    /// write is one commit. A statement that names a table of the lake gives the rows that a session would, or fails; any
+    /// other means what it did before. The syntax is DataFusion's, so [`Lake::session_with`] can do more.
     pub fn register(&self, context: &SessionContext, name: &str) -> Result<()> {
         if context.catalog(name).is_some_and(|taken| {
             taken
@@ -268,9 +288,7 @@ impl Lake {
         }) {
             bail!(AlreadyExists, "the context already has a catalog {name} with tables in it");
         }
-        if context.state().analyzer().rules.iter().all(|rule| rule.name() != HostedWrites.name()) {
-            context.add_analyzer_rule(Arc::new(HostedWrites));
-        }
+        hook_into(context, Arc::new(crate::sql::IgnoredClauses))?;
         context.register_catalog(name, Arc::new(LakeCatalog::new(self.engine.clone())));
         Ok(())
     }

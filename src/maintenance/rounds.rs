@@ -13,7 +13,6 @@ use super::{
     flush_all, for_each_table,
 };
 use crate::commit::Origin;
-use crate::engine;
 use crate::engine::{Engine, RowChange, Start, time_column};
 use crate::error::{Error, Result, bail};
 use crate::format::column::ColumnType;
@@ -157,7 +156,6 @@ async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>
         let cutoff = Value::Int(engine.state().now().minus(life).0.into());
         let cutoff = ColumnType::from(LeafType::TimestampTz).repeat(Some(&cutoff), 1)?;
         let is_outlived = ident(&column.name).lt(lit(ScalarValue::try_from_array(&cutoff, 0)?));
-        let is_outlived = engine::simplified(is_outlived, &table.layout.arrow)?;
         let delete = RowChange::delete(table, Some(is_outlived))?;
         let work = delete.run(&mut transaction, &engine.planner().state()).await;
         if let Some(outcome) = attempts.settle(transaction, work).await {

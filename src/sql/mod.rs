@@ -8,6 +8,7 @@ mod functions;
 #[cfg(any(test, fuzzing))]
 #[path = "../../tests/fuzz/sql.rs"]
 mod fuzz;
+mod hosted;
 mod parser;
 mod results;
 mod session;
@@ -18,6 +19,7 @@ pub use binder::first_state;
 pub use binder::planner::SqlPlanner;
 #[cfg(any(test, fuzzing))]
 pub use fuzz::fuzz;
+pub use hosted::IgnoredClauses;
 #[cfg(feature = "server")]
 pub use parser::grammar::Direction;
 #[cfg(feature = "server")]

@@ -32,7 +32,7 @@ async fn files_are_read_by_name_where_they_are(place: Place) {
         &lake,
         &place,
         "in/a.parquet",
-        "SELECT [{'Y': 'a', 'x': 1::INT}] AS l, value::INT AS ID, 1.0 AS f FROM range(100)",
+        "SELECT [{'Y': 'a', 'x': 1::INT}] AS l, value::INT AS ID, 1e0 AS f FROM range(100)",
     )
     .await;
     write(

@@ -85,7 +85,7 @@ async fn only_small_writes_are_inlined(place: Place) {
 }
 
 async fn a_large_write_is_one_described_file(place: Place) {
-    let query = "SELECT value AS id, nullif(value % 3, 0)::TEXT AS tag, 1.0 / (value - 5) * (value - 5) AS x FROM range(300000)";
+    let query = "SELECT value AS id, nullif(value % 3, 0)::TEXT AS tag, 1e0 / (value - 5) * (value - 5) AS x FROM range(300000)";
     place.with(&format!("CREATE TABLE t AS {query}")).await;
     let [path] = &place.objects()[..] else { panic!("not one file") };
     let bytes = std::fs::read(path).unwrap();

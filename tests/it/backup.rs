@@ -23,7 +23,7 @@ async fn faults(lake: &Lake, deep: bool) -> Vec<String> {
 async fn a_restore_has_all_the_history(place: Place) {
     let lake = place
         .with(
-            "CREATE TABLE t AS SELECT value AS id, 'a' || value AS s, [value * -0.0] AS l, value * -0.0 AS z FROM range(100);
+            "CREATE TABLE t AS SELECT value AS id, 'a' || value AS s, [value * -0e0] AS l, value * -0e0 AS z FROM range(100);
              DELETE FROM t WHERE id < 30; DELETE FROM t WHERE id = 50; INSERT INTO t VALUES (100, 'x' || chr(0), NULL, 'NaN');
              UPDATE t SET id = 101 WHERE id = 100; ALTER TABLE t ADD at TIMESTAMPTZ DEFAULT '2020-01-01'; INSERT INTO t (id) VALUES (102);
              CREATE VIEW v AS FROM t; CALL create_tag('a'); CREATE TABLE added (id BIGINT, day INT)",

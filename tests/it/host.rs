@@ -11,7 +11,11 @@ on_both!(
     the_host_uses_views_and_expression_defaults,
     the_host_joins_and_inserts,
     a_statement_reads_one_snapshot,
-    nothing_is_written_to_memory_instead
+    nothing_is_written_to_memory_instead,
+    a_statement_gives_the_rows_of_a_session,
+    what_cannot_be_told_apart_names_the_other_way,
+    the_hosts_own_statements_and_state_stay,
+    a_session_has_the_hosts_tables_and_functions
 );
 
 async fn registered(place: &Place) -> SessionContext {
@@ -167,4 +171,114 @@ async fn the_host_uses_views_and_expression_defaults(place: Place) {
     let planned = context.sql("SELECT n, (SELECT count(*) FROM lake.main.t) FROM lake.main.v").await.unwrap();
     lake.run("INSERT INTO t (id) VALUES (3)").await;
     assert_eq!(lines(planned).await.unwrap(), ["6 3"]);
+}
+
+const FILLED: &str = "CREATE TABLE a (id INT, fee DECIMAL(18, 2), seen TIMESTAMPTZ, day DATE); CREATE TABLE b (id BIGINT);
+    INSERT INTO a VALUES (1, 1.15, '2026-03-10 02:30:00+00', '9999-12-30'), (1, 2, NULL, NULL), (2, NULL, NULL, NULL);
+    INSERT INTO b VALUES (1), (NULL); CALL flush_inlined_data(); CREATE VIEW newest AS SELECT id FROM a ORDER BY id DESC";
+
+/// A context whose default schema is the lake's, so that a statement reads the same as in a session.
+async fn at_home(place: &Place, config: SessionConfig) -> (rowlake::Lake, SessionContext) {
+    let (lake, context) = (
+        place.with(FILLED).await,
+        SessionContext::new_with_config(config.with_default_catalog_and_schema("lake", "main")),
+    );
+    lake.register(&context, "lake").unwrap();
+    (lake, context)
+}
+
+async fn a_statement_gives_the_rows_of_a_session(place: Place) {
+    let (lake, context) = at_home(&place, SessionConfig::new()).await;
+    for (query, rows) in [
+        ("SELECT a.id FROM a LEFT JOIN b ON a.id = b.id WHERE b.id IS NULL", &["2"][..]),
+        ("SELECT round(fee * 0.5, 2) FROM a WHERE fee < '2'", &["0.58"]),
+        ("SELECT seen AT TIME ZONE 'America/Chicago' FROM a WHERE fee < 2", &["2026-03-09T21:30:00"]),
+        (
+            "SELECT day + 1, day + INTERVAL '9 hours' > TIMESTAMP '9999-12-30' FROM a WHERE fee < 2",
+            &["9999-12-31 true"],
+        ),
+        ("SELECT id FROM a EXCEPT ALL SELECT id FROM b ORDER BY 1", &["1", "2"]),
+        ("SELECT count(*) FROM a WHERE id NOT IN (SELECT id FROM b)", &["0"]),
+        ("SELECT (SELECT fee FROM a x WHERE x.id = b.id ORDER BY fee LIMIT 1) FROM b ORDER BY 1", &["1.15", "NULL"]),
+        ("SELECT * FROM newest", &["2", "1", "1"]),
+    ] {
+        assert_eq!(lake.run(query).await, rows, "{query}");
+        assert_eq!(context.run(query).await, rows, "{query}");
+    }
+    context.fails("UPDATE a SET id = id + 2147483647", ErrorKind::Invalid, "2147483648").await;
+    context
+        .run("PREPARE cheap(INT) AS SELECT count(*) FROM a WHERE CAST(fee AS INT) = $1 AND id NOT IN (SELECT 5)")
+        .await;
+    assert_eq!([context.one("EXECUTE cheap(1)").await, context.one("EXECUTE cheap(7)").await], ["1", "0"]);
+}
+
+async fn what_cannot_be_told_apart_names_the_other_way(place: Place) {
+    let (lake, context) = at_home(&place, SessionConfig::new()).await;
+    for statement in [
+        "SELECT * FROM a TABLESAMPLE (10 PERCENT)",
+        "DELETE FROM a WHERE id IN (SELECT id FROM newest TABLESAMPLE (1 PERCENT))",
+        "WITH r AS (SELECT random() AS x FROM a) SELECT * FROM r p, r q",
+        "SELECT id FROM a FULL JOIN b USING (id)",
+        "SELECT id ^ 2 FROM a",
+        "SELECT * FROM a WHERE id > 1 IS DISTINCT FROM true AND id > 0",
+        "UPDATE a SET fee = 1234567890123456.78",
+    ] {
+        context.fails(statement, ErrorKind::Unsupported, "session_with").await;
+    }
+    context.run("SET datafusion.sql_parser.dialect = 'snowflake'").await;
+    for statement in ["SELECT * FROM a AT(VERSION => 1)", "DELETE FROM a AT(VERSION => 1)"] {
+        context.fails(statement, ErrorKind::Unsupported, "session_with").await;
+    }
+    assert_eq!(lake.one("SELECT count(*) FROM a").await, "3");
+}
+
+async fn the_hosts_own_statements_and_state_stay(place: Place) {
+    let context = SessionContext::new();
+    context.register_batch("own", ids([1, 1, 2])).unwrap();
+    context.run("PREPARE twice(BIGINT) AS SELECT $1 * 2").await;
+    let query =
+        "SELECT arrow_typeof(id * 0.5), CAST(id + 0.7 AS INT), id ^ 3 FROM (SELECT id FROM own EXCEPT ALL SELECT 1)";
+    let rules = |context: &SessionContext| {
+        Vec::from_iter(context.state().optimizers().iter().map(|rule| rule.name().to_owned()))
+    };
+    let before = (context.session_id(), context.run(query).await, rules(&context));
+    let lake = place.with(FILLED).await;
+    for name in ["lake", "again"] {
+        lake.register(&context, name).unwrap();
+    }
+    assert_eq!((context.session_id(), context.run(query).await, rules(&context)[1..].to_vec()), before);
+    assert_eq!(context.one("EXECUTE twice(4)").await, "8");
+
+    context.run("CREATE TABLE copied AS SELECT id FROM lake.main.a EXCEPT ALL SELECT id FROM again.main.b").await;
+    context.run("INSERT INTO copied SELECT id FROM lake.main.newest LIMIT 1").await;
+    assert_eq!(context.run("SELECT * FROM copied ORDER BY id").await, ["1", "2", "2"]);
+}
+
+async fn a_session_has_the_hosts_tables_and_functions(place: Place) {
+    use rowlake::arrow::datatypes::DataType::Int64;
+    use rowlake::datafusion::logical_expr::{Volatility, create_udf};
+
+    let (lake, context) = (place.with(FILLED).await, SessionContext::new());
+    context.register_udf(create_udf(
+        "same",
+        vec![Int64],
+        Int64,
+        Volatility::Immutable,
+        std::sync::Arc::new(|given| Ok(given[0].clone())),
+    ));
+    context.register_batch("a", ids([70])).unwrap();
+    let mut session = lake.session_with(&context);
+    context.register_batch("wanted", ids([2, 9])).unwrap();
+
+    assert_eq!(session.one("SELECT same(id) FROM a JOIN Wanted USING (id)").await, "2");
+    assert_eq!(session.one("FROM datafusion.public.a").await, "70");
+    session.run("BEGIN; DELETE FROM a USING wanted WHERE a.id = wanted.id; INSERT INTO b FROM wanted; COMMIT").await;
+    assert_eq!(
+        session
+            .one("SELECT count(*), (SELECT count(*) FROM a AT (VERSION => 3)), (SELECT max(id) FROM b) FROM a")
+            .await,
+        "2 3 9"
+    );
+    session.fails("CREATE VIEW v AS FROM wanted", ErrorKind::NotFound, "wanted").await;
+    session.fails("DELETE FROM wanted", ErrorKind::NotFound, "wanted").await;
 }

@@ -146,7 +146,7 @@ async fn what_could_not_be_flushed_is_refused(place: Place) {
         ("SET PARTITIONED BY (id, ID)", ErrorKind::Invalid, "twice"),
         ("SET SORTED BY (nope)", ErrorKind::Invalid, "nope"),
         ("SET SORTED BY (1)", ErrorKind::Invalid, "uses a column"),
-        ("SET SORTED BY (sum(id))", ErrorKind::Invalid, "aggregates"),
+        ("SET SORTED BY (sum(id))", ErrorKind::Invalid, "an aggregate cannot"),
         ("DROP id", ErrorKind::Invalid, "partitioned by it"),
         ("DROP word", ErrorKind::Invalid, "sorted by it"),
         ("SET TBLPROPERTIES (rowlake_bloom_filter_columns = 'nope')", ErrorKind::Invalid, "nope"),

@@ -23,6 +23,7 @@ mod costs;
 #[cfg(unix)]
 mod crashes;
 mod damage;
+mod datafusion;
 mod duckdb;
 mod encryption;
 mod feed;

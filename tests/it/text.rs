@@ -149,14 +149,9 @@ async fn a_name_that_could_be_misprinted_is_refused_where_it_would_be() {
         "1 2 NULL"
     );
     assert_eq!(lake.one(r#"SELECT m("a""b") FROM t"#).await, "2");
-    for statement in [
-        r#"SELECT "a""""b", m(0) FROM t"#,
-        r#"SELECT m(0), "c\"" --" FROM t"#,
-        r#"ALTER TABLE t SET SORTED BY ("a""""b")"#,
-        r#"CREATE MACRO n() AS TABLE SELECT "a""""b" FROM t"#,
-    ] {
-        lake.fails(statement, ErrorKind::Unsupported, "has a quote after").await;
-    }
+    assert_eq!(lake.one(r#"SELECT "a""""b", m(0), "c\"" --" FROM t"#).await, "1 0 NULL");
+    assert_eq!(lake.one(r#"CREATE MACRO n() AS TABLE SELECT "a""""b" FROM t; FROM n()"#).await, "1");
+    lake.fails(r#"ALTER TABLE t SET SORTED BY ("a""""b")"#, ErrorKind::Unsupported, "has a quote after").await;
 }
 
 #[derive(Clone, Default)]

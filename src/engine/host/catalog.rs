@@ -92,8 +92,11 @@ impl LakeCatalog {
 /// DataFusion runs DDL itself, by handing a catalog a table that it has built in memory. Accepting
 /// that would look like a write to the lake and be lost at exit.
 fn refuse_ddl<T>(what: String) -> Result<T> {
-    Err(error!(Unsupported, "{what} of a lake cannot be created or dropped from a SessionContext; use Lake::session")
-        .into())
+    Err(error!(
+        Unsupported,
+        "{what} of a lake cannot be created or dropped from a SessionContext; use Lake::session_with"
+    )
+    .into())
 }
 
 impl CatalogProvider for LakeCatalog {

@@ -13,9 +13,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::commit::NewRows;
-pub use crate::engine::optimizer::cast::Conversion;
-pub use crate::engine::optimizer::fixes::orders::{EachNode, window_parts};
+pub use crate::engine::functions::aggregates::Aggregate;
+pub use crate::engine::functions::{Function, Op};
+pub use crate::engine::optimizer::fixes::orders::Barrier;
 pub use crate::engine::optimizer::physical::{RunBy, is_join};
+pub use crate::engine::optimizer::rules::Physical;
 pub use crate::engine::read::scan::portable::{PortableScan, bytes_scanned};
 use crate::engine::stored::default_values;
 use crate::engine::write::destination::{Purpose, Site, TableWriter};

@@ -1,5 +1,6 @@
 //! From a session's logical plan to the plan that runs.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,16 +12,20 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
 use futures::StreamExt;
+use futures::future::OptionFuture;
 
 use super::joins;
+use super::rules::SIMPLIFY;
 use crate::engine::Workers;
 use crate::engine::write::change;
+use crate::error::error;
 
 /// How long a join may keep its thread while batches pass through it.
 const SLICE: Duration = Duration::from_millis(10);
@@ -28,39 +33,81 @@ const SLICE: Duration = Duration::from_millis(10);
 /// Up to so many rows, one hash table that every thread reads beats sharing both sides out among the threads.
 const MOST_IN_ONE_TABLE: f64 = 2e6;
 
-/// Plans as DataFusion does, but with the joins arranged, so that a query can be stopped, and for the pool if there is one.
+pub type Plan = Arc<dyn ExecutionPlan>;
+
+/// Plans as DataFusion or a host does, but with the joins arranged, so that a query can be stopped, and for the pool if
+/// there is one.
 #[derive(Debug)]
-pub struct PhysicalPlanner(pub Option<Arc<Workers>>);
+pub struct PhysicalPlanner {
+    host: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+    workers: Option<Arc<Workers>>,
+}
+
+impl PhysicalPlanner {
+    pub fn over(given: Option<Arc<dyn QueryPlanner + Send + Sync>>, workers: Option<Arc<Workers>>) -> Self {
+        let ours = given.as_deref().and_then(|given| (given as &dyn Any).downcast_ref::<Self>());
+        Self { host: ours.map_or(given.clone(), |ours| ours.host.clone()), workers }
+    }
+
+    fn of(state: &SessionState) -> Self {
+        Self::over(Some(state.query_planner().clone()), None)
+    }
+
+    async fn by_host(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Plan> {
+        match &self.host {
+            Some(host) => host.create_physical_plan(plan, state).await,
+            None => DefaultPhysicalPlanner::default().create_physical_plan(plan, state).await,
+        }
+    }
+
+    async fn with_joins_arranged(&self, plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
+        let options = &state.config_options().optimizer;
+        if options.max_passes == 0 {
+            let simplified = plan.clone().transform_up_with_subqueries(|node| SIMPLIFY.rewrite(node, state))?.data;
+            return self.by_host(&simplified, state).await;
+        }
+        let Some(arranged) = OptionFuture::from(options.join_reordering.then(|| joins::arrange(plan, state)))
+            .await
+            .transpose()?
+            .flatten()
+        else {
+            return self.by_host(plan, state).await;
+        };
+        let mut state = state.clone();
+        let options = &mut state.config_mut().options_mut().optimizer;
+        options.join_reordering = false;
+        options.repartition_joins &= arranged.most_held > MOST_IN_ONE_TABLE;
+        self.by_host(&arranged.plan, &state).await
+    }
+}
 
 #[async_trait]
 impl QueryPlanner for PhysicalPlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        let physical = match change::plan_filtered(plan, state).await? {
+    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let physical = match change::plan_filtered(plan, session).await? {
             Some(physical) => physical,
-            None => with_joins_arranged(plan, state).await?.transform_up(with_pauses).data()?,
+            None => self.with_joins_arranged(plan, state_of(session)?).await?.transform_up(with_pauses).data()?,
         };
-        match &self.0 {
+        match &self.workers {
             Some(workers) => workers.take_on(plan, physical),
             None => Ok(physical),
         }
     }
 }
 
-async fn with_joins_arranged(plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-    let planner = DefaultPhysicalPlanner::default();
-    match state.as_any().downcast_ref::<SessionState>() {
-        Some(state)
-            if state.config_options().optimizer.join_reordering
-                && let Some(arranged) = joins::arrange(plan, state).await? =>
-        {
-            let mut state = state.clone();
-            let options = &mut state.config_mut().options_mut().optimizer;
-            options.join_reordering = false;
-            options.repartition_joins &= !options.prefer_hash_join || arranged.most_held > MOST_IN_ONE_TABLE;
-            planner.create_physical_plan(&arranged.plan, &state).await
-        }
-        _ => planner.create_physical_plan(plan, state).await,
-    }
+pub fn state_of(session: &dyn Session) -> Result<&SessionState> {
+    let state = session.as_any().downcast_ref();
+    state.ok_or_else(|| error!(Unsupported, "a lake's tables need DataFusion's own SessionState").into())
+}
+
+/// Plans an optimized part of a query. The plan around it has taken any place in the pool.
+pub async fn plan_optimized(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
+    PhysicalPlanner::of(state).create_physical_plan(plan, state).await
+}
+
+pub async fn plan_part(plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+    let state = state_of(session)?;
+    plan_optimized(&state.optimize(plan)?, state).await
 }
 
 /// DataFusion lets other tasks run only after many batches of input, and a join can make hours of work of one.

@@ -5,16 +5,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::{Field, Schema, SchemaRef};
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::dataframe::DataFrame;
-use datafusion::datasource::provider_as_source;
-use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, Subquery, TableType, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Subquery, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -23,7 +21,8 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::common::stack;
 use crate::common::stack::Roomy;
-use crate::engine::PhysicalPlanner;
+use crate::engine::optimizer::physical::{plan_optimized, state_of};
+use crate::engine::optimizer::plans::behind_table;
 use crate::error::{Result, bail, error};
 use crate::format::batches;
 use crate::format::limits::{PLAN_DEPTH, PLAN_PARTS};
@@ -148,13 +147,8 @@ pub fn made_shallow(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPl
     }
     // The columns' types are known only after the analysis.
     let plan = stack::with(stack::LARGE, move || state.optimize(&plan))?;
-    let (mut fields, mut columns) = (Vec::new(), Vec::new());
-    for (index, (qualifier, field)) in plan.schema().iter().enumerate() {
-        fields.push(Field::clone(field).with_name(index.to_string()).with_nullable(true));
-        columns.push(ident(index.to_string()).alias_qualified(qualifier.cloned(), field.name()));
-    }
-    let table = Hidden(Arc::new(Query { schema: Arc::new(Schema::new(fields)), plan, runtime: threads()? }));
-    Ok(LogicalPlanBuilder::scan("deep query", provider_as_source(Arc::new(table)), None)?.project(columns)?.build()?)
+    let runtime = threads()?;
+    Ok(behind_table("deep query", plan, |plan, schema| Arc::new(Hidden(Arc::new(Query { schema, plan, runtime }))))?)
 }
 
 /// A stream of DataFusion's that has, as have the tasks that it spawns, the stack for rows of a schema.
@@ -220,10 +214,7 @@ impl TableProvider for Hidden {
         _: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>, DataFusionError> {
-        let Some(state) = session.as_any().downcast_ref::<SessionState>() else {
-            bail!(Unsupported, "a query this deep needs DataFusion's own kind of session");
-        };
-        let rows = Arc::new(Scanned(self.0.clone(), Arc::new(state.clone())));
+        let rows = Arc::new(Scanned(self.0.clone(), Arc::new(state_of(session)?.clone())));
         Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![rows], projection, [], false, limit)?))
     }
 }
@@ -236,8 +227,7 @@ impl PartitionStream for Scanned {
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (query, state, schema) = (self.0.clone(), self.1.clone(), self.0.schema.clone());
         let rows = async move {
-            // The plan around this one has taken any place in the pool.
-            let plan = PhysicalPlanner(None).create_physical_plan(&query.plan, &*state).await?;
+            let plan = plan_optimized(&query.plan, &state).await?;
             let renamed = execute_stream(plan, context)?.map(move |batch| {
                 let batch = batch?;
                 Ok::<_, DataFusionError>(batches::new(

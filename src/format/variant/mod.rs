@@ -97,6 +97,14 @@ pub fn to_json(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(cast(&variant_to_json(&plain)?, &DataType::Utf8View)?)
 }
 
+/// As [`to_json`], but a variant that is a string gives just that.
+pub fn to_text(array: &ArrayRef) -> Result<ArrayRef> {
+    let text = |json: &str| serde_json::from_str::<String>(json).unwrap_or_else(|_| json.to_owned());
+    Ok(Arc::new(arrow::array::StringViewArray::from_iter(
+        to_json(array)?.as_string_view().iter().map(|json| json.map(text)),
+    )))
+}
+
 pub(super) fn value_at(array: &dyn Array, row: usize) -> Option<Value<'static>> {
     let part = |part: &ArrayRef| Some(Value::Bytes(part.as_binary_view_opt()?.value(row).to_vec().into()));
     Some(Value::Items(array.as_struct_opt()?.columns().iter().map(part).collect()))

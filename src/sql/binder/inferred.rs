@@ -5,13 +5,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use parking_lot::Mutex;
 
-use crate::format::column::{ColumnType, Container};
-use crate::format::types::LeafType;
+use crate::engine::optimizer::plans;
+use crate::format::column::ColumnType;
 use crate::sql::parser::parse::parameter_index;
 
 #[derive(Clone, Default)]
@@ -38,31 +38,21 @@ impl Inferred {
         }
     }
 
-    pub fn note_plan(&self, plan: &LogicalPlan) -> Result<()> {
+    /// Typing has given each parameter the type that it meets.
+    pub fn note_parts(&self, expr: &Expr) -> Result<()> {
         let of_field =
             |field: &arrow::datatypes::Field| ColumnType::from_field(field).filter(|_| !field.data_type().is_null());
-        plan.apply_with_subqueries(|node| {
-            let input =
-                node.inputs().first().map_or_else(|| Arc::new(DFSchema::empty()), |input| input.schema().clone());
-            node.apply_expressions(|expr| {
-                self.note(expr, || matches!(node, LogicalPlan::Limit(_)).then_some(LeafType::Int64.into()));
-                expr.apply(|part| {
-                    match part {
-                        Expr::Cast(cast) => self.note(&cast.expr, || of_field(&cast.field)),
-                        Expr::Placeholder(parameter) => self.note(part, || of_field(parameter.field.as_ref()?)),
-                        // What `x = ANY($1)` has become.
-                        Expr::ScalarFunction(call)
-                            if let ("array_has", [list, item]) = (call.name(), &call.args[..]) =>
-                        {
-                            let item = || of_field(&item.to_field(&input).ok()?.1);
-                            self.note(list, || Some(ColumnType::nested(Container::List, [(String::new(), item()?)])));
-                        }
-                        _ => {}
-                    }
-                    Ok(TreeNodeRecursion::Continue)
-                })
-            })
-        })
-        .map(drop)
+        plans::each_deep_part(expr, &mut |part, _| {
+            if let Expr::Placeholder(parameter) = part {
+                self.note(part, || of_field(parameter.field.as_ref()?));
+            }
+            false
+        });
+        Ok(())
+    }
+
+    pub fn note_plan(&self, plan: &LogicalPlan) -> Result<()> {
+        plan.apply(|node| node.apply_expressions(|expr| self.note_parts(expr).map(|()| TreeNodeRecursion::Continue)))
+            .map(drop)
     }
 }

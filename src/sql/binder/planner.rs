@@ -5,14 +5,11 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 
-use super as query;
 use super::context::Context;
-use crate::common::stack;
-use crate::engine::runtime::deep;
+use crate::engine::host::enclosed::Enclosed;
 use crate::engine::{Engine, Memory, Planner, StatementPin, Workers};
 use crate::error::Result;
 use crate::format::names::MAIN_SCHEMA;
@@ -23,7 +20,7 @@ pub struct SqlPlanner(Arc<SessionState>);
 
 impl SqlPlanner {
     pub fn for_lake(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<dyn Planner> {
-        Arc::new(Self(query::first_state(memory, workers)))
+        Arc::new(Self(super::first_state(memory, workers)))
     }
 }
 
@@ -45,10 +42,6 @@ impl Planner for SqlPlanner {
         pin: StatementPin,
     ) -> Result<Arc<dyn TableProvider>> {
         let context = Context { pin: Some(pin), ..Context::new(engine, at, MAIN_SCHEMA, &self.0) };
-        // The host's context lacks our rule for casts.
-        let plan = context.plan_view(view, None).await?;
-        let needed = if deep::is_deep(&plan)? { stack::LARGE } else { 0 };
-        let plan = stack::with(needed, || deep::made_shallow(context.state(), query::with_lake_casts(plan)?))?;
-        Ok(Arc::new(ViewTable::new(plan, Some(view.sql.clone()))))
+        context.plan_view(view).await.map(Enclosed::view)
     }
 }

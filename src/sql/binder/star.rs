@@ -1,46 +1,88 @@
-//! `SELECT *` of one wide table, planned without a projection.
-//!
-//! DataFusion compares each item of a projection with all the others, several times over. So the query is planned
-//! with one stand-in for its items, which is then taken out again.
+//! `*`, and what it leaves out or replaces.
 
-use std::sync::Arc;
-
-use datafusion::logical_expr::LogicalPlan;
+use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{
-    Expr, GroupByExpr, Ident, OrderByKind, Query, SelectItem, SetExpr, TableFactor, TableWithJoins, Value,
+    ExcludeSelectItem, Ident, ObjectName, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
 
-/// With fewer columns there is nothing to gain.
-pub const WIDE: usize = 200;
+use super::Scope;
+use super::relation::{Named, Reach};
+use super::scope::typer;
+use crate::engine::functions::Op;
+use crate::error::{Result, bail, error, sqlstate};
 
-/// `None` unless the query only filters, sorts and limits the whole rows of one table.
-pub fn with_stand_in(query: &Query) -> Option<Query> {
-    let select = query.body.as_select()?;
-    let sorts_by_name = query.order_by.as_ref().is_none_or(|order| {
-        matches!(&order.kind, OrderByKind::Expressions(keys)
-            if keys.iter().all(|key| matches!(key.expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))))
-    });
-    let is_plain = matches!(&select.projection[..], [item @ SelectItem::Wildcard(_)] if item.to_string() == "*")
-        && matches!(&select.from[..], [TableWithJoins { relation: TableFactor::Table { .. }, joins }] if joins.is_empty())
-        && select.group_by == GroupByExpr::Expressions(Vec::new(), Vec::new())
-        && (select.distinct.is_none() && select.having.is_none() && select.qualify.is_none() && select.into.is_none())
-        && query.pipe_operators.is_empty();
-    (is_plain && sorts_by_name).then(|| {
-        let mut select = select.clone();
-        let (expr, alias) = (Expr::value(Value::Boolean(true)), Ident::new("_ducklake_internal_star"));
-        select.projection = vec![SelectItem::ExprWithAlias { expr, alias }];
-        Query { body: Box::new(SetExpr::Select(Box::new(select))), ..query.clone() }
-    })
+fn path(name: &ObjectName) -> Vec<Ident> {
+    name.0.iter().filter_map(|part| part.as_ident().cloned()).collect()
 }
 
-/// The plan of such a query, with all of the table's columns in place of the stand-in.
-pub fn without_stand_in(mut plan: LogicalPlan) -> LogicalPlan {
-    let input = match &mut plan {
-        LogicalPlan::Projection(projection) => return without_stand_in(LogicalPlan::clone(&projection.input)),
-        LogicalPlan::Limit(limit) => &mut limit.input,
-        LogicalPlan::Sort(sort) => &mut sort.input,
-        _ => return plan,
-    };
-    *input = Arc::new(without_stand_in(LogicalPlan::clone(input)));
-    plan
+/// The fields of a struct as columns. `None` for any other value.
+pub(super) fn fields(value: &datafusion::logical_expr::Expr) -> Result<Option<Vec<Named>>> {
+    let DataType::Struct(fields) = typer().ty(value)? else { return Ok(None) };
+    Ok(Some(
+        fields
+            .iter()
+            .enumerate()
+            .map(|(index, field)| Named::new(field.name(), Op::Field(index).call(vec![value.clone()])))
+            .collect(),
+    ))
+}
+
+impl Scope<'_> {
+    pub(super) async fn star(&self, item: &SelectItem, columns: &[Named]) -> Result<Vec<Named>> {
+        let (mut shown, options): (Vec<Named>, _) = match item {
+            SelectItem::Wildcard(_) if columns.is_empty() => bail!(Invalid, "* needs a table with columns in FROM"),
+            SelectItem::Wildcard(options) => {
+                (columns.iter().filter(|column| column.reach == Reach::Shown).cloned().collect(), options)
+            }
+            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+                (self.all_of(&path(name), columns).await?, options)
+            }
+            _ => bail!(Unsupported, "the item {item} is not supported"),
+        };
+        let WildcardAdditionalOptions {
+            opt_ilike: None,
+            opt_rename: None,
+            opt_alias: None,
+            opt_exclude,
+            opt_except,
+            opt_replace,
+            ..
+        } = options
+        else {
+            bail!(Unsupported, "ILIKE, RENAME and AS are not supported after *");
+        };
+        let excluded = match opt_exclude {
+            Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+            Some(ExcludeSelectItem::Multiple(names)) => names,
+            None => &[],
+        };
+        let excepted =
+            opt_except.iter().flat_map(|names| [&names.first_element].into_iter().chain(&names.additional_elements));
+        let missing =
+            |name: &Ident| error!(Invalid, "column {} is not among those of *", name.value).coded(sqlstate::NO_COLUMN);
+        for name in excluded.iter().map(path).chain(excepted.map(|name| vec![name.clone()])) {
+            let (before, Some((own, table))) = (shown.len(), name.split_last()) else { continue };
+            shown.retain(|column| !(column.is_named(&own.value) && (table.is_empty() || column.is_of(table))));
+            (shown.len() < before).then_some(()).ok_or_else(|| missing(own))?;
+        }
+        for replacement in opt_replace.iter().flat_map(|replace| &replace.items) {
+            let (name, value) = (&replacement.column_name, self.expr(&replacement.expr).await?);
+            let column = shown.iter_mut().find(|column| column.is_named(&name.value)).ok_or_else(|| missing(name))?;
+            *column = Named::new(&column.name, value);
+        }
+        Ok(shown)
+    }
+
+    /// The columns of a table, or the fields of a struct.
+    async fn all_of(&self, name: &[Ident], columns: &[Named]) -> Result<Vec<Named>> {
+        let own = columns.iter().filter(|column| column.reach != Reach::Hidden && column.is_of(name));
+        let own: Vec<_> = own.map(|column| Named { reach: Reach::Shown, ..column.clone() }).collect();
+        if !own.is_empty() {
+            return Ok(own);
+        }
+        let fields = self.name(name).await.ok().map(|value| fields(&value)).transpose()?.flatten();
+        fields.ok_or_else(|| {
+            error!(Invalid, "{} is neither a table of FROM nor a struct", ObjectName::from(name.to_vec()))
+        })
+    }
 }

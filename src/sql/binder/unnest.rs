@@ -1,92 +1,111 @@
-//! Forgetting the keys of rows that were unnested.
-//!
-//! DataFusion takes what is unique beneath an `unnest` for unique above it, and then drops a `DISTINCT`, or keys of
-//! a sort or a grouping. It learns this anew whenever it rebuilds the node, so it is told before each use of keys.
+//! `unnest`, among the items and in FROM. Several lists are read side by side.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{NullHandling, UnnestOptions};
+use datafusion::logical_expr::expr::Unnest as Call;
+use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, lit};
+use datafusion::sql::sqlparser::ast::TableAlias;
 
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, FunctionalDependencies, Result};
-use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::logical_expr::{LogicalPlan, Unnest};
-use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::sql::sqlparser::ast::TableFactor;
+use super::Scope;
+use super::relation::{Named, Reach, Relation, bound, extended};
+use super::scope::typer;
+use super::select::Outputs;
+use crate::engine::optimizer::plans::{self, Names};
+use crate::error::{Result, bail};
+use crate::format::types::LeafType;
 
-const RULES_THAT_USE_KEYS: [&str; 4] =
-    ["replace_distinct_aggregate", "eliminate_join", "eliminate_duplicated_expr", "optimize_projections"];
-
-pub fn with_true_keys(mut builder: SessionStateBuilder) -> SessionStateBuilder {
-    let rules = &mut builder.optimizer().get_or_insert_default().rules;
-    for rule in rules.iter_mut().filter(|rule| RULES_THAT_USE_KEYS.contains(&rule.name())) {
-        *rule = Arc::new(OnTrueKeys(rule.clone()));
-    }
-    builder
+/// With `keeps_empty`, a list that is empty or NULL gives one NULL.
+pub(super) fn call(value: Expr, keeps_empty: bool) -> Result<Expr> {
+    let value = match typer().ty(&value)? {
+        ty if ty.is_null() => typer().coerce(value, &arrow::datatypes::DataType::new_list(ty, true))?,
+        ty if ty.is_list() || matches!(ty, arrow::datatypes::DataType::Struct(_)) => value,
+        _ => bail!(Invalid, "unnest takes a list or a struct"),
+    };
+    Ok(Expr::Unnest(Call { expr: value.into(), outer: keeps_empty }))
 }
 
-#[derive(Debug)]
-struct OnTrueKeys(Arc<dyn OptimizerRule + Send + Sync>);
+/// The columns of an item that unnests a struct.
+pub(super) fn fields_of(item: &Expr) -> Result<Option<Vec<Named>>> {
+    if let Expr::Unnest(call) = item { super::star::fields(&call.expr) } else { Ok(None) }
+}
 
-impl OptimizerRule for OnTrueKeys {
-    fn name(&self) -> &str {
-        self.0.name()
+/// The rows for each position of some lists, and the columns of their elements.
+fn side_by_side(
+    plan: LogicalPlan,
+    lists: Vec<Expr>,
+    nulls: NullHandling,
+    names: &Names,
+) -> Result<(LogicalPlan, Vec<Expr>)> {
+    if !lists.iter().all(|list| typer().ty(list).is_ok_and(|ty| ty.is_list())) {
+        bail!(Invalid, "unnest takes a list here; a struct can be unnested only as a whole item");
     }
+    let own = plan.schema().fields().len();
+    let (plan, _) = extended(plan, lists, names)?;
+    let columns = plan.schema().columns().split_off(own);
+    let plan =
+        LogicalPlan::Unnest(Unnest::try_new(plan.into(), columns, UnnestOptions::new().with_null_handling(nulls))?);
+    let elements = bound(plan.schema()).skip(own).collect();
+    Ok((plan, elements))
+}
 
-    fn apply_order(&self) -> Option<ApplyOrder> {
-        self.0.apply_order()
-    }
-
-    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-        // A rule without an order is given the whole plan, and another one each node.
-        let plan = match self.apply_order() {
-            None => plan.transform_up_with_subqueries(forget)?,
-            Some(_) if plan.inputs().into_iter().any(may_have_false_keys) => plan.transform_up(forget)?,
-            Some(_) => Transformed::no(plan),
-        };
-        plan.transform_data(|plan| self.0.rewrite(plan, config))
+/// Adds a node for each level of the outputs' calls, from the innermost out.
+pub(super) fn compute(mut rows: Relation, outputs: &mut Outputs, names: &Names) -> Result<Relation> {
+    let list_of = |part: &Expr| if let Expr::Unnest(call) = part { Some(Expr::clone(&call.expr)) } else { None };
+    let is_innermost = |part: &Expr| {
+        list_of(part).is_some_and(|list| !list.exists(|part| Ok(matches!(part, Expr::Unnest(_)))).unwrap_or(true))
+    };
+    loop {
+        let calls = outputs.find(is_innermost)?;
+        if calls.is_empty() {
+            return Ok(rows);
+        }
+        let keeps_empty = calls.iter().any(|call| matches!(call, Expr::Unnest(Call { outer: true, .. })));
+        let nulls = if keeps_empty { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
+        let mut lists: Vec<_> = calls.iter().filter_map(list_of).collect();
+        // Sorted rows keep the order of their elements too.
+        let is_numbered = !rows.order.is_empty() && typer().ty(&lists[0])?.is_list();
+        lists.extend(is_numbered.then(|| positions(&lists)).transpose()?);
+        let (plan, mut elements) = side_by_side(rows.plan, lists, nulls, names)?;
+        rows.order.extend(elements.pop_if(|_| is_numbered).map(|position| position.sort(true, false)));
+        (rows.plan, rows.is_sorted) = (plan, false);
+        outputs.replace(&calls, &elements)?;
     }
 }
 
-/// The planner of one statement's relations, whose keys `GROUP BY` and window frames use.
-#[derive(Debug, Default)]
-pub struct TrueKeys {
-    /// Whether the next relation is the one that we have just handed back to DataFusion.
-    is_handed_back: AtomicBool,
+/// The list of the positions in the longest of some lists, from 1.
+fn positions(lists: &[Expr]) -> Result<Expr> {
+    let length =
+        |list: &Expr| typer().to_leaf(typer().call_named("array_length", vec![list.clone()])?, LeafType::Int64);
+    let longest = typer().call_named("greatest", lists.iter().map(length).collect::<Result<_, _>>()?)?;
+    Ok(typer().call_named("generate_series", vec![lit(1_i64), longest])?)
 }
 
-impl RelationPlanner for TrueKeys {
-    fn plan_relation(
+impl Scope<'_> {
+    /// In FROM. Without a name for it, the one column is also found by the table's.
+    pub(super) fn unnested(
         &self,
-        relation: TableFactor,
-        context: &mut dyn RelationPlannerContext,
-    ) -> Result<RelationPlanning> {
-        if self.is_handed_back.fetch_not(Relaxed) {
-            return Ok(RelationPlanning::Original(Box::new(relation)));
+        mut lists: Vec<Expr>,
+        title: &str,
+        is_numbered: bool,
+        alias: Option<&TableAlias>,
+    ) -> Result<Relation> {
+        lists.iter().try_for_each(|list| super::expr::check_plain(list, "a function in FROM"))?;
+        let mut titles = vec![title; lists.len()];
+        if let Some(fields) = if let [only] = &lists[..] { super::star::fields(only)? } else { None } {
+            return Relation::new(plans::one_row(), fields).renewed(&self.binder.names)?.aliased(alias);
         }
-        let plan = without_false_keys(context.plan(relation)?)?;
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
+        if is_numbered {
+            lists.push(positions(&lists)?);
+            titles.push("ordinality");
+        }
+        let (plan, elements) = side_by_side(plans::one_row(), lists, NullHandling::Drop, &self.binder.names)?;
+        let columns = titles.into_iter().zip(elements).map(|(title, element)| Named::new(title, element)).collect();
+        let mut rows = Relation::new(plan, columns).derived().of_table([title.to_owned()].into()).aliased(alias)?;
+        if let (Some(alias), [only]) = (alias.filter(|alias| alias.columns.is_empty()), &rows.columns[..])
+            && !only.is_named(&alias.name.value)
+        {
+            rows.columns.push(Named { name: alias.name.value.clone(), reach: Reach::Hidden, ..only.clone() });
+        }
+        Ok(rows)
     }
-}
-
-pub fn without_false_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
-    if may_have_false_keys(&plan) { plan.transform_up(forget).data() } else { Ok(plan) }
-}
-
-fn may_have_false_keys(plan: &LogicalPlan) -> bool {
-    !plan.schema().functional_dependencies().is_empty()
-        && plan.exists(|node| Ok(matches!(node, LogicalPlan::Unnest(_)))).unwrap_or(true)
-}
-
-/// Corrects a node whose inputs have only true keys.
-fn forget(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    Ok(match node {
-        _ if !may_have_false_keys(&node) => Transformed::no(node),
-        LogicalPlan::Unnest(unnest) => {
-            let schema =
-                DFSchema::clone(&unnest.schema).with_functional_dependencies(FunctionalDependencies::empty())?;
-            Transformed::yes(LogicalPlan::Unnest(Unnest { schema: Arc::new(schema), ..unnest }))
-        }
-        _ => Transformed::yes(node.recompute_schema()?),
-    })
 }

@@ -1,27 +1,23 @@
-//! Planning what a lake stores as SQL: views, and the expressions of defaults and sort keys.
+//! Binding what a lake stores as SQL: views, and the expressions of defaults and sort keys.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::datasource::empty::EmptyTable;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::context::Context;
-use super::relations::Relation;
-use super::{innermost, macros, with_lake_casts};
-use crate::common::stack;
-use crate::common::stack::Roomy;
+use super::relation::{Named, Relation, bound, local};
+use super::{Binder, Scope};
+use crate::common::stack::{self, Roomy};
+use crate::engine::optimizer::plans::has_subquery;
 use crate::engine::runtime::deep;
-use crate::error::{Error, Result, bail};
-use crate::format::names;
+use crate::error::{Error, Result, bail, error};
 use crate::format::routines::{DIALECT, SqlView};
 use crate::sql::parser::depth::stack_for;
-use crate::sql::parser::parse::{Parsed, tokenize};
+use crate::sql::parser::parse::Parsed;
 use crate::sql::parser::stored;
 use crate::state::View;
 
@@ -29,9 +25,18 @@ use crate::state::View;
 const MOST_DEPTH: usize = 32;
 
 impl Context<'_> {
+    pub async fn plan_view(&self, view: &SqlView) -> Result<LogicalPlan> {
+        self.bind_view(&Binder::default(), view, None).await?.result()
+    }
+
     /// A view's query. With `past`, that reads the lake as it was then.
-    pub fn plan_view<'a>(&'a self, view: &'a SqlView, past: Option<Arc<View>>) -> BoxFuture<'a, Result<LogicalPlan>> {
-        let planning = async move {
+    pub(super) fn bind_view<'a>(
+        &'a self,
+        binder: &'a Binder,
+        view: &'a SqlView,
+        past: Option<Arc<View>>,
+    ) -> BoxFuture<'a, Result<Relation>> {
+        let binding = async move {
             if self.within.contains(&view.id) || self.within.len() >= MOST_DEPTH {
                 bail!(Invalid, "it refers to itself, or lies under more than {MOST_DEPTH} other views");
             }
@@ -48,61 +53,41 @@ impl Context<'_> {
             // Using a view must not run a procedure.
             (inner.explaining, inner.within) = (true, [&self.within[..], &[view.id]].concat());
             let parsed = Parsed::new(stored::load(&view.sql, &view.dialect)?)?;
-            let needed = parsed.stack;
-            let planning = async move {
-                parsed.query()?;
-                named(inner.bind(&parsed).await?.plan_query()?, &view.aliases)
+            let needed = inner.stack_for(&parsed);
+            let binding = async move {
+                let rows = Scope::stored(binder, &inner, &parsed.tokens, None).query(parsed.query()?).await?;
+                Ok(rows.renamed(view.aliases.iter().map(String::as_str))?.derived())
             };
-            Roomy::new(needed, Box::pin(planning)).await
+            Roomy::new(needed, Box::pin(binding)).await
         };
-        // Each level of views takes a good part of an ordinary stack, and a view's own text may be deep.
-        Roomy::new(if self.within.is_empty() { 1 << 20 } else { 8 << 20 }, Box::pin(planning))
-            .map(|planned| planned.map_err(|error: Error| error.context(format_args!("view {}", view.name))))
+        Roomy::new(1 << 20, Box::pin(binding))
+            .map(|bound| bound.map_err(|error: Error| error.context(format_args!("view {}", view.name))))
             .boxed()
     }
 
     /// A stored expression over some columns. It can use macros, and no tables.
     pub fn plan_expression(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
-        let expression = stored::load(sql, DIALECT)?;
-        let planned = stack::with(stack_for(&expression)?, || self.plan_tokens(expression, columns))?;
-        // It is evaluated wherever rows are written.
-        if !deep::is_shallow(&planned)? {
-            bail!(Invalid, "it is too long for a default, a sort key or a filter of files");
-        }
-        Ok(planned)
-    }
-
-    fn plan_tokens(&self, expression: Vec<TokenWithSpan>, columns: &SchemaRef) -> Result<Expr> {
-        Parsed::selecting(expression.clone())?.selected()?;
-        let parsed = Parsed::selecting([expression, tokenize("FROM given")?].concat())?;
-        let parsed =
-            macros::expand(self, &parsed, innermost(&parsed.statement)?)?.map_or(parsed, |(expanded, _)| expanded);
-        let given = Relation {
-            key: vec!["given".into()],
-            is_renamed: false,
-            qualifier: "given".into(),
-            table: Ok(Arc::new(EmptyTable::new(columns.clone()))),
-        };
-        match &with_lake_casts(self.bind_to(&parsed, vec![Some(given)])?.plan_statement()?)? {
-            LogicalPlan::Projection(projection)
-                if let ([expr], LogicalPlan::TableScan(_)) = (&projection.expr[..], &*projection.input) =>
-            {
-                Ok(unnormalize_col(expr.clone().unalias()))
+        let (tokens, schema) = (stored::load(sql, DIALECT)?, DFSchema::try_from(columns.clone())?);
+        let columns = Vec::from_iter(
+            columns.fields().iter().zip(bound(&schema)).map(|(field, value)| Named::new(field.name(), value)),
+        );
+        let no_tables = || error!(Invalid, "a subquery cannot be used here");
+        stack::with(stack_for(&tokens)?, || {
+            let (parsed, binder) = (Parsed::selecting(tokens)?, Binder::default());
+            let context = Context { explaining: true, ..self.clone() };
+            let scope = Scope::stored(&binder, &context, &parsed.tokens, None);
+            // Only a table would be waited for.
+            let expr = scope
+                .over(&columns)
+                .plain(parsed.selected()?, "a stored expression")
+                .now_or_never()
+                .ok_or_else(no_tables)??;
+            match (has_subquery(&expr), deep::is_shallow(&expr)?) {
+                (true, _) => Err(no_tables()),
+                // It is evaluated wherever rows are written.
+                (_, false) => bail!(Invalid, "it is too long for a default, a sort key or a filter of files"),
+                _ => local(expr, &schema),
             }
-            _ => bail!(Invalid, "aggregates, window functions and unnest cannot be used here"),
-        }
+        })
     }
-}
-
-/// The plan with a view's names for its first columns, and no name twice.
-fn named(plan: LogicalPlan, aliases: &[String]) -> Result<LogicalPlan> {
-    let (columns, mut taken) = (plan.schema().columns(), HashSet::new());
-    if aliases.len() > columns.len() {
-        bail!(Invalid, "it names {} columns, but its query gives {}", aliases.len(), columns.len());
-    }
-    let rename = |(index, column): (usize, datafusion::common::Column)| {
-        let name = names::unique(aliases.get(index).unwrap_or(&column.name), &mut taken);
-        if name == column.name { Expr::Column(column) } else { Expr::Column(column).alias(name) }
-    };
-    Ok(LogicalPlanBuilder::new(plan).project(columns.into_iter().enumerate().map(rename))?.build()?)
 }

@@ -11,6 +11,7 @@ use crate::format::snapshot::{Instant, Point};
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::format::{names, text};
+use crate::sql::binder::Scope;
 use crate::sql::binder::context::Context;
 use crate::sql::binder::literal::of_scalar;
 
@@ -22,7 +23,7 @@ pub struct Arguments {
 
 impl Arguments {
     /// A name is given as `name => value`, `name := value` or `name = value`.
-    pub async fn evaluate(context: &Context<'_>, function: String, given: &[FunctionArg]) -> Result<Self> {
+    pub async fn evaluate(scope: &Scope<'_>, function: String, given: &[FunctionArg]) -> Result<Self> {
         let mut arguments = Self { function, positional: VecDeque::new(), named: Vec::new() };
         for argument in given {
             let (name, expr) = match argument {
@@ -35,7 +36,7 @@ impl Arguments {
                 },
                 _ => bail!(Invalid, "{argument} is not an argument of {}", arguments.function),
             };
-            let value = context.constant(expr).await?;
+            let value = scope.constant(expr).await?;
             match name {
                 Some(name) => arguments.named.push((names::fold(&name.value), value)),
                 None => arguments.positional.push_back(value),

@@ -16,5 +16,5 @@ pub async fn read(context: &Context<'_>, mut arguments: Arguments, format: Forma
         arguments.take_rest()?.iter().try_for_each(|(name, value)| reading.set(name, value))?;
     }
     arguments.finish()?;
-    import::table(context.engine, context.state(), &paths, reading).await
+    import::table(context.engine, &paths, reading).await
 }

@@ -20,6 +20,7 @@ pub use arguments::{Arguments, point};
 pub use upkeep::maintain;
 
 use super::binder::context::{Context, check_catalog, parts};
+use super::binder::{Binder, Scope};
 use super::results;
 use crate::commit::Position;
 use crate::engine::{FeedKind, Transaction};
@@ -81,7 +82,7 @@ pub fn adds_files(function: &Function) -> bool {
 }
 
 pub async fn add_data_files(context: &Context<'_>, transaction: &mut Transaction, function: &Function) -> Result<u64> {
-    match evaluate(context, &function.name, listed(function)?).await? {
+    match evaluate(&Scope::new(&Binder::default(), context, &[]), &function.name, listed(function)?).await? {
         Some((_, arguments)) => procedures::add_data_files(context, transaction, arguments).await,
         None => Err(unknown("procedure", &function.name)),
     }
@@ -89,38 +90,33 @@ pub async fn add_data_files(context: &Context<'_>, transaction: &mut Transaction
 
 /// Runs `CALL`.
 pub async fn call(context: &Context<'_>, function: &Function) -> Result<Outcome> {
-    match lake_function(context, &function.name, listed(function)?).await? {
+    match lake_function(&Scope::new(&Binder::default(), context, &[]), &function.name, listed(function)?).await? {
         Some(outcome) => Ok(outcome),
         None => Err(unknown("procedure", &function.name)),
     }
 }
 
-/// The rows of a function in FROM. `None` leaves the function to DataFusion.
-pub async fn table(
-    context: &Context<'_>,
-    name: &ObjectName,
-    arguments: &[FunctionArg],
-) -> Result<Option<Arc<dyn TableProvider>>> {
-    let evaluated = || Arguments::evaluate(context, name.to_string(), arguments);
-    match fold(&parts(name)?.join(".")).as_str() {
-        "read_parquet" => external::read(context, evaluated().await?, Format::Parquet).await.map(Some),
-        "read_csv" | "read_csv_auto" => external::read(context, evaluated().await?, Format::Csv).await.map(Some),
-        "read_json" | "read_json_auto" | "read_ndjson" => {
-            external::read(context, evaluated().await?, Format::Json).await.map(Some)
+/// The rows of a function in FROM.
+pub async fn table(scope: &Scope<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Arc<dyn TableProvider>> {
+    let format = match fold(&parts(name)?.join(".")).as_str() {
+        "read_parquet" => Format::Parquet,
+        "read_csv" | "read_csv_auto" => Format::Csv,
+        "read_json" | "read_json_auto" | "read_ndjson" => Format::Json,
+        _ => {
+            return match lake_function(scope, name, arguments).await? {
+                Some(Outcome::Rows(rows)) => Ok(rows),
+                Some(Outcome::Nothing) => results::table(RecordBatch::new_empty(Arc::new(Schema::empty()))),
+                Some(Outcome::CommitInfo(_) | Outcome::Position(_)) => bail!(Invalid, "{name} is used with CALL"),
+                None => Err(unknown("table function", name)),
+            };
         }
-        other if context.state().table_functions().contains_key(other) => Ok(None),
-        _ => match lake_function(context, name, arguments).await? {
-            Some(Outcome::Rows(rows)) => Ok(Some(rows)),
-            Some(Outcome::Nothing) => results::table(RecordBatch::new_empty(Arc::new(Schema::empty()))).map(Some),
-            Some(Outcome::CommitInfo(_) | Outcome::Position(_)) => bail!(Invalid, "{name} is used with CALL"),
-            None => Err(unknown("table function", name)),
-        },
-    }
+    };
+    external::read(scope.context, Arguments::evaluate(scope, name.to_string(), arguments).await?, format).await
 }
 
 /// A function's own name, and its arguments after any that names the lake. `None` if no function has such a name.
 async fn evaluate(
-    context: &Context<'_>,
+    scope: &Scope<'_>,
     name: &ObjectName,
     arguments: &[FunctionArg],
 ) -> Result<Option<(String, Arguments)>> {
@@ -129,7 +125,7 @@ async fn evaluate(
         [catalog, function] => check_catalog(catalog).map(|()| function.to_ascii_lowercase())?,
         _ => return Ok(None),
     };
-    let mut arguments = Arguments::evaluate(context, name.to_string(), arguments).await?;
+    let mut arguments = Arguments::evaluate(scope, name.to_string(), arguments).await?;
     let function = match spelled.strip_prefix("ducklake_") {
         Some(function) => check_catalog(&arguments.next_text("the name of the lake")?).map(|()| function)?,
         None => &spelled,
@@ -137,9 +133,9 @@ async fn evaluate(
     Ok(Some((function.to_owned(), arguments)))
 }
 
-async fn lake_function(context: &Context<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Option<Outcome>> {
-    let Some((function, arguments)) = evaluate(context, name, arguments).await? else { return Ok(None) };
-    let function = function.as_str();
+async fn lake_function(scope: &Scope<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Result<Option<Outcome>> {
+    let Some((function, arguments)) = evaluate(scope, name, arguments).await? else { return Ok(None) };
+    let (context, function) = (scope.context, function.as_str());
     if IMMEDIATE.contains(&function) {
         context.check_writable()?;
     }

@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IS, NOT, ON};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -57,17 +57,52 @@ impl Dialect for LakeDialect {
         *keyword != ON && GenericDialect.is_column_alias(keyword, parser)
     }
 
-    /// The parser would bind `||` as tightly as `*`. In DuckDB and PostgreSQL all arithmetic comes first.
+    /// As in DuckDB and PostgreSQL, where `^` is a power, the other operators share a level below all arithmetic, and
+    /// `BETWEEN`, `IN` and `LIKE` come before a comparison.
+    fn prec_value(&self, level: Precedence) -> u8 {
+        match level {
+            Precedence::Caret => 41,
+            Precedence::AtTz => 42,
+            Precedence::Ampersand | Precedence::Xor | Precedence::PgOther => {
+                GenericDialect.prec_value(Precedence::Pipe)
+            }
+            Precedence::Like => GenericDialect.prec_value(Precedence::Between),
+            Precedence::Eq => 18,
+            other => GenericDialect.prec_value(other),
+        }
+    }
+
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        (parser.peek_token_ref().token == Token::StringConcat).then(|| Ok(self.prec_value(Precedence::Pipe)))
+        use Token::*;
+        let is_other = matches!(
+            parser.peek_token_ref().token,
+            StringConcat
+                | ShiftLeft
+                | ShiftRight
+                | Tilde
+                | TildeAsterisk
+                | ExclamationMarkTilde
+                | ExclamationMarkTildeAsterisk
+                | DoubleTilde
+                | DoubleTildeAsterisk
+                | ExclamationMarkDoubleTilde
+                | ExclamationMarkDoubleTildeAsterisk
+        );
+        is_other.then(|| Ok(self.prec_value(Precedence::Pipe)))
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         let (left, furthest) = TRIES.get();
         let furthest = furthest.max(parser.peek_token_ref().span.start);
         TRIES.set((left.saturating_sub(1), furthest));
-        (left == 0)
-            .then(|| Err(ParserError::ParserError(format!("the statement is malformed{furthest}, or soon after"))))
+        if left == 0 {
+            return Some(Err(ParserError::ParserError(format!("the statement is malformed{furthest}, or soon after"))));
+        }
+        // A sign comes before a power.
+        let negated = |operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) };
+        parser
+            .consume_token(&Token::Minus)
+            .then(|| parser.parse_subexpr(self.prec_value(Precedence::AtTz)).map(negated))
     }
 
     /// The parser would take all that follows `IS DISTINCT FROM` for its operand, AND and OR included.

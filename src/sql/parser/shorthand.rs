@@ -1,10 +1,10 @@
 //! DuckDB's and Delta's shorthands that the parser has no grammar for, spelled out token by token.
 
 use datafusion::sql::sqlparser::ast::{
-    AssignmentTarget, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, MergeAction,
+    AssignmentTarget, Cte, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, MergeAction,
 };
 use datafusion::sql::sqlparser::keywords::Keyword::*;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::parse::keyword;
 use crate::error::{Result, bail};
@@ -151,8 +151,72 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     if (0..tokens.len()).any(|index| keyword(tokens, index) == FROM) {
         add_selects(tokens);
     }
+    take_materialized(tokens);
+    begin_set_operations(tokens);
     bracket_structs(tokens);
+    if keyword(tokens, 0) == CREATE {
+        name_columns(tokens);
+    }
     Ok(())
+}
+
+/// Puts `SELECT * FROM` before the first query of `((..) UNION ..)`, which the parser would take for a value.
+fn begin_set_operations(tokens: &mut Vec<TokenWithSpan>) {
+    let (mut open, mut firsts) = (Vec::new(), Vec::new());
+    for (index, token) in tokens.iter().enumerate() {
+        match token.token {
+            Token::LParen => open.push(index),
+            Token::RParen if let Some(start) = open.pop() => {
+                let is_query =
+                    keyword(tokens, (start..index).find(|next| tokens[*next] != Token::LParen).unwrap_or(index));
+                let is_first =
+                    start > 0 && tokens[start - 1] == Token::LParen && matches!(is_query, SELECT | WITH | VALUES);
+                firsts.extend(
+                    (is_first && matches!(keyword(tokens, index + 1), UNION | INTERSECT | EXCEPT)).then_some(start),
+                );
+            }
+            _ => {}
+        }
+    }
+    firsts.sort_unstable();
+    for start in firsts.into_iter().rev() {
+        tokens.splice(start..start, spell("SELECT * FROM"));
+    }
+}
+
+/// Takes `[NOT] MATERIALIZED` out of each named query. Without the NOT, its closing bracket loses its place in the text.
+fn take_materialized(tokens: &mut Vec<TokenWithSpan>) {
+    for index in (2..tokens.len().saturating_sub(1)).rev() {
+        if keyword(tokens, index) != MATERIALIZED || tokens[index + 1] != Token::LParen {
+            continue;
+        }
+        match (keyword(tokens, index - 2), keyword(tokens, index - 1)) {
+            (AS, NOT) => drop(tokens.drain(index - 1..=index)),
+            (_, AS) => {
+                let length = outermost(&tokens[index + 1..]).nth(1).unwrap_or(tokens.len() - index - 1);
+                tokens[index + length].span = Span::empty();
+                tokens.remove(index);
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn is_materialized(named: &Cte) -> bool {
+    named.closing_paren_token.0.span == Span::empty()
+}
+
+/// Makes a name of a word that begins a column's definition, where the parser would take it for MySQL's index.
+fn name_columns(tokens: &mut [TokenWithSpan]) {
+    for index in 1..tokens.len().saturating_sub(1) {
+        if matches!(tokens[index - 1].token, Token::LParen | Token::Comma)
+            && super::types::begins_type(&tokens[index + 1].token)
+            && let Token::Word(word) = &mut tokens[index].token
+            && matches!(word.keyword, KEY | INDEX | FULLTEXT | SPATIAL)
+        {
+            word.keyword = NoKeyword;
+        }
+    }
 }
 
 fn expand_merge(tokens: &mut Vec<TokenWithSpan>) {
@@ -201,6 +265,11 @@ fn expand_merge(tokens: &mut Vec<TokenWithSpan>) {
     }
 }
 
+/// Whether a FROM follows `UNION DISTINCT` or its like, and not `IS DISTINCT`.
+fn begins_side(tokens: &[TokenWithSpan], index: usize, is_taken: bool) -> bool {
+    !is_taken && index >= 2 && matches!(keyword(tokens, index - 2), UNION | INTERSECT | EXCEPT)
+}
+
 /// Puts `SELECT *` before each FROM that begins a query and has no SELECT after it.
 fn add_selects(tokens: &mut Vec<TokenWithSpan>) {
     /// The query, if it is one, inside a pair of parentheses or outside them all.
@@ -233,7 +302,12 @@ fn add_selects(tokens: &mut Vec<TokenWithSpan>) {
             {
                 level.is_taken = true;
             }
-            (_, FROM, Some(level)) if !level.is_taken => *level = Level { is_taken: true, bare_from: Some(index) },
+            (_, FROM, Some(level))
+                if !level.is_taken && !matches!(before, Some((_, DISTINCT)))
+                    || begins_side(tokens, index, level.is_taken) =>
+            {
+                *level = Level { is_taken: true, bare_from: Some(index) }
+            }
             _ => {}
         }
     }

@@ -1,6 +1,6 @@
 //! Between a session's SQL and the SQL that a lake stores, which is in DuckDB's dialect.
 //!
-//! The two read most text alike. Where they do not, the text is changed on its way in and out, so
+//! The two read most text alike. Where they do not, the text is changed on its way in, so
 //! that a stored definition means in both engines what it meant to its author:
 //!
 //! | Here | In DuckDB |
@@ -38,8 +38,7 @@ pub fn check_printable(tokens: &[TokenWithSpan]) -> Result<()> {
         {
             bail!(
                 Unsupported,
-                "the name {} has a quote after a quote or a backslash, which is not supported in a default, a sort \
-                 key, a macro, or a statement that calls one",
+                "the name {} has a quote after a quote or a backslash, which is not supported in a default or a sort key",
                 quote(value)
             );
         }
@@ -102,15 +101,11 @@ fn bare_pattern(tokens: &[TokenWithSpan], index: usize) -> Option<&str> {
     (is_pattern && is_whole && text.contains('\\')).then_some(text)
 }
 
-/// `^` is a power in DuckDB and an exclusive or here, and `~` matches the whole text there and any part here.
+/// `~` matches the whole text in DuckDB, and any part here.
 fn check_operator(token: &Token) -> Result<()> {
     if matches!(
         token,
-        Token::Caret
-            | Token::Tilde
-            | Token::TildeAsterisk
-            | Token::ExclamationMarkTilde
-            | Token::ExclamationMarkTildeAsterisk
+        Token::Tilde | Token::TildeAsterisk | Token::ExclamationMarkTilde | Token::ExclamationMarkTildeAsterisk
     ) {
         bail!(
             Unsupported,
@@ -200,7 +195,7 @@ pub fn store(tokens: &[TokenWithSpan], definitions: &Definitions) -> Result<Stri
     })
 }
 
-/// Stored SQL as a session's.
+/// The tokens of stored SQL. The binder gives them the meaning that they have in DuckDB.
 pub fn load(sql: &str, dialect: &str) -> Result<Vec<TokenWithSpan>> {
     if dialect != DIALECT {
         bail!(Unsupported, "the SQL dialect {dialect:?} is not supported");
@@ -210,20 +205,11 @@ pub fn load(sql: &str, dialect: &str) -> Result<Vec<TokenWithSpan>> {
         let is_mark = next.token == Token::LBrace
             && stored.iter().skip(index).take(3).map(ToString::to_string).collect::<String>() == CATALOG_MARK;
         check_operator(&next.token)?;
-        let pattern = bare_pattern(&stored, index).map(|pattern| string_literal(&pattern.replace('\\', "\\\\")));
-        let ours = match next.token {
-            _ if is_mark => CATALOG,
-            _ if let Some(pattern) = &pattern => pattern,
-            Token::DuckIntDiv => "/",
-            Token::Div => "* 1.0 /",
-            Token::SemiColon => "",
-            _ if is_bare_desc(&stored, index) => "DESC NULLS LAST",
-            _ => {
-                tokens.push(next.clone());
-                ""
-            }
-        };
-        tokens.extend(parse::tokenize(ours)?);
+        match next.token {
+            _ if is_mark => tokens.extend(parse::tokenize(CATALOG)?),
+            Token::SemiColon => {}
+            _ => tokens.push(next.clone()),
+        }
         index += if is_mark { 3 } else { 1 };
     }
     Ok(tokens)
@@ -264,10 +250,7 @@ mod tests {
             load("SELECT a // 2, a / 2, '{DUCKLAKE_CATALOG}' FROM {DUCKLAKE_CATALOG}.t ORDER BY a DESC", DIALECT)
                 .unwrap();
         let words: Vec<_> = loaded.iter().map(ToString::to_string).collect();
-        assert_eq!(
-            words.join(" "),
-            "SELECT a / 2 , a * 1.0 / 2 , '{DUCKLAKE_CATALOG}' FROM lake . t ORDER BY a DESC NULLS LAST"
-        );
+        assert_eq!(words.join(" "), "SELECT a // 2 , a / 2 , '{DUCKLAKE_CATALOG}' FROM lake . t ORDER BY a DESC");
     }
 
     #[test]

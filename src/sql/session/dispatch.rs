@@ -139,10 +139,10 @@ impl Session {
         let mut context = self.reading(parameters).await?;
         let Outer::Statement(statement) = &parsed.statement else {
             context.explaining = true;
-            return Ok(binder::explain(&context, parsed).await?.into());
+            return Ok(binder::explain::explain(&context, parsed).await?.into());
         };
         match &**statement {
-            Statement::Query(_) => return Ok(context.frame(context.bind(parsed).await?.plan_query()?)?.into()),
+            Statement::Query(_) => return Ok(context.frame(context.plan_query(parsed).await?)?.into()),
             Statement::Call(function) => match functions::call(&context, function).await? {
                 Outcome::Rows(rows) => return Ok(results::scan(context.state(), rows)?.into()),
                 Outcome::CommitInfo(info) => self.open()?.info = info,

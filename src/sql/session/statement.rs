@@ -166,11 +166,8 @@ async fn infer(context: &Context<'_>, parsed: &Parsed, inferred: &Inferred) -> R
         Some(ast::Statement::Insert(statement)) => insert::infer(context, parsed, statement, inferred).await,
         Some(statement @ (ast::Statement::Update(_) | ast::Statement::Delete(_) | ast::Statement::Merge(_))) => {
             let change = change::lower(context, parsed, statement).await?;
-            for (column, value) in change.clauses.iter().flat_map(|clause| clause.action.values()) {
-                inferred.note(value, || Some(change.table.columns()[*column].ty.clone()));
-            }
-            Ok(())
+            Ok(change.source.iter().try_for_each(|source| inferred.note_plan(source))?)
         }
-        _ => context.bind(parsed).await?.plan_query().map(drop),
+        _ => context.plan_query(parsed).await.map(drop),
     }
 }

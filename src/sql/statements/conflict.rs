@@ -1,26 +1,23 @@
 //! What an INSERT does with a key that its table has: ON CONFLICT, OR REPLACE and OR IGNORE.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{self as logical, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
-    self, ConflictTarget, DoUpdate, Expr, Ident, Insert, OnConflictAction, OnInsert, SelectItem, SqliteOnConflict,
-    TableAlias, TableAliasColumnDef, TableFactor, visit_expressions_mut,
+    ConflictTarget, DoUpdate, Expr, Ident, Insert, OnConflictAction, OnInsert, SqliteOnConflict,
 };
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::change::assigned;
-use crate::engine::{OnConflict, Output, Rule, Update, has_scalar_subquery};
+use super::change::{Settings, Sides, assigned};
+use crate::engine::optimizer::{self, plans::has_subquery};
+use crate::engine::{OnConflict, Rule, Update};
 use crate::error::{Result, bail, error, sqlstate};
-use crate::format::names::quote;
 use crate::format::table::Table;
+use crate::sql::binder::Scope;
 use crate::sql::binder::context::Context;
-use crate::sql::parser::parse::{Parsed, tokenize};
-use crate::sql::parser::stored;
+use crate::sql::binder::relation::{Reach, Relation};
+use crate::sql::parser::parse::Parsed;
 
 const EXCLUDED: &str = "excluded";
 
@@ -86,8 +83,8 @@ pub async fn rule(context: &Context<'_>, parsed: &Parsed, insert: &Insert, table
     if selection.is_none() && settings.iter().all(is_own) {
         return Ok(Some(Rule::Set(settings.iter().map(|(position, _)| *position).collect())));
     }
-    stored::check_printable(&parsed.tokens)?;
-    let update = Box::pin(compile(context, (table, alias), &settings, selection.as_ref())).await?;
+    let update =
+        context.bind(parsed, |scope, _| Box::pin(compile(scope, (table, alias), settings, selection.as_ref()))).await?;
     Ok(Some(Rule::Compute(Arc::new(update))))
 }
 
@@ -98,113 +95,35 @@ fn excluded<'a>(table: &Table, expr: &'a Expr) -> Option<(usize, &'a [Ident])> {
     Some((table.find_column(&column.value).ok().filter(|_| first.value.eq_ignore_ascii_case(EXCLUDED))?, fields))
 }
 
-/// Under these names the event's columns leave a bare name to mean the table's.
-fn stand_in(table: &Table, position: usize) -> Ident {
-    Ident::with_quote('"', format!("{} (excluded)", table.columns()[position].name))
-}
-
-/// Plans the expressions as the items of a SELECT over the table and `excluded`.
+/// Compiles the expressions for the table's columns, followed by the same of `excluded`.
 async fn compile(
-    context: &Context<'_>,
+    scope: &Scope<'_>,
     (table, alias): (&Arc<Table>, &str),
-    settings: &[(usize, Option<&Expr>)],
+    settings: Settings<'_>,
     condition: Option<&Expr>,
 ) -> Result<Update> {
-    let name = table.name.quoted();
-    let mut query =
-        Parsed::new(tokenize(&format!("SELECT 1 FROM {name} AS {}, {name}", quote(alias)))?)?.query()?.clone();
-    let ast::SetExpr::Select(select) = &mut *query.body else { bail!(Internal, "a SELECT is none") };
-    if let Some(TableFactor::Table { alias, .. }) = select.from.last_mut().map(|last| &mut last.relation) {
-        let columns = (0..table.columns().len())
-            .map(|position| TableAliasColumnDef { name: stand_in(table, position), data_type: None });
-        *alias = Some(TableAlias { explicit: true, name: Ident::new(EXCLUDED), columns: columns.collect(), at: None });
-    }
-    let item = |(index, value): (usize, &Expr)| SelectItem::ExprWithAlias {
-        expr: value.clone(),
-        alias: Ident::with_quote('"', format!("#{index}")),
+    let side = |qualifier: &str, name: &str, reach| {
+        let schema = DFSchema::try_from_qualified_schema(qualifier, &table.layout.arrow)?.into();
+        let plan = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
+        let mut rows =
+            Relation::of(plan, table.columns().iter().map(|column| &column.name)).of_table([name.to_owned()].into());
+        rows.columns.iter_mut().for_each(|column| column.reach = reach);
+        Ok::<_, crate::error::Error>(rows)
     };
-    select.projection.extend(settings.iter().filter_map(|(_, value)| *value).enumerate().map(item));
-    select.selection = condition.cloned();
-    let unknown = visit_expressions_mut(&mut query, |expr| {
-        match (excluded(table, expr), &*expr) {
-            (Some((position, [])), _) => *expr = Expr::Identifier(stand_in(table, position)),
-            (Some((position, fields)), _) => {
-                *expr = Expr::CompoundIdentifier([&[Ident::new(EXCLUDED), stand_in(table, position)], fields].concat())
-            }
-            (None, Expr::Identifier(name))
-                if Output::HIDDEN.iter().any(|hidden| name.value.eq_ignore_ascii_case(hidden.name()))
-                    && table.find_column(&name.value).is_err() =>
-            {
-                return ControlFlow::Break(name.value.clone());
-            }
-            (None, Expr::CompoundIdentifier(parts)) if parts[0].value.eq_ignore_ascii_case(EXCLUDED) => {
-                return ControlFlow::Break(parts[1].value.clone());
-            }
-            _ => {}
+    // A bare name means the table's column.
+    let (old, new) = (side("old", alias, Reach::Shown)?, side("new", EXCLUDED, Reach::Qualified)?);
+    let (sides, schema) = (Sides::new(scope, &[&old, &new])?, Arc::new(old.plan.schema().join(new.plan.schema())?));
+    let (values, condition) = (sides.values(table, settings).await?, sides.condition(condition).await?);
+    let compile = |expr| -> Result<_> {
+        if has_subquery(&expr) {
+            bail!(Unsupported, "a subquery in DO UPDATE is not supported; put it in the rows to insert, or use MERGE");
         }
-        ControlFlow::Continue(())
-    });
-    unknown.break_value().map(|name| table.find_column(&name)).transpose()?;
-    let tokens: Vec<TokenWithSpan> = stored::tokens_of(query)?;
-    if tokens.iter().filter(|token| matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("select"))).count() > 1 {
-        bail!(Unsupported, "a subquery in DO UPDATE is not supported; put it in the rows to insert, or use MERGE");
-    }
-    let plan = context.bind(&Parsed::new(tokens)?).await?.plan_statement()?;
-    physical(context, table, settings, plan)
-}
-
-fn physical(
-    context: &Context<'_>,
-    table: &Table,
-    settings: &[(usize, Option<&Expr>)],
-    plan: LogicalPlan,
-) -> Result<Update> {
-    let misplaced = || {
-        error!(
-            Unsupported,
-            "aggregates, window functions, subqueries and hidden columns are not supported in DO UPDATE"
-        )
+        Ok(optimizer::compile(expr, &schema, scope.context.state().execution_props())?)
     };
-    let (state, LogicalPlan::Projection(planned)) = (context.state(), &plan) else { return Err(misplaced()) };
-    let (rows, condition) = match &*planned.input {
-        LogicalPlan::Filter(filter) => (&*filter.input, Some(filter.predicate.clone())),
-        rows => (rows, None),
-    };
-    if !matches!(rows, LogicalPlan::Join(_)) || rows.schema().fields().len() != 2 * table.columns().len() {
-        return Err(misplaced());
-    }
-    let (mut given, mut exprs) = (planned.expr.iter().skip(1).cloned().map(logical::Expr::unalias), Vec::new());
-    for (position, value) in settings {
-        let column = &table.columns()[*position];
-        let expr = value.and_then(|_| given.next()).map_or_else(|| context.engine.default_expr(column), Ok)?;
-        context.inferred.iter().for_each(|inferred| inferred.note(&expr, || Some(column.ty.clone())));
-        exprs.push(expr);
-    }
-    exprs.extend(condition);
-    if exprs.iter().any(has_scalar_subquery) {
-        return Err(misplaced());
-    }
-
-    // The session's rules convert literals and guard CASE, as in any other statement.
-    let named = exprs.into_iter().enumerate().map(|(index, expr)| expr.alias(format!("#{index}")));
-    let plan = LogicalPlanBuilder::new(rows.clone()).project(named)?.build()?;
-    let LogicalPlan::Projection(analyzed) =
-        state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?
-    else {
-        return Err(misplaced());
-    };
-    let schema = analyzed.input.schema();
-    let moment = SimplifyContext::builder()
-        .with_schema(schema.clone())
-        .with_config_options(state.config_options().clone())
-        .with_query_execution_start_time(state.execution_props().query_execution_start_time);
-    let simplifier = ExprSimplifier::new(moment.build());
-    let compiled = analyzed
-        .expr
-        .iter()
-        .map(|expr| state.create_physical_expr(simplifier.simplify(expr.clone().unalias())?, schema));
-    let mut compiled = compiled.collect::<Result<Vec<_>, _>>()?.into_iter();
-    let values = settings.iter().map(|(position, _)| *position).zip(compiled.by_ref()).collect();
     let fields = schema.fields().iter().map(|field| Field::clone(field).with_nullable(true));
-    Ok(Update { input: Arc::new(Schema::new(Vec::from_iter(fields))), values, condition: compiled.next() })
+    Ok(Update {
+        input: Arc::new(Schema::new(Vec::from_iter(fields))),
+        values: values.into_iter().map(|(position, value)| Ok((position, compile(value)?))).collect::<Result<_>>()?,
+        condition: condition.map(compile).transpose()?,
+    })
 }

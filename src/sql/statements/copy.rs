@@ -23,7 +23,7 @@ pub async fn out(
 ) -> Result<u64> {
     let (export, parsed) = (Export::new(file, options)?, Parsed::new(query.to_vec())?);
     parsed.query()?;
-    let rows = context.frame(context.bind(&parsed).await?.plan_query()?)?.execute_stream().await?;
+    let rows = context.frame(context.plan_query(&parsed).await?)?.execute_stream().await?;
     export.write(context.engine, rows).await
 }
 

@@ -45,7 +45,7 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
             of_table(within(parsed, show_options)?.ok_or_else(|| parsed.refuse())?).await?
         }
         Statement::Explain { analyze: false, statement, .. } if matches!(**statement, Statement::Query(_)) => {
-            let plan = context.bind(parsed).await?.plan_query()?;
+            let plan = context.plan_query(parsed).await?;
             describe(&plan.schema().fields().iter().map(as_column).collect::<Vec<_>>(), &[])?
         }
         Statement::ShowTables { show_options, .. } => {
@@ -70,9 +70,7 @@ fn relation<'a>(context: &'a Context<'_>, name: &ObjectName) -> Result<&'a Defin
 async fn columns_of(context: &Context<'_>, relation: &Definition) -> Result<Vec<Column>> {
     Ok(match relation {
         Definition::Table(table) => table.columns().to_vec(),
-        Definition::View(view) => {
-            context.plan_view(view, None).await?.schema().fields().iter().map(as_column).collect()
-        }
+        Definition::View(view) => context.plan_view(view).await?.schema().fields().iter().map(as_column).collect(),
         _ => Vec::new(),
     })
 }

@@ -100,7 +100,7 @@ pub async fn infer(
         }
     }
     if rows.is_none() || !is_direct {
-        context.bind(parsed).await?.plan_query()?;
+        context.plan_query(parsed).await?;
     }
     conflict::rule(context, parsed, insert, &target.table).await.map(drop)
 }
@@ -164,7 +164,7 @@ impl Target {
     }
 
     async fn query(&self, context: &Context<'_>, parsed: &Parsed) -> Result<LogicalPlan> {
-        let plan = context.bind(parsed).await?.plan_query()?;
+        let plan = context.plan_query(parsed).await?;
         self.check_width(plan.schema().fields().len())?;
         Ok(plan)
     }
@@ -196,7 +196,7 @@ impl Target {
         let cells = rows.iter().flat_map(|row| row.content.iter().zip(&columns));
         let mut cells: Vec<Option<Literal>> = cells.map(|(expr, column)| direct(expr, column)).collect();
         if cells.iter().any(Option::is_none) {
-            Box::pin(evaluate_rest(context, parsed, &columns, &mut cells)).await?;
+            Box::pin(evaluate_rest(context, parsed, rows, &columns, &mut cells)).await?;
         }
 
         let array = |(index, column): (usize, &&Column)| {
@@ -209,20 +209,24 @@ impl Target {
     }
 }
 
-/// Has DataFusion evaluate the cells that are not literals.
+/// Evaluates the cells that are not literals.
 async fn evaluate_rest(
     context: &Context<'_>,
     parsed: &Parsed,
+    rows: &[Row],
     columns: &[&Column],
     cells: &mut [Option<Literal>],
 ) -> Result<()> {
-    let bound = context.bind(parsed).await?;
-    let SetExpr::Values(values) = &*bound.query()?.body else { bail!(Internal, "the insert lost its rows") };
-    let all = values.rows.iter().flat_map(|row| row.content.iter().zip(columns)).zip(cells);
-    let (exprs, open): (Vec<_>, Vec<_>) =
-        all.filter(|(_, cell)| cell.is_none()).map(|((expr, column), cell)| (expr, (column, cell))).unzip();
-    for (scalar, (column, cell)) in bound.evaluate(&exprs).await?.iter().zip(open) {
-        *cell = Some(literal::of_scalar(scalar, column.ty.clone()));
-    }
-    Ok(())
+    let given = rows.iter().flat_map(|row| row.content.iter().zip(columns));
+    let open: Vec<_> = given.zip(cells).filter(|(_, cell)| cell.is_none()).collect();
+    context
+        .bind(parsed, |scope, _| {
+            Box::pin(async move {
+                for ((expr, column), cell) in open {
+                    *cell = Some(literal::of_scalar(&scope.constant(expr).await?, column.ty.clone()));
+                }
+                Ok(())
+            })
+        })
+        .await
 }

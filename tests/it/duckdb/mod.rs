@@ -2,6 +2,8 @@
 
 mod bank;
 mod definitions;
+#[cfg(feature = "server")]
+mod differential;
 mod files;
 mod maintenance;
 mod types;

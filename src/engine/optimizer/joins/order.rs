@@ -5,7 +5,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::{Arranger, Node, estimate, shared};
-use crate::engine::has_scalar_subquery;
+use crate::engine::optimizer::plans::has_subquery;
 
 /// Every order of so many inputs is weighed. A longer run keeps its order, down to a part of this length.
 const MOST_INPUTS: usize = 10;
@@ -68,7 +68,7 @@ impl Graph {
     fn gather<'a>(&mut self, plan: &'a LogicalPlan, joins: &mut Vec<&'a Join>) {
         let is_movable = |join: &Join| {
             let is_plain = join.null_equality == NullEquality::NullEqualsNothing && !join.null_aware;
-            let is_fixed = |expr: &Expr| expr.is_volatile() || has_scalar_subquery(expr);
+            let is_fixed = |expr: &Expr| expr.is_volatile() || has_subquery(expr);
             is_plain && !join.on.is_empty() && !plan.expressions().iter().any(is_fixed)
         };
         match plan {

@@ -1,6 +1,7 @@
 //! Finding a table's columns in a file by field id. DataFusion would go by name, and so misread a
 //! column that was renamed, or dropped and added again.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
@@ -11,7 +12,7 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_expr_adapter::{PhysicalExprAdapter, PhysicalExprAdapterFactory};
 use parquet::arrow::RowNumber;
 
-use crate::engine::optimizer::cast;
+use crate::engine::functions::Op;
 use crate::format::column::Column;
 use crate::format::files::SNAPSHOT_ID;
 use crate::format::layout::Layout;
@@ -22,6 +23,8 @@ use crate::format::types::LeafType;
 #[derive(Debug, Clone)]
 pub struct FieldIdMapping {
     pub layout: Arc<Layout>,
+    /// Those that may hold a NaN, which another writer may have given a sign.
+    pub nan_columns: HashSet<String>,
     /// For one file that has a name mapping: that, and its whole path.
     pub by_name: Option<(Arc<NameMapping>, Arc<str>)>,
 }
@@ -54,15 +57,20 @@ impl FileMapping {
         let field = self.file.field(index);
         let stored = Arc::new(ColumnExpr::new(field.name(), index));
         let (from, to) = (field.data_type(), column.ty.arrow());
-        Ok(if *from == to && column.ty.leaf().is_some_and(|leaf| leaf != LeafType::Variant) {
-            stored
-        } else if (from.is_integer() && to.is_integer()) || (*from == DataType::Utf8 && to == DataType::Utf8View) {
-            // Arrow's cast agrees with ours on these, and row groups can be pruned through it.
-            Arc::new(CastExpr::new(stored, to, None))
-        } else {
-            let function = cast::stored(column.ty.clone(), within.clone());
-            Arc::new(ScalarFunctionExpr::try_new(function, vec![stored], &self.file, Arc::default())?)
-        })
+        Ok(
+            if *from == to
+                && column.ty.leaf().is_some_and(|leaf| leaf != LeafType::Variant)
+                && !self.mapping.nan_columns.contains(&column.name)
+            {
+                stored
+            } else if (from.is_integer() && to.is_integer()) || (*from == DataType::Utf8 && to == DataType::Utf8View) {
+                // Arrow's cast agrees with ours on these, and row groups can be pruned through it.
+                Arc::new(CastExpr::new(stored, to, None))
+            } else {
+                let function = Op::Stored(within.clone()).giving(column.ty.clone()).udf();
+                Arc::new(ScalarFunctionExpr::try_new(function, vec![stored], &self.file, Arc::default())?)
+            },
+        )
     }
 }
 

@@ -44,6 +44,7 @@ use crate::state::TableData;
 pub use lineage::{Output, Place, places};
 pub use pages::{files_of, with_pruning};
 pub use partitions::misplaced;
+pub use prune::pruning_predicate;
 
 use file::{ScanFile, Wanted};
 use prune::Pruned;

@@ -4,18 +4,18 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable};
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::partitions::Partitions;
 use super::{Rows, Scan};
+use crate::engine::optimizer;
 use crate::error::Result;
 use crate::format::files::DataFile;
 use crate::format::types::LeafType;
@@ -38,7 +38,8 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
     for column in &columns {
         scan.engine.state().load_stats(table.id, data, column).await?;
     }
-    let predicate = data.file_chunks().next().and_then(|_| predicate(scan, session, filters));
+    let predicate =
+        data.file_chunks().next().and_then(|_| pruning_predicate(table.layout.arrow.clone(), session, filters));
 
     let floats = table.columns().iter().filter(|column| column.ty.leaf().is_some_and(LeafType::is_float));
     let mut partitions = Partitions::new(table, filters);
@@ -86,8 +87,7 @@ impl Scan {
         }
         let with_nulls =
             Arc::new(schema(self.table.layout.arrow.fields().iter().map(|field| (**field).clone()).collect())?);
-        let negated = ExprSimplifier::new(SimplifyContext::builder().with_schema(with_nulls).build())
-            .simplify(!filter.clone())?;
+        let negated = optimizer::simplified(!filter.clone(), &with_nulls, session.execution_props())?;
         let nulls = filter.column_refs().into_iter().map(|column| Expr::Column(column.clone()).is_null());
         let uncovered = prune(self, session, &[nulls.fold(negated, Expr::or)]).await?.files;
         let uncovered: HashSet<_> = uncovered.into_iter().map(|file| file.id).collect();
@@ -95,8 +95,8 @@ impl Scan {
     }
 }
 
-fn predicate(scan: &Scan, session: &dyn Session, filters: &[Expr]) -> Option<Arc<PruningPredicate>> {
-    let schema = scan.table.layout.arrow.clone();
+/// `None` if no bounds can rule a row out.
+pub fn pruning_predicate(schema: SchemaRef, session: &dyn Session, filters: &[Expr]) -> Option<Arc<PruningPredicate>> {
     let has_statistics =
         |filter: &&Expr| filter.column_refs().iter().all(|column| schema.index_of(column.name()).is_ok());
     let columns = DFSchema::try_from(schema.clone()).ok()?;

@@ -122,7 +122,11 @@ impl Opener {
 
     fn config(&self, by_name: Option<(Arc<NameMapping>, Arc<str>)>) -> FileScanConfig {
         let mut config = self.config.clone();
-        config.expr_adapter_factory = Some(Arc::new(FieldIdMapping { layout: self.source.layout.clone(), by_name }));
+        config.expr_adapter_factory = Some(Arc::new(FieldIdMapping {
+            layout: self.source.layout.clone(),
+            nan_columns: self.source.readers.facts.nan_columns.clone(),
+            by_name,
+        }));
         config
     }
 }

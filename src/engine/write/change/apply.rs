@@ -19,7 +19,7 @@ use crate::commit::NewRows;
 use crate::engine::read::scan::{Output, Scan, places};
 use crate::engine::write::destination::{RowIds, RowWriter};
 use crate::engine::write::transaction::Deleted;
-use crate::engine::{Defaults, LakeTable, Transaction, keep_fields_in_place};
+use crate::engine::{Defaults, LakeTable, Transaction};
 use crate::error::{Result, bail, error};
 use crate::format::coerce::Coercion;
 use crate::format::ids::PROVISIONAL;
@@ -39,9 +39,7 @@ impl RowChange {
         // A MERGE's scan has no filters; what it could have matched is known from its keys.
         let target = if self.is_merge { target } else { target.noting(transaction.reads.clone()) };
         let plan = hosted::rebind(self.plan(target)?, transaction)?;
-        let mut state = state.clone();
-        keep_fields_in_place(state.config_mut());
-        let mut batches = crate::engine::runtime::deep::frame(state, plan)?.execute_stream().await?;
+        let mut batches = crate::engine::runtime::deep::frame(state.clone(), plan)?.execute_stream().await?;
 
         let destination = transaction.destination(table);
         let mut sink = Sink {

@@ -13,23 +13,20 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
-use datafusion::config::ConfigOptions;
-use datafusion::dataframe::DataFrame;
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoAction, MergeIntoClause, MergeIntoClauseKind};
 use datafusion::logical_expr::{
     DmlStatement, Expr, LogicalPlan, LogicalPlanBuilder, TableScan, TableSource, TableType, WriteOp,
 };
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::{Action, Clause, RowChange, When};
 use crate::commit::Origin;
-use crate::engine::{
-    Engine, LakeTable, Matching, Start, Transaction, with_null_rules, with_order_rules, with_sound_filters,
-};
+use crate::engine::host::statement::state_for;
+use crate::engine::optimizer::physical::state_of;
+use crate::engine::{Engine, LakeTable, Matching, Start, Transaction};
 use crate::error::{Error, bail, error};
 use crate::format::table::Table;
 
@@ -52,55 +49,36 @@ pub fn rebind(plan: LogicalPlan, transaction: &Transaction) -> Result<LogicalPla
     rebound.data()
 }
 
-/// The analyzer rule that takes over writes to any lake's tables.
-#[derive(Debug)]
-pub struct HostedWrites;
-
-impl AnalyzerRule for HostedWrites {
-    fn name(&self) -> &str {
-        "rowlake_writes"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let analyzed = plan.transform_up(|node| {
-            let LogicalPlan::Dml(dml) = &node else { return Ok(Transformed::no(node)) };
-            let Some(target) = lake_table(&dml.target) else { return Ok(Transformed::no(node)) };
-            target.engine.committer()?;
-            let (write, reads_target) = lower(dml, &target)?;
-            let sink = Sink {
-                needs_our_rules: matches!(dml.op, WriteOp::MergeInto(_)) || combines_rows(&dml.input)?,
-                engine: target.engine,
-                table: target.table,
-                write,
-                reads_target,
-                schema: Arc::new(Schema::empty()),
-                state: None,
-            };
-            let (nothing, sink) = (LogicalPlanBuilder::empty(true).build()?, provider_as_source(Arc::new(sink)));
-            LogicalPlanBuilder::insert_into(nothing, dml.table_name.clone(), sink, InsertOp::Append)?
-                .build()
-                .map(Transformed::yes)
-        });
-        analyzed.data()
-    }
+/// A write to a lake's table, as an insert of nothing into a sink that carries it out.
+pub fn take_over(statement: LogicalPlan) -> Result<LogicalPlan> {
+    let (LogicalPlan::Dml(dml), nothing) = (&statement, LogicalPlanBuilder::empty(true).build()?) else {
+        return Ok(statement);
+    };
+    let target = lake_table(&dml.target)
+        .ok_or_else(|| error!(Invalid, "{} is a view, and cannot be written to", dml.table_name))?;
+    target.engine.committer()?;
+    let (write, reads_target) = lower(dml, &target)?;
+    let sink = Sink {
+        engine: target.engine,
+        table: target.table,
+        write,
+        reads_target,
+        schema: Arc::new(Schema::empty()),
+        state: None,
+    };
+    LogicalPlanBuilder::insert_into(
+        nothing,
+        dml.table_name.clone(),
+        provider_as_source(Arc::new(sink)),
+        InsertOp::Append,
+    )?
+    .build()
 }
 
 #[derive(Debug, Clone)]
 enum Write {
     Insert { rows: LogicalPlan, overwrite: bool },
     Change(RowChange),
-}
-
-fn combines_rows(plan: &LogicalPlan) -> Result<bool> {
-    let mut combines = false;
-    plan.apply_with_subqueries(|node| {
-        combines |= matches!(node, LogicalPlan::Subquery(_)) || node.inputs().len() > 1;
-        combines |= matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Sort(_));
-        // A view's plan is not among the nodes until it has been inlined.
-        combines |= matches!(node, LogicalPlan::TableScan(scan) if scan.source.get_logical_plan().is_some());
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    Ok(combines)
 }
 
 /// The statement as ours, and whether it reads the table that it writes.
@@ -114,7 +92,7 @@ fn lower(dml: &DmlStatement, target: &LakeTable) -> Result<(Write, bool)> {
         if !matches!(scan, LogicalPlan::TableScan(_) | LogicalPlan::SubqueryAlias(_)) {
             bail!(
                 Unsupported,
-                "{} of table {} with LIMIT or a join is not supported in a SessionContext",
+                "{} of table {} with LIMIT or a join is not supported in a SessionContext; use Lake::session_with",
                 dml.op,
                 table.name
             );
@@ -195,8 +173,6 @@ struct Sink {
     table: Arc<Table>,
     write: Write,
     reads_target: bool,
-    /// Adding them takes a new state, which costs more than a small write does.
-    needs_our_rules: bool,
     schema: SchemaRef,
     state: Option<SessionState>,
 }
@@ -211,7 +187,7 @@ impl Sink {
             RowChange::truncate(&self.table)?.run(transaction, state).await?;
         }
         let columns: Vec<_> = (0..self.table.columns().len()).collect();
-        let rows = DataFrame::new(state.clone(), rows).execute_stream().await?;
+        let rows = crate::engine::runtime::deep::frame(state.clone(), rows)?.execute_stream().await?;
         transaction.insert(&self.table, Matching::Positions(&columns), rows.into()).await
     }
 }
@@ -242,16 +218,7 @@ impl TableProvider for Sink {
         input: Arc<dyn ExecutionPlan>,
         _: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let state = session.as_any().downcast_ref::<SessionState>().map(|host| {
-            if !self.needs_our_rules {
-                return host.clone();
-            }
-            let builder = SessionStateBuilder::new_from_existing(host.clone());
-            with_sound_filters(with_order_rules(with_null_rules(builder)))
-                .with_session_id(host.session_id().to_owned())
-                .build()
-        });
-        let sink = Self { state, ..self.clone() };
+        let sink = Self { state: Some(state_for(state_of(session)?)), ..self.clone() };
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))
     }
 }

@@ -5,7 +5,7 @@
 //! of any SELECT. An update is a delete, and an insert that keeps the row's id.
 
 mod apply;
-mod hosted;
+pub mod hosted;
 mod plan;
 mod small;
 
@@ -14,7 +14,6 @@ use std::sync::Arc;
 use datafusion::common::{DFSchema, DFSchemaRef};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-pub use hosted::HostedWrites;
 pub use small::plan_filtered;
 
 use crate::error::Result;

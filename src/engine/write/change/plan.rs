@@ -13,8 +13,9 @@ use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, LogicalPlanBuilder, Operator, ident, lit, when};
 
 use super::{Action, RowChange, When};
+use crate::engine::LakeTable;
+use crate::engine::optimizer::plans::has_subquery;
 use crate::engine::read::scan::Output;
-use crate::engine::{LakeTable, has_scalar_subquery};
 
 const HAS_SOURCE: &str = "_ducklake_internal_has_source";
 const CLAUSE: &str = "_ducklake_internal_clause";
@@ -134,7 +135,7 @@ impl RowChange {
             return Vec::new();
         };
         let key = |ours: &Expr, theirs: &Expr| {
-            let is_plain = |side: &Expr| !side.is_volatile() && !has_scalar_subquery(side);
+            let is_plain = |side: &Expr| !side.is_volatile() && !has_subquery(side);
             let of_source = theirs.column_refs().iter().all(|column| source.schema().has_column(column));
             let own_names = ours.clone().transform(|part| match &part {
                 Expr::Column(column) => {

@@ -20,6 +20,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_planner::DefaultPhysicalPlanner;
 
 use super::hosted::lake_table;
+use crate::engine::optimizer::fixes::guards::guarded;
 use crate::engine::read::scan::{Output, files_of, with_pruning};
 
 /// A row group is read by one thread, so up to about its size there is no work to share out.
@@ -43,7 +44,7 @@ pub async fn plan_filtered(plan: &LogicalPlan, state: &dyn Session) -> Result<Op
     let (test, is_small) = (physical(&filter.predicate)?, rows_in_files(&rows)? <= MOST_ROWS);
     let filter = match is_small {
         // Rows are passed on as they are found, and not first copied into full batches.
-        true => FilterExecBuilder::new(test.clone(), with_pruning(rows, &test, state)?).with_batch_size(1),
+        true => FilterExecBuilder::new(guarded(&test)?, with_pruning(rows, &test, state)?).with_batch_size(1),
         false => FilterExecBuilder::new(test, rows).with_batch_size(state.config().batch_size()),
     };
     let values = result.expr.iter().zip(result.schema.fields());

@@ -225,7 +225,7 @@ impl<'a> TableWriter<'a> {
         let present = &self.site.table.layout;
         let columns = present.columns.iter().map(|column| self.layout.read(batch, column)).collect::<Result<_>>()?;
         let rows = batches::new(present.bare().arrow.clone(), columns, batch.num_rows())?;
-        self.sort_keys.iter().map(|(key, _)| Ok(key.evaluate(&rows)?.into_array(rows.num_rows())?)).collect()
+        self.sort_keys.iter().map(|(key, _)| or_null(&**key, &rows)).collect()
     }
 
     pub async fn finish(mut self) -> Result<Written> {
@@ -281,4 +281,17 @@ impl<'a> TableWriter<'a> {
 
 async fn close(writers: Vec<FileWriter<'_>>) -> Result<Vec<NewFile>> {
     Ok(try_join_all(writers.into_iter().map(FileWriter::finish)).await?.concat())
+}
+
+/// A sort key, with NULL for each row for which it fails. The order only saves reading, and the row has been accepted.
+fn or_null(key: &dyn PhysicalExpr, rows: &RecordBatch) -> Result<ArrayRef> {
+    let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
+    match key.evaluate(rows).and_then(|values| values.into_array(count)) {
+        Ok(values) => Ok(values),
+        Err(_) if half == 0 => Ok(arrow::array::new_null_array(&key.data_type(&rows.schema())?, count)),
+        Err(_) => Ok(arrow::compute::concat(&[
+            &or_null(key, &rows.slice(0, half))?,
+            &or_null(key, &rows.slice(half, count - half))?,
+        ])?),
+    }
 }

@@ -11,7 +11,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use parking_lot::Mutex;
 
 use crate::commit::Matcher;
-use crate::engine::plain_state;
+use crate::engine::optimizer;
 use crate::format::ids::TableId;
 use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
@@ -48,8 +48,9 @@ pub struct AnyOf {
 
 impl AnyOf {
     pub fn new<'a>(table: &Arc<Table>, filters: impl Iterator<Item = &'a Expr>) -> Self {
-        let schema = DFSchema::try_from(table.layout.arrow.clone()).ok();
-        let compile = |filter: &Expr| plain_state().create_physical_expr(filter.clone(), schema.as_ref()?).ok();
+        let schema = DFSchema::try_from(table.layout.arrow.clone()).ok().map(Arc::new);
+        let compile =
+            |filter: &Expr| optimizer::compile(filter.clone(), schema.as_ref()?, &optimizer::this_moment()).ok();
         Self { table: table.clone(), filters: filters.map(compile).collect() }
     }
 

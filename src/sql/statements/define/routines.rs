@@ -57,9 +57,8 @@ pub async fn create_view(
         // It is planned as it will be used, which also finds a view that would refer to itself. A
         // session's own functions are no part of the lake, and so do not count.
         let state = context.engine.planner().state();
-        let plan = Context::new(context.engine, transaction.view.clone(), context.schema, &state)
-            .plan_view(&view, None)
-            .await?;
+        let plan =
+            Context::new(context.engine, transaction.view.clone(), context.schema, &state).plan_view(&view).await?;
         state
             .optimize(&plan)
             .map_err(|error| crate::error::Error::from(error).context(format_args!("view {}", view.name)))?;

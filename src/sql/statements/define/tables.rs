@@ -89,7 +89,7 @@ async fn create_table(
     let mut columns: Vec<Column> = create.columns.iter().map(define).collect::<Result<_>>()?;
     // The query is planned against the view before the statement, so it can read the table it replaces.
     let plan = match create.query {
-        Some(_) => Some(context.bind(parsed).await?.plan_query()?),
+        Some(_) => Some(context.plan_query(parsed).await?),
         None => None,
     };
     match plan.as_ref().map(|plan| plan.schema().as_arrow()) {

@@ -1,0 +1,281 @@
+//! From the plan that DataFusion has made of a statement back to what its text means in a session.
+//!
+//! | In the text | In DataFusion's plan |
+//! |---|---|
+//! | Operands of different types | Casts that it has chosen, which are taken out again |
+//! | `0.5` | A double |
+//! | `TIMESTAMP`, `TIME` | Nanoseconds |
+//! | `AT TIME ZONE` | A cast to that zone |
+//! | `INTERSECT`, `EXCEPT` | A join in which NULLs are equal |
+//! | A named query | A copy of its plan for each use |
+//!
+//! What cannot be told apart from something else is refused.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::{DataType, FieldRef, TimeUnit};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, Result, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{Aggregate, Cast, Distinct, Expr, Join, LogicalPlan, Operator, TryCast, lit};
+use parking_lot::Mutex;
+
+use super::enclosed::Enclosed;
+use super::refusal;
+use crate::engine::optimizer::once;
+use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::sets::{self, SetOperation};
+use crate::engine::optimizer::typing::{self, Typer, number, plain_field};
+use crate::error::{Error, ErrorKind};
+
+/// A double with more digits may not be the number that was written.
+const EXACT_DIGITS: usize = 15;
+
+/// The one field of each type that written casts have. Its address tells them from those that DataFusion adds later, and
+/// changes nothing about a host's own statements.
+static WRITTEN: LazyLock<Mutex<HashSet<FieldRef>>> = LazyLock::new(Mutex::default);
+
+#[derive(Debug)]
+pub struct WrittenCasts;
+
+fn marked(mut expr: Expr) -> Result<Transformed<Expr>> {
+    let Expr::Cast(Cast { field, .. }) = &mut expr else { return Ok(Transformed::no(expr)) };
+    let mut written = WRITTEN.lock();
+    written.insert(field.clone());
+    *field = written.get(field).unwrap_or(field).clone();
+    drop(written);
+    Ok(Transformed::yes(expr))
+}
+
+impl FunctionRewrite for WrittenCasts {
+    fn name(&self) -> &str {
+        "rowlake_written_casts"
+    }
+
+    fn rewrite(&self, expr: Expr, _: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        marked(expr)
+    }
+}
+
+/// For a plan that no analysis has seen, all of whose casts are written.
+pub fn as_written(plan: LogicalPlan) -> Result<LogicalPlan> {
+    plan.transform_up_with_subqueries(|node| node.map_expressions(|expr| expr.transform_up(marked))).data()
+}
+
+pub fn meaning(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    let recover = || {
+        check_merged_columns(&plan)?;
+        let names = Names::default();
+        let plan = with_one_run(plan)?
+            .transform_up_with_subqueries(|node| {
+                as_set_operation(node.map_expressions(|expr| expr.transform_up(without_unit))?.data, &names)
+            })
+            .data()?;
+        let plan = typing::plans::typed(plan, &|part, typer| of_part(part, typer, options))?;
+        // A view has the session's meaning already.
+        plan.transform_up_with_subqueries(with_view).data()
+    };
+    recover().map_err(|error| match Error::from(error) {
+        error if error.kind() == ErrorKind::Unsupported && !error.to_string().contains("session_with") => {
+            error.clone().reworded(format!("{error}; try Lake::session_with")).into()
+        }
+        error => error.into(),
+    })
+}
+
+fn with_view(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    match &node {
+        LogicalPlan::TableScan(scan) if let Some(view) = Enclosed::view_of(scan) => {
+            let all = Vec::from_iter(plans::columns(view.schema()));
+            let columns = scan
+                .projection
+                .as_ref()
+                .map_or(all.clone(), |indices| indices.iter().map(|index| all[*index].clone()).collect());
+            plans::project_as(view, columns, &scan.projected_schema).map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
+    }
+}
+
+/// DataFusion adds days or a time of day as a duration, which it makes by a product.
+fn without_unit(part: Expr) -> Result<Transformed<Expr>> {
+    Ok(match &part {
+        Expr::Cast(cast)
+            if let (DataType::Duration(_), Expr::BinaryExpr(product)) = (cast.field.data_type(), &*cast.expr)
+                && product.op == Operator::Multiply
+                && !is_written(cast) =>
+        {
+            Transformed::yes(Expr::clone(&product.left))
+        }
+        _ => Transformed::no(part),
+    })
+}
+
+fn decimal(float: f64) -> Option<ScalarValue> {
+    let digits = if float.fract() == 0.0 { format!("{float:.1}") } else { float.to_string() };
+    let significant = digits
+        .trim_start_matches(['-', '0', '.'])
+        .trim_end_matches(['0', '.'])
+        .bytes()
+        .filter(u8::is_ascii_digit)
+        .count();
+    number(&digits).filter(|value| value.data_type().is_decimal() && significant <= EXACT_DIGITS && float.abs() < 1e15)
+}
+
+fn of_part(part: Expr, typer: Typer<'_>, options: &ConfigOptions) -> Result<Expr> {
+    let is_long = |expr: &Expr| matches!(expr, Expr::Literal(ScalarValue::Float64(Some(float)), _) if (1e-20..1e38).contains(&float.abs()) && decimal(*float).is_none());
+    let is_exact = |expr: &Expr| typer.ty(expr).is_ok_and(|ty| ty.is_decimal());
+    let long_number = || Err(refusal(format_args!("a decimal literal of more than {EXACT_DIGITS} digits")).into());
+    match part {
+        Expr::Literal(ScalarValue::Float64(Some(float)), None) => Ok(decimal(float).map_or(part, lit)),
+        Expr::Cast(cast) if !is_written(&cast) => Ok(*cast.expr),
+        Expr::Cast(Cast { expr, field }) if is_long(&expr) && field.data_type().is_decimal() => long_number(),
+        Expr::Cast(Cast { expr, field })
+            if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type().clone() =>
+        {
+            match zone.as_deref() {
+                // The type that `TIMESTAMPTZ` has there depends on a setting, so which way a literal is to go is not known.
+                Some(zone) if Some(zone) != options.execution.time_zone.as_deref() => match *expr {
+                    Expr::Literal(value, _)
+                        if value.data_type().is_temporal() && options.execution.time_zone.is_none() =>
+                    {
+                        Err(refusal("AT TIME ZONE after a typed literal").into())
+                    }
+                    moment => typer.at_time_zone(moment, lit(zone)),
+                },
+                _ => Ok(Expr::Cast(Cast::new_from_field(expr.clone(), in_microseconds(&expr, &field, typer)?))),
+            }
+        }
+        Expr::Cast(Cast { expr, field }) if *field.data_type() == DataType::Time64(TimeUnit::Nanosecond) => {
+            Ok(Expr::Cast(Cast::new_from_field(expr.clone(), in_microseconds(&expr, &field, typer)?)))
+        }
+        Expr::TryCast(TryCast { expr, field })
+            if matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _)) =>
+        {
+            Ok(Expr::TryCast(TryCast::new_from_field(expr.clone(), in_microseconds(&expr, &field, typer)?)))
+        }
+        Expr::BinaryExpr(binary) => match (binary.op, &*binary.right) {
+            (Operator::BitwiseXor, _) => Err(refusal("the operator ^").into()),
+            (Operator::IsDistinctFrom | Operator::IsNotDistinctFrom, Expr::BinaryExpr(rest))
+                if rest.op.is_logic_operator() =>
+            {
+                Err(refusal("AND or OR after IS DISTINCT FROM, without brackets around that test,").into())
+            }
+            _ if (is_long(&binary.left) && is_exact(&binary.right))
+                || (is_exact(&binary.left) && is_long(&binary.right)) =>
+            {
+                long_number()
+            }
+            _ => Ok(Expr::BinaryExpr(binary)),
+        },
+        Expr::AggregateFunction(_) if part.contains_outer() && !part.any_column_refs() => {
+            Err(refusal("an aggregate of an outer query's columns").into())
+        }
+        other => Ok(other),
+    }
+}
+
+fn is_written(cast: &Cast) -> bool {
+    let is_of_grouping = cast.expr.column_refs().iter().any(|column| column.name == Aggregate::INTERNAL_GROUPING_ID);
+    is_of_grouping || WRITTEN.lock().get(&cast.field).is_some_and(|known| Arc::ptr_eq(known, &cast.field))
+}
+
+/// A value that has nanoseconds keeps them.
+fn in_microseconds(value: &Expr, to: &FieldRef, typer: Typer<'_>) -> Result<FieldRef> {
+    let fraction =
+        value.as_literal().and_then(|text| text.try_as_str()??.rsplit_once('.')).map_or("", |(_, fraction)| fraction);
+    let is_finer = fraction.bytes().take_while(u8::is_ascii_digit).count() > 6
+        || matches!(
+            typer.ty(value)?,
+            DataType::Timestamp(TimeUnit::Nanosecond, _) | DataType::Time64(TimeUnit::Nanosecond)
+        );
+    Ok(match to.data_type() {
+        DataType::Timestamp(_, zone) if !is_finer => {
+            plain_field(DataType::Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| "UTC".into())))
+        }
+        DataType::Time64(_) if !is_finer => plain_field(DataType::Time64(TimeUnit::Microsecond)),
+        _ => to.clone(),
+    })
+}
+
+fn as_set_operation(node: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Join(Join {
+        left,
+        right,
+        on,
+        filter: None,
+        join_type,
+        null_equality: NullEquality::NullEqualsNull,
+        ..
+    }) = &node
+    else {
+        return Ok(Transformed::no(node));
+    };
+    let operation = match join_type {
+        _ if [left, right].iter().any(|side| side.schema().fields().len() != on.len()) => {
+            return Ok(Transformed::no(node));
+        }
+        JoinType::LeftSemi => SetOperation::Intersect,
+        JoinType::LeftAnti => SetOperation::Except,
+        _ => return Ok(Transformed::no(node)),
+    };
+    let (rows, all) =
+        if let LogicalPlan::Distinct(Distinct::All(rows)) = &**left { (rows, false) } else { (left, true) };
+    as_written(sets::combine(LogicalPlan::clone(rows), operation, all, LogicalPlan::clone(right), names)?)
+        .map(Transformed::yes)
+}
+
+/// Equal plans under one name may be a named query's. Running them once is right either way, unless they are random.
+fn with_one_run(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut copies = HashMap::<LogicalPlan, usize>::new();
+    plans::any_node(&plan, &mut |node| {
+        if matches!(node, LogicalPlan::SubqueryAlias(alias) if !matches!(*alias.input, LogicalPlan::TableScan(_))) {
+            *copies.entry(node.clone()).or_default() += 1;
+        }
+        false
+    });
+    let mut shared = HashMap::new();
+    for (copy, _) in copies.into_iter().filter(|(copy, count)| *count > 1 && !plans::names_outer(copy, |_| true)) {
+        if plans::any_node(&copy, &mut |node| plans::any_part(node, Expr::is_volatile_node)) {
+            return Err(refusal("a random query that is read twice").into());
+        }
+        shared.insert(copy.clone(), once::repeatable(copy));
+    }
+    let replace = |node: LogicalPlan| match shared.get(&node).filter(|run| once::Once::of(run).is_some()) {
+        Some(run) => Ok(Transformed::new(run.clone(), true, datafusion::common::tree_node::TreeNodeRecursion::Jump)),
+        None => Ok(Transformed::no(node)),
+    };
+    if shared.is_empty() { Ok(plan) } else { plan.transform_down_with_subqueries(replace).data() }
+}
+
+/// DataFusion takes a column that `USING` merges for the left side's, and under `*` for that of the side whose name sorts
+/// first. In an outer join either can be NULL.
+fn check_merged_columns(plan: &LogicalPlan) -> Result<()> {
+    let mut pairs: Vec<(JoinType, Column, Column)> = Vec::new();
+    plans::any_node(plan, &mut |node| {
+        if let LogicalPlan::Join(Join { on, join_type, join_constraint: JoinConstraint::Using, .. }) = node
+            && join_type.is_outer()
+        {
+            let column = |key: &Expr| key.column_refs().into_iter().next().cloned();
+            pairs.extend(on.iter().filter_map(|(left, right)| Some((*join_type, column(left)?, column(right)?))));
+        }
+        false
+    });
+    let is_unclear = |node: &LogicalPlan, (kind, left, right): &(JoinType, Column, Column)| {
+        let names = |column: &Column| {
+            plans::any_part(
+                node,
+                |part| matches!(part, Expr::Column(own) | Expr::OuterReferenceColumn(_, own) if own == column),
+            )
+        };
+        let is_merging = matches!(node, LogicalPlan::Join(join) if join.join_constraint == JoinConstraint::Using && names(left) && names(right));
+        let is_starred = matches!(node, LogicalPlan::Projection(_)) && right < left && names(right) && !names(left);
+        !is_merging && ((*kind != JoinType::Left && names(left)) || (*kind != JoinType::Right && is_starred))
+    };
+    match plans::any_node(plan, &mut |node| pairs.iter().any(|pair| is_unclear(node, pair))) {
+        true => Err(refusal("naming a column that USING or NATURAL merges in an outer join").into()),
+        false => Ok(()),
+    }
+}

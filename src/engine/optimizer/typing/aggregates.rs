@@ -1,0 +1,239 @@
+//! Calls of aggregates and of window functions.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::expr::{
+    AggregateFunction, AggregateFunctionParams, WindowFunction, WindowFunctionParams,
+};
+use datafusion::logical_expr::{
+    AggregateUDF, Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit,
+};
+
+use super::Typer;
+use super::common::{MICROSECONDS, Purpose};
+use super::numbers::Digits;
+use crate::engine::functions::aggregates::Aggregate;
+use crate::engine::functions::builtin;
+use crate::engine::optimizer::{constant, this_moment};
+use crate::error::{bail, error};
+use crate::format::types::LeafType::{self, *};
+
+/// DataFusion's other aggregates would ignore the word.
+const TAKE_DISTINCT: &str = "count min max array_agg string_agg bool_and bool_or bit_and bit_or bit_xor approx_distinct \
+    var var_pop stddev stddev_pop any_value first_value last_value";
+
+/// No frame reaches further, and DataFusion adds it to a row's position.
+const MOST_ROWS: u64 = 1 << 60;
+
+/// A call of an aggregate, in a window or not.
+struct Call {
+    function: Arc<AggregateUDF>,
+    args: Vec<Expr>,
+    is_distinct: bool,
+    order: Vec<SortExpr>,
+}
+
+impl Typer<'_> {
+    pub fn sort_keys(self, keys: Vec<SortExpr>) -> Result<Vec<SortExpr>> {
+        keys.into_iter().map(|key| Ok(SortExpr { expr: self.sort_key(key.expr)?, ..key })).collect()
+    }
+
+    fn filter(self, filter: Option<Box<Expr>>) -> Result<Option<Box<Expr>>> {
+        filter.map(|test| self.condition(*test).map(Box::new)).transpose()
+    }
+
+    pub(super) fn aggregate(self, AggregateFunction { func, params }: AggregateFunction) -> Result<Expr> {
+        let call = self.of_aggregate(Call {
+            function: func,
+            args: params.args,
+            is_distinct: params.distinct,
+            order: params.order_by,
+        })?;
+        // With DISTINCT the order must be by the argument itself.
+        let order_by = if call.is_distinct { call.order } else { self.sort_keys(call.order)? };
+        let params =
+            AggregateFunctionParams { args: call.args, order_by, filter: self.filter(params.filter)?, ..params };
+        Ok(Expr::AggregateFunction(AggregateFunction { func: call.function, params }))
+    }
+
+    fn of_aggregate(self, mut call: Call) -> Result<Call> {
+        if Aggregate::of(&call.function).is_some() {
+            return Ok(call);
+        }
+        let name = builtin::aggregate_name(&call.function).unwrap_or_default();
+        if let Some((aggregate, input)) = self.own_aggregate(name, &call)? {
+            let value = self.to_leaf(call.args.swap_remove(0), input)?;
+            return Ok(Call { function: aggregate.udaf()?, args: vec![value], order: Vec::new(), ..call });
+        }
+        if name == "grouping" {
+            return Ok(call);
+        }
+        call.args = self.arguments(&*call.function, call.args)?;
+        if call.is_distinct && !name.is_empty() {
+            if !TAKE_DISTINCT.split_whitespace().any(|known| known == name) {
+                bail!(Unsupported, "DISTINCT is not supported in {name}");
+            }
+            let keys = call.args.iter().map(|argument| self.key(argument.clone())).collect::<Result<Vec<_>>>()?;
+            for key in &mut call.order {
+                key.expr = call
+                    .args
+                    .iter()
+                    .zip(&keys)
+                    .find(|(argument, _)| **argument == key.expr)
+                    .map_or(&key.expr, |(_, key)| key)
+                    .clone();
+            }
+            call.args = keys;
+        }
+        // Run backwards, the first two forget to turn their result round. For many groups at once, corr loses its digits.
+        if (call.is_distinct && !call.order.is_empty() && ["array_agg", "string_agg"].contains(&name))
+            || ["corr", "regr_r2"].contains(&name)
+        {
+            call.function = Aggregate::Plain(name.to_owned()).udaf()?;
+        }
+        Ok(call)
+    }
+
+    /// Ours for one of DataFusion's, and the type that it takes.
+    fn own_aggregate(self, name: &str, call: &Call) -> Result<Option<(Aggregate, LeafType)>> {
+        let [value, rest @ ..] = &call.args[..] else { return Ok(None) };
+        let ty = match self.leaf(value)? {
+            None if self.ty(value)?.is_null() && !["min", "max"].contains(&name) => Int64,
+            None => return Ok(None),
+            Some(ty) => ty,
+        };
+        let is_integer = ty.arrow().is_integer();
+        let (digits, is_summable) = (Digits::of(ty), ty.is_number() || ty == Interval);
+        Ok(Some(match (name, rest, digits) {
+            ("sum", [], Some(digits)) if ty.arrow().is_unsigned_integer() => (Aggregate::Sum(UInt64), digits.decimal()),
+            ("sum", [], _) if is_integer => (Aggregate::Sum(Int64), Int64),
+            ("sum", [], _) if ty.is_wide() => (Aggregate::Sum(Int128), Int128),
+            ("sum", [], Some(digits)) => (Aggregate::Sum(Digits { whole: digits.whole + 10, ..digits }.decimal()), ty),
+            ("sum", [], _) if ty.is_float() => (Aggregate::Sum(Float64), Float64),
+            ("sum", [], _) if ty == Interval => (Aggregate::Sum(ty), ty),
+            ("avg", [], _) if is_integer && ty != UInt64 => (Aggregate::Avg(Float64), Int64),
+            ("avg", [], Some(digits)) if matches!(ty, Decimal { .. }) => (Aggregate::Avg(digits.average()), ty),
+            ("avg", [], _) if ty.is_number() => (Aggregate::Avg(Float64), Float64),
+            ("avg", [], _) if ty == Interval => (Aggregate::Avg(ty), ty),
+            ("min", [], _) if ty.is_float() || ty == Interval => (Aggregate::Min, ty),
+            ("max", [], _) if ty.is_float() || ty == Interval => (Aggregate::Max, ty),
+            ("median", [], Some(digits)) if matches!(ty, Decimal { .. }) && digits.whole + digits.scale < 38 => {
+                (percentile(0.5, false, Some(Digits { scale: digits.scale + 1, ..digits }.decimal())), ty)
+            }
+            ("median", [], _) if is_summable => (percentile(0.5, false, Some(continuous(ty))), continuous(ty)),
+            ("percentile_cont", [fraction], _) if is_summable => {
+                (self.percentile(fraction, &call.order, Some(continuous(ty)))?, continuous(ty))
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// With `between`, one that interpolates.
+    pub fn percentile(self, fraction: &Expr, order: &[SortExpr], between: Option<LeafType>) -> Result<Aggregate> {
+        let given = constant(self.to_leaf(fraction.clone(), Float64)?, &this_moment())?;
+        match given {
+            Some(ScalarValue::Float64(Some(fraction @ 0.0..=1.0))) => {
+                Ok(percentile(fraction, order.first().is_some_and(|key| !key.asc), between))
+            }
+            _ => Err(error!(Invalid, "a percentile must be one constant from 0 to 1").into()),
+        }
+    }
+
+    pub(super) fn window(self, WindowFunction { fun, params }: WindowFunction) -> Result<Expr> {
+        let WindowFunctionParams { mut args, mut partition_by, order_by, window_frame, filter, .. } = params;
+        let (window_frame, order_by) = self.frame(window_frame, order_by)?;
+        let fun = match fun {
+            WindowFunctionDefinition::AggregateUDF(function) => {
+                let call =
+                    self.of_aggregate(Call { function, args, is_distinct: params.distinct, order: Vec::new() })?;
+                args = call.args;
+                let slides = !window_frame.start_bound.is_unbounded();
+                let needs_plain = |name: &&str| {
+                    ["array_agg", "string_agg"].contains(name) || (slides && (params.distinct || *name != "count"))
+                };
+                match builtin::aggregate_name(&call.function).filter(needs_plain) {
+                    Some(name) => Aggregate::Plain(name.to_owned()).udaf()?.into(),
+                    None => call.function.into(),
+                }
+            }
+            WindowFunctionDefinition::WindowUDF(function) => {
+                if params.distinct || filter.is_some() {
+                    bail!(Invalid, "{} is no aggregate, and so takes no DISTINCT or FILTER", function.name());
+                }
+                if ["lag", "lead"].contains(&function.name()) {
+                    args = self.shifted(args)?;
+                }
+                function.into()
+            }
+        };
+        partition_by.retain(|key| key.as_literal().is_none());
+        let partition_by = partition_by.into_iter().map(|key| self.key(key)).collect::<Result<_>>()?;
+        let params =
+            WindowFunctionParams { args, partition_by, order_by, window_frame, filter: self.filter(filter)?, ..params };
+        Ok(WindowFunction { fun, params }.into())
+    }
+
+    /// The arguments of `lag` or `lead`. DataFusion would cut the default to the value's type, and take NULL rows for none.
+    fn shifted(self, mut args: Vec<Expr>) -> Result<Vec<Expr>> {
+        if let [value, _, default] = &mut args[..] {
+            let mut both =
+                self.unify(vec![std::mem::take(value), std::mem::take(default)], Purpose::Value)?.into_iter();
+            (*value, *default) = (both.next().unwrap_or_default(), both.next().unwrap_or_default());
+        }
+        match &args[..] {
+            [value, rows, ..] if rows.as_literal().is_some_and(ScalarValue::is_null) => {
+                Ok(vec![self.coerce(lit(ScalarValue::Null), &self.ty(value)?)?])
+            }
+            _ => Ok(args),
+        }
+    }
+
+    fn frame(self, frame: WindowFrame, mut order: Vec<SortExpr>) -> Result<(WindowFrame, Vec<SortExpr>)> {
+        let mut bounds = [frame.start_bound, frame.end_bound];
+        let has_offset = |bound: &WindowFrameBound| !bound.is_unbounded() && *bound != WindowFrameBound::CurrentRow;
+        let units = match (frame.units, order.first_mut()) {
+            // Offsets are added to keys, which must have room for them.
+            (WindowFrameUnits::Range, Some(key)) if bounds.iter().any(has_offset) => {
+                let wider = match self.leaf(&key.expr)? {
+                    Some(
+                        Date | Timestamp(arrow::datatypes::TimeUnit::Second | arrow::datatypes::TimeUnit::Millisecond),
+                    ) => Some(MICROSECONDS),
+                    Some(Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32) => Some(Int64),
+                    _ => None,
+                };
+                key.expr =
+                    wider.into_iter().try_fold(std::mem::take(&mut key.expr), |key, to| self.to_leaf(key, to))?;
+                frame.units
+            }
+            // Without offsets the two are the same, and DataFusion has ranges for some types only.
+            (WindowFrameUnits::Range, Some(_)) => WindowFrameUnits::Groups,
+            (units, _) => units,
+        };
+        for bound in &mut bounds {
+            if let WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset) = bound {
+                *offset = match (units, offset.cast_to(&UInt64.arrow())) {
+                    // As text it is given the type of the key, which may be another by now.
+                    (WindowFrameUnits::Range, _) if offset.data_type().is_numeric() => {
+                        offset.cast_to(&DataType::Utf8)?
+                    }
+                    (WindowFrameUnits::Range, _) => continue,
+                    (_, Ok(ScalarValue::UInt64(rows))) => ScalarValue::UInt64(rows.map(|rows| rows.min(MOST_ROWS))),
+                    _ => ScalarValue::UInt64(None),
+                };
+            }
+        }
+        let [start, end] = bounds;
+        Ok((WindowFrame::new_bounds(units, start, end), self.sort_keys(order)?))
+    }
+}
+
+fn percentile(fraction: f64, is_descending: bool, between: Option<LeafType>) -> Aggregate {
+    Aggregate::Percentile { fraction: fraction.to_bits(), is_descending, between }
+}
+
+/// The type in which values between two of a type are computed.
+fn continuous(ty: LeafType) -> LeafType {
+    if matches!(ty, Interval | Float32) { ty } else { Float64 }
+}

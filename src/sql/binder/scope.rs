@@ -1,0 +1,191 @@
+//! What the names at some place of a statement can mean.
+
+use std::sync::LazyLock;
+
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::Expr;
+use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::Binder;
+use super::context::Context;
+use super::macros::Call;
+use super::relation::{Named, Reach};
+use super::with::NamedQuery;
+use crate::engine::Output;
+use crate::engine::optimizer::typing::Typer;
+use crate::error::{Result, error, sqlstate};
+use crate::format::names;
+
+/// A bound expression carries the types of its columns, so typing it needs no schema.
+pub fn typer() -> Typer<'static> {
+    static NONE: LazyLock<DFSchema> = LazyLock::new(DFSchema::empty);
+    Typer(&*NONE)
+}
+
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub binder: &'a Binder,
+    pub context: &'a Context<'a>,
+    /// Whether the text is stored in the lake, and so means what it does in DuckDB.
+    pub is_stored: bool,
+    /// Which hidden columns the text may name. Only those are added to its tables.
+    pub(super) hidden: [bool; Output::HIDDEN.len()],
+    /// The call, in the body of a macro.
+    pub(super) call: Option<&'a Call<'a>>,
+    /// Whether it is that, or an argument of the call.
+    pub(super) expands: bool,
+    pub(super) in_aggregate: bool,
+    pub(super) layer: Layer<'a>,
+    pub(super) outer: Option<&'a Scope<'a>>,
+}
+
+/// The names that one scope adds to those around it.
+#[derive(Clone, Copy)]
+pub enum Layer<'a> {
+    Queries(&'a [NamedQuery]),
+    Clause(Clause<'a>),
+    Lambda(&'a [Named]),
+}
+
+/// The names that a clause of a query sees, in the order in which they count.
+#[derive(Clone, Copy, Default)]
+pub struct Clause<'a> {
+    /// The aliases that count outside aggregates, where a column of their name would not be grouped.
+    pub preferred: &'a [Named],
+    pub columns: &'a [Named],
+    pub aliases: &'a [Named],
+    pub windows: &'a [NamedWindowDefinition],
+}
+
+fn hidden_in(tokens: &[TokenWithSpan]) -> [bool; Output::HIDDEN.len()] {
+    let names = |token: &TokenWithSpan, hidden: Output| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(hidden.name()));
+    Output::HIDDEN.map(|hidden| tokens.iter().any(|token| names(token, hidden)))
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(binder: &'a Binder, context: &'a Context<'a>, text: &[TokenWithSpan]) -> Self {
+        let (hidden, layer) = (hidden_in(text), Layer::Queries(&[]));
+        Self {
+            binder,
+            context,
+            is_stored: false,
+            hidden,
+            call: None,
+            expands: false,
+            in_aggregate: false,
+            layer,
+            outer: None,
+        }
+    }
+
+    /// For a view's or a macro's text, which sees no name from around its use.
+    pub(super) fn stored(
+        binder: &'a Binder,
+        context: &'a Context<'a>,
+        text: &[TokenWithSpan],
+        call: Option<&'a Call<'a>>,
+    ) -> Self {
+        Self { is_stored: true, call, expands: call.is_some(), ..Self::new(binder, context, text) }
+    }
+
+    pub(super) fn with(&'a self, layer: Layer<'a>) -> Self {
+        Self { layer, outer: Some(self), ..*self }
+    }
+
+    pub fn over(&'a self, columns: &'a [Named]) -> Self {
+        self.with(Layer::Clause(Clause { columns, ..Clause::default() }))
+    }
+
+    /// From the innermost out.
+    pub(super) fn layers(&self) -> impl Iterator<Item = Layer<'a>> {
+        std::iter::successors(Some(self), |scope| scope.outer).map(|scope| scope.layer)
+    }
+
+    pub fn named_query(&self, name: &str) -> Option<&'a NamedQuery> {
+        self.layers().find_map(|layer| match layer {
+            Layer::Queries(queries) => queries.iter().rfind(|query| query.name.eq_ignore_ascii_case(name)),
+            _ => None,
+        })
+    }
+
+    /// What the start of a dotted name means, and the rest, which are fields of it.
+    pub(super) async fn resolve<'p>(&self, path: &'p [Ident]) -> Result<(Named, &'p [Ident])> {
+        let [first, fields @ ..] = path else { return Err(self.no_column(path)) };
+        let is_lambdas = |layer| matches!(layer, Layer::Lambda(parameters) if parameters.iter().any(|own| own.is_named(&first.value)));
+        if let Some(call) = self.call.filter(|_| !self.layers().any(is_lambdas))
+            && let Some(value) = call.argument(&first.value).await?
+        {
+            return Ok((Named::new(&first.value, value), fields));
+        }
+        for layer in self.layers() {
+            let (preferred, columns, aliases) = match layer {
+                Layer::Queries(_) => continue,
+                Layer::Lambda(parameters) => (parameters, &[][..], &[][..]),
+                Layer::Clause(clause) => {
+                    (if self.in_aggregate { &[][..] } else { clause.preferred }, clause.columns, clause.aliases)
+                }
+            };
+            for length in (1..path.len().min(4)).rev() {
+                let of_table = |column: &Named| column.is_of(&path[..length]) && column.is_named(&path[length].value);
+                if let Some(found) = only(columns, of_table, &path[..=length])? {
+                    return Ok((found.clone(), &path[length + 1..]));
+                }
+            }
+            for (names, reach) in
+                [(preferred, Reach::Shown), (columns, Reach::Shown), (aliases, Reach::Shown), (columns, Reach::Hidden)]
+            {
+                if let Some(found) =
+                    only(names, |column| column.reach == reach && column.is_named(&first.value), &path[..1])?
+                {
+                    // A table's name comes before a column's that has no fields.
+                    if fields.is_empty() || typer().ty(&found.value)?.is_nested() {
+                        return Ok((found.clone(), fields));
+                    }
+                }
+            }
+        }
+        Err(self.no_column(path))
+    }
+
+    fn no_column(&self, path: &[Ident]) -> crate::error::Error {
+        let columns =
+            self.layers().flat_map(|layer| if let Layer::Clause(clause) = layer { clause.columns } else { &[] });
+        let (columns, name) = (
+            Vec::from_iter(columns.filter(|column| column.reach != Reach::Hidden)),
+            path.last().map_or("", |last| &last.value),
+        );
+        // A column of that name under another table's is nearest of all.
+        let hint = match columns
+            .iter()
+            .find(|known| known.is_named(name))
+            .and_then(|known| Some((known.table.last()?, &known.name)))
+        {
+            Some((table, name)) => format!("; did you mean {table}.{name}?"),
+            None => names::suggestion(name, columns.iter().map(|column| column.name.as_str())),
+        };
+        error!(Invalid, "column {} does not exist{hint}", dotted(path)).coded(sqlstate::NO_COLUMN)
+    }
+}
+
+fn dotted(path: &[Ident]) -> String {
+    Vec::from_iter(path.iter().map(|part| part.value.as_str())).join(".")
+}
+
+/// The one column that passes a test, if any does. Several with one value count as one.
+pub(super) fn only<'c>(
+    columns: &'c [Named],
+    test: impl Fn(&Named) -> bool,
+    path: &[Ident],
+) -> Result<Option<&'c Named>> {
+    let mut found = columns.iter().filter(|column| test(column));
+    let first = found.next();
+    let differs = |other: &Named| first.map(|first| &first.value) != Some::<&Expr>(&other.value);
+    match found.any(differs) {
+        true => {
+            Err(error!(Invalid, "column {} is ambiguous; name its table", dotted(path))
+                .coded(sqlstate::AMBIGUOUS_COLUMN))
+        }
+        false => Ok(first),
+    }
+}

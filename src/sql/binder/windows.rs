@@ -1,0 +1,109 @@
+//! Window functions: the window of a call, and the nodes that compute a query's calls.
+
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::expr::WindowFunctionParams;
+use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition, NamedWindowExpr, WindowSpec, WindowType};
+
+use super::Scope;
+use super::relation::{Relation, all_local, bound};
+use super::scope::{Layer, typer};
+use super::select::Outputs;
+use crate::engine::optimizer::plans::{self, Names};
+use crate::error::{Result, bail, error};
+
+/// Without an order of their own they take all rows for ties.
+const RANKS: [&str; 4] = ["rank", "dense_rank", "percent_rank", "cume_dist"];
+
+/// A window with what it takes from the named one that it builds on.
+fn complete(own: &WindowSpec, known: &[NamedWindowDefinition]) -> Result<WindowSpec> {
+    let Some(name) = &own.window_name else { return Ok(own.clone()) };
+    let base = named(name, known)?;
+    if !own.partition_by.is_empty()
+        || (!own.order_by.is_empty() && !base.order_by.is_empty())
+        || (base.window_frame.is_some() && (own.window_frame.is_some() || !own.order_by.is_empty()))
+    {
+        bail!(Invalid, "a window that builds on {name} can only add an order or a frame that {name} lacks");
+    }
+    Ok(WindowSpec {
+        order_by: [base.order_by, own.order_by.clone()].concat(),
+        window_frame: own.window_frame.clone().or(base.window_frame),
+        ..base
+    })
+}
+
+fn named(name: &Ident, known: &[NamedWindowDefinition]) -> Result<WindowSpec> {
+    let is_it = |window: &NamedWindowDefinition| window.0.value.eq_ignore_ascii_case(&name.value);
+    let index = known.iter().position(is_it).ok_or_else(|| error!(Invalid, "window {name} is not defined"))?;
+    if known[index + 1..].iter().any(is_it) {
+        bail!(Invalid, "window {name} is defined twice");
+    }
+    crate::common::stack::with(plans::STEP, || match &known[index].1 {
+        NamedWindowExpr::NamedWindow(other) => named(other, &known[..index]),
+        NamedWindowExpr::WindowSpec(own) => complete(own, &known[..index]),
+    })
+}
+
+impl Scope<'_> {
+    pub(super) async fn window(&self, over: &WindowType) -> Result<(Vec<Expr>, Vec<SortExpr>, WindowFrame)> {
+        let known = self
+            .layers()
+            .find_map(|layer| if let Layer::Clause(clause) = layer { Some(clause.windows) } else { None })
+            .unwrap_or_default();
+        let window = match over {
+            WindowType::WindowSpec(own) => complete(own, known)?,
+            WindowType::NamedWindow(name) => named(name, known)?,
+        };
+        let (partition, mut order) =
+            (self.exprs(&window.partition_by).await?, self.sort_keys(&window.order_by, None).await?);
+        let is_end = |bound: &WindowFrameBound| bound.is_unbounded() || *bound == WindowFrameBound::CurrentRow;
+        let frame = match window.window_frame.map(WindowFrame::try_from).transpose()? {
+            Some(frame)
+                if !(order.is_empty()
+                    && frame.units == WindowFrameUnits::Range
+                    && [&frame.start_bound, &frame.end_bound].into_iter().all(is_end)) =>
+            {
+                frame
+            }
+            _ => WindowFrame::new((!order.is_empty()).then_some(false)),
+        };
+        frame.regularize_order_bys(&mut order)?;
+        Ok((partition, order, frame))
+    }
+}
+
+fn parameters(call: &Expr) -> Option<&WindowFunctionParams> {
+    if let Expr::WindowFunction(call) = call { Some(&call.params) } else { None }
+}
+
+/// Adds a node for each window that the outputs use.
+pub(super) fn compute(mut rows: Relation, outputs: &mut Outputs, names: &Names) -> Result<Relation> {
+    let mut windows: Vec<(Vec<Expr>, Vec<Expr>)> = Vec::new();
+    for given in outputs.find(|part| parameters(part).is_some())? {
+        let mut call = given
+            .clone()
+            .map_children(|operand| {
+                super::expr::check_in_row(&operand, "a window function")?;
+                Ok(datafusion::common::tree_node::Transformed::no(operand))
+            })?
+            .data;
+        if let Expr::WindowFunction(call) = &mut call
+            && call.params.order_by.is_empty()
+            && !RANKS.contains(&call.fun.name())
+        {
+            call.params.order_by = typer().sort_keys(rows.order.clone())?;
+        }
+        let keys = |call| parameters(call).map(|own| (&own.partition_by, &own.order_by));
+        match windows.iter().position(|(_, calls)| calls.first().and_then(keys) == keys(&call)) {
+            Some(index) => (windows[index].0.push(given), windows[index].1.push(call)).0,
+            None => windows.push((vec![given], vec![call])),
+        }
+    }
+    for (given, calls) in windows {
+        let (own, calls) =
+            (rows.plan.schema().fields().len(), names.all_named(all_local(calls, rows.plan.schema())?).0);
+        (rows.plan, rows.is_sorted) = (plans::window(rows.plan, calls)?, false);
+        outputs.replace(&given, &Vec::from_iter(bound(rows.plan.schema()).skip(own)))?;
+    }
+    Ok(rows)
+}

@@ -1,0 +1,123 @@
+"""The engines behind one method, `run`, which gives rows of text or raises Refused. A change gives no rows."""
+
+import json
+import os
+import re
+import sys
+
+import duckdb
+import psycopg
+
+from values import COLUMNS, TABLES
+
+
+class Refused(Exception):
+    pass
+
+
+def definitions():
+    for index, table in enumerate(TABLES):
+        yield f"DROP TABLE IF EXISTS {table}"
+        yield f"CREATE TABLE {table} ({', '.join(f'{name} {types[index]}' for name, (_, *types) in COLUMNS.items())})"
+
+
+def over_wire(connection, sql):
+    try:
+        result = connection.execute(sql.encode(), prepare=False).pgresult
+    except psycopg.Error as error:
+        raise Refused(str(error)) from None
+    cells = ([result.get_value(row, column) for column in range(result.nfields)] for row in range(result.ntuples))
+    return [[None if cell is None else bytes(cell).decode() for cell in row] for row in cells]
+
+
+class Lake:
+    """A lake of the test that has started this program, which answers each line of our output with one of its own."""
+
+    def __init__(self):
+        made = self.ask({"open": True})
+        self.number = made["lake"]
+        self.wire = psycopg.connect(f"postgres://rowlake@{made['address']}/rowlake", autocommit=True)
+        self.is_optimized = {}
+
+    def ask(self, request):
+        print(json.dumps(request), flush=True)
+        reply = json.loads(sys.stdin.readline())
+        if "error" in reply:
+            raise Refused(reply["error"])
+        return reply
+
+    def close(self):
+        self.wire.close()
+        self.ask({"close": self.number})
+
+    def run(self, sql, door="session", is_optimized=True):
+        if self.is_optimized.get(door, True) != is_optimized:
+            self.is_optimized[door] = is_optimized
+            self.run(f"SET datafusion.optimizer.max_passes = {3 * is_optimized}", door, is_optimized)
+        sql = re.sub("(SEMI|ANTI) JOIN", r"LEFT \1 JOIN", sql)
+        if door == "host":
+            for ours, theirs in (("UINTEGER", "INTEGER UNSIGNED"), ("BLOB", "BYTEA"), ("MATERIALIZED ", "")):
+                sql = sql.replace(ours, theirs)
+        if door == "server":
+            return over_wire(self.wire, sql)
+        return self.ask({"lake": self.number, "door": door, "sql": sql})["rows"]
+
+
+class DuckDb:
+    """Without its optimizer, which is itself wrong at times, and dividing integers as Rowlake does."""
+
+    def __init__(self):
+        self.connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+        self.connection.execute("SET TimeZone = 'UTC'; SET integer_division = true; PRAGMA disable_optimizer")
+
+    def run(self, sql):
+        try:
+            if re.match(r"SELECT|WITH|\(", sql):
+                return [list(row) for row in self.connection.sql(sql).select("COLUMNS(*)::VARCHAR").fetchall()]
+            self.connection.execute(sql)
+            return []
+        except duckdb.Error as error:
+            raise Refused(str(error)) from None
+
+
+# PostgreSQL's spellings. What it lacks altogether it refuses, and then has no say.
+SPELLINGS = [
+    (r"STRUCT\(i INTEGER, w VARCHAR\)", "pair"),
+    (r"\{'i': (\w+), 'w': ([\w']+)\}", r"ROW(\1, \2)"),
+    (r"(?<![\w)\]])\[", "ARRAY["),
+    (r"\bDOUBLE\b", "float8"),
+    (r"\bFLOAT\b", "float4"),
+    (r"\b(HUGEINT|UBIGINT)\b", "numeric"),
+    (r"\b(UINTEGER|USMALLINT)\b", "bigint"),
+    (r"\bTINYINT\b", "smallint"),
+    (r"\bTIMESTAMP_MS\b", "timestamp"),
+    (r"\bBLOB\b", "bytea"),
+    (r"\bVARCHAR\b", "text"),
+    (r"\bTRY_CAST\(", "CAST("),
+    (r"\bmedian\(", "percentile_cont(0.5) WITHIN GROUP (ORDER BY "),
+    (r"'%Y-%m-%d %H:%M:%S.%f'", "'YYYY-MM-DD HH24:MI:SS.US'"),
+    (r"\bstrftime\(", "to_char("),
+]
+
+
+class Postgres:
+    """A database of its own, in which text sorts by its bytes."""
+
+    def __init__(self, url):
+        self.name, self.server = f"differential_{os.getpid()}", psycopg.connect(url, autocommit=True)
+        self.server.execute(f"CREATE DATABASE {self.name} TEMPLATE template0 ENCODING 'UTF8' LC_COLLATE 'C' LC_CTYPE 'C.UTF-8'")
+        self.wire = psycopg.connect(url, dbname=self.name, autocommit=True)
+        self.run("SET TimeZone = 'UTC'; SET jit = off; CREATE TYPE pair AS (i INTEGER, w text)")
+        for name, kind in ((name, kind) for name in ("min", "max") for kind in ("boolean", "uuid")):
+            pick = f"{'least' if name == 'min' else 'greatest'}($1, $2)"
+            self.run(f"CREATE FUNCTION pick_{name}({kind}, {kind}) RETURNS {kind} IMMUTABLE RETURN {pick}")
+            self.run(f"CREATE AGGREGATE {name}({kind}) (SFUNC = pick_{name}, STYPE = {kind})")
+
+    def close(self):
+        self.wire.close()
+        self.server.execute(f"DROP DATABASE {self.name}")
+
+    def run(self, sql):
+        for theirs, ours in SPELLINGS:
+            sql = re.sub(theirs, ours, sql)
+        return over_wire(self.wire, sql)
