@@ -54,15 +54,6 @@ impl Error {
             {
                 no_column(field, valid_fields)
             }
-            // DataFusion would print the subquery's whole plan.
-            DataFusionError::NotImplemented(what)
-                if what.starts_with("Physical plan") && what.contains("<subquery>") =>
-            {
-                Error::new(
-                    kind,
-                    "not supported: a subquery of this form in this place; move it to WHERE, or join to it",
-                )
-            }
             DataFusionError::NotImplemented(what) => Error::new(kind, format!("not supported: {what}")),
             _ => sqlstate_of(root).into_iter().fold(Error::new(kind, root.message()), Error::coded),
         }

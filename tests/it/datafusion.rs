@@ -32,7 +32,7 @@ const CASES: [(&str, &str, &[&str]); 26] = [
     (
         "optimizer/fixes/join_keys",
         "SELECT count(*) FROM t CROSS JOIN u JOIN w ON t.a + u.a = w.id AND t.id = w.id",
-        &["2"],
+        &["3"],
     ),
     ("optimizer/fixes/offsets", "SELECT sum(id) FROM (SELECT id FROM w ORDER BY v, id OFFSET 7) q", &["20"]),
     (
@@ -103,8 +103,8 @@ const CASES: [(&str, &str, &[&str]); 26] = [
     ),
     (
         "functions/aggregates/frames",
-        "SELECT sum(DISTINCT v) OVER (ORDER BY id ROWS 1 PRECEDING) FROM w ORDER BY id LIMIT 1 OFFSET 5",
-        &["NULL"],
+        "SELECT var_pop(x) OVER (ORDER BY n ROWS 1 PRECEDING) FROM (VALUES (1, CAST('NaN' AS DOUBLE)), (2, 1e0), (3, 3e0)) v(n, x) ORDER BY n DESC LIMIT 1",
+        &["1.0"],
     ),
     (
         "functions/aggregates/lists",

@@ -36,6 +36,8 @@ fn conditions(times: usize) -> Vec<String> {
         format!("{} = 1", nest(120 * times, "abs(", "a", ")")),
         format!("{} = 1", nest(120 * times, "CAST(", "a", " AS INT)")),
         format!("{} = 1", nest(120 * times, "CASE WHEN a > 0 THEN ", "a", " END")),
+        format!("{} = 1", nest(100 * times, "coalesce(", "a", ", 1)")),
+        nest(50 * times, "(", "(a = 1)", " BETWEEN true AND true)"),
         format!("CASE {} END = 1", chain(1100 * times, " ", |n| format!("WHEN a = {n} THEN {n}"))),
     ]
 }
@@ -104,8 +106,6 @@ async fn what_is_deeper_is_refused() {
         format!("SELECT {} FROM t WHERE )", chain(100_000, " + ", |_| "a".into())),
         format!("SELECT {}", chain(100_000, " + ", |_| "select".into())),
         format!("SELECT 1{}", " BETWEEN 1 AND 2".repeat(5000)),
-        format!("SELECT {} FROM t", nest(30, "coalesce(", "a", ", 1)")),
-        format!("SELECT {} FROM t", nest(30, "(", "a > 0", " BETWEEN false AND true)")),
         format!("SELECT NULL::INT{} IS NULL", "[1]".repeat(600)),
         format!("SELECT arrow_cast(NULL, '{}')", nest(1000, "List(", "Int32", ")")),
         format!("SELECT 1 FROM t GROUP BY CUBE({})", chain(40, ", ", |n| format!("a + {n}"))),

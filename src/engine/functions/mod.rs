@@ -14,6 +14,7 @@ mod patterns;
 mod regexps;
 mod zones;
 
+use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -194,6 +195,19 @@ impl Function {
     }
 }
 
+/// DataFusion asks for a call's name at every level of an expression, and would copy each level's into the next.
+fn spell(function: &str, arguments: &[Expr], name: &mut String) {
+    name.push_str(function);
+    for (index, argument) in arguments.iter().enumerate() {
+        name.push(if index == 0 { '(' } else { ',' });
+        match argument {
+            Expr::ScalarFunction(call) if Function::of(&call.func).is_some() => spell(call.name(), &call.args, name),
+            other => drop(write!(name, "{}", other.schema_name())),
+        }
+    }
+    name.push_str(if arguments.is_empty() { "()" } else { ")" });
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Udf {
     function: Function,
@@ -238,6 +252,12 @@ impl ScalarUDFImpl for Udf {
             (None, Some(like)) => Field::clone(like).with_name(&self.name).with_nullable(is_nullable),
             (None, None) => bail!(Internal, "{} has no type", self.name),
         }))
+    }
+
+    fn schema_name(&self, args: &[Expr]) -> datafusion::common::Result<String> {
+        let mut name = String::new();
+        spell(&self.name, args, &mut name);
+        Ok(name)
     }
 
     fn is_strict(&self) -> bool {

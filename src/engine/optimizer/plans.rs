@@ -242,7 +242,7 @@ pub fn each_deep_part(expr: &Expr, visit: &mut dyn FnMut(&Expr, bool) -> bool) {
 
 /// As [`replaced`], and also the parts of its subqueries that name outer columns. The new parts must have the types of the old.
 pub fn deeply_replaced(expr: Expr, by: &dyn Fn(&Expr) -> Option<Expr>) -> Result<Expr> {
-    let within = |part: &Expr| by(part).filter(|_| part.contains_outer());
+    let within = |part: &Expr| by(part).filter(|_| part.contains_outer() || has_subquery(part));
     let in_node = |node: LogicalPlan| node.map_expressions(|expr| replaced(expr, within).map(Transformed::yes));
     each_subquery(replaced(expr, by)?, |query| query.transform_up_with_subqueries(in_node)).data()
 }

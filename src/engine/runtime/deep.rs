@@ -44,7 +44,7 @@ impl Gauge {
             bail!(
                 Invalid,
                 "the query has more than {PLAN_PARTS} parts once its views and named queries are in place; \
-                 each subquery, BETWEEN and coalesce doubles what lies within it"
+                 each subquery doubles what lies within it"
             );
         }
         Ok(())
@@ -102,18 +102,8 @@ impl Gauge {
             Expr::Case(case) => case.when_then_expr.len(),
             _ => 0,
         };
-        // The leading operands that are both tested and used.
-        let mut repeated = match expr {
-            Expr::Between(_) => 1,
-            Expr::ScalarFunction(call) if ["coalesce", "nvl"].contains(&call.name()) => {
-                call.args.len().saturating_sub(1)
-            }
-            _ => 0,
-        };
         expr.apply_children(|child| {
-            let measure = |gauge: &mut Self| stack::with(STEP, || gauge.expr(child, above));
-            let within = if repeated > 0 { self.twice(measure)? } else { measure(self)? };
-            repeated = repeated.saturating_sub(1);
+            let within = stack::with(STEP, || self.expr(child, above))?;
             depth = if adds_up { depth + within } else { depth.max(within) };
             Ok(TreeNodeRecursion::Continue)
         })?;

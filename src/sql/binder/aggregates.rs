@@ -109,7 +109,7 @@ impl Scope<'_> {
             }
             (_, None) => return Ok(None),
         };
-        Ok(Some(typer().typed(call)?))
+        Ok(Some(self.typed(call)?))
     }
 
     /// `ARRAY (query)`.

@@ -8,7 +8,6 @@ use datafusion::logical_expr::{Expr, Signature};
 use datafusion::sql::sqlparser::ast::{self, Function, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::context::{check_catalog, parts};
-use super::scope::typer;
 use super::{Scope, synonyms};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::names::{self, MAIN_SCHEMA, fold};
@@ -69,10 +68,9 @@ impl Scope<'_> {
         let is_known =
             find(state.scalar_functions(), &name).is_some() || find(state.aggregate_functions(), &name).is_some();
         let name = if is_known { &name } else { synonyms::renamed(&name) };
-        self.check_same_in_duckdb(name, given.len())?;
         if let Some(function) = find(state.scalar_functions(), name).filter(|_| call.over.is_none() && name != "map") {
             check_scalar()?;
-            return Ok(typer().typed(function.call(self.arguments(name, function.signature(), given).await?))?);
+            return Ok(self.typed(function.call(self.arguments(name, function.signature(), given).await?))?);
         }
         if let Some(aggregate) = self.aggregate(name, call, given).await? {
             return Ok(aggregate);

@@ -325,7 +325,7 @@ impl Scope<'_> {
         let typed = planned.transform_up(|part| {
             match part.try_as_col().and_then(|column| operands.get(schema.maybe_index_of_column(column)?)) {
                 Some(operand) => Ok(Transformed::yes(operand.clone())),
-                None => typer().typed(part.unalias()).map(Transformed::yes),
+                None => self.typed(part.unalias()).map(Transformed::yes),
             }
         });
         Ok(typed.data()?)

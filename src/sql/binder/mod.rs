@@ -28,6 +28,7 @@ mod scope;
 mod select;
 mod star;
 mod state;
+mod stored;
 mod synonyms;
 mod unnest;
 mod views;

@@ -22,23 +22,11 @@ const RENAMED: [(&str, &str); 7] = [
 ];
 const PARTS: [&str; 8] = ["year", "quarter", "month", "week", "day", "hour", "minute", "second"];
 
-/// The functions that give other values in DuckDB, with so many arguments or with any.
-const DIFFERENT: [(&str, Option<usize>); 0] = [];
-
 pub(super) fn renamed(name: &str) -> &str {
     RENAMED.iter().find(|(theirs, _)| *theirs == name).map_or(name, |(_, ours)| ours)
 }
 
 impl Scope<'_> {
-    pub(super) fn check_same_in_duckdb(&self, name: &str, arguments: usize) -> Result<()> {
-        if self.is_stored
-            && DIFFERENT.iter().any(|(known, count)| *known == name && count.is_none_or(|count| count == arguments))
-        {
-            bail!(Unsupported, "{name} gives other values in DuckDB, and so is not supported in a stored definition");
-        }
-        Ok(())
-    }
-
     /// A function that DataFusion lacks. `None` if we do too.
     pub(super) async fn synonym(&self, name: &str, given: &[FunctionArg]) -> Result<Option<Expr>> {
         if name == "struct_pack" {

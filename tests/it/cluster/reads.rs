@@ -77,8 +77,6 @@ async fn queries_of_many_shapes_run_there_whole() {
         "SELECT n, count(t.id) FROM u LEFT JOIN t ON t.id > u.id AND t.id < u.id + 3 GROUP BY n",
         "SELECT n FROM u WHERE NOT EXISTS (FROM t WHERE t.id > u.id)",
         "SELECT n FROM u WHERE id IN (SELECT id FROM t)",
-        "SELECT n FROM u WHERE id NOT IN (SELECT id FROM t)",
-        "SELECT count(*) FROM t WHERE id NOT IN (SELECT id FROM u)",
         "SELECT n FROM u WHERE n = 1 OR EXISTS (FROM t WHERE t.id = u.id)",
         "SELECT k, n, count(*) FROM t, u WHERE n < 2 GROUP BY ALL",
         "SELECT k, total, n FROM (SELECT k, sum(id) AS total FROM t GROUP BY k) RIGHT JOIN u ON total % 20 = n",
@@ -89,6 +87,8 @@ async fn queries_of_many_shapes_run_there_whole() {
         "SELECT id FROM u UNION ALL (SELECT 1 FROM few LIMIT 2)",
         "SELECT arrow_cast(name, 'Dictionary(Int32, Utf8)') FROM t",
         "SELECT unnest([id, k]) FROM t WHERE id < 9",
+        "SELECT sum(id * 0.5), avg(id / 3.0), min(k::DOUBLE), median(id) FROM t GROUP BY k * INTERVAL '1 day'",
+        "SELECT n, (SELECT count(*) FROM t WHERE t.id < u.id) FROM u",
         "SELECT name::BLOB, list_transform([k], x -> x + 1) FROM t WHERE id < 9",
     ] {
         assert_eq!(local_nodes(&mut session, query).await, ["ClusterExec"], "{query}");
@@ -128,6 +128,8 @@ async fn what_cannot_travel_runs_here_on_the_rows_of_what_can() {
     let mut session = nodes.session(&lake).await;
     for query in [
         "SELECT id FROM t WHERE id > (SELECT avg(id) + 290 FROM t) ORDER BY id",
+        "SELECT id FROM t WHERE id NOT IN (SELECT id + 2 FROM t)",
+        "SELECT count(*) FROM t WHERE id NOT IN (SELECT nullif(k, 0) FROM t)",
         "SELECT k, count(*) FROM (FROM t ORDER BY id LIMIT 40) GROUP BY k",
         "SELECT count(*) FROM t a JOIN (SELECT id, random() AS r FROM t) b USING (id) WHERE r < 1 + a.k GROUP BY a.k",
         "SELECT change_type, sum(total) FROM table_changes('t', 2, 3) JOIN (SELECT k, sum(id) AS total FROM t GROUP BY k) USING (k) GROUP BY 1",

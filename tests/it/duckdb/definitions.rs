@@ -138,7 +138,6 @@ async fn nothing_that_we_store_locks_it_out(place: Place) {
         "'a' RLIKE 'a'",
         "INTERVAL '1' YEAR TO MONTH",
         "CAST(1 AS BIGINT UNSIGNED)",
-        "7 ^ 2",
         "'abc' ~ 'b'",
     ] {
         lake.fails(&format!("CREATE MACRO no() AS TABLE SELECT {foreign}"), ErrorKind::Unsupported, "DuckDB").await;
@@ -147,5 +146,5 @@ async fn nothing_that_we_store_locks_it_out(place: Place) {
     let query = "SELECT m(name), shadowed(10), r.* FROM v, joined() r";
     assert_eq!((duckdb.run(query), lake.one(query).await), (vec!["3 12 1 x".into()], "3 12 1 x".into()));
     duckdb.run("INSERT INTO t SELECT range, range FROM range(20); CREATE VIEW power AS SELECT 7 ^ 2");
-    lake.fails("FROM power", ErrorKind::Unsupported, "operator ^").await;
+    assert_eq!(lake.one("FROM power").await, "49.0");
 }

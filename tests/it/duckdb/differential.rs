@@ -43,7 +43,7 @@ impl Doors {
             "both" => self.both.sql(sql).await?,
             _ => self.host.sql(sql).await?,
         };
-        let (mut rows, options) = (Vec::new(), FormatOptions::new());
+        let (mut rows, options) = (Vec::new(), FormatOptions::new().with_null("NULL"));
         for batch in frame.collect().await? {
             let cell = |column: &rowlake::arrow::array::ArrayRef, row| {
                 let is_valid = column.logical_nulls().is_none_or(|nulls| nulls.is_valid(row));

@@ -8,11 +8,11 @@ use datafusion::logical_expr::expr::{
     AggregateFunction, AggregateFunctionParams, WindowFunction, WindowFunctionParams,
 };
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit,
+    AggregateUDF, Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit, when,
 };
 
 use super::Typer;
-use super::common::{MICROSECONDS, Purpose};
+use super::common::{MICROSECONDS, Purpose, exactly};
 use super::numbers::Digits;
 use crate::engine::functions::aggregates::Aggregate;
 use crate::engine::functions::builtin;
@@ -63,6 +63,10 @@ impl Typer<'_> {
             return Ok(call);
         }
         let name = builtin::aggregate_name(&call.function).unwrap_or_default();
+        if let ("regr_avgy", [value, other]) | ("regr_avgx", [other, value]) = (name, &call.args[..]) {
+            let paired = when(other.clone().is_not_null(), self.to_leaf(value.clone(), Float64)?).end()?;
+            return Ok(Call { function: Aggregate::Avg(Float64).udaf()?, args: vec![paired], ..call });
+        }
         if let Some((aggregate, input)) = self.own_aggregate(name, &call)? {
             let value = self.to_leaf(call.args.swap_remove(0), input)?;
             return Ok(Call { function: aggregate.udaf()?, args: vec![value], order: Vec::new(), ..call });
@@ -86,6 +90,12 @@ impl Typer<'_> {
                     .clone();
             }
             call.args = keys;
+        }
+        // An infinity leaves no covariance, wherever among the rows it comes.
+        if name.starts_with("covar") {
+            let or_nan = |value: Expr| self.all_typed(value.clone() * lit(0.0) + value);
+            call.args = call.args.into_iter().map(or_nan).collect::<Result<_>>()?;
+            call.function = Aggregate::Plain(name.to_owned()).udaf()?;
         }
         // Run backwards, the first two forget to turn their result round. For many groups at once, corr loses its digits.
         if (call.is_distinct && !call.order.is_empty() && ["array_agg", "string_agg"].contains(&name))
@@ -178,6 +188,11 @@ impl Typer<'_> {
     /// The arguments of `lag` or `lead`. DataFusion would cut the default to the value's type, and take NULL rows for none.
     fn shifted(self, mut args: Vec<Expr>) -> Result<Vec<Expr>> {
         if let [value, _, default] = &mut args[..] {
+            if let Some(fitting) =
+                self.leaf(value)?.zip(default.as_literal()).and_then(|(to, given)| exactly(given, to))
+            {
+                *default = lit(fitting);
+            }
             let mut both =
                 self.unify(vec![std::mem::take(value), std::mem::take(default)], Purpose::Value)?.into_iter();
             (*value, *default) = (both.next().unwrap_or_default(), both.next().unwrap_or_default());

@@ -97,13 +97,27 @@ impl Typer<'_> {
     pub(super) fn arguments(self, function: &impl UDFCoercionExt, args: Vec<Expr>) -> Result<Vec<Expr>> {
         let given = args.iter().map(|argument| self.field(argument)).collect::<Result<Vec<_>>>()?;
         let doubles = || Vec::from_iter(given.iter().map(|field| plain_field(with_doubles(field.data_type()))));
-        let mut wanted = fields_with_udf(&given, function)
-            .or_else(|error| fields_with_udf(&doubles(), function).map_err(|_| error))?;
+        let refusal = || {
+            let types = Vec::from_iter(given.iter().map(|field| type_name(field))).join(", ");
+            error!(Invalid, "there is no function {}({types}); cast its arguments", function.name())
+                .coded(sqlstate::NO_FUNCTION)
+        };
+        let of_doubles = || fields_with_udf(&doubles(), function).map_err(|_| refusal());
+        let mut wanted = fields_with_udf(&given, function).or_else(|_| of_doubles())?;
         let is_rounded = |(given, wanted): (&arrow::datatypes::FieldRef, &arrow::datatypes::FieldRef)| {
             has_leaf(given.data_type(), DataType::is_floating) && !has_leaf(wanted.data_type(), DataType::is_floating)
         };
         if given.iter().zip(&wanted).any(is_rounded) {
-            wanted = fields_with_udf(&doubles(), function)?;
+            wanted = of_doubles()?;
+        }
+        // DataFusion would work on the text that a nested value is shown as.
+        if given
+            .iter()
+            .zip(&wanted)
+            .any(|(given, wanted)| given.data_type().is_nested() && wanted.data_type().is_string())
+            && !function.name().starts_with("concat")
+        {
+            return Err(refusal().into());
         }
         args.into_iter().zip(wanted).map(|(argument, field)| self.coerce(argument, field.data_type())).collect()
     }
@@ -132,6 +146,11 @@ impl Typer<'_> {
             ("nvl2", [test, value, otherwise]) => {
                 self.typed(when(test.clone().is_not_null(), value.clone()).otherwise(otherwise.clone())?)?
             }
+            ("character_length", [list]) if self.ty(list)?.is_list() => {
+                self.to_leaf(self.call_named("array_length", vec![list.clone()])?, Int64)?
+            }
+            ("cast_to_type", [value, like]) => self.cast(value.clone(), &self.field(like)?)?,
+            ("try_cast_to_type", [value, like]) => self.try_cast(value.clone(), &self.field(like)?)?,
             ("greatest" | "least", [_, ..]) => Op::Pick(if name == "least" { Pick::Least } else { Pick::Greatest })
                 .call(self.unify(std::mem::take(args), Purpose::Value)?),
             ("nullif", [_, _]) => {
@@ -159,6 +178,20 @@ impl Typer<'_> {
                 self.arithmetic(value, Arithmetic::Divide, base)?
             }
             ("power", [base, exponent]) => plain(name, vec![double(base)?, double(exponent)?]),
+            // DataFusion would ask for memory by a negative length.
+            ("lpad" | "rpad", [text, length, fill @ ..]) if fill.len() < 2 => {
+                let length = self.to_leaf(length.clone(), Int64)?;
+                let length = self.call_named("greatest", vec![length.clone(), length & lit(0_i64)])?;
+                let mut args = self.texts([std::slice::from_ref(text), fill].concat())?;
+                args.insert(1, length);
+                plain(
+                    name,
+                    self.arguments(
+                        &**builtin::scalar(name).ok_or_else(|| error!(Internal, "there is no {name}"))?,
+                        args,
+                    )?,
+                )
+            }
             ("regexp_replace", [_, _, _] | [_, _, _, _]) => {
                 Op::RegexpReplace.giving(Varchar).call(with_flags(args, 4)?)
             }
@@ -370,7 +403,7 @@ impl Typer<'_> {
             ("concat" | "concat_ws", given)
                 if given.iter().all(|argument| self.ty(argument).is_ok_and(|ty| !ty.is_list() && !ty.is_binary())) =>
             {
-                *args = std::mem::take(args).into_iter().map(|argument| self.text(argument)).collect::<Result<_>>()?;
+                *args = self.texts(std::mem::take(args))?;
             }
             // DataFusion would copy the elements that lie hidden under a NULL.
             ("array_append", [list, _]) | ("array_prepend", [_, list]) if let Some(item) = element_of(list)? => {

@@ -89,7 +89,7 @@ pub(super) fn common_type(a: &DataType, b: &DataType, purpose: Purpose) -> Optio
 }
 
 /// A literal as another type, if that changes nothing about it. A float column takes any number.
-fn exactly(value: &ScalarValue, to: LeafType) -> Option<ScalarValue> {
+pub(super) fn exactly(value: &ScalarValue, to: LeafType) -> Option<ScalarValue> {
     let from = LeafType::of_exact(&value.data_type())?;
     let as_type = |value: &ScalarValue, from, to: LeafType| {
         ScalarValue::try_from_array(&convert(&value.to_array().ok()?, Some(from), &to.into()).ok()?, 0).ok()

@@ -151,6 +151,17 @@ impl Typer<'_> {
         if self.ty(&expr)?.is_string() { Ok(expr) } else { self.coerce(expr, &DataType::Utf8View) }
     }
 
+    /// Values as text to be joined. What is not text yet takes the Arrow type of what is.
+    fn texts(self, exprs: Vec<Expr>) -> Result<Vec<Expr>> {
+        let types = exprs.iter().map(|expr| self.ty(expr)).collect::<Result<Vec<_>>>()?;
+        let to = if types.contains(&DataType::Utf8View) { DataType::Utf8View } else { DataType::Utf8 };
+        exprs
+            .into_iter()
+            .zip(types)
+            .map(|(expr, ty)| if ty.is_string() { Ok(expr) } else { self.coerce(expr, &to) })
+            .collect()
+    }
+
     /// An untyped parameter is text here.
     fn like(self, like: Like) -> Result<Expr> {
         let operand =

@@ -103,7 +103,7 @@ impl Typer<'_> {
         let is_bytes = |ty: &DataType| LeafType::from_arrow(ty) == Some(Blob) || ty.is_list();
         Ok(match types.iter().any(is_bytes) {
             true => binary_expr(left, Operator::StringConcat, right),
-            false => binary_expr(self.text(left)?, Operator::StringConcat, self.text(right)?),
+            false => balanced(self.texts(vec![left, right])?, Operator::StringConcat),
         })
     }
 
