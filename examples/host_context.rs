@@ -1,4 +1,4 @@
-//! A lake inside the host's own DataFusion context, beside the host's tables.
+//! A lake beside the tables of the host's own DataFusion context.
 
 use std::sync::Arc;
 
@@ -9,9 +9,6 @@ use rowlake::datafusion::prelude::SessionContext;
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let lake = Lake::temporary().await?;
-    // Tables are defined through the lake's own session.
-    lake.session().sql("CREATE TABLE orders (customer INT, total DECIMAL(9,2))").await?;
-
     let context = SessionContext::new();
     context.register_batch(
         "customers",
@@ -20,11 +17,17 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             ("name", Arc::new(StringArray::from(vec!["North", "South"]))),
         ])?,
     )?;
-    lake.register(&context, "lake")?;
 
-    // As with any DataFusion table, the insert runs when it is collected.
-    context.sql("INSERT INTO lake.main.orders VALUES (1, 20.50), (2, 8.00), (1, 4.25)").await?.collect().await?;
-    let report = "SELECT name, sum(total) AS spent FROM lake.main.orders JOIN customers ON customer = id GROUP BY name ORDER BY name";
-    context.sql(report).await?.show().await?;
+    // All of Rowlake's SQL, with the context's tables and functions in reach.
+    let mut session = lake.session_with(&context);
+    session.sql("CREATE TABLE orders (customer INT, total DECIMAL(9,2))").await?;
+    session.sql("INSERT INTO orders VALUES (1, 20.50), (2, 8.00), (1, 4.25)").await?;
+    let report =
+        "SELECT name, sum(total) AS spent FROM orders JOIN customers ON customer = id GROUP BY name ORDER BY name";
+    session.sql(report).await?.show().await?;
+
+    // Or the lake as a catalog of the context, for code that must call the context itself.
+    lake.register(&context, "lake")?;
+    context.table("lake.main.orders").await?.show().await?;
     Ok(lake.close().await?)
 }

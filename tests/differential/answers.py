@@ -8,7 +8,9 @@ SECONDS = {"year": 360 * 86400, "mon": 30 * 86400, "day": 86400, "hour": 3600, "
 
 
 def seconds(text):
-    total = sum(Decimal(count) * SECONDS[unit] for count, unit in re.findall(rf"(-?[\d.]+) ({'|'.join(SECONDS)})", text))
+    total = sum(
+        Decimal(count) * SECONDS[unit] for count, unit in re.findall(rf"(-?[\d.]+) ({'|'.join(SECONDS)})", text)
+    )
     for sign, hours, minutes, rest in re.findall(r"(-?)(\d+):(\d\d):([\d.]+)", text):
         total += (int(hours) * 3600 + int(minutes) * 60 + Decimal(rest)) * (-1 if sign else 1)
     return total
@@ -48,6 +50,10 @@ def rank(cell):
     return (2, 0) if cell.is_nan() else (3, float(f"{cell:.5e}") if cell.is_finite() else cell, cell)
 
 
+def place(row):
+    return [rank(cell)[:2] for cell in row], [rank(cell) for cell in row]
+
+
 def is_same(got, wanted, kinds, is_ordered):
     """Rows of text, in which None is NULL."""
     if len(got) != len(wanted) or any(len(row) != len(kinds) for row in got + wanted):
@@ -57,8 +63,7 @@ def is_same(got, wanted, kinds, is_ordered):
     except ArithmeticError:
         return False
     if not is_ordered:
-        key = lambda row: ([rank(cell)[:2] for cell in row], [rank(cell) for cell in row])  # noqa: E731
-        got, wanted = sorted(got, key=key), sorted(wanted, key=key)
+        got, wanted = sorted(got, key=place), sorted(wanted, key=place)
     return all(all(map(is_same_value, ours, theirs, kinds)) for ours, theirs in zip(got, wanted))
 
 

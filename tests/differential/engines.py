@@ -4,10 +4,10 @@ import json
 import os
 import re
 import sys
+from itertools import accumulate
 
 import duckdb
 import psycopg
-
 from values import COLUMNS, TABLES
 
 
@@ -19,6 +19,14 @@ def definitions():
     for index, table in enumerate(TABLES):
         yield f"DROP TABLE IF EXISTS {table}"
         yield f"CREATE TABLE {table} ({', '.join(f'{name} {types[index]}' for name, (_, *types) in COLUMNS.items())})"
+
+
+def reads_lake(query):
+    """False where in doubt. A named query counts only if it is read."""
+    depths = accumulate({"(": 1, ")": -1}.get(character, 0) for character in query)
+    ends = (at for at, depth in enumerate(depths) if depth == 0 and query[at : at + 2] == ") ")
+    main = query[next(ends) :] if query.startswith("WITH") else query
+    return re.search(r" [tuv][ )]" if "VALUES" in query else r" [tuvwz][ )]", main) is not None
 
 
 def over_wire(connection, sql):
@@ -51,6 +59,9 @@ class Lake:
         self.ask({"close": self.number})
 
     def run(self, sql, door="session", is_optimized=True):
+        # A host's context keeps DataFusion's meaning for a query that reads no table of the lake.
+        if door == "host" and re.match(r"SELECT|WITH|\(", sql) and not reads_lake(sql):
+            door = "both"
         if self.is_optimized.get(door, True) != is_optimized:
             self.is_optimized[door] = is_optimized
             self.run(f"SET datafusion.optimizer.max_passes = {3 * is_optimized}", door, is_optimized)
@@ -105,7 +116,9 @@ class Postgres:
 
     def __init__(self, url):
         self.name, self.server = f"differential_{os.getpid()}", psycopg.connect(url, autocommit=True)
-        self.server.execute(f"CREATE DATABASE {self.name} TEMPLATE template0 ENCODING 'UTF8' LC_COLLATE 'C' LC_CTYPE 'C.UTF-8'")
+        self.server.execute(
+            f"CREATE DATABASE {self.name} TEMPLATE template0 ENCODING 'UTF8' LC_COLLATE 'C' LC_CTYPE 'C.UTF-8'"
+        )
         self.wire = psycopg.connect(url, dbname=self.name, autocommit=True)
         self.run("SET TimeZone = 'UTC'; SET jit = off; CREATE TYPE pair AS (i INTEGER, w text)")
         for name, kind in ((name, kind) for name in ("min", "max") for kind in ("boolean", "uuid")):

@@ -116,7 +116,11 @@ class Grammar(random.Random):
             shifted = (f"lag({value})", f"lead({value}, 2)", f"first_value({value})", f"nth_value({value}, 2)")
             calls += [(self.choice([*shifted, f"last_value({value} IGNORE NULLS)"]), total)] * 2
         if kind == "int":
-            calls += [("row_number()", total), ("ntile(3)", total), (self.choice(["rank()", "dense_rank()"]), orders[1])]
+            calls += [
+                ("row_number()", total),
+                ("ntile(3)", total),
+                (self.choice(["rank()", "dense_rank()"]), orders[1]),
+            ]
         if not calls:
             return self.expr(kind, scope, 1)
         call, order = self.choice(calls)
@@ -142,11 +146,22 @@ class Grammar(random.Random):
             case "exists":
                 return node("bool", f"({self.choice(['', 'NOT '])}EXISTS ", self.subquery([kind], scope), ")")
             case "scalar":
-                return node("bool", "(", self.expr(kind, near, 1), self.choice([" = ", " < "]), self.scalar(kind, scope), ")")
+                return node(
+                    "bool", "(", self.expr(kind, near, 1), self.choice([" = ", " < "]), self.scalar(kind, scope), ")"
+                )
             case "row":
                 kinds = ["int", kind]
                 items = [self.expr(kind, near, 0) for kind in kinds]
-                return node("bool", "((", items[0], ", ", items[1], f") {self.choice(['IN', 'NOT IN'])} ", self.subquery(kinds, scope), ")")
+                return node(
+                    "bool",
+                    "((",
+                    items[0],
+                    ", ",
+                    items[1],
+                    f") {self.choice(['IN', 'NOT IN'])} ",
+                    self.subquery(kinds, scope),
+                    ")",
+                )
             case "in":
                 op = self.choice(["IN", "NOT IN"])
             case _:
@@ -160,7 +175,9 @@ class Grammar(random.Random):
         if scope.depth > 0 and draw < 0.3:
             is_lateral = bool(left) and self.chance(0.4)
             around = Scope(tuple(left) * is_lateral, scope.own + scope.outer, scope.depth)
-            rows = node("source", "LATERAL " * is_lateral, "(", self.query(kinds, around, is_linked=is_lateral), f") {alias}")
+            rows = node(
+                "source", "LATERAL " * is_lateral, "(", self.query(kinds, around, is_linked=is_lateral), f") {alias}"
+            )
         elif self.named and draw < 0.6:
             name, kinds = self.choice(self.named)
             rows = node("source", f"{name} {alias}")
@@ -205,12 +222,17 @@ class Grammar(random.Random):
             kind = self.choice(KINDS)
             key = str(self.expr(kind, scope.plain(), 1))
             keys[0] = (key, kind) if re.search(r"\bx\d+\.", key) else keys[0]
-        keys, groups = list(dict.fromkeys(keys)), []
+        keys = list(dict.fromkeys(keys))
         groups = Scope(tuple(keys), depth=scope.depth * all(re.fullmatch(r"[\w.]+", key) for key, _ in keys))
-        is_key = lambda kind: kind in dict(keys).values() or self.chance(0.1)  # noqa: E731
+
+        def is_key(kind):
+            return kind in dict(keys).values() or self.chance(0.1)
+
         items = [self.expr(kind, groups, 1) if is_key(kind) else self.aggregate(kind, scope, is_last) for kind in kinds]
         names, first = ", ".join(key for key, _ in keys), keys[0][0]
-        sets = self.choice([names] * 4 + [f"ROLLUP ({names})", f"CUBE ({names})", f"GROUPING SETS (({names}), ({first}), ())"])
+        sets = self.choice(
+            [names] * 4 + [f"ROLLUP ({names})", f"CUBE ({names})", f"GROUPING SETS (({names}), ({first}), ())"]
+        )
         if kinds[0] == "int" and self.chance(0.1):
             items[0] = node("int", f"grouping({first})")
         test = self.expr("bool", groups, 1) if self.chance(0.5) else node("bool", self.aggregate("int", scope), " > 1")
@@ -243,7 +265,9 @@ class Grammar(random.Random):
         is_combined, is_limited = shape != "total" and self.chance(0.12), shape == "first" or self.chance(0.2)
         query = self.select(kinds, around, shape, is_linked, is_last and not is_combined and not is_limited)
         if is_combined:
-            other = self.select(kinds, replace(around, depth=min(around.depth, 1)), None, is_linked and self.chance(0.5), False)
+            other = self.select(
+                kinds, replace(around, depth=min(around.depth, 1)), None, is_linked and self.chance(0.5), False
+            )
             query = node("query", "(", query, f") {self.choice(SET_OPERATIONS)} (", other, ")")
         if not is_limited:
             return query
@@ -281,7 +305,11 @@ class Grammar(random.Random):
             return listed([setting(name) for name in self.sample(settable, 2)], ", ")
 
         source = node("partner", f"(SELECT * FROM {self.choice(TABLES)} o WHERE true", test(other), ") o")
-        on = node("on", f"t.{self.choice(['id', 'id', 'a', 'b'])} = o.id", self.maybe(0.3, lambda: (" AND ", self.expr("bool", Scope(own + other), 1))))
+        on = node(
+            "on",
+            f"t.{self.choice(['id', 'id', 'a', 'b'])} = o.id",
+            self.maybe(0.3, lambda: (" AND ", self.expr("bool", Scope(own + other), 1))),
+        )
         where = self.expr("bool", Scope(own, depth=2), 2)
         match self.randrange(8):
             case 0:

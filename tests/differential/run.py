@@ -114,7 +114,9 @@ class World:
             return None
 
     def verdict(self, got, wanted, sql, kinds):
-        same = lambda other: is_same(got, other, kinds or WHOLE[1], bool(kinds) and is_ordered(sql))  # noqa: E731
+        def same(other):
+            return is_same(got, other, kinds or WHOLE[1], bool(kinds) and is_ordered(sql))
+
         if same(wanted):
             return "same"
         second = self.second_opinion(sql, kinds)
@@ -139,9 +141,14 @@ class World:
         with suppress(Refused):
             got, wanted = answers(tree)
             if not is_ordered(str(tree)):
-                got, wanted = ([row for row in a if a.count(row) != b.count(row)] for a, b in ((got, wanted), (wanted, got)))
+                got, wanted = (
+                    [row for row in a if a.count(row) != b.count(row)] for a, b in ((got, wanted), (wanted, got))
+                )
             can_say = self.second_opinion(str(tree), kinds) is not None
-            say(f"  Rowlake: {str(got)[:300]}\n  DuckDB:  {str(wanted)[:300]}" + "\n  PostgreSQL cannot run it." * (not can_say))
+            say(
+                f"  Rowlake: {str(got)[:300]}\n  DuckDB:  {str(wanted)[:300]}"
+                + "\n  PostgreSQL cannot run it." * (not can_say)
+            )
 
 
 class Run:
@@ -209,7 +216,9 @@ class Run:
                 self.refuse(lake, door, error, tree)
                 lake.run(sql)
             if not is_same(got := lake.run(WHOLE[0]), wanted, WHOLE[1], False):
-                say(f"wrong: case {name}, {layout}, {door}, once committed\n  {sql}\n  {[row for row in got if row not in wanted][:2]}")
+                say(
+                    f"wrong: case {name}, {layout}, {door}, once committed\n  {sql}\n  {[row for row in got if row not in wanted][:2]}"
+                )
                 return False
         return True
 

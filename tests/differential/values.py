@@ -51,7 +51,9 @@ VALUES = {
     "uuid": typed("UUID", *(f"{first}0000000-0000-4000-8000-00000000000{first}" for first in "07f")),
     "blob": typed("BLOB", "", "a", "ab"),
     "list": ["[1, 2]", "[1]", "[2, NULL]", "[3, 1, 2]", "CAST([] AS INTEGER[])"],
-    "struct": [f"CAST({{'i': {i}, 'w': {w}}} AS {TYPE_OF['struct']})" for i, w in ((1, "'a'"), (2, "'a'"), (1, "NULL"))],
+    "struct": [
+        f"CAST({{'i': {i}, 'w': {w}}} AS {TYPE_OF['struct']})" for i, w in ((1, "'a'"), (2, "'a'"), (1, "NULL"))
+    ],
 }
 
 # Some lakes have these too, by column.
@@ -99,7 +101,12 @@ FORMS = {
         *("(<T> + <T>)", "(<T> - <int>)", "(<T> * 3)", "(<T> * 0.5)", "(- <T>)", "abs(<T>)", "round(<T>, 1)"),
         *("floor(<T>)", "ceil(<T>)", "trunc(<T>)", "CAST(<T> AS DECIMAL(18,1))", "(<T> % 2)"),
     ],
-    "date": ["CAST(<moment> AS DATE)", "CAST(<instant> AS DATE)", "(<T> + 1)", "CAST(date_trunc('month', <T>) AS DATE)"],
+    "date": [
+        "CAST(<moment> AS DATE)",
+        "CAST(<instant> AS DATE)",
+        "(<T> + 1)",
+        "CAST(date_trunc('month', <T>) AS DATE)",
+    ],
     "moment": [
         *("(<T> + <span>)", "(<T> - <span>)", "(<date> + <span>)", "CAST(<date> AS TIMESTAMP)"),
         *(f"date_trunc('{unit}', <T>)" for unit in ("year", "week", "day", "hour")),
@@ -113,7 +120,12 @@ FORMS = {
         *(f"(<X> {op} <X>)" for op in COMPARISONS * 2),
         *("(<T> AND <T>)", "(<T> OR <T>)", "(NOT <T>)") * 4,
         *("(<X> IS NULL)", "(<X> IS NOT NULL)", "(<T> IS NOT TRUE)", "(<X> IN (<X>, <X>))", "(<X> NOT IN (<X>, <X>))"),
-        *("(<X> BETWEEN <X> AND <X>)", "(<X> NOT BETWEEN <X> AND <X>)", "(<text> LIKE 'a%')", "(<text> NOT LIKE '%_b')"),
+        *(
+            "(<X> BETWEEN <X> AND <X>)",
+            "(<X> NOT BETWEEN <X> AND <X>)",
+            "(<text> LIKE 'a%')",
+            "(<text> NOT LIKE '%_b')",
+        ),
         *("(<int> NOT IN (0, 1, 2, 5, NULL))", "(<int> IN (0, 1, 3, 5))", "(<int> NOT IN (-1, 2, 4, 6))"),
         *("(<real> IN (0, 1, 2.5, 7))", "(<decimal> IN (1, 2.50, 1.15, 7))", "(<real> = 0)", "(<int> < '3')"),
         *(f"(<int> {op} <{kind}>)" for op in "<=" for kind in ("real", "decimal", "count")),

@@ -220,6 +220,8 @@ async fn what_cannot_be_told_apart_names_the_other_way(place: Place) {
         "WITH r AS (SELECT random() AS x FROM a) SELECT * FROM r p, r q",
         "SELECT id FROM a FULL JOIN b USING (id)",
         "SELECT id ^ 2 FROM a",
+        "SELECT TIMESTAMPTZ '2026-03-08 09:00:00+02' AT TIME ZONE 'Asia/Tokyo' FROM a",
+        "SELECT made AT TIME ZONE 'Asia/Tokyo' FROM (SELECT day::TIMESTAMPTZ + INTERVAL '1 hour' AS made FROM a)",
         "SELECT * FROM a WHERE id > 1 IS DISTINCT FROM true AND id > 0",
         "UPDATE a SET fee = 1234567890123456.78",
     ] {

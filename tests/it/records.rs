@@ -102,6 +102,9 @@ async fn each_row_gets_the_defaults_for_what_it_lacks(place: Place) {
     append(&lake, json!([{"ID": 1}, {"id": 2, "kind": null, "v": {"a": [1]}}, {"id": 3, "v": "text"}])).await.unwrap();
     let rows: Vec<(i32, Option<String>, Value)> = lake.session().query("FROM t ORDER BY id", &[]).await.unwrap();
     let view = || Some("view".to_owned());
+    let exact = "SELECT id * 0.5, id * 0.5, id::HUGEINT, [id * 0.5] FROM t WHERE id = 3";
+    let numbers: Vec<(f64, String, i32, Vec<f32>)> = lake.session().query(exact, &[]).await.unwrap();
+    assert_eq!(numbers, [(1.5, "1.5".to_owned(), 3, vec![1.5])]);
     assert_eq!(rows, [(1, view(), json!(null)), (2, None, json!({"a": [1]})), (3, view(), json!("text"))]);
 }
 

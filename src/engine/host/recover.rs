@@ -67,6 +67,7 @@ pub fn as_written(plan: LogicalPlan) -> Result<LogicalPlan> {
 pub fn meaning(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
     let recover = || {
         check_merged_columns(&plan)?;
+        check_zones(&plan, options)?;
         let names = Names::default();
         let plan = with_one_run(plan)?
             .transform_up_with_subqueries(|node| {
@@ -136,15 +137,9 @@ fn of_part(part: Expr, typer: Typer<'_>, options: &ConfigOptions) -> Result<Expr
             if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type().clone() =>
         {
             match zone.as_deref() {
-                // The type that `TIMESTAMPTZ` has there depends on a setting, so which way a literal is to go is not known.
-                Some(zone) if Some(zone) != options.execution.time_zone.as_deref() => match *expr {
-                    Expr::Literal(value, _)
-                        if value.data_type().is_temporal() && options.execution.time_zone.is_none() =>
-                    {
-                        Err(refusal("AT TIME ZONE after a typed literal").into())
-                    }
-                    moment => typer.at_time_zone(moment, lit(zone)),
-                },
+                Some(zone) if Some(zone) != options.execution.time_zone.as_deref() => {
+                    typer.at_time_zone(*expr, lit(zone))
+                }
                 _ => Ok(Expr::Cast(Cast::new_from_field(expr.clone(), in_microseconds(&expr, &field, typer)?))),
             }
         }
@@ -276,6 +271,38 @@ fn check_merged_columns(plan: &LogicalPlan) -> Result<()> {
     };
     match plans::any_node(plan, &mut |node| pairs.iter().any(|pair| is_unclear(node, pair))) {
         true => Err(refusal("naming a column that USING or NATURAL merges in an outer join").into()),
+        false => Ok(()),
+    }
+}
+
+/// Unless the host has set a time zone, DataFusion has one type for `TIMESTAMP` and `TIMESTAMPTZ`. It is then not known
+/// which way `AT TIME ZONE` is to take a value that the statement itself has given one of them.
+fn check_zones(plan: &LogicalPlan, options: &ConfigOptions) -> Result<()> {
+    let zone_of = |part: &Expr| match part {
+        Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => match field.data_type() {
+            DataType::Timestamp(TimeUnit::Nanosecond, zone) => Some(zone.is_some()),
+            _ => None,
+        },
+        _ => None,
+    };
+    let is_unclear = |expr: &Expr| {
+        let is_chosen = |part: &Expr| matches!(part, Expr::Cast(cast) if !is_written(cast));
+        expr.exists(|part| Ok(zone_of(part) == Some(false) && !is_chosen(part))).unwrap_or(true)
+    };
+    let makes_column = |node: &LogicalPlan| {
+        let is_moment = |field: &FieldRef| matches!(field.data_type(), DataType::Timestamp(..));
+        !matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Sort(_))
+            && node.schema().fields().iter().any(is_moment)
+            && node.expressions().iter().any(is_unclear)
+    };
+    let mut is_ambiguous = |node: &LogicalPlan| {
+        plans::any_part(node, |part| {
+            zone_of(part) == Some(true)
+                && (is_unclear(part) || node.inputs().iter().any(|input| plans::any_node(input, &mut { makes_column })))
+        })
+    };
+    match options.execution.time_zone.is_none() && plans::any_node(plan, &mut is_ambiguous) {
+        true => Err(refusal("AT TIME ZONE after a cast to a timestamp or such a literal").into()),
         false => Ok(()),
     }
 }

@@ -1,6 +1,7 @@
 //! From a session's logical plan to the plan that runs.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -62,15 +63,12 @@ impl PhysicalPlanner {
 
     async fn with_joins_arranged(&self, plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
         let options = &state.config_options().optimizer;
-        if options.max_passes == 0 {
-            let simplified = plan.clone().transform_up_with_subqueries(|node| SIMPLIFY.rewrite(node, state))?.data;
-            return self.by_host(&simplified, state).await;
-        }
-        let Some(arranged) = OptionFuture::from(options.join_reordering.then(|| joins::arrange(plan, state)))
-            .await
-            .transpose()?
-            .flatten()
-        else {
+        let Some(arranged) = OptionFuture::from(
+            (options.join_reordering && options.max_passes > 0).then(|| joins::arrange(plan, state)),
+        )
+        .await
+        .transpose()?
+        .flatten() else {
             return self.by_host(plan, state).await;
         };
         let mut state = state.clone();
@@ -84,9 +82,15 @@ impl PhysicalPlanner {
 #[async_trait]
 impl QueryPlanner for PhysicalPlanner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let (state, mut plan) = (state_of(session)?, Cow::Borrowed(plan));
+        if state.config_options().optimizer.max_passes == 0 {
+            plan =
+                Cow::Owned(plan.into_owned().transform_up_with_subqueries(|node| SIMPLIFY.rewrite(node, state))?.data);
+        }
+        let plan = &*plan;
         let physical = match change::plan_filtered(plan, session).await? {
             Some(physical) => physical,
-            None => self.with_joins_arranged(plan, state_of(session)?).await?.transform_up(with_pauses).data()?,
+            None => self.with_joins_arranged(plan, state).await?.transform_up(with_pauses).data()?,
         };
         match &self.workers {
             Some(workers) => workers.take_on(plan, physical),

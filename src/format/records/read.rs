@@ -20,7 +20,8 @@ use crate::format::{arrays, text, variant};
 /// of one column can also be read as its value.
 ///
 /// Dates and times are given in RFC 3339, and decimals, 128-bit integers, UUIDs and intervals as text,
-/// which is how `chrono`, `jiff`, `rust_decimal` and `uuid` read them. JSON and variants are parsed.
+/// which is how `chrono`, `jiff`, `rust_decimal` and `uuid` read them. A field that is a number takes a decimal too.
+/// JSON and variants are parsed.
 pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
     let (fields, mut names) = (batch.schema_ref().fields(), HashSet::new());
     if let Some(twice) = fields.iter().find(|field| !names.insert(field.name())) {
@@ -90,6 +91,7 @@ fn convert_leaf(value: Value<'_>, ty: LeafType) -> Result<Wanted> {
             convert(arrays::value_at(&json, LeafType::Json, 0), &LeafType::Json.into())?
         }
         (value, _) if ty.is_timestamp() || ty.is_time() => Wanted::String(text::format_iso(&value, ty)),
+        (value, _) if ty.is_number() => Wanted::Newtype(Wanted::String(text::format(&value, ty)).into()),
         (value, _) => Wanted::String(text::format(&value, ty)),
     })
 }
@@ -100,8 +102,26 @@ fn spelled<'a>(name: &'a str, fields: &[&'a str]) -> &'a str {
     same.or_else(|| fields.iter().find(|field| field.eq_ignore_ascii_case(name))).unwrap_or(&name)
 }
 
-/// A value whose structs match their fields in any case.
+/// A value whose structs match their fields in any case. A newtype holds the digits of an exact number.
 struct Given(Wanted);
+
+impl Given {
+    /// For a field that asks for a number.
+    fn number(self) -> Wanted {
+        let Wanted::Newtype(inner) = &self.0 else { return self.0 };
+        let Wanted::String(digits) = &**inner else { return self.0 };
+        let whole = digits.parse().map(Wanted::I64).or_else(|_| digits.parse().map(Wanted::U64)).ok();
+        whole.or_else(|| digits.parse().map(Wanted::F64).ok()).unwrap_or(self.0)
+    }
+}
+
+macro_rules! from_number {
+    ($($method:ident)+) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+            self.number().deserialize_any(visitor)
+        }
+    )+};
+}
 
 impl IntoDeserializer<'_, DeserializerError> for Given {
     type Deserializer = Self;
@@ -124,6 +144,7 @@ impl<'de> Deserializer<'de> for Given {
                 MapDeserializer::new(entries.into_iter().map(|(key, value)| (Given(key), Given(value))))
                     .deserialize_any(visitor)
             }
+            Wanted::Newtype(digits) => digits.deserialize_any(visitor),
             other => other.deserialize_any(visitor),
         }
     }
@@ -138,11 +159,11 @@ impl<'de> Deserializer<'de> for Given {
     }
 
     fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
-        match self.0 {
+        match self.number() {
             Wanted::F64(float) if float.is_finite() && (float as f32).is_infinite() => {
                 Err(DeserializerError::custom(format_args!("{float:e} is too large for an f32")))
             }
-            _ => self.deserialize_any(visitor),
+            other => other.deserialize_any(visitor),
         }
     }
 
@@ -158,8 +179,13 @@ impl<'de> Deserializer<'de> for Given {
         self.0.deserialize_enum(name, variants, visitor)
     }
 
+    from_number! {
+        deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_u8 deserialize_u16 deserialize_u32
+        deserialize_u64 deserialize_f64
+    }
+
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f64 char str string bytes byte_buf unit unit_struct seq tuple
+        bool char str string bytes byte_buf unit unit_struct seq tuple
         tuple_struct map identifier ignored_any
     }
 }

@@ -46,10 +46,15 @@ fn magnitude(text: &str, scale: u32) -> Option<u128> {
 }
 
 pub fn format_float(float: f64, ty: LeafType) -> String {
-    match ty {
+    let text = match ty {
         _ if float.is_nan() => "nan".to_owned(),
         LeafType::Float32 => format!("{:?}", float as f32),
         _ => format!("{float:?}"),
+    };
+    // PostgreSQL and DuckDB give an exponent a sign and two digits.
+    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
+        None => text,
     }
 }
 

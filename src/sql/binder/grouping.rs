@@ -3,7 +3,7 @@
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::powerset;
-use datafusion::logical_expr::{Expr, GroupingSet, SortExpr};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
 
 use super::Scope;
@@ -186,7 +186,13 @@ pub(super) fn aggregate(
         }
         None => own,
     };
-    let plan = plans::aggregate(plan, groups, calls)?;
+    let mut plan = plans::aggregate(plan, groups, calls)?;
+    // The column that tells the sets apart is DataFusion's own, and may be gone after the analysis.
+    let id = Expr::Column(Column::new_unqualified(Aggregate::INTERNAL_GROUPING_ID));
+    if plans::columns(plan.schema()).any(|column| column == id) {
+        let others = plans::columns(plan.schema()).filter(|column| *column != id).collect();
+        plan = plans::project(plan, others)?;
+    }
     let results = Vec::from_iter(bound(plan.schema()).skip(plan.schema().fields().len() - given.len()));
 
     // A constant is a key only where it is a whole item: the `1` of `count(*) + 1` is none.

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IS, NOT, ON};
+use datafusion::sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IN, IS, NOT, ON};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
@@ -21,6 +21,21 @@ pub fn within_reason<T>(tokens: usize, parse: impl FnOnce() -> T) -> T {
     let parsed = parse();
     TRIES.set(outer);
     parsed
+}
+
+/// `IN ((query), other)`, whose first item the parser would take for all of a subquery.
+fn list_in_brackets(parser: &mut Parser, left: &Expr) -> Result<Option<Expr>, ParserError> {
+    parser.maybe_parse(|parser| {
+        let negated = parser.parse_keyword(NOT);
+        if parser.parse_keyword(IN) && parser.consume_token(&Token::LParen) && *parser.peek_token_ref() == Token::LParen
+        {
+            let list = parser.parse_comma_separated(Parser::parse_expr)?;
+            if list.len() > 1 && parser.consume_token(&Token::RParen) {
+                return Ok(Expr::InList { expr: left.clone().into(), list, negated });
+            }
+        }
+        Err(ParserError::ParserError(String::new()))
+    })
 }
 
 #[derive(Debug)]
@@ -112,7 +127,7 @@ impl Dialect for LakeDialect {
         } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
             Expr::IsNotDistinctFrom
         } else {
-            return None;
+            return list_in_brackets(parser, left).transpose();
         };
         Some(parser.parse_subexpr(precedence).map(|right| test(left.clone().into(), right.into())))
     }

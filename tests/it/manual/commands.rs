@@ -46,6 +46,11 @@ fn the_sql_reference() {
 }
 
 #[test]
+fn queries() {
+    check("docs/queries.md");
+}
+
+#[test]
 fn the_command_line() {
     check("docs/command-line.md");
 }

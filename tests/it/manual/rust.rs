@@ -40,6 +40,10 @@ async fn examples(
     let pool = Pool::new(4).with_concurrency(8).with_query_timeout(Duration::from_secs(30));
     let lake = Lake::builder("lake.sqlite").with_pool(pool).open().await?;
 
+    let context = rowlake::datafusion::prelude::SessionContext::new();
+    let mut both = lake.session_with(&context);
+    both.sql("DELETE FROM orders USING blocked WHERE orders.customer = blocked.id").await?;
+
     let mut session = lake.confined_to(&["/srv/uploads"]).await?.session();
 
     let keeper = lake.maintain(Schedule::default().with_retention(Duration::from_secs(7 * 86_400)));
