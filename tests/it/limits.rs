@@ -46,12 +46,15 @@ fn conditions(times: usize) -> Vec<String> {
 fn queries(times: usize) -> Vec<String> {
     let one = "SELECT a FROM t WHERE a = 1";
     let named = chain(300 * times, ", ", |n| format!("q{} AS (SELECT a FROM q{n})", n + 1));
+    let branching = |n| format!("q{} AS (SELECT CASE WHEN a > {n} THEN a * a ELSE a END AS a FROM q{n})", n + 1);
+    let branching = chain(120 * times, ", ", branching);
     vec![
         nest(120 * times, "SELECT a FROM (", one, ")"),
         nest(6 * times, "SELECT a FROM t WHERE a IN (", one, ")"),
         format!("SELECT min(a) FROM ({})", chain(300 * times, " UNION ALL ", |n| format!("SELECT {n} + 1 AS a"))),
         format!("SELECT 1 AS a {}", " EXCEPT SELECT 2".repeat(150 * times)),
         format!("FROM t {}", "|> WHERE a < 2 ".repeat(200 * times)),
+        format!("WITH q0 AS ({one}), {branching} FROM q{} WHERE a > 0", 120 * times),
         format!("WITH q0 AS ({one}), {named} FROM q{}", 300 * times),
     ]
 }

@@ -75,7 +75,7 @@ impl Scope<'_> {
         if let Some(aggregate) = self.aggregate(name, call, given).await? {
             return Ok(aggregate);
         }
-        check_scalar().or_else(|error| if is_known { Err(error) } else { Err(self.no_function(call, name)) })?;
+        check_scalar().map_err(|error| if is_known { error } else { self.no_function(call, name) })?;
         if let Some(function) = find(state.higher_order_functions(), name) {
             return self.with_lambdas(function, given).await;
         }

@@ -206,11 +206,13 @@ impl Scope<'_> {
         }
         let arguments = if routine.is_none() && known.is_some() { self.positional(given).await? } else { Vec::new() };
         let is_count = |value: &Expr| !value.contains_outer() && typer().ty(value).is_ok_and(|ty| ty.is_integer());
-        let title = if self.is_stored { own.as_str() } else { "value" };
+        let synonym = Some(own.clone()).filter(|_| is_series && alias.is_none_or(|alias| alias.columns.is_empty()));
         // DataFusion's own series needs no memory, but takes only constants, and moments only until 2262.
         if is_series && (is_numbered || !arguments.iter().all(is_count)) {
             let arguments = if let [end] = &arguments[..] { vec![lit(0_i64), end.clone()] } else { arguments };
-            let rows = self.unnested(vec![typer().call_named(&own, arguments)?], title, is_numbered, alias)?;
+            let rows = self
+                .unnested(vec![typer().call_named(&own, arguments)?], "value", is_numbered, alias)?
+                .with_synonyms(synonym);
             return Ok(if alias.is_none() { rows.of_table([own].into()) } else { rows });
         }
         if is_numbered {
@@ -228,7 +230,9 @@ impl Scope<'_> {
                 }
                 let table =
                     function.create_table_provider_with_args(TableFunctionArgs::new(&values, self.context.state()))?;
-                self.scan(table, [own.clone()].into(), alias)?.renamed(is_series.then_some(title).into_iter())?
+                self.scan(table, [own.clone()].into(), alias)?
+                    .renamed(is_series.then_some("value").into_iter())?
+                    .with_synonyms(synonym)
             }
             (None, None) => self.scan(Box::pin(functions::table(self, name, given)).await?, [own].into(), alias)?,
         };

@@ -32,7 +32,7 @@ impl Scope<'_> {
                 (Some(_), _) => bail!(Invalid, "{} takes no named arguments", function.name()),
             }
         }
-        let mut fields = value_fields_with_higher_order_udf(&fields, &*function)?;
+        let mut fields = value_fields_with_higher_order_udf(&fields, &function)?;
         for (value, field) in args.iter_mut().zip(&fields) {
             if let ValueOrLambda::Value(field) = field {
                 *value = typer().coerce(std::mem::take(value), field.data_type())?;

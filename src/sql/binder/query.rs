@@ -158,10 +158,9 @@ impl Scope<'_> {
             rows.push(self.exprs(&row.content).await?);
         }
         rows.iter().flatten().try_for_each(|value| super::expr::check_plain(value, "VALUES"))?;
-        let names = Vec::from_iter(
-            (0..width).map(|index| if self.is_stored { format!("col{index}") } else { format!("column{}", index + 1) }),
-        );
-        Ok(Relation::of(typing::plans::values(rows, names.iter().map(|name| self.binder.names.next(name)))?, names))
+        let names = Vec::from_iter((1..=width).map(|number| format!("column{number}")));
+        let plan = typing::plans::values(rows, names.iter().map(|name| self.binder.names.next(name)))?;
+        Ok(Relation::of(plan, names).with_synonyms((0..width).map(|index| format!("col{index}"))))
     }
 
     pub(super) fn combined(

@@ -28,13 +28,15 @@ pub struct Named {
     /// Its table's alias, or its whole name.
     pub table: Arc<[String]>,
     pub name: String,
+    /// DuckDB's name for a column that the query has given none. It finds the column if it finds no other.
+    pub synonym: Option<String>,
     pub value: Expr,
     pub reach: Reach,
 }
 
 impl Named {
     pub fn new(name: impl Into<String>, value: Expr) -> Self {
-        Self { table: Arc::default(), name: name.into(), value, reach: Reach::Shown }
+        Self { table: Arc::default(), name: name.into(), synonym: None, value, reach: Reach::Shown }
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -162,8 +164,13 @@ impl Relation {
             bail!(Invalid, "it names {} columns, but its query gives {width}", names.len());
         }
         let shown = self.columns.iter_mut().filter(|column| column.reach == Reach::Shown);
-        shown.zip(names).for_each(|(column, name)| name.clone_into(&mut column.name));
+        shown.zip(names).for_each(|(column, name)| (column.name, column.synonym) = (name.to_owned(), None));
         Ok(self)
+    }
+
+    pub fn with_synonyms(mut self, names: impl IntoIterator<Item = String>) -> Self {
+        self.columns.iter_mut().zip(names).for_each(|(column, name)| column.synonym = Some(name));
+        self
     }
 
     pub fn aliased(mut self, alias: Option<&TableAlias>) -> Result<Self> {

@@ -144,6 +144,14 @@ impl<'a> Scope<'a> {
                     }
                 }
             }
+            let (table, name) = (&path[..path.len() - 1], &path[path.len() - 1].value);
+            let is_synonym = |column: &Named| {
+                column.synonym.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
+                    && (table.is_empty() || column.is_of(table))
+            };
+            if let Some(found) = only(columns, is_synonym, path)? {
+                return Ok((Named { name: name.clone(), ..found.clone() }, &[]));
+            }
         }
         Err(self.no_column(path))
     }

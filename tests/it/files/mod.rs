@@ -5,6 +5,7 @@ mod copy;
 mod csv;
 mod import;
 mod json;
+mod parquet;
 
 use rowlake::{ErrorKind, Import, Imported, Lake};
 

@@ -135,6 +135,9 @@ impl Shape {
 /// A total, and how many values went into it.
 type Tally<F> = (Total<F>, i64);
 
+/// The result for a total and its count, if it is in range.
+type Finish<F, Value> = Box<dyn Fn(Total<F>, i64) -> Option<Value> + Send + Sync>;
+
 #[inline]
 fn merged<F: Fold>(a: Tally<F>, b: Tally<F>) -> Option<Tally<F>> {
     Some((F::combine(a.0, b.0)?, a.1 + b.1))
@@ -142,7 +145,7 @@ fn merged<F: Fold>(a: Tally<F>, b: Tally<F>) -> Option<Tally<F>> {
 
 struct Folded<F: Fold, O: ArrowPrimitiveType> {
     shape: Shape,
-    finish: Box<dyn Fn(Total<F>, i64) -> Option<O::Native> + Send + Sync>,
+    finish: Finish<F, O::Native>,
     /// Without groups there is one.
     groups: Vec<Tally<F>>,
     /// A sliding frame is a queue of two stacks, so that no value is ever subtracted. These rows are in the one group.

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, binary_expr, lit};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 use crate::engine::optimizer::plans;
+
+/// How many parts a test may gain in one step.
+const MOST_ADDED: usize = 100;
 
 /// The rule, for one node.
 pub fn push_down(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
@@ -25,8 +28,10 @@ pub fn push_down(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Tran
         filter.input = input.clone();
     }
     // A random test is drawn once for each row of the node that it is above.
-    let (staying, moving): (Vec<_>, Vec<_>) =
-        tests.into_iter().map(with_literal_right).partition(|test| test.is_volatile() || is_closed(&filter.input));
+    let (staying, moving): (Vec<_>, Vec<_>) = tests
+        .into_iter()
+        .map(with_literal_right)
+        .partition(|test| test.is_volatile() || is_closed(&filter.input) || would_swell(test, &filter.input));
     let below = match conjunction(moving) {
         Some(test) => {
             filter.predicate = test;
@@ -35,6 +40,25 @@ pub fn push_down(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Tran
         None => Arc::unwrap_or_clone(filter.input),
     };
     plans::filter(below, staying).map(Transformed::yes)
+}
+
+/// Beneath a projection a test has a copy of an expression for each use of its column, and so can double at each step.
+fn would_swell(test: &Expr, node: &LogicalPlan) -> bool {
+    let LogicalPlan::Projection(node) = node else { return false };
+    let added = |(column, uses): (&Column, usize)| {
+        let expr = node.schema.maybe_index_of_column(column).map(|index| node.expr[index].clone().unalias());
+        expr.map_or(0, |expr| uses * (parts(&expr) - 1))
+    };
+    test.column_refs_counts().into_iter().map(added).sum::<usize>() > MOST_ADDED
+}
+
+fn parts(expr: &Expr) -> usize {
+    let mut count = 0;
+    drop(plans::each_part(expr, &mut |_| {
+        count += 1;
+        false
+    }));
+    count
 }
 
 /// Whether no test may pass through a node.

@@ -407,7 +407,8 @@ impl Typer<'_> {
             }
             // DataFusion would copy the elements that lie hidden under a NULL.
             ("array_append", [list, _]) | ("array_prepend", [_, list]) if let Some(item) = element_of(list)? => {
-                if !matches!(Function::called_by(list), Some((Function { op: Op::Pick(Pick::Coalesce), .. }, _))) {
+                let called = Function::called_by(list).map(|(function, _)| &function.op);
+                if !matches!(called, Some(Op::Pick(Pick::Coalesce))) {
                     let empty = lit(ScalarValue::List(ScalarValue::new_list_nullable(&[], &item)));
                     *list = self.coalesce(vec![std::mem::take(list), empty])?;
                 }
