@@ -139,7 +139,7 @@ fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'st
         Value::Float(float) if to.is_wide() => {
             return Some((by_text(&format!("{:.0}", float.round_ties_even()))?, false));
         }
-        Value::Text(ref spelled) => return Some((by_text(spelled).or_else(|| zoned(spelled, to))?, true)),
+        Value::Text(ref spelled) => return Some((text::cast(spelled, to)?.into_owned(), true)),
         Value::Bytes(ref bytes) => {
             return (to != LeafType::Uuid || bytes.len() == 16).then(|| (value.clone().into_owned(), true));
         }
@@ -178,13 +178,6 @@ fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'st
         }
     };
     in_range(int, to).then_some((Value::Int(int), exact))
-}
-
-/// A timestamp that names its zone, such as `2024-01-01 12:00:00 Europe/Paris`.
-fn zoned(spelled: &str, to: LeafType) -> Option<Value<'static>> {
-    let instant = arrow::compute::kernels::cast_utils::string_to_datetime(&chrono::Utc, spelled).ok()?;
-    let (int, _) = rescale(instant.timestamp_micros().into(), 6, to.scale())?;
-    (to.is_timestamp() && in_range(int, to)).then_some(Value::Int(int))
 }
 
 /// The same values in the Arrow type of some column type, and that type.

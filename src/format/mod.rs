@@ -30,3 +30,4 @@ pub mod value;
 pub mod variant;
 pub mod version;
 mod wkb;
+pub mod zones;

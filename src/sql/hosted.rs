@@ -35,6 +35,14 @@ impl RelationPlanner for IgnoredClauses {
                 return Err(refusal(format_args!("a clause of `{relation}`")).into());
             }
         }
+        // Under an alias, a column that USING merges would be there twice.
+        if let TableFactor::NestedJoin { table_with_joins, alias: Some(_) } = &relation {
+            let plan =
+                context.plan(TableFactor::NestedJoin { table_with_joins: table_with_joins.clone(), alias: None });
+            if plan.is_ok_and(|plan| names_lake(&plan) && plan.using_columns().is_ok_and(|merged| !merged.is_empty())) {
+                return Err(refusal("an alias for a join by USING or NATURAL").into());
+            }
+        }
         Ok(RelationPlanning::Original(Box::new(relation)))
     }
 }

@@ -201,6 +201,15 @@ async fn a_statement_gives_the_rows_of_a_session(place: Place) {
         ("SELECT count(*) FROM a WHERE id NOT IN (SELECT id FROM b)", &["0"]),
         ("SELECT (SELECT fee FROM a x WHERE x.id = b.id ORDER BY fee LIMIT 1) FROM b ORDER BY 1", &["1.15", "NULL"]),
         ("SELECT * FROM newest", &["2", "1", "1"]),
+        ("SELECT array_agg(id) FROM newest", &["[2, 1, 1]"]),
+        ("SELECT * FROM (SELECT id FROM a ORDER BY id DESC) q WHERE id > 0 LIMIT 1", &["2"]),
+        ("SELECT id FROM a WHERE id IN (SELECT id FROM (SELECT id FROM a ORDER BY id DESC) q LIMIT 1)", &["2"]),
+        ("WITH q AS (SELECT id FROM a ORDER BY id DESC) SELECT string_agg(id::TEXT, '') FROM q", &["211"]),
+        (
+            "SELECT id, row_number() OVER () AS n FROM (SELECT id FROM a ORDER BY id DESC) q ORDER BY n",
+            &["2 1", "1 2", "1 3"],
+        ),
+        ("SELECT count(*) FROM a WHERE seen = TIMESTAMPTZ '2026-03-10 04:30:00+02'", &["1"]),
     ] {
         assert_eq!(lake.run(query).await, rows, "{query}");
         assert_eq!(context.run(query).await, rows, "{query}");
@@ -224,6 +233,13 @@ async fn what_cannot_be_told_apart_names_the_other_way(place: Place) {
         "SELECT made AT TIME ZONE 'Asia/Tokyo' FROM (SELECT day::TIMESTAMPTZ + INTERVAL '1 hour' AS made FROM a)",
         "SELECT * FROM a WHERE id > 1 IS DISTINCT FROM true AND id > 0",
         "UPDATE a SET fee = 1234567890123456.78",
+        "UPDATE b SET id = 9007199254740993.0",
+        "SELECT id + 18446744073709551617 FROM a",
+        "SELECT 1_000 FROM a",
+        "SELECT id | 4 & 1 FROM a",
+        "SELECT -id AS id FROM a ORDER BY id + 0",
+        "SELECT q.* FROM (a JOIN b USING (id)) q",
+        "SELECT array_agg(id) FROM (SELECT id FROM a ORDER BY fee) q",
     ] {
         context.fails(statement, ErrorKind::Unsupported, "session_with").await;
     }

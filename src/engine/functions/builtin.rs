@@ -7,6 +7,12 @@ use std::sync::{Arc, LazyLock};
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 
+/// Aggregates whose value shows the order of their rows.
+pub const IN_ORDER: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
+
+/// Without an order of their own they take all rows for ties.
+pub const RANKS: [&str; 4] = ["rank", "dense_rank", "percent_rank", "cume_dist"];
+
 pub fn scalar(name: &str) -> Option<&'static Arc<ScalarUDF>> {
     static ALL: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
         SessionStateDefaults::default_scalar_functions().into_iter().map(|udf| (udf.name().to_owned(), udf)).collect()

@@ -26,7 +26,7 @@ pub fn convert(values: &ArrayRef, from: Option<LeafType>, to: &ColumnType) -> Re
         (Some(from), Some(leaf)) if let Some(Ok(converted)) = quickly(values, from, leaf) => Ok(converted),
         (Some(from @ Varchar), Some(leaf @ (Interval | Date))) => match to.coerce(values, Coercion::Assignment) {
             Err(_) if values.len() > 1 => each_alone(values, |value| convert(value, Some(from), to)),
-            // Arrow reads a few more spellings, such as `1.5 days`.
+            // Arrow reads a few more spellings, such as `1 nanosecond`.
             converted => converted.or_else(|error| by_arrow(values, &leaf.arrow()).map_err(|_| error)),
         },
         (Some(Int32 | Int64), Some(Timestamp(TimeUnit::Microsecond) | TimestampTz)) => {

@@ -6,6 +6,7 @@
 
 pub mod catalog;
 pub mod enclosed;
+mod ordered;
 mod prepared;
 mod recover;
 #[cfg(feature = "cluster")]

@@ -23,12 +23,13 @@ use datafusion::logical_expr::{Aggregate, Cast, Distinct, Expr, Join, LogicalPla
 use parking_lot::Mutex;
 
 use super::enclosed::Enclosed;
-use super::refusal;
+use super::{ordered, refusal};
 use crate::engine::optimizer::once;
 use crate::engine::optimizer::plans::{self, Names};
 use crate::engine::optimizer::sets::{self, SetOperation};
 use crate::engine::optimizer::typing::{self, Typer, number, plain_field};
 use crate::error::{Error, ErrorKind};
+use crate::format::types::LeafType;
 
 /// A double with more digits may not be the number that was written.
 const EXACT_DIGITS: usize = 15;
@@ -71,12 +72,13 @@ pub fn meaning(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan
         let names = Names::default();
         let plan = with_one_run(plan)?
             .transform_up_with_subqueries(|node| {
+                ordered::check_sort_keys(&node)?;
                 as_set_operation(node.map_expressions(|expr| expr.transform_up(without_unit))?.data, &names)
             })
             .data()?;
         let plan = typing::plans::typed(plan, &|part, typer| of_part(part, typer, options))?;
         // A view has the session's meaning already.
-        plan.transform_up_with_subqueries(with_view).data()
+        plan.transform_up_with_subqueries(|node| with_view(node)?.transform_data(ordered::with_order_of_rows)).data()
     };
     recover().map_err(|error| match Error::from(error) {
         error if error.kind() == ErrorKind::Unsupported && !error.to_string().contains("session_with") => {
@@ -127,12 +129,18 @@ fn decimal(float: f64) -> Option<ScalarValue> {
 
 fn of_part(part: Expr, typer: Typer<'_>, options: &ConfigOptions) -> Result<Expr> {
     let is_long = |expr: &Expr| matches!(expr, Expr::Literal(ScalarValue::Float64(Some(float)), _) if (1e-20..1e38).contains(&float.abs()) && decimal(*float).is_none());
-    let is_exact = |expr: &Expr| typer.ty(expr).is_ok_and(|ty| ty.is_decimal());
+    // A double still has every integer of 15 digits.
+    let is_huge =
+        |expr: &Expr| matches!(expr, Expr::Literal(ScalarValue::Float64(Some(float)), _) if float.abs() >= 1e15);
+    let loses_digits = |literal: &Expr, met: &DataType| {
+        is_long(literal) && (met.is_decimal() || (met.is_integer() && is_huge(literal)))
+    };
+    let meets = |literal: &Expr, other: &Expr| typer.ty(other).is_ok_and(|ty| loses_digits(literal, &ty));
     let long_number = || Err(refusal(format_args!("a decimal literal of more than {EXACT_DIGITS} digits")).into());
     match part {
         Expr::Literal(ScalarValue::Float64(Some(float)), None) => Ok(decimal(float).map_or(part, lit)),
         Expr::Cast(cast) if !is_written(&cast) => Ok(*cast.expr),
-        Expr::Cast(Cast { expr, field }) if is_long(&expr) && field.data_type().is_decimal() => long_number(),
+        Expr::Cast(Cast { expr, field }) if loses_digits(&expr, field.data_type()) => long_number(),
         Expr::Cast(Cast { expr, field })
             if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = field.data_type().clone() =>
         {
@@ -140,7 +148,17 @@ fn of_part(part: Expr, typer: Typer<'_>, options: &ConfigOptions) -> Result<Expr
                 Some(zone) if Some(zone) != options.execution.time_zone.as_deref() => {
                     typer.at_time_zone(*expr, lit(zone))
                 }
-                _ => Ok(Expr::Cast(Cast::new_from_field(expr.clone(), in_microseconds(&expr, &field, typer)?))),
+                _ => {
+                    let (to, mut value) = (in_microseconds(&expr, &field, typer)?, *expr);
+                    // It may have been written as TIMESTAMPTZ, to which an offset in the text matters.
+                    if options.execution.time_zone.is_none()
+                        && typer.ty(&value)?.is_string()
+                        && matches!(to.data_type(), DataType::Timestamp(TimeUnit::Microsecond, _))
+                    {
+                        value = typer.to_leaf(value, LeafType::TimestampTz)?;
+                    }
+                    Ok(Expr::Cast(Cast::new_from_field(value.into(), to)))
+                }
             }
         }
         Expr::Cast(Cast { expr, field }) if *field.data_type() == DataType::Time64(TimeUnit::Nanosecond) => {
@@ -158,13 +176,18 @@ fn of_part(part: Expr, typer: Typer<'_>, options: &ConfigOptions) -> Result<Expr
             {
                 Err(refusal("AND or OR after IS DISTINCT FROM, without brackets around that test,").into())
             }
-            _ if (is_long(&binary.left) && is_exact(&binary.right))
-                || (is_exact(&binary.left) && is_long(&binary.right)) =>
-            {
-                long_number()
+            (Operator::BitwiseOr, Expr::BinaryExpr(rest)) if rest.op == Operator::BitwiseAnd => {
+                Err(refusal("the operator & after |").into())
             }
+            _ if meets(&binary.left, &binary.right) || meets(&binary.right, &binary.left) => long_number(),
             _ => Ok(Expr::BinaryExpr(binary)),
         },
+        Expr::Alias(alias)
+            if alias.expr.as_literal().is_some()
+                && alias.name.strip_prefix('_').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) =>
+        {
+            Err(refusal("a number with _ in it").into())
+        }
         Expr::AggregateFunction(_) if part.contains_outer() && !part.any_column_refs() => {
             Err(refusal("an aggregate of an outer query's columns").into())
         }
@@ -279,16 +302,14 @@ fn check_merged_columns(plan: &LogicalPlan) -> Result<()> {
 /// which way `AT TIME ZONE` is to take a value that the statement itself has given one of them.
 fn check_zones(plan: &LogicalPlan, options: &ConfigOptions) -> Result<()> {
     let zone_of = |part: &Expr| match part {
+        Expr::Cast(chosen) if !is_written(chosen) => None,
         Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => match field.data_type() {
             DataType::Timestamp(TimeUnit::Nanosecond, zone) => Some(zone.is_some()),
             _ => None,
         },
         _ => None,
     };
-    let is_unclear = |expr: &Expr| {
-        let is_chosen = |part: &Expr| matches!(part, Expr::Cast(cast) if !is_written(cast));
-        expr.exists(|part| Ok(zone_of(part) == Some(false) && !is_chosen(part))).unwrap_or(true)
-    };
+    let is_unclear = |expr: &Expr| expr.exists(|part| Ok(zone_of(part) == Some(false))).unwrap_or(true);
     let makes_column = |node: &LogicalPlan| {
         let is_moment = |field: &FieldRef| matches!(field.data_type(), DataType::Timestamp(..));
         !matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Sort(_))

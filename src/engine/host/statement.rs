@@ -28,6 +28,7 @@ pub fn hook_into(context: &SessionContext, relations: Arc<dyn RelationPlanner>) 
     }
     // The state is changed in place, since a new one would lack the host's prepared statements.
     context.state_ref().write().register_function_rewrite(Arc::new(recover::WrittenCasts))?;
+    context.state_ref().write().config_mut().options_mut().sql_parser.enable_subquery_sort_elimination = false;
     context.add_analyzer_rule(Arc::new(TakeOver));
     context.register_relation_planner(relations)?;
     for rule in state.optimizers() {

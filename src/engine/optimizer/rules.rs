@@ -147,7 +147,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(logical::eliminate_cross_join::EliminateCrossJoin::new()),
         Arc::new(logical::eliminate_limit::EliminateLimit::new()),
         Arc::new(logical::propagate_empty_relation::PropagateEmptyRelation::new()),
-        Arc::new(logical::eliminate_outer_join::EliminateOuterJoin::new()),
+        Arc::new(Logical("eliminate_outer_join", down, filters::narrow_outer_join)),
         Arc::new(logical::push_down_limit::PushDownLimit::new()),
         keep_keys(),
         Arc::new(Logical("push_down_filter", down, filters::push_down)),

@@ -14,7 +14,7 @@ use crate::format::column::{Column, ColumnType, Container};
 use crate::format::table::Table;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
-use crate::format::{arrays, batches, variant};
+use crate::format::{arrays, batches, text, variant};
 
 /// One row: its fields by name.
 pub struct Record(BTreeMap<String, Given>);
@@ -180,6 +180,13 @@ fn convert_leaf(given: &Given, to: LeafType) -> Result<Option<Value<'static>>> {
         (None, _, LeafType::Json) => return Ok(Some(Value::Text(json()?.into()))),
         (Some((Value::Float(float), _)), ..) if float.fract() != 0.0 && to.arrow().is_integer() => {
             bail!(Invalid, "{float} is not a whole number, which type {} needs", ColumnType::from(to))
+        }
+        // A program's time with an offset is an instant, as one of Arrow's is.
+        (Some((Value::Text(ref spelled), _)), ..)
+            if to.is_timestamp()
+                && let Some(instant) = text::parse(spelled, to) =>
+        {
+            return Ok(Some(instant.into_owned()));
         }
         (Some((value, from)), ..) => {
             return Ok(Some(coerce::value(value, from, to, Coercion::Assignment)?.into_owned()));

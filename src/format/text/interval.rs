@@ -4,20 +4,32 @@ use arrow::datatypes::IntervalMonthDayNano;
 
 use super::{number, temporal};
 
-const SECOND: i128 = 1_000_000;
+const MILLION: i128 = 1_000_000;
+const SECOND: i128 = MILLION;
 
-/// Each unit's spellings, whether it counts months, days or microseconds, and how many.
-const UNITS: [(&[&str], usize, i128); 10] = [
-    (&["year", "yr", "y"], 0, 12),
-    (&["quarter"], 0, 3),
-    (&["month", "mon"], 0, 1),
-    (&["week", "w"], 1, 7),
-    (&["day", "d"], 1, 1),
-    (&["hour", "hr", "h"], 2, 3600 * SECOND),
-    (&["minute", "min", "m"], 2, 60 * SECOND),
-    (&["second", "sec", "s"], 2, SECOND),
-    (&["millisecond", "msec", "ms"], 2, 1000),
-    (&["microsecond", "usec", "us"], 2, 1),
+#[derive(Clone, Copy)]
+enum Counts {
+    Years,
+    Months,
+    Days,
+    Microseconds,
+}
+
+/// Each unit's spellings, what it counts, and how many.
+const UNITS: [(&[&str], Counts, i128); 13] = [
+    (&["millennium", "millennia"], Counts::Years, 1000),
+    (&["century", "centuries"], Counts::Years, 100),
+    (&["decade"], Counts::Years, 10),
+    (&["year", "yr", "y"], Counts::Years, 1),
+    (&["quarter"], Counts::Months, 3),
+    (&["month", "mon"], Counts::Months, 1),
+    (&["week", "w"], Counts::Days, 7),
+    (&["day", "d"], Counts::Days, 1),
+    (&["hour", "hr", "h"], Counts::Microseconds, 3600 * SECOND),
+    (&["minute", "min", "m"], Counts::Microseconds, 60 * SECOND),
+    (&["second", "sec", "s"], Counts::Microseconds, SECOND),
+    (&["millisecond", "msec", "ms"], Counts::Microseconds, 1000),
+    (&["microsecond", "usec", "us"], Counts::Microseconds, 1),
 ];
 
 pub fn format(span: IntervalMonthDayNano) -> String {
@@ -32,26 +44,36 @@ pub fn format(span: IntervalMonthDayNano) -> String {
     parts.join(" ")
 }
 
-/// `None` also for a fraction of a month or a day, whose length is not fixed.
+/// As in DuckDB, a fraction of a year becomes whole months, one of a month whole days, and one of a day its time.
 pub fn parse(text: &str) -> Option<IntervalMonthDayNano> {
-    let text = text.to_ascii_lowercase();
-    let (mut words, mut totals) = (text.split_whitespace(), [0i128; 3]);
+    let text = text.trim().to_ascii_lowercase().replace(", ", " ");
+    let (text, sign) = text.strip_suffix(" ago").map_or((&*text, 1), |text| (text, -1));
+    let (mut words, mut totals) = (text.trim_start_matches('@').split_whitespace(), [0i128; 3]);
     words.clone().next()?;
     while let Some(word) = words.next() {
-        let (part, millionths) = if word.contains(':') {
-            (2, clock(word)?.checked_mul(SECOND)?)
+        let (counts, millionths) = if word.contains(':') {
+            (Counts::Microseconds, clock(word)?.checked_mul(MILLION)?)
         } else {
             let (amount, unit) = word.split_at(word.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(word.len()));
             let unit = if unit.is_empty() { words.next()? } else { unit };
             let find = |unit: &str| UNITS.iter().find(|(names, ..)| names.contains(&unit));
-            let (_, part, size) = find(unit).or_else(|| find(unit.strip_suffix('s')?))?;
-            (*part, number::parse_exact(amount, 6)?.checked_mul(*size)?)
+            let (_, counts, size) = find(unit).or_else(|| find(unit.strip_suffix('s')?))?;
+            (*counts, number::parse_exact(amount, 6)?.checked_mul(*size)?)
         };
-        totals[part] = totals[part].checked_add(millionths)?;
+        let (whole, fraction) = (millionths / MILLION, millionths % MILLION);
+        let parts = match counts {
+            Counts::Years => [millionths.checked_mul(12)? / MILLION, 0, 0],
+            Counts::Months => [whole, fraction * 30 / MILLION, 0],
+            Counts::Days => [0, whole, fraction * 86_400 * SECOND],
+            Counts::Microseconds => [0, 0, millionths],
+        };
+        for (total, part) in totals.iter_mut().zip(parts) {
+            *total = total.checked_add(part.checked_mul(sign)?)?;
+        }
     }
-    let whole = |millionths: i128| i32::try_from(millionths / SECOND).ok().filter(|_| millionths % SECOND == 0);
-    let micros = i64::try_from(crate::format::value::rescale(totals[2], 6, 0)?.0).ok()?;
-    Some(IntervalMonthDayNano::new(whole(totals[0])?, whole(totals[1])?, micros.checked_mul(1000)?))
+    let [months, days, time] = totals;
+    let micros = i64::try_from(crate::format::value::rescale(time, 6, 0)?.0).ok()?;
+    Some(IntervalMonthDayNano::new(months.try_into().ok()?, days.try_into().ok()?, micros.checked_mul(1000)?))
 }
 
 /// The microseconds of `[-]H:MM[:SS.fraction]`, with any number of hours.

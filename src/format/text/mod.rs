@@ -12,6 +12,7 @@ use std::fmt::Write;
 
 pub use temporal::calendar;
 
+use self::temporal::Offsets;
 use super::types::LeafType;
 use super::value::{Value, in_range, in_wide_range};
 
@@ -52,9 +53,28 @@ pub fn parse(text: &str, ty: LeafType) -> Option<Value<'_>> {
             _ => return None,
         },
         _ if ty.is_number() => number::parse_exact(trimmed, ty.scale())?,
-        _ => temporal::parse(trimmed, ty)?,
+        _ => temporal::parse(trimmed, ty, Offsets::Applied)?,
     };
     in_range(int, ty).then_some(Value::Int(int))
+}
+
+/// The same by SQL's cast. To that a bare number is an interval of seconds, and an offset means nothing in a type
+/// without a zone, except in DuckDB's `TIMESTAMP_NS`.
+pub fn cast(text: &str, ty: LeafType) -> Option<Value<'_>> {
+    match ty {
+        LeafType::Interval => {
+            interval::parse(text).or_else(|| interval::parse(&format!("{text} seconds"))).map(Value::Interval)
+        }
+        LeafType::Boolean
+            if let Some(flag) = ["off", "on"].iter().position(|word| text.trim().eq_ignore_ascii_case(word)) =>
+        {
+            Some(Value::Int(flag as i128))
+        }
+        _ if ty.is_time() || (ty.is_timestamp() && ty.scale() < 9) => {
+            temporal::parse(text.trim(), ty, Offsets::Ignored).filter(|int| in_range(*int, ty)).map(Value::Int)
+        }
+        _ => parse(text, ty),
+    }
 }
 
 fn escape(bytes: &[u8]) -> String {
@@ -157,6 +177,12 @@ mod tests {
             ("-1 years -2 mons +3 days -04:05:06", Interval, "-1 year -2 months 3 days -04:05:06"),
             ("14 months 0 days 1500000 microseconds", Interval, "1 year 2 months 00:00:01.5"),
             ("1.5 hours 2 weeks", Interval, "14 days 01:30:00"),
+            ("1.5 weeks", Interval, "10 days 12:00:00"),
+            ("@ 1.5 years, 1.5 months ago", Interval, "-1 year -7 months -15 days"),
+            ("2 centuries 1 decade", Interval, "210 years"),
+            ("12:30 am", Time, "00:30:00"),
+            ("2150-07-01 12:00 PM America/New_York", TimestampTz, "2150-07-01 16:00:00+00"),
+            ("2026-11-01 01:30:00 america/new_york", TimestampTz, "2026-11-01 06:30:00+00"),
         ] {
             assert_eq!(respell(text, ty).as_deref(), Some(expected), "{text}");
         }
@@ -180,7 +206,7 @@ mod tests {
             ("170141183460469231731687303715884105728", Int128),
             ("-1", UInt128),
             ("1 fortnight", Interval),
-            ("0.5 months", Interval),
+            ("10", Interval),
             ("3000000 hours", Interval),
         ] {
             assert_eq!(parse(text, ty), None, "{text}");

@@ -10,6 +10,7 @@ use chrono::{Datelike, NaiveDate};
 use super::number;
 use crate::format::types::LeafType;
 use crate::format::value::infinity;
+use crate::format::zones::Zone;
 
 const CYCLE_YEARS: i128 = 400;
 const CYCLE_DAYS: i128 = 146_097;
@@ -53,7 +54,14 @@ pub fn format_time(int: i128, scale: u32) -> String {
     text
 }
 
-pub fn parse(text: &str, ty: LeafType) -> Option<i128> {
+/// What a zone or an offset in the text does to a value of a type that has none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offsets {
+    Applied,
+    Ignored,
+}
+
+pub fn parse(text: &str, ty: LeafType, offsets: Offsets) -> Option<i128> {
     let unsigned = text.strip_prefix('-').unwrap_or(text);
     if unsigned.eq_ignore_ascii_case("infinity") {
         return infinity(ty).map(|infinity| if unsigned == text { infinity } else { -infinity });
@@ -63,11 +71,18 @@ pub fn parse(text: &str, ty: LeafType) -> Option<i128> {
     let int = if ty == LeafType::TimeTz {
         (rest.time(ty.scale())? - rest.offset()? * unit).rem_euclid(DAY_SECONDS * unit)
     } else if ty.is_time() {
-        rest.time(ty.scale())?
+        let time = rest.time(ty.scale())?;
+        if offsets == Offsets::Ignored {
+            rest.offset()?;
+        }
+        time
     } else {
-        let days = rest.date()?;
-        let has_time = rest.take(" ") || rest.take("T");
-        let time = if has_time { rest.time(ty.scale())? - rest.offset()? * unit } else { 0 };
+        let (days, mut time) = (rest.date()?, 0);
+        if rest.take(" ") || rest.take("T") || rest.take("t") {
+            time = rest.time(ty.scale())?;
+            let offset = rest.zone(days, time / unit)?;
+            time -= if ty.is_zoned() || offsets == Offsets::Applied { offset * unit } else { 0 };
+        }
         if ty == LeafType::Date { days } else { days * DAY_SECONDS * unit + time }
     };
     // A finite instant must not land on the number that means infinity.
@@ -109,9 +124,10 @@ impl<'a> Cursor<'a> {
 
     /// The time since midnight, with `scale` digits of a second.
     fn time(&mut self, scale: u32) -> Option<i128> {
-        let hour = self.field(25)?;
+        let mut hour = self.field(25)?;
         let minute = self.take(":").then(|| self.field(60))??;
-        let second = if self.take(":") { self.field(60)? } else { 0 };
+        // A leap second is the start of the next minute.
+        let second = if self.take(":") { self.field(61)? } else { 0 };
         let start = self.0;
         let fraction = if self.take(".") {
             let length = 1 + self.digits(usize::MAX).len();
@@ -119,9 +135,23 @@ impl<'a> Cursor<'a> {
         } else {
             0
         };
+        let half = |name: &&str| self.0.get(..3).is_some_and(|next| next.eq_ignore_ascii_case(name));
+        if let Some(half) =
+            [" AM", " PM"].iter().position(half).filter(|_| !self.0[3..].starts_with(char::is_alphabetic))
+        {
+            (hour, self.0) = ((hour <= 12).then_some(hour % 12 + 12 * half as u32)?, &self.0[3..]);
+        }
         let unit = 10i128.pow(scale);
         Some(i128::from(hour * 3600 + minute * 60 + second) * unit + fraction)
             .filter(|time| *time <= DAY_SECONDS * unit)
+    }
+
+    /// The offset that follows, or that which a named zone has when its clocks show this day and time.
+    fn zone(&mut self, days: i128, seconds: i128) -> Option<i128> {
+        let is_name = |name: &&str| name.starts_with(char::is_alphabetic);
+        let Some(zone) = self.0.strip_prefix(' ').filter(is_name).and_then(Zone::named) else { return self.offset() };
+        self.0 = "";
+        zone.offset_of_local(days.try_into().ok()?, (seconds * 1_000_000_000).try_into().ok()?).map(i128::from)
     }
 
     /// Seconds east of UTC; 0 when no zone is given.
@@ -132,7 +162,7 @@ impl<'a> Cursor<'a> {
         } else if self.take("-") {
             -1
         } else {
-            let _ = self.take("Z") || self.take("UTC");
+            let _ = self.take("Z") || self.take("z") || self.take("UTC");
             return Some(0);
         };
         let mut seconds = self.field(24)? * 3600;

@@ -3,7 +3,7 @@
 use datafusion::common::ScalarValue;
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::{Expr, WindowFunctionDefinition, lit};
+use datafusion::logical_expr::{Case, Expr, WindowFunctionDefinition, lit};
 use datafusion::sql::sqlparser::ast::{
     DuplicateTreatment, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, Query,
 };
@@ -109,7 +109,7 @@ impl Scope<'_> {
             }
             (_, None) => return Ok(None),
         };
-        Ok(Some(self.typed(call)?))
+        Ok(Some(self.typed(with_own_default(call)?)?))
     }
 
     /// `ARRAY (query)`.
@@ -121,4 +121,23 @@ impl Scope<'_> {
         let list = self.output(rows, None, Outputs { items, ..Outputs::default() }, false)?.unordered(names)?;
         Ok(typer().call_named("coalesce", vec![Expr::ScalarSubquery(plans::subquery(list)), none])?)
     }
+}
+
+/// DataFusion's `lag` and `lead` take only a constant for the row that is not there.
+fn with_own_default(call: Expr) -> Result<Expr> {
+    let Expr::WindowFunction(window) = &call else { return Ok(call) };
+    let ("lag" | "lead", [value, rows, default]) = (window.fun.name(), &window.params.args[..]) else {
+        return Ok(call);
+    };
+    if !default.contains_outer() || window.params.null_treatment == Some(NullTreatment::IgnoreNulls) {
+        return Ok(call);
+    }
+    let shifted = |args| {
+        typer().typed(
+            WindowFunction { params: WindowFunctionParams { args, ..window.params.clone() }, ..*window.clone() }.into(),
+        )
+    };
+    let is_missing = shifted(vec![lit(false), rows.clone(), lit(true)])?;
+    let branch = (is_missing.into(), default.clone().into());
+    Ok(Expr::Case(Case::new(None, vec![branch], Some(shifted(vec![value.clone(), rows.clone()])?.into()))))
 }

@@ -68,6 +68,7 @@ impl Scope<'_> {
                 }
                 ast::Expr::BinaryOp { left, op, right } => deeper(self.binary(left, op, right)).await,
                 ast::Expr::Function(call) => deeper(self.call(call)).await,
+                test @ ast::Expr::InList { .. } => Ok(self.typed(deeper(self.untyped(test)).await?)?),
                 other => Ok(typer().typed(deeper(self.untyped(other)).await?)?),
             }
         })

@@ -4,7 +4,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::powerset;
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, SortExpr};
-use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr};
 
 use super::Scope;
 use super::expr::{bare, check_in_row};
@@ -12,12 +12,10 @@ use super::query::at_position;
 use super::relation::{Named, Relation, all_local, bound, extended};
 use super::scope::typer;
 use super::select::Outputs;
+use crate::engine::functions::builtin::IN_ORDER;
 use crate::engine::optimizer::plans::{self, Names};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::limits::CUBE_KEYS;
-
-/// Their value shows the order of their rows.
-const IN_ORDER: [&str; 5] = ["array_agg", "string_agg", "first_value", "last_value", "nth_value"];
 
 #[derive(Default)]
 pub struct Grouping {
@@ -64,42 +62,74 @@ impl Scope<'_> {
         };
         let (mut grouping, mut sets) = (Grouping::default(), vec![Vec::new()]);
         for element in elements {
-            let lists = match element {
-                ast::Expr::Rollup(lists) | ast::Expr::Cube(lists) | ast::Expr::GroupingSets(lists) => {
-                    lists.iter().map(Vec::as_slice).collect()
-                }
-                ast::Expr::Tuple(keys) => vec![&keys[..]],
-                key => vec![std::slice::from_ref(key)],
-            };
-            let mut units = Vec::new();
-            for list in lists {
-                let mut unit = Vec::new();
-                for key in list {
-                    let key = match at_position(bare(key), items)? {
-                        Some(item) => item.value.clone(),
-                        None => self.expr(key).await?,
-                    };
-                    check_ungrouped(&key, rows, "GROUP BY")?;
-                    unit.push(grouping.position(key));
-                }
-                units.push(unit);
-            }
-            let own: Vec<Vec<usize>> = match element {
-                ast::Expr::Cube(_) if units.len() > CUBE_KEYS => {
-                    bail!(Invalid, "a CUBE has more than {CUBE_KEYS} keys")
-                }
-                ast::Expr::Cube(_) => {
-                    powerset(&units)?.into_iter().map(|units| units.into_iter().flatten().copied().collect()).collect()
-                }
-                ast::Expr::Rollup(_) => (0..=units.len()).rev().map(|count| units[..count].concat()).collect(),
-                _ => units,
-            };
+            let own = self.sets_of(element, items, rows, &mut grouping).await?;
             if sets.len() * own.len() > 1 << CUBE_KEYS {
                 bail!(Invalid, "GROUP BY has more than {} grouping sets", 1 << CUBE_KEYS);
             }
             sets = sets.iter().flat_map(|earlier| own.iter().map(move |set| [&earlier[..], set].concat())).collect();
         }
         Ok((!elements.is_empty()).then(|| Grouping { sets: (sets.len() > 1).then_some(sets), ..grouping }))
+    }
+
+    /// The sets for which one element of GROUP BY stands, as positions of keys.
+    async fn sets_of(
+        &self,
+        element: &ast::Expr,
+        items: &[Named],
+        rows: &Relation,
+        grouping: &mut Grouping,
+    ) -> Result<Vec<Vec<usize>>> {
+        let lists = match element {
+            ast::Expr::Rollup(lists) | ast::Expr::Cube(lists) | ast::Expr::GroupingSets(lists) => {
+                lists.iter().map(Vec::as_slice).collect()
+            }
+            ast::Expr::Tuple(keys) => vec![&keys[..]],
+            key => vec![std::slice::from_ref(key)],
+        };
+        let mut units = Vec::new();
+        for list in lists {
+            if let (ast::Expr::GroupingSets(_), Some(inner)) = (element, nested_sets(list)) {
+                units.extend(Box::pin(self.sets_of(&inner, items, rows, grouping)).await?);
+                continue;
+            }
+            let mut unit = Vec::new();
+            for key in list {
+                let key = match at_position(bare(key), items)? {
+                    Some(item) => item.value.clone(),
+                    None => self.expr(key).await?,
+                };
+                let list = if let Expr::Unnest(call) = &key { &call.expr } else { &key };
+                check_ungrouped(list, rows, "GROUP BY")?;
+                unit.push(grouping.position(key));
+            }
+            units.push(unit);
+        }
+        Ok(match element {
+            ast::Expr::Cube(_) if units.len() > CUBE_KEYS => bail!(Invalid, "a CUBE has more than {CUBE_KEYS} keys"),
+            ast::Expr::Cube(_) => {
+                powerset(&units)?.into_iter().map(|units| units.into_iter().flatten().copied().collect()).collect()
+            }
+            ast::Expr::Rollup(_) => (0..=units.len()).rev().map(|count| units[..count].concat()).collect(),
+            _ => units,
+        })
+    }
+}
+
+/// Within `GROUPING SETS` the parser takes `ROLLUP` and `CUBE` for functions.
+fn nested_sets(list: &[ast::Expr]) -> Option<ast::Expr> {
+    let [ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(given), .. })] = list else {
+        return None;
+    };
+    let unit = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Tuple(keys))) => Some(keys.clone()),
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(key)) => Some(vec![key.clone()]),
+        _ => None,
+    };
+    let units = given.args.iter().map(unit).collect::<Option<_>>()?;
+    match name.to_string().to_ascii_lowercase().as_str() {
+        "rollup" => Some(ast::Expr::Rollup(units)),
+        "cube" => Some(ast::Expr::Cube(units)),
+        _ => None,
     }
 }
 
@@ -149,11 +179,20 @@ pub(super) fn check_ungrouped(expr: &Expr, rows: &Relation, clause: &str) -> Res
 
 /// Groups the rows if the query does, and puts the groups' columns in the outputs.
 pub(super) fn aggregate(
-    rows: Relation,
-    grouping: Option<Grouping>,
+    mut rows: Relation,
+    mut grouping: Option<Grouping>,
     outputs: &mut Outputs,
     names: &Names,
 ) -> Result<Relation> {
+    // A list that is unnested as a key gives its elements first.
+    if let Some(Grouping { keys, .. }) =
+        grouping.as_mut().filter(|by| by.keys.iter().any(|key| matches!(key, Expr::Unnest(_))))
+    {
+        let mut elements = Outputs { distinct: keys.clone(), ..Outputs::default() };
+        rows = super::unnest::compute(rows, &mut elements, names)?;
+        outputs.replace(keys, &elements.distinct)?;
+        *keys = elements.distinct;
+    }
     let (input, mut given) = (rows.plan.schema().clone(), Vec::new());
     outputs.all().for_each(|expr| aggregates_of(expr, &input, &mut given));
     let Some(Grouping { keys, sets }) = grouping.or((!given.is_empty()).then(Grouping::default)) else {

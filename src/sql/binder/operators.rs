@@ -60,11 +60,24 @@ impl Scope<'_> {
         match (arithmetic, op) {
             (Some(op), _) => Ok(typer().arithmetic(left, op, right)?),
             (_, BitwiseXor | PGExp) => Ok(typer().call_named("power", vec![left, right])?),
-            _ => {
-                let [first, second] = [0, 1].map(|index| Box::new(ast::Expr::Identifier(Operands::name(index))));
-                self.planned(ast::Expr::BinaryOp { left: first, op: op.clone(), right: second }, vec![left, right])
+            (_, StringConcat)
+                if let Some(list) =
+                    [&left, &right].iter().find_map(|side| typer().ty(side).ok().filter(DataType::is_list)) =>
+            {
+                // A bare NULL is a list here, and in DuckDB leaves none.
+                let operand =
+                    |side: Expr| if typer().ty(&side)?.is_null() { typer().coerce(side, &list) } else { Ok(side) };
+                let are_known = left.clone().is_not_null().and(right.clone().is_not_null());
+                let joined = self.operator(op, vec![operand(left)?, operand(right)?])?;
+                Ok(if self.is_stored { when(are_known, joined).end()? } else { joined })
             }
+            _ => self.operator(op, vec![left, right]),
         }
+    }
+
+    fn operator(&self, op: &BinaryOperator, operands: Vec<Expr>) -> Result<Expr> {
+        let [left, right] = [0, 1].map(|index| Box::new(ast::Expr::Identifier(Operands::name(index))));
+        self.planned(ast::Expr::BinaryOp { left, op: op.clone(), right }, operands)
     }
 
     async fn chain(&self, mut rest: &ast::Expr, op: &BinaryOperator, last: &ast::Expr) -> Result<Expr> {
@@ -97,7 +110,7 @@ impl Scope<'_> {
             let fields = super::star::fields(&row)?.into_iter().flatten().map(|field| field.value);
             return Ok(typer().rows(&self.exprs(items).await?, op, &Vec::from_iter(fields))?);
         }
-        Ok(typer().binary(self.expr(left).await?, op, self.expr(right).await?)?)
+        Ok(self.typed(binary_expr(self.expr(left).await?, op, self.expr(right).await?))?)
     }
 
     /// What is compared with the rows of a subquery.

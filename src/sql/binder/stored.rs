@@ -2,12 +2,13 @@
 //! DuckDB's meaning or is refused.
 
 use arrow::datatypes::DataType;
-use datafusion::logical_expr::expr::{AggregateFunction, ScalarFunction};
-use datafusion::logical_expr::{Expr, WindowFunctionDefinition, lit, when};
+use datafusion::logical_expr::expr::{AggregateFunction, InList, ScalarFunction};
+use datafusion::logical_expr::{BinaryExpr, Expr, WindowFunctionDefinition, lit, when};
 
 use super::Scope;
 use super::scope::typer;
-use crate::engine::functions::builtin;
+use crate::engine::functions::{Op, builtin};
+use crate::engine::optimizer::typing::row;
 use crate::error::{Result, bail};
 
 /// DuckDB drops or ignores NULL elements in the first four, and counts bytes in the last.
@@ -28,9 +29,24 @@ impl Scope<'_> {
                 )?;
                 typer().call_named("floor", vec![exact, lit(i64::from(scale))])
             }
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) if self.is_stored => {
+                typer().binary(whole(*left), op, whole(*right))
+            }
+            Expr::InList(InList { expr, list, negated }) if self.is_stored => {
+                typer().typed(whole(*expr).in_list(list.into_iter().map(whole).collect(), negated))
+            }
             other => typer().typed(other),
         }
     }
+}
+
+/// DuckDB compares a row as one value, in which NULLs are equal.
+fn whole(value: Expr) -> Expr {
+    row(&value).map(|items| Op::Plain("struct".to_owned()).call(items.to_vec())).unwrap_or(value)
+}
+
+fn is_list(expr: &Expr) -> bool {
+    typer().ty(expr).is_ok_and(|ty| ty.is_list())
 }
 
 /// The type of the values between which a call finds a percentile.
@@ -53,7 +69,6 @@ fn scalar(ScalarFunction { func, mut args }: ScalarFunction) -> Result<Expr> {
             .and_then(|text| text.try_as_str()?)
             .is_some_and(|text| !text.is_empty() || name == "array_to_string")
     };
-    let is_list = |expr: &Expr| typer().ty(expr).is_ok_and(|ty| ty.is_list());
     let call = |name, args| typer().call_named(name, args);
     Ok(match (name, &mut args[..]) {
         _ if REFUSED.contains(&name) => {
@@ -80,6 +95,7 @@ fn scalar(ScalarFunction { func, mut args }: ScalarFunction) -> Result<Expr> {
             let none = typer().coerce(call("make_array", Vec::new())?, &typer().ty(&joined)?)?;
             call("coalesce", vec![joined, none])?
         }
+        ("round" | "trunc", [value]) if typer().ty(value)?.is_integer() => std::mem::take(value),
         ("to_hex", [_]) => {
             let digits = call(name, args)?;
             call("upper", vec![digits])?

@@ -9,11 +9,9 @@ use super::Scope;
 use super::relation::{Relation, all_local, bound};
 use super::scope::{Layer, typer};
 use super::select::Outputs;
+use crate::engine::functions::builtin::RANKS;
 use crate::engine::optimizer::plans::{self, Names};
 use crate::error::{Result, bail, error};
-
-/// Without an order of their own they take all rows for ties.
-const RANKS: [&str; 4] = ["rank", "dense_rank", "percent_rank", "cume_dist"];
 
 /// A window with what it takes from the named one that it builds on.
 fn complete(own: &WindowSpec, known: &[NamedWindowDefinition]) -> Result<WindowSpec> {

@@ -6,6 +6,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Expr, Filter, LogicalPlan, binary_expr, lit};
+use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
@@ -50,6 +51,19 @@ fn would_swell(test: &Expr, node: &LogicalPlan) -> bool {
         expr.map_or(0, |expr| uses * (parts(&expr) - 1))
     };
     test.column_refs_counts().into_iter().map(added).sum::<usize>() > MOST_ADDED
+}
+
+/// The rule that makes an outer join an inner one. It copies a test through any number of projections, unchecked.
+pub fn narrow_outer_join(plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
+    let beneath = std::iter::successors(Some(&filter.input), |node| match &***node {
+        LogicalPlan::Projection(node) => Some(&node.input),
+        _ => None,
+    });
+    match beneath.take(3).any(|node| matches!(**node, LogicalPlan::Join(_))) {
+        true => EliminateOuterJoin::new().rewrite(plan, config),
+        false => Ok(Transformed::no(plan)),
+    }
 }
 
 fn parts(expr: &Expr) -> usize {

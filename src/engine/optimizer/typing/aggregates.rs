@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 
 use super::Typer;
 use super::common::{MICROSECONDS, Purpose, exactly};
-use super::numbers::Digits;
+use super::numbers::{Digits, number};
 use crate::engine::functions::aggregates::Aggregate;
 use crate::engine::functions::builtin;
 use crate::engine::optimizer::{constant, this_moment};
@@ -211,11 +211,19 @@ impl Typer<'_> {
         let units = match (frame.units, order.first_mut()) {
             // Offsets are added to keys, which must have room for them.
             (WindowFrameUnits::Range, Some(key)) if bounds.iter().any(has_offset) => {
+                let places = bounds.iter().filter_map(places_of).max().unwrap_or(0);
                 let wider = match self.leaf(&key.expr)? {
                     Some(
                         Date | Timestamp(arrow::datatypes::TimeUnit::Second | arrow::datatypes::TimeUnit::Millisecond),
                     ) => Some(MICROSECONDS),
+                    Some(ty @ Decimal { .. }) => Some(Digits { whole: 38, scale: places.max(ty.scale()) }.decimal()),
+                    Some(ty) if places > 0 && ty.arrow().is_integer() => {
+                        Some(Digits { whole: 38, scale: places }.decimal())
+                    }
                     Some(Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32) => Some(Int64),
+                    Some(ty) if ty == Interval || ty.is_time() => {
+                        bail!(Unsupported, "a RANGE with an offset is not supported for a key of type {ty}")
+                    }
                     _ => None,
                 };
                 key.expr =
@@ -242,6 +250,12 @@ impl Typer<'_> {
         let [start, end] = bounds;
         Ok((WindowFrame::new_bounds(units, start, end), self.sort_keys(order)?))
     }
+}
+
+/// Those of an offset that is a number.
+fn places_of(bound: &WindowFrameBound) -> Option<u32> {
+    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = bound else { return None };
+    Some(LeafType::of_exact(&number(&offset.to_string())?.data_type())?.scale())
 }
 
 fn percentile(fraction: f64, is_descending: bool, between: Option<LeafType>) -> Aggregate {

@@ -1,12 +1,12 @@
 //! Calls of scalar functions.
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
-use datafusion::logical_expr::{Expr, Operator, lit, when};
+use datafusion::logical_expr::{Case, Expr, Operator, lit, when};
 
-use super::casts::type_name;
+use super::casts::{leaf_of, type_name};
 use super::common::{MICROSECONDS, Purpose, is_moment, quoted};
 use super::numbers::Digits;
 use super::operators::fine;
@@ -102,9 +102,17 @@ impl Typer<'_> {
             error!(Invalid, "there is no function {}({types}); cast its arguments", function.name())
                 .coded(sqlstate::NO_FUNCTION)
         };
+        // A sum of a rank and a number is a HUGEINT, and is often a position or a length.
+        let narrow = |field: &FieldRef| match leaf_of(field) {
+            Some(ty) if ty.is_wide() => plain_field(DataType::Int64),
+            _ => field.clone(),
+        };
+        let of_integers = || fields_with_udf(&Vec::from_iter(given.iter().map(narrow)), function);
         let of_doubles = || fields_with_udf(&doubles(), function).map_err(|_| refusal());
-        let mut wanted = fields_with_udf(&given, function).or_else(|_| of_doubles())?;
-        let is_rounded = |(given, wanted): (&arrow::datatypes::FieldRef, &arrow::datatypes::FieldRef)| {
+        let mut wanted = fields_with_udf(&given, function)
+            .or_else(|_| of_doubles())
+            .or_else(|error| of_integers().map_err(|_| error))?;
+        let is_rounded = |(given, wanted): (&FieldRef, &FieldRef)| {
             has_leaf(given.data_type(), DataType::is_floating) && !has_leaf(wanted.data_type(), DataType::is_floating)
         };
         if given.iter().zip(&wanted).any(is_rounded) {
@@ -144,7 +152,8 @@ impl Typer<'_> {
             ("get_field", [value, path @ ..]) => return self.fields(value, path),
             ("coalesce" | "nvl", [_, ..]) => self.coalesce(std::mem::take(args))?,
             ("nvl2", [test, value, otherwise]) => {
-                self.typed(when(test.clone().is_not_null(), value.clone()).otherwise(otherwise.clone())?)?
+                let branch = (test.clone().is_not_null().into(), value.clone().into());
+                self.case(Case::new(None, vec![branch], Some(otherwise.clone().into())))?
             }
             ("character_length", [list]) if self.ty(list)?.is_list() => {
                 self.to_leaf(self.call_named("array_length", vec![list.clone()])?, Int64)?
@@ -262,11 +271,14 @@ impl Typer<'_> {
         Ok(Op::Round(way).giving(result.decimal()).call(vec![self.to_leaf(value.clone(), ty)?, places]))
     }
 
-    /// An argument that should be a moment, in its own plain type. Text is taken for a timestamp.
+    /// An argument that should be a moment, in its own plain type. Text is taken for a timestamp in UTC.
     fn moment(self, name: &str, expr: &Expr, to: impl Fn(LeafType) -> LeafType) -> Result<(Expr, LeafType)> {
         let ty = match self.leaf(expr)? {
             Some(ty) if is_moment(ty) => to(ty),
-            Some(Varchar) => to(MICROSECONDS),
+            Some(Varchar) => {
+                let ty = to(MICROSECONDS);
+                return Ok((self.to_leaf(self.to_leaf(expr.clone(), TimestampTz)?, ty)?, ty));
+            }
             None if self.ty(expr)?.is_null() => to(MICROSECONDS),
             _ => bail!(Invalid, "{name} takes a date or a timestamp, not {}", type_name(&*self.field(expr)?)),
         };
@@ -352,6 +364,13 @@ impl Typer<'_> {
                 let whole = self.call_named("date_trunc", vec![lit("second"), value.clone()])?;
                 self.to_leaf(self.call_named("date_part", vec![lit("epoch"), whole])?, Int64)?
             }
+            ("to_unixtime", [value]) if matches!(first, Some(Decimal { .. })) => {
+                self.call_named(name, vec![self.to_leaf(value.clone(), Float64)?])?
+            }
+            // Its result would only be shown in that zone, and have UTC's days and hours.
+            ("from_unixtime", [_, _]) => {
+                bail!(Unsupported, "from_unixtime with a zone is not supported; write to_timestamp(..) AT TIME ZONE")
+            }
             ("to_local_time", [value])
                 if matches!(self.ty(value)?, DataType::Timestamp(TimeUnit::Microsecond, _))
                     && LeafType::of_exact(&self.ty(value)?).is_some() =>
@@ -415,9 +434,8 @@ impl Typer<'_> {
             }
             ("array_has_all" | "array_has_any", [list, wanted]) if let Some(function) = builtin::scalar(name) => {
                 let are_known = list.clone().is_not_null().and(wanted.clone().is_not_null());
-                return Ok(Some(
-                    when(are_known, plain(name, self.arguments(&**function, std::mem::take(args))?)).end()?,
-                ));
+                let lists = self.arguments(&**function, std::mem::take(args))?.into_iter().map(|list| self.key(list));
+                return Ok(Some(when(are_known, plain(name, lists.collect::<Result<_>>()?)).end()?));
             }
             // It gives a list of one NULL for a key that is not there.
             ("map_extract", [map, key])

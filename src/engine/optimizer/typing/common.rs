@@ -52,7 +52,9 @@ fn of_leaves(a: LeafType, b: LeafType, purpose: Purpose) -> Option<DataType> {
 pub(super) fn of_numbers(a: LeafType, b: LeafType, purpose: Purpose) -> Option<DataType> {
     let are_plain = [a, b].iter().all(|ty| ty.is_float() || ty.arrow().is_integer());
     if are_plain {
-        return binary_numeric_coercion(&a.arrow(), &b.arrow());
+        // No shorter integer holds both UBIGINT and a signed one, and a decimal's quotient would have a fraction.
+        let common = binary_numeric_coercion(&a.arrow(), &b.arrow())?;
+        return Some(if common.is_decimal() && purpose == Purpose::Value { Int128.arrow() } else { common });
     }
     let (Some(left), Some(right)) = (Digits::of(a), Digits::of(b)) else { return Some(DataType::Float64) };
     let both = Digits { whole: left.whole.max(right.whole), scale: left.scale.max(right.scale) };

@@ -11,7 +11,8 @@ use crate::format::{arrays, text};
 const MOST: u32 = 38;
 /// How many digits a quotient has, however small it is, if its type has room. It never has fewer places.
 const SIGNIFICANT: u32 = 16;
-/// A product keeps all its places if that leaves so many digits before the point, or all that it can need.
+/// A product keeps all its places if that leaves so many digits before the point, or all that it can need. A quotient
+/// leaves as many, for the sums that it will be part of.
 const ROOM: u32 = 14;
 /// Otherwise it keeps at least so many.
 const ROUNDED_PLACES: u32 = 18;
@@ -63,7 +64,7 @@ impl Digits {
 
     /// The type of an average of such numbers.
     pub fn average(self) -> LeafType {
-        self.with_places(self.scale + SIGNIFICANT).decimal()
+        self.with_places((self.scale + SIGNIFICANT).min(MOST - ROOM)).decimal()
     }
 
     /// With as many of the wanted places as there is room for.
@@ -110,7 +111,9 @@ pub fn result(op: Arithmetic, left: Operand, right: Operand) -> LeafType {
             // The largest quotient has the least divisor, and the least one the largest.
             let least = right.magnitude.map_or(-b.scale.cast_signed(), |magnitude| magnitude - 1);
             let whole = (left.whole().cast_signed() - least).max(0).cast_unsigned() + 1;
-            Digits { whole, scale: a.scale }.with_places(a.scale + right.whole() + SIGNIFICANT)
+            // A large literal is sure to make it small.
+            let most = (MOST - ROOM).max(right.magnitude.map_or(0, |_| right.whole() + SIGNIFICANT));
+            Digits { whole, scale: a.scale }.with_places((a.scale + right.whole() + SIGNIFICANT).min(most))
         }
     }
     .decimal()

@@ -184,11 +184,8 @@ impl Typer<'_> {
     /// Those of the operands, and that of the result.
     fn number_types(self, operands: [(&Expr, LeafType); 2], op: Arithmetic) -> Option<([LeafType; 2], LeafType)> {
         let [(_, a), (_, b)] = operands;
-        let are_integers = [a, b].iter().all(|ty| ty.arrow().is_integer() || ty.is_wide());
         let common = LeafType::from_arrow(&of_numbers(a, b, Purpose::Value)?)?;
         match common {
-            // No integer type holds both UBIGINT and a signed one, and a decimal's quotient would have a fraction.
-            Decimal { .. } if are_integers && op == Arithmetic::Divide => Some(([Int128; 2], Int128)),
             // Ranks and lengths have this type, and their differences can be negative.
             UInt64 if op == Arithmetic::Subtract => Some(([Int128; 2], Int128)),
             Decimal { .. } => {
