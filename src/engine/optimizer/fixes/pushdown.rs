@@ -7,12 +7,14 @@
 use std::collections::HashSet;
 
 use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use crate::engine::optimizer::physical::{Plan, is_join};
 
@@ -28,7 +30,8 @@ fn below_boundaries(rule: &FilterPushdown, plan: &Plan, options: &ConfigOptions)
     let is_random = |node: &ProjectionExec| node.expr().iter().any(|column| is_volatile(&column.expr));
     let is_boundary = repeats_a_name(&[plan])
         || (is_join(plan) && repeats_a_name(&inputs))
-        || plan.downcast_ref().is_some_and(is_random);
+        || plan.downcast_ref().is_some_and(is_random)
+        || (uses_a_column_twice(plan) && inputs.iter().any(|input| uses_a_column_twice(input)));
     if !is_boundary && done.iter().all(Option::is_none) {
         // A sort with a limit makes a filter of its own, which may go down.
         return plan.fetch().map(|_| rule.optimize(plan.clone(), options)).transpose();
@@ -36,6 +39,18 @@ fn below_boundaries(rule: &FilterPushdown, plan: &Plan, options: &ConfigOptions)
     let finish = |(input, done): (&Plan, Option<Plan>)| done.map_or_else(|| rule.optimize(input.clone(), options), Ok);
     let inputs = inputs.into_iter().zip(done).map(finish).collect::<Result<_>>()?;
     replace_children_if_necessary(plan.clone(), inputs).map(Some)
+}
+
+/// Through a chain of such projections a filter would double at each step.
+fn uses_a_column_twice(node: &Plan) -> bool {
+    let repeats = |column: &ProjectionExpr| {
+        let mut seen = HashSet::new();
+        column
+            .expr
+            .exists(|part| Ok(part.downcast_ref::<Column>().is_some_and(|used| !seen.insert(used.index()))))
+            .unwrap_or(true)
+    };
+    node.downcast_ref::<ProjectionExec>().is_some_and(|node| node.expr().iter().any(repeats))
 }
 
 fn repeats_a_name(nodes: &[&Plan]) -> bool {
