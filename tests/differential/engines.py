@@ -91,6 +91,27 @@ class DuckDb:
             raise Refused(str(error)) from None
 
 
+def with_rows_spelled_out(sql):
+    """To DuckDB `(1, NULL) IN (SELECT 2, 3)` is unknown, where it is false. It is right about `true IN (SELECT ..)`."""
+    opened, items = [], {}
+    for at, character in enumerate(sql):
+        if character in "([{":
+            opened.append([at])
+        elif character == "," and opened:
+            opened[-1].append(at)
+        elif character in ")]}":
+            marks = [*opened.pop(), at]
+            items[marks[0]] = marks
+    for start, *ends in items.values():
+        test = re.match(r"\)( NOT)? IN (?=\(SELECT)", sql[ends[-1] :])
+        if test and len(ends) == 2 and sql[start - 1] == "(":
+            query = items[ends[1] + test.end()]
+            both = f"{sql[start + 1 : ends[0]]} = c0 AND {sql[ends[0] + 1 : ends[1]]} = c1"
+            members = f"SELECT {both} FROM {sql[query[0] : query[-1] + 1]}"
+            return with_rows_spelled_out(f"{sql[:start]}true{test[1] or ''} IN ({members}){sql[query[-1] + 1 :]}")
+    return sql
+
+
 # PostgreSQL's spellings. What it lacks altogether it refuses, and then has no say.
 SPELLINGS = [
     (r"STRUCT\(i INTEGER, w VARCHAR\)", "pair"),

@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 
 from answers import is_ordered, is_same
-from engines import DuckDb, Lake, Postgres, Refused, definitions
+from engines import DuckDb, Lake, Postgres, Refused, definitions, with_rows_spelled_out
 from grammar import Grammar
 from tree import least
 from values import KIND_OF, TABLES
@@ -119,8 +119,10 @@ class World:
 
         if same(wanted):
             return "same"
-        second = self.second_opinion(sql, kinds)
-        return "as PostgreSQL" if second is not None and same(second) else "wrong"
+        if (second := self.second_opinion(sql, kinds)) is not None:
+            return "as PostgreSQL" if same(second) else "wrong"
+        again = self.wanted(with_rows_spelled_out(sql), kinds)
+        return "asked again" if again is not None and same(again) else "wrong"
 
     def report(self, tree, kinds, layout, door, is_optimized):
         """Shows the least statement that is still answered wrongly. A change is tried in the session alone."""
@@ -133,9 +135,12 @@ class World:
         def is_wrong(tree):
             with suppress(Refused):
                 got, wanted = answers(tree)
-                return wanted is not None and self.verdict(got, wanted, str(tree), kinds) == "wrong"
+                # A subquery in the statement's place has other columns.
+                is_alike = wanted is not None and is_same(wanted, wanted, kinds or WHOLE[1], True)
+                return is_alike and self.verdict(got, wanted, str(tree), kinds) == "wrong"
             return False
 
+        say(f"  {tree}")
         tree = least(tree, is_wrong)
         say(f"  {tree}")
         with suppress(Refused):
@@ -228,8 +233,8 @@ class Run:
         counts = self.counts
         say(
             f"{counts['cases']} cases: {counts['wrong']} wrong, {counts['refused']} refused by a session or the server, "
-            f"{counts['refused', 'host']} by a host's context, {counts['as PostgreSQL']} decided by PostgreSQL; "
-            f"{counts['not counted']} more that DuckDB refuses"
+            f"{counts['refused', 'host']} by a host's context, {counts['as PostgreSQL']} decided by PostgreSQL, "
+            f"{counts['asked again']} by DuckDB asked in other words; {counts['not counted']} more that DuckDB refuses"
         )
         return counts["wrong"] == 0 and counts["refused"] <= max(3, MOST_REFUSED * counts["cases"])
 

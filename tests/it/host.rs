@@ -209,6 +209,7 @@ async fn a_statement_gives_the_rows_of_a_session(place: Place) {
             "SELECT id, row_number() OVER () AS n FROM (SELECT id FROM a ORDER BY id DESC) q ORDER BY n",
             &["2 1", "1 2", "1 3"],
         ),
+        ("SELECT id FROM a WHERE seen AT TIME ZONE 'Asia/Tokyo' = seen EXCEPT SELECT 7", &[]),
         ("SELECT count(*) FROM a WHERE seen = TIMESTAMPTZ '2026-03-10 04:30:00+02'", &["1"]),
     ] {
         assert_eq!(lake.run(query).await, rows, "{query}");
@@ -236,6 +237,7 @@ async fn what_cannot_be_told_apart_names_the_other_way(place: Place) {
         "UPDATE b SET id = 9007199254740993.0",
         "SELECT id + 18446744073709551617 FROM a",
         "SELECT 1_000 FROM a",
+        "SELECT (SELECT max(day::TIMESTAMPTZ) FROM a) AT TIME ZONE 'Asia/Tokyo'",
         "SELECT id | 4 & 1 FROM a",
         "SELECT -id AS id FROM a ORDER BY id + 0",
         "SELECT q.* FROM (a JOIN b USING (id)) q",

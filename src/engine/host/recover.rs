@@ -15,7 +15,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, JoinConstraint, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
@@ -241,8 +241,13 @@ fn as_set_operation(node: LogicalPlan, names: &Names) -> Result<Transformed<Logi
     };
     let (rows, all) =
         if let LogicalPlan::Distinct(Distinct::All(rows)) = &**left { (rows, false) } else { (left, true) };
-    as_written(sets::combine(LogicalPlan::clone(rows), operation, all, LogicalPlan::clone(right), names)?)
-        .map(Transformed::yes)
+    // The casts that this adds are to stay, unlike those that DataFusion has chosen within the two sides.
+    let combined = sets::combine(LogicalPlan::clone(rows), operation, all, LogicalPlan::clone(right), names)?;
+    let mark = |node: LogicalPlan| match node == **rows || node == **right {
+        true => Ok(Transformed::new(node, false, TreeNodeRecursion::Jump)),
+        false => node.map_expressions(|expr| expr.transform_up(marked)),
+    };
+    combined.transform_down(mark).data().map(Transformed::yes)
 }
 
 /// Equal plans under one name may be a named query's. Running them once is right either way, unless they are random.
@@ -262,7 +267,7 @@ fn with_one_run(plan: LogicalPlan) -> Result<LogicalPlan> {
         shared.insert(copy.clone(), once::repeatable(copy));
     }
     let replace = |node: LogicalPlan| match shared.get(&node).filter(|run| once::Once::of(run).is_some()) {
-        Some(run) => Ok(Transformed::new(run.clone(), true, datafusion::common::tree_node::TreeNodeRecursion::Jump)),
+        Some(run) => Ok(Transformed::new(run.clone(), true, TreeNodeRecursion::Jump)),
         None => Ok(Transformed::no(node)),
     };
     if shared.is_empty() { Ok(plan) } else { plan.transform_down_with_subqueries(replace).data() }
@@ -309,7 +314,14 @@ fn check_zones(plan: &LogicalPlan, options: &ConfigOptions) -> Result<()> {
         },
         _ => None,
     };
-    let is_unclear = |expr: &Expr| expr.exists(|part| Ok(zone_of(part) == Some(false))).unwrap_or(true);
+    let is_unclear = |expr: &Expr| {
+        let mut found = false;
+        plans::each_deep_part(expr, &mut |part, _| {
+            found |= zone_of(part) == Some(false);
+            found
+        });
+        found
+    };
     let makes_column = |node: &LogicalPlan| {
         let is_moment = |field: &FieldRef| matches!(field.data_type(), DataType::Timestamp(..));
         !matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Join(_) | LogicalPlan::Sort(_))

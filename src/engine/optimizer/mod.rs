@@ -16,6 +16,7 @@ pub mod rules;
 pub mod sets;
 mod subqueries;
 pub mod typing;
+mod windows;
 
 use std::sync::{Arc, LazyLock};
 

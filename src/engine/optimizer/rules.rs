@@ -22,7 +22,7 @@ use super::fixes::{
 };
 use super::physical::{PhysicalPlanner, Plan};
 use super::plans::Names;
-use super::{distinct, keys, once, ranges, subqueries, typing};
+use super::{distinct, keys, once, ranges, subqueries, typing, windows};
 use crate::engine::Workers;
 
 /// Settings that no `SET` changes, because their other values give wrong answers.
@@ -153,6 +153,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(Logical("push_down_filter", down, filters::push_down)),
         find_keys(),
         Arc::new(Logical("distinct_values_as_groups", down, distinct::as_groups)),
+        Arc::new(Logical("windows_apart", down, windows::keep_apart)),
         Arc::new(logical::common_subexpr_eliminate::CommonSubexprEliminate::new()),
         Arc::new(Logical("optimize_projections", None, projections::optimize)),
     ]
