@@ -36,6 +36,9 @@ mod postgres {
         assert!(open(secured.replace("127.0.0.1", "localhost")).await.unwrap_err().to_string().contains("certificate"));
         // The certificate is for `localhost`.
         assert!(open(trusted.clone()).await.unwrap_err().to_string().contains("certificate"));
+        for laxer in ["require", "verify-ca"].map(|mode| trusted.replace("verify-full", mode)) {
+            assert!(open(laxer).await.unwrap_err().to_string().contains("certificate"));
+        }
 
         let lake = open(trusted.replace("127.0.0.1", "localhost")).await.unwrap();
         lake.run("CREATE TABLE t AS SELECT 1").await;

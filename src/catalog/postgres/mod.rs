@@ -2,6 +2,7 @@
 
 mod server;
 mod statement;
+mod tls;
 mod watch;
 
 use std::sync::Arc;

@@ -71,6 +71,8 @@ impl Server {
             bail!(Invalid, "{schema:?} cannot name a PostgreSQL schema, which takes 1 to 63 bytes");
         }
         let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
+        let given = |name: &str| url.query_pairs().filter(|(key, _)| key == name).last().map(|(_, value)| value.into());
+        let options = super::tls::secured(options, given, |name| std::env::var(name).ok())?;
         // Each table's inlined rows have statements of their own, and evicting one costs a round trip.
         let options = options.statement_cache_capacity(512).disable_statement_logging();
         let connect_timeout =

@@ -1,0 +1,89 @@
+//! How a server is checked. The driver ignores some of libpq's settings and is laxer about others, so each of those is
+//! made stricter or refused.
+
+use std::path::PathBuf;
+
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
+
+use crate::error::{Result, bail};
+
+/// Variables that the driver ignores, each with the values that ask for nothing.
+const IGNORED: [(&str, &[&str]); 10] = [
+    ("PGCHANNELBINDING", &["disable", "prefer"]),
+    ("PGGSSENCMODE", &["disable", "prefer"]),
+    ("PGREQUIREAUTH", &[]),
+    ("PGREQUIREPEER", &[]),
+    ("PGREQUIRESSL", &["0"]),
+    ("PGSERVICE", &[]),
+    ("PGSSLCERTMODE", &["allow"]),
+    ("PGSSLCRL", &[]),
+    ("PGSSLCRLDIR", &[]),
+    ("PGSSLMINPROTOCOLVERSION", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
+];
+
+/// `given` finds a setting of the connection string, and `variable` one of the environment.
+pub fn secured(
+    options: PgConnectOptions,
+    given: impl Fn(&str) -> Option<String>,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<PgConnectOptions> {
+    let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
+    for (name, harmless) in IGNORED {
+        if variable(name).is_some_and(|value| !harmless.contains(&value.as_str())) {
+            bail!(Unsupported, "what the variable {name} asks of a PostgreSQL connection is not supported; unset it");
+        }
+    }
+    let mode = match given("sslmode").or_else(|| variable("PGSSLMODE")) {
+        None => PgSslMode::Prefer,
+        Some(mode) if let Ok(known) = mode.parse() => known,
+        Some(mode) => bail!(
+            Invalid,
+            "PGSSLMODE is {mode:?}, and not one of disable, allow, prefer, require, verify-ca and verify-full"
+        ),
+    };
+    let usual =
+        || variable("HOME").map(|home| PathBuf::from(home).join(".postgresql/root.crt")).filter(|file| file.exists());
+    let root = given("sslrootcert").or_else(|| variable("PGSSLROOTCERT")).map(PathBuf::from).or_else(usual);
+    Ok(match (mode, root) {
+        (_, Some(root)) if root.as_os_str() == "system" => {
+            bail!(Unsupported, "sslrootcert=system is not supported; sslmode=verify-full trusts the system's roots")
+        }
+        // The driver also trusts the system's roots, so without the host's name any public certificate would pass.
+        (PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull, Some(root)) => {
+            options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert(root)
+        }
+        (PgSslMode::VerifyCa, None) => options.ssl_mode(PgSslMode::VerifyFull),
+        _ => options.ssl_mode(mode),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mode(settings: &[(&str, &str)]) -> String {
+        let find = |name: &str| settings.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string());
+        let options = secured(PgConnectOptions::new_without_pgpass(), find, find);
+        options.map_or_else(|error| error.to_string(), |options| format!("{:?}", options.get_ssl_mode()))
+    }
+
+    #[test]
+    fn no_setting_checks_less_than_it_does_in_libpq() {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::create_dir(home.path().join(".postgresql")).unwrap();
+        std::fs::write(home.path().join(".postgresql/root.crt"), "").unwrap();
+        for (settings, expected) in [
+            (&[("PGCHANNELBINDING", "prefer"), ("PGSSLCRL", "")][..], "Prefer"),
+            (&[("sslmode", "require"), ("PGSSLMODE", "disable")], "Require"),
+            (&[("sslmode", "require"), ("sslrootcert", "ca.crt")], "VerifyFull"),
+            (&[("PGSSLMODE", "require"), ("PGSSLROOTCERT", "ca.crt")], "VerifyFull"),
+            (&[("sslmode", "require"), ("HOME", home.path().to_str().unwrap())], "VerifyFull"),
+            (&[("sslmode", "verify-ca")], "VerifyFull"),
+            (&[("PGSSLMODE", "verify_full")], "PGSSLMODE is \"verify_full\""),
+            (&[("PGSSLROOTCERT", "system")], "sslrootcert=system is not supported"),
+            (&[("PGCHANNELBINDING", "require")], "PGCHANNELBINDING"),
+        ] {
+            assert!(mode(settings).contains(expected), "{settings:?}: {}", mode(settings));
+        }
+    }
+}
