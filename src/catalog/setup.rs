@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::{Batch, Kind, row};
 use super::{Access, Catalog, Dump, Link, Location};
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::format::changes::Tag;
 use crate::format::definitions::{Definition, Schema};
 use crate::format::ids::{SchemaId, SnapshotId};
@@ -46,9 +46,9 @@ pub struct Setup {
 
 impl Catalog {
     /// Checks that the database holds a lake that we understand, and readies it for `access`.
-    /// `new` is only consulted if there is no lake. Nothing is written before the checks pass.
-    pub async fn set_up(self: &Arc<Self>, access: Access, new: Result<NewLake>) -> Result<Setup> {
-        let mut link = self.link().await?;
+    /// `new` is only run if there is no lake. Nothing is written before the checks pass.
+    pub async fn set_up(self: &Arc<Self>, access: Access, new: impl Future<Output = Result<NewLake>>) -> Result<Setup> {
+        let (mut link, mut planned) = (self.link().await?, None);
         match link.inspect(access).await? {
             Some((setup, _)) if access == Access::Read || self.version().check_writable().is_err() => return Ok(setup),
             Some((setup, LAYOUT)) => {
@@ -61,7 +61,12 @@ impl Catalog {
                 if access != Access::Create {
                     bail!(NotFound, "catalog {} holds no lake", self.location);
                 }
-                new.as_ref().map_err(Clone::clone)?;
+                match new.await {
+                    Ok(new) => planned = Some(new),
+                    Err(error) if !link.has_table("ducklake_metadata").await? => return Err(error),
+                    // The files that stand in its way may be those of a rival, who has made this very lake.
+                    Err(_) => {}
+                }
             }
         }
         link.prepare_for_writing().await?;
@@ -79,7 +84,7 @@ impl Catalog {
                 setup
             }
             None => {
-                let new = new?;
+                let new = planned.ok_or_else(|| error!(NotFound, "catalog {} has lost its lake", self.location))?;
                 self.create(&mut batch, &new)?;
                 self.add_own_tables(&mut batch, 0, &new.setup, true);
                 new.setup

@@ -68,7 +68,15 @@ impl Engine {
 
         let catalog = Catalog::connect(location.clone(), settings.access, network.clone()).await?;
         let opened = async {
-            let setup = catalog.set_up(settings.access, new_lake(&location, given.clone(), &settings)).await?;
+            let new = async {
+                let new = new_lake(&location, given.clone(), &settings)?;
+                match &storage {
+                    Some(storage) => check_unclaimed(storage, &location).await?,
+                    None => check_unclaimed(&storage_at(new.setup.data_path.clone()).await?, &location).await?,
+                }
+                Ok(new)
+            };
+            let setup = catalog.set_up(settings.access, new).await?;
             let state = Arc::new(State::open(catalog.clone(), cache.clone(), settings.clock.clone()).await?);
             if settings.encrypted && !state.cached().options.flag(ENCRYPTED) {
                 bail!(
@@ -208,6 +216,17 @@ async fn has_files(state: &State, storage: &Storage) -> Result<Option<bool>> {
         Some(path) => storage.exists(&path).await.map(Some),
         None => Ok(None),
     }
+}
+
+/// A new lake would take another's files for orphans. Most likely the catalog's name is mistyped, or its file is lost.
+async fn check_unclaimed(storage: &Storage, location: &Location) -> Result<()> {
+    let Some(file) = storage.file_of_a_lake().await? else { return Ok(()) };
+    bail!(
+        AlreadyExists,
+        "catalog {location} holds no lake, but its data path holds another lake's files, such as {}; give that lake's \
+         catalog, or another data path. If a restore was cut short, run it again",
+        storage.full_path(&file)
+    )
 }
 
 /// Refuses a path that is neither a folder nor could be made one.

@@ -36,6 +36,9 @@ impl Reserved {
     }
 }
 
+/// In the name of a file that a lake writes, a UUID follows this.
+pub const NAME_PREFIX: &str = "ducklake-";
+
 /// One link of the chain of data path, schema folder, table folder and file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredPath {
@@ -51,6 +54,12 @@ impl StoredPath {
     /// The last part of the path.
     pub fn file_name(&self) -> &str {
         self.text.rsplit(['/', '\\']).next().unwrap_or_default()
+    }
+
+    /// Whether the file is named as a lake's writers name theirs, DuckDB included.
+    pub fn is_written_by_a_lake(&self) -> bool {
+        let id = self.file_name().strip_prefix(NAME_PREFIX).and_then(|rest| rest.get(..36));
+        id.is_some_and(|id| uuid::Uuid::try_parse(id).is_ok())
     }
 
     /// Links join by plain concatenation, and an absolute one starts the chain again.

@@ -92,7 +92,7 @@ pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<
     Ok(deleted)
 }
 
-/// Deletes the Parquet files under the data path whose names the catalog does not know.
+/// Deletes the files under the data path that a lake wrote, and whose names the catalog does not know.
 #[tracing::instrument(name = "sweep", skip(engine))]
 pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<String>> {
     let (cutoff, storage) = (cleanup.cutoff(engine).await?, engine.storage());
@@ -110,6 +110,7 @@ pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<St
         let is_last = next.is_none();
         if let Some((path, written)) = next
             && written <= cutoff
+            && path.is_written_by_a_lake()
             && !in_use.contains(path.file_name())
             && !storage.is_behind_link(&path).await?
         {

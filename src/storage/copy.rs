@@ -30,7 +30,7 @@ impl Storage {
     pub async fn copy(&self, from: &StoredPath, size: u64, target: &Storage, to: &StoredPath) -> Result<bool> {
         let (source, copy) = (self.locate(from)?, target.locate(to)?);
         let is_there = target.check_size(to, size).await.is_ok()
-            && (to.file_name().starts_with("ducklake-") || is_current(&source, &copy, size).await.unwrap_or(false));
+            && (to.is_written_by_a_lake() || is_current(&source, &copy, size).await.unwrap_or(false));
         if !is_there {
             self.check_size(from, size).await?;
             let mut upload = Upload::new(copy.clone());

@@ -176,9 +176,7 @@ impl FileReader {
         let path =
             first.as_ref().and_then(|row| row.column_by_name(FILE_PATH.1)?.as_string_opt::<i32>()?.iter().next()?);
         match path.map(StoredPath::relative) {
-            Some(path)
-                if path.file_name().starts_with("ducklake-") && path.file_name() != of.object.path.file_name() =>
-            {
+            Some(path) if path.is_written_by_a_lake() && path.file_name() != of.object.path.file_name() => {
                 bail!(Corrupt, "it deletes from {}, and not from {}", path.file_name(), of.object.path.file_name())
             }
             _ => Ok(()),

@@ -39,6 +39,19 @@ impl Storage {
         Ok(found.boxed())
     }
 
+    /// Some file under the data path that a lake wrote. Local folders that may not be read, as `lost+found`, are passed over.
+    pub async fn file_of_a_lake(&self) -> Result<Option<StoredPath>> {
+        let (is_local, mut files) = (self.locate(&StoredPath::relative(""))?.on_disk.is_some(), self.list()?);
+        while let Some(file) = files.next().await {
+            match file {
+                Ok((path, _)) if path.is_written_by_a_lake() => return Ok(Some(path)),
+                Err(error) if !is_local => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
     /// What writers on the local disk have begun and not finished, with the name that each was to have. Those of a
     /// process that died stay, and [`Storage::list`] cannot see them.
     pub async fn unfinished(&self) -> Result<Vec<Unfinished>> {
@@ -101,7 +114,7 @@ fn unfinished_under(root: PathBuf) -> io::Result<Vec<Unfinished>> {
             if entry.file_type()?.is_dir() {
                 folders.push(entry.path());
             } else if let Some((name, number)) = entry.file_name().to_str().and_then(|name| name.rsplit_once('#'))
-                && name.ends_with(".parquet")
+                && StoredPath::relative(name).is_written_by_a_lake()
                 && number.parse::<u32>().is_ok()
                 && let Some(metadata) = if_present(entry.metadata())?
             {

@@ -20,7 +20,7 @@ use super::{Address, Staged, Storage, WriteSettings};
 use crate::common::stack;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::batches;
-use crate::format::files::{FileFormat, NewFile, Object, StoredPath};
+use crate::format::files::{FileFormat, NAME_PREFIX, NewFile, Object, StoredPath};
 use crate::format::layout::Layout;
 use crate::format::partition::Partition;
 
@@ -227,7 +227,8 @@ impl<'a> FileWriter<'a> {
 
     fn start_file(&mut self) -> Result<OpenFile> {
         let (partition, folders) = self.partition.clone().unzip();
-        let name = format!("{}ducklake-{}{}.parquet", folders.unwrap_or_default(), uuid::Uuid::now_v7(), self.suffix);
+        let name =
+            format!("{}{NAME_PREFIX}{}{}.parquet", folders.unwrap_or_default(), uuid::Uuid::now_v7(), self.suffix);
         let path = StoredPath::relative(name);
         let address = self.storage.locate(&self.directory.join(&path))?;
         self.staged.add(self.storage.writing.hold(address.clone()));

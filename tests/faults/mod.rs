@@ -166,7 +166,8 @@ impl Trial {
             restored.backup(place.folder.path().join("backup")).await.unwrap();
         }
         if matches!(operation, Operation::Maintain(sql) if sql.contains("orphaned")) {
-            std::fs::write(place.data_path().join("orphan.parquet"), "").unwrap();
+            std::fs::write(place.data_path().join("ducklake-0192f0c1-7a00-7000-8000-000000000000.parquet"), "")
+                .unwrap();
         }
         let lake = PLAN.scope(plan.clone(), place.open()).await;
         lake.run(prepare).await;

@@ -98,9 +98,12 @@ async fn a_backup_can_have_a_volume_to_itself_and_stays_private() {
     let (lake, volume) = (place.with("CREATE TABLE t AS FROM range(20)").await, place.folder.path().join("volume"));
     fs::create_dir_all(volume.join("lost+found")).unwrap();
     lake.backup(&volume).await.unwrap();
-    fs::set_permissions(volume.join("lake.sqlite"), fs::Permissions::from_mode(0o600)).unwrap();
+    let mode = |name: &str| place.folder.path().join(name).metadata().unwrap().permissions().mode() & 0o777;
+    let made = ["lake.sqlite", "lake.sqlite-wal", "volume/lake.sqlite", "volume/lake.sqlite.files"];
+    assert_eq!(made.map(mode), [0o600, 0o600, 0o600, 0o700]);
+    fs::set_permissions(volume.join("lake.sqlite"), fs::Permissions::from_mode(0o640)).unwrap();
     lake.backup(&volume).await.unwrap();
-    assert_eq!(volume.join("lake.sqlite").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(mode("volume/lake.sqlite"), 0o640);
 }
 
 async fn nothing_is_overwritten(place: Place) {

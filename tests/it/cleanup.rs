@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use rowlake::{Cleanup, ErrorKind, Expiry, Lake};
 
 use crate::support::store::TestStore;
-use crate::support::{Place, Sql, TestClock, files_under, ids, lines};
+use crate::support::{ORPHAN, Place, Sql, TestClock, files_under, ids, lines};
 
 on_both!(
     expiry_leaves_live_data,
@@ -124,15 +124,18 @@ async fn registered_files_are_not_ours_to_delete(place: Place) {
 async fn the_sweep_takes_only_orphans(place: Place) {
     place.with("CREATE TABLE t AS FROM range(40); DELETE FROM t WHERE value < 20; INSERT INTO t FROM range(20); OPTIMIZE t").await;
     let (root, before) = (place.data_path().display().to_string(), place.objects());
-    fs::write(format!("{root}/notes.sqlite"), "").unwrap();
+    let theirs = ["notes.sqlite", "sales.parquet", "main/t/ducklake-notes.parquet", "export.parquet#1"];
+    theirs.iter().for_each(|name| fs::write(format!("{root}/{name}"), "").unwrap());
     for spelling in [format!("{root}/"), format!("file://{root}"), format!("{root}/main/..")] {
-        let (lake, orphan) =
-            (place.builder().with_data_path(spelling).open().await.unwrap(), format!("{root}/main/left 100%.parquet"));
+        let (lake, orphan) = (
+            place.builder().with_data_path(spelling).open().await.unwrap(),
+            format!("{root}/main/{ORPHAN} 100%.parquet"),
+        );
         fs::write(&orphan, "").unwrap();
         assert!(lake.delete_orphaned_files(&Cleanup::default()).await.unwrap().is_empty());
         assert_eq!(lake.one("CALL delete_orphaned_files(cleanup_all => true, dry_run => true)").await, orphan);
         assert_eq!(lake.delete_orphaned_files(&Cleanup::all()).await.unwrap(), [orphan]);
-        assert_eq!(place.objects().len(), before.len() + 1);
+        assert_eq!(place.objects().len(), before.len() + theirs.len());
     }
 }
 
@@ -142,7 +145,7 @@ async fn the_sweep_follows_no_link_out_of_the_data_path() {
     let place = Place::sqlite();
     let (lake, outside) = (place.open().await, place.folder.path().join("outside"));
     fs::create_dir(&outside).unwrap();
-    fs::write(outside.join("theirs.parquet"), "").unwrap();
+    fs::write(outside.join(format!("{ORPHAN}.parquet")), "").unwrap();
     std::os::unix::fs::symlink(&outside, place.data_path().join("link")).unwrap();
     assert!(lake.delete_orphaned_files(&Cleanup::all()).await.unwrap().is_empty());
     assert_eq!(files_under(&outside).len(), 1);
@@ -267,7 +270,7 @@ async fn the_sweep_of_a_relative_path_spares_the_catalog_in_it() {
     lake.run("CREATE TABLE t AS FROM range(40); DELETE FROM t WHERE value < 20; INSERT INTO t VALUES (40)").await;
     let before = files_under(root);
     for spelling in [relative.clone(), format!("./{relative}/"), root.display().to_string()] {
-        fs::write(root.join("orphan.parquet"), "").unwrap();
+        fs::write(root.join(format!("{ORPHAN}.parquet")), "").unwrap();
         let sweeper = Lake::builder(&place.catalog).with_data_path(&spelling).open().await.unwrap();
         assert_eq!(sweeper.delete_orphaned_files(&Cleanup::all()).await.unwrap().len(), 1, "{spelling}");
         assert_eq!(files_under(root), before);

@@ -9,6 +9,7 @@ use crate::support::{Place, Sql, assert_error, ids, lines};
 
 on_both!(
     a_follower_sees_every_commit_in_order,
+    a_follower_fails_when_its_name_means_another_table,
     a_large_snapshot_streams_in_parts,
     an_expired_position_is_said_plainly,
     the_feed_reads_only_what_changed
@@ -39,6 +40,22 @@ async fn a_follower_sees_every_commit_in_order(place: Place) {
         assert!(stream.next().await.is_none());
     }
     assert_error(lake.follow("t", SnapshotId(6)).await, ErrorKind::NotFound, "replaced at snapshot 8");
+}
+
+async fn a_follower_fails_when_its_name_means_another_table(place: Place) {
+    let lake = place.with("CREATE TABLE t (id INT); CREATE TABLE staged AS SELECT 7 AS id").await;
+    let mut stream = lake.follow("t", SnapshotId(2)).await.unwrap();
+    lake.run(
+        "INSERT INTO t VALUES (1); BEGIN; ALTER TABLE t RENAME TO retired; ALTER TABLE staged RENAME TO t; COMMIT",
+    )
+    .await;
+    assert_eq!(next(&mut stream).await, ["3 0 insert 1"]);
+    assert_error(stream.next().await.unwrap(), ErrorKind::NotFound, "means another table at snapshot 4");
+    assert_error(lake.follow("t", SnapshotId(3)).await, ErrorKind::NotFound, "follow the new one after 4");
+
+    lake.run("INSERT INTO t VALUES (8)").await;
+    assert_eq!(next(&mut lake.follow("t", SnapshotId(4)).await.unwrap()).await, ["5 1 insert 8"]);
+    assert_eq!(next(&mut lake.follow("t", SnapshotId(0)).await.unwrap()).await, ["2 0 insert 7"]);
 }
 
 async fn a_large_snapshot_streams_in_parts(place: Place) {

@@ -9,6 +9,7 @@ use crate::support::{Place, Sql, assert_error, files_under, ids};
 
 on_both!(
     racing_creators_all_succeed,
+    no_lake_is_created_over_anothers_files,
     read_only_refuses_writes,
     a_missing_lake_is_not_created_unasked,
     an_unknown_version_is_refused,
@@ -18,6 +19,26 @@ on_both!(
 );
 #[cfg(feature = "cli")]
 on_both!(a_relative_data_path_holds_from_any_working_directory);
+
+async fn no_lake_is_created_over_anothers_files(place: Place) {
+    fs::create_dir_all(place.data_path()).unwrap();
+    fs::write(place.data_path().join("sales.parquet"), "").unwrap();
+    let (lake, mistyped) = (place.with("CREATE TABLE t AS FROM range(50)").await, place.another());
+    for data_path in [place.data_path(), place.folder.path().to_owned()] {
+        let opened = mistyped.builder().with_data_path(data_path).open().await;
+        assert_error(opened, ErrorKind::AlreadyExists, "another lake's files");
+    }
+    assert_error(mistyped.builder().create(false).open().await, ErrorKind::NotFound, "holds no lake");
+    assert_eq!(lake.one("SELECT count(*) FROM t").await, "50");
+}
+
+#[tokio::test]
+async fn a_lost_catalog_is_not_replaced_by_an_empty_one() {
+    let place = Place::sqlite();
+    place.with("CREATE TABLE t AS FROM range(50)").await.close().await.unwrap();
+    fs::remove_file(&place.catalog).unwrap();
+    assert_error(Lake::open(&place.catalog).await, ErrorKind::AlreadyExists, "another lake's files");
+}
 
 async fn racing_creators_all_succeed(place: Place) {
     let opens = (0..6).map(|_| tokio::spawn(place.builder().open()));

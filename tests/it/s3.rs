@@ -11,7 +11,7 @@ use rowlake::{Cleanup, ErrorKind, Pool, Schedule};
 
 use crate::cli::rowlake;
 use crate::support::duckdb::DuckDb;
-use crate::support::{Place, Sql, eventually, ids, variable};
+use crate::support::{ORPHAN, Place, Sql, eventually, ids, variable};
 
 on_both!(
     #[ignore = "needs an S3 server: use tests/run"]
@@ -56,7 +56,7 @@ async fn a_lake_lives_its_whole_life_in_a_bucket(place: Place) {
     assert_eq!(lake.one(&format!("{totals} AT (VERSION => 3)")).await, "120 7140 2");
 
     // Of two strays, only the one under the data path is an orphan.
-    let strays = [bucket.lake.clone().join("stray.parquet"), format!("{}2/stray.parquet", bucket.lake).into()];
+    let strays = ["", "2"].map(|suffix| format!("{}{suffix}/{ORPHAN}.parquet", bucket.lake).into());
     for stray in &strays {
         bucket.store.put(stray, "x".into()).await.unwrap();
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rowlake::{Cleanup, Compaction, Expiry, Lake, SnapshotId};
 
-use crate::support::{Place, Sql, ids};
+use crate::support::{ORPHAN, Place, Sql, ids};
 
 on_both!(
     a_long_history_expires_beside_a_writer,
@@ -86,7 +86,7 @@ async fn a_huge_folder_is_swept_beside_a_writer(place: Place) {
     let lake = place.with("CALL set_option('data_inlining_row_limit', 0); CREATE TABLE live (id BIGINT)").await;
     let folder = place.data_path().join("main/live");
     std::fs::create_dir_all(&folder).unwrap();
-    (0..11_000).for_each(|number| std::fs::write(folder.join(format!("{number}.parquet")), "").unwrap());
+    (0..11_000).for_each(|number| std::fs::write(folder.join(format!("{ORPHAN}-{number}.parquet")), "").unwrap());
     let (swept, appends) = beside_a_writer(&lake, lake.delete_orphaned_files(&Cleanup::all())).await;
     assert_eq!((swept.unwrap().len(), place.objects().len() as i64), (11_000, appends));
     assert!(appends > 1, "the writer never got in");

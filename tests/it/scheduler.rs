@@ -13,6 +13,7 @@ on_both!(
     it_merges_files_of_like_size_and_cleans_up_after_two_days,
     it_expires_and_rewrites_where_a_retention_is_set,
     it_deletes_outlived_rows,
+    a_time_to_live_stays_with_its_column,
     it_flushes_by_bytes,
     one_works_and_another_takes_over,
     it_backs_off_and_caps_the_backlog,
@@ -70,6 +71,25 @@ async fn it_deletes_outlived_rows(place: Place) {
     // The restored table has the column under its old name.
     lake.run("RESTORE t TO VERSION AS OF 2").await;
     assert_eq!(lake.maintain_once(&Schedule::default()).await.unwrap().outlived, 2);
+}
+
+async fn a_time_to_live_stays_with_its_column(place: Place) {
+    let timed = "TBLPROPERTIES (rowlake_time_to_live = '30 days', rowlake_time_to_live_column = 'seen')";
+    let lake = place
+        .with(&format!("CREATE TABLE t AS SELECT 1 AS id; ALTER TABLE t ADD seen DATE; ALTER TABLE t SET {timed}"))
+        .await;
+    lake.fails("CREATE OR REPLACE TABLE t AS FROM t", ErrorKind::Invalid, "would end its time to live").await;
+    lake.run(&format!("CREATE TABLE u (seen DATE) {timed}; CREATE OR REPLACE TABLE u (id INT, seen DATE) {timed}"))
+        .await;
+
+    lake.run("RESTORE t TO VERSION AS OF 1").await;
+    let column_of_t = "FROM ducklake_metadata WHERE key = 'rowlake_time_to_live_column' AND scope_id = (SELECT max(table_id) FROM ducklake_table)";
+    assert_eq!(place.raw(&format!("SELECT count(*) {column_of_t}")).await, ["0"]);
+    // An earlier version's RESTORE left such a row.
+    place.raw("INSERT INTO ducklake_metadata SELECT 'rowlake_time_to_live_column', '2', 'table', max(table_id) FROM ducklake_table").await;
+    lake.run("ALTER TABLE t ADD born DATE DEFAULT '1980-01-01'").await;
+    assert_eq!(lake.maintain_once(&Schedule::default()).await.unwrap().outlived, 0);
+    assert_eq!(lake.one("FROM t").await, "1 1980-01-01");
 }
 
 async fn it_flushes_by_bytes(place: Place) {

@@ -63,7 +63,9 @@ fn flags(file: &Path, access: Access) -> Result<OpenFlags> {
         Access::Create if file.parent().is_some_and(|folder| !folder.is_dir()) => {
             bail!(NotFound, "the folder for the file does not exist")
         }
-        Access::Create => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
+        Access::Create => {
+            create_private(file).map(|()| OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?
+        }
         _ if !file.exists() => bail!(NotFound, "the file does not exist"),
         // A reader must not fold someone else's log into the file. Where there is none, SQLite makes
         // an empty one, which only a connection opened for writing removes again.
@@ -71,6 +73,20 @@ fn flags(file: &Path, access: Access) -> Result<OpenFlags> {
         Access::Read | Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
     };
     Ok(mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+}
+
+/// A catalog holds rows and keys, and SQLite gives its logs the mode of its file. The file is closed before it has its
+/// name, since closing it later would release the locks of a connection that has just opened it.
+fn create_private(file: &Path) -> Result<()> {
+    let Some(folder) = file.parent().filter(|_| !file.exists()) else { return Ok(()) };
+    let create =
+        || Ok::<_, std::io::Error>(tempfile::NamedTempFile::new_in(folder)?.into_temp_path().persist_noclobber(file)?);
+    match create() {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
+            Err(Error::wrap(ErrorKind::Unavailable, error))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Asks only of a file that SQLite has refused: closing any handle on a database would release the

@@ -134,8 +134,7 @@ impl Transaction {
         known.extend(self.added_paths());
         let root = self.engine.storage().full_path(&StoredPath::relative(""));
         for path in paths {
-            let is_own =
-                path.starts_with(&root) && path.rsplit('/').next().is_some_and(|name| name.starts_with("ducklake-"));
+            let is_own = path.strip_prefix(&root).is_some_and(|rest| StoredPath::relative(rest).is_written_by_a_lake());
             if is_own || !known.insert(path.clone()) {
                 bail!(
                     AlreadyExists,

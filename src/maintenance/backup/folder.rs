@@ -67,9 +67,12 @@ pub async fn claim(folder: &Path, uuid: uuid::Uuid, data_path: String) -> Result
             let refusal = format!("the folder is a backup of another lake, {}; use a new folder", owner.trim_end());
             return Err(io::Error::other(refusal));
         }
-        fs::create_dir_all(folder.join(FILES))?;
+        let mut private = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
+        private.recursive(true).create(folder.join(FILES))?;
         remove(folder, NEW_CATALOG, &["", "-wal", "-shm"])?;
-        // The catalog may hold keys, so it stays as private as its owner has made it.
+        // The catalog keeps any mode that its owner has given it.
         if let Ok(earlier) = folder.join(CATALOG).metadata() {
             File::create(folder.join(NEW_CATALOG))?.set_permissions(earlier.permissions())?;
         }

@@ -9,7 +9,7 @@ use rowlake::{Batches, UpsertOptions};
 use serde_json::json;
 
 use super::load::{self, Outcome, Outcomes};
-use crate::support::{Place, Seed, Sql, ids, process, seeds};
+use crate::support::{ORPHAN, Place, Seed, Sql, ids, process, seeds};
 
 on_both!(acknowledged_writes_outlive_their_process);
 
@@ -110,7 +110,7 @@ async fn play(part: &str) {
 async fn what_a_killed_writer_had_begun_is_swept() {
     let place = Place::sqlite();
     let lake = place.with("CREATE TABLE t AS FROM range(50)").await;
-    let begun = place.data_path().join("main/t/begun.parquet#1");
+    let begun = place.data_path().join(format!("main/t/{ORPHAN}.parquet#1"));
     std::fs::write(&begun, "PAR1").unwrap();
     assert!(lake.run("CALL delete_orphaned_files()").await.is_empty());
     assert_eq!(lake.run("CALL delete_orphaned_files(cleanup_all => true)").await, [begun.to_str().unwrap()]);

@@ -337,6 +337,9 @@ impl Generator {
     pub fn restore(&mut self, world: &World, snapshot: i64, then: &World) -> Option<Statement> {
         let (&id, present) = self.seed.try_pick(&world.0)?;
         let (mut table, mut world) = (Table::clone(then.0.get(&id)?), world.clone());
+        if table.name() != present.name() && then.names().contains(&present.name()) {
+            return None;
+        }
         table.rows.values_mut().for_each(|row| row.identity = self.new_id());
         world.0.remove(&id);
         let shape = |table: &Table| (table.definition.key, table.definition.columns.clone());

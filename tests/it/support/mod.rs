@@ -52,6 +52,9 @@ pub struct Place {
     url: Option<String>,
 }
 
+/// How the name of a file begins that a lake may have written.
+pub const ORPHAN: &str = "ducklake-0192f0c1-7a00-7000-8000-000000000000";
+
 pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this test through tests/run"))
 }

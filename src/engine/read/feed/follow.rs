@@ -19,6 +19,7 @@ use crate::format::batches;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::TableName;
 use crate::format::snapshot::Point;
+use crate::state::View;
 
 /// How often other processes' commits are looked for. Our own are seen at once.
 const POLL: Duration = Duration::from_millis(100);
@@ -67,19 +68,18 @@ impl Engine {
         // An expired position is refused now, and not at the first poll.
         let next = SnapshotId(after.0 + 1);
         Feed::new(self, table, next, next.min(view.snapshot.id), FeedKind::Changes).await?;
-        let created = self.state().catalog.link().await?.namings(table.id).await?.first().copied().unwrap_or_default();
+        let namings = self.state().catalog.link().await?.namings(table.id).await?;
+        let [created, named] = [namings.first(), namings.last()].map(|snapshot| snapshot.copied().unwrap_or_default());
         // Resuming across a replacement would pass the new table off as the old one.
-        if created > next && self.state().view_at(&view, Point::Version(after)).await?.definitions.find(&name).is_some()
+        let first_position = if named == created { SnapshotId(created.0 - 1) } else { named };
+        if after < first_position
+            && means_another(&*self.state().view_at(&view, Point::Version(after)).await?, &name, table.id)
         {
-            bail!(
-                NotFound,
-                "table {name} was replaced at snapshot {created}; follow the new one after {}",
-                created.0 - 1
-            );
+            bail!(NotFound, "table {name} was replaced at snapshot {named}; follow the new one after {first_position}");
         }
 
         let follower =
-            Follower { engine: self.clone(), table: table.id, name, done: after.max(SnapshotId(created.0 - 1)) };
+            Follower { engine: self.clone(), table: table.id, name, named, done: after.max(SnapshotId(created.0 - 1)) };
         let windows = stream::try_unfold(follower, |mut follower| async move {
             Ok::<_, crate::error::Error>(Some((follower.next_window().await?, follower)))
         });
@@ -90,10 +90,16 @@ impl Engine {
     }
 }
 
+fn means_another(view: &View, name: &TableName, table: TableId) -> bool {
+    view.definitions.find(name).is_some_and(|found| found.id() != table.0)
+}
+
 struct Follower {
     engine: Engine,
     table: TableId,
     name: TableName,
+    /// When the table got that name.
+    named: SnapshotId,
     /// Every change up to this snapshot has been handed out.
     done: SnapshotId,
 }
@@ -106,7 +112,9 @@ impl Follower {
         let newest = loop {
             let view = self.engine.view().await?;
             if view.snapshot.id > self.done {
-                if !state.is_unchanged(self.table, self.done) || view.definitions.table_by_id(self.table).is_none() {
+                let is_gone =
+                    view.definitions.table_by_id(self.table).is_none() || means_another(&view, &self.name, self.table);
+                if is_gone || !state.is_unchanged(self.table, self.done) {
                     break view;
                 }
                 self.done = view.snapshot.id;
@@ -129,6 +137,10 @@ impl Follower {
             let last = SnapshotId(self.done.0 + width);
             let view = state.view_at(&newest, Point::Version(last)).await?;
             let located = match view.definitions.table_by_id(self.table) {
+                Some(_) if last > self.named && means_another(&view, &self.name, self.table) => match width {
+                    1 => bail!(NotFound, "the name {} means another table at snapshot {last}", self.name),
+                    _ => None,
+                },
                 Some(table) => {
                     Some(Feed::new(&self.engine, table, first, last, FeedKind::Changes).await?.locate().await?)
                 }

@@ -15,7 +15,7 @@ use crate::format::column::Column;
 use crate::format::definitions::{Definition, Schema};
 use crate::format::ids::TableId;
 use crate::format::names::{self, INFORMATION_SCHEMA, MAIN_SCHEMA, TableName};
-use crate::format::options::Scope;
+use crate::format::options::{Scope, TIME_COLUMN};
 use crate::format::table::Table;
 
 impl Transaction {
@@ -63,6 +63,11 @@ impl Transaction {
         }
         let new = Arc::new(new);
         self.define(Definition::Table(new.clone()))?;
+        // A time to live that names no column must not fasten on a new one that gets the id.
+        let is_timed = |table| options::time_column(table, &self.view.options).is_some();
+        if is_timed(&new) && !is_timed(old) {
+            self.put_table_option(&new, TIME_COLUMN.to_owned(), None)?;
+        }
         if let Some(pending) = self.tables.get_mut(&new.id) {
             // The filters that were noted go by name and by type, which may now be another column's.
             let is_kept = |column: &Column| new.layout.column(column.id).is_some_and(|now| now.bare() == column.bare());

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 
 use super::Transaction;
-use crate::engine::{Matching, Output, RowChange, Scan};
+use crate::engine::{Matching, Output, RowChange, Scan, time_column};
 use crate::error::Result;
 use crate::format::definitions::Definition;
 use crate::format::names::TableName;
-use crate::format::options::Scope;
+use crate::format::options::{Scope, TIME_COLUMN};
 use crate::format::partition::Spec;
 use crate::format::table::Table;
 use crate::state::View;
@@ -20,13 +20,12 @@ impl Transaction {
     pub async fn restore(&mut self, name: &TableName, then: &View, state: &SessionState) -> Result<u64> {
         let definitions = self.view.definitions.clone();
         let present = definitions.find(name).map(|_| definitions.table(name)).transpose()?;
-        let old = match present.and_then(|table| then.definitions.table_by_id(table.id)) {
-            Some(old) => old,
-            None => then
-                .definitions
-                .table(name)
-                .map_err(|error| error.context(format_args!("at snapshot {}", then.snapshot.id)))?,
-        };
+        // The name means what it did then, as in time travel. One that meant nothing is that of a renamed table.
+        let renamed = present.and_then(|table| then.definitions.table_by_id(table.id));
+        let old = then
+            .definitions
+            .table(name)
+            .or_else(|error| renamed.ok_or_else(|| error.context(format_args!("at snapshot {}", then.snapshot.id))))?;
         old.check_readable()?;
         let data = self.engine.state().table(old.id, then.snapshot.id).await?;
         let table = match present {
@@ -55,10 +54,12 @@ impl Transaction {
             column_comments: old.column_comments.clone(),
             ..Table::clone(&fresh)
         };
-        let options = self.view.options.clone();
-        for (_, key, value) in options.iter().filter(|(scope, ..)| *scope == Scope::Table(old.id)) {
+        let (table, options) = (self.alter_table(&fresh, table)?, self.view.options.clone());
+        let applies = |key| key != TIME_COLUMN || time_column(old, &options).is_some();
+        for (_, key, value) in options.iter().filter(|(scope, key, _)| *scope == Scope::Table(old.id) && applies(*key))
+        {
             self.put_table_option(&table, key.to_owned(), Some(value.to_owned()))?;
         }
-        self.alter_table(&fresh, table)
+        Ok(table)
     }
 }

@@ -7,12 +7,14 @@ use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuil
 use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement, TableConstraint};
 
 use super::{alter, columns};
-use crate::engine::{PlannedQuery, Transaction};
+use crate::engine::{PlannedQuery, Transaction, time_column};
 use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
 use crate::format::definitions::Definition;
 use crate::format::ids::ColumnId;
 use crate::format::names;
+use crate::format::options::{Options, Span, TIME_TO_LIVE};
+use crate::format::table::Table;
 use crate::sql::binder::context::{Context, schema_name};
 use crate::sql::parser::grammar::Alteration;
 use crate::sql::parser::parse::Parsed;
@@ -111,10 +113,22 @@ async fn create_table(
     let alterations: Vec<_> = create.columns.iter().filter_map(comment).chain(keys(create)?).collect();
     let table = alter::table(context, transaction, table, &alterations).await?;
     let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
+    if replaced.is_some_and(|old| has_time_to_live(old, &context.view.options))
+        && !has_time_to_live(&table, &transaction.view.options)
+    {
+        bail!(
+            Invalid,
+            "replacing table {name} would end its time to live; give its TBLPROPERTIES again, or unset them first"
+        );
+    }
     let Some(plan) = plan else { return Ok(Output::Done) };
     let query = PlannedQuery::of(context.frame(plan)?).await?;
     replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
     transaction.insert_query(&table, &targets, query).await.map(Output::Changed)
+}
+
+fn has_time_to_live(table: &Table, options: &Options) -> bool {
+    time_column(table, options).is_some() && matches!(options.of::<Span>(table, TIME_TO_LIVE), Ok(Some(_)))
 }
 
 /// Refuses any other constraint.
