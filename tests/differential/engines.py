@@ -91,25 +91,43 @@ class DuckDb:
             raise Refused(str(error)) from None
 
 
-def with_rows_spelled_out(sql):
-    """To DuckDB `(1, NULL) IN (SELECT 2, 3)` is unknown, where it is false. It is right about `true IN (SELECT ..)`."""
-    opened, items = [], {}
+def brackets(sql):
+    """For the place of each opening bracket, those of its own commas and of its end."""
+    opened, found = [], {}
     for at, character in enumerate(sql):
         if character in "([{":
             opened.append([at])
         elif character == "," and opened:
             opened[-1].append(at)
         elif character in ")]}":
-            marks = [*opened.pop(), at]
-            items[marks[0]] = marks
-    for start, *ends in items.values():
-        test = re.match(r"\)( NOT)? IN (?=\(SELECT)", sql[ends[-1] :])
-        if test and len(ends) == 2 and sql[start - 1] == "(":
-            query = items[ends[1] + test.end()]
-            both = f"{sql[start + 1 : ends[0]]} = c0 AND {sql[ends[0] + 1 : ends[1]]} = c1"
-            members = f"SELECT {both} FROM {sql[query[0] : query[-1] + 1]}"
-            return with_rows_spelled_out(f"{sql[:start]}true{test[1] or ''} IN ({members}){sql[query[-1] + 1 :]}")
+            start, *commas = opened.pop()
+            found[start] = [*commas, at]
+    return found
+
+
+def with_rows_spelled_out(sql):
+    """To DuckDB `(1, NULL) IN (SELECT 2, 3)` is unknown, where it is false. It is right about `true IN (SELECT ..)`."""
+    ends = brackets(sql)
+    for start, (*commas, end) in ends.items():
+        test = re.match(r"\)( NOT)? IN (?=\(+SELECT)", sql[end:])
+        if test and len(commas) == 1 and sql[start - 1] == "(":
+            query, (comma,) = end + test.end(), commas
+            both, rest = f"{sql[start + 1 : comma]} = c0 AND {sql[comma + 1 : end]} = c1", ends[query][-1] + 1
+            members = f"SELECT {both} FROM {sql[query:rest]}"
+            return with_rows_spelled_out(f"{sql[:start]}true{test[1] or ''} IN ({members}){sql[rest:]}")
     return sql
+
+
+def without_semi_joins(sql):
+    """PostgreSQL has neither `SEMI JOIN` nor `ANTI JOIN`."""
+    if not (join := re.search("(SEMI|ANTI) JOIN (LATERAL )?", sql)):
+        return sql
+    ends = brackets(sql)
+    on = sql.index(" ON ", ends.get(join.end(), [join.end()])[-1])
+    start = on + len(" ON ")
+    end = ends[start][-1] + 1 if start in ends else start + re.match(r"[\w.]*", sql[start:]).end()
+    test = f"{'NOT ' * (join[1] == 'ANTI')}EXISTS (SELECT FROM {sql[join.end() : on]} WHERE {sql[start:end]})"
+    return without_semi_joins(f"{sql[: join.start()]}JOIN LATERAL (SELECT WHERE {test}) j{on} ON true{sql[end:]}")
 
 
 # PostgreSQL's spellings. What it lacks altogether it refuses, and then has no say.
@@ -154,4 +172,4 @@ class Postgres:
     def run(self, sql):
         for theirs, ours in SPELLINGS:
             sql = re.sub(theirs, ours, sql)
-        return over_wire(self.wire, sql)
+        return over_wire(self.wire, without_semi_joins(sql))
