@@ -26,9 +26,15 @@ pub const STEP: usize = 512 << 10;
 pub struct Names(AtomicUsize, &'static str);
 
 impl Names {
-    /// Names that differ from those of the default, which a plan may have already.
-    pub fn of_analysis() -> Self {
-        Self(AtomicUsize::new(0), "\u{b7}")
+    /// Names that differ from those of the default, and from those that an earlier analysis has given the plan.
+    pub fn of_analysis(plan: &LogicalPlan) -> Self {
+        let (mut first, number) = (0, |name: &str| name.rsplit_once("\u{b7}\u{b7}")?.1.parse::<u32>().ok());
+        any_node(plan, &mut |node| {
+            let taken = node.schema().fields().iter().filter_map(|field| number(field.name()));
+            first = taken.fold(first, |first, taken| first.max(taken as usize + 1));
+            false
+        });
+        Self(AtomicUsize::new(first), "\u{b7}")
     }
 
     /// What a name was made from.

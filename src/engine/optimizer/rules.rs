@@ -102,7 +102,7 @@ impl AnalyzerRule for Meaning {
     }
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
-        let (plan, names) = (ResolveGroupingFunction::new().analyze(plan, options)?, Names::of_analysis());
+        let (names, plan) = (Names::of_analysis(&plan), ResolveGroupingFunction::new().analyze(plan, options)?);
         let plan = typing::plans::typed(plan, &|part, _| Ok(part))?;
         let plan = plan.transform_up_with_subqueries(|node| keys::by_values(node, &names)).data()?;
         // What is left to coerce are operands whose types make no difference, such as the kinds of text.
@@ -187,7 +187,6 @@ impl PhysicalOptimizerRule for Physical {
 
 fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     use Physical::{EachNode, Whole};
-    let move_projections = || Arc::new(physical::projection_pushdown::ProjectionPushdown::new());
     vec![
         Arc::new(EachNode("orders_for_offsets", offsets::require_order)),
         Arc::new(OutputRequirements::new_add_mode()),
@@ -200,12 +199,12 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
         Arc::new(EachNode("frames_of_whole_partitions", frames::from_whole_partitions)),
         Arc::new(physical::combine_partial_final_agg::CombinePartialFinalAggregate::new()),
         Arc::new(physical::update_aggr_exprs::OptimizeAggregateOrder::new()),
-        move_projections(),
+        // Only once: it takes the columns of a filter that it has given a projection for those of the filter's input.
+        Arc::new(physical::projection_pushdown::ProjectionPushdown::new()),
         Arc::new(OutputRequirements::new_remove_mode()),
         Arc::new(physical::hash_join_buffering::HashJoinBuffering::new()),
         Arc::new(physical::limit_pushdown::LimitPushdown::new()),
         Arc::new(physical::topk_repartition::TopKRepartition::new()),
-        move_projections(),
         Arc::new(physical::pushdown_sort::PushdownSort::new()),
         Arc::new(physical::ensure_coop::EnsureCooperative::new()),
         Arc::new(Whole("FilterPushdown(Post)", |plan, options| {

@@ -1,6 +1,7 @@
 //! Comparisons, arithmetic and the other operators.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
@@ -10,6 +11,7 @@ use super::casts::type_name;
 use super::common::{MICROSECONDS, Purpose, is_moment, of_numbers, quoted};
 use super::numbers::{self, Digits, Operand};
 use crate::engine::functions::{Arithmetic, Op, builtin};
+use crate::engine::optimizer::plans::has_subquery;
 use crate::error::{bail, error, sqlstate};
 use crate::format::types::LeafType::{self, *};
 
@@ -81,11 +83,17 @@ impl Typer<'_> {
 
     /// DataFusion looks values up by their bits, and mistakes some items for constants.
     pub(super) fn in_list(self, InList { expr, list, negated }: InList) -> Result<Expr> {
-        let is_constant = |item: &Expr| !item.any_column_refs() && !item.contains_outer() && !item.is_volatile();
+        let is_constant = |item: &Expr| {
+            !(item.any_column_refs() || item.contains_outer() || item.is_volatile() || has_subquery(item))
+        };
         if super::may_be_copied(&expr) && (row(&expr).is_some() || !list.iter().all(is_constant)) {
             let (op, all) = if negated { (Operator::NotEq, Operator::And) } else { (Operator::Eq, Operator::Or) };
             let tests = list.into_iter().map(|item| self.comparison(Expr::clone(&expr), op, item));
             return Ok(balanced(tests.collect::<Result<_>>()?, all));
+        }
+        let has_case = |item: &Expr| item.exists(|part| Ok(matches!(part, Expr::Case(_)))).unwrap_or(true);
+        if list.iter().any(|item| !is_constant(item) && has_case(item)) {
+            bail!(Unsupported, "CASE in the list of IN is not supported after a random or very long expression");
         }
         let mut all = self.unify(std::iter::once(*expr).chain(list).collect(), Purpose::Comparison)?;
         let (subject, list) = (all.remove(0), all.into_iter().map(|item| self.key(item)).collect::<Result<Vec<_>>>()?);
