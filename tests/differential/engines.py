@@ -118,6 +118,16 @@ def with_rows_spelled_out(sql):
     return sql
 
 
+def with_narrow_sums(sql):
+    """DuckDB's sum of decimals has 38 digits, and in a set operation it rounds the other side to that sum's places."""
+    if (start := sql.find("SUM(")) < 0:
+        return sql
+    ends, end = brackets(sql), start + len("SUM")
+    while part := re.match(r"( FILTER | OVER )?(?=\()", sql[end:]):
+        end = ends[end + part.end()][-1] + 1
+    return with_narrow_sums(f"{sql[:start]}CAST(sum{sql[start + len('SUM') : end]} AS DECIMAL(30, 9)){sql[end:]}")
+
+
 def without_semi_joins(sql):
     """PostgreSQL has neither `SEMI JOIN` nor `ANTI JOIN`."""
     if not (join := re.search("(SEMI|ANTI) JOIN (LATERAL )?", sql)):

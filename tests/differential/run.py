@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 
 from answers import is_ordered, is_same
-from engines import DuckDb, Lake, Postgres, Refused, definitions, with_rows_spelled_out
+from engines import DuckDb, Lake, Postgres, Refused, definitions, with_narrow_sums, with_rows_spelled_out
 from grammar import Grammar
 from tree import least
 from values import KIND_OF, TABLES
@@ -121,7 +121,7 @@ class World:
             return "same"
         if (second := self.second_opinion(sql, kinds)) is not None:
             return "as PostgreSQL" if same(second) else "wrong"
-        again = self.wanted(with_rows_spelled_out(sql), kinds)
+        again = self.wanted(with_narrow_sums(with_rows_spelled_out(sql)), kinds)
         return "asked again" if again is not None and same(again) else "wrong"
 
     def report(self, tree, kinds, layout, door, is_optimized):

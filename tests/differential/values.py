@@ -143,7 +143,8 @@ LAST_FORMS = {
 AGGREGATES = {
     "int": ["count(*)", "count(*)", "count(<X>)", "count(DISTINCT <X>)", "sum(<T>)", "sum(DISTINCT <T>)"],
     "real": ["sum(<T>)"],
-    "decimal": ["sum(<T>)", "sum(DISTINCT <T>)"],
+    # By their capitals `with_narrow_sums` knows them.
+    "decimal": ["SUM(<T>)", "SUM(DISTINCT <T>)"],
     "bool": ["bool_and(<T>)", "bool_or(<T>)"],
 }
 LAST_AGGREGATES = {"real": ["avg(<T>)", "avg(<int>)", "median(<int>)"], "decimal": ["avg(<T>)"]}

@@ -334,8 +334,9 @@ impl<'a> Dependent<'a> {
         let values: Option<Vec<Expr>> = self.parameters.iter().map(&mut equated).collect();
         let Some(values) = values.filter(|_| !self.depends(input)) else { return Ok(None) };
         let mut rows = self.renamed(input)?;
-        rows.parameters =
-            values.iter().map(|value| self.inside(value, input.schema(), &rows)).collect::<Result<_>>()?;
+        // Equal values must fall into one partition of a window.
+        let parameter = |value: Expr| self.inside(&Typer(input.schema()).key(value)?, input.schema(), &rows);
+        rows.parameters = values.into_iter().map(parameter).collect::<Result<_>>()?;
         let tests = tests.iter().map(|test| self.inside(test, input.schema(), &rows)).collect::<Result<Vec<_>>>()?;
         let columns = rows.columns.clone();
         self.projected(Widened { plan: plans::filter(rows.plan, tests)?, is_strict: true, ..rows }, columns).map(Some)
