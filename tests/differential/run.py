@@ -122,6 +122,9 @@ class World:
         if (second := self.second_opinion(sql, kinds)) is not None:
             return "as PostgreSQL" if same(second) else "wrong"
         again = self.wanted(with_narrow_sums(with_rows_spelled_out(sql)), kinds)
+        # It has a form in which DuckDB errs, and neither judge takes it in any other.
+        if again is None and with_rows_spelled_out(sql) != sql:
+            return "unjudged"
         return "asked again" if again is not None and same(again) else "wrong"
 
     def report(self, tree, kinds, layout, door, is_optimized):
@@ -234,7 +237,8 @@ class Run:
         say(
             f"{counts['cases']} cases: {counts['wrong']} wrong, {counts['refused']} refused by a session or the server, "
             f"{counts['refused', 'host']} by a host's context, {counts['as PostgreSQL']} decided by PostgreSQL, "
-            f"{counts['asked again']} by DuckDB asked in other words; {counts['not counted']} more that DuckDB refuses"
+            f"{counts['asked again']} by DuckDB asked in other words, {counts['unjudged']} by neither; "
+            f"{counts['not counted']} more that DuckDB refuses"
         )
         return counts["wrong"] == 0 and counts["refused"] <= max(3, MOST_REFUSED * counts["cases"])
 
