@@ -38,7 +38,9 @@ mod placement;
 mod query;
 mod scheduler;
 mod settled;
+mod slots;
 mod stages;
+mod stalls;
 mod task;
 mod write;
 

@@ -17,8 +17,10 @@ use tonic::{Request, Status};
 
 use super::codec::Codec;
 use super::executor::HEARTBEAT;
-use super::network::{self, MESSAGE_BYTES};
+use super::network::{self, MESSAGE_BYTES, PATIENCE};
 use super::node::{Node, Stop};
+use super::slots::FreeSlots;
+use super::stalls;
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// The header of a call that submits a job. Ballista would keep one waiting for ever for a first executor.
@@ -64,31 +66,33 @@ impl Scheduler {
     async fn listen(self, stop: Stop) -> Result<(SocketAddr, impl Future<Output = Result<()>>)> {
         let (socket, address) = crate::common::listen::bind(&self.address, || Ok(())).await?;
         let (codec, settings) = (Arc::new(Codec::for_plans().await?), network::config()?);
+        let plans = codec.clone();
+        let state =
+            move |config| Ok(SessionStateBuilder::new_from_existing(plans.state().clone()).with_config(config).build());
+        let memory =
+            BallistaCluster::new_memory(address.to_string(), Arc::new(state), Arc::new(move || settings.clone()));
         let timeout = self.executor_timeout.as_secs();
         let config = SchedulerConfig {
             external_host: "localhost".to_owned(),
             bind_port: address.port(),
             scheduling_policy: TaskSchedulingPolicy::PushStaged,
-            task_distribution: TaskDistributionPolicy::RoundRobin,
+            task_distribution: TaskDistributionPolicy::Custom(Arc::new(FreeSlots(memory.cluster_state()))),
             executor_timeout_seconds: timeout,
             no_executors_grace_period_seconds: timeout,
             expire_dead_executor_interval_seconds: 1,
             finished_job_data_clean_up_interval_seconds: RESULT_SECONDS,
             finished_job_state_clean_up_interval_seconds: 60,
             grpc_client_max_message_size: MESSAGE_BYTES as _,
-            override_physical_codec: Some(codec.clone()),
+            override_physical_codec: Some(codec),
             ..Default::default()
         };
-        let state =
-            move |config| Ok(SessionStateBuilder::new_from_existing(codec.state().clone()).with_config(config).build());
-        let memory =
-            BallistaCluster::new_memory(address.to_string(), Arc::new(state), Arc::new(move || settings.clone()));
         let scheduler = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(memory, Arc::new(config)).await;
         let scheduler = scheduler.map_err(|cause| Error::wrap(ErrorKind::Internal, cause))?;
 
         let service = SchedulerGrpcServer::new(scheduler.clone())
             .max_encoding_message_size(MESSAGE_BYTES)
             .max_decoding_message_size(MESSAGE_BYTES);
+        let stalls = stalls::watch(scheduler.clone(), self.executor_timeout + PATIENCE);
         let admit = move |request: Request<()>| match request.metadata().contains_key(NEEDS_EXECUTOR) {
             true if !scheduler.is_ready() => Err(Status::new(NO_EXECUTOR, "it has no executor")),
             _ => Ok(request),
@@ -97,6 +101,7 @@ impl Scheduler {
         Ok((address, async move {
             tokio::select! {
                 served = server.serve_with_incoming(network::incoming(socket)) => served.map_err(|cause| network::unreachable(&cause)),
+                () = stalls => Ok(()),
                 () = stop => Ok(()),
             }
         }))

@@ -257,3 +257,23 @@ async fn a_joined_row_travels_without_the_rest_of_its_table() {
     let buffers = batches.iter().flat_map(|batch| batch.column(0).as_string_view().data_buffers().to_vec());
     assert_eq!(buffers.map(|buffer| buffer.len()).sum::<usize>(), 80_000 * 32);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_executor_whose_tasks_are_started_again_is_free_for_them() {
+    let place = Place::sqlite();
+    let (mut nodes, (lake, _)) = (Nodes::start(0).await, lake_of_files(&place).await);
+    lake.run("CREATE TABLE wanted (k INT); INSERT INTO wanted VALUES (1), (2)").await;
+    // The first stage is one task, which goes to the executor with more threads. The second reads it and `t`.
+    let survivor = nodes.add(Executor::default().with_threads(1)).await;
+    let victim = nodes.add(Executor::default().with_threads(2)).await;
+    let (mut session, query) = (nodes.session(&lake).await, "SELECT sum(id) FROM wanted JOIN t USING (k)");
+
+    let (gate, _held) = (survivor.read_gate.write().await, victim.read_gate.write().await);
+    let answer = tokio::spawn(async move { session.run(query).await });
+    eventually("both read", async || survivor.reads.load(SeqCst) > 0 && victim.reads.load(SeqCst) > 0).await;
+    let reads = survivor.reads.load(SeqCst);
+    nodes.executors.pop().unwrap().0.shutdown().await.unwrap();
+    eventually("the survivor gets the tasks again", async || survivor.reads.load(SeqCst) > reads).await;
+    drop(gate);
+    assert_eq!(answer.await.unwrap(), lake.run(query).await);
+}

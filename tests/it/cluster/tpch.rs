@@ -1,5 +1,7 @@
 //! The TPC-H queries on real processes, PostgreSQL and S3. DuckDB makes the data and has the queries.
 
+use std::time::Duration;
+
 use rowlake::cluster::Cluster;
 use rowlake::{ErrorKind, Lake, Session};
 
@@ -50,7 +52,7 @@ async fn with_a_kill(session: &mut Session, sql: &str, scheduler: &Process) -> r
         outcome = &mut statement => panic!("it ended before the kill: {outcome:?}"),
         () = eventually("the executor works", async || !files_under(victim.folder.path()).is_empty()) => drop(victim),
     }
-    statement.await
+    tokio::time::timeout(Duration::from_secs(300), statement).await.expect("the statement hangs")
 }
 
 #[tokio::test(flavor = "multi_thread")]
