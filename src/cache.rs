@@ -74,6 +74,13 @@ impl Cache {
         self.forget(|key| matches!(key, Key::Table(_)));
     }
 
+    /// Drops all that goes by an id, which another history may have given to something else.
+    pub fn forget_history(&self) {
+        self.forget(|key| {
+            matches!(key, Key::Table(_) | Key::Definitions(_)) || matches!(key, Key::Index(of) if of.2.is_some())
+        });
+    }
+
     /// Drops what was read from the files at these whole paths.
     pub fn forget_files(&self, paths: &HashSet<Arc<str>>) {
         self.forget(|key| matches!(key, Key::Footer(path, _) | Key::Stamps(path) if paths.contains(path)));

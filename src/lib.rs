@@ -89,10 +89,12 @@ pub use format::snapshot::At;
 pub use import::{Import, Imported, RowEncoder, TextFormat};
 #[cfg(feature = "iceberg")]
 pub use interop::rest::IcebergCatalog;
-pub use interop::{Adopted, Exported, TableFormat};
+pub use interop::{AdoptOptions, Adopted, Exported, TableFormat};
 pub use lake::{Lake, LakeBuilder};
 pub use maintenance::backup::BackedUp;
-pub use maintenance::{Cleanup, Compacted, Compaction, Expiry, Flushed, Keeper, Schedule, Upkeep};
+pub use maintenance::{
+    Cleanup, Compacted, Compaction, Dropped, Expiry, Flushed, Keeper, Repair, Repaired, Schedule, Upkeep,
+};
 pub use object_store;
 #[cfg(feature = "server")]
 pub use server::{Listener, Server};

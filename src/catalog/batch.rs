@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use crate::format::ids::{ColumnId, FileId, MacroId, SchemaId, SnapshotId, SpecId, TableId, ViewId};
+use crate::error::{Error, Result};
+use crate::format::ids::{ColumnId, FileId, LeaseId, MacroId, SchemaId, SnapshotId, SpecId, TableId, ViewId};
 use crate::format::names::quote;
-use crate::format::snapshot::Instant;
+use crate::format::snapshot::{Instant, Snapshot};
 
 /// How a catalog column is stored. Each driver gives it a type of its database.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -182,8 +183,10 @@ impl Write {
 #[derive(Debug, Clone)]
 pub struct Guard {
     /// The newest snapshot must be this one. The primary key alone would let an idle writer commit
-    /// into a gap that expiry left.
-    pub head: SnapshotId,
+    /// into a gap that expiry left, and the id alone into another history.
+    pub head: Snapshot,
+    /// The lease under which the commit's files were written must not have been revoked.
+    pub lease: Option<LeaseId>,
     /// The options must have this digest.
     pub options_digest: String,
     /// The next snapshot's row. Inserting it is the lock that DuckDB's writers respect, so it goes
@@ -192,10 +195,39 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// The condition, given expressions for `head` and `options_digest`.
-    pub fn condition(schema: &str, head: &str, digest: &str) -> String {
-        let actual = super::tables::options_digest(schema);
-        format!("(SELECT max(snapshot_id) FROM {schema}.ducklake_snapshot) = {head} AND {actual} = {digest}")
+    /// The condition, given expressions for the head's id, the options' digest and any lease, and a test of `snapshot_time`.
+    pub fn condition(schema: &str, [head, digest, has_time]: [&str; 3], lease: Option<&str>) -> String {
+        let newest = format!("FROM {schema}.ducklake_snapshot ORDER BY snapshot_id DESC LIMIT 1");
+        let is_leased = |id| format!(" AND EXISTS (SELECT 1 FROM {schema}.rowlake_lease WHERE lease_id = {id})");
+        let (actual, is_leased) = (super::tables::options_digest(schema), lease.map(is_leased).unwrap_or_default());
+        format!("(SELECT snapshot_id = {head} AND {has_time} {newest}) AND {actual} = {digest}{is_leased}")
+    }
+}
+
+/// What a flush must find in a table, among the rows that began by `last` and that it removes. Another engine can add
+/// to those unnoticed, by a commit into a gap that expiry left.
+#[derive(Debug, Clone)]
+pub struct Expected {
+    pub table: String,
+    pub last: SnapshotId,
+    pub rows: u64,
+    /// How many of them had ended by `last`. `None` if they have no end.
+    pub ended: Option<u64>,
+}
+
+impl Expected {
+    /// The table with its condition, and what is not NULL for an ended row. `$1` is `last`.
+    pub(super) fn sql(&self, schema: &str) -> (String, &'static str) {
+        let ended = if self.ended.is_some() { "CASE WHEN end_snapshot <= $1 THEN 1 END" } else { "NULL" };
+        (format!("{schema}.{} WHERE begin_snapshot <= $1", quote(&self.table)), ended)
+    }
+
+    /// Takes the two counts.
+    pub(super) fn check(&self, found: &super::rows::Rows) -> Result<()> {
+        match found.first().map(|row| Ok::<_, Error>([row.get::<u64>(0)?, row.get(1)?])).transpose()? {
+            Some(counts) if counts == [self.rows, self.ended.unwrap_or(0)] => Ok(()),
+            _ => Err(Error::stale(format!("table {} holds other rows than the flush has written", self.table))),
+        }
     }
 }
 
@@ -204,6 +236,7 @@ impl Guard {
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
     pub(super) guard: Option<Guard>,
+    pub(super) expected: Vec<Expected>,
     /// DDL, and deletions by a condition. Their table names are not qualified with a schema.
     pub(super) statements: Vec<String>,
     pub(super) writes: Vec<Write>,
@@ -213,6 +246,21 @@ impl Batch {
     pub fn is_empty(&self) -> bool {
         self.guard.is_none() && self.statements.is_empty() && self.writes.is_empty()
     }
+
+    pub fn expect(&mut self, expected: Expected) {
+        self.expected.push(expected);
+    }
+
+    /// About the memory that its values take.
+    pub(super) fn bytes(&self) -> usize {
+        let own = |param: &Param| match param {
+            Param::Text(text) => text.len(),
+            Param::Blob(bytes) => bytes.len(),
+            _ => 0,
+        };
+        self.writes.iter().flat_map(|write| &write.values).map(|param| size_of::<Param>() + own(param)).sum()
+    }
+
     /// Adds a write, joining it to the last one on its table if that has the same shape. Callers
     /// never update one row twice in a row with the same shape, so the rows are independent.
     pub(super) fn push(&mut self, write: Write) {

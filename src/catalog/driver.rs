@@ -17,6 +17,8 @@ pub enum Placement {
     Pooled,
     /// On the calling thread, which is there for the purpose.
     Dedicated,
+    /// The same, for a lease, whose writes do not wait for the disk. Losing one fails a commit, and loses no row.
+    Lease,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,6 +77,16 @@ pub trait Driver: Send + Sync {
     /// A query for the names of all the tables beside the catalog's.
     fn tables_query(&self) -> String;
 
+    /// The statements that read a table's next rows within a transaction. The last gives them, each with one more
+    /// column, whose last value is `after` for the next call.
+    fn page_queries(&self, table: &str, columns: &str, after: Option<i64>, rows: u64) -> Vec<String>;
+
+    /// The end of a condition: that a text is among those of a JSON array.
+    fn is_in_json_array(&self, array: &str) -> String;
+
+    /// A query for the server's time in microseconds, if there is a server.
+    fn clock_query(&self) -> Option<&'static str>;
+
     /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>>;
 
@@ -100,8 +112,11 @@ pub trait Connection: Send {
 
     /// Applies the batch and commits: in the open write transaction, or else in one of its own.
     /// `false` means that the batch's guard did not hold and nothing was written. Fails with
-    /// `CommitUnknown` exactly when the batch may have been committed.
+    /// `CommitUnknown` exactly when the batch may have been committed, and as stale if a count was wrong.
     async fn commit(&mut self, batch: Batch) -> Result<bool>;
+
+    /// Overwrites what deleted rows have left in the database's own files. `false` if that is beyond us.
+    async fn scrub(&mut self) -> Result<bool>;
 
     /// Ends the open transaction without writing.
     async fn rollback(&mut self) -> Result<()>;

@@ -113,6 +113,11 @@ impl Link {
         self.commit(batch).await.map(drop)
     }
 
+    /// Overwrites what deleted rows have left in the database's own files. `false` if that is beyond us.
+    pub async fn scrub(&mut self) -> Result<bool> {
+        repeatable!(self, |connection| connection.scrub())
+    }
+
     pub async fn close(mut self) {
         if let Some(connection) = self.connection.take() {
             connection.close().await;

@@ -7,11 +7,13 @@
 //! transaction, which lets the PostgreSQL driver send a whole commit as one statement.
 
 mod batch;
+mod clock;
 mod driver;
 mod dump;
 #[cfg(test)]
 #[path = "../../tests/faults/catalog.rs"]
 mod faults;
+mod identity;
 mod link;
 mod location;
 #[cfg(feature = "postgres")]
@@ -28,13 +30,15 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-pub use batch::Batch;
+pub use batch::{Batch, Expected};
 use driver::{Connection, Driver, Placement};
 pub use driver::{Lead, TableLock};
-pub use dump::Dump;
+pub use dump::place_in_copy;
+pub use identity::Identity;
 pub use link::Link;
 pub use location::Location;
 pub use setup::{NewLake, Setup};
+pub use sqlite::{is_seal_broken, seal};
 pub use tables::*;
 
 use crate::error::{Error, Result, error};
@@ -65,6 +69,8 @@ pub struct Catalog {
     slots: Arc<Semaphore>,
     /// As of the last time that the options were read.
     version: Mutex<Version>,
+    clock: Mutex<Option<clock::Reading>>,
+    lease_file: Mutex<Option<sqlite::LockFile>>,
 }
 
 impl Catalog {
@@ -86,6 +92,8 @@ impl Catalog {
             idle: Mutex::new(vec![first]),
             slots,
             version: Mutex::new(Version::V1_0),
+            clock: Mutex::default(),
+            lease_file: Mutex::default(),
         }))
     }
 
@@ -121,6 +129,11 @@ impl Catalog {
     /// A connection outside the pool, for a thread that may block.
     pub fn dedicated_link(self: &Arc<Self>) -> Link {
         Link::new(self.clone(), Placement::Dedicated, None)
+    }
+
+    /// As [`Catalog::dedicated_link`], for a lease.
+    pub fn lease_link(self: &Arc<Self>) -> Link {
+        Link::new(self.clone(), Placement::Lease, None)
     }
 
     /// Whether this database can hold rows with these columns in a table.

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::batch::{Batch, Kind, row};
-use super::{Access, Catalog, Dump, Link, Location};
+use super::{Access, Catalog, Link, Location};
 use crate::error::{Result, bail, error};
 use crate::format::changes::Tag;
 use crate::format::definitions::{Definition, Schema};
 use crate::format::ids::{SchemaId, SnapshotId};
-use crate::format::names::MAIN_SCHEMA;
+use crate::format::names::{MAIN_SCHEMA, quote};
 use crate::format::options::{ENCRYPTED, Options, Scope};
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 use crate::format::version::Version;
@@ -18,12 +18,15 @@ pub(super) const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.s
 pub(super) const SCHEMA_TYPES: [(&str, Kind); 4] =
     [("BIGINT", Kind::BigInt), ("BOOLEAN", Kind::Boolean), ("UUID", Kind::Uuid), ("TIMESTAMPTZ", Kind::Instant)];
 /// What leads to each layout of our own tables from the one before. A lake without them has layout 0.
-const MIGRATIONS: [&str; 3] = [
+pub(super) const MIGRATIONS: [&str; 4] = [
     include_str!("../../schema/rowlake_1.sql"),
     include_str!("../../schema/rowlake_2.sql"),
     include_str!("../../schema/rowlake_3.sql"),
+    include_str!("../../schema/rowlake_4.sql"),
 ];
 const LAYOUT: usize = MIGRATIONS.len();
+/// The table that a database has while a restore fills it.
+pub(super) const UNFINISHED: &str = "rowlake_restoring";
 
 /// Stops two live delete files for one data file, which DuckDB's conflict check can let through.
 const ONE_DELETE_FILE: &str = "CREATE UNIQUE INDEX IF NOT EXISTS rowlake_one_live_delete_file \
@@ -32,7 +35,8 @@ const ONE_DELETE_FILE: &str = "CREATE UNIQUE INDEX IF NOT EXISTS rowlake_one_liv
 /// What a lake is given if this open creates it.
 pub struct NewLake {
     pub setup: Setup,
-    pub time: Instant,
+    /// In place of the catalog's.
+    pub time: Option<Instant>,
     pub encrypted: bool,
 }
 
@@ -42,6 +46,8 @@ pub struct Setup {
     pub data_path: String,
     /// Whether the data path is the default folder, which moves with the catalog's file.
     pub data_beside_catalog: bool,
+    /// The folder or URL that last got the lake's mark.
+    pub marked_at: Option<String>,
 }
 
 impl Catalog {
@@ -49,6 +55,7 @@ impl Catalog {
     /// `new` is only run if there is no lake. Nothing is written before the checks pass.
     pub async fn set_up(self: &Arc<Self>, access: Access, new: impl Future<Output = Result<NewLake>>) -> Result<Setup> {
         let (mut link, mut planned) = (self.link().await?, None);
+        link.read_clock().await?;
         match link.inspect(access).await? {
             Some((setup, _)) if access == Access::Read || self.version().check_writable().is_err() => return Ok(setup),
             Some((setup, LAYOUT)) => {
@@ -109,28 +116,30 @@ impl Catalog {
         link.check_vacant().await
     }
 
-    /// Makes a lake of another's rows, in one transaction.
-    pub async fn fill(
-        self: &Arc<Self>,
-        setup: &Setup,
-        Dump { rows: mut batch, one_delete_file, .. }: Dump,
-    ) -> Result<()> {
-        let mut link = self.link().await?;
+    /// Gives a database that holds no lake the empty tables of one, in place of any that an earlier try has left.
+    pub async fn begin_filling(self: &Arc<Self>) -> Result<()> {
+        let (mut link, mut batch) = (self.link().await?, Batch::default());
         link.prepare_for_writing().await?;
         link.begin_write().await?;
         link.check_no_lake().await?;
-        batch.statements.insert(0, self.in_own_types(FORMAT_TABLES));
-        batch.add_option(Scope::Lake, "data_path", &setup.data_path);
-        self.add_own_tables(&mut batch, 0, setup, one_delete_file);
+        if link.has_table(UNFINISHED).await? {
+            let mut names: Vec<String> = link.query(self.driver.tables_query(), &[]).await?.map(|row| row.get(0))?;
+            let is_ours = |name: &str| name == UNFINISHED || super::dump::all_tables().any(|(ours, _)| ours == name);
+            names.retain(|name| is_ours(name) || name.starts_with("ducklake_inlined_"));
+            batch.statements.extend(names.iter().map(|name| format!("DROP TABLE {}", quote(name))));
+        }
+        batch.statements.push(format!("CREATE TABLE {UNFINISHED} (id BIGINT)"));
+        batch.statements.extend([FORMAT_TABLES].iter().chain(&MIGRATIONS).map(|ddl| self.in_own_types(ddl)));
         link.apply(batch).await
     }
 
     fn create(&self, batch: &mut Batch, new: &NewLake) -> Result<()> {
         batch.statements.push(self.in_own_types(FORMAT_TABLES));
-        let first = Snapshot { id: SnapshotId(0), schema_version: 0, next_catalog_id: 1, next_file_id: 0 };
+        let time = Some(new.time.unwrap_or_else(|| self.now()));
+        let first = Snapshot { id: SnapshotId(0), schema_version: 0, next_catalog_id: 1, next_file_id: 0, time };
         let main = Definition::Schema(Schema::new(SchemaId(0), MAIN_SCHEMA)?.into());
         batch.define(None, &main, first.id);
-        batch.add_snapshot(&first, new.time, &[Tag::Created(main)], &CommitInfo::default());
+        batch.add_snapshot(&first, &[Tag::Created(main)], &CommitInfo::default());
         let created_by = concat!("Rowlake ", env!("CARGO_PKG_VERSION"));
         for (key, value) in [
             ("version", Version::WRITTEN),
@@ -143,13 +152,13 @@ impl Catalog {
         Ok(())
     }
 
-    fn add_own_tables(&self, batch: &mut Batch, layout: usize, setup: &Setup, one_delete_file: bool) {
+    pub(super) fn add_own_tables(&self, batch: &mut Batch, layout: usize, setup: &Setup, one_delete_file: bool) {
         batch.statements.extend(MIGRATIONS.iter().skip(layout).map(|migration| self.in_own_types(migration)));
         batch.statements.extend(one_delete_file.then(|| ONE_DELETE_FILE.to_owned()));
         for (key, value) in
             [("layout_version", &LAYOUT.to_string()), ("data_beside_catalog", &setup.data_beside_catalog.to_string())]
         {
-            batch.push(row!(Upsert "rowlake_meta" { Equal key: Text = key, Set value: Text = value }));
+            batch.put_own(key, value);
         }
     }
 
@@ -160,18 +169,32 @@ impl Catalog {
     }
 }
 
+impl Batch {
+    fn put_own(&mut self, key: &str, value: &str) {
+        self.push(row!(Upsert "rowlake_meta" { Equal key: Text = key, Set value: Text = value }));
+    }
+
+    pub fn set_marked_at(&mut self, data_path: &str) {
+        self.put_own("marked_at", data_path);
+    }
+}
+
 impl Link {
     /// The lake's setup and the layout of our tables, or `None` if there is no lake.
     async fn inspect(&mut self, access: Access) -> Result<Option<(Setup, usize)>> {
         if !self.has_table("ducklake_metadata").await? {
             return Ok(None);
         }
+        if self.has_table(UNFINISHED).await? {
+            let location = &self.catalog.location;
+            bail!(Invalid, "catalog {location} is that of a restore which has not finished; run the restore again");
+        }
         let options: Options = self.options().await?;
         let location = self.catalog.location.clone();
         let Some(data_path) = options.get(Scope::Lake, "data_path") else {
             bail!(Corrupt, "catalog {location} records no data_path in ducklake_metadata");
         };
-        let mut setup = Setup { data_path: data_path.to_owned(), data_beside_catalog: false };
+        let mut setup = Setup { data_path: data_path.to_owned(), data_beside_catalog: false, marked_at: None };
         let mut layout = 0;
         if self.has_table("rowlake_meta").await? {
             let rows = self.select("key, value", "rowlake_meta", "", &[]).await?;
@@ -186,13 +209,14 @@ impl Link {
                     );
                 }
                 setup.data_beside_catalog |= key == "data_beside_catalog" && value == "true";
+                setup.marked_at = setup.marked_at.or((key == "marked_at").then_some(value));
             }
         }
         Ok(Some((setup, layout)))
     }
 
     async fn check_no_lake(&mut self) -> Result<()> {
-        if self.has_table("ducklake_metadata").await? {
+        if self.has_table("ducklake_metadata").await? && !self.has_table(UNFINISHED).await? {
             bail!(AlreadyExists, "catalog {} already holds a lake", self.catalog.location);
         }
         Ok(())

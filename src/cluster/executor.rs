@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use arrow_flight::flight_service_server::FlightServiceServer;
 use ballista_core::serde::protobuf::ExecutorStoppedParams;
 use ballista_core::serde::{BallistaCodec, BallistaLogicalExtensionCodec};
-use ballista_core::utils::create_grpc_server;
 use ballista_executor::executor_process::{ExecutorProcessConfig, structure_executor_metadata};
 use ballista_executor::flight_service::BallistaFlightService;
 use ballista_executor::metrics::{ExecutorMetricCollectionPolicy, LoggingMetricsCollector};
@@ -23,8 +22,9 @@ use tokio::runtime::Handle;
 
 use super::codec::Codec;
 use super::launch::TaskPlan;
-use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
+use super::network::{self, INNER_CONTROL, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::{Node, Stop};
+use super::secret::Secret;
 use super::task::Tasks;
 use crate::cache;
 use crate::cache::Cache;
@@ -46,6 +46,7 @@ pub struct Executor {
     memory_limit: Option<usize>,
     work_folder: PathBuf,
     store: Option<(String, Arc<dyn ObjectStore>)>,
+    secret: Secret,
 }
 
 impl Default for Executor {
@@ -57,6 +58,7 @@ impl Default for Executor {
             memory_limit: None,
             work_folder: std::env::temp_dir(),
             store: None,
+            secret: Secret(None),
         }
     }
 }
@@ -79,6 +81,11 @@ impl Executor {
     /// The port, on the same host, at which the scheduler gives it tasks. The default is a free one.
     pub fn with_control_port(self, control_port: u16) -> Self {
         Self { control_port, ..self }
+    }
+
+    /// Its scheduler's [secret](super::Scheduler::with_secret).
+    pub fn with_secret(self, secret: &str) -> Self {
+        Self { secret: Secret(Some(secret.into())), ..self }
     }
 
     /// How many partitions it works on at once. The default is one for each core.
@@ -107,7 +114,7 @@ impl Executor {
         if !(1..=1024).contains(&self.threads) {
             bail!(Invalid, "an executor needs 1 to 1,024 threads");
         }
-        let scheduler = SchedulerAddress::parse(scheduler)?;
+        let scheduler = SchedulerAddress::new(scheduler, &self.secret).await?;
         Node::start("rowlake-executor", |stop| self.join(scheduler, stop)).await
     }
 
@@ -116,7 +123,7 @@ impl Executor {
         scheduler: SchedulerAddress,
         stop: Stop,
     ) -> Result<(SocketAddr, impl Future<Output = Result<()>>)> {
-        let (socket, address) = bind(&self.address, || Ok(())).await?;
+        let (socket, address) = bind(&self.address, || self.secret.require(&self.address)).await?;
         let (memory, (folder, work)) = (Memory::new(self.memory_limit)?, self.make_folder()?);
         let (root, store) = self.store.clone().unzip();
         let cache = Arc::new(Cache::new(cache::DEFAULT_BYTES));
@@ -124,7 +131,7 @@ impl Executor {
         let (runtime, codec) = (memory.for_queries(), Codec::new(storage, memory));
 
         let config = Arc::new(self.process_config(address, &scheduler).await?);
-        let settings = network::config()?;
+        let settings = network::config(scheduler.credentials.clone())?;
         let tasks = executor::Executor::new(
             structure_executor_metadata(&config, self.threads as u32),
             &work,
@@ -138,7 +145,7 @@ impl Executor {
         let rows = FlightServiceServer::new(BallistaFlightService::new(work))
             .max_encoding_message_size(MESSAGE_BYTES)
             .max_decoding_message_size(MESSAGE_BYTES);
-        let rows = create_grpc_server(&config.grpc_server_config).add_service(rows);
+        let rows = network::server(scheduler.credentials.as_ref())?.add_service(rows);
 
         let (mut client, shutdown, (dismiss, mut dismissed)) =
             (scheduler.connect().await?, ShutdownNotifier::new(), tokio::sync::mpsc::channel(1));
@@ -182,11 +189,16 @@ impl Executor {
             );
         }
         // Ballista binds this port itself, and cannot say which it got.
-        let (_, control) = bind(&SocketAddr::new(address.ip(), self.control_port).to_string(), || Ok(())).await?;
+        let external = if address.ip().is_unspecified() { outward } else { address.ip() };
+        let (socket, control) = bind(&SocketAddr::new(external, self.control_port).to_string(), || Ok(())).await?;
+        let relayed = scheduler.credentials.as_ref().filter(|_| external != INNER_CONTROL);
+        if let Some(credentials) = relayed {
+            tokio::spawn(credentials.relay(socket, SocketAddr::new(INNER_CONTROL, control.port()))?);
+        }
         let endpoint = scheduler.endpoint.clone();
         Ok(ExecutorProcessConfig {
-            bind_host: as_host(address.ip()),
-            external_host: Some(as_host(if address.ip().is_unspecified() { outward } else { address.ip() })),
+            bind_host: as_host(if relayed.is_some() { INNER_CONTROL } else { external }),
+            external_host: Some(as_host(external)),
             port: address.port(),
             grpc_port: control.port(),
             grpc_max_encoding_message_size: MESSAGE_BYTES as u32,

@@ -28,6 +28,7 @@ use super::codec::{Codec, Subqueries};
 use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
 use super::node::STACK;
 use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
+use super::secret::{Credentials, Secret};
 use super::stages::job_options;
 use super::{Plan, failure};
 use crate::common::stack;
@@ -49,8 +50,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn connect(address: &str) -> Result<Self> {
-        let address = SchedulerAddress::parse(address)?;
+    pub async fn connect(address: &str, secret: &Secret) -> Result<Self> {
+        let address = SchedulerAddress::new(address, secret).await?;
         let (scheduler, codec) = (address.connect().await?, Codec::for_plans().await?);
         Ok(Self { address, codec, scheduler, session: uuid::Uuid::new_v4().to_string(), jobs: watch::Sender::new(()) })
     }
@@ -64,9 +65,10 @@ impl Client {
         let mut job = self.submit(&plan, config).await?;
         let outputs = job.outputs(&self.address).await?;
         let outputs = one_of_each(outputs, plan.output_partitioning().partition_count())?;
+        let credentials = self.address.credentials.clone();
         let rows = stream::iter(outputs).then(move |output| {
             let _running = &job;
-            fetch(output)
+            fetch(output, credentials.clone())
         });
         Ok(rows.try_flatten().boxed())
     }
@@ -177,7 +179,7 @@ fn one_of_each(outputs: Vec<PartitionLocation>, partitions: usize) -> Result<Vec
 }
 
 /// Fails unless all the rows arrive that the task reported.
-async fn fetch(output: PartitionLocation) -> Result<Rows> {
+async fn fetch(output: PartitionLocation, credentials: Option<Credentials>) -> Result<Rows> {
     let layout = output.layout();
     let (Some(executor), Some(partition), Some(written)) =
         (output.executor_meta, output.partition_id, output.partition_stats)
@@ -195,7 +197,7 @@ async fn fetch(output: PartitionLocation) -> Result<Rows> {
     };
     let opened = async {
         let (host, port) = (&executor.host, executor.port as u16);
-        let watched = Arc::new(BallistaConfigGrpcEndpoint::new(network::watching()));
+        let watched = Arc::new(BallistaConfigGrpcEndpoint::new(network::watching(credentials)));
         let mut client = BallistaClient::try_new(host, port, MESSAGE_BYTES, false, Some(watched), 1, 0, 0, 0).await?;
         client.fetch_partition(&executor.id, &partition.into(), output.file_id, layout, true).await
     };

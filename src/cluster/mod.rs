@@ -4,7 +4,7 @@
 //! finished plan goes to the [`Scheduler`], which shares its stages out among the [`Executor`]s. Each file travels
 //! with its deletes, so neither of them needs the catalog. The session alone commits.
 //!
-//! Nothing here authenticates or encrypts: the cluster's network must be trusted.
+//! Off loopback, all of a cluster's processes need one secret, with which they know each other and encrypt what they send.
 //!
 //! ```
 //! use rowlake::cluster::{Cluster, Executor, Scheduler};
@@ -37,6 +37,7 @@ mod orders;
 mod placement;
 mod query;
 mod scheduler;
+mod secret;
 mod settled;
 mod slots;
 mod stages;
@@ -58,6 +59,7 @@ use crate::error::Result;
 use crate::lake::Lake;
 use crate::sql::Session;
 use job::Client;
+use secret::Secret;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -69,16 +71,26 @@ const PARTITIONS: usize = 16;
 pub struct Cluster(Arc<Client>);
 
 impl Cluster {
-    /// Connects to the scheduler at `host:port`.
+    /// Connects to the scheduler at `host:port`, which must be on loopback.
     pub async fn connect(scheduler: &str) -> Result<Self> {
-        Ok(Self(Arc::new(Client::connect(scheduler).await?)))
+        Ok(Self(Arc::new(Client::connect(scheduler, &Secret(None)).await?)))
+    }
+
+    /// Connects to a scheduler that has [this secret](Scheduler::with_secret).
+    pub async fn connect_with_secret(scheduler: &str, secret: &str) -> Result<Self> {
+        Ok(Self(Arc::new(Client::connect(scheduler, &Secret(Some(secret.into()))).await?)))
     }
 
     /// As [`Lake::session`], but the executors read the lake's files and write those of `INSERT .. SELECT`
     /// and `CREATE TABLE AS`. What cannot travel, such as a function that is registered with the session,
     /// runs here on the rows that they send. `EXPLAIN` shows which is which.
+    ///
+    /// Nothing of an encrypted lake travels, since executors keep rows on their disks in the clear.
     pub fn session(&self, lake: &Lake) -> Session {
         let mut session = lake.session();
+        if lake.engine.cached_view().options.flag(crate::format::options::ENCRYPTED) {
+            return session;
+        }
         let writers = WritesBy(Arc::new(write::Executors(self.0.clone())));
         let mut config = session.state.config().clone().with_extension(Arc::new(writers));
         config = config.with_target_partitions(PARTITIONS);

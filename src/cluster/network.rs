@@ -1,18 +1,20 @@
 //! The connections between a cluster's processes, and the settings that they all run by.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ballista_core::config::BallistaConfig;
 use ballista_core::extension::{EndpointOverrideFn, SessionConfigExt};
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
-use ballista_core::utils::GrpcServerConfig;
+use ballista_core::utils::{GrpcServerConfig, create_grpc_server};
 use datafusion::config::ExtensionOptions;
 use datafusion::prelude::SessionConfig;
 use tokio::net::TcpListener;
 use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, Endpoint, Server};
 
+use super::secret::{Credentials, Secret};
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// A plan holds its file list and its inlined rows, so it can be large.
@@ -25,28 +27,48 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// How often a quiet connection is tested. A peer that does not answer within [`PATIENCE`] has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
+/// Ballista serves an executor's control port without TLS. With a secret it does so only here, behind a relay.
+pub const INNER_CONTROL: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
 /// A connection that fails when its peer falls silent. By default a fetch of rows would wait for ever.
-fn watched(endpoint: Endpoint) -> Endpoint {
-    endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(PATIENCE)
+fn watched(endpoint: Endpoint, credentials: Option<&Credentials>) -> Result<Endpoint, tonic::transport::Error> {
+    let endpoint = credentials.map(|credentials| credentials.secured(&endpoint)).unwrap_or(Ok(endpoint))?;
+    Ok(endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(PATIENCE))
 }
 
 /// The same for the connections that Ballista makes.
-pub fn watching() -> EndpointOverrideFn {
-    Arc::new(|endpoint| Ok(watched(endpoint)))
+pub fn watching(credentials: Option<Credentials>) -> EndpointOverrideFn {
+    Arc::new(move |endpoint| Ok(watched(endpoint, credentials.as_ref())?))
+}
+
+/// For a scheduler's connections to the control ports.
+pub fn controlling(credentials: Option<Credentials>) -> EndpointOverrideFn {
+    Arc::new(move |endpoint| match &credentials {
+        Some(credentials) if endpoint.uri().host() != Some(&INNER_CONTROL.to_string()) => {
+            Ok(watched(endpoint, Some(credentials))?)
+        }
+        _ => Ok(endpoint),
+    })
 }
 
 /// What a job's own settings are laid over, on the scheduler and on the executors.
-pub fn config() -> Result<SessionConfig> {
+pub fn config(credentials: Option<Credentials>) -> Result<SessionConfig> {
     let mut ballista = BallistaConfig::default();
     ballista.set("client.grpc_max_message_size", &MESSAGE_BYTES.to_string())?;
     // The scheduler makes lost rows again, which is quicker than waiting for their executor.
     ballista.set("client.io_retry_wait_time_ms", "200")?;
     let config = SessionConfig::new().with_option_extension(ballista);
-    Ok(config.with_ballista_override_create_grpc_client_endpoint(watching()))
+    Ok(config.with_ballista_override_create_grpc_client_endpoint(watching(credentials)))
 }
 
 pub fn server_config() -> GrpcServerConfig {
     GrpcServerConfig { http2_keepalive_interval_seconds: KEEPALIVE.as_secs(), ..Default::default() }
+}
+
+pub fn server(credentials: Option<&Credentials>) -> Result<Server> {
+    let plain = create_grpc_server(&server_config());
+    let Some(credentials) = credentials else { return Ok(plain) };
+    plain.tls_config(credentials.for_server()).map_err(|cause| Error::wrap(ErrorKind::Internal, cause))
 }
 
 pub fn incoming(socket: TcpListener) -> TcpIncoming {
@@ -58,15 +80,29 @@ pub fn incoming(socket: TcpListener) -> TcpIncoming {
 pub struct SchedulerAddress {
     pub text: String,
     pub endpoint: Endpoint,
+    pub credentials: Option<Credentials>,
 }
 
 impl SchedulerAddress {
-    pub fn parse(text: &str) -> Result<Self> {
-        let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        match Endpoint::new(format!("http://{text}")).map(watched) {
-            Ok(endpoint) if has_port && !text.contains(['/', '@']) => Ok(Self { text: text.to_owned(), endpoint }),
-            _ => bail!(Invalid, "a scheduler's address is host:port, and {text:?} is not"),
+    pub async fn new(text: &str, secret: &Secret) -> Result<Self> {
+        let (has_port, credentials) =
+            (text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()), secret.credentials().await?);
+        let address =
+            match Endpoint::new(format!("http://{text}")).and_then(|plain| watched(plain, credentials.as_ref())) {
+                Ok(endpoint) if has_port && !text.contains(['/', '@']) => {
+                    Self { text: text.to_owned(), endpoint, credentials }
+                }
+                _ => bail!(Invalid, "a scheduler's address is host:port, and {text:?} is not"),
+            };
+        if address.credentials.is_none()
+            && tokio::net::lookup_host(text)
+                .await
+                .map_err(|cause| address.blame(&cause))?
+                .any(|found| !found.ip().is_loopback())
+        {
+            secret.require(text)?;
         }
+        Ok(address)
     }
 
     pub async fn connect(&self) -> Result<SchedulerGrpcClient<Channel>> {
@@ -78,7 +114,12 @@ impl SchedulerAddress {
 
     /// The error for a call that did not get through.
     pub fn blame(&self, cause: &(dyn std::error::Error + 'static)) -> Error {
-        unreachable(cause).context(format_args!("the scheduler at {}", self.text))
+        let error = unreachable(cause);
+        let is_of_handshake = ["certificate", "corrupt message", "h2 protocol", "FRAME_SIZE"]
+            .iter()
+            .any(|sign| error.to_string().contains(sign));
+        let hint = if is_of_handshake { ", whose secret may be another" } else { "" };
+        error.context(format_args!("the scheduler at {}{hint}", self.text))
     }
 }
 

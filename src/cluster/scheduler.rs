@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::serde::protobuf::scheduler_grpc_server::SchedulerGrpcServer;
-use ballista_core::utils::create_grpc_server;
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
@@ -19,6 +18,7 @@ use super::codec::Codec;
 use super::executor::HEARTBEAT;
 use super::network::{self, MESSAGE_BYTES, PATIENCE};
 use super::node::{Node, Stop};
+use super::secret::Secret;
 use super::slots::FreeSlots;
 use super::stalls;
 use crate::error::{Error, ErrorKind, Result, bail};
@@ -36,11 +36,12 @@ const RESULT_SECONDS: u64 = 24 * 3600;
 pub struct Scheduler {
     address: String,
     executor_timeout: Duration,
+    secret: Secret,
 }
 
 impl Default for Scheduler {
     fn default() -> Self {
-        Self { address: "127.0.0.1:0".to_owned(), executor_timeout: Duration::from_secs(15) }
+        Self { address: "127.0.0.1:0".to_owned(), executor_timeout: Duration::from_secs(15), secret: Secret(None) }
     }
 }
 
@@ -48,6 +49,11 @@ impl Scheduler {
     /// The `host:port` to listen at. The default is a free port on loopback.
     pub fn with_address(self, address: impl Into<String>) -> Self {
         Self { address: address.into(), ..self }
+    }
+
+    /// The secret that its executors and sessions must have too, of 16 characters at least. Any address but loopback needs one.
+    pub fn with_secret(self, secret: &str) -> Self {
+        Self { secret: Secret(Some(secret.into())), ..self }
     }
 
     /// How long an executor may be silent before its tasks go to others: 15 seconds by default, and 4 at least.
@@ -64,8 +70,10 @@ impl Scheduler {
     }
 
     async fn listen(self, stop: Stop) -> Result<(SocketAddr, impl Future<Output = Result<()>>)> {
-        let (socket, address) = crate::common::listen::bind(&self.address, || Ok(())).await?;
-        let (codec, settings) = (Arc::new(Codec::for_plans().await?), network::config()?);
+        let (socket, address) =
+            crate::common::listen::bind(&self.address, || self.secret.require(&self.address)).await?;
+        let credentials = self.secret.credentials().await?;
+        let (codec, settings) = (Arc::new(Codec::for_plans().await?), network::config(credentials.clone())?);
         let plans = codec.clone();
         let state =
             move |config| Ok(SessionStateBuilder::new_from_existing(plans.state().clone()).with_config(config).build());
@@ -83,6 +91,7 @@ impl Scheduler {
             finished_job_data_clean_up_interval_seconds: RESULT_SECONDS,
             finished_job_state_clean_up_interval_seconds: 60,
             grpc_client_max_message_size: MESSAGE_BYTES as _,
+            override_create_grpc_client_endpoint: Some(network::controlling(credentials.clone())),
             override_physical_codec: Some(codec),
             ..Default::default()
         };
@@ -97,7 +106,7 @@ impl Scheduler {
             true if !scheduler.is_ready() => Err(Status::new(NO_EXECUTOR, "it has no executor")),
             _ => Ok(request),
         };
-        let server = create_grpc_server(&network::server_config()).add_service(InterceptedService::new(service, admit));
+        let server = network::server(credentials.as_ref())?.add_service(InterceptedService::new(service, admit));
         Ok((address, async move {
             tokio::select! {
                 served = server.serve_with_incoming(network::incoming(socket)) => served.map_err(|cause| network::unreachable(&cause)),

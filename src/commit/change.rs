@@ -8,14 +8,14 @@ use roaring::RoaringTreemap;
 
 use crate::error::Result;
 use crate::format::definitions::Definition;
-use crate::format::files::{DeleteFile, NewFile};
-use crate::format::ids::{FileId, SnapshotId, TableId};
+use crate::format::files::{DataFile, DeleteFile, NewFile};
+use crate::format::ids::{FileId, LeaseId, SnapshotId, TableId};
 use crate::format::inlined::{InlinedRows, InlinedTable, Version, VersionKey};
 use crate::format::layout::Layout;
 use crate::format::snapshot::CommitInfo;
 use crate::format::stats::{ColumnStats, StatsByColumn};
 use crate::format::table::Table;
-use crate::state::{ALL_HISTORY, Retired, View};
+use crate::state::{ALL_HISTORY, Retired, TableData, View};
 
 /// Changes that become visible together, or not at all.
 pub struct Commit {
@@ -26,6 +26,10 @@ pub struct Commit {
     /// The cached view that the changes were made from, if no probe confirmed it. The commit then
     /// conflicts unless its table and the options are still as that view has them.
     pub unconfirmed: Option<Arc<View>>,
+    /// That of the view which the changes were made from.
+    pub epoch: u64,
+    /// Those under which its files were written. A sweep revokes a lease before it takes any of its files.
+    pub leases: Vec<LeaseId>,
 }
 
 /// A producer's number for a write. The write is a repeat unless the number is its highest yet.
@@ -69,6 +73,8 @@ pub enum Change {
     Unlisted(Arc<Table>, Arc<HashSet<String>>),
     Flush(Arc<Table>, Arc<Flush>),
     Replace(Arc<Table>, Arc<Replacement>),
+    Amend(Arc<Table>, Arc<Amendment>),
+    Tombstones(Arc<Table>, Tombstones),
 }
 
 /// A definition as the transaction found it and as it leaves it; `None` where it does not exist.
@@ -89,6 +95,8 @@ impl Change {
             | Change::Exclude(table, ..)
             | Change::Unlisted(table, _)
             | Change::Replace(table, _)
+            | Change::Amend(table, _)
+            | Change::Tombstones(table, _)
             | Change::Flush(table, _) => (Some(table.id), &[][..]),
             Change::Define(edits) => (None, &edits[..]),
             Change::Untouched(..) => (None, &[][..]),
@@ -102,6 +110,7 @@ impl Change {
     pub(super) fn checks_rows_since(&self, newest: SnapshotId) -> Option<SnapshotId> {
         match self {
             Change::Flush(_, flush) if !flush.deletions.is_empty() => Some(ALL_HISTORY),
+            Change::Amend(..) => Some(ALL_HISTORY),
             Change::Flush(..)
             | Change::Replace(..)
             | Change::Delete(..)
@@ -112,7 +121,7 @@ impl Change {
     }
 
     /// The new files that the change puts in the catalog.
-    pub(super) fn files(&self) -> Vec<&NewFile> {
+    pub fn files(&self) -> Vec<&NewFile> {
         match self {
             Change::Insert(_, rows) if let NewRows::File(file, deleted) = &**rows => {
                 [file].into_iter().chain(deleted.iter().flat_map(Removal::files)).collect()
@@ -124,6 +133,9 @@ impl Change {
             }
             Change::Replace(_, replacement) => {
                 replacement.outputs.iter().flat_map(|(file, deleted)| [file].into_iter().chain(deleted)).collect()
+            }
+            Change::Amend(_, amendment) => {
+                amendment.successors.iter().flat_map(|next| [&next.file].into_iter().chain(&next.deleted)).collect()
             }
             _ => Vec::new(),
         }
@@ -240,4 +252,32 @@ pub enum Succession {
     Merge(Arc<Retired>),
     /// The old files end, and the new ones continue their live rows.
     Rewrite,
+}
+
+/// Row versions that leave all of a table's history.
+pub struct Amendment {
+    /// All that the catalog had of the table when this was made.
+    pub seen: Arc<TableData>,
+    /// With the keys sorted.
+    pub inlined: Vec<(Arc<InlinedTable>, Vec<VersionKey>)>,
+    /// The files that hold any of them.
+    pub retired: Arc<Retired>,
+    pub successors: Vec<Successor>,
+}
+
+/// The other rows of a retired file, which take its place in each snapshot.
+pub struct Successor {
+    pub of: DataFile,
+    pub file: NewFile,
+    pub deleted: Option<NewFile>,
+}
+
+/// What a transaction's writes under an ordering column have to do with deleted keys, by the keys' hashes.
+#[derive(Clone, Default)]
+pub struct Tombstones {
+    /// The ordering value of each key that it deletes.
+    pub added: imbl::HashMap<String, String>,
+    /// The keys that it found no row for. No other commit may have given them a tombstone after `read_at`.
+    pub consulted: imbl::HashSet<String>,
+    pub read_at: SnapshotId,
 }

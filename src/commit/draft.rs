@@ -8,11 +8,11 @@ use super::ledger::{Growth, Ledger};
 use crate::catalog::Batch;
 use crate::error::{Error, Result, bail, error};
 use crate::format::changes::{TableAction, Tag};
-use crate::format::ids::{FileId, SnapshotId, TableId};
+use crate::format::ids::{FileId, LeaseId, SnapshotId, TableId};
 use crate::format::mapping::NameMapping;
-use crate::format::snapshot::{CommitInfo, Instant};
+use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 use crate::format::table::Table;
-use crate::state::{Effect, State, TableData, View};
+use crate::state::{Effect, State, TableData, View, history_changed};
 
 /// All that planning reads.
 pub struct Inputs<'a> {
@@ -23,12 +23,16 @@ pub struct Inputs<'a> {
     pub data: &'a HashMap<TableId, Arc<TableData>>,
     /// Current if a member names a producer.
     pub producers: &'a BTreeMap<String, i64>,
+    /// For the tables whose tombstones a member has consulted, those that are more recent than that.
+    pub tombstones: &'a HashMap<TableId, Vec<(String, SnapshotId)>>,
+    /// The lease that the batch's guard is to require, and those that are known to be gone.
+    pub leases: (Option<LeaseId>, &'a [LeaseId]),
     pub time: Instant,
 }
 
 /// What a group comes to, if its batch is committed.
 pub struct Plan {
-    pub base: SnapshotId,
+    pub base: Snapshot,
     pub view: View,
     pub tables: Vec<(TableId, Ledger, Vec<Effect>)>,
     /// The positions that the group advances.
@@ -88,6 +92,8 @@ pub struct Draft<'a> {
     pub numbered: HashMap<i64, i64>,
     /// The tables that the present member alters, having found them as it saw them.
     pub altered: Vec<TableId>,
+    /// Each with its ordering value and its snapshot.
+    pub tombstones: BTreeMap<(TableId, String), (String, SnapshotId)>,
     tables: BTreeMap<TableId, TableDraft>,
     producers: BTreeMap<String, i64>,
     open: Option<OpenSnapshot>,
@@ -102,6 +108,7 @@ impl<'a> Draft<'a> {
             batch: Batch::default(),
             numbered: HashMap::new(),
             altered: Vec::new(),
+            tombstones: BTreeMap::new(),
             tables: BTreeMap::new(),
             producers: BTreeMap::new(),
             open: None,
@@ -110,6 +117,15 @@ impl<'a> Draft<'a> {
 
     fn add(&mut self, commit: &Commit) -> Result<SnapshotId> {
         self.inputs.state.catalog.version().check_writable()?;
+        if commit.epoch != self.view.epoch {
+            return Err(history_changed());
+        }
+        if commit.leases.iter().any(|lease| self.inputs.leases.1.contains(lease)) {
+            bail!(
+                Conflict,
+                "this process's lease ended before the commit, and another process may have swept its new files"
+            );
+        }
         if let Some(Position { producer, sequence }) = &commit.position {
             if self.producers.get(producer).or(self.inputs.producers.get(producer)).is_some_and(|last| last >= sequence)
             {
@@ -132,7 +148,7 @@ impl<'a> Draft<'a> {
         if !(commit.origin == Origin::Append && self.open.as_ref().is_some_and(|open| open.origin == Origin::Append)) {
             self.close_snapshot();
             let snapshot = &mut self.view.snapshot;
-            snapshot.id.0 += 1;
+            (snapshot.id.0, snapshot.time) = (snapshot.id.0 + 1, Some(self.inputs.time));
             let (first_schema_version, first_file_id) = (snapshot.schema_version, snapshot.next_file_id);
             let (origin, info) = (commit.origin, commit.info.clone());
             self.open = Some(OpenSnapshot { origin, info, tags: Vec::new(), first_schema_version, first_file_id });
@@ -150,16 +166,14 @@ impl<'a> Draft<'a> {
                 Change::Exclude(table, since, matcher) => self.exclude(table, *since, &**matcher)?,
                 Change::Untouched(table, since) => {
                     if self.tables.contains_key(&table.id) || !self.inputs.state.is_unchanged(table.id, *since) {
-                        bail!(
-                            Conflict,
-                            "table {} was changed by another commit after it was read to replace it",
-                            table.name
-                        );
+                        bail!(Conflict, "table {} was changed by another commit after it was read", table.name);
                     }
                 }
                 Change::Unlisted(table, paths) => self.check_unlisted(table, paths)?,
                 Change::Flush(table, flush) => self.flush(table, flush)?,
                 Change::Replace(table, replacement) => self.replace(table, replacement)?,
+                Change::Amend(table, amendment) => self.amend(table, amendment)?,
+                Change::Tombstones(table, tombstones) => self.add_tombstones(table, tombstones)?,
             }
         }
         Ok(self.id())
@@ -172,7 +186,7 @@ impl<'a> Draft<'a> {
         if inlines && self.view.snapshot.next_file_id == open.first_file_id {
             self.view.snapshot.next_file_id += 1;
         }
-        self.batch.add_snapshot(&self.view.snapshot, self.inputs.time, &open.tags, &open.info);
+        self.batch.add_snapshot(&self.view.snapshot, &open.tags, &open.info);
     }
 
     fn finish(mut self, outcomes: Vec<Result<SnapshotId>>) -> (Plan, Batch) {
@@ -184,8 +198,11 @@ impl<'a> Draft<'a> {
             tables.push((id, ledger, effects));
         }
         self.producers.iter().for_each(|(name, position)| self.batch.put_producer(name, *position));
-        let base = self.inputs.view.snapshot.id;
-        self.batch.require(base, &self.inputs.view.options.digest);
+        for ((table, hash), (value, snapshot)) in &self.tombstones {
+            self.batch.put_tombstone(*table, hash, value, (*snapshot, self.inputs.time));
+        }
+        let base = self.inputs.view.snapshot;
+        self.batch.require(base, &self.inputs.view.options.digest, self.inputs.leases.0);
         (Plan { base, view: self.view, tables, producers: self.producers, outcomes }, self.batch)
     }
 
@@ -258,6 +275,7 @@ impl<'a> Draft<'a> {
             }
             Effect::EndDeleteFile(file, at) => self.batch.end_delete_file(file.id, *at),
             Effect::RemoveRows(source, last) => self.batch.remove_inlined_rows(source, *last),
+            Effect::EraseRows(source, keys) => keys.iter().for_each(|key| self.batch.remove_inlined_row(source, *key)),
             Effect::AddDeleteFile(file, partial_max) => self.batch.add_delete_file(id, file, *partial_max),
             Effect::RetireDeleteFile(file) => {
                 self.batch.remove_delete_file(file.id);

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use super::change::{Flush, FlushedDeletions, FlushedFile};
 use super::draft::Draft;
-use crate::catalog::NewDataFile;
+use crate::catalog::{Expected, NewDataFile};
 use crate::error::{Error, Result, error};
 use crate::format::changes::{TableAction, Tag};
 use crate::format::files::{DataFile, Deletion, NewFile, ROW_ID, SNAPSHOT_ID};
 use crate::format::ids::SnapshotId;
-use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
+use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey, deletions_table};
 use crate::format::table::Table;
 use crate::state::{Effect, TableData};
 
@@ -28,27 +28,36 @@ pub fn range(file: &NewFile, column: crate::format::files::Reserved) -> Result<(
 impl Draft<'_> {
     pub fn flush(&mut self, seen: &Table, flush: &Flush) -> Result<()> {
         let table = self.current(seen)?;
-
         let data = self.table(table.id).data.clone().ok_or_else(|| overtaken(&table))?;
 
-        // Rows only leave the catalog all together up to some snapshot, so a count tells if any did.
-
+        // Rows only leave the catalog, unless another engine commits into a gap. Either shows in the counts.
         let present = data.inlined().flat_map(InlinedRows::versions).filter(|row| row.lifetime.begin <= flush.read_at);
-        let (mut count, mut ended_since) = (0, HashMap::new());
+        let (mut found, mut ended_since) = ([0, 0], HashMap::new());
         for row in present {
-            count += 1;
+            found = [found[0] + 1, found[1] + u64::from(row.lifetime.end <= flush.read_at)];
             if row.lifetime.end > flush.read_at && row.lifetime.end != SnapshotId::NEVER {
                 ended_since.insert(row.key(), row.lifetime.end);
             }
         }
-        if count != flush.files.iter().map(|file| file.rows.len()).sum::<usize>() {
+        let mut sources: HashMap<&str, (&Arc<InlinedTable>, [u64; 2])> = HashMap::new();
+        for file in &flush.files {
+            let (_, [rows, ended]) = sources.entry(&file.source.name).or_insert((&file.source, [0, 0]));
+            *rows += file.rows.len() as u64;
+            *ended += file.ended.as_ref().map_or(0, |ended| ended.record_count);
+        }
+        if found != [0, 1].map(|kind| sources.values().map(|(_, counts)| counts[kind]).sum::<u64>()) {
             return Err(overtaken(&table));
         }
-
-        let sources: HashMap<&str, &Arc<InlinedTable>> =
-            flush.files.iter().map(|file| (file.source.name.as_str(), &file.source)).collect();
-        for source in sources.into_values() {
+        for (source, [rows, ended]) in sources.into_values() {
+            self.batch.expect(Expected { table: source.name.clone(), last: flush.read_at, rows, ended: Some(ended) });
             self.apply(&table, Effect::RemoveRows(source.clone(), flush.read_at))?;
+        }
+        if !flush.deletions.is_empty() {
+            let rows = flush.deletions.iter().map(|deletions| deletions.count as u64).sum();
+            if data.fates().map(|(_, fate)| fate.inlined_at(flush.read_at).count() as u64).sum::<u64>() != rows {
+                return Err(overtaken(&table));
+            }
+            self.batch.expect(Expected { table: deletions_table(table.id), last: flush.read_at, rows, ended: None });
         }
         for deletions in &flush.deletions {
             self.flush_deletions(&table, &data, flush.read_at, deletions)?;

@@ -83,6 +83,10 @@ impl Growth {
         }
     }
 
+    pub fn forget_bounds(&mut self, columns: &[ColumnId]) {
+        self.columns.extend(columns.iter().map(|column| (*column, None)));
+    }
+
     /// Takes in a change of columns. The rows that are there have a new column's initial default.
     pub fn follow_columns(&mut self, old: &Layout, new: &Layout) -> Result<()> {
         let Some(totals) = self.stats else { return Ok(()) };

@@ -11,6 +11,7 @@
 //! | after it | the whole commit |
 //! | of the reply alone | the committer's id and attempt beside the commit, which it then looks for |
 
+mod amend;
 mod change;
 mod compact;
 mod ddl;
@@ -20,6 +21,7 @@ mod flush;
 mod insert;
 mod ledger;
 mod pace;
+mod tombstones;
 mod worker;
 
 use std::sync::Arc;

@@ -11,10 +11,10 @@ use super::change::{Change, Commit};
 use super::draft::{self, Inputs, Plan};
 use super::ledger::Ledger;
 use super::pace::Pace;
-use crate::catalog::Link;
+use crate::catalog::{Batch, Link};
 use crate::error::{Error, ErrorKind, Result, error};
-use crate::format::ids::{SnapshotId, TableId};
-use crate::format::snapshot::Instant;
+use crate::format::ids::{LeaseId, SnapshotId, TableId};
+use crate::format::snapshot::{Instant, Snapshot};
 use crate::state::{Effect, State, TableData, View};
 use crate::storage::Staged;
 
@@ -24,6 +24,8 @@ const RACE_PATIENCE: Duration = Duration::from_secs(60);
 const DOUBT_PATIENCE: Duration = Duration::from_secs(10);
 /// A committer's record is needed for seconds after its commit, and is kept for a day.
 const RECORD_LIFE_MICROS: i64 = 86_400_000_000;
+
+type RecentTombstones = HashMap<TableId, Vec<(String, SnapshotId)>>;
 
 /// A commit that waits, with its files and its caller.
 pub struct Member {
@@ -52,8 +54,10 @@ pub struct Worker {
     contended: bool,
     pace: Pace,
     ledgers: HashMap<TableId, Ledger>,
+    /// The epoch that they are of.
+    epoch: u64,
     /// The producers' positions, and the snapshot at which they were so.
-    producers: (BTreeMap<String, i64>, Option<SnapshotId>),
+    producers: (BTreeMap<String, i64>, Option<Snapshot>),
     /// Plans whose reply was lost, by attempt. At most one of them can have been applied: each
     /// requires the snapshot that it was planned on, and a later one is planned under the lock.
     doubts: HashMap<u64, Plan>,
@@ -71,6 +75,7 @@ impl Worker {
             has_committed: false,
             contended: false,
             ledgers: HashMap::new(),
+            epoch: 0,
             producers: Default::default(),
             doubts: HashMap::new(),
             progress,
@@ -118,6 +123,9 @@ impl Worker {
                 Err(error) => {
                     failures += u32::from(error.kind() != ErrorKind::Conflict);
                     self.ledgers.clear();
+                    if error.is_stale() {
+                        self.state.forget_tables();
+                    }
                     error
                 }
             };
@@ -150,26 +158,36 @@ impl Worker {
             self.link.begin_write().await?;
             // The lock has waited out any transaction of ours that was still running.
             if !self.doubts.is_empty()
-                && let Some(plan) =
-                    self.link.last_attempt(&self.id).await?.and_then(|attempt| self.doubts.remove(&attempt))
+                && let Some(attempt) =
+                    self.link.last_attempt(&self.id).await?.filter(|last| self.doubts.contains_key(last))
             {
-                self.link.end().await;
-                return Ok(Some(plan));
+                // The commit may be on no synchronous standby yet. A later one's reply says that both are.
+                let mut batch = Batch::default();
+                batch.record_attempt(&self.id, attempt, self.state.catalog.now());
+                self.link.commit(batch).await?;
+                return Ok(self.doubts.remove(&attempt));
             }
             let known = view.snapshot.id;
             view = self.state.probe_on(&mut self.link).await?;
             self.contended = view.snapshot.id != known;
         }
+        if std::mem::replace(&mut self.epoch, view.epoch) != view.epoch {
+            self.ledgers.clear();
+        }
         let Some(data) = self.gather(commits, &view, locked).await? else { return Ok(None) };
+        let Some(tombstones) = self.recent_tombstones(commits, locked).await? else { return Ok(None) };
+        let Some((lease, lost)) = self.check_leases(commits, locked).await? else { return Ok(None) };
 
-        let time = self.state.now();
+        self.link.read_clock().await?;
         let inputs = Inputs {
             state: &self.state,
             view: &view,
             ledgers: &self.ledgers,
             data: &data,
             producers: &self.producers.0,
-            time,
+            tombstones: &tombstones,
+            leases: (lease, &lost),
+            time: self.state.now(),
         };
         let (plan, mut batch) = draft::plan(&inputs, commits);
         if plan.outcomes.iter().all(Result::is_err) {
@@ -178,6 +196,7 @@ impl Worker {
             return Ok(locked.then_some(plan));
         }
         self.attempts += 1;
+        let time = self.state.catalog.now();
         if !self.has_committed {
             batch.forget_committers(Instant(time.0 - RECORD_LIFE_MICROS));
         }
@@ -193,6 +212,45 @@ impl Worker {
         }
     }
 
+    /// Without the lock, the lease for the guard to require. With it, those of the group's leases that are gone.
+    /// `None` if it takes the lock.
+    async fn check_leases(
+        &mut self,
+        commits: &[&Commit],
+        locked: bool,
+    ) -> Result<Option<(Option<LeaseId>, Vec<LeaseId>)>> {
+        let mut leases: Vec<_> = commits.iter().flat_map(|commit| &commit.leases).copied().collect();
+        leases.dedup();
+        if !locked || leases.is_empty() {
+            return Ok((leases.len() <= 1).then(|| (leases.pop(), Vec::new())));
+        }
+        let stored = self.link.leases().await?;
+        leases.retain(|lease| stored.iter().all(|record| record.id != *lease));
+        self.state.lease.iter().for_each(|own| leases.iter().for_each(|lost| own.forget(*lost)));
+        Ok(Some((None, leases)))
+    }
+
+    /// The tombstones that other commits have added since the members looked. `None` if that takes the lock.
+    async fn recent_tombstones(&mut self, commits: &[&Commit], locked: bool) -> Result<Option<RecentTombstones>> {
+        let mut since = HashMap::new();
+        for change in commits.iter().flat_map(|commit| &commit.changes) {
+            if let Change::Tombstones(table, seen) = change
+                && !seen.consulted.is_empty()
+                && !self.state.is_unchanged(table.id, seen.read_at)
+            {
+                since.entry(table.id).and_modify(|first| *first = seen.read_at.min(*first)).or_insert(seen.read_at);
+            }
+        }
+        let mut recent = HashMap::new();
+        for (table, after) in since {
+            if !locked {
+                return Ok(None);
+            }
+            recent.insert(table, self.link.tombstones_after(table, after).await?);
+        }
+        Ok(Some(recent))
+    }
+
     /// Brings the ledgers of the group's tables up to `view`, and gets the rows that its checks need.
     /// `None` if that takes the catalog and we do not hold the lock.
     async fn gather(
@@ -202,11 +260,11 @@ impl Worker {
         locked: bool,
     ) -> Result<Option<HashMap<TableId, Arc<TableData>>>> {
         let mut data: HashMap<TableId, Arc<TableData>> = HashMap::new();
-        if self.producers.1 != Some(view.snapshot.id) && commits.iter().any(|commit| commit.position.is_some()) {
+        if self.producers.1 != Some(view.snapshot) && commits.iter().any(|commit| commit.position.is_some()) {
             if !locked {
                 return Ok(None);
             }
-            self.producers = (self.link.producers().await?, Some(view.snapshot.id));
+            self.producers = (self.link.producers().await?, Some(view.snapshot));
         }
         let changes = commits.iter().flat_map(|commit| &commit.changes);
         let touched = changes.flat_map(|change| change.tables().map(move |table| (change, table)));
@@ -241,13 +299,13 @@ impl Worker {
     }
 
     fn publish(&mut self, plan: Plan) -> Vec<Result<SnapshotId>> {
-        if plan.view.snapshot.id == plan.base {
+        if plan.view.snapshot == plan.base {
             return plan.outcomes;
         }
         self.has_committed = true;
         if self.producers.1 == Some(plan.base) {
             self.producers.0.extend(plan.producers);
-            self.producers.1 = Some(plan.view.snapshot.id);
+            self.producers.1 = Some(plan.view.snapshot);
         }
         let (counters, members) = (self.state.counters(), plan.outcomes.iter().flatten().count());
         counters.commits.add(members);
@@ -264,7 +322,7 @@ impl Worker {
             inlined += effects.iter().map(Effect::adds_to_backlog).sum::<usize>();
             changed.push((table, effects));
         }
-        self.state.publish(plan.base, plan.view, changed);
+        self.state.publish(plan.base.id, plan.view, changed);
         self.progress.send_modify(|progress| progress.inlined_rows += inlined as u64);
         plan.outcomes
     }

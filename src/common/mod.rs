@@ -5,3 +5,5 @@ pub mod holds;
 pub mod listen;
 pub mod metrics;
 pub mod stack;
+#[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
+pub mod tls;

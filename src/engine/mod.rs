@@ -6,6 +6,7 @@ pub mod host;
 mod open;
 pub mod optimizer;
 mod options;
+mod ownership;
 mod read;
 pub mod runtime;
 mod stored;
@@ -21,16 +22,18 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub use host::catalog::{LakeCatalog, StatementPin};
-pub use open::Settings;
+pub use open::{RESTORING, Settings};
 pub use options::time_column;
+pub use ownership::{Mark, lake_id};
 pub use read::feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
 pub use read::keys::first_duplicate;
 pub use read::provider::LakeTable;
 pub use read::scan::{Output, Rows, Scan, misplaced, places, pruning_predicate};
 pub use runtime::memory::Memory;
 pub use runtime::pool::{Pool, Workers};
-pub use stored::{Defaults, Planner};
+pub use stored::{Defaults, Planner, as_condition};
 pub use write::add_files::{AddFiles, describe_file};
+pub use write::amend::Versions;
 pub use write::append::{AppendOptions, Batches, Matching};
 pub use write::change::{Action, Clause, RowChange, When};
 pub use write::compact::{Past, Step};
@@ -67,6 +70,7 @@ pub struct Engine {
 struct Shared {
     state: Arc<State>,
     storage: Arc<Storage>,
+    ownership: ownership::Ownership,
     memory: Memory,
     workers: Option<Arc<Workers>>,
     planner: Arc<dyn Planner>,
@@ -155,7 +159,10 @@ impl Engine {
         match &self.pinned {
             None => Ok(newest),
             // The snapshot may have expired since.
-            Some(view) => self.state().view_at(&newest, Point::Version(view.snapshot.id)).await,
+            Some(view) => match self.state().view_at(&newest, Point::Version(view.snapshot.id)).await? {
+                found if found.snapshot == view.snapshot => Ok(found),
+                _ => Err(crate::state::history_changed()),
+            },
         }
     }
 
@@ -183,6 +190,9 @@ impl Engine {
             self.shared.closing.closed().await;
             if let Some(committer) = &self.shared.committer {
                 committer.close().await;
+            }
+            if let Some(lease) = &self.state().lease {
+                lease.close().await;
             }
             self.state().catalog.close().await;
         }

@@ -2,19 +2,26 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use object_store::ObjectStore;
 use tempfile::TempDir;
 
+use super::ownership::{Mark, Ownership, has_files};
 use super::{Engine, Memory, Planner, Pool, Shared, Workers};
 use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
 use crate::commit::Committer;
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::error::{Result, bail, error};
 use crate::format::options::ENCRYPTED;
 use crate::format::snapshot::Clock;
 use crate::state::State;
-use crate::storage::{Storage, local_path, normalize_root};
+use crate::storage::{MARK, Storage, local_path, normalize_root};
+
+/// Lies in a data path while a restore fills it, and says for which catalog.
+pub const RESTORING: &str = "rowlake-restoring";
+/// How long an open waits to mark a data path. A lake can take inlined writes while its store is away.
+const MARKING_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Settings {
@@ -26,7 +33,8 @@ pub struct Settings {
     pub pool: Option<Pool>,
     /// Whether the lake has to be encrypted.
     pub encrypted: bool,
-    pub clock: Clock,
+    /// In place of the catalog's.
+    pub clock: Option<Clock>,
 }
 
 impl Settings {
@@ -44,7 +52,7 @@ impl Engine {
         planner: fn(&Memory, Option<&Arc<Workers>>) -> Arc<dyn Planner>,
         scratch: Option<TempDir>,
     ) -> Result<Self> {
-        let memory = Memory::new(settings.memory_limit)?;
+        let (memory, scratch) = (Memory::new(settings.memory_limit)?, Arc::new(scratch));
         let cache = Arc::new(Cache::new(settings.cache_bytes));
         let workers = settings.pool.as_ref().map(Workers::start).transpose()?;
         let network = workers.as_deref().map(Workers::network);
@@ -77,43 +85,70 @@ impl Engine {
                 Ok(new)
             };
             let setup = catalog.set_up(settings.access, new).await?;
-            let state = Arc::new(State::open(catalog.clone(), cache.clone(), settings.clock.clone()).await?);
-            if settings.encrypted && !state.cached().options.flag(ENCRYPTED) {
+            let can_write = settings.access != Access::Read && catalog.version().check_writable().is_ok();
+            let keep_alive = can_write.then(|| Box::new(scratch.clone()) as _);
+            let state = State::open(catalog.clone(), cache.clone(), settings.clock.clone(), keep_alive).await?;
+            let is_encrypted = state.cached().options.flag(ENCRYPTED);
+            if settings.encrypted && !is_encrypted {
                 bail!(
                     Invalid,
                     "the lake in catalog {location} is not encrypted, and that is fixed when a lake is created"
                 );
             }
-            let stored = normalize_root(&setup.data_path)?;
-            let follows_catalog = setup.data_beside_catalog;
-            let own = tokio::task::spawn_blocking(move || own_data_path(&location, &setup)).await??;
+            let memory = if is_encrypted { memory.encrypting_spills()? } else { memory };
+
+            let (place, stored) = ((location.clone(), setup.clone()), normalize_root(&setup.data_path)?);
+            let (mut own, others) = tokio::task::spawn_blocking(move || own_data_path(&place.0, &place.1)).await??;
+            for other in others {
+                let there = storage_at(other.clone()).await?;
+                if Mark::is_of(&there, &state).await || has_files(&state, &there).await? == Some(true) {
+                    own = other;
+                    break;
+                }
+            }
             let storage = match storage {
                 Some(storage) => storage,
                 None => storage_at(own.clone()).await?,
             };
-            match given.filter(|given| *given != own) {
-                Some(given) => check_moved(&state, &storage, &own, &given).await?,
-                None if follows_catalog && own != stored && has_files(&state, &storage).await? == Some(false) => {
-                    bail!(NotFound, "the lake's files are not under {own}; move or copy their folder with the catalog");
+            let has_followed = setup.data_beside_catalog && own != stored;
+            let has_moved = given.as_ref().is_some_and(|given| *given != own);
+            if (has_moved || has_followed) && !Mark::is_of(&storage, &state).await {
+                match given.filter(|_| has_moved) {
+                    Some(given) => check_moved(&state, &storage, &own, &given).await?,
+                    None if has_files(&state, &storage).await? == Some(false) => {
+                        bail!(
+                            NotFound,
+                            "the lake's files are not under {own}; move or copy their folder with the catalog"
+                        )
+                    }
+                    None => {}
                 }
-                // The folder is there from the start, so that it can be moved with the catalog.
-                None if state.cached().snapshot.id.0 == 0
-                    && catalog.version().check_writable().is_ok()
-                    && settings.access != Access::Read
-                    && settings.store.is_none() =>
-                {
-                    create_folder(&own).await?;
-                }
-                None => {}
             }
-            let scratch = Arc::new(scratch);
+
+            let (is_on_disk, is_unmarked) =
+                (settings.store.is_none() && local_path(storage.root())?.is_some(), setup.marked_at.is_none());
+            let is_beside = is_on_disk && is_beside(&location, &storage).await?;
+            // A folder beside the catalog is on no other disk, unless it is there to be mounted on.
+            let is_new =
+                is_unmarked || has_moved || (is_beside && !tokio::fs::try_exists(storage.root()).await.unwrap_or(true));
+            let (is_new, is_checked) = (Arc::new(is_new.into()), Arc::default());
+            let ownership = Ownership { state: state.clone(), is_beside, is_new, is_on_disk, is_checked };
+            if can_write && is_unmarked {
+                let marking = async { ownership.check(&storage).await.map(|_| ownership.record(&storage))?.await };
+                match tokio::time::timeout(MARKING_PATIENCE, marking).await {
+                    Ok(Err(error)) if is_on_disk && state.cached().snapshot.id.0 == 0 => return Err(error),
+                    Ok(Ok(())) => {}
+                    _ => tracing::warn!("the data path could not be marked yet"),
+                }
+            }
             let committer = (settings.access != Access::Read)
                 .then(|| Committer::start(state.clone(), scratch.clone()))
                 .transpose()?;
             let (closing, schedulers, turns, producers, upserts, indexing, overfull) = Default::default();
             Ok(Shared {
                 state,
-                storage: Arc::new(storage),
+                storage: Arc::new(storage.with_write_check(ownership.clone())),
+                ownership,
                 planner: planner(&memory, workers.as_ref()),
                 workers,
                 memory,
@@ -140,9 +175,7 @@ impl Engine {
     /// Fails if the store does not answer, or lacks the lake's newest file, as an unmounted disk does.
     pub async fn check_storage(&self) -> Result<()> {
         self.storage().check_reachable().await?;
-        let is_missing = async || Ok::<_, Error>(has_files(self.state(), self.storage()).await? == Some(false));
-        // The first time, a cleanup may have taken the file since it was looked up.
-        if is_missing().await? && is_missing().await? {
+        if has_files(self.state(), self.storage()).await? == Some(false) {
             bail!(Unavailable, "the lake's files are not under {}", self.storage().real_root().await?);
         }
         Ok(())
@@ -167,64 +200,65 @@ fn new_lake(location: &Location, given: Option<String>, settings: &Settings) -> 
         bail!(Invalid, "a data path is stored in the catalog, and must not have a query string, which may hold a key");
     }
     Ok(NewLake {
-        setup: Setup { data_path, data_beside_catalog },
-        time: (settings.clock)().into(),
+        setup: Setup { data_path, data_beside_catalog, marked_at: None },
+        time: settings.clock.as_ref().map(|clock| clock().into()),
         encrypted: settings.encrypted,
     })
 }
 
-/// Where the lake's files are if the caller does not say. Looks at the disk.
-fn own_data_path(location: &Location, setup: &Setup) -> Result<String> {
+/// Whether the data path is itself the folder that is named after the catalog's file, and no link to another.
+async fn is_beside(location: &Location, storage: &Storage) -> Result<bool> {
+    let Some(file) = location.file() else { return Ok(false) };
+    let file = tokio::fs::canonicalize(file).await.unwrap_or_else(|_| file.to_owned());
+    Ok(default_folder(&file).ok() == Some(normalize_root(&storage.real_root().await?)?))
+}
+
+/// Where the lake's files are if the caller does not say, unless they are seen in one of some other folders. Looks at the disk.
+fn own_data_path(location: &Location, setup: &Setup) -> Result<(String, Vec<String>)> {
     let stored = normalize_root(&setup.data_path)?;
-    let Some(file) = location.file() else { return Ok(stored) };
-    let file = &std::fs::canonicalize(file).unwrap_or_else(|_| file.to_owned());
-    let beside = |name: &Path| normalize_root(&file.with_file_name(name).to_string_lossy());
+    let file = location.file().map(|file| std::fs::canonicalize(file).unwrap_or_else(|_| file.to_owned()));
+    let beside = |file: &Path, name: &Path| normalize_root(&file.with_file_name(name).to_string_lossy());
     let exists = |folder: &str| Path::new(folder).is_dir();
     let is_stored = |folder: &str| {
         std::fs::canonicalize(folder).is_ok_and(|real| std::fs::canonicalize(&stored).ok() == Some(real))
     };
 
-    if setup.data_beside_catalog {
+    if let Some(file) = file.as_ref().filter(|_| setup.data_beside_catalog) {
         // A copy of the catalog must never use the original's folder: the two would diverge in it.
         let default = default_folder(file)?;
-        let carried = beside(Path::new(&stored).file_name().unwrap_or_default().as_ref())?;
-        let renamed_alone = !exists(&default) && exists(&carried) && !exists_file(carried.trim_end_matches(".files/"));
-        return Ok(if is_stored(&default) {
-            stored
-        } else if renamed_alone {
-            carried
-        } else {
-            default
-        });
+        let carried = beside(file, Path::new(&stored).file_name().unwrap_or_default().as_ref())?;
+        let renamed_alone =
+            !exists(&default) && exists(&carried) && !Path::new(carried.trim_end_matches(".files/")).is_file();
+        let own = if renamed_alone { carried } else { default.clone() };
+        return Ok((if is_stored(&default) { stored } else { own }, Vec::new()));
+    }
+    if local_path(&setup.data_path)?.is_none()
+        || Path::new(&setup.data_path).is_absolute()
+        || setup.data_path.contains("://")
+    {
+        return Ok((stored, Vec::new()));
     }
     // DuckDB stores a relative path as it was typed, and resolves it from its working directory.
-    let is_relative = local_path(&setup.data_path)?.is_some() && Path::new(&setup.data_path).is_relative();
-    if is_relative && !exists(&stored) {
-        return Ok(Some(beside(setup.data_path.as_ref())?).filter(|folder| exists(folder)).unwrap_or(stored));
-    }
-    Ok(stored)
-}
-
-fn exists_file(path: &str) -> bool {
-    Path::new(path).is_file()
-}
-
-/// Whether the lake's newest file is in this storage. `None` if the lake has no files.
-async fn has_files(state: &State, storage: &Storage) -> Result<Option<bool>> {
-    let (view, newest) = (state.cached(), state.catalog.link().await?.newest_relative_file().await?);
-    match newest.and_then(|(table, path)| Some(view.definitions.table_by_id(table)?.directory.join(&path))) {
-        Some(path) => storage.exists(&path).await.map(Some),
-        None => Ok(None),
-    }
+    let beside = file.map(|file| beside(&file, setup.data_path.as_ref())).transpose()?;
+    let marked = setup.marked_at.as_deref().map(normalize_root).transpose()?;
+    let others: Vec<_> =
+        beside.into_iter().chain(marked.clone()).chain([stored.clone()]).filter(|folder| exists(folder)).collect();
+    let own = marked.or_else(|| others.last().cloned()).unwrap_or(stored);
+    Ok((own, others))
 }
 
 /// A new lake would take another's files for orphans. Most likely the catalog's name is mistyped, or its file is lost.
 async fn check_unclaimed(storage: &Storage, location: &Location) -> Result<()> {
-    let Some(file) = storage.file_of_a_lake().await? else { return Ok(()) };
+    if let Some(restore) = storage.read_note(RESTORING).await? {
+        bail!(Invalid, "the restore of {} has not finished; run it again", restore.trim_end());
+    }
+    let mark = crate::format::files::StoredPath::relative(MARK);
+    let found = if storage.exists(&mark).await? { Some(mark) } else { storage.file_of_a_lake().await? };
+    let Some(file) = found else { return Ok(()) };
     bail!(
         AlreadyExists,
         "catalog {location} holds no lake, but its data path holds another lake's files, such as {}; give that lake's \
-         catalog, or another data path. If a restore was cut short, run it again",
+         catalog or another data path, or remove the data path to start afresh",
         storage.full_path(&file)
     )
 }
@@ -260,10 +294,4 @@ async fn check_moved(state: &State, storage: &Storage, own: &str, given: &str) -
         bail!(Invalid, "the lake's data path is {own}, and its files are not under {given}");
     }
     Ok(())
-}
-
-async fn create_folder(data_path: &str) -> Result<()> {
-    let Some(folder) = local_path(data_path)? else { return Ok(()) };
-    let created = tokio::fs::create_dir_all(folder).await;
-    created.map_err(|error| Error::wrap(ErrorKind::Unavailable, error).context(format_args!("data path {data_path}")))
 }

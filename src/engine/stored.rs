@@ -55,12 +55,7 @@ impl Engine {
 
     /// A condition on a table's rows. Its `now()` is this moment.
     pub fn condition(&self, sql: &str, table: &Table) -> Result<Expr> {
-        let (condition, columns) =
-            (self.parsed(sql, &table.layout.arrow)?, Arc::new(DFSchema::try_from(table.layout.arrow.clone())?));
-        if Typer(&columns).ty(&condition)? != arrow::datatypes::DataType::Boolean {
-            crate::error::bail!(Invalid, "{sql} is not a condition");
-        }
-        Ok(optimizer::condition(condition, &columns, &this_moment())?)
+        as_condition(self.parsed(sql, &table.layout.arrow)?, sql, table)
     }
 
     /// A stored expression, ready to evaluate. Its `now()` is this moment.
@@ -83,6 +78,15 @@ impl Engine {
     pub fn defaults(&self) -> Defaults<'_> {
         Defaults { engine: self, compiled: Mutex::default() }
     }
+}
+
+/// Ready to prune a table's files with. An error calls it `sql`.
+pub fn as_condition(condition: Expr, sql: &str, table: &Table) -> Result<Expr> {
+    let columns = Arc::new(DFSchema::try_from(table.layout.arrow.clone())?);
+    if Typer(&columns).ty(&condition)? != arrow::datatypes::DataType::Boolean {
+        crate::error::bail!(Invalid, "{sql} is not a condition");
+    }
+    Ok(optimizer::condition(condition, &columns, &this_moment())?)
 }
 
 /// Gives one write the values of the columns that it leaves out. All its rows see the same `now()`.

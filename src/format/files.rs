@@ -9,7 +9,7 @@ use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::column::Column;
-use super::ids::{ColumnId, FileId, Lifetime, SnapshotId};
+use super::ids::{ColumnId, FileId, LeaseId, Lifetime, SnapshotId};
 use super::layout::Layout;
 use super::mapping::NameMapping;
 use super::partition::Partition;
@@ -39,6 +39,13 @@ impl Reserved {
 /// In the name of a file that a lake writes, a UUID follows this.
 pub const NAME_PREFIX: &str = "ducklake-";
 
+/// Names sort by age.
+pub fn new_file_name(lease: Option<LeaseId>, suffix: &str) -> String {
+    let id = uuid::Uuid::now_v7();
+    let id = lease.map_or(id, |lease| uuid::Uuid::from_u128(id.as_u128() >> 32 << 32 | u128::from(lease.0 as u32)));
+    format!("{NAME_PREFIX}{id}{suffix}.parquet")
+}
+
 /// One link of the chain of data path, schema folder, table folder and file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredPath {
@@ -58,8 +65,12 @@ impl StoredPath {
 
     /// Whether the file is named as a lake's writers name theirs, DuckDB included.
     pub fn is_written_by_a_lake(&self) -> bool {
-        let id = self.file_name().strip_prefix(NAME_PREFIX).and_then(|rest| rest.get(..36));
-        id.is_some_and(|id| uuid::Uuid::try_parse(id).is_ok())
+        self.lease().is_some()
+    }
+
+    /// The lease that such a file was written under. Another writer's has one that no process holds.
+    pub fn lease(&self) -> Option<LeaseId> {
+        uuid::Uuid::try_parse(self.file_name().strip_prefix(NAME_PREFIX)?.get(..36)?).ok().map(LeaseId::of)
     }
 
     /// Links join by plain concatenation, and an absolute one starts the chain again.
@@ -132,6 +143,15 @@ impl DataFile {
     /// no row ids and spans no snapshots; every other file does one or the other.
     pub fn is_rewrite(&self) -> bool {
         self.row_id_start.is_none() && self.partial_max.is_none()
+    }
+
+    /// Those that it is in within its table's folder, with a slash at their end.
+    pub fn folders(&self) -> &str {
+        let path = &self.object.path;
+        path.text
+            .strip_suffix(path.file_name())
+            .filter(|folders| path.is_relative && !folders.contains(".."))
+            .unwrap_or_default()
     }
 
     pub fn all_positions(&self) -> RoaringTreemap {

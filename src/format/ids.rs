@@ -87,3 +87,13 @@ impl Lifetime {
         self.begin <= snapshot && snapshot < self.end
     }
 }
+
+/// A process's lease. It has 32 bits, which end the UUID in the name of each file that is written under it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LeaseId(pub i64);
+
+impl LeaseId {
+    pub fn of(uuid: uuid::Uuid) -> Self {
+        Self((uuid.as_u128() as u32).into())
+    }
+}

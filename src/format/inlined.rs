@@ -163,11 +163,20 @@ impl InlinedRows {
 
     /// The versions whose lifetime passes `keep`. Nothing is copied if all do.
     pub fn select(&self, keep: impl Fn(Lifetime) -> bool) -> Result<Self> {
-        let mask = self.mask(keep);
-        let ints = |ints: &Int64Array| filter(ints, &mask).map(|kept| Int64Array::from(kept.to_data()));
+        self.filtered(&self.mask(keep))
+    }
+
+    /// These rows without the versions among `keys`, which are sorted. `None` if there are none of them here.
+    pub fn without(&self, keys: &[VersionKey]) -> Result<Option<Self>> {
+        let mask: BooleanArray = self.versions().map(|row| Some(keys.binary_search(&row.key()).is_err())).collect();
+        (mask.true_count() < self.len()).then(|| self.filtered(&mask)).transpose()
+    }
+
+    fn filtered(&self, mask: &BooleanArray) -> Result<Self> {
+        let ints = |ints: &Int64Array| filter(ints, mask).map(|kept| Int64Array::from(kept.to_data()));
         Ok(Self {
             source: self.source.clone(),
-            values: arrow::compute::filter_record_batch(&self.values, &mask)?,
+            values: arrow::compute::filter_record_batch(&self.values, mask)?,
             row_ids: ints(&self.row_ids)?,
             begins: ints(&self.begins)?,
             ends: ints(&self.ends)?,

@@ -152,6 +152,21 @@ impl PrimaryKey {
         })
     }
 
+    /// What stands for a row of the key's columns in a tombstone of the ordering column at a position: 128 bits of SHA-256,
+    /// in hex. It goes by the values' text, which a wider type keeps.
+    pub fn stored_hash(&self, columns: &[ArrayRef], row: usize, ordering: usize) -> String {
+        let mut hasher = ring::digest::Context::new(&ring::digest::SHA256);
+        hasher.update(self.table.uuid.as_bytes());
+        hasher.update(&self.table.columns()[ordering].id.0.to_le_bytes());
+        for (value, (id, ty)) in self.values(columns, row).zip(self.shape.iter()) {
+            let spelled = value.map(|value| text::format(&value, *ty)).unwrap_or_default();
+            [&id.0.to_le_bytes(), &(spelled.len() as u64).to_le_bytes(), spelled.as_bytes()]
+                .iter()
+                .for_each(|part| hasher.update(part));
+        }
+        text::to_hex(&hasher.finish().as_ref()[..16])
+    }
+
     /// A row of the key's columns, as in `(a, b) = (1, 'x')`.
     pub fn show(&self, columns: &[ArrayRef], row: usize) -> String {
         let spelled = |(value, (_, ty)): (Option<Value<'_>>, &(ColumnId, LeafType))| match value

@@ -26,6 +26,7 @@ pub const EXPORT: &str = "rowlake_export";
 pub const EXPORT_VERSIONS: &str = "rowlake_export_versions";
 pub const TIME_TO_LIVE: &str = "rowlake_time_to_live";
 pub const TIME_COLUMN: &str = "rowlake_time_to_live_column";
+pub const TOMBSTONE_RETENTION: &str = "rowlake_tombstone_retention";
 
 /// What an option applies to. The narrowest scope that sets it wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -79,6 +80,7 @@ const KNOWN: &[(&str, Kind, &str)] = &[
     (EXPIRE_OLDER_THAN, Kind::Span, "How long snapshots are kept"),
     (TIME_TO_LIVE, Kind::Span, "Age at which the scheduler deletes a row"),
     (TIME_COLUMN, Kind::Name, "Id of the column from which a row's age is counted"),
+    (TOMBSTONE_RETENTION, Kind::Span, "How long a deleted key keeps older events out"),
     (EXPORT, Kind::OneOf(&["none", "iceberg", "delta", "both"]), "What the scheduler exports the table as"),
     (EXPORT_VERSIONS, Kind::Count(1), "How many versions of an export are kept"),
     (AUTO_COMPACT, Kind::Flag, "Whether lake-wide maintenance includes the table"),

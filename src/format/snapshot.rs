@@ -12,7 +12,7 @@ use super::types::LeafType;
 use super::value::Value;
 use crate::error::{Result, bail};
 
-/// The counters of a `ducklake_snapshot` row.
+/// A `ducklake_snapshot` row.
 ///
 /// DuckDB also uses them as cache keys. So a commit that touches statistics advances
 /// `next_file_id`, and one that touches definitions or inlined tables advances `schema_version`.
@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub schema_version: i64,
     pub next_catalog_id: i64,
     pub next_file_id: i64,
+    /// It tells this snapshot from one with the same id in a catalog that was set back. `None` if it cannot be read.
+    pub time: Option<Instant>,
 }
 
 /// Who made a commit, and why.
@@ -53,6 +55,15 @@ fn micros(span: Duration) -> i64 {
 }
 
 impl Instant {
+    pub fn plus(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(micros(span)))
+    }
+
+    /// Whether a date must come from a wrong clock.
+    pub fn is_far_ahead_of(self, now: Self) -> bool {
+        self.since(now) > Duration::from_secs(86_400)
+    }
+
     pub fn minus(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(micros(span)))
     }
@@ -61,6 +72,7 @@ impl Instant {
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }
+
     /// Reads a stored instant, whatever offset it was written with.
     pub fn parse(stored: &str) -> Option<Self> {
         match text::parse(stored, LeafType::TimestampTz)? {

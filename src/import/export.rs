@@ -96,7 +96,7 @@ impl Export {
         let (schema, mut rows) = (batches.schema(), 0);
         let stack = batches::stack_for(&schema);
         let mut encoder = crate::common::stack::with(stack, || self.encoder(&schema))?;
-        let mut upload = engine.begin_upload(&self.file).await?;
+        let mut output = engine.begin_output(&self.file).await?;
         while let Some(batch) = batches.try_next().await? {
             rows += batch.num_rows() as u64;
             let bytes;
@@ -104,12 +104,12 @@ impl Export {
                 (crate::common::stack::with(stack, || encoder.encode(&batch)), encoder)
             })
             .await?;
-            upload.put(bytes?).await?;
+            output.put(bytes?).await?;
         }
-        upload
+        output
             .put(tokio::task::spawn_blocking(move || crate::common::stack::with(stack, || encoder.finish())).await??)
             .await?;
-        upload.finish().await.map(|()| rows)
+        output.finish().await.map(|()| rows)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The bytes of a file, wherever it is and however it is compressed and encoded. Reading them blocks.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -9,13 +9,12 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
 use super::options::{Format, Reading};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::storage::{Address, Wanted, local_path};
+use crate::storage::{Address, Scratch, Wanted, local_path};
 
 /// How much is asked of a store at a time.
 const PART: usize = 8 << 20;
@@ -40,7 +39,7 @@ enum Place {
     Disk(PathBuf),
     Store(Address, Handle),
     /// A copy of what can be read only once.
-    Spool(Arc<NamedTempFile>),
+    Spool(Scratch),
 }
 
 #[derive(Clone)]
@@ -61,9 +60,10 @@ pub fn unreadable(cause: io::Error) -> Error {
     ours.unwrap_or_else(|| Error::wrap(kind, cause))
 }
 
-pub fn spool(mut bytes: impl Read) -> Result<NamedTempFile> {
-    let mut copy = NamedTempFile::new().map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause))?;
-    io::copy(&mut bytes, &mut copy).map_err(unreadable)?;
+pub fn spool(mut bytes: impl Read) -> Result<Scratch> {
+    let copy = Scratch::new().map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause))?;
+    let mut writer = copy.writer();
+    io::copy(&mut bytes, &mut writer).and_then(|_| writer.flush()).map_err(unreadable)?;
     Ok(copy)
 }
 
@@ -109,7 +109,7 @@ impl Input {
 
     fn at(engine: &Engine, path: &str, name: String) -> Result<Self> {
         if path == "-" {
-            return Self::spooled("standard input", spool(io::stdin())?);
+            return Ok(Self::spooled("standard input", spool(io::stdin())?));
         }
         let Some(path) = local_path(path)? else {
             let (address, runtime) = (engine.storage().locate_outside(path)?, Handle::current());
@@ -118,24 +118,14 @@ impl Input {
         let file = File::open(&path).map_err(unreadable)?;
         match file.metadata().map_err(unreadable)? {
             found if found.is_file() => Ok(Self { name, size: found.len(), place: Place::Disk(path) }),
-            _ => Self::spooled(&name, spool(file)?),
+            _ => Ok(Self::spooled(&name, spool(file)?)),
         }
     }
 
-    pub fn spooled(name: &str, file: NamedTempFile) -> Result<Self> {
-        let size = file.as_file().metadata().map_err(unreadable)?.len();
-        Ok(Self { name: name.to_owned(), size, place: Place::Spool(Arc::new(file)) })
+    pub fn spooled(name: &str, copy: Scratch) -> Self {
+        Self { name: name.to_owned(), size: copy.size(), place: Place::Spool(copy) }
     }
 
-    pub fn path(&self) -> Option<&std::path::Path> {
-        match &self.place {
-            Place::Disk(path) => Some(path),
-            Place::Spool(file) => Some(file.path()),
-            Place::Store(..) => None,
-        }
-    }
-
-    /// The file, if it will outlast this.
     pub fn on_disk(&self) -> Option<&std::path::Path> {
         if let Place::Disk(path) = &self.place { Some(path) } else { None }
     }
@@ -146,16 +136,17 @@ impl Input {
 
     /// The bytes as they are stored, from a position on.
     pub fn stored(&self, start: u64) -> Result<Stream> {
-        match (&self.place, self.path()) {
-            (Place::Store(address, runtime), _) => Ok(Box::new(Remote {
+        match &self.place {
+            Place::Spool(copy) => Ok(Box::new(copy.reader(start))),
+            Place::Store(address, runtime) => Ok(Box::new(Remote {
                 address: address.clone(),
                 runtime: runtime.clone(),
                 next: start,
                 end: self.size,
                 held: Bytes::new(),
             })),
-            (_, path) => {
-                let mut file = File::open(path.unwrap_or(std::path::Path::new(""))).map_err(unreadable)?;
+            Place::Disk(path) => {
+                let mut file = File::open(path).map_err(unreadable)?;
                 io::Seek::seek(&mut file, io::SeekFrom::Start(start)).map_err(unreadable)?;
                 // What is added to a file between its two readings has not been surveyed.
                 Ok(Box::new(file.take(self.size.saturating_sub(start))))

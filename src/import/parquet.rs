@@ -57,7 +57,7 @@ fn decoding<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 impl Footer {
     pub fn of(input: &Input, opened: Opened) -> Result<Self> {
         match opened.is_packed {
-            true => Self::read(spool(opened.bytes)?.as_file()),
+            true => Self::read(&spool(opened.bytes)?),
             false => Self::read(input),
         }
     }
@@ -119,13 +119,21 @@ impl Footer {
         input: &Input,
         opened: Opened,
         progress: &Weak<Progress>,
+        take: impl FnMut(Vec<ArrayRef>, usize) -> Result<()>,
+    ) -> Result<()> {
+        match input.on_disk().filter(|_| !opened.is_packed) {
+            Some(path) => Self::for_each_in(File::open(path).map_err(unreadable)?, input.size, progress, take),
+            // A copy has been counted while it was made.
+            None => Self::for_each_in(spool(opened.bytes)?, 0, progress, take),
+        }
+    }
+
+    fn for_each_in(
+        file: impl ChunkReader + 'static,
+        size: u64,
+        progress: &Weak<Progress>,
         mut take: impl FnMut(Vec<ArrayRef>, usize) -> Result<()>,
     ) -> Result<()> {
-        // A copy has been counted while it was made.
-        let (file, size) = match input.path().filter(|_| !opened.is_packed) {
-            Some(path) => (File::open(path).map_err(unreadable)?, input.size),
-            None => (spool(opened.bytes)?.into_file(), 0),
-        };
         let footer = Self::read(&file)?;
         let (all, groups) =
             (footer.metadata.metadata().file_metadata().num_rows().max(1), footer.metadata.metadata().num_row_groups());
@@ -138,7 +146,7 @@ impl Footer {
     /// The same for some row groups, and for the columns at some ascending positions.
     pub fn for_each_of(
         &self,
-        file: File,
+        file: impl ChunkReader + 'static,
         groups: Vec<usize>,
         positions: &[usize],
         mut take: impl FnMut(Vec<ArrayRef>, usize) -> Result<()>,

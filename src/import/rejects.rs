@@ -9,7 +9,7 @@ use super::row::{Fault, shown};
 use super::survey::Survey;
 use crate::engine::Engine;
 use crate::error::{Error, Result, bail, error};
-use crate::storage::{Upload, local_path, resolved};
+use crate::storage::{Output, local_path, resolved};
 
 /// A row that does not fit.
 pub struct Reject {
@@ -34,7 +34,7 @@ impl From<Reject> for Error {
 
 /// A CSV file of them that is being written.
 pub struct Rejects {
-    upload: Upload,
+    output: Output,
     count: u64,
 }
 
@@ -56,7 +56,7 @@ impl Rejects {
         if is_named || tokio::task::spawn_blocking(is_input).await? {
             bail!(Invalid, "the rejects would replace {file}, which is being imported");
         }
-        let mut upload = engine.begin_upload(file).await?;
+        let mut output = engine.begin_output(file).await?;
         if let Some(path) = local_path(file)?
             && let Ok(older) = tokio::fs::File::open(path).await
         {
@@ -66,8 +66,8 @@ impl Rejects {
                 bail!(Invalid, "the rejects would replace {file}, which is not an earlier file of rejects");
             }
         }
-        upload.put(Self::HEADER.to_vec()).await?;
-        Ok(Self { upload, count: 0 })
+        output.put(Self::HEADER.to_vec()).await?;
+        Ok(Self { output, count: 0 })
     }
 
     pub async fn add(&mut self, Reject { file, line, fault, raw }: Reject) -> Result<()> {
@@ -75,11 +75,11 @@ impl Rejects {
         let fields = [Some(file), Some(line.to_string()), column, value, Some(fault.reason), raw];
         let fields = fields.each_ref().map(|field| field.as_deref().map(|text| quoted(text, b',')).unwrap_or_default());
         self.count += 1;
-        self.upload.put((fields.join(",") + "\n").into_bytes()).await
+        self.output.put((fields.join(",") + "\n").into_bytes()).await
     }
 
     /// Makes the file durable, and gives the number of its rows.
     pub async fn finish(self) -> Result<u64> {
-        self.upload.finish().await.map(|()| self.count)
+        self.output.finish().await.map(|()| self.count)
     }
 }

@@ -55,7 +55,7 @@ struct Share {
 
 impl ParquetFiles {
     fn open(&self, file: usize) -> Result<File> {
-        File::open(self.survey.files[file].input.path().ok_or_else(|| error!(Internal, "a file is not local"))?)
+        File::open(self.survey.files[file].input.on_disk().ok_or_else(|| error!(Internal, "a file is not local"))?)
             .map_err(unreadable)
     }
 

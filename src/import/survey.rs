@@ -310,7 +310,7 @@ impl Survey {
 
     /// Whether each file is Parquet that can be read in any order.
     pub fn is_local_parquet(&self) -> bool {
-        self.files.iter().all(|file| file.is_bare_parquet && file.input.path().is_some())
+        self.files.iter().all(|file| file.is_bare_parquet && file.input.on_disk().is_some())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Registering the files of another format's table as those of a new table.
+//! Taking the files of another format's table as those of a new table.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use arrow::datatypes::FieldRef;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
-use super::{Adopted, TableFormat};
+use super::{AdoptOptions, Adopted, TableFormat};
 use crate::commit::Origin;
 use crate::engine::{AddFiles, Engine, Transaction, describe_file};
 use crate::error::{Error, Result, bail};
@@ -23,8 +23,8 @@ use crate::format::table::Table;
 use crate::format::value::Value;
 use crate::storage::Footer;
 
-/// How many footers are read at a time.
-const READERS: usize = 16;
+/// How many files are copied, or footers read, at a time.
+const READERS: usize = 8;
 
 /// One version of a foreign table. Its column ids are its own.
 #[derive(Default)]
@@ -51,7 +51,13 @@ pub struct SourceFile {
 }
 
 #[tracing::instrument(skip(engine, location))]
-pub async fn adopt(engine: &Engine, format: TableFormat, location: &str, name: &TableName) -> Result<Adopted> {
+pub async fn adopt(
+    engine: &Engine,
+    format: TableFormat,
+    location: &str,
+    name: &TableName,
+    options: &AdoptOptions,
+) -> Result<Adopted> {
     let spelling = format.spelling()?;
     engine.committer()?;
     if engine.is_confined() {
@@ -60,12 +66,17 @@ pub async fn adopt(engine: &Engine, format: TableFormat, location: &str, name: &
     let source = spelling.read(engine, location).await;
     let mut source = source.map_err(|error| error.of_input().context(format_args!("{format} table {location}")))?;
     let mut transaction = engine.begin(Origin::Sql).await?;
-    let work = register(&mut transaction, name, &mut source).await;
+    let work = register(&mut transaction, name, &mut source, options).await;
     let ((files, rows), snapshot) = transaction.finish(work).await?;
     Ok(Adopted { snapshot, files, rows, warnings: source.warnings })
 }
 
-async fn register(transaction: &mut Transaction, name: &TableName, source: &mut Source) -> Result<(u64, u64)> {
+async fn register(
+    transaction: &mut Transaction,
+    name: &TableName,
+    source: &mut Source,
+    options: &AdoptOptions,
+) -> Result<(u64, u64)> {
     let fresh = transaction.create_table(name, source.columns.clone())?;
     let theirs = column::flatten(&source.columns).into_iter().map(|(column, _)| column.id);
     let ids: HashMap<_, _> = fresh.layout.all().map(|column| column.id).zip(theirs).collect();
@@ -81,12 +92,25 @@ async fn register(transaction: &mut Transaction, name: &TableName, source: &mut 
 
     let (engine, files) = (transaction.engine.clone(), std::mem::take(&mut source.files));
     let matching = Matching { table: &table, ids: &ids, places: &source.places };
-    let reads = files.into_iter().map(|file| {
-        let (engine, matching) = (&engine, &matching);
+    transaction.check_can_add(&table)?;
+    let staged = transaction.destination(&table).site()?.staged.clone();
+    let reads = files.into_iter().map(|mut file| {
+        let (storage, matching, staged, original) = (engine.storage(), &matching, &staged, file.path.clone());
         async move {
-            let footer = engine.storage().read_footer(file.path.clone()).await?;
-            let described =
-                matching.describe(&file, &footer).map_err(|error| error.context(format_args!("file {}", file.path)))?;
+            let mut footer = storage.read_footer(original.clone()).await?;
+            let mut path = footer.object.path.clone();
+            if !options.share_files {
+                let folders = valued_folders(&original);
+                let (within, copy) = storage.new_file((&matching.table.directory, &folders), "", staged).await?;
+                storage
+                    .locate(&footer.object.path)?
+                    .copy_to(footer.object.size, &copy, folders.matches('/').count())
+                    .await?;
+                (path, file.path, footer.object.path.text) = (within, copy.full.to_string(), copy.full.to_string());
+            }
+            let mut described =
+                matching.describe(&file, &footer).map_err(|error| error.context(format_args!("file {original}")))?;
+            described.object.path = path;
             Ok::<_, Error>((described, file.deleted))
         }
     });
@@ -96,6 +120,11 @@ async fn register(transaction: &mut Transaction, name: &TableName, source: &mut 
         source.warnings.push(warning.into());
     }
     transaction.add_foreign_files(&table, files).await
+}
+
+/// Those of a path's folders that have the form `name=value`, from which other engines take a partition's values.
+fn valued_folders(path: &str) -> String {
+    path.split_inclusive('/').filter(|part| part.ends_with('/') && part.contains('=')).collect()
 }
 
 struct Matching<'a> {

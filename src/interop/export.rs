@@ -66,6 +66,7 @@ pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always:
     let (engine, table, spelling) = (&scan.engine, &scan.table, format.spelling()?);
     let (id, catalog) = ((table.id, format.name()), &engine.state().catalog);
     check_expressible(table, options, format)?;
+    engine.check_may_delete(false).await?;
     let _turn = lock(engine, table.id).await?;
     let mut retained = versions(engine, id).await?;
     let mut folder = None;
@@ -176,13 +177,25 @@ async fn trim(
 pub async fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<bool> {
     engine.committer()?;
     let (id, _turn) = ((table, format.name()), lock(engine, table).await?);
-    let stored = engine.state().catalog.link().await?.export_versions(id).await?;
+    let was_there = clear(engine, table, format).await?;
+    forget(engine, id).await.map(|()| was_there)
+}
+
+/// Deletes an export's own files, so that its next version begins afresh.
+pub async fn clear_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<()> {
+    let _turn = lock(engine, table).await?;
+    clear(engine, table, format).await.map(drop)
+}
+
+async fn clear(engine: &Engine, table: TableId, format: TableFormat) -> Result<bool> {
+    let stored = engine.state().catalog.link().await?.export_versions((table, format.name())).await?;
     let was_there = !stored.is_empty();
     let versions = record::decode(stored).unwrap_or_default();
     if let Some((folder, ..)) = newest(engine, &versions, format)? {
+        engine.check_may_delete(false).await?;
         folder.clear().await?;
     }
-    forget(engine, id).await.map(|()| was_there)
+    Ok(was_there)
 }
 
 /// Every export, those of dropped tables too.

@@ -24,7 +24,7 @@ use async_trait::async_trait;
 use roaring::RoaringTreemap;
 
 pub use adopt::adopt;
-pub use export::{drop_export, export, exports, newest_export};
+pub use export::{clear_export, drop_export, export, exports, newest_export};
 
 use crate::engine::Engine;
 use crate::error::{Result, error};
@@ -55,13 +55,27 @@ pub struct Exported {
     pub warnings: Vec<String>,
 }
 
+/// How [`Lake::adopt_with`](crate::Lake::adopt_with) takes a table's files.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct AdoptOptions {
+    share_files: bool,
+}
+
+impl AdoptOptions {
+    /// Whether to register them where they are, and copy nothing. The new table then loses each file that its source deletes.
+    pub fn share_files(self, share_files: bool) -> Self {
+        Self { share_files }
+    }
+}
+
 /// A table that was adopted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Adopted {
     /// The snapshot that created it.
     pub snapshot: SnapshotId,
-    /// The data files that were registered.
+    /// The data files that it has.
     pub files: u64,
     /// Their rows, less the deleted ones.
     pub rows: u64,

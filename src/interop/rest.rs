@@ -10,10 +10,13 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use futures::FutureExt;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 
+use crate::common::tls::{self, TlsListener};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::TableId;
@@ -47,6 +50,7 @@ pub struct IcebergCatalog {
     address: SocketAddr,
     /// The token's digest. The time that it takes to compare two says nothing of the token.
     token: Option<Vec<u8>>,
+    tls: Option<TlsAcceptor>,
 }
 
 impl std::fmt::Debug for IcebergCatalog {
@@ -66,7 +70,17 @@ impl IcebergCatalog {
             None => bail!(Invalid, "{address} can be reached from other machines, so the catalog needs a token"),
         };
         let (socket, address) = crate::common::listen::bind(address, if_public).await?;
-        Ok(Self { socket, address, token: token.map(|token| digest(&SHA256, token.as_bytes()).as_ref().to_vec()) })
+        Ok(Self {
+            socket,
+            address,
+            tls: None,
+            token: token.map(|token| digest(&SHA256, token.as_bytes()).as_ref().to_vec()),
+        })
+    }
+
+    /// Answers only over TLS, with a chain of certificates and their key, both in PEM.
+    pub fn with_tls(self, certificates: &[u8], key: &[u8]) -> Result<Self> {
+        Ok(Self { tls: Some(tls::acceptor(certificates, key, "http/1.1", false)?), ..self })
     }
 
     /// With the port that was chosen, if 0 was given.
@@ -87,15 +101,35 @@ impl IcebergCatalog {
             .layer(middleware::from_fn_with_state(self.token, admit))
             .with_state(engine);
         let (tell, stopping) = tokio::sync::oneshot::channel::<()>();
-        let serving = axum::serve(self.socket, routes).with_graceful_shutdown(async { drop(stopping.await) });
+        let stopping = async { drop(stopping.await) };
+        let serving = match self.tls {
+            Some(tls) => axum::serve(TlsListener::new(self.socket, tls), routes)
+                .with_graceful_shutdown(stopping)
+                .into_future()
+                .boxed(),
+            None => axum::serve(self.socket, routes).with_graceful_shutdown(stopping).into_future().boxed(),
+        };
         tokio::select! {
-            served = serving.into_future() => served.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause)),
+            served = serving => served.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause)),
             () = async {
                 stop.await;
                 drop(tell);
                 tokio::time::sleep(GRACE).await;
             } => Ok(()),
         }
+    }
+}
+
+impl axum::serve::Listener for TlsListener {
+    type Io = tokio_rustls::server::TlsStream<tokio::net::TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        self.next().await
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.socket.local_addr()
     }
 }
 

@@ -25,7 +25,7 @@ impl Lake {
             memory_limit: None,
             pool: None,
             encrypted: false,
-            clock: Arc::new(SystemTime::now),
+            clock: None,
         };
         LakeBuilder { catalog: catalog.as_ref().to_owned(), schema: None, data_path: None, read_only: false, settings }
     }
@@ -103,9 +103,9 @@ impl LakeBuilder {
         self
     }
 
-    /// The clock that dates snapshots and tells maintenance what is due, in place of the system's.
+    /// The clock that dates snapshots and tells maintenance what is due, in place of PostgreSQL's or this machine's.
     pub fn with_clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
-        self.settings.clock = Arc::new(clock);
+        self.settings.clock = Some(Arc::new(clock));
         self
     }
 
@@ -127,19 +127,14 @@ impl LakeBuilder {
     }
 
     /// Makes a new lake from a [backup](Lake::backup), and opens it. The catalog must hold no lake, and the
-    /// data path no Parquet file.
+    /// data path no Parquet file. If files of the backup are missing or damaged, the lake is made without them, and this
+    /// fails with `Corrupt` and their names. A restore that was cut short can be run again.
     pub async fn restore(mut self, folder: impl AsRef<Path>) -> Result<Lake> {
         if self.read_only {
             bail!(Invalid, "a restore cannot be read-only");
         }
         let location = self.settle()?;
-        let source = Lake::builder(backup::catalog_in(folder.as_ref()).await?)
-            .read_only(true)
-            .encrypted(self.settings.encrypted)
-            .open()
-            .await?;
-        let restored = backup::restore(&source.engine, location, &self.settings).boxed().await;
-        source.close().await.and(restored)?;
+        backup::restore(folder.as_ref(), location, &self.settings).boxed().await?;
         self.open().await
     }
 

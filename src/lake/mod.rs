@@ -25,7 +25,7 @@ use crate::format::names::TableName;
 use crate::format::snapshot::At;
 use crate::import;
 use crate::import::{Import, Imported};
-use crate::interop::{self, Adopted, Exported, TableFormat};
+use crate::interop::{self, AdoptOptions, Adopted, Exported, TableFormat};
 use crate::maintenance::{self};
 use crate::sql::{Session, Transaction};
 
@@ -203,10 +203,21 @@ impl Lake {
         Ok(())
     }
 
-    /// Creates `table` from the current version of another format's, in one commit and without copying its data.
+    /// Creates `table` from the current version of another format's, in one commit. Its files are copied byte for byte.
     /// `location` is Iceberg's metadata file, or either format's folder. The source's files are never altered or deleted.
     pub async fn adopt(&self, format: TableFormat, location: &str, table: &str) -> Result<Adopted> {
-        interop::adopt(&self.engine, format, location, &TableName::parse(table)?).boxed().await
+        self.adopt_with(format, location, table, &AdoptOptions::default()).await
+    }
+
+    /// As [`Lake::adopt`], with other options than the defaults.
+    pub async fn adopt_with(
+        &self,
+        format: TableFormat,
+        location: &str,
+        table: &str,
+        options: &AdoptOptions,
+    ) -> Result<Adopted> {
+        interop::adopt(&self.engine, format, location, &TableName::parse(table)?, options).boxed().await
     }
 
     /// The highest sequence number that each producer has committed.

@@ -4,7 +4,9 @@ use super::Lake;
 use crate::error::{Error, Result};
 use crate::format::ids::SnapshotId;
 use crate::maintenance::backup::{self, BackedUp};
-use crate::maintenance::{self, Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Keeper, Schedule, Upkeep, tags};
+use crate::maintenance::{
+    self, Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Keeper, Repair, Repaired, Schedule, Upkeep, tags,
+};
 use futures::FutureExt;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -27,7 +29,7 @@ impl Lake {
         maintenance::compact(&self.engine, files, &Goal::Rewrite).boxed().await
     }
 
-    /// Forgets snapshots, and returns which. The newest, the tagged and those that this process is reading stay.
+    /// Forgets snapshots, and returns which. The newest, the tagged and those that any writable handle is reading stay.
     /// Files that no other snapshot needs are left for [`Lake::cleanup_old_files`].
     pub async fn expire_snapshots(&self, expiry: &Expiry) -> Result<Vec<SnapshotId>> {
         Ok(maintenance::expire(&self.engine, expiry).boxed().await?.ids())
@@ -38,7 +40,7 @@ impl Lake {
         maintenance::delete_replaced(&self.engine, cleanup, &HashSet::new()).boxed().await
     }
 
-    /// Deletes every Parquet file under the data path that the catalog does not know, such as a crash
+    /// Deletes every file under the data path that a lake wrote and the catalog does not know, such as a crash
     /// leaves, and returns their paths.
     pub async fn delete_orphaned_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
         maintenance::delete_orphans(&self.engine, cleanup).boxed().await
@@ -54,8 +56,11 @@ impl Lake {
         maintenance::maintain_once(&self.engine, schedule).boxed().await
     }
 
-    /// Copies the catalog and the files, with all history, into a local folder while writes go on. Given the
-    /// folder of an earlier backup of this lake, it copies only the new files, and then replaces that backup.
+    /// Copies the catalog and the files, with all history, into a folder or to an object store's URL while writes go on.
+    /// Given the place of an earlier backup of this lake, it checks the files there, copies those that are new or
+    /// damaged, and then replaces that backup.
+    ///
+    /// If files of the lake are missing or damaged, all else is saved, and this fails with `Corrupt` and their names.
     pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<BackedUp> {
         backup::backup(&self.engine, folder.as_ref()).boxed().await
     }
@@ -64,6 +69,17 @@ impl Lake {
     /// With `deep` it reads every live file, to check statistics, row ids and NOT NULL.
     pub async fn verify(&self, deep: bool) -> Result<Vec<Error>> {
         self.engine.on_pool(|engine| async move { maintenance::verify(&engine, deep).await }).await
+    }
+
+    /// Reads every file, and deals with those that are missing or damaged as `repair` allows.
+    pub async fn repair(&self, repair: &Repair) -> Result<Repaired> {
+        maintenance::repair(&self.engine, repair).boxed().await
+    }
+
+    /// Makes this catalog the one that may delete files from the data path, once it has taken another's place after a move,
+    /// a recovery or a failover. Its cleanup then deletes the files that only the other knows.
+    pub async fn claim_data_path(&self) -> Result<()> {
+        self.engine.claim_data_path().boxed().await
     }
 
     /// Names a snapshot, which Rowlake then never expires. DuckDB's expiry knows nothing of tags.

@@ -1,19 +1,20 @@
 //! Deleting files: those that the catalog has let go, and those that it never had.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
 
+use super::pins;
 use crate::catalog::Batch;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::files::StoredPath;
-use crate::format::ids::FileId;
+use crate::format::ids::{FileId, LeaseId};
 use crate::format::options::DELETE_OLDER_THAN;
 use crate::format::snapshot::Instant;
 
-/// Long enough for another process's query or write to have ended.
+/// Long enough for a query or write that has no lease to have ended.
 const DEFAULT_AGE: Duration = Duration::from_secs(2 * 86_400);
 /// How many files are deleted between two visits to the catalog.
 const STEP: usize = 1000;
@@ -22,23 +23,25 @@ const STEP: usize = 1000;
 /// [`Lake::delete_orphaned_files`](crate::Lake::delete_orphaned_files) deletes. By default those older
 /// than the option `delete_older_than`, or than two days.
 ///
-/// This process's own queries and writes are always safe. Only a file's age protects those of other processes.
+/// Files that any writable handle is reading or has yet to commit are left, whatever their age.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Cleanup {
     pub(crate) cutoff: Option<Instant>,
     pub(crate) dry_run: bool,
+    /// Only those whose whole paths begin so.
+    pub(crate) within: String,
 }
 
 impl Cleanup {
     /// Those that were replaced, or for orphans written, before a time.
     pub fn older_than(time: impl Into<SystemTime>) -> Self {
-        Self { cutoff: Some(time.into().into()), dry_run: false }
+        Self { cutoff: Some(time.into().into()), ..Self::default() }
     }
 
     /// Those of any age.
     pub fn all() -> Self {
-        Self { cutoff: Some(Instant(i64::MAX)), dry_run: false }
+        Self { cutoff: Some(Instant(i64::MAX)), ..Self::default() }
     }
 
     /// Whether only to report them.
@@ -54,9 +57,14 @@ impl Cleanup {
         Ok(self.cutoff.unwrap_or_else(|| engine.state().now().minus(age.unwrap_or(DEFAULT_AGE))))
     }
 
+    fn covers(&self, engine: &Engine, path: &StoredPath) -> bool {
+        self.within.is_empty() || engine.storage().full_path(path).starts_with(&self.within)
+    }
+
     /// Returns the files' whole paths.
-    async fn delete(&self, engine: &Engine, files: Vec<StoredPath>) -> Result<Vec<String>> {
-        if !self.dry_run {
+    async fn delete(&self, engine: &Engine, files: Vec<StoredPath>, are_orphans: bool) -> Result<Vec<String>> {
+        if !self.dry_run && !files.is_empty() {
+            engine.check_may_delete(are_orphans).await?;
             engine.storage().delete(&files).await?;
         }
         Ok(files.iter().map(|path| engine.storage().full_path(path)).collect())
@@ -69,21 +77,19 @@ impl Cleanup {
 pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<FileId>) -> Result<Vec<String>> {
     let (cutoff, catalog) = (cleanup.cutoff(engine).await?, &engine.state().catalog);
     let mut due = catalog.link().await?.scheduled_files().await?;
-    due.retain(|file| file.since <= cutoff || also.contains(&file.id));
-    // A backup that begins after this reads a catalog without these files.
-    if due.is_empty() || engine.state().holds_all_files() {
+    due.retain(|file| (file.since <= cutoff || also.contains(&file.id)) && cleanup.covers(engine, &file.path));
+    pins::spare_pinned(engine, &mut due).await?;
+    if due.is_empty() {
         return Ok(Vec::new());
     }
     // A file may have been registered again since, and names are the same however a path is spelled.
-    let (read, named) = (engine.state().held_files().await?, catalog.link().await?.file_names(false).await?);
+    let named = catalog.link().await?.file_names(false).await?;
     let is_ours = |path: &StoredPath| engine.storage().contains(path) && !named.contains(path.file_name());
-    let exported = catalog.link().await?.exported_file_names().await?;
-    due.retain(|file| !read.contains(file.path.file_name()) && !exported.contains(file.path.file_name()));
     due.dedup_by(|a, b| a.id == b.id && a.path == b.path);
     let mut deleted = Vec::new();
     for files in due.chunks(STEP) {
         deleted.extend(
-            cleanup.delete(engine, files.iter().map(|file| file.path.clone()).filter(is_ours).collect()).await?,
+            cleanup.delete(engine, files.iter().map(|file| file.path.clone()).filter(is_ours).collect(), false).await?,
         );
         let mut batch = Batch::default();
         batch.unschedule(files.iter().map(|file| file.id).filter(|_| !cleanup.dry_run));
@@ -92,37 +98,48 @@ pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<
     Ok(deleted)
 }
 
+/// The files that are in the catalog, or may yet be.
+struct InUse {
+    leases: HashSet<LeaseId>,
+    names: HashSet<String>,
+}
+
+impl InUse {
+    /// A file passes from its writer to the catalog, so read in this order they miss none that has been listed.
+    async fn read(engine: &Engine, revoke: bool) -> Result<Self> {
+        let (leases, mut names) = (pins::writing_leases(engine, revoke).await?, engine.storage().uncommitted());
+        names.extend(engine.state().catalog.link().await?.file_names(true).await?);
+        names.extend(engine.state().held_files().await?);
+        Ok(Self { leases, names })
+    }
+
+    fn has(&self, path: &StoredPath) -> bool {
+        self.names.contains(path.file_name()) || path.lease().is_none_or(|lease| self.leases.contains(&lease))
+    }
+}
+
 /// Deletes the files under the data path that a lake wrote, and whose names the catalog does not know.
 #[tracing::instrument(name = "sweep", skip(engine))]
 pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<String>> {
-    let (cutoff, storage) = (cleanup.cutoff(engine).await?, engine.storage());
-    // A file passes from the first set to the second, so read in this order they miss none that has been listed.
-    let names_in_use = async || {
-        let mut names = storage.uncommitted();
-        names.extend(engine.state().catalog.link().await?.file_names(true).await?);
-        names.extend(engine.state().held_files().await?);
-        Ok::<_, crate::error::Error>(names)
-    };
+    let (cutoff, storage, mut marked) = (cleanup.cutoff(engine).await?, engine.storage(), HashMap::new());
     let (mut in_use, mut listing, mut suspects, mut deleted) =
-        (names_in_use().await?, storage.list()?, Vec::new(), Vec::new());
+        (InUse::read(engine, false).await?, storage.list()?, Vec::new(), Vec::new());
     loop {
         let next = listing.try_next().await?;
         let is_last = next.is_none();
         if let Some((path, written)) = next
             && written <= cutoff
-            && path.is_written_by_a_lake()
-            && !in_use.contains(path.file_name())
+            && !in_use.has(&path)
+            && cleanup.covers(engine, &path)
             && !storage.is_behind_link(&path).await?
+            && !storage.is_in_nested_lake(&path, &mut marked).await?
         {
             suspects.push(path);
         }
         if suspects.len() >= 10 * STEP || (is_last && !suspects.is_empty()) {
-            in_use = names_in_use().await?;
-            deleted.extend(
-                cleanup
-                    .delete(engine, suspects.drain(..).filter(|path| !in_use.contains(path.file_name())).collect())
-                    .await?,
-            );
+            in_use = InUse::read(engine, !cleanup.dry_run).await?;
+            let orphans = suspects.drain(..).filter(|path| !in_use.has(path)).collect();
+            deleted.extend(cleanup.delete(engine, orphans, true).await?);
         }
         if is_last {
             deleted.extend(delete_unfinished(engine, cleanup, cutoff).await?);
@@ -133,10 +150,22 @@ pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<St
 }
 
 async fn delete_unfinished(engine: &Engine, cleanup: &Cleanup, cutoff: Instant) -> Result<Vec<String>> {
-    let (mut files, writing) = (engine.storage().unfinished().await?, engine.storage().uncommitted());
-    files.retain(|file| file.written <= cutoff && !writing.contains(&file.name));
-    for file in files.iter().filter(|_| !cleanup.dry_run) {
-        file.delete().await?;
+    let (storage, mut marked, mut deleted) = (engine.storage(), HashMap::new(), Vec::new());
+    let mut files = storage.unfinished().await?;
+    files.retain(|file| file.written <= cutoff && cleanup.covers(engine, &file.name));
+    if files.is_empty() {
+        return Ok(deleted);
     }
-    Ok(files.iter().map(|file| file.path.display().to_string()).collect())
+    let in_use = InUse::read(engine, !cleanup.dry_run).await?;
+    for file in files {
+        if in_use.has(&file.name) || storage.is_in_nested_lake(&file.name, &mut marked).await? {
+            continue;
+        }
+        if !cleanup.dry_run {
+            engine.check_may_delete(true).await?;
+            file.delete().await?;
+        }
+        deleted.push(file.path.display().to_string());
+    }
+    Ok(deleted)
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
+use super::pins::PinnedSnapshots;
 use crate::catalog::{Batch, DeadFile, Link, SnapshotRecord};
 use crate::engine::Engine;
 use crate::error::{Result, bail};
@@ -71,7 +72,7 @@ impl Expired {
     }
 }
 
-/// The newest snapshot, tagged ones, and those that this process is reading always stay.
+/// The newest snapshot and pinned ones always stay.
 #[tracing::instrument(skip(engine))]
 pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
     if !expiry.dry_run {
@@ -94,20 +95,22 @@ pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
     while let Some(first) = next {
         let mut link = state.catalog.link().await?;
         let page = link.some_snapshots(first, newest, STEP as u64 + 1).await?;
+        let times = credible_times(&mut link, &page, newest, now).await?;
+        drop(link);
         // Each is looked at with its successor, which the next page starts from.
-        let is_old = |pair: &[SnapshotRecord]| match &choice {
-            Choice::Before(cutoff) => pair[0].time < *cutoff,
-            Choice::Retaining(retention) => pair[1].time <= now.minus(*retention),
-            Choice::Versions(versions) => versions.iter().any(|id| *id >= pair[0].snapshot.id),
+        let is_old = |index: &usize| match &choice {
+            Choice::Before(cutoff) => times[*index] < *cutoff,
+            Choice::Retaining(retention) => times[index + 1] <= now.minus(*retention),
+            Choice::Versions(versions) => versions.iter().any(|id| *id >= page[*index].snapshot.id),
             Choice::ByOption => false,
         };
-        let old = page.windows(2).take_while(|pair| is_old(pair)).count();
+        let old = (0..page.len().saturating_sub(1)).take_while(is_old).count();
         next = page.get(STEP).filter(|_| old == STEP).map(|record| record.snapshot.id);
         let mut chosen: Vec<_> = page.into_iter().take(old).collect();
         if let Choice::Versions(versions) = &choice {
             chosen.retain(|record| versions.contains(&record.snapshot.id));
         }
-        remove_snapshots(engine, &mut link, &mut chosen, expiry.dry_run).await?;
+        remove_snapshots(engine, newest, &mut chosen, expiry.dry_run).await?;
         expired.snapshots.extend(chosen);
     }
     if !expiry.dry_run {
@@ -119,14 +122,39 @@ pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
     Ok(expired)
 }
 
-/// Leaves in `chosen` those that nothing holds.
+/// The date of each snapshot of a page. One that lies far ahead is taken to be that of the next snapshot, which is no earlier
+/// than the true one.
+async fn credible_times(
+    link: &mut Link,
+    page: &[SnapshotRecord],
+    newest: SnapshotId,
+    now: Instant,
+) -> Result<Vec<Instant>> {
+    let mut next = None;
+    if let Some(last) = page.last().filter(|last| last.time.is_far_ahead_of(now)) {
+        let later = link.snapshot_times(last.snapshot.id, newest).await?;
+        next = later.into_iter().map(|(_, time)| time).find(|time| !time.is_far_ahead_of(now));
+    }
+    let mut times: Vec<_> = page.iter().map(|record| record.time).collect();
+    for time in times.iter_mut().rev() {
+        *time = *next.insert(next.filter(|_| time.is_far_ahead_of(now)).unwrap_or(*time));
+    }
+    Ok(times)
+}
+
+/// Leaves in `chosen` those that nothing pins.
 async fn remove_snapshots(
     engine: &Engine,
-    link: &mut Link,
+    newest: SnapshotId,
     chosen: &mut Vec<SnapshotRecord>,
     dry_run: bool,
 ) -> Result<()> {
-    // Tags are read again under the lock, which whoever makes one holds too.
+    if !chosen.is_empty() {
+        PinnedSnapshots::await_release(engine, newest, &Vec::from_iter(chosen.iter().map(|record| record.snapshot.id)))
+            .await?;
+    }
+    let mut link = engine.state().catalog.link().await?;
+    // Pins are read again under the lock, which whoever takes one holds too.
     for is_locked in [false, true] {
         if chosen.is_empty() || (is_locked && dry_run) {
             return Ok(());
@@ -134,11 +162,8 @@ async fn remove_snapshots(
         if is_locked {
             link.begin_write().await?;
         }
-        let (tagged, held): (HashSet<_>, _) =
-            (link.snapshot_tags().await?.into_values().collect(), engine.state().held_snapshots());
-        chosen.retain(|record| {
-            !tagged.contains(&record.snapshot.id) && !held.iter().any(|range| range.contains(&record.snapshot.id))
-        });
+        let pinned = PinnedSnapshots::read(engine, &mut link).await?;
+        chosen.retain(|record| !pinned.contains(record.snapshot.id));
     }
     let mut batch = Batch::default();
     chosen.iter().for_each(|record| batch.remove_snapshot(record.snapshot.id));

@@ -1,4 +1,4 @@
-//! Work that keeps a lake small and quick without changing what any remaining snapshot reads.
+//! Work that keeps a lake small, quick and whole. Only a purge and a repair change what a remaining snapshot reads.
 
 pub mod backup;
 mod cleanup;
@@ -7,6 +7,9 @@ mod expire;
 mod export;
 mod flush;
 pub mod history;
+mod pins;
+mod purge;
+mod repair;
 mod rounds;
 mod schedule;
 mod scheduler;
@@ -19,6 +22,8 @@ pub use compact::{Compacted, Compaction, Goal, compact};
 pub use expire::{Expiry, expire};
 pub use export::export;
 pub use flush::{Flushed, flush, flush_all};
+pub use purge::purge;
+pub use repair::{Dropped, Repair, Repaired, repair};
 pub use rounds::{Upkeep, checkpoint, maintain_once, vacuum};
 pub use schedule::Schedule;
 pub use scheduler::Keeper;

@@ -12,19 +12,23 @@ use super::{
     Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Schedule, delete_orphans, delete_replaced, expire,
     flush_all, for_each_table,
 };
+use crate::catalog::Batch;
 use crate::commit::Origin;
 use crate::engine::{Engine, RowChange, Start, time_column};
 use crate::error::{Error, Result, bail};
 use crate::format::column::ColumnType;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::TableName;
-use crate::format::options::{EXPIRE_OLDER_THAN, Span, TIME_TO_LIVE};
+use crate::format::options::{EXPIRE_OLDER_THAN, Span, TIME_TO_LIVE, TOMBSTONE_RETENTION};
+use crate::format::snapshot::Instant;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::interop::Exported;
 
 /// What `VACUUM` keeps where nothing else is said, as in Delta.
 const VACUUM_RETENTION: Duration = Duration::from_secs(7 * 86_400);
+
+const DEFAULT_TOMBSTONE_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 
 /// What a round of maintenance did.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -74,9 +78,12 @@ impl Round {
                 self.take(for_each_table(tables.clone(), |table| compact_table(engine, table, &limits, &goal)).await);
             self.done.compacted.extend(compacted);
         }
-        let cleanup =
-            Cleanup { cutoff: schedule.file_retention.map(|age| engine.state().now().minus(age)), dry_run: false };
+        let cleanup = Cleanup {
+            cutoff: schedule.file_retention.map(|age| engine.state().now().minus(age)),
+            ..Cleanup::default()
+        };
         self.done.deleted = self.take(delete_replaced(engine, &cleanup, &HashSet::new()).await);
+        self.take(forget_tombstones(engine).await);
     }
 
     async fn flush_and_tidy(&mut self, engine: &Engine, schedule: &Schedule) {
@@ -134,7 +141,7 @@ pub async fn vacuum(
         expiry = Expiry::versions(chosen);
     }
     let expired = expire(engine, &expiry.dry_run(dry_run)).await?;
-    let cleanup = Cleanup { cutoff: Some(engine.state().now().minus(retention)), dry_run };
+    let cleanup = Cleanup { cutoff: Some(engine.state().now().minus(retention)), dry_run, ..Cleanup::default() };
     Ok(Upkeep {
         deleted: delete_replaced(engine, &cleanup, &expired.files).await?,
         expired: expired.ids(),
@@ -162,4 +169,26 @@ async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>
             return Ok(Some(outcome?.0));
         }
     }
+}
+
+/// Removes the tombstones that are past their retention, and all those of dropped tables.
+async fn forget_tombstones(engine: &Engine) -> Result<()> {
+    let oldest = engine.state().catalog.link().await?.oldest_tombstones().await?;
+    if oldest.is_empty() {
+        return Ok(());
+    }
+    let (view, mut batch) = (engine.view().await?, Batch::default());
+    for (id, oldest) in oldest {
+        let last = match view.definitions.table_by_id(id) {
+            Some(table) => {
+                let set: Option<Span> = view.options.of(table, TOMBSTONE_RETENTION)?;
+                engine.state().now().minus(set.map_or(DEFAULT_TOMBSTONE_RETENTION, |span| span.0))
+            }
+            None => Instant(i64::MAX),
+        };
+        if oldest <= last {
+            batch.remove_tombstones(id, last);
+        }
+    }
+    engine.state().catalog.link().await?.apply(batch).await
 }

@@ -64,7 +64,7 @@ impl Schedule {
         Self { retention: Some(retention), ..self }
     }
 
-    /// Keeps replaced files this long, for other processes' queries, in place of the option
+    /// Keeps replaced files this long, for read-only handles' and other engines' queries, in place of the option
     /// `delete_older_than`. Without either it is two days.
     pub fn with_file_retention(self, retention: Duration) -> Self {
         Self { file_retention: Some(retention), ..self }

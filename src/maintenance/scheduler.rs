@@ -1,7 +1,7 @@
 //! Maintenance in the background. While nothing is due the scheduler only reads.
 //!
 //! Flushing and tidying are two loops, so that a long merge lets no backlog grow. They wake by real
-//! time, and go by the lake's clock for what is due.
+//! time, and go by a clock that is never set back for what is due.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -40,7 +40,9 @@ impl Keeper {
         let spawn = |lease| {
             let runtime = engine.background()?;
             let (leads, failures) = Default::default();
-            Ok(runtime.spawn(Scheduler { engine: engine.clone(), schedule, leads, failures }.run(lease, stopped)))
+            let clock = Mutex::new((engine.state().steady_now(), Instant(0)));
+            Ok(runtime
+                .spawn(Scheduler { engine: engine.clone(), schedule, clock, leads, failures }.run(lease, stopped)))
         };
         let task = engine.lease_scheduler().and_then(spawn);
         if let Err(error) = &task {
@@ -88,11 +90,25 @@ impl Backoff {
     }
 }
 
+/// A snapshot of one history.
+#[derive(Clone, Copy)]
+struct Seen(SnapshotId, u64);
+
+impl Seen {
+    fn of(view: &View) -> Self {
+        Self(view.snapshot.id, view.epoch)
+    }
+
+    fn is_current(self, state: &State, table: TableId) -> bool {
+        state.check_epoch(self.1).is_ok() && state.is_unchanged(table, self.0)
+    }
+}
+
 /// What the scheduler knows of a table's inlined rows.
 #[derive(Default)]
 struct Backlog {
     /// The snapshot at which `rows` were counted.
-    counted_at: Option<SnapshotId>,
+    counted_at: Option<Seen>,
     rows: u64,
     /// So many rows, when they were last in memory, took so many bytes.
     weighed: (u64, u64),
@@ -102,12 +118,12 @@ struct Backlog {
 
 /// The snapshot and the options with which a job last began that went on to succeed.
 #[derive(Clone, Default)]
-struct Done(Option<(SnapshotId, String)>);
+struct Done(Option<(Seen, String)>);
 
 impl Done {
     fn changed(&self, state: &State, view: &View, mut tables: Vec<TableId>) -> Vec<TableId> {
         if let Some((snapshot, _)) = self.0.as_ref().filter(|(_, options)| *options == view.options.digest) {
-            tables.retain(|table| !state.is_unchanged(*table, *snapshot));
+            tables.retain(|table| !snapshot.is_current(state, *table));
         }
         tables
     }
@@ -116,6 +132,8 @@ impl Done {
 struct Scheduler {
     engine: Engine,
     schedule: Schedule,
+    /// The last reading, and the sum of the steps forward until then.
+    clock: Mutex<(Instant, Instant)>,
     /// Whether this is the one of the lake's schedulers that works.
     leads: AtomicBool,
     /// Of the flushing, the tidying and the exporting.
@@ -132,6 +150,12 @@ impl Scheduler {
         counters.backlog.set(0);
         counters.maintenance_error.lock().take();
         self.failures.into_inner().into_iter().flatten().next().map_or(Ok(()), Err)
+    }
+
+    fn now(&self) -> Instant {
+        let ((read, total), reading) = (&mut *self.clock.lock(), self.engine.state().steady_now());
+        (*total, *read) = (total.plus(reading.since(*read)), reading);
+        *total
     }
 
     fn report(&self, job: usize, failure: Option<Error>) {
@@ -175,12 +199,12 @@ impl Scheduler {
         let leads = lead.is_held().await;
         self.leads.store(matches!(leads, Ok(true)), Relaxed);
         let (leads, state, view) = (leads?, self.engine.state(), self.engine.view().await?);
-        let (snapshot, definitions) = (view.snapshot.id, view.definitions.clone());
+        let (snapshot, definitions) = (Seen::of(&view), view.definitions.clone());
         drop(view);
         tables.retain(|id, _| definitions.table_by_id(*id).is_some());
         for table in definitions.tables() {
             let backlog = tables.entry(table.id).or_default();
-            if backlog.counted_at.is_none_or(|counted| !state.is_unchanged(table.id, counted)) {
+            if backlog.counted_at.is_none_or(|counted| !counted.is_current(state, table.id)) {
                 // A table that cannot be counted is left to its flush, which says what is wrong.
                 backlog.rows = state.catalog.link().await?.backlog(table.id).await.unwrap_or(1);
                 backlog.counted_at = Some(snapshot);
@@ -189,14 +213,14 @@ impl Scheduler {
                 (backlog.waiting_since, backlog.backoff) = Default::default();
                 continue;
             }
-            let now = state.now();
+            let now = self.now();
             let is_due = now.since(*backlog.waiting_since.get_or_insert(now)) >= self.schedule.flush_interval
                 || backlog.rows >= self.schedule.flush_rows
                 || self.weigh(table.id, backlog).await >= self.schedule.flush_bytes;
             if is_due && backlog.backoff.is_over(now, LOOK_EVERY) {
                 match super::flush(&self.engine, vec![table.id]).await {
                     Ok(_) => *backlog = Backlog::default(),
-                    failed => backlog.backoff.note(failed, state.now()),
+                    failed => backlog.backoff.note(failed, self.now()),
                 }
             }
         }
@@ -218,13 +242,13 @@ impl Scheduler {
 
     async fn keep_tidying(&self) {
         let (engine, state, interval) = (&self.engine, self.engine.state(), self.schedule.tidy_interval);
-        let (mut last, mut backoff) = (state.now(), Backoff::default());
+        let (mut last, mut backoff) = (self.now(), Backoff::default());
         let (mut tidied, mut exported) = (Done::default(), Done::default());
         loop {
             pause(interval).await;
             if !self.leads.load(Relaxed)
-                || state.now().since(last) < interval
-                || !backoff.is_over(state.now(), interval.max(LOOK_EVERY))
+                || self.now().since(last) < interval
+                || !backoff.is_over(self.now(), interval.max(LOOK_EVERY))
             {
                 continue;
             }
@@ -233,7 +257,7 @@ impl Scheduler {
             let view = state.cached();
             let tables = tidied.changed(state, &view, automatic(&view));
             let to_export = exported.changed(state, &view, view.definitions.tables().map(|table| table.id).collect());
-            let began = Done(Some((view.snapshot.id, view.options.digest.clone())));
+            let began = Done(Some((Seen::of(&view), view.options.digest.clone())));
             drop(view);
             round.tidy(engine, &self.schedule, tables, Goal::MergeAlike).await;
             let outcome = round.finish();
@@ -247,7 +271,7 @@ impl Scheduler {
                 None => exported = began,
             }
             self.report(2, failure);
-            last = state.now();
+            last = self.now();
             backoff.note(outcome, last);
             self.report(1, backoff.error());
         }

@@ -8,9 +8,11 @@ use arrow::datatypes::{DataType, UInt64Type};
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
+use crate::catalog::ListedFile;
 use crate::engine::{Engine, Output, Rows, Scan, first_duplicate, misplaced, places};
-use crate::error::{Error, ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::DataFile;
+use crate::format::ids::SnapshotId;
 use crate::format::stats::FileColumnStats;
 use crate::format::table::Table;
 use crate::state::{FileChunk, StatsArrays, View};
@@ -38,15 +40,16 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     let (mut faults, mut damaged) = (Vec::new(), Vec::new());
     let broken = or_fault(catalog.link().await?.faults().await, &mut faults)?;
     faults.extend(broken);
+    let misdated = or_fault(misdated(engine, view.snapshot.id).await, &mut faults)?;
+    faults.extend(misdated);
     let listed = stream::iter(or_fault(catalog.link().await?.listed_files().await, &mut faults)?);
-    let mut checks =
-        listed
-            .map(|file| async move {
-                (engine.storage().check_size(&file.directory.join(&file.path), file.size).await, file)
-            })
-            .buffered(CHECKERS);
-    while let Some((outcome, file)) = checks.next().await {
-        damaged.extend(fault(outcome)?.map(|fault| (file.path.file_name().to_owned(), fault)));
+    let check = async |file: ListedFile| {
+        let path = file.path();
+        (async { engine.storage().locate(&path)?.check_size(file.object.size).await }.await, path)
+    };
+    let mut checks = listed.map(check).buffered(CHECKERS).boxed();
+    while let Some((outcome, path)) = checks.next().await {
+        damaged.extend(fault(outcome)?.map(|fault| (path.file_name().to_owned(), fault)));
     }
     if !damaged.is_empty() {
         // A cleanup may have taken some since they were listed.
@@ -69,6 +72,22 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     Ok(faults)
 }
 
+async fn misdated(engine: &Engine, newest: SnapshotId) -> Result<Option<Error>> {
+    let (times, now) =
+        (engine.state().catalog.link().await?.snapshot_times(SnapshotId(0), newest).await?, engine.state().now());
+    let mut ahead = times.into_iter().filter(|(_, time)| time.is_far_ahead_of(now));
+    Ok(ahead.next().map(|(id, time)| {
+        let others = match ahead.count() {
+            0 => String::new(),
+            count => format!(", as are {count} later ones"),
+        };
+        error!(
+            Invalid,
+            "snapshot {id} is dated {time}, far in the future{others}; its writer's clock or this one is wrong"
+        )
+    }))
+}
+
 async fn check_table(
     engine: &Engine,
     view: &View,
@@ -87,6 +106,9 @@ async fn check_table(
         for (index, file) in chunk.files.iter().enumerate() {
             let checking = async {
                 engine.storage().check_footer(&table.directory, file).await?;
+                if deep {
+                    engine.storage().check_bytes(&table.directory, &file.object).await?;
+                }
                 scan.deletions_of(file.id).await?;
                 scan.hidden_rows(file).await?;
                 if deep && data.sees(file, scan.snapshot) {

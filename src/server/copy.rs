@@ -1,10 +1,11 @@
 //! COPY to and from the client, in PostgreSQL's text and CSV formats.
 
+use std::io::Write;
+
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::ObjectName;
 use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse};
-use tokio::io::AsyncWriteExt;
 
 use super::connection::Connection;
 use super::execute::Rows;
@@ -12,6 +13,10 @@ use super::wire::{self, Formats, Request};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::import::{Format, Input, Reading, quoted};
 use crate::sql::{Direction, Incoming, Output, Statement, Stop};
+use crate::storage::Scratch;
+
+/// How many bytes of incoming rows are gathered before they go to the disk.
+const GATHERED: usize = 1 << 20;
 
 /// How the rows are spelled, in either direction.
 fn dialect(options: &[(String, String)]) -> Result<Reading> {
@@ -124,17 +129,24 @@ impl Connection {
     /// The rows wait in a temporary file, so that a slow client holds nothing of the lake's, and a conflict can be retried.
     async fn receive(&mut self) -> Result<Input> {
         let failed = |cause| Error::wrap(ErrorKind::Unavailable, cause).context("keeping the rows of a COPY");
-        let create = || tempfile::NamedTempFile::new().and_then(|spool| Ok((spool.reopen()?, spool)));
-        let (file, spool) = tokio::task::spawn_blocking(create).await?.map_err(failed)?;
-        let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::from_std(file));
+        let (spool, mut gathered) = (tokio::task::spawn_blocking(Scratch::new).await?.map_err(failed)?, Vec::new());
+        let keep = async |rows: Vec<u8>| {
+            let mut spool = spool.clone();
+            tokio::task::spawn_blocking(move || spool.write_all(&rows)).await?.map_err(failed)
+        };
         self.wire.flush().await?;
         loop {
             if let Request::End(error) = self.wire.peek(0).await {
                 return Err(error.clone().unwrap_or_else(|| wire::violation("the client left during a COPY")));
             }
             match self.wire.next().await {
-                Request::CopyData(rows) => file.write_all(&rows).await.map_err(failed)?,
-                Request::CopyDone => break file.flush().await.map_err(failed)?,
+                Request::CopyData(rows) => {
+                    gathered.extend_from_slice(&rows);
+                    if gathered.len() >= GATHERED {
+                        keep(std::mem::take(&mut gathered)).await?;
+                    }
+                }
+                Request::CopyDone => break keep(gathered).await?,
                 Request::CopyFail(why) => {
                     return Err(error!(Invalid, "the client gave up the COPY: {why}").coded("57014"));
                 }
@@ -142,6 +154,6 @@ impl Connection {
                 _ => return Err(wire::violation("only rows can be sent during a COPY")),
             }
         }
-        tokio::task::spawn_blocking(move || Input::spooled("COPY", spool)).await?
+        Ok(Input::spooled("COPY", spool))
     }
 }

@@ -88,7 +88,7 @@ impl Server {
 
     /// Offers TLS, with a chain of certificates and their key, both in PEM.
     pub fn with_tls(self, certificates: &[u8], key: &[u8]) -> Result<Self> {
-        Ok(Self { tls: Some(startup::acceptor(certificates, key)?), ..self })
+        Ok(Self { tls: Some(crate::common::tls::acceptor(certificates, key, "postgresql", false)?), ..self })
     }
 
     /// Lets clients read and write the files in a folder or under a URL. By default they can name none.

@@ -11,11 +11,7 @@ use pgwire::api::auth::{Password, protocol_negotiation};
 use pgwire::api::{ClientInfo, PgWireConnectionState};
 use pgwire::messages::startup::{Authentication, BackendKeyData, PasswordMessageFamily, SecretKey, Startup};
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
-use pgwire::tokio::TlsAcceptor;
 use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec, negotiate_tls};
-use pgwire::tokio::tokio_rustls::rustls::pki_types::pem::PemObject;
-use pgwire::tokio::tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use pgwire::tokio::tokio_rustls::rustls::{ServerConfig, crypto};
 use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
@@ -30,29 +26,6 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const MESSAGE_BYTES: usize = 16 << 10;
 
 type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
-
-pub fn acceptor(certificates: &[u8], key: &[u8]) -> Result<TlsAcceptor> {
-    let chain = CertificateDer::pem_slice_iter(certificates)
-        .collect::<Result<Vec<_>, _>>()
-        .ok()
-        .filter(|chain| !chain.is_empty());
-    let chain = chain.ok_or_else(|| error!(Invalid, "the TLS certificate is not a certificate in PEM"))?;
-    let key = PrivateKeyDer::from_pem_slice(key)
-        .map_err(|_| error!(Invalid, "the TLS key is not an unencrypted private key in PEM"))?;
-    #[allow(
-        deprecated,
-        reason = "the catalog's and the store's clients use ring too, and the other provider is a long C build"
-    )]
-    let provider = crypto::ring::default_provider();
-    let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|cause| {
-            Error::wrap(ErrorKind::Invalid, cause).context("the TLS certificate and key cannot be used together")
-        })?;
-    config.alpn_protocols = vec![b"postgresql".to_vec()];
-    Ok(Arc::new(config).into())
-}
 
 pub fn salted(password: &str) -> Password {
     let salt = uuid::Uuid::new_v4().into_bytes();

@@ -19,6 +19,8 @@ pub enum Effect {
     EndRows(Arc<InlinedTable>, Vec<VersionKey>, SnapshotId),
     /// The row versions of an inlined table that began by a snapshot are now in a file.
     RemoveRows(Arc<InlinedTable>, SnapshotId),
+    /// These row versions never were. The keys are sorted.
+    EraseRows(Arc<InlinedTable>, Vec<VersionKey>),
     /// With the last snapshot in it, if it records when each row was deleted.
     AddDeleteFile(DeleteFile, Option<SnapshotId>),
     EndDeleteFile(DeleteFile, SnapshotId),

@@ -5,6 +5,7 @@ use crate::catalog::{Link, Probe};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, TableAction};
 use crate::format::ids::{ColumnId, FileId, SnapshotId, TableId};
+use crate::format::snapshot::Snapshot;
 
 /// Stands for all of history, expired or not, in place of a snapshot.
 pub const ALL_HISTORY: SnapshotId = SnapshotId(-1);
@@ -35,18 +36,21 @@ pub async fn check_kept(link: &mut Link, snapshot: SnapshotId) -> Result<()> {
 }
 
 /// The table as the catalog has it now, reaching back to `since`. `cached` is extended if only
-/// inserts have happened to it. The link must be in a transaction.
+/// inserts have happened to it. The link must be in a transaction, and history must still go through `seen`.
 ///
 /// With `only`, a large backlog of inlined rows gets just these columns, and the picture [is narrow](TableData::is_narrow).
 pub async fn load(
     link: &mut Link,
     table: TableId,
-    since: SnapshotId,
+    (since, seen): (SnapshotId, Snapshot),
     cached: Option<&TableData>,
     only: Option<&[ColumnId]>,
 ) -> Result<TableData> {
     let cached = cached.filter(|cached| cached.since <= since);
-    let probe = link.probe(cached.map(|cached| cached.head.id)).await?;
+    let probe = link.probe(Some(cached.map_or(seen.id, |cached| cached.head.id.min(seen.id)))).await?;
+    if probe.follows(seen) == Some(false) {
+        return Err(super::history_changed());
+    }
     let read = read(link, table, &probe, since, cached, only).await;
     // A flush between two queries would have lost or doubled rows, and any commit's rows would look senseless.
     if !link.is_isolated() {

@@ -3,11 +3,16 @@
 //! A statement starts with one probe: which snapshots follow the one we know? Usually none do, and
 //! everything cached is valid. Otherwise their change lists say which tables have changed, and such
 //! a table is brought up to date when it is next read. Our own commits update the cache directly.
+//!
+//! The probe also shows whether the snapshots that we know are still the catalog's. After a failover or a restore they
+//! may not be. A new epoch begins then, in which nothing that was read in an earlier one counts.
 
 mod chunks;
 mod effect;
 mod files;
+mod holds;
 mod key_index;
+mod lease;
 mod load;
 mod rows;
 mod stats;
@@ -15,7 +20,7 @@ mod table_data;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use table_data::Reading;
@@ -23,14 +28,15 @@ use table_data::Reading;
 pub use effect::{Effect, Retired};
 pub use files::{FileChunk, StatsArrays};
 pub use key_index::{Entries, Entry, KeyIndex};
+pub use lease::{LEASE_PATIENCE, Lease};
 pub use load::ALL_HISTORY;
 pub use table_data::{Fate, TableData};
 
 use crate::cache::{Cache, Key};
-use crate::catalog::{Catalog, Link};
+use crate::catalog::{Catalog, Link, Probe};
 use crate::common::holds::Holds;
 use crate::common::metrics::Counters;
-use crate::error::{ErrorKind, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::definitions::Definitions;
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
 use crate::format::options::Options;
@@ -42,6 +48,8 @@ pub struct View {
     pub snapshot: Snapshot,
     pub definitions: Arc<Definitions>,
     pub options: Arc<Options>,
+    /// How often history had been found changed.
+    pub epoch: u64,
     /// The snapshots that this process does not expire while the view lives. One that was the newest
     /// keeps its successors too, against which its transaction is checked.
     pub _hold: Option<Arc<RangeInclusive<SnapshotId>>>,
@@ -53,12 +61,26 @@ struct Known {
     /// `last_changes` covers every snapshot after this one.
     horizon: SnapshotId,
     last_changes: HashMap<TableId, SnapshotId>,
+    /// The newest snapshot that anything cached was read at.
+    furthest: Snapshot,
+    /// The catalog's oldest. It can only rise.
+    oldest: SnapshotId,
 }
 
 impl Known {
+    fn reach(&mut self, snapshot: Snapshot) {
+        if snapshot.id > self.furthest.id {
+            self.furthest = snapshot;
+        }
+    }
+
     fn is_unchanged(&self, table: TableId, since: SnapshotId) -> bool {
         since >= self.horizon && self.last_changes.get(&table).is_none_or(|changed| *changed <= since)
     }
+}
+
+pub fn history_changed() -> Error {
+    error!(Conflict, "the catalog's history has changed since this began, as after a failover or a restore")
 }
 
 pub struct State {
@@ -67,7 +89,10 @@ pub struct State {
     known: Mutex<Known>,
     /// Keeps many readers from all loading one table. A table uses the lock at its id's remainder.
     loading: [tokio::sync::Mutex<()>; 32],
-    clock: Clock,
+    /// `None` if the lake cannot be written to.
+    pub lease: Option<Lease>,
+    /// In place of the catalog's.
+    clock: Option<Clock>,
     snapshots: Holds<RangeInclusive<SnapshotId>>,
     readings: Holds<Reading>,
     backups: Holds<()>,
@@ -78,19 +103,28 @@ pub struct State {
 }
 
 impl State {
-    pub async fn open(catalog: Arc<Catalog>, cache: Arc<Cache>, clock: Clock) -> Result<Self> {
+    /// With `keep_alive` it takes a lease when it needs one, and keeps that value while it does.
+    pub async fn open(
+        catalog: Arc<Catalog>,
+        cache: Arc<Cache>,
+        clock: Option<Clock>,
+        keep_alive: Option<Box<dyn Send>>,
+    ) -> Result<Arc<Self>> {
         let mut link = catalog.link().await?;
         link.begin_read().await?;
-        let snapshot = link.probe(None).await?.newest;
-        let (definitions, options) = (link.definitions(snapshot.id).await?, link.options().await?);
+        let Probe { newest: snapshot, oldest, .. } = link.probe(None).await?;
+        let (definitions, options) = (Arc::new(link.definitions(snapshot.id).await?), Arc::new(link.options().await?));
         link.end().await;
         let snapshots = Holds::default();
         let hold = Some(snapshots.hold(snapshot.id..=SnapshotId::NEVER));
-        let view =
-            Arc::new(View { snapshot, definitions: Arc::new(definitions), options: Arc::new(options), _hold: hold });
-        let known = Mutex::new(Known { view, horizon: snapshot.id, last_changes: HashMap::new() });
+        let view = Arc::new(View { snapshot, definitions, options, epoch: 0, _hold: hold });
+        let known =
+            Mutex::new(Known { view, horizon: snapshot.id, last_changes: HashMap::new(), furthest: snapshot, oldest });
         let (loading, readings, backups, loaded, handing_out) = Default::default();
-        Ok(Self { catalog, cache, known, loading, clock, snapshots, readings, backups, loaded, handing_out })
+        Ok(Arc::new_cyclic(|state| {
+            let lease = keep_alive.map(|keep_alive| Lease::new(state.clone(), catalog.lease_link(), keep_alive));
+            Self { catalog, cache, known, loading, lease, clock, snapshots, readings, backups, loaded, handing_out }
+        }))
     }
 
     pub fn counters(&self) -> &Counters {
@@ -120,35 +154,18 @@ impl State {
     }
 
     pub fn now(&self) -> Instant {
-        (self.clock)().into()
+        self.clock.as_ref().map_or_else(|| self.catalog.now(), |clock| clock().into())
     }
 
-    /// The snapshots that statements, transactions and handles of this process read.
-    pub fn held_snapshots(&self) -> Vec<Arc<RangeInclusive<SnapshotId>>> {
-        self.snapshots.held()
+    /// For measuring intervals. Only a clock that the host has given can go back.
+    pub fn steady_now(&self) -> Instant {
+        static START: LazyLock<std::time::Instant> = LazyLock::new(std::time::Instant::now);
+        self.clock.as_ref().map_or_else(|| Instant(0).plus(START.elapsed()), |clock| clock().into())
     }
 
-    /// The names of the files that reads of this process may still open. Any other read will not
-    /// open a file that was replaced before this call.
-    pub async fn held_files(&self) -> Result<HashSet<String>> {
-        self.probe().await?;
-        drop(self.handing_out.write().await);
-        Ok(self
-            .readings
-            .held()
-            .iter()
-            .flat_map(|reading| reading.files())
-            .map(|path| path.file_name().to_owned())
-            .collect())
-    }
-
-    /// While this is kept, this process cleans up no file that the catalog still has.
-    pub fn hold_all_files(&self) -> Arc<()> {
-        self.backups.hold(())
-    }
-
-    pub fn holds_all_files(&self) -> bool {
-        !self.backups.held().is_empty()
+    /// Fails if a view is of a history that the catalog no longer has.
+    pub fn check_epoch(&self, epoch: u64) -> Result<()> {
+        if self.known.lock().view.epoch == epoch { Ok(()) } else { Err(history_changed()) }
     }
 
     /// Expiry removes rows from the catalog without a snapshot, and this removes them from the cache.
@@ -172,26 +189,52 @@ impl State {
     }
 
     pub async fn probe_on(&self, link: &mut Link) -> Result<Arc<View>> {
-        let base = self.cached();
-        let probe = link.probe(Some(base.snapshot.id)).await?;
-        let options = match probe.options_digest == base.options.digest {
-            true if probe.newest == base.snapshot => return Ok(base),
-            true => base.options.clone(),
-            false => Arc::new(link.options().await?),
-        };
-        let definitions = self.definitions(link, probe.newest).await?;
-        let hold = Some(self.snapshots.hold(probe.newest.id..=SnapshotId::NEVER));
-        let view = Arc::new(View { snapshot: probe.newest, definitions, options, _hold: hold });
+        link.read_clock().await?;
+        loop {
+            let (base, furthest, oldest) = {
+                let known = self.known.lock();
+                (known.view.clone(), known.furthest, known.oldest)
+            };
+            let probe = link.probe(Some(base.snapshot.id)).await?;
+            // A snapshot before the oldest is another engine's commit into a gap that expiry left.
+            let follows = if probe.oldest < oldest { Some(false) } else { probe.follows(furthest) };
+            let options = match probe.options_digest == base.options.digest {
+                true if probe.newest == base.snapshot && follows == Some(true) && probe.oldest == oldest => {
+                    return Ok(base);
+                }
+                true => base.options.clone(),
+                false => Arc::new(link.options().await?),
+            };
+            let epoch = base.epoch + u64::from(follows == Some(false));
+            let definitions = match follows {
+                Some(true) => self.definitions(link, probe.newest, &base).await?,
+                _ => Arc::new(link.definitions(probe.newest.id).await?),
+            };
+            let hold = Some(self.hold_from(probe.newest.id));
+            let view = Arc::new(View { snapshot: probe.newest, definitions, options, epoch, _hold: hold });
 
-        let mut known = self.known.lock();
-        if known.view.snapshot.id <= view.snapshot.id {
-            match load::actions_after(&probe, known.view.snapshot.id) {
-                Some(actions) => known.last_changes.extend(actions.into_iter().map(|(id, _, table)| (table, id))),
-                None => (known.horizon, known.last_changes) = (view.snapshot.id, HashMap::new()),
+            let mut known = self.known.lock();
+            if known.view.epoch != base.epoch {
+                continue;
             }
-            known.view = view.clone();
+            if epoch != base.epoch {
+                tracing::warn!(snapshot = view.snapshot.id.0, "the catalog's history has changed");
+                let (horizon, last_changes) = (view.snapshot.id, HashMap::new());
+                *known =
+                    Known { view: view.clone(), horizon, last_changes, furthest: view.snapshot, oldest: probe.oldest };
+            } else if known.view.snapshot.id <= view.snapshot.id {
+                match load::actions_after(&probe, known.view.snapshot.id).filter(|_| follows.is_some()) {
+                    Some(actions) => known.last_changes.extend(actions.into_iter().map(|(id, _, table)| (table, id))),
+                    None => (known.horizon, known.last_changes) = (view.snapshot.id, HashMap::new()),
+                }
+                (known.view, known.oldest) = (view.clone(), known.oldest.max(probe.oldest));
+                known.reach(view.snapshot);
+            }
+            if follows != Some(true) {
+                self.cache.forget_history();
+            }
+            return Ok(view);
         }
-        Ok(view)
     }
 
     /// The lake at a point no later than `now`.
@@ -200,7 +243,7 @@ impl State {
         let id = match point {
             Point::Version(id) => id,
             Point::Time(instant) => {
-                let found = link.snapshot_as_of(instant, now.snapshot.id).await?;
+                let found = link.snapshot_as_of(instant, now.snapshot.id, self.now()).await?;
                 found.ok_or_else(|| error!(NotFound, "there is no snapshot at or before {instant}"))?
             }
         };
@@ -209,12 +252,12 @@ impl State {
             let reason = if (0..now.snapshot.id.0).contains(&id.0) { "has expired" } else { "does not exist" };
             bail!(NotFound, "snapshot {id} {reason}; the newest is {}", now.snapshot.id);
         };
-        let definitions = self.definitions(&mut link, snapshot).await?;
-        Ok(Arc::new(View { snapshot, definitions, options: now.options.clone(), _hold: hold }))
+        let definitions = self.definitions(&mut link, snapshot, &self.cached()).await?;
+        self.touch();
+        Ok(Arc::new(View { snapshot, definitions, options: now.options.clone(), epoch: now.epoch, _hold: hold }))
     }
 
-    async fn definitions(&self, link: &mut Link, snapshot: Snapshot) -> Result<Arc<Definitions>> {
-        let newest = self.cached();
+    async fn definitions(&self, link: &mut Link, snapshot: Snapshot, newest: &View) -> Result<Arc<Definitions>> {
         if newest.snapshot.schema_version == snapshot.schema_version {
             return Ok(newest.definitions.clone());
         }
@@ -237,7 +280,8 @@ impl State {
         // A commit updates the picture and the view under this lock, so the two are read under it.
         let known = self.known.lock();
         let data: Arc<TableData> = self.cache.get(&Key::Table(table))?;
-        (data.since <= since && known.is_unchanged(table, data.head.id)).then_some(data)
+        (data.since <= since && data.epoch == known.view.epoch && known.is_unchanged(table, data.head.id))
+            .then_some(data)
     }
 
     /// A picture of a table that serves every snapshot from `since` to the cached view's. This
@@ -254,7 +298,9 @@ impl State {
         since: SnapshotId,
         only: Option<&[ColumnId]>,
     ) -> Result<Arc<TableData>> {
+        self.touch();
         let _handing_out = self.handing_out.read().await;
+        let newest = self.cached();
         let data = match self.cached_table(table, since) {
             Some(data) => data,
             None => self.load_table(table, since, only).await?,
@@ -262,7 +308,11 @@ impl State {
         if since != ALL_HISTORY && since < data.whole_from {
             load::check_kept(&mut self.catalog.link().await?, since).await?;
         }
-        Ok(Arc::new(data.held_by(self.readings.hold(Reading { data: data.clone(), since }))))
+        Ok(Arc::new(data.held_by(self.readings.hold(Reading { data: data.clone(), since, began: newest.snapshot.id }))))
+    }
+
+    fn touch(&self) {
+        self.lease.iter().for_each(Lease::touch);
     }
 
     /// All that the catalog has of a table, read afresh: a cached picture may name old files that
@@ -300,9 +350,20 @@ impl State {
         if let Some(data) = self.cached_table(table, since) {
             return Ok(data);
         }
-        let cached = self.cache.get::<TableData>(&Key::Table(table));
-        let is_first = self.loaded.lock().insert(table);
-        let data = Arc::new(load::load(link, table, since, cached.as_deref(), only.filter(|_| is_first)).await?);
+        let (epoch, furthest) = {
+            let known = self.known.lock();
+            (known.view.epoch, known.furthest)
+        };
+        let cached = self.cache.get::<TableData>(&Key::Table(table)).filter(|cached| cached.epoch == epoch);
+        let only = only.filter(|_| !self.loaded.lock().contains(&table));
+        self.loaded.lock().insert(table);
+        let mut data = load::load(link, table, (since, furthest), cached.as_deref(), only).await?;
+        data.epoch = epoch;
+        let (data, mut known) = (Arc::new(data), self.known.lock());
+        if known.view.epoch != epoch {
+            return Err(history_changed());
+        }
+        known.reach(data.head);
         if !data.is_narrow {
             self.cache.put(Key::Table(table), data.clone(), data.bytes());
         }
@@ -312,14 +373,15 @@ impl State {
     /// Takes in our own commit, which led from snapshot `base` to `view`.
     pub fn publish(&self, base: SnapshotId, view: View, tables: impl IntoIterator<Item = (TableId, Vec<Effect>)>) {
         let mut known = self.known.lock();
-        if known.view.snapshot.id != base {
+        if known.view.snapshot.id != base || known.view.epoch != view.epoch {
             // A probe saw the commit first, and has marked its tables as changed.
             return;
         }
         for (table, effects) in tables {
             let cached = self.cache.get::<TableData>(&Key::Table(table));
-            if let Some(cached) = cached.filter(|data| data.head.id <= base && known.is_unchanged(table, data.head.id))
-                && view.definitions.table_by_id(table).is_some()
+            if let Some(cached) = cached.filter(|data| {
+                data.epoch == view.epoch && data.head.id <= base && known.is_unchanged(table, data.head.id)
+            }) && view.definitions.table_by_id(table).is_some()
             {
                 let mut data = TableData::clone(&cached);
                 data.head = view.snapshot;
@@ -331,6 +393,10 @@ impl State {
             }
             known.last_changes.insert(table, view.snapshot.id);
         }
-        known.view = Arc::new(View { _hold: Some(self.snapshots.hold(view.snapshot.id..=SnapshotId::NEVER)), ..view });
+        // What a load has seen beyond `base` is left for the next probe to confirm.
+        if known.furthest.id <= base {
+            known.furthest = view.snapshot;
+        }
+        known.view = Arc::new(View { _hold: Some(self.hold_from(view.snapshot.id)), ..view });
     }
 }

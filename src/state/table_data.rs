@@ -75,6 +75,8 @@ fn delete_file_bytes(file: &DeleteFile) -> usize {
 pub(super) struct Reading {
     pub data: Arc<TableData>,
     pub since: SnapshotId,
+    /// No file of it had been replaced by this snapshot.
+    pub began: SnapshotId,
 }
 
 impl Reading {
@@ -99,6 +101,7 @@ impl Reading {
 pub struct TableData {
     pub since: SnapshotId,
     pub head: Snapshot,
+    pub(super) epoch: u64,
     /// An earlier snapshot than this is served only if it has not expired.
     pub(super) whole_from: SnapshotId,
     /// Whether the inlined rows lack columns. Such a picture serves the one scan that asked for it, and is never cached.
@@ -117,6 +120,12 @@ impl TableData {
     pub(super) fn held_by(&self, reading: Arc<Reading>) -> Self {
         Self { _reading: Some(reading), ..self.clone() }
     }
+
+    /// A copy that keeps no file from cleanup.
+    pub fn unheld(&self) -> Arc<Self> {
+        Arc::new(Self { _reading: None, ..self.clone() })
+    }
+
     pub fn file_chunks(&self) -> impl Iterator<Item = &Arc<FileChunk>> {
         self.files.iter()
     }
@@ -182,6 +191,9 @@ impl TableData {
                 let later = || rows.select(|lifetime| lifetime.begin > *last).map(RowChunk::from);
                 (rows.source.name == source.name).then(later).transpose()
             })?,
+            Effect::EraseRows(_, keys) => {
+                self.inlined.rewrite(|chunk| Ok(chunk.rows.without(keys)?.map(RowChunk::from)))?
+            }
             Effect::EndFile(file, at) => self.fate_mut(*file).end = Some(*at),
             Effect::RetireFiles(retired) => {
                 let ids: BTreeSet<_> = retired.files.iter().map(|(id, _)| *id).collect();

@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, bail};
 
 /// A file's place in a store.
 #[derive(Clone)]
@@ -57,6 +57,14 @@ impl Address {
         Ok(self.store.head(&self.path).await?.size)
     }
 
+    pub async fn check_size(&self, expected: u64) -> Result<()> {
+        let size = self.size().await.map_err(|error| self.blame(error))?;
+        if size != expected {
+            bail!(Corrupt, "file {} has {size} bytes, but the catalog records {expected}", self.full);
+        }
+        Ok(())
+    }
+
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         Ok(self.store.get_range(&self.path, range).await?)
     }
@@ -85,6 +93,10 @@ impl Address {
             object.location.as_ref()[self.path.as_ref().len()..].trim_start_matches('/').to_owned()
         };
         self.store.list(Some(&self.path)).map_ok(name).try_collect().await.map_err(|error| self.blame(error.into()))
+    }
+
+    pub async fn is_empty_folder(&self) -> Result<bool> {
+        Ok(self.store.list(Some(&self.path)).try_next().await.map_err(|error| self.blame(error.into()))?.is_none())
     }
 
     #[cfg(feature = "delta")]

@@ -8,17 +8,18 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::schema::types::TypePtr;
 
 use super::{Storage, fields_as_read};
-use crate::error::{Result, bail};
-use crate::format::files::{DataFile, ROW_ID, StoredPath};
+use crate::error::Result;
+use crate::format::files::{DataFile, FileFormat, Object, ROW_ID, StoredPath};
 
 impl Storage {
-    pub async fn check_size(&self, path: &StoredPath, expected: u64) -> Result<()> {
-        let address = self.locate(path)?;
-        let size = address.size().await.map_err(|error| address.blame(error))?;
-        if size != expected {
-            bail!(Corrupt, "file {} has {size} bytes, but the catalog records {expected}", address.full);
+    /// Checks a file's size, and each of its bytes that has a checksum or is encrypted.
+    pub async fn check_bytes(&self, directory: &StoredPath, object: &Object) -> Result<()> {
+        let address = self.locate(&directory.join(&object.path))?;
+        address.check_size(object.size).await?;
+        if object.format != FileFormat::Parquet {
+            return Ok(());
         }
-        Ok(())
+        self.reader(directory, object, 0)?.check_whole().await.map_err(|error| address.blame(error))
     }
 
     /// The footer, if it is that of this file.

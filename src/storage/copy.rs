@@ -1,4 +1,6 @@
-//! Copying files to another lake's storage.
+//! Copying files from one store to another, and small files of our own.
+
+use std::ops::Range;
 
 use object_store::ObjectStoreExt;
 
@@ -8,6 +10,10 @@ use crate::format::files::StoredPath;
 
 /// A store's timeout covers a whole request, so a large file is read in parts.
 const PART: u64 = 16 << 20;
+
+fn parts(size: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..size).step_by(PART as usize).map(move |start| start..size.min(start + PART))
+}
 
 impl Storage {
     /// The text of a small file of our own in the data path, if it is there.
@@ -24,34 +30,33 @@ impl Storage {
         note.store.put(&note.path, text.into()).await.map_err(|error| note.blame(error.into()))?;
         note.sync(0).await.map_err(|error| note.blame(error))
     }
-
-    /// Copies a file durably, unless the target has it already, and says whether it did. A file appears
-    /// whole or not at all, and one that a lake wrote never changes, so its size tells.
-    pub async fn copy(&self, from: &StoredPath, size: u64, target: &Storage, to: &StoredPath) -> Result<bool> {
-        let (source, copy) = (self.locate(from)?, target.locate(to)?);
-        let is_there = target.check_size(to, size).await.is_ok()
-            && (to.is_written_by_a_lake() || is_current(&source, &copy, size).await.unwrap_or(false));
-        if !is_there {
-            self.check_size(from, size).await?;
-            let mut upload = Upload::new(copy.clone());
-            for start in (0..size).step_by(PART as usize) {
-                upload
-                    .put(source.read(start..size.min(start + PART)).await.map_err(|error| source.blame(error))?)
-                    .await?;
-            }
-            upload.end().await?;
-        }
-        // An earlier copy may have been cut short before this.
-        copy.sync(to.text.matches('/').count()).await?;
-        Ok(!is_there)
-    }
 }
 
-/// A registered file's path may have held other rows when it was copied. Then it is newer than the copy,
-/// or has another footer.
-async fn is_current(source: &Address, copy: &Address, size: u64) -> object_store::Result<bool> {
-    let end = || object_store::GetOptions::new().with_range(Some(size.saturating_sub(64 << 10)..size));
-    let (ours, theirs) =
-        (source.store.get_opts(&source.path, end()).await?, copy.store.get_opts(&copy.path, end()).await?);
-    Ok(ours.meta.last_modified <= theirs.meta.last_modified && ours.bytes().await? == theirs.bytes().await?)
+impl Address {
+    /// The CRC-32 of a file that must have this size.
+    pub async fn checksum(&self, size: u64) -> Result<u32> {
+        self.pass(size, None).await
+    }
+
+    /// Copies a file that must have this size, and gives its CRC-32. The copy appears whole or not at all, and is
+    /// durable with so many folders above it.
+    pub async fn copy_to(&self, size: u64, copy: &Address, folders: usize) -> Result<u32> {
+        let mut upload = Upload::new(copy.clone());
+        let checksum = self.pass(size, Some(&mut upload)).await?;
+        upload.end().await?;
+        copy.sync(folders).await.map(|()| checksum)
+    }
+
+    async fn pass(&self, size: u64, mut upload: Option<&mut Upload>) -> Result<u32> {
+        self.check_size(size).await?;
+        let mut hasher = crc32fast::Hasher::new();
+        for part in parts(size) {
+            let bytes = self.read(part).await.map_err(|error| self.blame(error))?;
+            hasher.update(&bytes);
+            if let Some(upload) = &mut upload {
+                upload.put(bytes).await?;
+            }
+        }
+        Ok(hasher.finalize())
+    }
 }

@@ -10,7 +10,7 @@ use futures::{FutureExt, TryStreamExt};
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use roaring::RoaringTreemap;
 
-use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, fingerprint, puffin, undecodable};
+use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, checksums, puffin, undecodable};
 use crate::cache::Key;
 use crate::error::{Result, bail, error};
 use crate::format::column::ColumnType;
@@ -190,7 +190,7 @@ impl FileReader {
         let (builder, positions) =
             (ParquetRecordBatchStreamBuilder::new(self.clone()).await?, deletes.map(|_| POSITION.1));
         // Ours has been checked by its own name.
-        if let Some(of) = deletes.filter(|_| fingerprint::written_name(builder.metadata()).is_none()) {
+        if let Some(of) = deletes.filter(|_| checksums::written_name(builder.metadata()).is_none()) {
             Box::pin(self.check_target(of)).await?;
         }
         let wanted = ProjectionMask::columns(builder.parquet_schema(), positions.into_iter().chain([SNAPSHOT_ID.1]));

@@ -4,13 +4,15 @@
 
 mod address;
 mod check;
+mod checksums;
 mod cloud;
 mod copy;
 mod deletes;
 mod encode;
 mod external;
 mod find;
-mod fingerprint;
+mod foreign;
+mod mark;
 mod outside;
 mod paths;
 mod plain;
@@ -18,6 +20,7 @@ mod puffin;
 mod reach;
 mod reader;
 mod schema;
+mod scratch;
 mod sealed;
 mod settings;
 mod staged;
@@ -37,7 +40,8 @@ pub use address::Address;
 pub use deletes::Dating;
 pub use external::{Footer, fields_as_read};
 pub use find::Wanted;
-pub use outside::Upload;
+pub use mark::{MARK, WriteCheck};
+pub use outside::{Output, Upload};
 use paths::split_origin;
 pub use paths::{local_path, normalize_root};
 pub use plain::ParquetEncoder;
@@ -46,6 +50,7 @@ pub use puffin::vector as deletion_vector;
 pub use reach::{Reach, as_folder, resolved};
 pub use reader::{FileReader, undecodable};
 pub use schema::with_raw_intervals;
+pub use scratch::Scratch;
 pub use settings::WriteSettings;
 pub use staged::Staged;
 pub use writer::FileWriter;
@@ -63,6 +68,7 @@ pub struct Storage {
     network: Option<Handle>,
     cache: Arc<Cache>,
     writing: Holds<Address>,
+    write_check: Option<Box<dyn WriteCheck>>,
 }
 
 impl Storage {
@@ -80,9 +86,18 @@ impl Storage {
         let disk = crate::faults::store::around(disk);
         let mut stores = HashMap::from([(String::new(), disk)]);
         stores.extend(store.map(|store| (split_origin(&root.text).0.to_owned(), store)));
-        let storage = Self { root, stores: RwLock::new(stores), network, cache, writing: Holds::default() };
+        let storage =
+            Self { root, stores: RwLock::new(stores), network, cache, writing: Holds::default(), write_check: None };
         // A new client reads certificates and keys from the disk.
         tokio::task::spawn_blocking(move || storage.locate(&StoredPath::relative("")).map(|_| storage)).await?
+    }
+
+    /// Another folder or URL. A host's store serves it only if it is in that store's bucket. Nothing is cached or checked there.
+    pub async fn at(&self, root: &str) -> Result<Self> {
+        let root = normalize_root(root)?;
+        let origin = split_origin(&root).0;
+        let store = self.stores.read().get(origin).filter(|_| !origin.is_empty()).cloned();
+        Self::open(&root, store, self.network.clone(), Arc::new(Cache::new(0))).await
     }
 
     fn store(&self, origin: &str) -> Result<Arc<dyn ObjectStore>> {
@@ -91,6 +106,11 @@ impl Storage {
         }
         let client = cloud::client(origin, &cloud::variables(), self.network.as_ref())?;
         Ok(self.stores.write().entry(origin.to_owned()).or_insert(client).clone())
+    }
+
+    /// The data path, with a slash at its end.
+    pub fn root(&self) -> &str {
+        &self.root.text
     }
 
     /// The whole path or URL of a path that is relative to the data path, or absolute.

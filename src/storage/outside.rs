@@ -1,10 +1,10 @@
 //! Reading and writing files that are no part of the lake.
 
-use std::sync::Arc;
+use std::io::Write;
 
+use atomic_write_file::AtomicWriteFile;
 use bytes::Bytes;
 use object_store::buffered::BufWriter;
-use object_store::local::LocalFileSystem;
 use tokio::io::AsyncWriteExt;
 
 use super::reach::{as_folder, resolved};
@@ -23,22 +23,57 @@ impl Storage {
     }
 
     /// Begins a file, which appears or replaces the old one only when it is finished. This may wait for the disk.
-    pub fn begin_upload(&self, given: &str) -> Result<Upload> {
-        if self.is_within(given)? {
-            bail!(Denied, "{given} is within the lake's data path, which only the lake may write to");
+    pub fn begin_output(&self, given: &str) -> Result<Output> {
+        let exports = format!("{}.exports/", self.root.text.trim_end_matches('/'));
+        if self.is_within(given)? || as_folder(given)?.starts_with(&as_folder(&exports)?) {
+            bail!(Denied, "{given} is within the lake's data path or its exports, which only the lake may write to");
         }
-        let address = match local_path(given)?.map(|path| resolved(&path)) {
+        match local_path(given)?.map(|path| resolved(&path)) {
             Some(path) if path.exists() && !path.is_file() => bail!(Invalid, "{given} is not a plain file"),
             Some(path) if !path.parent().is_some_and(|folder| folder.is_dir()) => {
                 bail!(NotFound, "the folder for {given} does not exist")
             }
-            // A host's store stands in for the disk only for the lake's own files.
             Some(path) => {
-                Address { store: Arc::new(LocalFileSystem::new()), ..self.locate_outside(&path.to_string_lossy())? }
+                Ok(Output::Local(Some(AtomicWriteFile::open(path).map_err(unwritable(given))?), given.into()))
             }
-            None => self.locate_outside(given)?,
-        };
-        Ok(Upload::new(address))
+            None => Ok(Output::Remote(Upload::new(self.locate_outside(given)?).into())),
+        }
+    }
+}
+
+fn unwritable(name: &str) -> impl FnOnce(std::io::Error) -> Error {
+    move |cause| Error::wrap(ErrorKind::Unavailable, cause).context(format_args!("file {name}"))
+}
+
+/// A file outside the lake that is being written.
+pub enum Output {
+    /// With its name. It gets the mode and the owner of the file that it replaces, and on Linux is nameless until then.
+    Local(Option<AtomicWriteFile>, String),
+    Remote(Box<Upload>),
+}
+
+impl Output {
+    pub async fn put(&mut self, bytes: impl Into<Bytes>) -> Result<()> {
+        let bytes = bytes.into();
+        match self {
+            Self::Remote(upload) => upload.put(bytes).await,
+            Self::Local(file, name) => {
+                let Some(mut open) = file.take() else { return Ok(()) };
+                let written = tokio::task::spawn_blocking(move || open.write_all(&bytes).map(|()| open));
+                written.await?.map(|open| *file = Some(open)).map_err(unwritable(name))
+            }
+        }
+    }
+
+    /// The file is durable on return.
+    pub async fn finish(self) -> Result<()> {
+        match self {
+            Self::Remote(mut upload) => upload.end().await,
+            Self::Local(file, name) => {
+                let committed = tokio::task::spawn_blocking(move || file.map_or(Ok(()), AtomicWriteFile::commit));
+                committed.await?.map_err(unwritable(&name))
+            }
+        }
     }
 }
 
@@ -62,12 +97,6 @@ impl Upload {
     pub(super) async fn end(&mut self) -> Result<()> {
         let Some(mut parts) = self.parts.take() else { return Ok(()) };
         parts.shutdown().await.map_err(|error| self.address.blame(Error::wrap(ErrorKind::Unavailable, error)))
-    }
-
-    /// The file is durable on return.
-    pub async fn finish(mut self) -> Result<()> {
-        self.end().await?;
-        self.address.sync(0).await.map_err(|error| self.address.blame(error))
     }
 }
 

@@ -13,15 +13,17 @@ use parquet::file::metadata::{
     FooterTail, PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
 };
 
+use super::checksums::Recorded;
 use super::schema::with_raw_intervals;
 use super::sealed::Cipher;
-use super::{Address, Storage, fingerprint};
+use super::{Address, Storage, checksums, foreign};
 use crate::cache::{Cache, Key};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::{DataFile, FileFormat, FileKey, Object, StoredPath};
 
 /// How much of a file's end is read in the hope of getting its whole footer, if its size is not known.
 const FOOTER_GUESS: u64 = 64 << 10;
+const CHECKED_AT_ONCE: u64 = 16 << 20;
 
 /// Reads one file, with its footer cached. Errors do not name the file: see [`Address::blame`].
 #[derive(Clone)]
@@ -96,10 +98,47 @@ impl FileReader {
         Ok(self.read(&[range]).await?.pop().unwrap_or_default())
     }
 
+    async fn read_checked(&self, recorded: Recorded<'_>, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let covers = recorded.cover(ranges);
+        let parts = self.read(&covers).await?;
+        covers.iter().zip(&parts).try_for_each(|(cover, bytes)| recorded.check(cover, bytes))?;
+        let wanted = |range: &Range<u64>| {
+            let index = covers.partition_point(|cover| cover.start <= range.start).checked_sub(1)?;
+            let within =
+                (range.start - covers[index].start) as usize..range.end.checked_sub(covers[index].start)? as usize;
+            Some(parts[index].slice_ref(parts[index].get(within)?))
+        };
+        ranges
+            .iter()
+            .map(wanted)
+            .collect::<Option<_>>()
+            .ok_or_else(|| error!(Corrupt, "its metadata points outside the file"))
+    }
+
+    /// Reads all that can be checked, and trusts nothing that is cached.
+    pub(super) async fn check_whole(self) -> Result<()> {
+        let (footer, length) = self.load_footer().await?;
+        if Recorded::of(&footer).is_none() && self.key.is_none() {
+            return Ok(());
+        }
+        let body = checksums::body(&footer, self.size - length - 8, self.key.is_some());
+        self.checked_by.get_or_init(|| Arc::new(footer));
+        for ranges in body.chunk_by(|one, next| one.start / CHECKED_AT_ONCE == next.start / CHECKED_AT_ONCE) {
+            self.read_pages(ranges.to_vec()).await?;
+        }
+        Ok(())
+    }
+
     /// Each range is some whole pages.
     async fn read_pages(&self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {
-        let parts = self.read(&ranges).await?;
-        self.checked_by.get().map_or(Ok(()), |footer| fingerprint::check(footer, &ranges, &parts))?;
+        let footer = match self.checked_by.get() {
+            Some(footer) => footer,
+            None => &self.footer().await?,
+        };
+        let parts = match Recorded::of(footer) {
+            Some(recorded) => self.read_checked(recorded, &ranges).await?,
+            None => self.read(&ranges).await?,
+        };
         let Some(cipher) = self.key.as_ref().map(Cipher::new).transpose()? else { return Ok(parts) };
         tokio::task::spawn_blocking(move || parts.iter().map(|part| Ok(cipher.open_pages(part)?.into())).collect())
             .await?
@@ -129,7 +168,10 @@ impl FileReader {
             let options = ParquetMetaDataOptions::new().with_schema(schema.into());
             footer = ParquetMetaDataReader::decode_metadata_with_options(&encoded, Some(&options))?;
         }
-        fingerprint::check_extents(&footer, self.size)?;
+        checksums::check_footer(&footer, &encoded, self.size)?;
+        if checksums::written_name(&footer).is_none() {
+            footer = foreign::with_sound_statistics(footer)?;
+        }
         Ok((footer, length as u64))
     }
 
@@ -156,7 +198,7 @@ impl FileReader {
         Ok(indexed)
     }
 
-    async fn footer(&mut self) -> Result<Arc<ParquetMetaData>> {
+    async fn footer(&self) -> Result<Arc<ParquetMetaData>> {
         if let Some(footer) = self.cache.get(&self.footer_key()) {
             return Ok(footer);
         }
@@ -165,7 +207,7 @@ impl FileReader {
         if rows.cast_unsigned() != self.rows {
             bail!(Corrupt, "the file has {rows} rows, but the catalog records {}", self.rows);
         }
-        if let Some(other) = fingerprint::written_name(&footer)
+        if let Some(other) = checksums::written_name(&footer)
             && !self.is_registered
             && self.address.path.filename() != Some(other)
         {

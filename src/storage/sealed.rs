@@ -43,7 +43,13 @@ impl Cipher {
         )))
     }
 
-    fn seal(&self, plain: &[u8], out: &mut Vec<u8>) -> Result<()> {
+    /// With its key.
+    pub fn random() -> Result<(Self, FileKey)> {
+        let key = FileKey::new(&random::<16>()?);
+        Ok((Self::new(&key)?, key))
+    }
+
+    pub fn seal(&self, plain: &[u8], out: &mut Vec<u8>) -> Result<()> {
         let too_long = || error!(Invalid, "a page is too large to encrypt");
         let nonce = random::<NONCE_LEN>()?;
         out.extend(u32::try_from(plain.len() + OVERHEAD - 4).map_err(|_| too_long())?.to_le_bytes());
@@ -57,7 +63,7 @@ impl Cipher {
     }
 
     /// Takes a module off `sealed`, and adds its plain bytes to `out`.
-    fn open(&self, sealed: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
+    pub fn open(&self, sealed: &mut &[u8], out: &mut Vec<u8>) -> Option<()> {
         let length = u32::from_le_bytes(sealed.split_off(..4)?.try_into().ok()?);
         let (nonce, body) = sealed.split_off(..length as usize)?.split_first_chunk()?;
         let start = out.len();
@@ -102,8 +108,7 @@ pub struct Sealer {
 
 impl Sealer {
     pub fn new() -> Result<(Self, FileKey)> {
-        let key = FileKey::new(&random::<16>()?);
-        Ok((Self { cipher: Cipher::new(&key)?, offsets: BTreeMap::new() }, key))
+        Cipher::random().map(|(cipher, key)| (Self { cipher, offsets: BTreeMap::new() }, key))
     }
 
     /// Seals the file's next bytes: whole pages, and the first time its magic number before them.
@@ -154,7 +159,7 @@ impl Sealer {
 }
 
 /// Takes a page's header and its contents off the bytes.
-fn take_page<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+pub fn take_page<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
     const COMPRESSED_SIZE: u8 = 3;
     let mut rest = *bytes;
     let size = skip_struct(&mut rest, COMPRESSED_SIZE)??;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -91,10 +91,26 @@ impl Storage {
     }
 }
 
+impl Storage {
+    /// Removes the local folders that deleting these files has emptied, up to a table's `directory`.
+    pub async fn remove_empty_folders(&self, directory: &StoredPath, deleted: &[String]) -> Result<()> {
+        let Some(directory) = self.locate(directory)?.on_disk else { return Ok(()) };
+        for file in deleted {
+            for folder in
+                Path::new(file).ancestors().skip(1).take_while(|up| up.starts_with(&directory) && *up != directory)
+            {
+                tokio::fs::remove_dir(folder).await.ok();
+            }
+        }
+        Ok(())
+    }
+}
+
 /// A file that `object_store` writes as `NAME#1`, and renames when it is whole.
 pub struct Unfinished {
     pub path: PathBuf,
-    pub name: String,
+    /// From the data path.
+    pub name: StoredPath,
     pub written: Instant,
 }
 
@@ -107,7 +123,7 @@ impl Unfinished {
 
 /// Links are not followed.
 fn unfinished_under(root: PathBuf) -> io::Result<Vec<Unfinished>> {
-    let (mut folders, mut found) = (vec![root], Vec::new());
+    let (mut folders, mut found) = (vec![root.clone()], Vec::new());
     while let Some(folder) = folders.pop() {
         for entry in if_present(std::fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
@@ -118,7 +134,9 @@ fn unfinished_under(root: PathBuf) -> io::Result<Vec<Unfinished>> {
                 && number.parse::<u32>().is_ok()
                 && let Some(metadata) = if_present(entry.metadata())?
             {
-                found.push(Unfinished { path: entry.path(), name: name.into(), written: metadata.modified()?.into() });
+                let within = entry.path().with_file_name(name);
+                let name = StoredPath::relative(within.strip_prefix(&root).unwrap_or(&within).to_string_lossy());
+                found.push(Unfinished { path: entry.path(), name, written: metadata.modified()?.into() });
             }
         }
     }

@@ -12,15 +12,15 @@ use parquet::file::writer::SerializedFileWriter;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinHandle;
 
+use super::checksums::{self, Checksums};
 use super::encode::{Encoder, RowGroup};
-use super::fingerprint::Fingerprint;
 use super::schema::Form;
 use super::sealed::Sealer;
 use super::{Address, Staged, Storage, WriteSettings};
 use crate::common::stack;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::batches;
-use crate::format::files::{FileFormat, NAME_PREFIX, NewFile, Object, StoredPath};
+use crate::format::files::{FileFormat, NewFile, Object, StoredPath};
 use crate::format::layout::Layout;
 use crate::format::partition::Partition;
 
@@ -35,7 +35,7 @@ struct OpenFile {
     address: Address,
     parquet: SerializedFileWriter<Vec<u8>>,
     sealer: Option<Sealer>,
-    fingerprint: Fingerprint,
+    checksums: Checksums,
     upload: BufWriter,
     described: NewFile,
 }
@@ -44,7 +44,7 @@ impl OpenFile {
     async fn append(&mut self, group: RowGroup) -> Result<()> {
         let mut writer = self.parquet.next_row_group()?;
         group.chunks.into_values().try_for_each(|chunk| chunk.append_to_row_group(&mut writer))?;
-        let metadata = writer.close()?;
+        writer.close()?;
         let described = &mut self.described;
         described.record_count += group.rows as u64;
         group.stats.into_iter().for_each(|(column, stats)| described.stats.entry(column).or_default().merge(stats));
@@ -55,9 +55,9 @@ impl OpenFile {
         if let Some(mut sealer) = self.sealer.take() {
             let (sealed, sealer) = tokio::task::spawn_blocking(move || (sealer.seal_pages(&encoded), sealer)).await?;
             (encoded, self.sealer) = (sealed?, Some(sealer));
-        } else {
+        } else if let Some(metadata) = self.parquet.flushed_row_groups().last() {
             // Encryption has a check of its own.
-            self.fingerprint.add(&metadata, self.described.object.size, &encoded)?;
+            self.checksums.add(metadata, self.described.object.size, &encoded)?;
         }
         self.put(encoded).await
     }
@@ -68,15 +68,19 @@ impl OpenFile {
     }
 
     async fn finish(mut self) -> Result<NewFile> {
-        let entries = std::mem::take(&mut self.fingerprint).entries(self.described.object.path.file_name());
+        let entries = std::mem::take(&mut self.checksums).entries(self.described.object.path.file_name());
         entries.for_each(|entry| self.parquet.append_key_value_metadata(entry));
         let footer = self.parquet.finish()?;
-        let end = match &self.sealer {
+        let mut end = match &self.sealer {
             Some(sealer) => sealer.seal_footer(footer)?,
             None => std::mem::take(self.parquet.inner_mut()),
         };
         self.described.object.footer_size =
             end.last_chunk::<8>().map(|[a, b, c, d, ..]| u32::from_le_bytes([*a, *b, *c, *d]).into());
+        if let (None, Some(length)) = (&self.sealer, self.described.object.footer_size) {
+            let completed = checksums::complete(&mut end, self.described.object.size, length as usize);
+            completed.ok_or_else(|| error!(Internal, "the written footer has no place for its checksum"))?;
+        }
         self.put(end).await?;
         self.upload.shutdown().await.map_err(|error| Error::wrap(ErrorKind::Unavailable, error))?;
         self.address.sync(self.described.object.path.text.matches('/').count()).await?;
@@ -140,10 +144,16 @@ impl<'a> FileWriter<'a> {
         self
     }
 
+    /// Makes it write one file, of any size.
+    pub fn unsplit(mut self) -> Self {
+        self.settings.file_bytes = usize::MAX;
+        self
+    }
+
     /// A delete file has its own kind of name, and is never split.
     pub(super) fn for_deletes(mut self) -> Self {
-        (self.suffix, self.settings.file_bytes) = ("-delete", usize::MAX);
-        self
+        self.suffix = "-delete";
+        self.unsplit()
     }
 
     /// The batch may have more columns after the layout's.
@@ -214,7 +224,7 @@ impl<'a> FileWriter<'a> {
             }
             let file = match self.open.take() {
                 Some(file) => file,
-                None => self.start_file()?,
+                None => self.start_file().await?,
             };
             let file = self.open.insert(file);
             file.append(group).await.map_err(|error| file.address.blame(error))?;
@@ -225,18 +235,15 @@ impl<'a> FileWriter<'a> {
         Ok(())
     }
 
-    fn start_file(&mut self) -> Result<OpenFile> {
+    async fn start_file(&mut self) -> Result<OpenFile> {
         let (partition, folders) = self.partition.clone().unzip();
-        let name =
-            format!("{}{NAME_PREFIX}{}{}.parquet", folders.unwrap_or_default(), uuid::Uuid::now_v7(), self.suffix);
-        let path = StoredPath::relative(name);
-        let address = self.storage.locate(&self.directory.join(&path))?;
-        self.staged.add(self.storage.writing.hold(address.clone()));
+        let place = (self.directory, folders.as_deref().unwrap_or_default());
+        let (path, address) = self.storage.new_file(place, self.suffix, &self.staged).await?;
         let (sealer, key) = self.settings.encrypted.then(Sealer::new).transpose()?.unzip();
         Ok(OpenFile {
             parquet: self.encoder.new_file()?,
             sealer,
-            fingerprint: Fingerprint::default(),
+            checksums: Checksums::default(),
             upload: BufWriter::new(address.store.clone(), address.path.clone()).with_max_concurrency(4),
             address,
             described: NewFile {

@@ -3,6 +3,7 @@
 import datetime
 import json
 import pathlib
+import shutil
 import struct
 import uuid
 import zlib
@@ -44,11 +45,12 @@ def vector(positions):
 
 
 class Adoption(Interop):
-    def adopt(self, format, location, expected, is_plain=True):
+    def adopt(self, format, location, expected, is_plain=True, shares=False):
         """The table has the source's totals, is an ordinary one, and leaves the source as it was."""
-        source, note = self.files("source"), self.rowlake("adopt", format, location, "t").stderr
+        flags = ["--share-files"] if shares else []
+        source, note = self.files("source"), self.rowlake("adopt", format, location, "t", *flags).stderr
         self.assertEqual(self.sql(TOTALS), expected)
-        self.assertEqual([file for file in self.files() if "delete" not in file.name], [])
+        self.assertEqual([file for file in self.files() if file.suffix == ".parquet" and "delete" not in file.name] == [], shares)
         self.assertEqual("DuckDB cannot read" not in note, is_plain, note)
         if is_plain:
             self.assertEqual(self.as_ducklake(TOTALS), expected)
@@ -130,10 +132,18 @@ class Adoption(Interop):
         self.add_deletes(table, DataFileContent.POSITION_DELETES, {"file_path": [str(added), first], "pos": [2, 5]})
         expected = ask(table.scan().to_arrow(), TOTALS)
         self.assertEqual(expected, ask(rows(0, 60), TOTALS.replace("FROM t", "FROM t WHERE id NOT IN (5, 32)")))
-        source = self.adopt("iceberg", self.folder / "source/s/t", expected)
-        self.refused("in the lake or its history already", "adopt", "iceberg", table.metadata_location, "again")
+        source = self.adopt("iceberg", self.folder / "source/s/t", expected, shares=True)
+        again = ["adopt", "iceberg", table.metadata_location, "again", "--share-files"]
+        self.refused("in the lake or its history already", *again)
         self.agree(self.export(), TOTALS)
         self.goes_on(source)
+
+    def test_the_table_outlives_its_source(self):
+        deltalake.write_deltalake(self.folder / "source", rows(0, 30), partition_by=["part"])
+        expected = ask(rows(0, 30), TOTALS)
+        self.adopt("delta", self.folder / "source", expected)
+        shutil.rmtree(self.folder / "source")
+        self.assertEqual([self.sql(TOTALS), self.as_ducklake(TOTALS)], [expected, expected])
 
     def test_a_partition_into_no_buckets_is_left_out(self):
         table = self.iceberg_table()

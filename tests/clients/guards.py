@@ -17,11 +17,6 @@ class Guards(Case):
     def turns_away(self, naming, **options):
         self.assertRaisesRegex(psycopg.OperationalError, naming, self.connect, **options)
 
-    def certify(self, name):
-        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
-        subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-        self.command("openssl", "req", "-x509", *key, *subject, "-out", f"{name}.crt").check_returncode()
-
     def test_a_server_that_would_be_unsafe_does_not_start(self):
         self.refuses_to_start("needs a password", "--listen", "0.0.0.0:0")
         (self.folder / "empty").write_text("\n")

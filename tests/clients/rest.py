@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import ssl
 
 import pyarrow as pa
 from formats import DUCKDB, Interop, ask
@@ -60,3 +61,18 @@ class Rest(Interop):
         self.assertEqual(len(self.serve_catalog("--token-file", "token", token="sesame").list_tables("a shop")), 1)
         self.assertRaises(exceptions.UnauthorizedError, RestCatalog, "lake", uri=self.url, token="sesam")
         self.assertEqual(self.request("GET", "/v1/namespaces"), (401, "NotAuthorizedException"))
+
+    def test_it_takes_the_servers_password_and_certificate(self):
+        self.certify("own")
+        (self.folder / "password").write_text("sesame\n")
+        flags = ["--password-file", "password", "--tls-cert", "own.crt", "--tls-key", "own.key"]
+        self.serve("--iceberg-rest", "127.0.0.1:0", *flags)
+        scheme, address = self.server.stderr.readline().split()[-1].split("://")
+        trust = ssl.create_default_context(cafile=self.folder / "own.crt")
+        for headers, status in [({}, 401), ({"Authorization": "Bearer sesame"}, 200)]:
+            connection = http.client.HTTPSConnection(address, context=trust)
+            connection.request("GET", "/v1/namespaces", headers=headers)
+            self.assertEqual((scheme, connection.getresponse().status), ("https", status))
+            connection.close()
+        self.url = f"http://{address}"
+        self.assertRaises((http.client.HTTPException, OSError), self.request, "GET", "/v1/namespaces")

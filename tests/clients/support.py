@@ -14,7 +14,7 @@ ROWLAKE = os.environ["ROWLAKE"]
 for name in [
     name
     for name in os.environ
-    if name.startswith("PG") or name in ("ROWLAKE_LAKE", "ROWLAKE_PASSWORD", "ROWLAKE_TOKEN")
+    if name.startswith("PG") or name in ("ROWLAKE_LAKE", "ROWLAKE_PASSWORD", "ROWLAKE_TOKEN", "ROWLAKE_CLUSTER_SECRET")
 ]:
     del os.environ[name]
 
@@ -41,6 +41,11 @@ class Case(unittest.TestCase):
         return subprocess.run(
             words, cwd=self.folder, capture_output=True, text=True, timeout=300, check=False, **options
         )
+
+    def certify(self, name):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-keyout", f"{name}.key"]
+        subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+        self.command("openssl", "req", "-x509", *key, *subject, "-out", f"{name}.crt").check_returncode()
 
     def sql(self, sql):
         """The rows of a statement that another process runs, as CSV."""

@@ -32,6 +32,10 @@ async fn call<T>(plan: &Plan, name: &str, call: impl Future<Output = Result<T>>)
 #[async_trait]
 impl Driver for Faulty<Box<dyn Driver>> {
     async fn connect(&self, placement: Placement) -> Result<Box<dyn Connection>> {
+        // A lease's calls come by the clock, and would make the others' numbers a matter of chance.
+        if placement == Placement::Lease {
+            return self.0.connect(placement).await;
+        }
         Ok(Box::new(Faulty(call(&self.1, "connect", self.0.connect(placement)).await?, self.1.clone())))
     }
 
@@ -57,6 +61,18 @@ impl Driver for Faulty<Box<dyn Driver>> {
 
     fn tables_query(&self) -> String {
         self.0.tables_query()
+    }
+
+    fn page_queries(&self, table: &str, columns: &str, after: Option<i64>, rows: u64) -> Vec<String> {
+        self.0.page_queries(table, columns, after, rows)
+    }
+
+    fn is_in_json_array(&self, array: &str) -> String {
+        self.0.is_in_json_array(array)
+    }
+
+    fn clock_query(&self) -> Option<&'static str> {
+        self.0.clock_query()
     }
 
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
@@ -92,6 +108,10 @@ impl Connection for Faulty<Box<dyn Connection>> {
 
     async fn commit(&mut self, batch: Batch) -> Result<bool> {
         call(&self.1, "commit", self.0.commit(batch)).await
+    }
+
+    async fn scrub(&mut self) -> Result<bool> {
+        call(&self.1, "scrub", self.0.scrub()).await
     }
 
     async fn rollback(&mut self) -> Result<()> {

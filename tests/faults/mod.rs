@@ -19,7 +19,18 @@ use rowlake::{Cleanup, ErrorKind, Lake, Result};
 use plan::{Fault, PLAN, Plan};
 use support::{Place, Sql, assert_sound, ids, seeds};
 
-on_both!(commits, flushes, merges, rewrites, expiries, cleanups, backups, restores, a_commit_in_doubt_is_said_to_be);
+on_both!(
+    commits,
+    flushes,
+    merges,
+    rewrites,
+    expiries,
+    cleanups,
+    backups,
+    restores,
+    purges,
+    a_commit_in_doubt_is_said_to_be
+);
 
 /// Files, delete files, inlined rows, inlined deletions and old versions, in two layouts, beside a dropped table.
 const LAKE: &str = "
@@ -34,6 +45,7 @@ const LAKE: &str = "
     BEGIN; UPDATE t SET v = 1 WHERE id IN (50, 100); DROP TABLE gone; COMMIT";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(not(all(feature = "iceberg", feature = "delta")), allow(dead_code))]
 enum Operation {
     /// Changes rows. An error other than `CommitUnknown` says that it did not, and only then is it repeated.
     Write(&'static str),
@@ -42,6 +54,9 @@ enum Operation {
     Maintain(&'static str),
     Backup,
     Restore,
+    Export(rowlake::TableFormat),
+    /// Of a table's export, which makes it a write.
+    Adopt(rowlake::TableFormat),
 }
 
 async fn commits(place: Place) {
@@ -98,6 +113,26 @@ async fn restores(place: Place) {
     fail_each_call(place, &[("", Operation::Restore)], 10).await;
 }
 
+async fn purges(place: Place) {
+    fail_each_call(place, &[("", Operation::Maintain("PURGE FROM t WHERE id IN (3, 20, 50, 100)"))], 10).await;
+}
+
+#[cfg(all(feature = "iceberg", feature = "delta"))]
+on_both!(exports, adoptions);
+
+#[cfg(all(feature = "iceberg", feature = "delta"))]
+const FORMATS: [rowlake::TableFormat; 2] = [rowlake::TableFormat::Iceberg, rowlake::TableFormat::Delta];
+
+#[cfg(all(feature = "iceberg", feature = "delta"))]
+async fn exports(place: Place) {
+    fail_each_call(place, &FORMATS.map(|format| ("CALL flush_inlined_data()", Operation::Export(format))), 4).await;
+}
+
+#[cfg(all(feature = "iceberg", feature = "delta"))]
+async fn adoptions(place: Place) {
+    fail_each_call(place, &FORMATS.map(|format| ("", Operation::Adopt(format))), 4).await;
+}
+
 /// Each case has what to run before it. `sample` is how many of its faults the quick form tries.
 async fn fail_each_call(place: Place, cases: &[(&str, Operation)], sample: usize) {
     let template = template(&place).await;
@@ -124,12 +159,13 @@ async fn fail_each_call(place: Place, cases: &[(&str, Operation)], sample: usize
                 Some(Ok(())) => assert_eq!(found, after, "{case} was acknowledged"),
                 Some(Err(error)) if error.kind() != ErrorKind::CommitUnknown => {
                     assert!(error.kind() == ErrorKind::Unavailable, "{case} gave {error:?}");
-                    let is_write = matches!(operation, Operation::Write(_) | Operation::AppendOnce(_));
+                    let is_write =
+                        matches!(operation, Operation::Write(_) | Operation::AppendOnce(_) | Operation::Adopt(_));
                     assert!(!is_write || found == before, "{case} gave {error:?}, and was applied");
                 }
                 _ => {}
             }
-            if found == before || !matches!(operation, Operation::Write(_) | Operation::Restore) {
+            if found == before || !matches!(operation, Operation::Write(_) | Operation::Adopt(_) | Operation::Restore) {
                 trial.run().await.unwrap_or_else(|error| panic!("the retry of {case} gave {error:?}"));
             }
             assert_eq!(trial.observe().await, after, "after the retry of {case}");
@@ -156,6 +192,8 @@ struct Trial {
     base: i64,
     /// Where a restore goes.
     target: Place,
+    /// What an adoption reads.
+    exported: String,
 }
 
 impl Trial {
@@ -169,10 +207,14 @@ impl Trial {
             std::fs::write(place.data_path().join("ducklake-0192f0c1-7a00-7000-8000-000000000000.parquet"), "")
                 .unwrap();
         }
+        let exported = match operation {
+            Operation::Adopt(format) => restored.export(format, "t").await.unwrap().location,
+            _ => String::new(),
+        };
         let lake = PLAN.scope(plan.clone(), place.open()).await;
         lake.run(prepare).await;
         let base = restored.current_snapshot().await.unwrap().0;
-        Self { place, lake, plan, operation, base, target: like.another() }
+        Self { place, lake, plan, operation, base, target: like.another(), exported }
     }
 
     fn backup(&self) -> PathBuf {
@@ -183,6 +225,8 @@ impl Trial {
         match self.operation {
             Operation::Write(sql) | Operation::Maintain(sql) => self.lake.attempt(sql).await.map(drop),
             Operation::AppendOnce(rows) => self.lake.append_once("feed", 1, "t", ids(0..rows)).await.map(drop),
+            Operation::Export(format) => self.lake.export(format, "t").await.map(drop),
+            Operation::Adopt(format) => self.lake.adopt(format, &self.exported, "adopted").await.map(drop),
             Operation::Backup => self.lake.backup(self.backup()).await.map(drop),
             Operation::Restore => self.target.builder().restore(self.backup()).await.map(drop),
         }
@@ -212,7 +256,9 @@ impl Trial {
             _ => self.place.builder(),
         };
         let fresh = match builder.read_only(true).open().await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return vec!["no lake".into()],
+            Err(error) if error.kind() == ErrorKind::NotFound || error.to_string().contains("has not finished") => {
+                return vec!["no lake".into()];
+            }
             opened => opened.unwrap(),
         };
         let found = self.picture(&fresh).await;
@@ -227,12 +273,25 @@ impl Trial {
         let mut picture = vec![format!("{:?}", lake.producers().await.unwrap())];
         picture.extend(lake.run("SELECT count(data_file), count(delete_file) FROM list_files('t')").await);
         picture.push(lake.run("SELECT rowid, * FROM t ORDER BY rowid").await.join(", "));
+        picture.extend(lake.attempt("SELECT count(*), sum(id), sum(v) FROM adopted").await.unwrap_or_default());
+        if let Operation::Export(format) = self.operation {
+            picture.extend(self.read_export(format).await);
+        }
         for snapshot in lake.run(&old).await {
             let mut rows = lake.run(&format!("FROM t AT (VERSION => {snapshot})")).await;
             rows.sort();
             picture.push(format!("{snapshot}: {}", rows.join(", ")));
         }
         picture
+    }
+
+    /// The rows that a reader of the table's export finds, if it finds a version.
+    async fn read_export(&self, format: rowlake::TableFormat) -> Option<String> {
+        let table =
+            std::fs::read_dir(self.place.data_path().with_extension("files.exports")).ok()?.next()?.unwrap().path();
+        let (folder, reader) = (table.join(format.to_string().to_lowercase()), Lake::temporary().await.unwrap());
+        reader.adopt(format, folder.to_str().unwrap(), "t").await.ok()?;
+        Some(reader.run("FROM t ORDER BY id").await.join(", "))
     }
 
     /// How many files are left once the usual cleanup has taken what a fault may leave.

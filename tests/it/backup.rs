@@ -121,7 +121,6 @@ async fn nothing_is_overwritten(place: Place) {
     assert_error(other.open().await.backup(&folder).await, ErrorKind::Invalid, "another lake");
     assert_error(other.builder().restore(&folder).await, ErrorKind::AlreadyExists, "already holds a lake");
 
-    assert_error(lake.backup("s3://bucket/copy").await, ErrorKind::Unsupported, "a local folder");
     assert_error(
         lake.at(lake.current_snapshot().await.unwrap()).await.unwrap().backup(&folder).await,
         ErrorKind::Invalid,

@@ -75,6 +75,9 @@ async fn a_running_query_keeps_its_files(place: Place) {
 async fn another_processs_expiry_is_an_error_and_not_a_short_result(place: Place) {
     let lake =
         place.with("CREATE TABLE t AS FROM range(20); CALL create_tag('old'); INSERT OVERWRITE t FROM range(30)").await;
+    lake.close().await.unwrap();
+    // It takes no lease.
+    let lake = place.builder().read_only(true).open().await.unwrap();
     let mut stale = lake.session();
     stale.run("BEGIN").await;
     place.with("INSERT OVERWRITE t FROM range(40); VACUUM RETAIN 0 HOURS").await;
@@ -165,7 +168,7 @@ async fn the_sweep_spares_a_write_in_progress(place: Place) {
     writer.run("BEGIN; CREATE TABLE t AS FROM range(20)").await;
     assert_eq!(store.writes.load(SeqCst), 1);
     assert!(lake.delete_orphaned_files(&Cleanup::all()).await.unwrap().is_empty());
-    assert!(place.open().await.delete_orphaned_files(&Cleanup::default()).await.unwrap().is_empty());
+    assert!(place.open().await.delete_orphaned_files(&Cleanup::all()).await.unwrap().is_empty());
     assert_eq!(writer.one("COMMIT; SELECT sum(value) FROM t").await, "190");
 }
 

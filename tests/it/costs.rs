@@ -18,7 +18,7 @@ mod postgres {
         ("INSERT INTO t SELECT value + 1000 * #, 0 FROM range(50)", [3, 0, 1]),
         ("UPDATE t SET n = 1 WHERE id = 10 + #", [3, 1, 0]),
         ("DELETE FROM t WHERE id = 20 + #", [3, 1, 0]),
-        ("INSERT INTO t VALUES (200 + #, 0); CALL flush_inlined_data(table_name => 't')", [4, 0, 1]),
+        ("INSERT INTO t VALUES (200 + #, 0); CALL flush_inlined_data(table_name => 't')", [8, 0, 1]),
         ("BEGIN; INSERT INTO t VALUES (300 + #, 0); INSERT INTO t VALUES (400 + #, 0); COMMIT", [2, 0, 0]),
         ("CREATE TABLE new# (id BIGINT)", [6, 0, 0]),
         ("CREATE TABLE few# AS FROM range(50); DELETE FROM few# WHERE value < 20", [20, 3, 2]),
@@ -58,6 +58,7 @@ mod postgres {
                 }
             }
             assert_eq!((costs, store.others.load(SeqCst)), (COSTS, 0), "with {others} other tables");
+            assert_eq!(store.mark_reads.load(SeqCst), 1);
         }
     }
 

@@ -47,6 +47,7 @@ mod reads;
 mod records;
 #[cfg(all(feature = "s3", feature = "cli"))]
 mod s3;
+mod safety;
 mod scale;
 mod scheduler;
 mod scripts;

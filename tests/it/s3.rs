@@ -11,7 +11,7 @@ use rowlake::{Cleanup, ErrorKind, Pool, Schedule};
 
 use crate::cli::rowlake;
 use crate::support::duckdb::DuckDb;
-use crate::support::{ORPHAN, Place, Sql, eventually, ids, variable};
+use crate::support::{MARK, ORPHAN, Place, Sql, eventually, ids, variable};
 
 on_both!(
     #[ignore = "needs an S3 server: use tests/run"]
@@ -36,7 +36,9 @@ impl Bucket {
     }
 
     async fn keys(&self) -> Vec<Path> {
-        self.store.list(Some(&self.lake)).map_ok(|object| object.location).try_collect().await.unwrap()
+        let all: Vec<_> =
+            self.store.list(Some(&self.lake)).map_ok(|object| object.location).try_collect().await.unwrap();
+        all.into_iter().filter(|key| key.filename() != Some(MARK)).collect()
     }
 }
 
@@ -147,7 +149,7 @@ async fn an_outage_fails_only_what_needs_files(place: Place) {
         rowlake(&place).env("AWS_ENDPOINT_URL", endpoint),
         "INSERT INTO t VALUES (7); INSERT INTO t FROM range(50)",
     );
-    assert!(error.contains(&format!("file {}/main/t/", place.data_path().display())), "{error}");
+    assert!(error.contains(&format!("file {}/", place.data_path().display())), "{error}");
     assert_eq!(lake.run("CHECKPOINT; FROM t").await, ["7"]);
 }
 

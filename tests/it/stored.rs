@@ -4,18 +4,13 @@ use std::path::{Path, PathBuf};
 
 use rowlake::{Lake, SnapshotId};
 
-use crate::support::{Place, Sql, assert_sound, files_under, ids};
+use crate::support::{Place, Sql, assert_sound, copy_folder, ids};
 
-on_both!(a_backup_of_layout_2_restores_whole);
+on_both!(a_backup_of_layout_2_restores_whole, a_backup_of_layout_3_restores_whole, a_backup_of_layout_4_restores_whole);
 
 /// Copies a folder of `tests/stored/`, which no test may change.
 fn copy(stored: &str, to: &Path) -> PathBuf {
-    let from = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(stored);
-    for file in files_under(&from) {
-        let copy = to.join(file.strip_prefix(&from).unwrap());
-        std::fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        std::fs::copy(file, copy).unwrap();
-    }
+    copy_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored").join(stored), to);
     to.to_owned()
 }
 
@@ -117,4 +112,47 @@ async fn a_lake_of_layout_3_keeps_its_key_and_the_files_of_its_exports() {
     }
     assert_eq!(lake.one(totals).await, "40 783 5");
     assert_sound(&lake).await;
+}
+
+async fn a_backup_of_layout_3_restores_whole(place: Place) {
+    let backup = copy("layout-3/backup", &place.folder.path().join("backup"));
+    let lake = place.builder().restore(backup).await.unwrap();
+    assert_eq!(lake.one("SELECT count(*), sum(id), sum(n) FROM stock").await, "40 783 5");
+    assert_sound(&lake).await;
+}
+
+#[tokio::test]
+async fn a_lake_of_layout_4_opens_whole() {
+    let place = Place::sqlite();
+    copy("layout-4/lake", place.folder.path());
+    assert_holds_layout_4(&Lake::open(&place.catalog).await.unwrap(), &place).await;
+}
+
+async fn a_backup_of_layout_4_restores_whole(place: Place) {
+    let backup = copy("layout-4/backup", &place.folder.path().join("backup"));
+    assert_holds_layout_4(&place.builder().restore(backup).await.unwrap(), &place).await;
+}
+
+/// What `tests/stored/layout-4.sql` wrote.
+async fn assert_holds_layout_4(lake: &Lake, place: &Place) {
+    let late = serde_json::json!([{"id": 7, "version": 4}, {"id": 100, "version": 4}]);
+    let options = rowlake::UpsertOptions::default().with_ordering_column("version");
+    lake.upsert_with("people", rowlake::Batches::from_rows(late.as_array().unwrap()).unwrap(), &options).await.unwrap();
+    assert_eq!(lake.one("SELECT count(*), sum(id) FROM people").await, "39 870");
+    assert_eq!(lake.one("SELECT count(*) FROM people AT (VERSION => 2)").await, "39");
+    assert_sound(lake).await;
+    lake.run("VACUUM RETAIN 0 HOURS").await;
+    crate::support::rot(&place.objects()[0]);
+    assert!(lake.verify(true).await.unwrap()[0].to_string().contains("checksum"));
+}
+
+#[tokio::test]
+async fn zz_make() {
+    let lake = Lake::open("/tmp/l4/lake/lake.sqlite").await.unwrap();
+    lake.run(include_str!("../stored/layout-4.sql")).await;
+    let options = rowlake::UpsertOptions::default().with_ordering_column("version").with_operation_column("op");
+    let rows = rowlake::Batches::from_rows([serde_json::json!({"op": "d", "id": 7, "version": 5})]).unwrap();
+    lake.upsert_with("people", rows, &options).await.unwrap();
+    lake.backup("/tmp/l4/backup").await.unwrap();
+    lake.close().await.unwrap();
 }

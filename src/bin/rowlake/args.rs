@@ -110,7 +110,7 @@ pub enum Command {
     /// Add a version to a table's Iceberg or Delta metadata, over the same files
     #[command(after_help = EXPORT_EXAMPLES)]
     Export(Export),
-    /// Create a table from an Iceberg or Delta table, without copying its data
+    /// Create a table from an Iceberg or Delta table
     #[command(after_help = ADOPT_EXAMPLES)]
     Adopt(Adopt),
     /// Flush, delete outlived rows, expire, compact, clean up and export, as the lake's options say
@@ -119,14 +119,14 @@ pub enum Command {
         #[arg(long)]
         watch: bool,
     },
-    /// Copy the lake with its history into a folder, or bring an earlier backup there up to date
+    /// Copy the lake with its history into a folder or a store, or bring an earlier backup there up to date
     Backup {
-        #[arg(value_name = "DIR")]
+        #[arg(value_name = "DIR_OR_URL")]
         folder: PathBuf,
     },
     /// Make a new lake from a backup, on either kind of catalog
     Restore {
-        #[arg(value_name = "DIR")]
+        #[arg(value_name = "DIR_OR_URL")]
         folder: PathBuf,
     },
     /// Check the catalog and the files, print each fault, and fail if there is one
@@ -135,9 +135,26 @@ pub enum Command {
         #[arg(long)]
         deep: bool,
     },
-    /// Run a process of a Ballista cluster, until interrupted. Its network must be trusted.
-    #[command(subcommand, after_help = CLUSTER_EXAMPLES)]
-    Cluster(Role),
+    /// Find the files that are missing or damaged, mend what the flags allow, and fail if any is left
+    Repair {
+        /// Take them from this backup
+        #[arg(long, value_name = "DIR_OR_URL")]
+        from: Option<PathBuf>,
+
+        /// Drop the rows of those that are still lost, from all of history
+        #[arg(long)]
+        drop_lost: bool,
+    },
+    /// Run a process of a Ballista cluster, until interrupted
+    #[command(after_help = CLUSTER_EXAMPLES)]
+    Cluster {
+        #[command(subcommand)]
+        role: Role,
+
+        /// A file with the cluster's secret, which any address but loopback needs [default: ROWLAKE_CLUSTER_SECRET, or none]
+        #[arg(long, global = true, value_name = "FILE")]
+        secret_file: Option<PathBuf>,
+    },
     /// Print a script with which a shell completes this command
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions { shell: clap_complete::Shell },
@@ -160,6 +177,10 @@ pub struct Sql {
     /// Read and write the lake's files on the cluster of this scheduler
     #[arg(long, value_name = "HOST:PORT")]
     pub cluster: Option<String>,
+
+    /// A file with that cluster's secret [default: ROWLAKE_CLUSTER_SECRET, or none]
+    #[arg(long, value_name = "FILE", requires = "cluster")]
+    pub secret_file: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -330,7 +351,7 @@ pub struct Serve {
     #[arg(long, value_name = "HOST:PORT")]
     pub iceberg_rest: Option<String>,
 
-    /// A file with the token that the catalog's clients must send [default: ROWLAKE_TOKEN, or none]
+    /// A file with the token that the catalog's clients must send [default: ROWLAKE_TOKEN, or the password]
     #[arg(long, value_name = "FILE", requires = "iceberg_rest")]
     pub token_file: Option<PathBuf>,
 }
@@ -362,6 +383,10 @@ pub struct Adopt {
 
     /// The table to create, as table or schema.table
     pub table: String,
+
+    /// Copy nothing, and read the files where they are. The table then loses any that its source deletes.
+    #[arg(long)]
+    pub share_files: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

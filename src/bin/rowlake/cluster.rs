@@ -1,34 +1,43 @@
 //! `rowlake cluster`: a scheduler or an executor, until it is stopped.
 
+use std::path::Path;
+
 pub use rowlake::cluster::Cluster;
-use rowlake::cluster::{Executor, Node, Scheduler};
+use rowlake::cluster::{Executor, Scheduler};
 
 use crate::args::Role;
-use crate::{Result, print, signals};
+use crate::{Failure, Result, print, secrets, signals};
 
-pub async fn run(role: &Role, memory_limit: Option<usize>) -> Result<()> {
-    let stop = signals::stop()?;
+const VARIABLE: &str = "ROWLAKE_CLUSTER_SECRET";
+
+fn advised(error: rowlake::Error) -> Failure {
+    secrets::with_advice(&error, "needs a secret", &format!("--secret-file, or set {VARIABLE}")).into()
+}
+
+pub async fn connect(scheduler: &str, secret_file: Option<&Path>) -> Result<Cluster> {
+    match secrets::secret(secret_file, VARIABLE).await? {
+        Some(secret) => Ok(Cluster::connect_with_secret(scheduler, &secret).await?),
+        None => Cluster::connect(scheduler).await.map_err(advised),
+    }
+}
+
+pub async fn run(role: &Role, secret_file: Option<&Path>, memory_limit: Option<usize>) -> Result<()> {
+    let (stop, secret) = (signals::stop()?, secrets::secret(secret_file, VARIABLE).await?);
     let node = match role {
         Role::Scheduler { listen, executor_timeout } => {
-            let scheduler = Scheduler::default().with_address(listen);
-            executor_timeout.iter().copied().fold(scheduler, Scheduler::with_executor_timeout).start().await?
+            let scheduler =
+                secret.as_deref().into_iter().fold(Scheduler::default().with_address(listen), Scheduler::with_secret);
+            executor_timeout.iter().copied().fold(scheduler, Scheduler::with_executor_timeout).start().await
         }
         Role::Executor { scheduler, listen, control_port, threads, work_folder } => {
             let mut executor = Executor::default().with_address(listen).with_control_port(*control_port);
+            executor = secret.as_deref().into_iter().fold(executor, Executor::with_secret);
             executor = threads.iter().copied().fold(executor, Executor::with_threads);
             executor = memory_limit.into_iter().fold(executor, Executor::with_memory_limit);
-            work_folder.iter().fold(executor, Executor::with_work_folder).start(scheduler).await?
+            work_folder.iter().fold(executor, Executor::with_work_folder).start(scheduler).await
         }
     };
-    announce(&node);
-    Ok(node.run_until(stop).await?)
-}
-
-fn announce(node: &Node) {
+    let node = node.map_err(advised)?;
     print::note(format_args!("listening on {}", node.address()));
-    if !node.address().ip().is_loopback() {
-        print::note(format_args!(
-            "warning: a cluster has no passwords and no TLS; whoever reaches it can read and write all that its executors can"
-        ));
-    }
+    Ok(node.run_until(stop).await?)
 }

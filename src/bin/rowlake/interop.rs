@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use rowlake::{Lake, TableFormat};
+use rowlake::{AdoptOptions, Lake, TableFormat};
 
 use crate::Result;
 use crate::args::{Adopt, Export, Foreign};
@@ -32,7 +32,8 @@ pub async fn export(lake: &Lake, args: &Export) -> Result<()> {
 }
 
 pub async fn adopt(lake: &Lake, args: &Adopt) -> Result<()> {
-    let adopted = lake.adopt(args.format.into(), &args.location, &args.table).await?;
+    let options = AdoptOptions::default().share_files(args.share_files);
+    let adopted = lake.adopt_with(args.format.into(), &args.location, &args.table, &options).await?;
     warn(&adopted.warnings);
     print::note(format_args!(
         "adopted {} in {} as {}",

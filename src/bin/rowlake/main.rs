@@ -11,6 +11,7 @@ mod interop;
 mod maintain;
 mod print;
 mod script;
+mod secrets;
 mod serve;
 mod shell;
 mod signals;
@@ -21,7 +22,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use rowlake::{Lake, LakeBuilder};
+use rowlake::{Lake, LakeBuilder, Repair};
 
 use args::{Args, Command, LakeArgs, Role};
 
@@ -66,7 +67,17 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
         Command::Maintain { watch: true } => on(existing(), maintain::watch).await,
         Command::Maintain { watch: false } => on(existing(), maintain::once).await,
         Command::Backup { folder } => {
-            on(existing().read_only(true), async |lake| maintain::backup(lake, folder).await).await
+            // Only a writable handle can keep other processes' cleanup off the files.
+            let opened = match existing().open().await {
+                Ok(lake) => lake,
+                Err(_) => existing().read_only(true).open().await?,
+            };
+            with(opened, async |lake| maintain::backup(lake, folder).await).await
+        }
+        Command::Repair { from, drop_lost } => {
+            let repair = from.iter().fold(Repair::default().drop_lost(*drop_lost), Repair::with_backup);
+            let only_looks = lake.read_only || (from.is_none() && !drop_lost);
+            on(existing().read_only(only_looks), async |lake| maintain::repair(lake, &repair).await).await
         }
         Command::Verify { deep } => {
             on(existing().read_only(true), async |lake| maintain::verify(lake, *deep).await).await
@@ -76,13 +87,13 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
             print::note(format_args!("restored up to snapshot {}", lake.current_snapshot().await?));
             Ok(lake.close().await?)
         }
-        Command::Cluster(_) if lake.read_only || lake.encrypted || lake.data_path.is_some() => {
+        Command::Cluster { .. } if lake.read_only || lake.encrypted || lake.data_path.is_some() => {
             Err("a cluster's nodes open no lake, so --read-only, --encrypted and --data-path go with `sql`".into())
         }
-        Command::Cluster(Role::Scheduler { .. }) if lake.memory_limit.is_some() => {
+        Command::Cluster { role: Role::Scheduler { .. }, .. } if lake.memory_limit.is_some() => {
             Err("a scheduler runs no query, so --memory-limit goes with `cluster executor`".into())
         }
-        Command::Cluster(role) => cluster::run(role, lake.memory_limit).await,
+        Command::Cluster { role, secret_file } => cluster::run(role, secret_file.as_deref(), lake.memory_limit).await,
         Command::Completions { shell } => {
             // It would panic at a closed pipe.
             let mut script = Vec::new();
@@ -94,7 +105,10 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
 
 /// Opens a lake for a command, and closes it whatever the outcome.
 async fn on(builder: LakeBuilder, command: impl AsyncFnOnce(&Lake) -> Result<()>) -> Result<()> {
-    let lake = builder.open().await?;
+    with(builder.open().await?, command).await
+}
+
+async fn with(lake: Lake, command: impl AsyncFnOnce(&Lake) -> Result<()>) -> Result<()> {
     let outcome = command(&lake).await;
     lake.close().await?;
     outcome

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use futures::FutureExt;
-use rowlake::{Lake, Schedule};
+use rowlake::{Lake, Repair, Schedule};
 
 use crate::{Result, print, signals};
 
@@ -66,5 +66,26 @@ pub async fn verify(lake: &Lake, deep: bool) -> Result<()> {
         return Err(format!("faults found: {}", faults.len()).into());
     }
     print::note(format_args!("no faults found"));
+    Ok(())
+}
+
+pub async fn repair(lake: &Lake, repair: &Repair) -> Result<()> {
+    let (done, mut out) = (lake.repair(repair).await?, std::io::stdout());
+    done.restored.iter().try_for_each(|file| writeln!(out, "restored {file}"))?;
+    for dropped in &done.dropped {
+        let (rows, of) =
+            (print::counted(dropped.rows, "row"), if dropped.was_current { "" } else { "the history of " });
+        writeln!(out, "dropped {rows} from {of}{}.{}: those of {}", dropped.schema, dropped.table, dropped.file)?;
+        dropped.bounds.iter().try_for_each(|(column, min, max)| writeln!(out, "  {column} from {min:?} to {max:?}"))?;
+    }
+    done.lost.iter().try_for_each(|damage| writeln!(out, "{damage}"))?;
+    if !done.lost.is_empty() {
+        return Err(format!(
+            "files lost: {}; give --from BACKUP, or --drop-lost to do without their rows",
+            done.lost.len()
+        )
+        .into());
+    }
+    print::note(format_args!("every file is whole"));
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! What stands for `cluster` in a build without that feature.
 
+use std::path::Path;
+
 use rowlake::{Lake, Session};
 
 use crate::Result;
@@ -7,7 +9,11 @@ use crate::args::Role;
 
 const LACKING: &str = "this build has no cluster; build it with the feature cluster";
 
-pub async fn run(_: &Role, _: Option<usize>) -> Result<()> {
+pub async fn connect(_: &str, _: Option<&Path>) -> Result<Cluster> {
+    Err(LACKING.into())
+}
+
+pub async fn run(_: &Role, _: Option<&Path>, _: Option<usize>) -> Result<()> {
     Err(LACKING.into())
 }
 
@@ -15,10 +21,6 @@ pub async fn run(_: &Role, _: Option<usize>) -> Result<()> {
 pub enum Cluster {}
 
 impl Cluster {
-    pub async fn connect(_: &str) -> Result<Self> {
-        Err(LACKING.into())
-    }
-
     pub fn session(&self, _: &Lake) -> Session {
         match *self {}
     }

@@ -7,7 +7,7 @@ use rowlake::{LakeBuilder, Output, Session};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::args::{Format, Sql};
-use crate::cluster::Cluster;
+use crate::cluster::{self, Cluster};
 use crate::grid::harmless;
 use crate::splitter::Splitter;
 use crate::{Failure, Result, on, print, shell};
@@ -25,7 +25,8 @@ pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
         (None, None) if std::io::stdin().is_terminal() => None,
         _ => Some(Box::new(tokio::io::stdin())),
     };
-    let cluster = OptionFuture::from(sql.cluster.as_deref().map(Cluster::connect)).await.transpose()?;
+    let connect = |scheduler| cluster::connect(scheduler, sql.secret_file.as_deref());
+    let cluster = OptionFuture::from(sql.cluster.as_deref().map(connect)).await.transpose()?;
     let outcome = on(builder, async |lake| {
         let mut session = cluster.as_ref().map_or_else(|| lake.session(), |cluster| cluster.session(lake));
         let outcome = match script {

@@ -1,42 +1,34 @@
 //! `rowlake serve`.
 
-use std::path::Path;
-
 use rowlake::{Lake, LakeBuilder, Pool, Server};
 
 use crate::args::Serve;
+use crate::secrets::{read, secret, with_advice};
 use crate::{Result, maintain, on, print, signals};
-
-async fn read(file: &Path) -> Result<Vec<u8>> {
-    Ok(tokio::fs::read(file).await.map_err(|error| format!("{}: {error}", file.display()))?)
-}
-
-/// It is no flag, since every user of the machine can read those.
-async fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String>> {
-    let given = match file {
-        Some(file) => Some(read(file).await?),
-        None => std::env::var_os(variable).map(|secret| secret.into_encoded_bytes()),
-    };
-    let text = given.map(String::from_utf8).transpose().map_err(|_| "a password or a token is not UTF-8")?;
-    Ok(text.map(|text| text.trim_end_matches(['\r', '\n']).to_owned()))
-}
 
 /// Takes the REST catalog's port, if one is asked for. What it gives serves a lake until the process is told to stop.
 #[cfg(feature = "iceberg")]
 async fn iceberg_catalog(args: &Serve) -> Result<impl AsyncFnOnce(&Lake) -> Result<()>> {
     let mut catalog = None;
     if let Some(address) = &args.iceberg_rest {
-        let token = secret(args.token_file.as_deref(), "ROWLAKE_TOKEN").await?;
+        let token = secret(args.token_file.as_deref(), "ROWLAKE_TOKEN").await?.or(password(args).await?);
         let bound = rowlake::IcebergCatalog::bind(address, token.as_deref()).await;
-        catalog =
-            Some(bound.map_err(|error| with_advice(&error, "needs a token", "--token-file, or set ROWLAKE_TOKEN"))?);
+        let bound =
+            bound.map_err(|error| with_advice(&error, "needs a token", "--token-file, or set ROWLAKE_TOKEN"))?;
+        catalog = Some(match tls(args).await? {
+            Some((certificates, key)) => bound.with_tls(&certificates, &key)?,
+            None => bound,
+        });
     }
     Ok(async |lake: &Lake| {
         let Some(catalog) = catalog else { return Ok(()) };
         let stop = signals::stop()?;
-        print::note(format_args!("the Iceberg catalog is at http://{}", catalog.address()));
-        if !catalog.address().ip().is_loopback() {
-            print::note(format_args!("warning: the catalog has no TLS, so its token crosses the network in the clear"));
+        let scheme = if args.tls_cert.is_some() { "https" } else { "http" };
+        print::note(format_args!("the Iceberg catalog is at {scheme}://{}", catalog.address()));
+        if !catalog.address().ip().is_loopback() && args.tls_cert.is_none() {
+            print::note(format_args!(
+                "warning: without --tls-cert, the catalog's token crosses the network in the clear"
+            ));
         }
         Ok(catalog.serve(lake, stop).await?)
     })
@@ -50,18 +42,20 @@ async fn iceberg_catalog(args: &Serve) -> Result<impl AsyncFnOnce(&Lake) -> Resu
     }
 }
 
-fn with_advice(error: &rowlake::Error, lack: &str, remedy: &str) -> String {
-    let text = error.to_string();
-    if text.ends_with(lack) { format!("{text}; give {remedy}") } else { text }
+async fn password(args: &Serve) -> Result<Option<String>> {
+    secret(args.password_file.as_deref(), "ROWLAKE_PASSWORD").await
+}
+
+/// The certificates and their key.
+async fn tls(args: &Serve) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+    let Some((certificates, key)) = args.tls_cert.as_ref().zip(args.tls_key.as_ref()) else { return Ok(None) };
+    Ok(Some((read(certificates).await?, read(key).await?)))
 }
 
 async fn server(args: &Serve) -> Result<Server> {
-    let mut server = secret(args.password_file.as_deref(), "ROWLAKE_PASSWORD")
-        .await?
-        .into_iter()
-        .fold(Server::default(), Server::with_password);
-    if let Some((certificates, key)) = args.tls_cert.as_ref().zip(args.tls_key.as_ref()) {
-        server = server.with_tls(&read(certificates).await?, &read(key).await?)?;
+    let mut server = password(args).await?.into_iter().fold(Server::default(), Server::with_password);
+    if let Some((certificates, key)) = tls(args).await? {
+        server = server.with_tls(&certificates, &key)?;
     }
     for (secret, folder) in args
         .password_file

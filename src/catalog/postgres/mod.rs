@@ -20,7 +20,7 @@ use super::batch::{Batch, Kind, Param};
 use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
 use super::spellings::Spellings;
-use super::{Access, Catalog, Link};
+use super::{Access, Catalog, Identity, Link};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
 use crate::format::names::quote;
@@ -84,6 +84,27 @@ async fn open(server: &Arc<Server>, access: Access) -> Result<(PgConnection, Wat
     }
 }
 
+/// A standby that has taken over has another timeline, and a copy of the server's disk another port or host.
+pub async fn identity(link: &mut Link, server: &Server) -> Result<Identity> {
+    let cluster =
+        "(SELECT system_identifier FROM pg_control_system()), (SELECT timeline_id FROM pg_control_checkpoint())";
+    let (schema, address) = (Param::from(link.schema()), "host(inet_server_addr())");
+    let within = "(SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()), $1::regnamespace::oid";
+    let sql = |cluster| format!("SELECT concat_ws('/', {cluster}, current_setting('port'), {within}), {address}");
+    let rows = match link.query(sql(cluster), std::slice::from_ref(&schema)).await {
+        // Some providers keep those two functions to themselves.
+        Err(error) if error.kind() != ErrorKind::Unavailable => link.query(sql("NULL"), &[schema]).await?,
+        rows => rows?,
+    };
+    let row = rows.first().ok_or_else(|| error!(Internal, "the server did not say which it is"))?;
+    let is_local = |host: &str| {
+        host == "localhost" || host.starts_with('/') || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+    };
+    let hosts = [row.get::<Option<String>>(1)?, Some(server.options.get_host().to_lowercase())];
+    let hosts = hosts.map(|host| host.filter(|host| !is_local(host)).unwrap_or("localhost".into()));
+    Ok(Identity { database: row.get(0)?, hosts: hosts.into() })
+}
+
 /// The pieces of SQL that depend on the catalog's schema.
 struct Names {
     schema: String,
@@ -102,9 +123,18 @@ struct Postgres {
 
 #[async_trait]
 impl Driver for Postgres {
-    async fn connect(&self, _: Placement) -> Result<Box<dyn Connection>> {
-        let (client, watch) = open(&self.server, self.access).await?;
-        Ok(Box::new(Session::new(client, watch, self.names.clone())))
+    async fn connect(&self, placement: Placement) -> Result<Box<dyn Connection>> {
+        let mut server = self.server.clone();
+        if placement == Placement::Lease {
+            let named = server.options.clone().application_name("rowlake lease");
+            Arc::make_mut(&mut server).options = named;
+        }
+        let (client, watch) = open(&server, self.access).await?;
+        let mut session = Session::new(client, watch, self.names.clone());
+        if placement == Placement::Lease {
+            session.execute("SET synchronous_commit = off").await?;
+        }
+        Ok(Box::new(session))
     }
 
     fn schema(&self) -> &str {
@@ -129,6 +159,20 @@ impl Driver for Postgres {
             "SELECT relname::text FROM pg_catalog.pg_class WHERE relkind = 'r' AND relnamespace = ({})",
             self.names.has_schema
         )
+    }
+
+    fn page_queries(&self, table: &str, columns: &str, after: Option<i64>, rows: u64) -> Vec<String> {
+        let declare =
+            format!("DECLARE {table} NO SCROLL CURSOR FOR SELECT {columns}, 0 FROM {}.{table}", self.schema());
+        after.is_none().then_some(declare).into_iter().chain([format!("FETCH {rows} FROM {table}")]).collect()
+    }
+
+    fn is_in_json_array(&self, array: &str) -> String {
+        format!("= ANY (ARRAY(SELECT json_array_elements_text({array}::json)))")
+    }
+
+    fn clock_query(&self) -> Option<&'static str> {
+        Some("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint")
     }
 
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
@@ -188,8 +232,8 @@ struct Session {
     watch: Watch,
     names: Arc<Names>,
     in_transaction: bool,
-    /// Of statements without a guard, and with one.
-    spellings: [Spellings; 2],
+    /// Of statements without a guard, with one, and with one that has a lease.
+    spellings: [Spellings; 3],
 }
 
 impl Session {
@@ -204,7 +248,7 @@ impl Session {
 
     /// Runs a statement of writes, and says whether its guard held.
     async fn run(&mut self, statement: Statement<'_>) -> Result<bool> {
-        let spellings = &mut self.spellings[usize::from(statement.guard.is_some())];
+        let spellings = &mut self.spellings[statement.guard.map_or(0, |guard| 1 + usize::from(guard.lease.is_some()))];
         let (sql, arguments) =
             (spellings.of(&statement.all_writes(), || statement.sql(&self.names)), statement.arguments()?);
         let rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.client);
@@ -269,12 +313,11 @@ impl Connection for Session {
     async fn commit(&mut self, batch: Batch) -> Result<bool> {
         let mut stages = statement::stages(&batch.writes).into_iter().peekable();
         if let Some(guard) = &batch.guard {
-            let first = Statement {
-                guard: Some(guard),
-                writes: stages.next_if(|_| batch.statements.is_empty()).unwrap_or_default(),
-            };
+            let has_only_writes = batch.statements.is_empty() && batch.expected.is_empty();
+            let first =
+                Statement { guard: Some(guard), writes: stages.next_if(|_| has_only_writes).unwrap_or_default() };
             if !self.in_transaction {
-                if batch.statements.is_empty() && stages.peek().is_none() {
+                if has_only_writes && stages.peek().is_none() {
                     // One statement is a transaction by itself: the whole commit is one round trip.
                     return self.run(first).await.map_err(in_doubt);
                 }
@@ -287,6 +330,14 @@ impl Connection for Session {
         } else if !self.in_transaction {
             self.begin(Transaction::Write).await?;
         }
+        for expected in &batch.expected {
+            // DuckDB does not wait for our lock, so the rows are counted as they go.
+            let (rows, ended) = expected.sql(&self.names.schema);
+            let sql = format!(
+                "WITH gone AS (DELETE FROM {rows} RETURNING {ended} AS ended) SELECT count(*), count(ended) FROM gone"
+            );
+            expected.check(&self.query(sql, vec![expected.last.into()]).await?)?;
+        }
         if !batch.statements.is_empty() {
             self.execute(format!("SET LOCAL search_path TO {}; {}", self.names.schema, batch.statements.join(";\n")))
                 .await?;
@@ -297,6 +348,10 @@ impl Connection for Session {
         self.in_transaction = false;
         self.execute("COMMIT").await.map_err(in_doubt)?;
         Ok(true)
+    }
+
+    async fn scrub(&mut self) -> Result<bool> {
+        Ok(false)
     }
 
     async fn rollback(&mut self) -> Result<()> {

@@ -44,9 +44,10 @@ impl Statement<'_> {
     pub fn sql(&self, Names { schema, lock, .. }: &Names) -> String {
         let (mut parts, mut numbers) = (Vec::new(), 1..);
         if let Some(guard) = self.guard {
-            let condition = Guard::condition(schema, "$1", "$2");
+            let operands = ["$1", "$2", "($3::timestamptz IS NULL OR snapshot_time = $3::timestamptz)"];
+            let condition = Guard::condition(schema, operands, guard.lease.map(|_| "$4"));
             let allowed = format!("(SELECT WHERE {condition} AND pg_try_advisory_xact_lock({lock})) allowed");
-            numbers = 3..;
+            numbers = 4 + usize::from(guard.lease.is_some())..;
             let insert = render(schema, &guard.snapshot, Some(allowed), &mut numbers);
             parts.push(format!("gate AS ({insert} ON CONFLICT DO NOTHING RETURNING 1)"));
         }
@@ -57,12 +58,16 @@ impl Statement<'_> {
         format!("WITH {} SELECT 1{}", parts.join(", "), if self.guard.is_some() { " FROM gate" } else { "" })
     }
 
-    /// In the order of the placeholders: the guard's two, and then one for each field of each write.
+    /// In the order of the placeholders: the guard's, and then one for each field of each write.
     pub fn arguments(&self) -> Result<PgArguments> {
         let mut arguments = PgArguments::default();
         if let Some(guard) = self.guard {
-            bind(&mut arguments, Kind::BigInt, [&guard.head.into()].into_iter())?;
+            bind(&mut arguments, Kind::BigInt, [&guard.head.id.into()].into_iter())?;
             bind(&mut arguments, Kind::Text, [&guard.options_digest.as_str().into()].into_iter())?;
+            bind(&mut arguments, Kind::Instant, [&guard.head.time.into()].into_iter())?;
+            if let Some(lease) = guard.lease {
+                bind(&mut arguments, Kind::BigInt, [&lease.0.into()].into_iter())?;
+            }
         }
         for write in self.all_writes() {
             for (index, field) in write.fields.iter().enumerate() {

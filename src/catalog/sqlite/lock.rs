@@ -1,6 +1,7 @@
 //! Locks between the processes of a SQLite catalog, which has no advisory ones of its own.
 
 use std::fs::{File, TryLockError};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 /// A locked file beside the catalog, which exists only while it is held.
@@ -9,8 +10,8 @@ pub struct LockFile(PathBuf, File);
 impl LockFile {
     /// Unless `take`, it only sees whether another holds the lock.
     pub fn try_lock(path: PathBuf, take: bool) -> Result<Option<Self>, TryLockError> {
-        let file = match File::options().append(true).create(take).open(&path) {
-            Err(error) if !take && error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        let file = match File::options().write(true).truncate(false).create(take).open(&path) {
+            Err(error) if !take && error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(TryLockError::Error)?,
         };
         file.try_lock()?;
@@ -19,6 +20,16 @@ impl LockFile {
             return Err(TryLockError::WouldBlock);
         }
         Ok(Some(Self(path, file)).filter(|_| take))
+    }
+
+    pub fn set_permissions(&self, permissions: std::fs::Permissions) -> io::Result<()> {
+        self.1.set_permissions(permissions)
+    }
+
+    /// Overwrites the file's beginning. `false` if someone has removed it.
+    pub fn write(&mut self, text: &str) -> io::Result<bool> {
+        self.1.rewind()?;
+        self.1.write_all(text.as_bytes()).map(|()| is_at(&self.1, &self.0))
     }
 }
 

@@ -1,6 +1,9 @@
 //! The SQLite driver.
 
+mod guest;
+pub mod leases;
 mod lock;
+mod seal;
 
 use std::fs::{File, TryLockError};
 use std::io::Read;
@@ -21,10 +24,13 @@ use super::{Access, Catalog};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
 use crate::format::names::quote;
+use crate::format::snapshot;
 use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
-use lock::LockFile;
+use guest::Unchanged;
+pub use lock::LockFile;
+pub use seal::{is_seal_broken, seal};
 
 const SCHEMA: &str = "main";
 const NOT_SQLITE: &str = "the file is not a SQLite database";
@@ -57,8 +63,6 @@ fn flags(file: &Path, access: Access) -> Result<OpenFlags> {
         bail!(Invalid, "this is a folder, not a SQLite file");
     }
 
-    let mut log = file.as_os_str().to_owned();
-    log.push("-wal");
     let mode = match access {
         Access::Create if file.parent().is_some_and(|folder| !folder.is_dir()) => {
             bail!(NotFound, "the folder for the file does not exist")
@@ -69,7 +73,7 @@ fn flags(file: &Path, access: Access) -> Result<OpenFlags> {
         _ if !file.exists() => bail!(NotFound, "the file does not exist"),
         // A reader must not fold someone else's log into the file. Where there is none, SQLite makes
         // an empty one, which only a connection opened for writing removes again.
-        Access::Read if Path::new(&log).exists() => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        Access::Read if guest::has_log(file) => OpenFlags::SQLITE_OPEN_READ_ONLY,
         Access::Read | Access::Write => OpenFlags::SQLITE_OPEN_READ_WRITE,
     };
     Ok(mode | OpenFlags::SQLITE_OPEN_NO_MUTEX)
@@ -115,7 +119,21 @@ impl Sqlite {
     }
 
     fn open(&self, placement: Placement) -> Result<Box<dyn Connection>> {
-        let mut database = rusqlite::Connection::open_with_flags(&self.file, self.flags).map_err(failure)?;
+        let open = |name: &Path, flags| rusqlite::Connection::open_with_flags(name, flags).map_err(failure);
+        let (mut database, mut unchanged) = (open(&self.file, self.flags)?, None);
+        let can_write = !database.is_readonly(SCHEMA).map_err(failure)?;
+        if !self.read_only && !can_write {
+            bail!(Invalid, "this user cannot write the file; open the lake read-only");
+        }
+        if self.read_only && !guest::has_log(&self.file) {
+            // The flags are those for the log that was there at first.
+            database = open(&self.file, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+            if database.is_readonly(SCHEMA).map_err(failure)? || !guest::is_host(&self.file) {
+                let flags =
+                    OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+                database = open(unchanged.insert(Unchanged::new(&self.file)?).uri().as_ref(), flags)?;
+            }
+        }
         database
             .busy_handler(Some(|tries: i32| {
                 std::thread::sleep(POLL);
@@ -127,7 +145,8 @@ impl Sqlite {
         database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false).map_err(failure)?;
         database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON").map_err(failure)?;
         database.pragma_update(None, "query_only", self.read_only).map_err(failure)?;
-        Ok(Box::new(Session { database: Some(Box::new(database)), placement, spellings: Spellings::default() }))
+        let (database, unchanged) = (Some(Box::new(database)), unchanged.map(Arc::new));
+        Ok(Box::new(Session { database, unchanged, placement, spellings: Spellings::default() }))
     }
 }
 
@@ -167,6 +186,19 @@ impl Driver for Sqlite {
         "SELECT name FROM sqlite_master WHERE type = 'table'".to_owned()
     }
 
+    fn page_queries(&self, table: &str, columns: &str, after: Option<i64>, rows: u64) -> Vec<String> {
+        let after = after.unwrap_or(i64::MIN);
+        vec![format!("SELECT {columns}, rowid FROM {table} WHERE rowid > {after} ORDER BY rowid LIMIT {rows}")]
+    }
+
+    fn is_in_json_array(&self, array: &str) -> String {
+        format!("IN (SELECT value FROM json_each({array}))")
+    }
+
+    fn clock_query(&self) -> Option<&'static str> {
+        None
+    }
+
     async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
         // Polling can be cancelled, which a thread blocked on the lock could not.
         loop {
@@ -189,7 +221,7 @@ impl Driver for Sqlite {
 
 async fn run<T: Send + 'static>(placement: Placement, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     Ok(match placement {
-        Placement::Dedicated => work(),
+        Placement::Dedicated | Placement::Lease => work(),
         Placement::Pooled => tokio::task::spawn_blocking(work).await?,
     })
 }
@@ -197,6 +229,7 @@ async fn run<T: Send + 'static>(placement: Placement, work: impl FnOnce() -> T +
 struct Session {
     /// Away while another thread works on it.
     database: Option<Box<rusqlite::Connection>>,
+    unchanged: Option<Arc<Unchanged>>,
     placement: Placement,
     spellings: Spellings,
 }
@@ -214,6 +247,13 @@ impl Session {
         work: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let database = self.database.take().ok_or_else(|| error!(Unavailable, "the connection was closed"))?;
+        let unchanged = self.unchanged.clone();
+        let work = move |database: &rusqlite::Connection| {
+            let Some(unchanged) = unchanged else { return work(database) };
+            unchanged.check(database.is_autocommit())?;
+            let outcome = work(database);
+            unchanged.check(false).and(outcome)
+        };
         // A failed connection is not used again, and is best closed where blocking is allowed.
         let (value, database) = run(self.placement, move || work(&database).map(|value| (value, database))).await??;
         self.database = Some(database);
@@ -225,7 +265,8 @@ impl Session {
 impl Connection for Session {
     async fn check_vacant(&mut self) -> Result<()> {
         // A rival's new lake may have appeared by now, and that is no reason to refuse.
-        let sql = "SELECT count(*) > 0 AND sum(name = 'ducklake_metadata') = 0 FROM sqlite_master";
+        let sql =
+            "SELECT count(*) > 0 AND sum(name IN ('ducklake_metadata', 'rowlake_restoring')) = 0 FROM sqlite_master";
         if self.with(|database| database.query_row(sql, [], |row| row.get(0)).map_err(failure)).await? {
             bail!(Invalid, "the file is a SQLite database with other tables, not a DuckLake catalog");
         }
@@ -234,6 +275,11 @@ impl Connection for Session {
 
     async fn prepare_for_writing(&mut self) -> Result<()> {
         self.with(|database| {
+            if database.query_row("PRAGMA application_id", [], |row| row.get::<_, i32>(0)).map_err(failure)?
+                == seal::SEALED
+            {
+                database.execute_batch("PRAGMA application_id = 0").map_err(failure)?;
+            }
             // Changing the journal mode fails at once, without waiting, if a rival is doing the same.
             let started = Instant::now();
             loop {
@@ -268,6 +314,22 @@ impl Connection for Session {
         let writes = batch.guard.iter().map(|guard| &guard.snapshot).chain(&batch.writes);
         let statements: Vec<_> = writes.map(|write| self.statement(write)).collect();
         self.with(move |database| commit(database, &batch, &statements)).await
+    }
+
+    async fn scrub(&mut self) -> Result<bool> {
+        self.with(|database| {
+            // Only writing the file anew clears the unused parts of pages that are still in use.
+            database.execute_batch("VACUUM").map_err(failure)?;
+            let started = Instant::now();
+            while database.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(failure)? {
+                if started.elapsed() >= PATIENCE {
+                    bail!(Unavailable, "another process's transaction keeps the log from being emptied");
+                }
+                std::thread::sleep(POLL);
+            }
+            Ok(true)
+        })
+        .await
     }
 
     async fn rollback(&mut self) -> Result<()> {
@@ -309,25 +371,42 @@ fn query(database: &rusqlite::Connection, sql: &str, params: &[Param]) -> Result
     Ok(rows)
 }
 
+/// A time is text with any offset here, so it is compared once it is parsed.
+fn holds(database: &rusqlite::Connection, guard: &Guard) -> Result<bool> {
+    static CHECK: LazyLock<String> = LazyLock::new(|| {
+        let head = "SELECT snapshot_time FROM ducklake_snapshot WHERE snapshot_id = ?1";
+        format!("{head} AND {}", Guard::condition(SCHEMA, ["?1", "?2", "1"], None))
+    });
+    if guard.lease.zip(database.path()).is_some_and(|(lease, file)| !leases::exists(file.as_ref(), lease)) {
+        return Ok(false);
+    }
+    let mut check = database.prepare_cached(&CHECK).map_err(failure)?;
+    let found = check.query((guard.head.id.0, &guard.options_digest));
+    let time = |row: &rusqlite::Row<'_>| snapshot::Instant::parse(row.get_ref(0).ok()?.as_str().ok()?);
+    let mut found = found.map_err(failure)?;
+    Ok(found.next().map_err(failure)?.is_some_and(|row| guard.head.time.is_none() || time(row) == guard.head.time))
+}
+
 /// `statements` has the SQL of the guard's write, if there is one, and then of the others.
 fn commit(database: &rusqlite::Connection, batch: &Batch, statements: &[Arc<str>]) -> Result<bool> {
-    static CHECK: LazyLock<String> =
-        LazyLock::new(|| format!("SELECT 1 WHERE {}", Guard::condition(SCHEMA, "?1", "?2")));
     let (first, others) = statements.split_at(usize::from(batch.guard.is_some()));
     if database.is_autocommit() {
         execute(database, "BEGIN IMMEDIATE")?;
     }
     if let Some(guard) = &batch.guard {
-        if !database
-            .prepare_cached(&CHECK)
-            .map_err(failure)?
-            .exists((guard.head.0, &guard.options_digest))
-            .map_err(failure)?
-        {
+        if !holds(database, guard)? {
             execute(database, "ROLLBACK")?;
             return Ok(false);
         }
         apply(database, &guard.snapshot, &first[0])?;
+    }
+    for expected in &batch.expected {
+        let (rows, ended) = expected.sql(SCHEMA);
+        expected.check(&query(
+            database,
+            &format!("SELECT count(*), count({ended}) FROM {rows}"),
+            &[expected.last.into()],
+        )?)?;
     }
     for ddl in &batch.statements {
         database.execute_batch(ddl).map_err(failure)?;

@@ -102,7 +102,7 @@ impl Link {
     }
 
     /// A table's columns at a snapshot, which may have expired.
-    pub(super) async fn layout(&mut self, table: TableId, at: SnapshotId) -> Result<Arc<Layout>> {
+    pub async fn layout(&mut self, table: TableId, at: SnapshotId) -> Result<Arc<Layout>> {
         let rest = format!("WHERE {VISIBLE} AND table_id = $2 ORDER BY column_order");
         let rows = self.select(COLUMNS, "ducklake_column", &rest, &[at.into(), table.into()]).await?;
         Ok(Family(rows.group(member)?).take_layout(table))

@@ -1,6 +1,6 @@
 //! Loading and changing definitions, and the rows of schemas and tables themselves.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::damage::Damage;
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::format::definitions::{Definition, Definitions, Schema};
 use crate::format::files::StoredPath;
 use crate::format::ids::{SchemaId, SnapshotId, TableId};
-use crate::format::names::TableName;
+use crate::format::names::{TableName, fold};
 use crate::format::routines::SqlView;
 use crate::format::table::Table;
 use crate::format::version::Version;
@@ -118,6 +118,31 @@ impl Link {
         self.select("begin_snapshot", "ducklake_table", "WHERE table_id = $1 ORDER BY 1", &[table.into()])
             .await?
             .map(|row| row.get(0))
+    }
+
+    /// Each table that any snapshot has had under a name, with the last snapshot that had it under any.
+    pub async fn tables_named(
+        &mut self,
+        name: &TableName,
+        newest: SnapshotId,
+    ) -> Result<BTreeMap<TableId, SnapshotId>> {
+        let rest = format!("t JOIN {}.ducklake_schema s USING (schema_id)", self.schema());
+        let rows = self.select("table_id, schema_name, table_name", "ducklake_table", &rest, &[]).await?;
+        let all: Vec<(TableId, String, String)> = rows.map(|row| Ok((row.get(0)?, row.get(1)?, row.get(2)?)))?;
+        let mut named = BTreeMap::new();
+        for (id, schema, table) in all {
+            if fold(&schema) == fold(&name.schema) && fold(&table) == fold(&name.table) {
+                named.extend(self.last_snapshot_of(id, newest).await?.map(|last| (id, last)));
+            }
+        }
+        Ok(named)
+    }
+
+    /// The last snapshot that had a table, whether or not it has expired.
+    pub async fn last_snapshot_of(&mut self, table: TableId, newest: SnapshotId) -> Result<Option<SnapshotId>> {
+        let (last, params) = ("max(coalesce(end_snapshot - 1, $2))", [table.into(), newest.into()]);
+        let rows = self.select(last, "ducklake_table", "WHERE table_id = $1", &params).await?;
+        rows.first().map_or(Ok(None), |row| row.get(0))
     }
 
     /// The name of some other table that a snapshot of a range sees.

@@ -42,9 +42,18 @@ pub struct FileTotals {
 
 /// A data file or delete file of any table and any snapshot.
 pub struct ListedFile {
+    pub table: TableId,
+    /// Its own id, or that of the file that it deletes from.
+    pub data_file: FileId,
     pub directory: StoredPath,
-    pub path: StoredPath,
-    pub size: u64,
+    pub object: Object,
+}
+
+impl ListedFile {
+    /// From the data path.
+    pub fn path(&self) -> StoredPath {
+        self.directory.join(&self.object.path)
+    }
 }
 
 /// A written file with the place that a commit gave it.
@@ -142,15 +151,13 @@ impl Link {
     /// The files of a table that the catalog has lost are left out.
     pub async fn listed_files(&mut self) -> Result<Vec<ListedFile>> {
         let mut listed = Vec::new();
-        for kind in ["ducklake_data_file", "ducklake_delete_file"] {
-            let rows = self.select("table_id, path, path_is_relative, file_size_bytes", kind, "", &[]).await?;
-            for (table, files) in rows.group(|row| Ok((row.get::<TableId>(0)?, (path(row, 1)?, row.get(3)?))))? {
+        for (kind, format) in [("ducklake_data_file", "file_format"), ("ducklake_delete_file", "format")] {
+            let rows = self.select(&format!("{OBJECT}, {format}, table_id, data_file_id"), kind, "", &[]).await?;
+            for (table, files) in rows.group(|row| Ok((row.get::<TableId>(6)?, (object(row)?, row.get(7)?))))? {
                 let Some(directory) = self.directory(table).await? else { continue };
-                listed.extend(files.into_iter().map(|(path, size)| ListedFile {
-                    directory: directory.clone(),
-                    path,
-                    size,
-                }));
+                let listing =
+                    |(object, data_file)| ListedFile { table, data_file, directory: directory.clone(), object };
+                listed.extend(files.into_iter().map(listing));
             }
         }
         Ok(listed)

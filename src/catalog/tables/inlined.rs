@@ -164,11 +164,41 @@ impl Link {
         first: Option<i64>,
         newest: SnapshotId,
     ) -> Result<Vec<InlinedRows>> {
+        let row_id = format!("{}{}", self.catalog.version().system_prefix(), SYSTEM_COLUMNS[0]);
+        let chosen = first.map(|_| format!("WHERE {row_id} >= $1")).unwrap_or_default();
+        self.chosen_rows(source, &chosen, first.map(Param::Int).as_slice(), newest).await
+    }
+
+    /// The versions of about so many rows from id `first` on, and the id that follows them, if any does.
+    pub(in crate::catalog) async fn inlined_page(
+        &mut self,
+        source: &Arc<InlinedTable>,
+        first: i64,
+        rows: u64,
+        newest: SnapshotId,
+    ) -> Result<(Vec<InlinedRows>, Option<i64>)> {
+        let rest = "WHERE row_id > $1 ORDER BY row_id LIMIT 1 OFFSET $2";
+        let found = self.select("row_id", &source.name, rest, &[first.into(), rows.into()]).await?;
+        let next = found.first().map(|row| row.get(0)).transpose()?;
+        let (chosen, params) = match next {
+            Some(next) => ("WHERE row_id >= $1 AND row_id < $2", vec![first.into(), Param::Int(next)]),
+            // A row without an id is damage, which must not go unseen.
+            None => ("WHERE row_id >= $1 OR row_id IS NULL", vec![first.into()]),
+        };
+        Ok((self.chosen_rows(source, chosen, &params, newest).await?, next))
+    }
+
+    async fn chosen_rows(
+        &mut self,
+        source: &Arc<InlinedTable>,
+        chosen: &str,
+        params: &[Param],
+        newest: SnapshotId,
+    ) -> Result<Vec<InlinedRows>> {
         let values: Vec<_> = source.layout.columns.iter().map(selected).collect();
         let system = SYSTEM_COLUMNS.map(|name| format!("{}{name}", self.catalog.version().system_prefix()));
         let columns = [&system[..], &values].concat().join(", ");
-        let rest = first.map(|_| format!("WHERE {} >= $1", system[0])).unwrap_or_default() + " ORDER BY 1";
-        let rows: Rows = self.select(&columns, &source.name, &rest, first.map(Param::Int).as_slice()).await?;
+        let rows: Rows = self.select(&columns, &source.name, &format!("{chosen} ORDER BY 1"), params).await?;
         let mut parts = Vec::new();
         for start in (0..rows.len()).step_by(PART_ROWS) {
             if start > 0 {
@@ -300,6 +330,12 @@ impl Batch {
             Equal begin_snapshot: BigInt = begin,
             Set end_snapshot: BigInt = at,
         }));
+    }
+
+    pub fn remove_inlined_row(&mut self, source: &InlinedTable, (row_id, begin): VersionKey) {
+        self.push(
+            row!(Delete (source.name.clone()) { Equal row_id: BigInt = row_id, Equal begin_snapshot: BigInt = begin }),
+        );
     }
 
     /// Removes the row versions that began by `last`, once they are in a file.

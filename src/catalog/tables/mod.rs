@@ -1,6 +1,7 @@
 //! Every query and write, by subject: queries are methods of [`Link`], writes of
 //! [`Batch`](super::Batch). The SQL here is what SQLite and PostgreSQL have in common.
 
+mod checksums;
 mod columns;
 mod damage;
 mod definitions;
@@ -9,6 +10,7 @@ mod files;
 mod garbage;
 mod inlined;
 mod invariants;
+mod leases;
 mod mappings;
 mod marks;
 mod options;
@@ -17,10 +19,12 @@ mod routines;
 mod snapshots;
 mod stats;
 mod tags;
+mod tombstones;
 
 pub use exports::ExportId;
 pub use files::{ListedFile, NewDataFile};
-pub use garbage::DeadFile;
+pub use garbage::{DeadFile, ScheduledFile};
+pub use leases::{LeaseRecord, Pinned};
 pub(super) use options::options_digest;
 pub use snapshots::{Probe, SnapshotRecord};
 

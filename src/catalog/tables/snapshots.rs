@@ -2,14 +2,15 @@
 
 use super::options_digest;
 use crate::catalog::batch::{Guard, row};
-use crate::catalog::rows::Row;
+use crate::catalog::rows::{FromCell, Row};
 use crate::catalog::{Batch, Link};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, Tag};
-use crate::format::ids::SnapshotId;
+use crate::format::ids::{LeaseId, SnapshotId};
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 
-const COUNTERS: &str = "snapshot_id, schema_version, next_catalog_id, next_file_id";
+const COUNTERS: &str =
+    "snapshot_id, schema_version, next_catalog_id, next_file_id, CAST(snapshot_time AS VARCHAR) AS snapshot_time";
 
 /// The most change lists that one probe fetches. Whoever is further behind reloads instead.
 const PROBE_DEPTH: usize = 4096;
@@ -20,6 +21,19 @@ pub struct Probe {
     /// Newest first, each with its change list; `None` where the list's row is missing.
     pub recent: Vec<(SnapshotId, Option<String>)>,
     pub options_digest: String,
+    pub oldest: SnapshotId,
+    /// Those of the recent ones that can be read.
+    rows: Vec<Snapshot>,
+}
+
+impl Probe {
+    /// Whether history still goes through a snapshot that was seen earlier. `None` if it has expired, or lies too far back.
+    pub fn follows(&self, seen: Snapshot) -> Option<bool> {
+        if self.newest.id < seen.id {
+            return Some(false);
+        }
+        self.rows.iter().find(|row| row.id == seen.id).map(|row| *row == seen)
+    }
 }
 
 /// A snapshot with all that is recorded about it.
@@ -37,11 +51,12 @@ fn counters(row: Row<'_>) -> Result<Snapshot> {
         schema_version: counter(1)?,
         next_catalog_id: counter(2)?,
         next_file_id: counter(3)?,
+        time: FromCell::from_cell(row.cell(4)),
     })
 }
 
 impl Link {
-    /// The snapshots from `since` on, in one statement; with `None`, only the newest.
+    /// The snapshots from `since` on, in one statement. With `None`, or if there are none, only the newest.
     pub async fn probe(&mut self, since: Option<SnapshotId>) -> Result<Probe> {
         let schema = self.schema();
         let list = format!(
@@ -51,22 +66,22 @@ impl Link {
             "CASE WHEN snapshot_id = (SELECT max(snapshot_id) FROM {schema}.ducklake_snapshot) THEN {} END",
             options_digest(schema)
         );
-        let depth = if since.is_some() { PROBE_DEPTH } else { 1 };
-        let rest = format!("s WHERE snapshot_id >= $1 ORDER BY snapshot_id DESC LIMIT {depth}");
-        let since = since.unwrap_or_default();
-        let rows =
-            self.select(&format!("{COUNTERS}, {list}, {digest}"), "ducklake_snapshot", &rest, &[since.into()]).await?;
-        let Some(newest) = rows.first() else {
-            bail!(
-                Corrupt,
-                "catalog table ducklake_snapshot has no snapshot from {since} on; if it was restored, open the lake again"
-            );
-        };
-        Ok(Probe {
-            newest: counters(newest)?,
-            recent: rows.map(|row| Ok((row.get(0)?, row.get(4)?)))?,
-            options_digest: newest.get(5)?,
-        })
+        let columns =
+            format!("{COUNTERS}, {list}, {digest}, (SELECT min(snapshot_id) FROM {schema}.ducklake_snapshot)");
+        for (first, depth) in since.map(|since| (since, PROBE_DEPTH)).into_iter().chain([(SnapshotId(0), 1)]) {
+            let rest = format!("s WHERE snapshot_id >= $1 ORDER BY snapshot_id DESC LIMIT {depth}");
+            let rows = self.select(&columns, "ducklake_snapshot", &rest, &[first.into()]).await?;
+            if let Some(newest) = rows.first() {
+                return Ok(Probe {
+                    newest: counters(newest)?,
+                    recent: rows.map(|row| Ok((row.get(0)?, row.get(5)?)))?,
+                    options_digest: newest.get(6)?,
+                    oldest: newest.get(7).unwrap_or_default(),
+                    rows: rows.iter().filter_map(|row| counters(row).ok()).collect(),
+                });
+            }
+        }
+        bail!(Corrupt, "catalog table ducklake_snapshot has no snapshot")
     }
 
     pub async fn snapshot(&mut self, id: SnapshotId) -> Result<Option<Snapshot>> {
@@ -85,15 +100,27 @@ impl Link {
         Ok((first.0..=last.0).rev().find(|id| present.next() != Some(*id)).map(SnapshotId))
     }
 
-    /// Up to `last`, the snapshot with the latest time not after `instant`; of several, the newest.
-    ///
-    /// SQLite holds times as text with any offset, so they are compared here and not in SQL.
-    pub async fn snapshot_as_of(&mut self, instant: Instant, last: SnapshotId) -> Result<Option<SnapshotId>> {
-        let columns = "CAST(snapshot_time AS VARCHAR) AS snapshot_time, snapshot_id";
-        let rows = self.select(columns, "ducklake_snapshot", "WHERE snapshot_id <= $1", &[last.into()]).await?;
-        let times: Vec<(Instant, SnapshotId)> = rows.map(|row| Ok((row.get(0)?, row.get(1)?)))?;
-        let Some(&(time, id)) = times.iter().filter(|(time, _)| *time <= instant).max() else { return Ok(None) };
-        if time < instant && id < last && times.iter().all(|(_, other)| other.0 != id.0 + 1) {
+    /// The time of each snapshot of a range, in order of id. SQLite holds times as text with any offset, so they
+    /// cannot be compared in SQL.
+    pub async fn snapshot_times(&mut self, first: SnapshotId, last: SnapshotId) -> Result<Vec<(SnapshotId, Instant)>> {
+        let columns = "snapshot_id, CAST(snapshot_time AS VARCHAR) AS snapshot_time";
+        let rest = "WHERE snapshot_id BETWEEN $1 AND $2 ORDER BY snapshot_id";
+        let rows = self.select(columns, "ducklake_snapshot", rest, &[first.into(), last.into()]).await?;
+        rows.map(|row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    /// Up to `last`, the snapshot before the first that is dated after `instant`. So a later commit by a slow clock
+    /// changes no answer. A date far ahead of `now` is passed over.
+    pub async fn snapshot_as_of(
+        &mut self,
+        instant: Instant,
+        last: SnapshotId,
+        now: Instant,
+    ) -> Result<Option<SnapshotId>> {
+        let times = self.snapshot_times(SnapshotId(0), last).await?;
+        let credible = times.iter().filter(|(_, time)| *time <= instant || !time.is_far_ahead_of(now));
+        let Some(&(id, time)) = credible.take_while(|(_, time)| *time <= instant).last() else { return Ok(None) };
+        if time < instant && id < last && times.iter().all(|(other, _)| other.0 != id.0 + 1) {
             bail!(NotFound, "the lake as of {instant} is not known: the snapshots after {id} have expired");
         }
         Ok(Some(id))
@@ -116,9 +143,7 @@ impl Link {
         last: SnapshotId,
         most: u64,
     ) -> Result<Vec<SnapshotRecord>> {
-        let columns = format!(
-            "{COUNTERS}, CAST(snapshot_time AS VARCHAR) AS snapshot_time, changes_made, author, commit_message, commit_extra_info"
-        );
+        let columns = format!("{COUNTERS}, changes_made, author, commit_message, commit_extra_info");
         let rest = format!(
             "LEFT JOIN {}.ducklake_snapshot_changes USING (snapshot_id) WHERE snapshot_id BETWEEN $1 AND $2 ORDER BY snapshot_id LIMIT $3",
             self.schema()
@@ -142,10 +167,10 @@ impl Link {
 
 impl Batch {
     /// Adds a snapshot with its change list.
-    pub fn add_snapshot(&mut self, snapshot: &Snapshot, time: Instant, tags: &[Tag], info: &CommitInfo) {
+    pub fn add_snapshot(&mut self, snapshot: &Snapshot, tags: &[Tag], info: &CommitInfo) {
         self.push(row!(Insert "ducklake_snapshot" {
             Set snapshot_id: BigInt = snapshot.id,
-            Set snapshot_time: Instant = time,
+            Set snapshot_time: Instant = snapshot.time,
             Set schema_version: BigInt = snapshot.schema_version,
             Set next_catalog_id: BigInt = snapshot.next_catalog_id,
             Set next_file_id: BigInt = snapshot.next_file_id,
@@ -159,16 +184,16 @@ impl Batch {
         }));
     }
 
-    /// Makes the batch apply only if `head` is still the newest snapshot and the options are
-    /// unchanged. Called once the batch has its snapshots.
-    pub fn require(&mut self, head: SnapshotId, options_digest: &str) {
+    /// Makes the batch apply only if `head` is still the newest snapshot, the options are
+    /// unchanged, and any lease still stands. Called once the batch has its snapshots.
+    pub fn require(&mut self, head: Snapshot, options_digest: &str, lease: Option<LeaseId>) {
         let Some(index) = self.writes.iter().position(|write| write.table == "ducklake_snapshot") else { return };
         let mut snapshot = self.writes.remove(index);
         let later = snapshot.values.split_off(snapshot.fields.len());
         if !later.is_empty() {
             self.writes.insert(0, crate::catalog::batch::Write { values: later, ..snapshot.clone() });
         }
-        self.guard = Some(Guard { head, options_digest: options_digest.to_owned(), snapshot });
+        self.guard = Some(Guard { head, lease, options_digest: options_digest.to_owned(), snapshot });
     }
 
     pub fn record_attempt(&mut self, committer: &str, attempt: u64, time: Instant) {

@@ -79,6 +79,10 @@ impl Batch {
         }
     }
 
+    pub fn remove_column_stats(&mut self, table: TableId) {
+        self.push(row!(Delete "ducklake_table_column_stats" { Equal table_id: BigInt = table }));
+    }
+
     /// Writes the difference between two versions of a column's row; `None` is no row.
     pub fn put_column_stats(
         &mut self,

@@ -3,7 +3,7 @@
 use crate::catalog::Location;
 use crate::engine::Engine;
 use crate::error::{Result, bail};
-use crate::storage::{Upload, Wanted, as_folder, local_path, resolved};
+use crate::storage::{Output, Wanted, as_folder, local_path, resolved};
 
 impl Engine {
     /// A handle whose statements can name only files in these folders.
@@ -47,7 +47,10 @@ impl Engine {
         Ok(paths)
     }
 
-    pub async fn begin_upload(&self, given: &str) -> Result<Upload> {
+    pub async fn begin_output(&self, given: &str) -> Result<Output> {
+        if self.is_confined() && self.committer().is_err() {
+            bail!(Denied, "the lake is served read-only, so no file can be written");
+        }
         let (engine, given, added) =
             (self.clone(), given.to_owned(), self.state().catalog.link().await?.absolute_paths().await?);
         let begin = move || {
@@ -56,8 +59,12 @@ impl Engine {
             if added.iter().any(|path| as_folder(path).is_ok_and(|added| added == place)) {
                 bail!(Denied, "{given} has been added to a table, and is one of the lake's files");
             }
-            engine.storage().begin_upload(&given)
+            engine.storage().begin_output(&given).map(|output| (output, place))
         };
-        tokio::task::spawn_blocking(begin).await?
+        let (output, place) = tokio::task::spawn_blocking(begin).await??;
+        match self.storage().lake_around(place.trim_end_matches('/')).await {
+            Some(folder) => bail!(Denied, "folder {folder} is a lake's, and only that lake may write to it"),
+            None => Ok(output),
+        }
     }
 }

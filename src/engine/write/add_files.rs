@@ -75,8 +75,8 @@ impl Transaction {
         files: Vec<(NewFile, RoaringTreemap)>,
     ) -> Result<(u64, u64)> {
         self.check_can_add(table)?;
-        let (engine, paths) =
-            (self.engine.clone(), Vec::from_iter(files.iter().map(|(file, _)| file.object.path.text.clone())));
+        let shared = files.iter().map(|(file, _)| &file.object.path).filter(|path| !path.is_relative);
+        let (engine, paths) = (self.engine.clone(), Vec::from_iter(shared.map(|path| path.text.clone())));
         self.claim_paths(table, &paths).await?;
         let find_own = move || paths.into_iter().find(|path| engine.storage().is_within(path).unwrap_or(true));
         if let Some(path) = tokio::task::spawn_blocking(find_own).await? {
@@ -118,7 +118,7 @@ impl Transaction {
         Ok((files, count))
     }
 
-    fn check_can_add(&self, table: &Table) -> Result<()> {
+    pub fn check_can_add(&self, table: &Table) -> Result<()> {
         self.check_rows_writable(table)?;
         if self.view.options.flag(ENCRYPTED) {
             bail!(Unsupported, "files cannot be added to an encrypted lake as they are; insert their rows");

@@ -2,6 +2,7 @@
 //! and adds the result to a [`transaction`], which the committer then takes.
 
 pub mod add_files;
+pub mod amend;
 pub mod append;
 pub mod change;
 pub mod compact;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -67,25 +68,39 @@ impl Context<'_> {
 
     /// A stored expression over some columns. It can use macros, and no tables.
     pub fn plan_expression(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
-        let (tokens, schema) = (stored::load(sql, DIALECT)?, DFSchema::try_from(columns.clone())?);
+        self.plan_over(stored::load(sql, DIALECT)?, columns, true)
+    }
+
+    /// A statement's own condition on a table's columns, without subqueries.
+    pub fn plan_condition(&self, tokens: &[TokenWithSpan], columns: &SchemaRef) -> Result<Expr> {
+        self.plan_over(tokens.to_vec(), columns, false)
+    }
+
+    fn plan_over(&self, tokens: Vec<TokenWithSpan>, columns: &SchemaRef, is_stored: bool) -> Result<Expr> {
+        let schema = DFSchema::try_from(columns.clone())?;
         let columns = Vec::from_iter(
             columns.fields().iter().zip(bound(&schema)).map(|(field, value)| Named::new(field.name(), value)),
         );
         let no_tables = || error!(Invalid, "a subquery cannot be used here");
         stack::with(stack_for(&tokens)?, || {
             let (parsed, binder) = (Parsed::selecting(tokens)?, Binder::default());
+            // Such as a LIMIT, which would be read as the query's.
+            if !is_stored && parsed.statement.to_string() != format!("SELECT {}", parsed.selected()?) {
+                bail!(Invalid, "no clause can follow this condition");
+            }
             let context = Context { explaining: true, ..self.clone() };
-            let scope = Scope::stored(&binder, &context, &parsed.tokens, None);
+            let (scope, place) = match is_stored {
+                true => (Scope::stored(&binder, &context, &parsed.tokens, None), "a stored expression"),
+                false => (Scope::new(&binder, &context, &parsed.tokens), "this condition"),
+            };
             // Only a table would be waited for.
-            let expr = scope
-                .over(&columns)
-                .plain(parsed.selected()?, "a stored expression")
-                .now_or_never()
-                .ok_or_else(no_tables)??;
+            let expr = scope.over(&columns).plain(parsed.selected()?, place).now_or_never().ok_or_else(no_tables)??;
             match (has_subquery(&expr), deep::is_shallow(&expr)?) {
                 (true, _) => Err(no_tables()),
                 // It is evaluated wherever rows are written.
-                (_, false) => bail!(Invalid, "it is too long for a default, a sort key or a filter of files"),
+                (_, false) => {
+                    bail!(Invalid, "it is too long for a default, a sort key, or the condition of OPTIMIZE or PURGE")
+                }
                 _ => local(expr, &schema),
             }
         })

@@ -41,7 +41,7 @@ pub async fn feed(context: &Context<'_>, mut arguments: Arguments, kind: FeedKin
         Point::Time(Instant(micros)) => {
             let mut link = context.engine.state().catalog.link().await?;
             SnapshotId(
-                link.snapshot_as_of(Instant(micros.saturating_sub(1)), view.snapshot.id)
+                link.snapshot_as_of(Instant(micros.saturating_sub(1)), view.snapshot.id, context.engine.state().now())
                     .await?
                     .map_or(0, |before| before.0 + 1),
             )

@@ -42,7 +42,8 @@ pub enum Outcome {
 }
 
 /// The procedures that take effect at once, outside any transaction.
-const IMMEDIATE: [&str; 9] = [
+const IMMEDIATE: [&str; 10] = [
+    "claim_data_path",
     "flush_inlined_data",
     "merge_adjacent_files",
     "rewrite_data_files",
@@ -169,6 +170,10 @@ async fn lake_function(scope: &Scope<'_>, name: &ObjectName, arguments: &[Functi
         "tags" => upkeep::list_tags(context, arguments).await?,
         "create_tag" => return upkeep::create_tag(context, arguments).await.map(|()| Some(Outcome::Nothing)),
         "drop_tag" => return upkeep::drop_tag(context, arguments).await.map(|()| Some(Outcome::Nothing)),
+        "claim_data_path" => {
+            arguments.finish()?;
+            return Box::pin(context.engine.claim_data_path()).await.map(|()| Some(Outcome::Nothing));
+        }
         "producers" => upkeep::producers(context, arguments).await?,
         "set_producer" => return procedures::position(arguments).map(|position| Some(Outcome::Position(position))),
         "set_option" => return procedures::set_option(context, arguments).await.map(|()| Some(Outcome::Nothing)),

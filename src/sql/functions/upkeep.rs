@@ -6,9 +6,10 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 
 use super::{Arguments, metadata};
-use crate::engine::Engine;
+use crate::engine::{Engine, as_condition};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::names::TableName;
+use crate::format::table::Table;
 use crate::maintenance::{self, Cleanup, Compacted, Compaction, Expiry, Goal, Upkeep, tags};
 use crate::sql::binder::context::Context;
 use crate::sql::parser::grammar::Maintain;
@@ -53,7 +54,7 @@ pub async fn delete_files(context: &Context<'_>, mut arguments: Arguments, orpha
     let cleanup = match (arguments.take_flag("cleanup_all")?, arguments.take_time("older_than")?) {
         (Some(true), Some(_)) => bail!(Invalid, "give cleanup_all or older_than, not both"),
         (Some(true), None) => Cleanup::all(),
-        (_, cutoff) => Cleanup { cutoff, dry_run: false },
+        (_, cutoff) => Cleanup { cutoff, ..Cleanup::default() },
     };
     let cleanup = cleanup.dry_run(arguments.take_flag("dry_run")?.unwrap_or(false));
     arguments.finish()?;
@@ -89,7 +90,7 @@ pub async fn producers(context: &Context<'_>, arguments: Arguments) -> Result<Re
     batch([("name", texts(&rows, |(name, _)| Some(name))), ("position", ints(&rows, |(_, position)| *position))])
 }
 
-/// Runs CHECKPOINT, OPTIMIZE or VACUUM. It gives the context up first, whose snapshot could not expire otherwise.
+/// Runs CHECKPOINT, OPTIMIZE, VACUUM or PURGE. It gives the context up first, whose snapshot could not expire otherwise.
 pub async fn maintain(engine: &Engine, context: Context<'_>, statement: &Maintain) -> Result<RecordBatch> {
     if context.in_transaction {
         return Err(error!(Unsupported, "maintenance takes effect at once, and so cannot be used inside BEGIN")
@@ -119,6 +120,18 @@ pub async fn maintain(engine: &Engine, context: Context<'_>, statement: &Maintai
                 )
                 .await?,
             )
+        }
+        Maintain::Purge { name, filter } => {
+            let name = context.table_name(name)?;
+            let condition = |table: &Table| {
+                as_condition(context.plan_condition(filter, &table.layout.arrow)?, "what follows WHERE", table)
+            };
+            let done = [Box::pin(maintenance::purge(engine, &name, &condition)).await?];
+            batch([
+                ("rows_purged", ints(&done, |done| done.rows.cast_signed())),
+                ("files_deleted", ints(&done, |done| done.files_deleted.cast_signed())),
+                ("beyond_reach", texts(&done, |done| Some(done.beyond_reach.join("; ")))),
+            ])
         }
         Maintain::Vacuum { name, hours, dry_run } => {
             let table = name.as_ref().map(find).transpose()?.map(|table| table.id);

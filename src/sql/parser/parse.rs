@@ -60,7 +60,7 @@ impl Command {
                 "ALTER" | "COMMENT" | "CREATE" | "DROP" | "RESTORE" => {
                     Grammar::new(&tokens).definition()?.map(Self::Define)
                 }
-                "CHECKPOINT" | "FORCE" | "OPTIMIZE" | "VACUUM" => {
+                "CHECKPOINT" | "FORCE" | "OPTIMIZE" | "PURGE" | "VACUUM" => {
                     Grammar::new(&tokens).maintenance()?.map(Self::Maintain)
                 }
                 _ => None,

@@ -16,6 +16,7 @@ impl Session {
         if self.in_transaction() {
             bail!(Invalid, "a transaction is already open");
         }
+        self.engine.state().take_lease().await;
         self.transaction = Some(self.engine.begin(Origin::Sql).await?);
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::sql::binder::context;
 use crate::sql::binder::context::Context;
 use crate::sql::functions;
 use crate::sql::functions::Outcome;
-use crate::sql::parser::grammar::{Copying, Direction};
+use crate::sql::parser::grammar::{Copying, Direction, Maintain};
 use crate::sql::parser::parse;
 use crate::sql::parser::parse::{Command, Parsed};
 use crate::sql::statements::copy;
@@ -57,14 +57,16 @@ impl Session {
                     self.run(parsed, params, stop).await?
                 }
                 Command::Copy(copy) => Box::pin(self.copy(copy, params, stop)).await?,
-                _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
-                Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params, stop)).await?,
                 Command::Maintain(statement) => {
+                    let filter = if let Maintain::Purge { filter, .. } = statement { &filter[..] } else { &[] };
+                    parse::check_parameters(filter, params.len())?;
                     let (engine, context) = (self.engine.clone(), Box::pin(self.reading(params)).await?);
                     context.check_writable()?;
                     let report = stop.before(Box::pin(functions::maintain(&engine, context, statement))).await?;
                     results::frame(plain_state(), report)?.into()
                 }
+                _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
+                Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params, stop)).await?,
                 Command::Show(show) => describe::show(&Box::pin(self.reading(params)).await?, show)?.into(),
             };
         }
@@ -128,7 +130,9 @@ impl Session {
     /// What a statement that changes nothing is read against.
     pub(super) async fn reading<'a>(&'a mut self, parameters: &'a [ScalarValue]) -> Result<Context<'a>> {
         let (view, overlays) = match &mut self.transaction {
-            Some(open) => (open.view.clone(), open.overlays()?),
+            Some(open) => {
+                (self.engine.state().check_epoch(open.view.epoch).map(|()| open.view.clone())?, open.overlays()?)
+            }
             None => (self.engine.view().await?, HashMap::new()),
         };
         Ok(Context { overlays, is_read_only: self.is_read_only, ..self.context(view, parameters) })
@@ -180,6 +184,7 @@ impl Session {
         }
         self.engine.committer()?;
         if let Some(open) = &self.transaction {
+            self.engine.state().check_epoch(open.view.epoch)?;
             let mut fork = open.fork();
             let work = stop.before(pin!(self.write_in(&mut fork, write, parameters))).await;
             return self.open()?.join(fork, work).await;

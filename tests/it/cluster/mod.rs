@@ -3,6 +3,7 @@
 #[cfg(all(unix, feature = "cli"))]
 mod processes;
 mod reads;
+mod secrets;
 #[cfg(all(unix, feature = "cli", feature = "postgres", feature = "s3"))]
 mod tpch;
 mod writes;

@@ -172,7 +172,7 @@ async fn a_query_keeps_its_snapshot_and_prunes_once(place: Place) {
 #[tokio::test(flavor = "multi_thread")]
 async fn errors_keep_their_kind_and_name_their_cause() {
     let (nodes, place) = (Nodes::start(1).await, Place::sqlite());
-    let lake = place.builder().encrypted(true).open().await.unwrap();
+    let lake = place.open().await;
     lake.run(
         "CREATE TABLE t AS SELECT value AS id FROM range(50); CREATE TABLE u AS FROM t; DELETE FROM t WHERE id > 19",
     )
@@ -266,7 +266,8 @@ async fn an_executor_whose_tasks_are_started_again_is_free_for_them() {
     // The first stage is one task, which goes to the executor with more threads. The second reads it and `t`.
     let survivor = nodes.add(Executor::default().with_threads(1)).await;
     let victim = nodes.add(Executor::default().with_threads(2)).await;
-    let (mut session, query) = (nodes.session(&lake).await, "SELECT sum(id) FROM wanted JOIN t USING (k)");
+    let (mut session, query) =
+        (nodes.session(&lake).await, "SELECT sum(id) FROM (FROM wanted UNION ALL FROM wanted) JOIN t USING (k)");
 
     let (gate, _held) = (survivor.read_gate.write().await, victim.read_gate.write().await);
     let answer = tokio::spawn(async move { session.run(query).await });

@@ -95,14 +95,3 @@ async fn files_that_only_an_executor_has_are_not_committed() {
         .await;
     assert_eq!(snapshot(&lake).await, 0);
 }
-
-#[tokio::test(flavor = "multi_thread")]
-async fn an_encrypted_lake_gets_encrypted_files() {
-    let (nodes, place) = (Nodes::start(1).await, Place::sqlite());
-    let lake = place.builder().encrypted(true).open().await.unwrap();
-    nodes.session(&lake).await.run("CREATE TABLE t AS FROM range(50); INSERT INTO t FROM t").await;
-    assert_eq!(nodes.stores().map(|store| store.writes.load(SeqCst)).sum::<usize>(), 2);
-    assert!(place.objects().iter().all(|file| std::fs::read(file).unwrap().ends_with(b"PARE")));
-    assert_eq!(place.open().await.one("SELECT count(*), sum(value) FROM t").await, "100 2450");
-    assert_sound(&lake).await;
-}

@@ -87,25 +87,30 @@ async fn a_row_group_with_another_count_is_named() {
     bytes[count + 2] = 0x28;
     fs::write(file, bytes).unwrap();
     let error = assert_error(place.open().await.attempt(QUERY).await, ErrorKind::Corrupt, name(file));
-    assert!(error.to_string().contains("do not add up"), "{error}");
+    assert!(error.to_string().contains("its footer does not match"), "{error}");
 }
 
-/// The footer has no checksum, so a change there may go unnoticed. It must not panic or hang either.
 #[tokio::test]
-async fn a_changed_byte_anywhere_ends_in_an_answer_or_an_error() {
+async fn a_changed_byte_anywhere_ends_in_the_right_answer_or_an_error() {
     let place = Place::sqlite();
     place.with(TWINS).await;
     let lake = place.builder().with_cache_bytes(0).open().await.unwrap();
     for (mut seed, file) in twins(&place).iter().flat_map(|file| seeds().map(move |seed| (seed, file))) {
         let whole = fs::read(file).unwrap();
-        let footer = whole.len() - 8 - u32::from_le_bytes(*whole[..whole.len() - 4].last_chunk().unwrap()) as usize;
         for offset in seed.sample(0..whole.len(), 60) {
             let mut changed = whole.clone();
             changed[offset] ^= seed.within(1..256) as u8;
             fs::write(file, changed).unwrap();
-            match lake.attempt(QUERY).await {
-                Ok(rows) => assert!(rows == [ANSWER] || offset >= footer, "byte {offset} of {file:?} gave {rows:?}"),
-                Err(error) => assert!(error.to_string().contains(".parquet"), "byte {offset} of {file:?}: {error:?}"),
+            // A filter reads the statistics and the page index.
+            for (query, answer) in
+                [(QUERY, ANSWER), ("SELECT sum(value) FROM t WHERE value BETWEEN 1050 AND 2009", "73770")]
+            {
+                match lake.attempt(query).await {
+                    Ok(rows) => assert_eq!(rows, [answer], "byte {offset} of {file:?}"),
+                    Err(error) => {
+                        assert!(error.to_string().contains(".parquet"), "byte {offset} of {file:?}: {error:?}")
+                    }
+                }
             }
         }
         fs::write(file, whole).unwrap();

@@ -2,6 +2,7 @@
 
 mod finding;
 mod together;
+mod tombstones;
 mod upserts;
 mod writers;
 

@@ -24,6 +24,10 @@ impl TestClock {
         *self.0.lock().unwrap() += span;
     }
 
+    pub fn set_back(&self, span: Duration) {
+        *self.0.lock().unwrap() -= span;
+    }
+
     /// Moves on in steps, and lets background work look at each.
     pub async fn run_for(&self, steps: u32, step: Duration) {
         for _ in 0..steps {

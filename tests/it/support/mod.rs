@@ -55,6 +55,8 @@ pub struct Place {
 /// How the name of a file begins that a lake may have written.
 pub const ORPHAN: &str = "ducklake-0192f0c1-7a00-7000-8000-000000000000";
 
+pub const MARK: &str = "rowlake-owner";
+
 pub fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this test through tests/run"))
 }
@@ -89,6 +91,42 @@ impl Place {
             return Self::postgres();
         }
         Self::sqlite()
+    }
+
+    /// A place whose catalog has the same rows as this one's, and the same data path.
+    pub async fn copy_of_catalog(&self) -> Self {
+        let copy = Self { url: Some(self.data_path().display().to_string()), ..self.another() };
+        copy.take_rows_of(self).await;
+        copy
+    }
+
+    /// Replaces the catalog's rows with another's, under any open handle, as a restore or a failover does.
+    pub async fn take_rows_of(&self, other: &Self) {
+        let Some(((_, schema), (_, theirs))) = self.postgres.as_ref().zip(other.postgres.as_ref()) else {
+            let (mut script, tables) = (
+                format!("ATTACH '{}' AS other; BEGIN IMMEDIATE;", other.catalog),
+                "FROM sqlite_master WHERE type = 'table'",
+            );
+            for table in self.raw(&format!("SELECT name {tables}")).await {
+                script += &format!("DROP TABLE main.{table};");
+            }
+            script += &(other.raw("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL").await.join(";") + ";");
+            for table in other.raw(&format!("SELECT name {tables}")).await {
+                script += &format!("INSERT INTO main.{table} SELECT * FROM other.{table};");
+            }
+            return drop(self.raw(&(script + "COMMIT")).await);
+        };
+        let mut script = format!("CREATE SCHEMA IF NOT EXISTS {schema};");
+        let tables = |schema: &str| format!("SELECT tablename::text FROM pg_tables WHERE schemaname = '{schema}'");
+        for table in self.raw(&tables(schema)).await {
+            script += &format!("DROP TABLE {schema}.{table};");
+        }
+        for table in other.raw(&tables(theirs)).await {
+            script += &format!(
+                "CREATE TABLE {schema}.{table} (LIKE {theirs}.{table} INCLUDING ALL); INSERT INTO {schema}.{table} SELECT * FROM {theirs}.{table};"
+            );
+        }
+        self.raw(&script).await;
     }
 
     /// Frees the schema too, for a test that goes through thousands.
@@ -168,12 +206,31 @@ impl Place {
     }
 }
 
+/// The mark of a data path is left out.
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
     let mut files: Vec<_> =
         entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect();
+    files.retain(|file| !file.ends_with(MARK));
     files.sort();
     files
+}
+
+pub fn copy_folder(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy_folder(&entry.path(), &to.join(entry.file_name())),
+            false => drop(std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap()),
+        }
+    }
+}
+
+/// Changes one bit in the middle of a file's first page.
+pub fn rot(file: &Path) {
+    let mut bytes = std::fs::read(file).unwrap();
+    bytes[40] ^= 1;
+    std::fs::write(file, bytes).unwrap();
 }
 
 /// The cells of a result as text.

@@ -42,6 +42,7 @@ impl Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         url.set_host(Some("127.0.0.1")).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+        url.query_pairs_mut().append_pair("sslmode", "disable");
         let proxy = Arc::new(Self::default());
         let relay = proxy.clone();
         tokio::spawn(async move {
@@ -71,6 +72,11 @@ impl Proxy {
         let mut server = TcpStream::connect(server).await?;
         client.set_nodelay(true).and(server.set_nodelay(true))?;
         let (mut request, mut reply, mut awaiting_reply) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+        // A lease is renewed in the background, at moments of its own.
+        let length = client.peek(&mut request).await?;
+        if String::from_utf8_lossy(&request[..length]).contains("rowlake lease") {
+            return tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop);
+        }
         loop {
             tokio::select! {
                 length = client.read(&mut request) => {

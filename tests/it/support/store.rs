@@ -13,13 +13,15 @@ use rowlake::object_store::local::LocalFileSystem;
 use rowlake::object_store::path::Path;
 use rowlake::object_store::*;
 
-use super::{Place, eventually};
+use super::{MARK, Place, eventually};
 
 #[derive(Debug, Default)]
 pub struct TestStore {
     disk: LocalFileSystem,
     read: Mutex<BTreeSet<Path>>,
     pub reads: AtomicUsize,
+    /// The mark of the data path counts here alone, and is never held or failed.
+    pub mark_reads: AtomicUsize,
     pub bytes_read: AtomicUsize,
     pub writes: AtomicUsize,
     /// Listings, deletions and copies.
@@ -68,7 +70,9 @@ impl std::fmt::Display for TestStore {
 #[async_trait]
 impl ObjectStore for TestStore {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
-        self.admit().await?;
+        if path.filename() != Some(MARK) {
+            self.admit().await?;
+        }
         self.disk.put_opts(path, payload, options).await
     }
 
@@ -80,6 +84,10 @@ impl ObjectStore for TestStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        if path.filename() == Some(MARK) {
+            self.mark_reads.fetch_add(1, SeqCst);
+            return self.disk.get_opts(path, options).await;
+        }
         self.read.lock().insert(path.clone());
         self.reads.fetch_add(1, SeqCst);
         drop(self.read_gate.read().await);

@@ -1,7 +1,9 @@
 //! Following a table's changes as they are committed.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -60,6 +62,8 @@ impl fmt::Debug for ChangeStream {
 
 impl Engine {
     pub async fn follow(&self, name: TableName, after: SnapshotId) -> Result<ChangeStream> {
+        let hold = self.state().hold_from(after.max(SnapshotId(0)));
+        self.state().publish_holds().await;
         let view = self.view().await?;
         if !(0..=view.snapshot.id.0).contains(&after.0) {
             bail!(NotFound, "snapshot {after} does not exist; the newest is {}", view.snapshot.id);
@@ -78,8 +82,9 @@ impl Engine {
             bail!(NotFound, "table {name} was replaced at snapshot {named}; follow the new one after {first_position}");
         }
 
+        let done = after.max(SnapshotId(created.0 - 1));
         let follower =
-            Follower { engine: self.clone(), table: table.id, name, named, done: after.max(SnapshotId(created.0 - 1)) };
+            Follower { engine: self.clone(), table: table.id, name, named, done, epoch: view.epoch, _hold: hold };
         let windows = stream::try_unfold(follower, |mut follower| async move {
             Ok::<_, crate::error::Error>(Some((follower.next_window().await?, follower)))
         });
@@ -102,6 +107,9 @@ struct Follower {
     named: SnapshotId,
     /// Every change up to this snapshot has been handed out.
     done: SnapshotId,
+    epoch: u64,
+    /// Keeps the snapshots whose changes have not been taken yet.
+    _hold: Arc<RangeInclusive<SnapshotId>>,
 }
 
 impl Follower {
@@ -110,15 +118,18 @@ impl Follower {
         let state = self.engine.state();
         let mut own_commits = self.engine.committer().ok().map(crate::commit::Committer::progress);
         let newest = loop {
+            self._hold = state.hold_from(self.done);
             let view = self.engine.view().await?;
+            state.check_epoch(self.epoch)?;
             if view.snapshot.id > self.done {
                 let is_gone =
                     view.definitions.table_by_id(self.table).is_none() || means_another(&view, &self.name, self.table);
                 if is_gone || !state.is_unchanged(self.table, self.done) {
                     break view;
                 }
-                self.done = view.snapshot.id;
+                (self.done, self._hold) = (view.snapshot.id, state.hold_from(view.snapshot.id));
             }
+            drop(view);
             let own = async {
                 match own_commits.as_mut().map(|commits| commits.changed()) {
                     Some(changed) => changed.await.is_ok(),
@@ -183,7 +194,7 @@ fn by_snapshot(batches: Vec<RecordBatch>) -> Result<BoxStream<'static, Result<Ch
     let needed = batches::stack_for(first.schema_ref());
     let all = stack::with(needed, || concat_batches(first.schema_ref(), &batches))?;
     // Old versions were read first, and must stay so.
-    let arrival = std::sync::Arc::new(arrow::array::UInt32Array::from_iter_values(0..all.num_rows() as u32));
+    let arrival = Arc::new(arrow::array::UInt32Array::from_iter_values(0..all.num_rows() as u32));
     let keys = [all.column(0).clone(), arrival].map(|values| SortColumn { values, options: None });
     let sorted = stack::with(needed, || take_record_batch(&all, &lexsort_to_indices(&keys, None)?))?;
     let batch = |range: std::ops::Range<usize>| {

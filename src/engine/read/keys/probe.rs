@@ -67,6 +67,12 @@ impl Probe {
         self.numbers.get(&print).copied()
     }
 
+    /// See [`PrimaryKey::stored_hash`].
+    pub fn stored_hash(&self, number: usize, ordering: usize) -> String {
+        let (batch, row) = self.firsts[number];
+        self.key.stored_hash(&self.batches[batch as usize], row as usize, ordering)
+    }
+
     pub fn show(&self, number: usize) -> String {
         let (batch, row) = self.firsts[number];
         self.key.show(&self.batches[batch as usize], row as usize)

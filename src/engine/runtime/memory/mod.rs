@@ -1,10 +1,12 @@
 //! The memory that a lake's queries and writes may use.
 
+mod sealed;
 mod spill_pool;
 
 use std::sync::Arc;
 
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
+use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 
@@ -20,15 +22,20 @@ const WRITE_DEFAULT: usize = 512 << 20;
 #[derive(Clone)]
 pub struct Memory {
     limit: Option<usize>,
+    encrypts: bool,
     runtime: Arc<RuntimeEnv>,
 }
 
-fn runtime(limit: Option<usize>) -> Result<Arc<RuntimeEnv>> {
+fn runtime(limit: Option<usize>, encrypts: bool) -> Result<Arc<RuntimeEnv>> {
     // A remembered listing would hide a folder's new files from `read_parquet`.
     let builder =
         RuntimeEnvBuilder::new().with_cache_manager(CacheManagerConfig::default().with_list_files_cache_limit(0));
+    let mut disk = DiskManagerBuilder::default();
+    if encrypts {
+        disk.set_temp_file_factory(Arc::new(sealed::SealedSpills));
+    }
     // Each spill file that is being merged has a thread and buffers that the pool does not count.
-    let builder = builder.with_max_spill_merge_fan_in(16);
+    let builder = builder.with_disk_manager_builder(disk.with_max_spill_merge_fan_in(16));
     Ok(limit
         .into_iter()
         .fold(builder, |builder, limit| builder.with_memory_pool(Arc::new(SpillPool::new(limit / 2))))
@@ -40,7 +47,11 @@ impl Memory {
         if let Some(limit) = limit.filter(|limit| *limit < LEAST_LIMIT) {
             bail!(Invalid, "a memory limit of {limit} bytes is too small; the least is {} MiB", LEAST_LIMIT >> 20);
         }
-        Ok(Self { limit, runtime: runtime(limit)? })
+        Ok(Self { limit, encrypts: false, runtime: runtime(limit, false)? })
+    }
+
+    pub fn encrypting_spills(self) -> Result<Self> {
+        Ok(Self { encrypts: true, runtime: runtime(self.limit, true)?, ..self })
     }
 
     pub fn is_limited(&self) -> bool {
@@ -53,7 +64,7 @@ impl Memory {
 
     /// Without a limit a write gets a pool of its own, so that its memory still does not grow with its size.
     pub fn for_sorting_a_write(&self) -> Result<Arc<RuntimeEnv>> {
-        if self.is_limited() { Ok(self.runtime.clone()) } else { runtime(Some(WRITE_DEFAULT)) }
+        if self.is_limited() { Ok(self.runtime.clone()) } else { runtime(Some(WRITE_DEFAULT), self.encrypts) }
     }
 
     /// The most bytes of rows in a row group. A write holds one for each core and one more.

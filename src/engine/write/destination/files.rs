@@ -153,10 +153,7 @@ impl<'a> TableWriter<'a> {
 
     /// Keeps rows in the partition and the folders of a file that they come from.
     pub fn beside(mut self, file: &DataFile) -> Result<Self> {
-        let path = &file.object.path;
-        let folders =
-            path.text.strip_suffix(path.file_name()).filter(|folders| path.is_relative && !folders.contains(".."));
-        self.kept = file.partition.clone().map(|partition| (partition, folders.unwrap_or_default().to_owned()));
+        self.kept = file.partition.clone().map(|partition| (partition, file.folders().to_owned()));
         self.partitioner = Partitioner { spec: None, keys: Vec::new() };
         self.choose_route().map(|()| self)
     }

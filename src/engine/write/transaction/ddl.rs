@@ -145,7 +145,7 @@ impl Transaction {
     /// meanwhile would be lost with it, and so is a conflict.
     pub fn guard_replaced(&mut self, table: &Arc<Table>) {
         if table.id.0 >= 0 && self.reads.includes(table.id) {
-            self.guards.push_back(Change::Untouched(table.clone(), self.view.snapshot.id));
+            self.require_untouched(table);
         }
     }
 

@@ -28,7 +28,7 @@ mod restore;
 mod rival;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use attempts::{Start, Turns};
 pub use pending::{Deleted, Overlay};
@@ -36,7 +36,7 @@ pub use reads::Reads;
 
 use super::compact::Moved;
 use super::destination::Destination;
-use crate::commit::{Change, Commit, Edit, NewRows, Origin, Position};
+use crate::commit::{Change, Commit, Edit, NewRows, Origin, Position, Tombstones};
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::batches;
@@ -47,6 +47,9 @@ use crate::format::table::Table;
 use crate::state::View;
 use crate::storage::Staged;
 use pending::Pending;
+
+/// DuckDB's sweep knows of no leases, so a commit looks for its files if they have waited this long, or for a client.
+const UNCHECKED_AGE: Duration = Duration::from_secs(10);
 
 /// Changes that are being made against one snapshot. Dropping it leaves nothing behind.
 #[derive(Clone)]
@@ -61,6 +64,8 @@ pub struct Transaction {
     origin: Origin,
     /// Whether `view` is the cached one, which no probe has confirmed.
     unconfirmed: bool,
+    /// Whether it has waited for a client between statements.
+    has_paused: bool,
     /// The table whose turn this transaction's statement holds.
     turn: Option<TableId>,
     /// Conditions on the lake as the commit finds it.
@@ -70,6 +75,7 @@ pub struct Transaction {
     /// What comes after the edits and before the changes to rows, in order.
     changes: imbl::Vector<Change>,
     tables: imbl::OrdMap<TableId, Pending>,
+    pub(super) tombstones: imbl::OrdMap<TableId, (Arc<Table>, Tombstones)>,
     /// The files that a compaction has written.
     pub(super) moved: Option<Arc<Moved>>,
     /// What the present statement has read in order to write.
@@ -97,11 +103,13 @@ impl Engine {
             writers: 1,
             origin,
             unconfirmed: false,
+            has_paused: false,
             turn: None,
             guards,
             edits,
             changes,
             tables,
+            tombstones: Default::default(),
             moved: None,
             reads,
             staged,
@@ -133,6 +141,11 @@ impl Transaction {
         self.engine.committer()?;
         self.changes.push_back(change);
         Ok(())
+    }
+
+    /// Makes the commit conflict with any other that changes the table first.
+    pub(super) fn require_untouched(&mut self, table: &Arc<Table>) {
+        self.guards.push_back(Change::Untouched(table.clone(), self.view.snapshot.id));
     }
 
     /// Ends a write to a table with the rows that did not exist before, if any, and returns how many.
@@ -190,7 +203,7 @@ impl Transaction {
         }
         if work.is_ok() {
             self.staged.absorb(&fork.staged);
-            *self = Self { staged: self.staged.clone(), ..fork };
+            *self = Self { staged: self.staged.clone(), has_paused: true, ..fork };
         } else {
             fork.staged.discard().await;
         }
@@ -213,6 +226,7 @@ impl Transaction {
     }
 
     async fn commit(&self) -> Result<SnapshotId> {
+        self.engine.state().check_epoch(self.view.epoch)?;
         // The first try assumes that nothing has happened since the snapshot.
         let (mut newest, began) = (self.view.clone(), Instant::now());
         let (mut losses, mut turn) = (0, None);
@@ -223,6 +237,7 @@ impl Transaction {
                 .cloned()
                 .chain(self.definition_change())
                 .chain(self.changes.iter().cloned())
+                .chain(self.tombstones.values().map(|(table, some)| Change::Tombstones(table.clone(), some.clone())))
                 .collect();
             for pending in self.tables.values() {
                 changes.extend(prepare::changes(self, pending, &newest).await?);
@@ -230,9 +245,11 @@ impl Transaction {
             if let Some(moved) = &self.moved {
                 changes.push(Box::pin(moved.change(self)).await?);
             }
-            if self.position.is_none()
-                && changes.iter().all(|change| matches!(change, Change::Exclude(..) | Change::Unlisted(..)))
-            {
+            let only_checks = |change: &Change| match change {
+                Change::Tombstones(_, tombstones) => tombstones.added.is_empty(),
+                other => matches!(other, Change::Exclude(..) | Change::Unlisted(..)),
+            };
+            if self.position.is_none() && changes.iter().all(only_checks) {
                 if self.unconfirmed {
                     bail!(Conflict, "no commit confirms the cached snapshot");
                 }
@@ -245,7 +262,13 @@ impl Transaction {
                 info: self.info.clone(),
                 position: self.position.clone(),
                 unconfirmed,
+                epoch: self.view.epoch,
+                leases: self.staged.leases(),
             };
+            if self.staged.is_older_than(if self.has_paused { Duration::ZERO } else { UNCHECKED_AGE }) {
+                let files = commit.changes.iter().flat_map(Change::files).map(|file| file.object.path.text.as_str());
+                Box::pin(self.staged.check_present(files.collect())).await?;
+            }
             match self.engine.committer()?.commit(commit, &self.staged).await {
                 Err(error) if error.is_stale() && began.elapsed() < attempts::PATIENCE => {
                     losses += 1;

@@ -99,11 +99,13 @@ impl Transaction {
             }
             (old[key], resolver.slots[key].row) = (Some(stays), Some(Version::Whole(stays.1)));
         }
+        Box::pin(self.find_tombstones(&probe, round.iter().zip(&numbers), &mut resolver)).await?;
         for (events, keys) in round.iter().zip(&numbers) {
             resolver.apply(events, keys)?;
             breathe(events).await;
         }
         let old: Vec<_> = old.into_iter().map(|old| old.map(|(place, _)| place)).collect();
+        self.add_tombstones(&probe, &resolver, |key| old[key].is_some());
         self.store(table, &resolver, &old, deleted).await.map(|()| resolver.count)
     }
 

@@ -8,6 +8,7 @@ mod apply;
 mod events;
 mod line;
 mod resolve;
+mod tombstones;
 
 pub use events::{Rule, Update, Write};
 pub use line::Lines;
@@ -50,7 +51,8 @@ impl UpsertOptions {
     }
 
     /// Leaves out a row, a delete too, whose value in this column is less than that of the table's row. Of two
-    /// equal values the later wins. A deleted row leaves no value behind, so any later event brings it back.
+    /// equal values the later wins. A delete leaves its value behind as a tombstone, which keeps older events out
+    /// for a week, or as long as the option `rowlake_tombstone_retention` says.
     pub fn with_ordering_column(self, column: impl Into<String>) -> Self {
         Self { ordering: Some(column.into()), ..self }
     }

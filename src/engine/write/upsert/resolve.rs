@@ -1,5 +1,6 @@
 //! Applying events to the rows of their keys, one after the other. Values are not copied until the end.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
@@ -7,6 +8,7 @@ use arrow::compute::{filter_record_batch, interleave};
 
 use super::OnConflict;
 use super::events::{Events, Rule, Update};
+use super::tombstones::{Ordered, Tombstone};
 use crate::error::{Result, error};
 use crate::format::batches;
 use crate::format::coerce::Coercion;
@@ -52,6 +54,7 @@ pub struct Resolver {
     pool: Vec<RecordBatch>,
     /// By the keys' numbers.
     pub slots: Vec<Slot>,
+    pub tombstones: HashMap<Ordered, Tombstone>,
     /// The events that had an effect.
     pub count: u64,
 }
@@ -59,7 +62,7 @@ pub struct Resolver {
 impl Resolver {
     pub fn new(table: &Arc<Table>, relaxed: &Arc<Table>, keys: usize) -> Result<Self> {
         let (table, relaxed, slots) = (table.clone(), relaxed.clone(), vec![Slot::default(); keys]);
-        let mut resolver = Self { table, relaxed, pool: Vec::new(), slots, count: 0 };
+        let mut resolver = Self { table, relaxed, pool: Vec::new(), slots, tombstones: HashMap::new(), count: 0 };
         resolver.keep(&[], &[], 1).map(|_| resolver)
     }
 
@@ -98,16 +101,18 @@ impl Resolver {
                 self.compute(update, std::mem::take(&mut waiting))?;
             }
             let (new, is_delete) = ((batch, row), events.deletes.value(row));
-            let is_late = |old: &Version, column| {
-                self.value(old.cell(column), column)
-                    .zip(self.value(new, column))
-                    .is_some_and(|(old, new)| new.compare(&old).is_lt())
-            };
+            if let Some(column) = events.ordering {
+                if self.is_late(key, new, column) {
+                    continue;
+                }
+                if let Some(value) = self.value(new, column).filter(|_| is_delete).map(Value::into_owned) {
+                    self.tombstones.insert((key, column), Tombstone { value, is_new: true });
+                }
+            }
             let takes = |column: usize| events.sets[column] && !(patches && self.is_null(new, column));
             let version = match (&self.slots[key].row, &events.rule) {
                 (None, _) if is_delete => continue,
                 (None, _) => Some(Version::Whole(new)),
-                (Some(old), _) if events.ordering.is_some_and(|column| is_late(old, column)) => continue,
                 _ if is_delete => None,
                 (_, Rule::Given(OnConflict::Keep)) => continue,
                 (_, Rule::Compute(_)) => {
@@ -128,6 +133,15 @@ impl Resolver {
             self.set(key, version);
         }
         if let Rule::Compute(update) = &events.rule { self.compute(update, waiting) } else { Ok(()) }
+    }
+
+    /// Whether an event is older than its key's row, or than the delete of that.
+    fn is_late(&self, key: usize, event: Cell, column: usize) -> bool {
+        let last = match &self.slots[key].row {
+            Some(row) => self.value(row.cell(column), column),
+            None => self.tombstones.get(&(key, column)).map(|tombstone| tombstone.value.clone()),
+        };
+        last.zip(self.value(event, column)).is_some_and(|(last, new)| new.compare(&last).is_lt())
     }
 
     fn set(&mut self, key: usize, row: Option<Version>) {

@@ -1,4 +1,4 @@
-//! CHECKPOINT, OPTIMIZE and VACUUM.
+//! CHECKPOINT, OPTIMIZE, VACUUM and PURGE.
 
 use super::Grammar;
 use super::tree::Maintain;
@@ -18,6 +18,13 @@ impl Grammar<'_> {
             let filter = self.take("WHERE").then(|| self.until(|rest| is_word(&rest[0].token, &["ZORDER"])));
             let z_order = if self.take("ZORDER BY") { self.one_or_several(Self::word)? } else { Vec::new() };
             Maintain::Optimize { name, filter, z_order }
+        } else if self.take("PURGE") {
+            let name = self.expect("FROM").and_then(|()| self.name())?;
+            self.expect("WHERE")?;
+            if self.parser.peek_token() == Token::EOF {
+                return self.expected("a condition");
+            }
+            Maintain::Purge { name, filter: self.until(|_| false) }
         } else if self.take("VACUUM") {
             let (name, mut hours) = (has_name(self).then(|| self.name()).transpose()?, None);
             if self.take("RETAIN") {

@@ -49,6 +49,10 @@ pub enum Maintain {
         filter: Option<Vec<TokenWithSpan>>,
         z_order: Vec<String>,
     },
+    Purge {
+        name: ObjectName,
+        filter: Vec<TokenWithSpan>,
+    },
     Vacuum {
         name: Option<ObjectName>,
         hours: Option<f64>,

@@ -1,0 +1,188 @@
+//! Whose a data path is. Its mark names a lake, whose catalogs may all write there, and the one catalog that may delete.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Engine;
+use crate::catalog::{Batch, Identity, closed};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::format::ids::LeaseId;
+use crate::format::names::MAIN_SCHEMA;
+use crate::state::State;
+use crate::storage::{MARK, Storage, WriteCheck};
+
+const CLAIM: &str = "CALL claim_data_path()";
+
+#[derive(Serialize, Deserialize)]
+pub struct Mark {
+    /// The UUID of its schema `main`.
+    lake: Uuid,
+    /// For people.
+    catalog: String,
+    identity: Identity,
+    /// Other lakes that had files there before there were marks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shared_with: Vec<Uuid>,
+}
+
+impl Mark {
+    /// That of a backup's files, which belong to the catalog beside them.
+    pub async fn of_backup(storage: &Storage, lake: Uuid) -> Result<()> {
+        Self { lake, catalog: "a backup".into(), identity: Identity::default(), shared_with: Vec::new() }
+            .write(storage)
+            .await
+    }
+
+    async fn read(storage: &Storage) -> Result<Option<Self>> {
+        let damaged = |cause| {
+            error!(Corrupt, "file {MARK} in {} is damaged ({cause}); {CLAIM} to write it again", storage.root())
+        };
+        storage.read_note(MARK).await?.map(|text| serde_json::from_str(&text).map_err(damaged)).transpose()
+    }
+
+    async fn write(&self, storage: &Storage) -> Result<()> {
+        let text = serde_json::to_string_pretty(self).map_err(|cause| Error::wrap(ErrorKind::Internal, cause))?;
+        storage.write_note(MARK, text + "\n").await
+    }
+
+    pub(super) async fn is_of(storage: &Storage, state: &State) -> bool {
+        matches!((Self::read(storage).await, lake_id(state)), (Ok(Some(mark)), Ok(lake)) if mark.lake == lake)
+    }
+}
+
+pub fn lake_id(state: &State) -> Result<Uuid> {
+    Ok(state.cached().definitions.schema(MAIN_SCHEMA)?.uuid)
+}
+
+/// Whether the lake's newest file is in this storage. `None` if the lake has no files.
+pub(super) async fn has_files(state: &State, storage: &Storage) -> Result<Option<bool>> {
+    let look = async || {
+        let mut link = state.catalog.link().await?;
+        let Some((table, path)) = link.newest_relative_file().await? else { return Ok(None) };
+        let Some(directory) = link.directory(table).await? else { return Ok(None) };
+        drop(link);
+        storage.exists(&directory.join(&path)).await.map(Some)
+    };
+    match look().await? {
+        // A cleanup may have taken the file since it was looked up.
+        Some(false) => look().await,
+        found => Ok(found),
+    }
+}
+
+/// Clones share what has been checked.
+#[derive(Clone)]
+pub(super) struct Ownership {
+    pub state: Arc<State>,
+    /// Whether the data path is the folder that is named after the catalog's file, and so can be no other's.
+    pub is_beside: bool,
+    /// Whether the data path may lack a mark although the lake has no file to show that it is the right place.
+    pub is_new: Arc<AtomicBool>,
+    /// A local disk can be unmounted at any time, so there the mark is read before each file.
+    pub is_on_disk: bool,
+    pub is_checked: Arc<AtomicBool>,
+}
+
+impl Ownership {
+    /// The mark, if it lets this lake write. One that is missing is written, if this is the place of the lake's files.
+    pub async fn check(&self, storage: &Storage) -> Result<Mark> {
+        let (lake, root) = (lake_id(&self.state)?, storage.root());
+        let mark = match Mark::read(storage).await? {
+            // The folder may have come here with a copy of the catalog.
+            Some(mark) if mark.lake == lake && self.is_beside && !self.is_checked.load(SeqCst) => {
+                if mark.identity.is_same(&self.identity().await?) {
+                    mark
+                } else {
+                    self.claim(storage, mark.shared_with).await?
+                }
+            }
+            Some(mark) if mark.lake == lake || mark.shared_with.contains(&lake) => mark,
+            Some(mut mark) if has_files(&self.state, storage).await? == Some(true) => {
+                mark.shared_with.push(lake);
+                mark.write(storage).await.map(|()| mark)?
+            }
+            Some(mark) => bail!(Invalid, "data path {root} belongs to another lake, that of catalog {}", mark.catalog),
+            None if has_files(&self.state, storage).await?.unwrap_or(self.is_new.load(SeqCst)) => {
+                self.claim(storage, Vec::new()).await?
+            }
+            None => bail!(
+                Unavailable,
+                "data path {root} lacks the lake's mark and its files; if its disk is mounted and this is the right place, {CLAIM}"
+            ),
+        };
+        self.is_new.store(false, SeqCst);
+        self.is_checked.store(true, SeqCst);
+        Ok(mark)
+    }
+
+    async fn identity(&self) -> Result<Identity> {
+        self.state.catalog.link().await?.identity().await
+    }
+
+    async fn claim(&self, storage: &Storage, shared_with: Vec<Uuid>) -> Result<Mark> {
+        let (catalog, identity) = (self.state.catalog.location().to_string(), self.identity().await?);
+        let mark = Mark { lake: lake_id(&self.state)?, catalog, identity, shared_with };
+        mark.write(storage).await?;
+        self.record(storage).await.map(|()| mark)
+    }
+
+    /// From then on the catalog expects a mark.
+    pub async fn record(&self, storage: &Storage) -> Result<()> {
+        let mut batch = Batch::default();
+        batch.set_marked_at(&storage.real_root().await?);
+        self.state.catalog.link().await?.apply(batch).await
+    }
+}
+
+#[async_trait]
+impl WriteCheck for Ownership {
+    async fn admit(&self, storage: &Storage) -> Result<Arc<LeaseId>> {
+        if self.is_on_disk || !self.is_checked.load(SeqCst) {
+            self.check(storage).await?;
+        }
+        self.state.lease.as_ref().ok_or_else(closed)?.take().await
+    }
+}
+
+impl Engine {
+    /// Fails unless the data path is this catalog's, and not that of one which it is a copy of. The `orphans` of a data
+    /// path that several lakes share are nobody's to delete.
+    pub async fn check_may_delete(&self, orphans: bool) -> Result<()> {
+        self.committer()?;
+        let (ownership, root) = (&self.shared.ownership, self.storage().root());
+        let mark = ownership.check(self.storage()).await?;
+        if mark.lake != lake_id(self.state())? || (orphans && !mark.shared_with.is_empty()) {
+            bail!(
+                Invalid,
+                "data path {root} is shared with another lake, so nothing is deleted; give each its own, and {CLAIM}"
+            );
+        }
+        if !ownership.is_beside && !mark.identity.is_same(&ownership.identity().await?) {
+            bail!(
+                Invalid,
+                "data path {root} belongs to catalog {}, which this one was copied, moved or recovered from, so nothing \
+                 is deleted; if this one has taken its place, {CLAIM}",
+                mark.catalog
+            );
+        }
+        Ok(())
+    }
+
+    /// Makes this catalog the one that may delete from the data path.
+    pub async fn claim_data_path(&self) -> Result<()> {
+        self.committer()?;
+        let (ownership, storage) = (&self.shared.ownership, self.storage());
+        if let Ok(Some(mark)) = Mark::read(storage).await
+            && mark.lake != lake_id(self.state())?
+            && has_files(self.state(), storage).await? != Some(true)
+        {
+            bail!(Invalid, "data path {} belongs to another lake, that of catalog {}", storage.root(), mark.catalog);
+        }
+        ownership.claim(storage, Vec::new()).await.map(drop)
+    }
+}

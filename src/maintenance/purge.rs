@@ -1,0 +1,142 @@
+//! `PURGE`: erasing rows from all of history, and from every place that the lake has kept them in.
+//!
+//! Each step is taken whether or not a row matched, so a second run finishes one that was cut short.
+
+use std::collections::HashSet;
+
+use datafusion::logical_expr::Expr;
+
+use super::{Cleanup, delete_orphans, delete_replaced, export};
+use crate::commit::Origin;
+use crate::engine::{Engine, Start, Transaction};
+use crate::error::{Result, bail};
+use crate::format::files::StoredPath;
+use crate::format::ids::TableId;
+use crate::format::names::TableName;
+use crate::format::table::Table;
+use crate::interop;
+
+/// Reads the statement's condition over a table's columns.
+pub type Condition<'a> = &'a (dyn Fn(&Table) -> Result<Expr> + Sync);
+
+#[derive(Default)]
+pub struct Purged {
+    pub rows: u64,
+    pub files_deleted: u64,
+    /// Where the rows may still be.
+    pub beyond_reach: Vec<String>,
+}
+
+/// Purges the table that has a name now, and each that has had it: an earlier snapshot gives those under that name.
+#[tracing::instrument(skip(engine, condition))]
+pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) -> Result<Purged> {
+    engine.check_may_delete(false).await?;
+    let view = engine.view().await?;
+    let mut named = engine.state().catalog.link().await?.tables_named(name, view.snapshot.id).await?;
+    let present = view.definitions.table(name).map(|table| table.id);
+    let newest =
+        present.or_else(|missing| named.iter().max_by_key(|(_, last)| **last).map(|(id, _)| *id).ok_or(missing))?;
+    named.remove(&newest);
+
+    let (mut purged, mut tables) = (Purged::default(), vec![newest]);
+    for id in named.into_keys() {
+        match view.definitions.table_by_id(id) {
+            Some(other) => purged.beyond_reach.push(format!("table {}, which once had this name", other.name)),
+            None => tables.push(id),
+        }
+    }
+    drop(view);
+    for id in tables {
+        let mut attempts = engine.attempts(Origin::Maintenance, Start::InTurnAt(name.clone()));
+        let (erased, directory) = loop {
+            let mut transaction = attempts.begin().await?;
+            let work = Box::pin(erase(&mut transaction, id, condition, id == newest)).await;
+            if let Some(outcome) = attempts.settle(transaction, work).await {
+                break outcome?.0;
+            }
+        };
+        purged.rows += erased.rows;
+        purged.beyond_reach.extend(erased.beyond_reach);
+        renew_exports(engine, id).await?;
+        delete_files(engine, &directory, &mut purged).await?;
+    }
+    if !engine.state().catalog.link().await?.scrub().await? {
+        purged.beyond_reach.push(match engine.state().catalog.location().file() {
+            Some(_) => "the catalog's log, which another process is reading (run PURGE again)".into(),
+            None => "PostgreSQL's dead rows, log and standbys".into(),
+        });
+    }
+    purged.beyond_reach.push("backups, and copies that followers or others have made".into());
+    let mut seen = HashSet::new();
+    purged.beyond_reach.retain(|place| seen.insert(place.clone()));
+    Ok(purged)
+}
+
+/// Also gives the table's folder. Only an earlier table of the name may lack the condition's columns.
+async fn erase(
+    transaction: &mut Transaction,
+    id: TableId,
+    condition: Condition<'_>,
+    must_fit: bool,
+) -> Result<(Purged, StoredPath)> {
+    let (history, mut purged) = (transaction.history_of(id).await?, Purged::default());
+    let table = &history.table;
+    table.check_readable()?;
+    let condition = match condition(table) {
+        Err(error) if !must_fit => {
+            purged.beyond_reach.push(format!("an earlier table of this name, until its snapshots expire ({error})"));
+            return Ok((purged, table.directory.clone()));
+        }
+        read => read?,
+    };
+    if condition.is_volatile() {
+        bail!(Invalid, "the condition of PURGE must give the same answer each time");
+    }
+    let gone = history.versions_matching(&condition).await?;
+    if let others @ 1.. = history.count_others(&gone).await? {
+        purged.beyond_reach.push(format!("other versions of the same rows, which do not match ({others})"));
+    }
+    let paths = gone.in_files.keys().filter_map(|id| Some(table.directory.join(&history.data.file(*id)?.object.path)));
+    let shared = paths.filter(|path| !history.engine.storage().contains(path));
+    purged.beyond_reach.extend(shared.map(|path| format!("file {}, which is not the lake's to delete", path.text)));
+    transaction.amend(&history, &gone, |_| true).await?;
+    Ok((Purged { rows: gone.rows(), ..purged }, table.directory.clone()))
+}
+
+/// Every version of an export has statistics of its own, and keeps files from cleanup.
+async fn renew_exports(engine: &Engine, id: TableId) -> Result<()> {
+    for (_, format) in interop::exports(engine).await?.into_iter().filter(|(table, _)| *table == id).collect::<Vec<_>>()
+    {
+        if engine.view().await?.definitions.table_by_id(id).is_none() {
+            interop::drop_export(engine, id, format).await?;
+        } else {
+            interop::clear_export(engine, id, format).await?;
+            Box::pin(export(engine, id, format, true)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Any file that the table has had or that a crash has left may hold the rows.
+async fn delete_files(engine: &Engine, directory: &StoredPath, purged: &mut Purged) -> Result<()> {
+    let within = engine.storage().full_path(directory);
+    let all = Cleanup { within: within.clone(), ..Cleanup::all() };
+    let mut deleted = delete_replaced(engine, &all, &HashSet::new()).await?;
+    // A young one may be that of another engine's open transaction.
+    deleted.extend(delete_orphans(engine, &Cleanup { within: within.clone(), ..Cleanup::default() }).await?);
+    engine.storage().remove_empty_folders(directory, &deleted).await?;
+    purged.files_deleted += deleted.len() as u64;
+
+    let scheduled = engine.state().catalog.link().await?.scheduled_files().await?;
+    if let pinned @ 1.. =
+        scheduled.iter().filter(|file| engine.storage().full_path(&file.path).starts_with(&within)).count()
+    {
+        purged.beyond_reach.push(format!("replaced files that are being read ({pinned}; run PURGE again)"));
+    }
+    if let young @ 1.. = delete_orphans(engine, &all.dry_run(true)).await?.len() {
+        purged.beyond_reach.push(format!(
+            "files that were never committed ({young}; CALL delete_orphaned_files(cleanup_all => true))"
+        ));
+    }
+    Ok(())
+}
