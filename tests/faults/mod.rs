@@ -125,7 +125,7 @@ const FORMATS: [rowlake::TableFormat; 2] = [rowlake::TableFormat::Iceberg, rowla
 
 #[cfg(all(feature = "iceberg", feature = "delta"))]
 async fn exports(place: Place) {
-    fail_each_call(place, &FORMATS.map(|format| ("CALL flush_inlined_data()", Operation::Export(format))), 4).await;
+    fail_each_call(place, &FORMATS.map(|format| ("", Operation::Export(format))), 4).await;
 }
 
 #[cfg(all(feature = "iceberg", feature = "delta"))]
@@ -207,6 +207,10 @@ impl Trial {
             std::fs::write(place.data_path().join("ducklake-0192f0c1-7a00-7000-8000-000000000000.parquet"), "")
                 .unwrap();
         }
+        if matches!(operation, Operation::Export(_) | Operation::Adopt(_)) {
+            // Neither format can say that a file lacks a column which has a default.
+            restored.run("INSERT OVERWRITE t FROM t; DELETE FROM t WHERE id > 45").await;
+        }
         let exported = match operation {
             Operation::Adopt(format) => restored.export(format, "t").await.unwrap().location,
             _ => String::new(),
@@ -287,10 +291,12 @@ impl Trial {
 
     /// The rows that a reader of the table's export finds, if it finds a version.
     async fn read_export(&self, format: rowlake::TableFormat) -> Option<String> {
-        let table =
-            std::fs::read_dir(self.place.data_path().with_extension("files.exports")).ok()?.next()?.unwrap().path();
-        let (folder, reader) = (table.join(format.to_string().to_lowercase()), Lake::temporary().await.unwrap());
-        reader.adopt(format, folder.to_str().unwrap(), "t").await.ok()?;
+        let newest = self.place.raw("SELECT record FROM rowlake_export ORDER BY version").await.pop()?;
+        let (newest, reader) = (serde_json::from_str::<serde_json::Value>(&newest).unwrap(), Lake::temporary().await.unwrap());
+        let [folder, head] = ["folder", "head"].map(|key| newest[key].as_str().unwrap());
+        // Iceberg's readers are told the file by a catalog, and Delta's find it in the log.
+        let location = if format == rowlake::TableFormat::Iceberg { format!("{folder}/{head}") } else { folder.to_owned() };
+        reader.adopt(format, &location, "t").await.ok()?;
         Some(reader.run("FROM t ORDER BY id").await.join(", "))
     }
 

@@ -145,14 +145,3 @@ async fn assert_holds_layout_4(lake: &Lake, place: &Place) {
     crate::support::rot(&place.objects()[0]);
     assert!(lake.verify(true).await.unwrap()[0].to_string().contains("checksum"));
 }
-
-#[tokio::test]
-async fn zz_make() {
-    let lake = Lake::open("/tmp/l4/lake/lake.sqlite").await.unwrap();
-    lake.run(include_str!("../stored/layout-4.sql")).await;
-    let options = rowlake::UpsertOptions::default().with_ordering_column("version").with_operation_column("op");
-    let rows = rowlake::Batches::from_rows([serde_json::json!({"op": "d", "id": 7, "version": 5})]).unwrap();
-    lake.upsert_with("people", rows, &options).await.unwrap();
-    lake.backup("/tmp/l4/backup").await.unwrap();
-    lake.close().await.unwrap();
-}

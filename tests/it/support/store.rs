@@ -84,8 +84,8 @@ impl ObjectStore for TestStore {
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
-        if path.filename() == Some(MARK) {
-            self.mark_reads.fetch_add(1, SeqCst);
+        if let Some(note @ (MARK | "rowlake-restoring")) = path.filename() {
+            self.mark_reads.fetch_add((note == MARK).into(), SeqCst);
             return self.disk.get_opts(path, options).await;
         }
         self.read.lock().insert(path.clone());
