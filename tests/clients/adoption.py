@@ -50,7 +50,9 @@ class Adoption(Interop):
         flags = ["--share-files"] if shares else []
         source, note = self.files("source"), self.rowlake("adopt", format, location, "t", *flags).stderr
         self.assertEqual(self.sql(TOTALS), expected)
-        self.assertEqual([file for file in self.files() if file.suffix == ".parquet" and "delete" not in file.name] == [], shares)
+        self.assertEqual(
+            [file for file in self.files() if file.suffix == ".parquet" and "delete" not in file.name] == [], shares
+        )
         self.assertEqual("DuckDB cannot read" not in note, is_plain, note)
         if is_plain:
             self.assertEqual(self.as_ducklake(TOTALS), expected)
@@ -107,6 +109,14 @@ class Adoption(Interop):
         with append.new_manifest_writer() as writer:
             writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
         return [writer.to_manifest_file(), *append._existing_manifests()]
+
+    def test_a_page_that_fails_its_writers_checksum_is_an_error(self):
+        path = self.folder / "theirs.parquet"
+        pq.write_table(pa.table({"id": range(1000, 1100)}), path, compression="none", write_page_checksum=True)
+        self.sql(f"CREATE TABLE t (id BIGINT); CALL add_data_files('t', '{path}')")
+        path.write_bytes(path.read_bytes().replace(struct.pack("<q", 1050), struct.pack("<q", 1051)))
+        for source in ["t", f"read_parquet('{path}')"]:
+            self.refused("theirs.parquet", "sql", f"SELECT sum(id) FROM {source}")
 
     def test_iceberg_with_evolved_columns_and_partitions(self):
         table = self.iceberg_table()

@@ -292,10 +292,12 @@ impl Trial {
     /// The rows that a reader of the table's export finds, if it finds a version.
     async fn read_export(&self, format: rowlake::TableFormat) -> Option<String> {
         let newest = self.place.raw("SELECT record FROM rowlake_export ORDER BY version").await.pop()?;
-        let (newest, reader) = (serde_json::from_str::<serde_json::Value>(&newest).unwrap(), Lake::temporary().await.unwrap());
+        let (newest, reader) =
+            (serde_json::from_str::<serde_json::Value>(&newest).unwrap(), Lake::temporary().await.unwrap());
         let [folder, head] = ["folder", "head"].map(|key| newest[key].as_str().unwrap());
         // Iceberg's readers are told the file by a catalog, and Delta's find it in the log.
-        let location = if format == rowlake::TableFormat::Iceberg { format!("{folder}/{head}") } else { folder.to_owned() };
+        let location =
+            if format == rowlake::TableFormat::Iceberg { format!("{folder}/{head}") } else { folder.to_owned() };
         reader.adopt(format, &location, "t").await.ok()?;
         Some(reader.run("FROM t ORDER BY id").await.join(", "))
     }

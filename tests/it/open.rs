@@ -212,6 +212,7 @@ async fn a_relative_data_path_holds_from_any_working_directory(place: Place) {
     for (folder, options, sql) in [
         (&home, &["--data-path", "data"][..], "CREATE TABLE t AS FROM range(50)"),
         (&elsewhere, &[], "INSERT INTO t FROM t"),
+        (&elsewhere, &[], "INSERT INTO t FROM t; CALL delete_orphaned_files(cleanup_all => true)"),
     ] {
         // The second folder has a namesake of the data path.
         fs::create_dir_all(folder.join("data")).unwrap();
@@ -224,9 +225,13 @@ async fn a_relative_data_path_holds_from_any_working_directory(place: Place) {
             .output()
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        if folder == &elsewhere {
+            // DuckDB stores the path as it was typed.
+            place.raw("UPDATE ducklake_metadata SET value = 'data/' WHERE key = 'data_path'").await;
+        }
     }
-    assert_eq!(Lake::open(&place.catalog).await.unwrap().one("SELECT sum(value) FROM t").await, "2450");
-    assert_eq!((files_under(&home.join("data")).len(), files_under(&elsewhere).len()), (2, 0));
+    assert_eq!(Lake::open(&place.catalog).await.unwrap().one("SELECT sum(value) FROM t").await, "4900");
+    assert_eq!((files_under(&home.join("data")).len(), files_under(&elsewhere).len()), (3, 0));
 }
 
 #[cfg(unix)]

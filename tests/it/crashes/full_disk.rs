@@ -16,10 +16,7 @@ async fn a_handle_outlives_a_full_disk(place: Place) {
     if process::part().is_none() {
         let mount = r#"mount -t tmpfs -o size=32m tmpfs "$TMPDIR" && exec "$@""#;
         let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"];
-        let output = process::command(&place, "on a small disk", &wrapper).output().unwrap();
-        let report = String::from_utf8_lossy(&output.stdout);
-        println!("{report}");
-        return assert!(report.contains("1 passed"), "{}", String::from_utf8_lossy(&output.stderr));
+        return process::pass(&place, "on a small disk", &wrapper);
     }
     for mut seed in seeds() {
         let (place, outcomes) = (place.another(), Outcomes::default());

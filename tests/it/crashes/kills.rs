@@ -9,9 +9,9 @@ use rowlake::{Batches, UpsertOptions};
 use serde_json::json;
 
 use super::load::{self, Outcome, Outcomes};
-use crate::support::{ORPHAN, Place, Seed, Sql, ids, process, seeds};
+use crate::support::{ORPHAN, Place, Seed, Sql, assert_sound, ids, process, seeds};
 
-on_both!(acknowledged_writes_outlive_their_process);
+on_both!(acknowledged_writes_outlive_their_process, a_killed_purge_is_finished_by_the_next);
 
 /// For each seed, five lives of each part.
 const PARTS: [&str; 5] = ["writer", "writer", "producer", "scheduler", "writer and scheduler"];
@@ -103,6 +103,46 @@ async fn play(part: &str) {
     loop {
         println!("> Waiting");
         tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// Each life purges one id after another from a table with files, deletes and inlined rows.
+async fn a_killed_purge_is_finished_by_the_next(place: Place) {
+    let purge = |id| format!("PURGE FROM t WHERE id = {id}");
+    if let Some(part) = process::part() {
+        process::end_with_parent();
+        let lake = process::shared_lake().open().await.unwrap();
+        for id in part.rsplit(' ').next().unwrap().parse::<i64>().unwrap().. {
+            println!("> Begun {id}");
+            lake.run(&purge(id)).await;
+            println!("> Acknowledged {id}");
+        }
+    }
+    for mut seed in seeds() {
+        let (place, outcomes) = (place.another(), Outcomes::default());
+        let rows = "CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(50000); \
+            UPDATE t SET n = 1 WHERE id % 10000 < 2; UPDATE t SET n = 2 WHERE id % 10000 < 100 AND id % 2 = 1";
+        let live = place.with(rows).await;
+        kill_often(&place, "purger", 0, seed.fork(), &outcomes).await;
+
+        let (noted, acknowledged) = (outcomes.0.lock().clone(), outcomes.count(Outcome::Acknowledged));
+        let count = async |id, version| {
+            live.one(&format!("SELECT count(*) FROM t AT (VERSION => {version}) WHERE id = {id}")).await
+        };
+        for (id, outcome) in &noted {
+            let found = [count(*id, 1).await, count(*id, 2).await, count(*id, 3).await];
+            assert!(found == ["0"; 3] || (found == ["1"; 3] && *outcome == Outcome::Unknown), "{id}: {found:?}");
+            if *outcome == Outcome::Unknown {
+                live.run(&purge(*id)).await;
+            }
+        }
+        assert_eq!(
+            (live.one("SELECT count(*) FROM t").await, acknowledged > 0),
+            ((50_000 - noted.len()).to_string(), true)
+        );
+        assert!(place.raw("SELECT path FROM ducklake_files_scheduled_for_deletion").await.is_empty());
+        assert_sound(&place.open().await).await;
+        place.discard().await;
     }
 }
 

@@ -48,7 +48,10 @@ async fn run(shell: &Arc<Mutex<Shell>>, line: &'static str) -> String {
 
 #[cfg(feature = "postgres")]
 mod postgres {
+    use rowlake::ErrorKind;
+
     use super::*;
+    use crate::support::{assert_error, ids};
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     #[ignore = "needs PostgreSQL: use tests/run"]
@@ -78,6 +81,38 @@ mod postgres {
             outcomes.write_during(&lake, disturb).await;
             super::super::finish(&lake, keeper, &outcomes, place.open().await).await;
         }
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    #[ignore = "needs PostgreSQL: use tests/run"]
+    async fn own_server_has_a_commit_that_its_standby_lacks() {
+        let shell = Shell::start();
+        let url = run(&shell, "start_postgres && reply=$ROWLAKE_TEST_POSTGRES").await;
+        let place = Place::on_server(url);
+        let lake = place.with("CREATE TABLE t (id BIGINT); INSERT INTO t VALUES (1)").await;
+        let require = async |standby: &'static str| {
+            run(&shell, standby).await;
+            place.raw("SELECT pg_reload_conf()::text").await;
+        };
+        require(r#"psql "$ROWLAKE_TEST_POSTGRES" -c "ALTER SYSTEM SET synchronous_standby_names = 'absent'""#).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+
+        // The commit is visible on the server once its wait has been cut short, and must not be acknowledged for that.
+        let cut_short = async {
+            loop {
+                let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+                place.raw(&format!("SELECT pg_terminate_backend(pid)::text {waiting}")).await;
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = lake.append_once("feed", 1, "t", ids([2])) => outcome,
+            () = cut_short => unreachable!(),
+        };
+        assert_error(outcome, ErrorKind::CommitUnknown, "not known");
+        require(r#"psql "$ROWLAKE_TEST_POSTGRES" -c "ALTER SYSTEM RESET synchronous_standby_names""#).await;
+        assert_eq!(lake.append_once("feed", 1, "t", ids([2])).await.unwrap(), None);
+        assert_eq!(lake.one("SELECT sum(id) FROM t").await, "3");
     }
 }
 

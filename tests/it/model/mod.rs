@@ -5,7 +5,8 @@ mod audit;
 mod statements;
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rowlake::{ErrorKind, Lake, Session};
 
@@ -112,6 +113,7 @@ impl Run {
                     self.commit(handle, restore).await;
                 }
             }
+            95..97 => self.purge(handle).await,
             _ => {
                 let first = self.some_snapshot() + 1;
                 let retained = (first..first + 6).take_while(|snapshot| self.history.worlds.contains_key(snapshot));
@@ -233,6 +235,23 @@ impl Run {
             assert!(is_left || may_go, "snapshot {snapshot} has expired");
             is_left
         });
+    }
+
+    /// Takes keys that a table has, or once had, out of all its history.
+    async fn purge(&mut self, handle: usize) {
+        let world = self.world();
+        let Some((&id, table)) = self.seed().try_pick(&world.0) else { return };
+        let tables = self.history.worlds.values().flat_map(|world| &world.0);
+        let (own, others): (Vec<_>, Vec<_>) = tables.partition(|(other, _)| **other == id);
+        let mut keys = BTreeSet::from_iter(own.iter().flat_map(|(_, table)| table.rows.keys().copied()));
+        // A restore can leave a key in an earlier table, and whether that is purged depends on its names.
+        keys.retain(|key| others.iter().all(|(_, table)| !table.rows.contains_key(key)));
+        let keys = Vec::from_iter((0..4).filter_map(|_| self.generator.seed.try_pick(&keys).copied()));
+        for table in self.history.worlds.values_mut().filter_map(|world| world.0.get_mut(&id)) {
+            Arc::make_mut(table).rows.retain(|key, _| !keys.contains(key));
+        }
+        let listed = String::from_iter(keys.iter().map(|key| format!(", {key}")));
+        self.run(handle, &format!("PURGE FROM {} WHERE k IN (-1{listed})", table.name())).await;
     }
 
     async fn configure(&mut self, handle: usize) {

@@ -50,3 +50,30 @@ async fn a_read_only_server_writes_no_file(place: Place) {
     served.fails(&copy, ErrorKind::Denied, "read-only").await;
     lake.run(&copy).await;
 }
+
+/// A plain lake's spill shows that the rows would be found.
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_encrypted_lake_spills_nothing_in_clear() {
+    use futures::StreamExt;
+
+    use crate::support::{process, variable};
+
+    if process::part().is_none() {
+        return process::pass(&Place::sqlite(), "with a temporary folder of its own", &[]);
+    }
+    for is_encrypted in [true, false] {
+        let (place, folder) = (Place::sqlite(), variable("TMPDIR"));
+        let lake = place.builder().encrypted(is_encrypted).with_memory_limit(32 << 20).open().await.unwrap();
+        let sort = "SELECT value || repeat('zz-' || 'secret', 20) AS s FROM range(400000) ORDER BY s";
+        let mut rows = lake.session().sql(sort).await.unwrap().execute_stream().await.unwrap();
+        rows.next().await.unwrap().unwrap();
+        // A file that has no name is still among the open ones.
+        let open = fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+        let is_spill = |file: &std::path::Path| file.starts_with(&folder) && !file.starts_with(place.folder.path());
+        let spills = open.filter(|link| fs::read_link(link).is_ok_and(|file| is_spill(&file)));
+        let bytes = spills.filter_map(|link| fs::read(link).ok()).collect::<Vec<_>>().concat();
+        assert!(bytes.len() > 1 << 20, "{} bytes were spilled", bytes.len());
+        assert_eq!(String::from_utf8_lossy(&bytes).contains("zz-secret"), !is_encrypted);
+    }
+}

@@ -2,6 +2,9 @@
 
 mod clocks;
 mod erasure;
+mod foreign;
+#[cfg(target_os = "linux")]
+mod guests;
 mod history;
 #[cfg(unix)]
 mod leaks;

@@ -27,6 +27,14 @@ pub fn command(place: &Place, part: &str, wrapper: &[&str]) -> Command {
     command
 }
 
+/// Runs a part to its end, and fails unless it passes.
+pub fn pass(place: &Place, part: &str, wrapper: &[&str]) {
+    let output = command(place, part, wrapper).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    println!("{report}");
+    assert!(report.contains("1 passed"), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
 /// Ends this process when the one that started it has gone.
 pub fn end_with_parent() {
     std::thread::spawn(|| {
