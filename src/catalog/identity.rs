@@ -21,8 +21,8 @@ impl Identity {
             && (self.hosts.is_empty() || self.hosts.iter().any(|host| other.hosts.contains(host)))
     }
 
-    /// A file keeps it when it is renamed.
-    fn of_file(file: &Path) -> std::io::Result<Self> {
+    /// A file or a folder keeps it when it is renamed. This may wait for the disk.
+    pub fn of_file(file: &Path) -> std::io::Result<Self> {
         let metadata = file.metadata()?;
         #[cfg(unix)]
         let number = std::os::unix::fs::MetadataExt::ino(&metadata);

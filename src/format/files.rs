@@ -68,9 +68,19 @@ impl StoredPath {
         self.lease().is_some()
     }
 
+    fn uuid(&self) -> Option<uuid::Uuid> {
+        uuid::Uuid::try_parse(self.file_name().strip_prefix(NAME_PREFIX)?.get(..36)?).ok()
+    }
+
     /// The lease that such a file was written under. Another writer's has one that no process holds.
     pub fn lease(&self) -> Option<LeaseId> {
-        uuid::Uuid::try_parse(self.file_name().strip_prefix(NAME_PREFIX)?.get(..36)?).ok().map(LeaseId::of)
+        self.uuid().map(LeaseId::of)
+    }
+
+    /// When such a file was begun, to the millisecond.
+    pub fn named_at(&self) -> Option<super::snapshot::Instant> {
+        let (seconds, nanos) = self.uuid()?.get_timestamp()?.to_unix();
+        Some(super::snapshot::Instant(0).plus(std::time::Duration::new(seconds, nanos)))
     }
 
     /// Links join by plain concatenation, and an absolute one starts the chain again.

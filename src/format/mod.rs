@@ -6,6 +6,7 @@ pub mod batches;
 pub mod changes;
 pub mod coerce;
 pub mod column;
+pub mod dates;
 pub mod definitions;
 pub mod files;
 pub mod ids;

@@ -54,7 +54,13 @@ pub struct Known<'a> {
 impl<'a> Draft<'a> {
     /// Takes the last version's entries, and writes the deletes that have changed. Nothing is written if it is refused.
     pub async fn fill(&mut self, mut earlier: BTreeMap<FileId, Entry>) -> Result<()> {
-        let mut files: Vec<_> = self.scan.data.files_at(self.scan.snapshot).collect();
+        let mut files = Vec::new();
+        for file in Vec::from_iter(self.scan.data.files_at(self.scan.snapshot)) {
+            // A flush can write a file of ended rows alone, whose columns then do not matter.
+            if earlier.contains_key(&file.id) || self.scan.hidden_rows(file).await?.len() < file.record_count {
+                files.push(file);
+            }
+        }
         files.sort_unstable_by_key(|file| file.id);
         let has_ids = self.settle_shape(&files, &earlier).await?;
         let mut sizes = BTreeMap::<u32, usize>::new();

@@ -29,8 +29,8 @@ const STEP: usize = 1000;
 pub struct Cleanup {
     pub(crate) cutoff: Option<Instant>,
     pub(crate) dry_run: bool,
-    /// Only those whose whole paths begin so.
-    pub(crate) within: String,
+    /// The whole paths of folders whose files are left.
+    pub(crate) spared: HashSet<String>,
 }
 
 impl Cleanup {
@@ -57,8 +57,11 @@ impl Cleanup {
         Ok(self.cutoff.unwrap_or_else(|| engine.state().now().minus(age.unwrap_or(DEFAULT_AGE))))
     }
 
-    fn covers(&self, engine: &Engine, path: &StoredPath) -> bool {
-        self.within.is_empty() || engine.storage().full_path(path).starts_with(&self.within)
+    pub(super) fn covers(&self, engine: &Engine, path: &StoredPath) -> bool {
+        self.spared.is_empty() || {
+            let whole = engine.storage().full_path(path);
+            !whole.match_indices('/').any(|(end, _)| self.spared.contains(&whole[..=end]))
+        }
     }
 
     /// Returns the files' whole paths.

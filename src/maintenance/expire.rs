@@ -7,6 +7,7 @@ use super::pins::PinnedSnapshots;
 use crate::catalog::{Batch, DeadFile, Link, SnapshotRecord};
 use crate::engine::Engine;
 use crate::error::{Result, bail};
+use crate::format::dates;
 use crate::format::ids::{FileId, SnapshotId};
 use crate::format::options::EXPIRE_OLDER_THAN;
 use crate::format::snapshot::Instant;
@@ -122,24 +123,20 @@ pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
     Ok(expired)
 }
 
-/// The date of each snapshot of a page. One that lies far ahead is taken to be that of the next snapshot, which is no earlier
-/// than the true one.
+/// The date of each snapshot of a page, and perhaps of later ones.
 async fn credible_times(
     link: &mut Link,
     page: &[SnapshotRecord],
     newest: SnapshotId,
     now: Instant,
 ) -> Result<Vec<Instant>> {
-    let mut next = None;
-    if let Some(last) = page.last().filter(|last| last.time.is_far_ahead_of(now)) {
+    let mut times = Vec::from_iter(page.iter().map(|record| record.time));
+    // What a wrong date stands for depends on those after it.
+    if let Some(last) = page.last().filter(|_| !times.is_sorted() || times.last() > Some(&now)) {
         let later = link.snapshot_times(last.snapshot.id, newest).await?;
-        next = later.into_iter().map(|(_, time)| time).find(|time| !time.is_far_ahead_of(now));
+        times.extend(later.into_iter().filter(|(id, _)| *id > last.snapshot.id).map(|(_, time)| time));
     }
-    let mut times: Vec<_> = page.iter().map(|record| record.time).collect();
-    for time in times.iter_mut().rev() {
-        *time = *next.insert(next.filter(|_| time.is_far_ahead_of(now)).unwrap_or(*time));
-    }
-    Ok(times)
+    Ok(dates::credible(times.into_iter(), now))
 }
 
 /// Leaves in `chosen` those that nothing pins.

@@ -9,7 +9,7 @@ use datafusion::logical_expr::Expr;
 use super::{Cleanup, delete_orphans, delete_replaced, export};
 use crate::commit::Origin;
 use crate::engine::{Engine, Start, Transaction};
-use crate::error::{Result, bail};
+use crate::error::{ErrorKind, Result, bail};
 use crate::format::files::StoredPath;
 use crate::format::ids::TableId;
 use crate::format::names::TableName;
@@ -35,37 +35,42 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     let mut named = engine.state().catalog.link().await?.tables_named(name, view.snapshot.id).await?;
     let present = view.definitions.table(name).map(|table| table.id);
     let newest =
-        present.or_else(|missing| named.iter().max_by_key(|(_, last)| **last).map(|(id, _)| *id).ok_or(missing))?;
-    named.remove(&newest);
+        present.or_else(|missing| named.iter().max_by_key(|(_, last)| **last).map(|(id, _)| *id).ok_or(missing));
+    named.retain(|id, _| newest.as_ref().ok() != Some(id));
 
-    let (mut purged, mut tables) = (Purged::default(), vec![newest]);
+    let (mut purged, mut tables) = (Purged::default(), Vec::from_iter(newest.as_ref().ok().copied()));
     for id in named.into_keys() {
         match view.definitions.table_by_id(id) {
             Some(other) => purged.beyond_reach.push(format!("table {}, which once had this name", other.name)),
             None => tables.push(id),
         }
     }
+    // Nothing says which name an expired table had, so all that is in no other table's folder goes.
+    let folder = |directory: &StoredPath| engine.storage().full_path(directory);
+    let mut spared: HashSet<_> = view.definitions.tables().map(|table| folder(&table.directory)).collect();
     drop(view);
-    for id in tables {
+    for id in &tables {
         let mut attempts = engine.attempts(Origin::Maintenance, Start::InTurnAt(name.clone()));
         let (erased, directory) = loop {
             let mut transaction = attempts.begin().await?;
-            let work = Box::pin(erase(&mut transaction, id, condition, id == newest)).await;
+            let work = Box::pin(erase(&mut transaction, *id, condition, *id == tables[0])).await;
             if let Some(outcome) = attempts.settle(transaction, work).await {
                 break outcome?.0;
             }
         };
         purged.rows += erased.rows;
         purged.beyond_reach.extend(erased.beyond_reach);
-        renew_exports(engine, id).await?;
-        delete_files(engine, &directory, &mut purged).await?;
+        spared.retain(|other| !folder(&directory).starts_with(other));
     }
+    renew_exports(engine, &tables, &mut purged).await?;
+    delete_files(engine, spared, &mut purged).await?;
     if !engine.state().catalog.link().await?.scrub().await? {
         purged.beyond_reach.push(match engine.state().catalog.location().file() {
             Some(_) => "the catalog's log, which another process is reading (run PURGE again)".into(),
-            None => "PostgreSQL's dead rows, log and standbys".into(),
+            None => "PostgreSQL's dead rows, log and standbys, and its statistics of tables that are now empty".into(),
         });
     }
+    newest.map_err(|error| error.context("only what expired tables had left is purged"))?;
     purged.beyond_reach.push("backups, and copies that followers or others have made".into());
     let mut seen = HashSet::new();
     purged.beyond_reach.retain(|place| seen.insert(place.clone()));
@@ -92,6 +97,16 @@ async fn erase(
     if condition.is_volatile() {
         bail!(Invalid, "the condition of PURGE must give the same answer each time");
     }
+    let columns = history.engine.state().catalog.link().await?.column_names(id).await?;
+    for used in condition.column_refs() {
+        let present = table.columns().iter().find(|column| column.name == used.name).map(|column| column.id);
+        if columns.iter().any(|(id, name)| name.eq_ignore_ascii_case(&used.name) && Some(*id) != present) {
+            let name = &used.name;
+            purged
+                .beyond_reach
+                .push(format!("rows that match only in an earlier column named {name} (purge them by key)"));
+        }
+    }
     let gone = history.versions_matching(&condition).await?;
     if let others @ 1.. = history.count_others(&gone).await? {
         purged.beyond_reach.push(format!("other versions of the same rows, which do not match ({others})"));
@@ -104,33 +119,38 @@ async fn erase(
 }
 
 /// Every version of an export has statistics of its own, and keeps files from cleanup.
-async fn renew_exports(engine: &Engine, id: TableId) -> Result<()> {
-    for (_, format) in interop::exports(engine).await?.into_iter().filter(|(table, _)| *table == id).collect::<Vec<_>>()
-    {
-        if engine.view().await?.definitions.table_by_id(id).is_none() {
-            interop::drop_export(engine, id, format).await?;
-        } else {
+async fn renew_exports(engine: &Engine, tables: &[TableId], purged: &mut Purged) -> Result<()> {
+    for (id, format) in interop::exports(engine).await? {
+        let is_live = engine.view().await?.definitions.table_by_id(id).is_some();
+        if is_live && tables.contains(&id) {
             interop::clear_export(engine, id, format).await?;
-            Box::pin(export(engine, id, format, true)).await?;
+            match Box::pin(export(engine, id, format, true)).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    interop::drop_export(engine, id, format).await?;
+                    purged
+                        .beyond_reach
+                        .push(format!("copies of the {format} export, which has been dropped ({error})"));
+                }
+                exported => drop(exported?),
+            }
+        } else if tables.contains(&id) || !engine.state().catalog.link().await?.has_had_table(id).await? {
+            interop::drop_export(engine, id, format).await?;
         }
     }
     Ok(())
 }
 
-/// Any file that the table has had or that a crash has left may hold the rows.
-async fn delete_files(engine: &Engine, directory: &StoredPath, purged: &mut Purged) -> Result<()> {
-    let within = engine.storage().full_path(directory);
-    let all = Cleanup { within: within.clone(), ..Cleanup::all() };
+/// Any file that the table has had or that a crash has left may hold the rows, and the name of a partition's folder too.
+async fn delete_files(engine: &Engine, spared: HashSet<String>, purged: &mut Purged) -> Result<()> {
+    let all = Cleanup { spared: spared.clone(), ..Cleanup::all() };
     let mut deleted = delete_replaced(engine, &all, &HashSet::new()).await?;
     // A young one may be that of another engine's open transaction.
-    deleted.extend(delete_orphans(engine, &Cleanup { within: within.clone(), ..Cleanup::default() }).await?);
-    engine.storage().remove_empty_folders(directory, &deleted).await?;
+    deleted.extend(delete_orphans(engine, &Cleanup { spared: spared.clone(), ..Cleanup::default() }).await?);
+    engine.storage().remove_empty_partitions(spared).await?;
     purged.files_deleted += deleted.len() as u64;
 
     let scheduled = engine.state().catalog.link().await?.scheduled_files().await?;
-    if let pinned @ 1.. =
-        scheduled.iter().filter(|file| engine.storage().full_path(&file.path).starts_with(&within)).count()
-    {
+    if let pinned @ 1.. = scheduled.iter().filter(|file| all.covers(engine, &file.path)).count() {
         purged.beyond_reach.push(format!("replaced files that are being read ({pinned}; run PURGE again)"));
     }
     if let young @ 1.. = delete_orphans(engine, &all.dry_run(true)).await?.len() {

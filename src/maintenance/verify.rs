@@ -75,8 +75,16 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
 async fn misdated(engine: &Engine, newest: SnapshotId) -> Result<Option<Error>> {
     let (times, now) =
         (engine.state().catalog.link().await?.snapshot_times(SnapshotId(0), newest).await?, engine.state().now());
-    let mut ahead = times.into_iter().filter(|(_, time)| time.is_far_ahead_of(now));
-    Ok(ahead.next().map(|(id, time)| {
+    let mut ahead = times.iter().filter(|(_, time)| time.is_far_ahead_of(now));
+    let mut pairs = times.iter().zip(times.iter().skip(1));
+    let disorder =
+        pairs.find(|(first, second)| first.1.is_far_ahead_of(second.1)).map(|((id, time), (next, earlier))| {
+            error!(
+                Invalid,
+                "snapshot {id} is dated {time}, and snapshot {next} {earlier}; one of their clocks was wrong"
+            )
+        });
+    let future = ahead.next().map(|(id, time)| {
         let others = match ahead.count() {
             0 => String::new(),
             count => format!(", as are {count} later ones"),
@@ -85,7 +93,8 @@ async fn misdated(engine: &Engine, newest: SnapshotId) -> Result<Option<Error>> 
             Invalid,
             "snapshot {id} is dated {time}, far in the future{others}; its writer's clock or this one is wrong"
         )
-    }))
+    });
+    Ok(future.or(disorder))
 }
 
 async fn check_table(

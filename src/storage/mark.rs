@@ -12,6 +12,8 @@ use crate::format::ids::LeaseId;
 
 /// DuckDB's cleanup takes only files that end in `.parquet` or `.puffin`.
 pub const MARK: &str = "rowlake-owner";
+/// Says which lake a folder is a backup of. On a disk it is locked while one is taken.
+pub const BACKUP_MARK: &str = "rowlake-backup";
 
 /// Has its say before each new file of a lake.
 #[async_trait]
@@ -45,16 +47,20 @@ impl Storage {
         Ok(false)
     }
 
-    /// The folder around a file that is any lake's data path or holds its exports. `file` is a whole path or URL.
+    /// The folder around a file that is any lake's data path, its exports or a backup, or the file itself if it is a catalog
+    /// beside its data path. `file` is a whole path or URL.
     pub async fn lake_around(&self, file: &str) -> Option<String> {
         let start = super::split_origin(file).0.len();
+        let catalog = ["-wal", "-shm"].iter().find_map(|log| file.strip_suffix(log)).unwrap_or(file);
+        let mut signs = vec![(file, format!("{catalog}.files/{MARK}"))];
         for folder in file.match_indices('/').filter(|(end, _)| *end >= start).map(|(end, _)| &file[..end]) {
-            for data_path in [folder].into_iter().chain(folder.strip_suffix(".exports")) {
-                // A bucket may let us write under one prefix, and read under no other.
-                let is_marked = async { self.locate_outside(&format!("{data_path}/{MARK}"))?.exists().await };
-                if is_marked.await.unwrap_or(false) {
-                    return Some(folder.to_owned());
-                }
+            signs.extend([MARK, BACKUP_MARK].map(|mark| (folder, format!("{folder}/{mark}"))));
+            signs.extend(folder.strip_suffix(".exports").map(|data_path| (folder, format!("{data_path}/{MARK}"))));
+        }
+        for (place, sign) in signs {
+            // A bucket may let us write under one prefix, and read under no other.
+            if async { self.locate_outside(&sign)?.exists().await }.await.unwrap_or(false) {
+                return Some(place.to_owned());
             }
         }
         None

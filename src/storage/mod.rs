@@ -40,7 +40,7 @@ pub use address::Address;
 pub use deletes::Dating;
 pub use external::{Footer, fields_as_read};
 pub use find::Wanted;
-pub use mark::{MARK, WriteCheck};
+pub use mark::{BACKUP_MARK, MARK, WriteCheck};
 pub use outside::{Output, Upload};
 use paths::split_origin;
 pub use paths::{local_path, normalize_root};

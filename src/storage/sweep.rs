@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -89,21 +89,25 @@ impl Storage {
         }
         Ok(())
     }
+
+    /// Removes the empty folders of partitions on the local disk, except under those that are `spared`.
+    pub async fn remove_empty_partitions(&self, spared: HashSet<String>) -> Result<()> {
+        let Some(root) = self.locate(&StoredPath::relative(""))?.on_disk else { return Ok(()) };
+        Ok(tokio::task::spawn_blocking(move || remove_empty_partitions(root, &spared)).await?)
+    }
 }
 
-impl Storage {
-    /// Removes the local folders that deleting these files has emptied, up to a table's `directory`.
-    pub async fn remove_empty_folders(&self, directory: &StoredPath, deleted: &[String]) -> Result<()> {
-        let Some(directory) = self.locate(directory)?.on_disk else { return Ok(()) };
-        for file in deleted {
-            for folder in
-                Path::new(file).ancestors().skip(1).take_while(|up| up.starts_with(&directory) && *up != directory)
-            {
-                tokio::fs::remove_dir(folder).await.ok();
-            }
-        }
-        Ok(())
+fn remove_empty_partitions(root: PathBuf, spared: &HashSet<String>) {
+    let (mut folders, mut next) = (vec![root], 0);
+    while let Some(folder) = folders.get(next) {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let inner = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
+        folders.extend(inner.filter(|folder| !spared.contains(&format!("{}/", folder.display()))));
+        next += 1;
     }
+    let is_partition =
+        |folder: &&PathBuf| folder.file_name().is_some_and(|name| name.as_encoded_bytes().contains(&b'='));
+    folders.iter().skip(1).rev().filter(is_partition).for_each(|folder| drop(std::fs::remove_dir(folder)));
 }
 
 /// A file that `object_store` writes as `NAME#1`, and renames when it is whole.

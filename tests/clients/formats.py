@@ -93,7 +93,7 @@ class Interop(Case):
             DUCKDB.execute("DETACH lake")
 
     def files(self, folder="lake.sqlite.files"):
-        found = (self.folder / folder).rglob("*")
+        found = (file for file in (self.folder / folder).rglob("*") if file.name != "rowlake-owner")
         return {file: (file.stat().st_mtime_ns, file.stat().st_size) for file in found if file.is_file()}
 
     def serve_catalog(self, *flags, **properties):

@@ -291,7 +291,7 @@ impl Trial {
 
     /// The rows that a reader of the table's export finds, if it finds a version.
     async fn read_export(&self, format: rowlake::TableFormat) -> Option<String> {
-        let newest = self.place.raw("SELECT record FROM rowlake_export ORDER BY version").await.pop()?;
+        let newest = self.place.raw("SELECT details FROM rowlake_export ORDER BY version").await.pop()?;
         let (newest, reader) =
             (serde_json::from_str::<serde_json::Value>(&newest).unwrap(), Lake::temporary().await.unwrap());
         let [folder, head] = ["folder", "head"].map(|key| newest[key].as_str().unwrap());

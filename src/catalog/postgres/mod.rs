@@ -72,7 +72,7 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
 
 async fn open(server: &Arc<Server>, access: Access) -> Result<(PgConnection, Watch)> {
     let connecting = async {
-        let mut client = PgConnection::connect_with(&server.options).await.map_err(failure)?;
+        let mut client = server.connect().await.map_err(failure)?;
         let read_only = if access == Access::Read { "; SET default_transaction_read_only = on" } else { "" };
         let setup = AssertSqlSafe(format!("{SESSION_SETTINGS}{read_only}; {}", watch::IDENTITY));
         let rows = sqlx::raw_sql(setup).fetch_all(&mut client).await.map_err(failure)?;
@@ -351,6 +351,16 @@ impl Connection for Session {
     }
 
     async fn scrub(&mut self) -> Result<bool> {
+        // The planner's statistics hold samples of the values.
+        let sampled = format!(
+            "SELECT DISTINCT tablename::text FROM pg_catalog.pg_stats WHERE tablename ~ '^(duck|row)lake_' \
+             AND schemaname = (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = ({}))",
+            self.names.has_schema
+        );
+        let tables: Vec<String> = self.query(sampled, Vec::new()).await?.map(|row| row.get(0))?;
+        for table in tables {
+            self.execute(format!("ANALYZE {}.{}", self.names.schema, quote(&table))).await?;
+        }
         Ok(false)
     }
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use sqlx::ConnectOptions;
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
+use sqlx::{ConnectOptions, Connection};
 use url::Url;
 
 use crate::error::{Result, bail, error};
@@ -28,6 +28,8 @@ const SETTINGS: &[&str] = &[
 #[derive(Clone)]
 pub struct Server {
     pub(super) options: PgConnectOptions,
+    /// Whether a server that has no TLS may do without, though the options say to check its certificate.
+    tls_is_optional: bool,
     pub(super) connect_timeout: std::time::Duration,
     /// `None` for the connection's default schema.
     pub(super) schema: Option<String>,
@@ -72,12 +74,23 @@ impl Server {
         }
         let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
         let given = |name: &str| url.query_pairs().filter(|(key, _)| key == name).last().map(|(_, value)| value.into());
-        let options = super::tls::secured(options, given, |name| std::env::var(name).ok())?;
+        let (options, tls_is_optional) = super::tls::secured(options, given, |name| std::env::var(name).ok())?;
         // Each table's inlined rows have statements of their own, and evicting one costs a round trip.
         let options = options.statement_cache_capacity(512).disable_statement_logging();
         let connect_timeout =
             std::time::Duration::from_secs(if timeout_seconds == 0 { u64::MAX } else { timeout_seconds });
-        Ok(Self { options, connect_timeout, schema })
+        Ok(Self { options, tls_is_optional, connect_timeout, schema })
+    }
+
+    pub(super) async fn connect(&self) -> sqlx::Result<PgConnection> {
+        match PgConnection::connect_with(&self.options).await {
+            Err(sqlx::Error::Tls(cause))
+                if self.tls_is_optional && cause.to_string().contains("does not support TLS") =>
+            {
+                PgConnection::connect_with(&self.options.clone().ssl_mode(PgSslMode::Disable)).await
+            }
+            outcome => outcome,
+        }
     }
 }
 

@@ -21,12 +21,13 @@ const IGNORED: [(&str, &[&str]); 10] = [
     ("PGSSLMINPROTOCOLVERSION", &["TLSv1", "TLSv1.1", "TLSv1.2"]),
 ];
 
-/// `given` finds a setting of the connection string, and `variable` one of the environment.
+/// `given` finds a setting of the connection string, and `variable` one of the environment. With the options comes whether a
+/// server that has no TLS may do without it, whatever they say.
 pub fn secured(
     options: PgConnectOptions,
     given: impl Fn(&str) -> Option<String>,
     variable: impl Fn(&str) -> Option<String>,
-) -> Result<PgConnectOptions> {
+) -> Result<(PgConnectOptions, bool)> {
     let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
     for (name, harmless) in IGNORED {
         if variable(name).is_some_and(|value| !harmless.contains(&value.as_str())) {
@@ -42,19 +43,24 @@ pub fn secured(
         ),
     };
     let usual =
-        || variable("HOME").map(|home| PathBuf::from(home).join(".postgresql/root.crt")).filter(|file| file.exists());
-    let root = given("sslrootcert").or_else(|| variable("PGSSLROOTCERT")).map(PathBuf::from).or_else(usual);
-    Ok(match (mode, root) {
+        |name| Some(PathBuf::from(variable("HOME")?).join(".postgresql").join(name)).filter(|file| file.exists());
+    let root =
+        given("sslrootcert").or_else(|| variable("PGSSLROOTCERT")).map(PathBuf::from).or_else(|| usual("root.crt"));
+    let root = root.filter(|_| !matches!(mode, PgSslMode::Disable | PgSslMode::Allow));
+    if let Some(list) = root.as_ref().and(usual("root.crl")) {
+        bail!(Unsupported, "a list of revoked certificates is not supported, and there is one in {}", list.display());
+    }
+    let tls_is_optional = matches!(mode, PgSslMode::Prefer) && root.is_some();
+    let options = match (mode, root) {
         (_, Some(root)) if root.as_os_str() == "system" => {
             bail!(Unsupported, "sslrootcert=system is not supported; sslmode=verify-full trusts the system's roots")
         }
         // The driver also trusts the system's roots, so without the host's name any public certificate would pass.
-        (PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull, Some(root)) => {
-            options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert(root)
-        }
+        (_, Some(root)) => options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert(root),
         (PgSslMode::VerifyCa, None) => options.ssl_mode(PgSslMode::VerifyFull),
         _ => options.ssl_mode(mode),
-    })
+    };
+    Ok((options, tls_is_optional))
 }
 
 #[cfg(test)]
@@ -64,7 +70,10 @@ mod tests {
     fn mode(settings: &[(&str, &str)]) -> String {
         let find = |name: &str| settings.iter().find(|(known, _)| *known == name).map(|(_, value)| value.to_string());
         let options = secured(PgConnectOptions::new_without_pgpass(), find, find);
-        options.map_or_else(|error| error.to_string(), |options| format!("{:?}", options.get_ssl_mode()))
+        options.map_or_else(
+            |error| error.to_string(),
+            |(options, is_optional)| format!("{:?} {is_optional}", options.get_ssl_mode()),
+        )
     }
 
     #[test]
@@ -78,12 +87,16 @@ mod tests {
             (&[("sslmode", "require"), ("sslrootcert", "ca.crt")], "VerifyFull"),
             (&[("PGSSLMODE", "require"), ("PGSSLROOTCERT", "ca.crt")], "VerifyFull"),
             (&[("sslmode", "require"), ("HOME", home.path().to_str().unwrap())], "VerifyFull"),
-            (&[("sslmode", "verify-ca")], "VerifyFull"),
+            (&[("sslmode", "verify-ca")], "VerifyFull false"),
+            (&[("sslrootcert", "ca.crt")], "VerifyFull true"),
+            (&[("sslmode", "disable"), ("sslrootcert", "ca.crt")], "Disable"),
             (&[("PGSSLMODE", "verify_full")], "PGSSLMODE is \"verify_full\""),
             (&[("PGSSLROOTCERT", "system")], "sslrootcert=system is not supported"),
             (&[("PGCHANNELBINDING", "require")], "PGCHANNELBINDING"),
         ] {
             assert!(mode(settings).contains(expected), "{settings:?}: {}", mode(settings));
         }
+        std::fs::write(home.path().join(".postgresql/root.crl"), "").unwrap();
+        assert!(mode(&[("sslmode", "verify-full"), ("HOME", home.path().to_str().unwrap())]).contains("root.crl"));
     }
 }

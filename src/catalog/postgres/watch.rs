@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use sqlx::postgres::{PgConnection, PgRow};
+use sqlx::postgres::PgRow;
 use sqlx::{Connection, Row};
 use tokio::time::{sleep, timeout};
 
@@ -53,7 +53,7 @@ impl Watch {
 
     /// Whether the process waits for its client, or `None` if it is gone. Ending it frees its locks.
     async fn is_waiting(&self, then_end_it: bool) -> sqlx::Result<Option<bool>> {
-        let mut other = PgConnection::connect_with(&self.server.options).await?;
+        let mut other = self.server.connect().await?;
         // Another role would not see the state of our own user's processes.
         sqlx::raw_sql("SET ROLE NONE").execute(&mut other).await?;
         let sql = "SELECT CASE WHEN wait_event_type = 'Client' \

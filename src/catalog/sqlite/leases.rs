@@ -27,7 +27,7 @@ pub fn exists(catalog: &Path, id: LeaseId) -> bool {
 pub fn take(catalog: &Path, id: LeaseId) -> io::Result<LockFile> {
     loop {
         match LockFile::try_lock(path_of(catalog, id.0), true) {
-            Ok(Some(held)) => return held.set_permissions(catalog.metadata()?.permissions()).map(|()| held),
+            Ok(Some(held)) => return Ok(held.share_like(catalog)),
             Err(TryLockError::Error(error)) => return Err(error),
             // Someone is looking whether its holder lives.
             _ => std::thread::yield_now(),
@@ -58,7 +58,7 @@ pub fn list(catalog: &Path) -> io::Result<Vec<LeaseRecord>> {
         let Some(id) = name.strip_prefix(&*prefix).and_then(|id| id.parse().ok()) else { continue };
         let file = match File::open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            opened => opened?,
+            opened => opened.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?,
         };
         match file.try_lock_shared() {
             Ok(()) => drop(std::fs::remove_file(&path)),

@@ -22,8 +22,17 @@ impl LockFile {
         Ok(Some(Self(path, file)).filter(|_| take))
     }
 
-    pub fn set_permissions(&self, permissions: std::fs::Permissions) -> io::Result<()> {
-        self.1.set_permissions(permissions)
+    /// Lets whoever may use a catalog use this file, as far as we may give it away.
+    pub fn share_like(self, catalog: &Path) -> Self {
+        let Ok(like) = catalog.metadata() else { return self };
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::{MetadataExt, fchown};
+            let _ = fchown(&self.1, Some(like.uid()), Some(like.gid()))
+                .or_else(|_| fchown(&self.1, None, Some(like.gid())));
+        }
+        let _ = self.1.set_permissions(like.permissions());
+        self
     }
 
     /// Overwrites the file's beginning. `false` if someone has removed it.

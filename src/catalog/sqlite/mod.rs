@@ -111,7 +111,9 @@ impl Sqlite {
     async fn try_lock(&self, name: impl std::fmt::Display, take: bool) -> Result<Poll<Option<TableLock>>> {
         let mut path = self.file.clone().into_os_string();
         path.push(format!("-lock-{name}"));
-        match tokio::task::spawn_blocking(move || LockFile::try_lock(path.into(), take)).await? {
+        let catalog = self.file.clone();
+        let lock = move || Ok(LockFile::try_lock(path.into(), take)?.map(|held| held.share_like(&catalog)));
+        match tokio::task::spawn_blocking(lock).await? {
             Ok(held) => Ok(Poll::Ready(held.map(|held| Box::new(held) as TableLock))),
             Err(TryLockError::WouldBlock) => Ok(Poll::Pending),
             Err(TryLockError::Error(error)) => Err(Error::wrap(ErrorKind::Unavailable, error)),

@@ -124,6 +124,13 @@ impl Link {
             rows.map(|row| Ok((row.get::<ColumnId>(0)?, row.get::<SnapshotId>(1)?)))?;
         Ok((ids, changes.into_iter().max().unwrap_or_default()))
     }
+
+    /// Every name that a table's top-level columns have had.
+    pub async fn column_names(&mut self, table: TableId) -> Result<Vec<(ColumnId, String)>> {
+        let rest = "WHERE table_id = $1 AND parent_column IS NULL";
+        let rows = self.select("column_id, column_name", "ducklake_column", rest, &[table.into()]).await?;
+        rows.map(|row| Ok((row.get(0)?, row.get(1)?)))
+    }
 }
 
 /// Whether two versions of a column have the same row. Their children have rows of their own.

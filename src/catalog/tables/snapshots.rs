@@ -6,6 +6,7 @@ use crate::catalog::rows::{FromCell, Row};
 use crate::catalog::{Batch, Link};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, Tag};
+use crate::format::dates;
 use crate::format::ids::{LeaseId, SnapshotId};
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 
@@ -109,8 +110,7 @@ impl Link {
         rows.map(|row| Ok((row.get(0)?, row.get(1)?)))
     }
 
-    /// Up to `last`, the snapshot before the first that is dated after `instant`. So a later commit by a slow clock
-    /// changes no answer. A date far ahead of `now` is passed over.
+    /// Up to `last`, the snapshot before the first that is dated after `instant`. The dates are made [`dates::credible`] first.
     pub async fn snapshot_as_of(
         &mut self,
         instant: Instant,
@@ -118,8 +118,9 @@ impl Link {
         now: Instant,
     ) -> Result<Option<SnapshotId>> {
         let times = self.snapshot_times(SnapshotId(0), last).await?;
-        let credible = times.iter().filter(|(_, time)| *time <= instant || !time.is_far_ahead_of(now));
-        let Some(&(id, time)) = credible.take_while(|(_, time)| *time <= instant).last() else { return Ok(None) };
+        let credible = dates::credible(times.iter().map(|(_, time)| *time), now);
+        let Some(index) = credible.partition_point(|time| *time <= instant).checked_sub(1) else { return Ok(None) };
+        let (id, time) = (times[index].0, credible[index]);
         if time < instant && id < last && times.iter().all(|(other, _)| other.0 != id.0 + 1) {
             bail!(NotFound, "the lake as of {instant} is not known: the snapshots after {id} have expired");
         }

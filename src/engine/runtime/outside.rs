@@ -63,7 +63,7 @@ impl Engine {
         };
         let (output, place) = tokio::task::spawn_blocking(begin).await??;
         match self.storage().lake_around(place.trim_end_matches('/')).await {
-            Some(folder) => bail!(Denied, "folder {folder} is a lake's, and only that lake may write to it"),
+            Some(place) => bail!(Denied, "{place} is a lake's, and only that lake may write to it"),
             None => Ok(output),
         }
     }

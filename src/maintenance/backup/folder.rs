@@ -9,15 +9,13 @@ use tempfile::TempDir;
 use crate::catalog::{is_seal_broken, seal};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::StoredPath;
-use crate::storage::{Address, Storage, local_path};
+use crate::storage::{Address, BACKUP_MARK, Storage, local_path};
 
 pub const CATALOG: &str = "lake.sqlite";
 /// The catalog of the last whole backup, while the newest lacks files.
 pub const WHOLE_CATALOG: &str = "whole.sqlite";
 const NEW_CATALOG: &str = "new.sqlite";
 const FILES: &str = "lake.sqlite.files";
-/// Says which lake the folder is a backup of. On a disk it is locked while one is taken.
-const MARKER: &str = "rowlake-backup";
 
 pub struct Folder {
     /// As it was given.
@@ -77,7 +75,7 @@ impl Folder {
 
     /// A local file with the catalog of a finished backup.
     pub async fn catalog(&self) -> Result<PathBuf> {
-        if !self.stored(MARKER)?.exists().await? || !self.stored(CATALOG)?.exists().await? {
+        if !self.stored(BACKUP_MARK)?.exists().await? || !self.stored(CATALOG)?.exists().await? {
             bail!(NotFound, "there is no backup in {}", self.name);
         }
         if self.is_in_a_store() {
@@ -100,14 +98,14 @@ impl Folder {
         if !self.is_in_a_store() {
             return self.on_disk(move |folder| claim_on_disk(folder, &identity, &data_path)).await.map(Some);
         }
-        let owner = self.top.read_note(MARKER).await?;
+        let owner = self.top.read_note(BACKUP_MARK).await?;
         let is_within = self.top.root().starts_with(&data_path);
         let is_occupied = owner.is_none() && !is_within && !self.stored("")?.is_empty_folder().await?;
         let (given, expected) = (owner.clone().unwrap_or_default(), identity.clone());
         self.on_disk(move |_| check_place(is_within, is_occupied).and_then(|()| check_owner(&given, &expected)))
             .await?;
         if owner.is_none() {
-            self.top.write_note(MARKER, identity).await?;
+            self.top.write_note(BACKUP_MARK, identity).await?;
         }
         Ok(None)
     }
@@ -155,9 +153,12 @@ fn claim_on_disk(folder: &Path, identity: &str, data_path: &str) -> io::Result<F
     let is_within =
         folder.ancestors().find_map(|path| path.canonicalize().ok()).is_some_and(|real| real.starts_with(data_path));
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    check_place(is_within, !folder.join(MARKER).exists() && entries.any(|entry| entry.file_name() != "lost+found"))?;
+    check_place(
+        is_within,
+        !folder.join(BACKUP_MARK).exists() && entries.any(|entry| entry.file_name() != "lost+found"),
+    )?;
     fs::create_dir_all(folder)?;
-    let mut marker = File::options().read(true).append(true).create(true).open(folder.join(MARKER))?;
+    let mut marker = File::options().read(true).append(true).create(true).open(folder.join(BACKUP_MARK))?;
     marker.try_lock().map_err(|_| io::Error::other("another backup into the folder is running"))?;
     let mut owner = String::new();
     if marker.read_to_string(&mut owner)? == 0 {

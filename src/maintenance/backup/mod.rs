@@ -55,6 +55,7 @@ pub async fn backup(engine: &Engine, place: &Path) -> Result<BackedUp> {
     let _turn = if folder.is_in_a_store() { state.catalog.table_lock(STORE_LOCK, true).await? } else { None };
     let _lock = folder.claim(lake_id(state)?, engine.storage().real_root().await?).await?;
     let earlier = Backup::with(&folder, async |earlier| {
+        engine.check_may_replace(&folder.files).await?;
         check_continues(engine, earlier).await.map(|()| (earlier.manifest.clone(), earlier.is_whole))
     });
     let (held, was_whole) = match earlier.await {
@@ -64,7 +65,7 @@ pub async fn backup(engine: &Engine, place: &Path) -> Result<BackedUp> {
         }
     };
 
-    Mark::of_backup(&folder.files, lake_id(state)?).await?;
+    Mark::of_backup(engine, &folder.files).await?;
     let all_files = state.hold_all_files();
     state.publish_holds().await;
     let setup = Setup {

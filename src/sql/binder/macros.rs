@@ -19,7 +19,7 @@ use crate::format::names::{MAIN_SCHEMA, TableName};
 use crate::format::routines::{Macro, MacroKind, Overload, Parameter};
 use crate::format::types::LeafType;
 use crate::sql::parser::parse::Parsed;
-use crate::sql::parser::stored;
+use crate::sql::parser::{portable, stored};
 
 /// How deep macros may call macros.
 const MOST_DEPTH: usize = 32;
@@ -38,10 +38,13 @@ fn parse_body(overload: &Overload, kind: MacroKind) -> Result<Parsed> {
     if kind == MacroKind::Scalar { Parsed::selecting(tokens) } else { Parsed::new(tokens) }
 }
 
-/// Checks that a body is an expression or a query. What it names is looked up when it is used.
+/// Checks that a body is an expression or a query that DuckDB can parse. What it names is looked up when it is used.
 pub fn check_macro_body(overload: &Overload, kind: MacroKind) -> Result<()> {
     let parsed = parse_body(overload, kind)?;
-    if kind == MacroKind::Scalar { parsed.selected().map(drop) } else { parsed.query().map(drop) }
+    if kind == MacroKind::Scalar {
+        parsed.selected()?;
+    }
+    portable::check(&stored::load(&overload.sql, &overload.dialect)?, &parsed)
 }
 
 impl Call<'_> {

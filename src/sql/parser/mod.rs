@@ -4,6 +4,7 @@ pub mod depth;
 pub mod dialect;
 pub mod grammar;
 pub mod parse;
+pub mod portable;
 pub mod reserved;
 pub mod shorthand;
 pub mod stored;

@@ -20,6 +20,8 @@ const LIVES: i64 = 5;
 /// A producer appends each number to `feed`, and makes it the `latest` of its remainder by `KEYS`.
 const FEEDS: &str = "CREATE TABLE feed (id BIGINT); CREATE TABLE latest (k BIGINT PRIMARY KEY, id BIGINT)";
 const KEYS: i64 = 4;
+/// On PostgreSQL that takes a minute.
+const LEASES_END: &str = "UPDATE rowlake_lease SET expires_at_micros = 0";
 
 async fn acknowledged_writes_outlive_their_process(place: Place) {
     if let Some(part) = process::part() {
@@ -31,6 +33,7 @@ async fn acknowledged_writes_outlive_their_process(place: Place) {
         let parts = (0..).zip(PARTS).map(|(slot, part)| kill_often(&place, part, slot, seed.fork(), &outcomes));
         let sent = join_all(parts).await.into_iter().max().unwrap();
         assert!(outcomes.count(Outcome::Acknowledged) > 0 && sent > 0);
+        place.raw(LEASES_END).await;
 
         outcomes.check_both(&live, place.open().await).await;
         let position = live.producers().await.unwrap()["feed"];
@@ -124,8 +127,9 @@ async fn a_killed_purge_is_finished_by_the_next(place: Place) {
             UPDATE t SET n = 1 WHERE id % 10000 < 2; UPDATE t SET n = 2 WHERE id % 10000 < 100 AND id % 2 = 1";
         let live = place.with(rows).await;
         kill_often(&place, "purger", 0, seed.fork(), &outcomes).await;
+        place.raw(LEASES_END).await;
 
-        let (noted, acknowledged) = (outcomes.0.lock().clone(), outcomes.count(Outcome::Acknowledged));
+        let (acknowledged, noted) = (outcomes.count(Outcome::Acknowledged), outcomes.0.into_inner());
         let count = async |id, version| {
             live.one(&format!("SELECT count(*) FROM t AT (VERSION => {version}) WHERE id = {id}")).await
         };

@@ -139,8 +139,37 @@ async fn nothing_that_we_store_locks_it_out(place: Place) {
         "INTERVAL '1' YEAR TO MONTH",
         "CAST(1 AS BIGINT UNSIGNED)",
         "'abc' ~ 'b'",
+        "1 FROM t AT (VERSION => 1) x",
+        "1 FROM t AT (\"TAG\" => 'x')",
+        "lag(1) IGNORE NULLS OVER ()",
+        "STRUCT(1 AS a)",
+        "substr('abc' FROM 2)",
+        "TOP 1 1",
+        "1 FROM t ORDER BY 1 FETCH FIRST 1 ROWS WITH TIES",
+        "'a' LIKE ANY ('a')",
+        "1 FROM t CROSS APPLY (SELECT 1) y",
+        "1 FROM t SORT BY 1",
+        "1 FROM t GROUP BY 1 WITH ROLLUP",
+        "1 FROM unnest([1]) WITH OFFSET",
+        "SAFE_CAST(1 AS INT)",
+        "U&'a'",
+        "'a' IS NORMALIZED",
     ] {
         lake.fails(&format!("CREATE MACRO no() AS TABLE SELECT {foreign}"), ErrorKind::Unsupported, "DuckDB").await;
+    }
+    lake.fails("CREATE TABLE no (a VARCHAR DEFAULT substr('abc' FROM 2))", ErrorKind::Unsupported, "DuckDB").await;
+    for (number, known) in [
+        "1 FROM t x AT (VERSION => 1) WHERE x.pivot IS NOT UNKNOWN",
+        "1 FROM t AT (TIMESTAMP => now()) JOIN t u USING (pivot)",
+        "lag(1 IGNORE NULLS) OVER (), string_agg('a', ',' ORDER BY 1) FILTER (WHERE true)",
+        "substring('abc' FROM 2 FOR 1), substr('abc', 2), trim(BOTH 'a' FROM 'ab'), position('a' IN 'ab'), ceil(1.5)",
+        "{'a': 1}, MAP {'a': 1}, [1][1], (1, 2), X'00', E'a', -1::INT, TRY_CAST('1' AS INT), INTERVAL 1 DAY, DATE '2020-01-01'",
+        "* EXCLUDE (pivot) FROM t, unnest([1]) u(n) GROUP BY ALL FETCH FIRST 1 ROWS ONLY",
+    ]
+    .iter()
+    .enumerate()
+    {
+        lake.run(&format!("CREATE MACRO known{number}() AS TABLE SELECT {known}")).await;
     }
     let mut duckdb = DuckDb::attach(&place);
     let query = "SELECT m(name), shadowed(10), r.* FROM v, joined() r";

@@ -8,6 +8,8 @@ use crate::support::{Place, Sql, TestClock};
 
 on_both!(
     a_slow_writer_does_not_change_the_past,
+    a_writer_far_behind_gives_no_snapshot_up_to_expiry,
+    a_writer_some_hours_ahead_hides_no_later_commit,
     a_fast_writer_is_reported_and_stops_nothing,
     a_clock_set_back_does_not_stop_the_scheduler
 );
@@ -31,6 +33,23 @@ async fn a_slow_writer_does_not_change_the_past(place: Place) {
     let lake = place.with("DELETE FROM t").await;
     write_at(&place, now - 2 * HOUR, "CREATE TABLE other (i INT)").await;
     assert_eq!(count_at(&lake, now - HOUR).await, "100");
+}
+
+async fn a_writer_far_behind_gives_no_snapshot_up_to_expiry(place: Place) {
+    let now = SystemTime::now();
+    write_at(&place, now - 30 * DAY, "CREATE TABLE t AS FROM range(100)").await;
+    write_at(&place, now - 7000 * DAY, "DELETE FROM t").await;
+    let lake = place.with("VACUUM").await;
+    assert_eq!([count_at(&lake, now - HOUR).await, count_at(&lake, SystemTime::now()).await], ["100", "0"]);
+    assert!(lake.verify(false).await.unwrap()[0].to_string().contains("one of their clocks was wrong"));
+    assert_eq!(lake.one("INSERT INTO t VALUES (1); VACUUM; SELECT count(*) FROM t AT (VERSION => 1)").await, "100");
+}
+
+async fn a_writer_some_hours_ahead_hides_no_later_commit(place: Place) {
+    let lake = place.with("CREATE TABLE t AS SELECT 1").await;
+    write_at(&place, SystemTime::now() + 12 * HOUR, "INSERT INTO t VALUES (2)").await;
+    assert_eq!(lake.one("INSERT INTO t VALUES (3); SELECT count(*) FROM t AT (TIMESTAMP => now())").await, "3");
+    assert_eq!(lake.one("VACUUM RETAIN 0 HOURS; SELECT snapshot_id FROM snapshots()").await, "3");
 }
 
 async fn a_fast_writer_is_reported_and_stops_nothing(place: Place) {

@@ -11,6 +11,7 @@ use crate::support::{Place, Sql, assert_sound, files_under};
 on_both!(
     the_rows_leave_every_snapshot_and_every_byte,
     a_dropped_or_replaced_table_is_purged_too,
+    what_expired_tables_and_emptied_partitions_left_is_purged,
     what_is_beyond_reach_is_reported,
     a_purge_beside_writers_loses_none_of_their_rows,
     bad_statements_change_nothing,
@@ -62,6 +63,9 @@ async fn traces(place: &Place) -> Vec<String> {
     let mut found: Vec<_> = found.iter().map(|path| path.display().to_string()).collect();
     if place.postgres.is_some() {
         let hex: String = SECRET.bytes().take(11).map(|byte| format!("{byte:02x}")).collect();
+        let sampled = "SELECT tablename::text FROM pg_stats WHERE schemaname = current_schema()";
+        let values = "concat(most_common_vals, histogram_bounds)";
+        found.extend(place.raw(&format!("{sampled} AND {values} ~ '{}|{hex}'", &SECRET[..11])).await);
         for table in place.raw("SELECT tablename::text FROM pg_tables WHERE schemaname = current_schema()").await {
             found.extend(
                 place.raw(&format!("SELECT '{table}' FROM {table} r WHERE r::text ~ '{}|{hex}'", &SECRET[..11])).await,
@@ -80,6 +84,9 @@ async fn the_rows_leave_every_snapshot_and_every_byte(place: Place) {
         lake.export(format, "u").await.unwrap();
     }
     lake.run(&format!("INSERT INTO u VALUES (80, '{SECRET}', 1)")).await;
+    if place.postgres.is_some() {
+        place.raw("ANALYZE ducklake_file_column_stats, ducklake_file_partition_value").await;
+    }
     assert!(traces(&place).await.len() > 5);
 
     let (mut session, secret) = (lake.session(), [ScalarValue::from(SECRET)]);
@@ -115,6 +122,36 @@ async fn a_dropped_or_replaced_table_is_purged_too(place: Place) {
     assert_eq!(place.objects().len(), 0);
 }
 
+async fn what_expired_tables_and_emptied_partitions_left_is_purged(place: Place) {
+    let expire = "CALL expire_snapshots(older_than => now())";
+    for (then, exists) in [
+        (format!("CREATE TABLE u AS FROM t; DROP TABLE t; ALTER TABLE u RENAME TO t; {expire}"), true),
+        (format!("CREATE OR REPLACE TABLE t AS FROM t; {expire}"), true),
+        (format!("DROP TABLE t; {expire}"), false),
+        ("DELETE FROM t WHERE id = 3; OPTIMIZE t; VACUUM RETAIN 0 HOURS".into(), true),
+        // No export can have this column.
+        ("ALTER TABLE t ADD pause INTERVAL".into(), true),
+    ] {
+        let place = place.another();
+        let rows = format!("SELECT value, CASE WHEN value = 3 THEN '{SECRET}' ELSE 'a' END FROM range(20)");
+        let lake = place
+            .with(&format!("CREATE TABLE t (id BIGINT, email VARCHAR) PARTITIONED BY (email); INSERT INTO t {rows}"))
+            .await;
+        #[cfg(feature = "delta")]
+        if !then.contains("VACUUM") {
+            lake.export(rowlake::TableFormat::Delta, "t").await.unwrap();
+        }
+        let outcome = lake.attempt(&format!("{then}; PURGE FROM t WHERE id = 3")).await;
+        assert_eq!(
+            outcome.as_ref().err().map(|error| error.kind()),
+            (!exists).then_some(ErrorKind::NotFound),
+            "{outcome:?}"
+        );
+        assert_eq!(traces(&place).await, [""; 0], "{then}");
+        assert_sound(&lake).await;
+    }
+}
+
 async fn what_is_beyond_reach_is_reported(place: Place) {
     let lake = place
         .with("CREATE TABLE t AS SELECT 1 AS other; CREATE OR REPLACE TABLE t AS SELECT value AS id FROM range(20)")
@@ -129,6 +166,8 @@ async fn what_is_beyond_reach_is_reported(place: Place) {
     }
     drop(reading);
     assert!(lake.one("PURGE FROM t WHERE id = 4").await.starts_with("0 1 ") && shared.exists());
+    let report = lake.one("ALTER TABLE t RENAME id TO old; ALTER TABLE t ADD id INT; PURGE FROM t WHERE id = 5").await;
+    assert!(report.contains("an earlier column named id"), "{report}");
 }
 
 async fn a_purge_beside_writers_loses_none_of_their_rows(place: Place) {

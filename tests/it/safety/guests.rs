@@ -58,3 +58,17 @@ async fn another_user_leaves_no_file_beside_the_catalog() {
     assert_eq!(String::from_utf8_lossy(&output.stdout), "n\n290\n", "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(files_under(place.folder.path()), before);
 }
+
+#[tokio::test]
+#[ignore = "needs root, to give a lake to another user: use tests/run"]
+async fn another_user_owns_the_lease_that_root_takes_on_its_lake() {
+    use std::os::unix::fs::{MetadataExt, chown};
+
+    let place = Place::sqlite();
+    place.with(TABLE).await.close().await.unwrap();
+    chown(&place.catalog, Some(65534), Some(65534)).unwrap();
+    let _lake = place.with("INSERT INTO t FROM range(20)").await;
+    let beside = fs::read_dir(place.folder.path()).unwrap().map(|entry| entry.unwrap().path());
+    let leases = beside.filter(|file| file.to_string_lossy().contains("-lock-lease-"));
+    assert_eq!(Vec::from_iter(leases.map(|file| file.metadata().unwrap().uid())), [65534]);
+}

@@ -29,7 +29,11 @@ async fn copy_keeps_the_mode_of_the_file_that_it_replaces(place: Place) {
 
 async fn copy_writes_into_no_lakes_folder(place: Place) {
     let (lake, other) = (place.open().await, place.another());
-    other.with("CREATE TABLE t AS FROM range(20)").await;
+    let backup = other.folder.path().join("backup");
+    other.with("CREATE TABLE t AS FROM range(20)").await.backup(&backup).await.unwrap();
+    for file in [backup.join("lake.sqlite"), backup.join("rowlake-backup"), other.folder.path().join("lake.sqlite")] {
+        lake.fails(&format!("COPY (SELECT 1) TO '{}' (FORMAT csv)", file.display()), ErrorKind::Denied, "lake's").await;
+    }
     for folder in [place.data_path(), other.data_path(), other.data_path().join("main/t")] {
         let exports = folder.with_extension("files.exports");
         fs::create_dir_all(&exports).unwrap();

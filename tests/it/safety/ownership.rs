@@ -8,6 +8,8 @@ use crate::support::{MARK, ORPHAN, Place, Sql, assert_error, assert_sound, files
 
 on_both!(
     a_copied_catalog_deletes_nothing_until_it_claims_the_path,
+    a_copy_that_is_the_first_to_mark_the_path_deletes_nothing,
+    a_copied_catalog_does_not_replace_the_backup,
     no_lake_is_made_over_one_that_has_no_files_yet,
     nothing_is_written_beneath_an_unmounted_disk,
     a_lake_without_a_mark_gets_one_where_its_files_are,
@@ -40,6 +42,52 @@ async fn a_copied_catalog_deletes_nothing_until_it_claims_the_path(place: Place)
     staging.run("CALL claim_data_path()").await;
     assert_error(lake.delete_orphaned_files(&Cleanup::all()).await, ErrorKind::Invalid, "belongs to catalog");
     assert_eq!(staging.cleanup_old_files(&Cleanup::all()).await.unwrap().len(), 3);
+}
+
+async fn a_copy_that_is_the_first_to_mark_the_path_deletes_nothing(place: Place) {
+    let data = place.folder.path().join("data");
+    let lake = place.builder().with_data_path(&data).open().await.unwrap();
+    lake.run("CREATE TABLE t AS FROM range(20)").await;
+    let copy = place.copy_of_catalog().await;
+    lake.run("CREATE TABLE later AS FROM range(20)").await;
+    lake.close().await.unwrap();
+    for (catalog, is_copy) in [(&copy, true), (&place, false)] {
+        catalog.raw("DELETE FROM rowlake_meta WHERE key = 'marked_at'; DELETE FROM rowlake_lease").await;
+        fs::remove_file(data.join(MARK)).and_then(|()| fs::write(data.join(format!("{ORPHAN}.parquet")), "")).unwrap();
+        let swept = Lake::open(&catalog.catalog).await.unwrap().delete_orphaned_files(&Cleanup::all()).await;
+        match is_copy {
+            true => drop(assert_error(swept, ErrorKind::Invalid, "new file main/later/")),
+            false => assert_eq!(swept.unwrap().len(), 1),
+        }
+    }
+}
+
+async fn a_copied_catalog_does_not_replace_the_backup(place: Place) {
+    let (data, backup) = (place.folder.path().join("data"), place.folder.path().join("backup"));
+    let lake = place.builder().with_data_path(&data).open().await.unwrap();
+    lake.run("CREATE TABLE t AS FROM range(20)").await;
+    lake.backup(&backup).await.unwrap();
+    let copy = place.copy_of_catalog().await;
+    let staging = Lake::open(&copy.catalog).await.unwrap();
+    assert_error(staging.backup(&backup).await, ErrorKind::Invalid, "CALL claim_data_path()");
+    // A standby keeps a backup of its own.
+    for copied in [1, 0] {
+        assert_eq!(staging.backup(copy.folder.path().join("backup")).await.unwrap().files_copied, copied);
+    }
+    staging.run("CALL claim_data_path()").await;
+    staging.backup(&backup).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_copy_that_takes_the_catalogs_name_does_not_take_its_folder() {
+    let place = Place::sqlite();
+    place.with("CREATE TABLE t AS FROM range(20)").await.close().await.unwrap();
+    let renamed = place.folder.path().join("prod.sqlite");
+    fs::rename(&place.catalog, &renamed).and_then(|()| fs::copy(&renamed, &place.catalog)).unwrap();
+    place.open().await.fails("DROP TABLE t; VACUUM RETAIN 0 HOURS", ErrorKind::Invalid, "CALL claim_data_path()").await;
+    let owner = Lake::builder(&renamed).with_data_path(place.data_path()).open().await.unwrap();
+    assert_eq!(owner.one("SELECT sum(value) FROM t").await, "190");
+    owner.run("DROP TABLE t; VACUUM RETAIN 0 HOURS").await;
 }
 
 async fn no_lake_is_made_over_one_that_has_no_files_yet(place: Place) {

@@ -8,13 +8,15 @@ use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOption, Expr, IndexColumn
 use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
 use crate::format::ids::ColumnId;
+use crate::format::routines::DIALECT;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 use crate::format::{names, text};
 use crate::sql::binder::context::Context;
 use crate::sql::binder::literal::literal;
-use crate::sql::parser::stored;
+use crate::sql::parser::parse::Parsed;
 use crate::sql::parser::types::stored_type;
+use crate::sql::parser::{portable, stored};
 
 /// Without its ids, its initial default, its comment and any key.
 pub fn column(context: &Context<'_>, definition: &ColumnDef) -> Result<Column> {
@@ -76,8 +78,10 @@ pub fn default(context: &Context<'_>, expr: &Expr, ty: &ColumnType) -> Result<Op
     if let Some(value) = constant {
         return Ok(spelled(value, ty)?.map(ColumnDefault::of_text));
     }
-    let default =
-        Some(ColumnDefault::Expression(stored::store(&stored::tokens_of(expr.clone())?, &context.view.definitions)?));
+    let sql = stored::store(&stored::tokens_of(expr.clone())?, &context.view.definitions)?;
+    let tokens = stored::load(&sql, DIALECT)?;
+    portable::check(&tokens, &Parsed::selecting(tokens.clone())?)?;
+    let default = Some(ColumnDefault::Expression(sql));
     // One that does not work is refused now, and not at each insert.
     context
         .engine

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, ObjectName};
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use super::properties;
@@ -20,7 +19,6 @@ use crate::sql::binder;
 use crate::sql::binder::context::Context;
 use crate::sql::binder::literal;
 use crate::sql::parser::grammar::{Alteration, Existing, MacroOverload};
-use crate::sql::parser::parse::keyword;
 use crate::sql::parser::stored;
 use crate::sql::parser::types::stored_type;
 
@@ -121,11 +119,6 @@ async fn overload(context: &Context<'_>, kind: MacroKind, given: &MacroOverload)
             bail!(Invalid, "parameter {name} needs a default, as the one before it has");
         }
         parameters.push(parameter(context, name, ty.as_ref(), default.as_ref()).await?);
-    }
-    // DuckDB parses every macro before it reads any table, and a view only when it is used.
-    let names_tag = |at| (keyword(&given.body, at), keyword(&given.body, at + 2)) == (Keyword::AT, Keyword::TAG);
-    if (0..given.body.len()).any(names_tag) {
-        bail!(Unsupported, "AT (TAG ..) in a macro would keep DuckDB from reading the lake; use a view");
     }
     let overload = Overload {
         dialect: DIALECT.to_owned(),
