@@ -209,7 +209,9 @@ impl Trial {
         }
         if matches!(operation, Operation::Export(_) | Operation::Adopt(_)) {
             // Neither format can say that a file lacks a column which has a default.
-            restored.run("INSERT OVERWRITE t FROM t; DELETE FROM t WHERE id > 45").await;
+            restored
+                .run("INSERT OVERWRITE t FROM t ORDER BY id; DELETE FROM t WHERE id > 45; CALL flush_inlined_data()")
+                .await;
         }
         let exported = match operation {
             Operation::Adopt(format) => restored.export(format, "t").await.unwrap().location,

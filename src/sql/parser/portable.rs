@@ -133,7 +133,8 @@ fn is_read(expr: &Expr) -> bool {
         IsFalse(_) | IsNotFalse(_) | IsTrue(_) | IsNotTrue(_) | IsNull(_) | IsNotNull(_) => true,
         IsUnknown(_) | IsNotUnknown(_) | IsDistinctFrom(..) | IsNotDistinctFrom(..) | Between { .. } => true,
         InList { .. } | InSubquery { .. } | AnyOp { .. } | AllOp { .. } | Exists { .. } | Subquery(_) => true,
-        GroupingSets(_) | Cube(_) | Rollup(_) | SimilarTo { .. } | AtTimeZone { .. } | TypedString(_) => true,
+        GroupingSets(_) | Cube(_) | Rollup(_) | SimilarTo { .. } | AtTimeZone { .. } => true,
+        TypedString(typed) => !typed.uses_odbc_syntax,
         Extract { .. } | Position { .. } | Trim { .. } | Overlay { .. } => true,
         Like { any, .. } | ILike { any, .. } => !any,
         BinaryOp { op, .. } => !matches!(

@@ -126,6 +126,7 @@ fn render(tokens: &[TokenWithSpan], spell: impl Fn(usize) -> Result<Option<Strin
             Token::Word(word) if word.quote_style.is_some() => quote(&word.value),
             Token::SingleQuotedString(text)
             | Token::EscapedStringLiteral(text)
+            | Token::UnicodeStringLiteral(text)
             | Token::NationalStringLiteral(text) => string_literal(text),
             Token::DollarQuotedString(quoted) => string_literal(&quoted.value),
             other => other.to_string(),

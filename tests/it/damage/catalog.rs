@@ -113,7 +113,7 @@ async fn copy(like: &Place, template: &Path) -> Place {
     place.raw("INSERT INTO rowlake_export VALUES (3, 'delta', 0, '{}')").await;
     place.raw("INSERT INTO rowlake_export_file VALUES (3, 'delta', 0, 0, NULL, 'kept.parquet', '{}')").await;
     lake.close().await.unwrap();
-    place.raw("INSERT INTO rowlake_lease VALUES (1, 0, 0, 0, ''); INSERT INTO rowlake_tombstone VALUES (3, '00', '1', 9, 0)").await;
+    place.raw("INSERT INTO rowlake_lease VALUES (1, 9000000000000000, 9999, 9999, ''); INSERT INTO rowlake_tombstone VALUES (3, '00', '1', 9, 0)").await;
     place
 }
 

@@ -149,10 +149,9 @@ async fn nothing_that_we_store_locks_it_out(place: Place) {
         "'a' LIKE ANY ('a')",
         "1 FROM t CROSS APPLY (SELECT 1) y",
         "1 FROM t SORT BY 1",
-        "1 FROM t GROUP BY 1 WITH ROLLUP",
         "1 FROM unnest([1]) WITH OFFSET",
         "SAFE_CAST(1 AS INT)",
-        "U&'a'",
+        "{d '2020-01-01'}",
         "'a' IS NORMALIZED",
     ] {
         lake.fails(&format!("CREATE MACRO no() AS TABLE SELECT {foreign}"), ErrorKind::Unsupported, "DuckDB").await;
@@ -163,7 +162,7 @@ async fn nothing_that_we_store_locks_it_out(place: Place) {
         "1 FROM t AT (TIMESTAMP => now()) JOIN t u USING (pivot)",
         "lag(1 IGNORE NULLS) OVER (), string_agg('a', ',' ORDER BY 1) FILTER (WHERE true)",
         "substring('abc' FROM 2 FOR 1), substr('abc', 2), trim(BOTH 'a' FROM 'ab'), position('a' IN 'ab'), ceil(1.5)",
-        "{'a': 1}, MAP {'a': 1}, [1][1], (1, 2), X'00', E'a', -1::INT, TRY_CAST('1' AS INT), INTERVAL 1 DAY, DATE '2020-01-01'",
+        "{'a': 1}, MAP {'a': 1}, [1][1], (1, 2), X'00', E'a', U&'a', -1::INT, TRY_CAST('1' AS INT), INTERVAL 1 DAY, DATE '2020-01-01'",
         "* EXCLUDE (pivot) FROM t, unnest([1]) u(n) GROUP BY ALL FETCH FIRST 1 ROWS ONLY",
     ]
     .iter()
