@@ -124,5 +124,7 @@ class Guards(Case):
         for thread in threads:
             thread.join()
         self.assertEqual(len(endings), 5)
-        self.assertEqual({path.name for path in self.folder.rglob("*") if path.is_file()}, {"lake.sqlite", "rowlake-owner"})
+        self.assertEqual(
+            {path.name for path in self.folder.rglob("*") if path.is_file()}, {"lake.sqlite", "rowlake-owner"}
+        )
         self.assertCountEqual(self.sql("FROM t"), acknowledged)
