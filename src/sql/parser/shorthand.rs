@@ -151,6 +151,7 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     if (0..tokens.len()).any(|index| keyword(tokens, index) == FROM) {
         add_selects(tokens);
     }
+    put_aliases_last(tokens);
     take_materialized(tokens);
     begin_set_operations(tokens);
     bracket_structs(tokens);
@@ -158,6 +159,25 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
         name_columns(tokens);
     }
     Ok(())
+}
+
+/// Turns DuckDB's `t AS old AT (..)` into `t AT (..) AS old`.
+fn put_aliases_last(tokens: &mut [TokenWithSpan]) {
+    for at in 3..tokens.len().saturating_sub(3) {
+        if keyword(tokens, at) != AT || tokens[at + 1] != Token::LParen || tokens[at + 3] != Token::RArrow {
+            continue;
+        }
+        let columns = (2..at).rev().find(|index| tokens[at - 1] != Token::RParen || tokens[*index] == Token::LParen);
+        let Some(alias) = columns.map(|index| index - usize::from(tokens[at - 1] == Token::RParen)) else { continue };
+        let start = alias - usize::from(keyword(tokens, alias - 1) == AS);
+        let follows_table = start > 1
+            && matches!(tokens[start - 1].token, Token::Word(_))
+            && !matches!(keyword(tokens, start - 1), FROM | JOIN | USING | INTO | UPDATE | TABLE);
+        if follows_table {
+            let end = at + 1 + outermost(&tokens[at + 1..]).nth(1).unwrap_or(tokens.len() - at - 1);
+            tokens[start..end].rotate_left(at - start);
+        }
+    }
 }
 
 /// Puts `SELECT * FROM` before the first query of `((..) UNION ..)`, which the parser would take for a value.

@@ -126,7 +126,6 @@ fn render(tokens: &[TokenWithSpan], spell: impl Fn(usize) -> Result<Option<Strin
             Token::Word(word) if word.quote_style.is_some() => quote(&word.value),
             Token::SingleQuotedString(text)
             | Token::EscapedStringLiteral(text)
-            | Token::UnicodeStringLiteral(text)
             | Token::NationalStringLiteral(text) => string_literal(text),
             Token::DollarQuotedString(quoted) => string_literal(&quoted.value),
             other => other.to_string(),
@@ -147,6 +146,10 @@ pub fn store(tokens: &[TokenWithSpan], definitions: &Definitions) -> Result<Stri
         let foreign = match (ahead(0), keyword(tokens, index), keyword(tokens, index + 1), keyword(tokens, index + 2)) {
             (Token::Placeholder(name), ..) => bail!(Invalid, "a stored definition cannot take the parameter {name}"),
             (Token::Div, ..) => return Ok(Some("//".to_owned())),
+            // DuckDB takes `u&'..'` and `u&".."` for Unicode escapes, on which its parser fails.
+            (Token::Ampersand, ..) if index > 0 && token(tokens, index - 1).to_string().eq_ignore_ascii_case("u") => {
+                return Ok(Some(" & ".to_owned()));
+            }
             (Token::Word(word), ..) if names.get(&index) == Some(&true) => return Ok(Some(quote(&word.value))),
             (Token::HexStringLiteral(hex), ..) => {
                 let bytes = text::from_hex(hex).unwrap_or_default();

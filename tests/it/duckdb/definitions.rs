@@ -171,6 +171,9 @@ async fn nothing_that_we_store_locks_it_out(place: Place) {
         lake.run(&format!("CREATE MACRO known{number}() AS TABLE SELECT {known}")).await;
     }
     let mut duckdb = DuckDb::attach(&place);
+    let aliased = "SELECT a.pivot, b.pivot, c.two, d.pivot FROM t a AT (VERSION => 2) JOIN main.t AS b AT (VERSION => 2) ON true, \
+        t c(one, two) AT (VERSION => 1 + 1), t AS d(one) AT (VERSION => 2), t AT (VERSION => 2)";
+    assert_eq!((duckdb.run(aliased), lake.one(aliased).await), (vec!["2 2 2 2".into()], "2 2 2 2".into()));
     let query = "SELECT m(name), shadowed(10), r.* FROM v, joined() r";
     assert_eq!((duckdb.run(query), lake.one(query).await), (vec!["3 12 1 x".into()], "3 12 1 x".into()));
     duckdb.run("INSERT INTO t SELECT range, range FROM range(20); CREATE VIEW power AS SELECT 7 ^ 2");
