@@ -78,7 +78,8 @@ class DuckDb:
     """Without its optimizer, which is itself wrong at times, and dividing integers as Rowlake does."""
 
     def __init__(self):
-        self.connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
+        limits = {"threads": 1, "memory_limit": "512MB", "temp_directory": ""}
+        self.connection = duckdb.connect(config={"autoinstall_known_extensions": False, **limits})
         self.connection.execute("SET TimeZone = 'UTC'; SET integer_division = true; PRAGMA disable_optimizer")
 
     def run(self, sql):
@@ -87,7 +88,7 @@ class DuckDb:
                 return [list(row) for row in self.connection.sql(sql).select("COLUMNS(*)::VARCHAR").fetchall()]
             self.connection.execute(sql)
             return []
-        except duckdb.Error as error:
+        except (duckdb.Error, MemoryError) as error:
             raise Refused(str(error)) from None
 
 
@@ -140,6 +141,23 @@ def without_semi_joins(sql):
     return without_semi_joins(f"{sql[: join.start()]}JOIN LATERAL (SELECT WHERE {test}) j{on} ON true{sql[end:]}")
 
 
+def without_distinct_windows(sql):
+    """PostgreSQL has no DISTINCT in a window, so an aggregate of ours takes its place."""
+    ends = brackets(sql)
+    for call in reversed([*re.finditer(r"count\(DISTINCT ", sql)]):
+        if re.match(" OVER| FILTER", sql[ends[call.start() + len("count")][-1] + 1 :]):
+            sql = sql[: call.start()] + "count_distinct(".ljust(len(call[0])) + sql[call.end() :]
+    return sql
+
+
+# What PostgreSQL lacks, in its own SQL.
+DEFINITIONS = """
+    CREATE FUNCTION different(anycompatiblearray) RETURNS bigint LANGUAGE sql AS 'SELECT count(DISTINCT v) FROM unnest($1) v';
+    CREATE AGGREGATE count_distinct(anycompatible) (SFUNC = array_append, STYPE = anycompatiblearray, FINALFUNC = different);
+    CREATE FUNCTION later(anyelement, anyelement) RETURNS anyelement STRICT LANGUAGE sql AS 'SELECT $2';
+    CREATE AGGREGATE last_known(anyelement) (SFUNC = later, STYPE = anyelement)
+"""
+
 # PostgreSQL's spellings. What it lacks altogether it refuses, and then has no say.
 SPELLINGS = [
     (r"STRUCT\(i INTEGER, w VARCHAR\)", "pair"),
@@ -157,6 +175,7 @@ SPELLINGS = [
     (r"\bmedian\(", "percentile_cont(0.5) WITHIN GROUP (ORDER BY "),
     (r"'%Y-%m-%d %H:%M:%S.%f'", "'YYYY-MM-DD HH24:MI:SS.US'"),
     (r"\bstrftime\(", "to_char("),
+    (r"\blast_value\(((?:(?!last_value).)*?) IGNORE NULLS\)", r"last_known(\1)"),
 ]
 
 
@@ -170,6 +189,7 @@ class Postgres:
         )
         self.wire = psycopg.connect(url, dbname=self.name, autocommit=True)
         self.run("SET TimeZone = 'UTC'; SET jit = off; CREATE TYPE pair AS (i INTEGER, w text)")
+        over_wire(self.wire, DEFINITIONS)
         for name, kind in ((name, kind) for name in ("min", "max") for kind in ("boolean", "uuid")):
             pick = f"{'least' if name == 'min' else 'greatest'}($1, $2)"
             self.run(f"CREATE FUNCTION pick_{name}({kind}, {kind}) RETURNS {kind} IMMUTABLE RETURN {pick}")
@@ -182,4 +202,4 @@ class Postgres:
     def run(self, sql):
         for theirs, ours in SPELLINGS:
             sql = re.sub(theirs, ours, sql)
-        return over_wire(self.wire, without_semi_joins(sql))
+        return over_wire(self.wire, without_semi_joins(without_distinct_windows(sql)))

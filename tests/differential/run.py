@@ -6,6 +6,7 @@ optimizer on in two and off in two. Where DuckDB gives another answer, PostgreSQ
 
 import os
 import re
+import resource
 import sys
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -249,6 +250,8 @@ class Door:
 
 
 def main(url, *seeds):
+    # On a few statements DuckDB takes all the memory that it can get, whatever its own limit.
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
     run, postgres = Run(), Postgres(url)
     try:
         for seed in seeds:
