@@ -91,8 +91,9 @@ impl Footer {
                 };
             let fields: arrow::datatypes::Fields =
                 fields_as_read(schema)?.iter().enumerate().map(with_durations).collect();
-            if fields != parquet_to_arrow_schema(schema, None)?.fields {
-                options = options.with_schema(Arc::new(Schema::new(fields.clone())));
+            let decoded = Schema::new(Vec::from_iter(fields.iter().map(with_views)));
+            if decoded.fields != parquet_to_arrow_schema(schema, None)?.fields {
+                options = options.with_schema(Arc::new(decoded));
             }
             let metadata = match raw {
                 Some(raw) => ArrowReaderMetadata::load(file, options.with_parquet_schema(raw.into()))?,
@@ -168,6 +169,16 @@ impl Footer {
             take(unpacked(&batch, positions.iter().map(|position| &self.columns[*position]))?, batch.num_rows())?;
         }
         Ok(())
+    }
+}
+
+/// Text is decoded straight into the form that a lake's rows have, and so is not copied twice.
+fn with_views(field: &FieldRef) -> FieldRef {
+    match field.data_type() {
+        DataType::Utf8 if field.extension_type_name().is_none() => {
+            Arc::new(Field::clone(field).with_data_type(DataType::Utf8View))
+        }
+        _ => field.clone(),
     }
 }
 
