@@ -150,10 +150,40 @@ def without_distinct_windows(sql):
     return sql
 
 
+def with_tried_casts(sql):
+    """The grammar has TRY_CAST only from text to an integer."""
+    if (start := sql.find("TRY_CAST(")) < 0:
+        return sql
+    end = brackets(sql)[start + len("TRY_CAST")][-1]
+    value = sql[start + len("TRY_CAST(") : end].removesuffix(" AS INTEGER")
+    return with_tried_casts(f"{sql[:start]}try_integer({value}){sql[end + 1 :]}")
+
+
+def without_merge_by_source(sql):
+    """Before version 17 there is no `NOT MATCHED BY SOURCE`. So each such row gets a partner that matches it alone."""
+    if not (
+        merge := re.fullmatch(
+            r"MERGE INTO t USING (.*?\) o) ON (.*?)( WHEN MATCHED.*) WHEN NOT MATCHED BY SOURCE(.*)", sql
+        )
+    ):
+        return sql
+    source, on, clauses, lone = merge.groups()
+    partners = (
+        f"SELECT o.*, t.ctid FROM t LEFT JOIN {source} ON false WHERE NOT EXISTS (SELECT FROM {source} WHERE {on})"
+    )
+    is_lone = "WHEN MATCHED AND o.place IS NOT NULL"
+    return (
+        f"MERGE INTO t USING (SELECT o.*, NULL::tid AS place FROM {source} UNION ALL {partners}) o "
+        f"ON coalesce(t.ctid = o.place, {on}) {is_lone}{lone} {is_lone} THEN DO NOTHING{clauses}"
+    )
+
+
 # What PostgreSQL lacks, in its own SQL.
 DEFINITIONS = """
     CREATE FUNCTION different(anycompatiblearray) RETURNS bigint LANGUAGE sql AS 'SELECT count(DISTINCT v) FROM unnest($1) v';
     CREATE AGGREGATE count_distinct(anycompatible) (SFUNC = array_append, STYPE = anycompatiblearray, FINALFUNC = different);
+    CREATE FUNCTION try_integer(text) RETURNS integer LANGUAGE plpgsql
+        AS 'BEGIN RETURN $1::numeric::integer; EXCEPTION WHEN data_exception OR feature_not_supported THEN RETURN NULL; END';
     CREATE FUNCTION later(anyelement, anyelement) RETURNS anyelement STRICT LANGUAGE sql AS 'SELECT $2';
     CREATE AGGREGATE last_known(anyelement) (SFUNC = later, STYPE = anyelement)
 """
@@ -163,6 +193,7 @@ SPELLINGS = [
     (r"STRUCT\(i INTEGER, w VARCHAR\)", "pair"),
     (r"\{'i': (\w+), 'w': ([\w']+)\}", r"ROW(\1, \2)"),
     (r"(?<![\w)\]])\[", "ARRAY["),
+    (r"\bINTEGER\[\]", "bigint[]"),
     (r"\bDOUBLE\b", "float8"),
     (r"\bFLOAT\b", "float4"),
     (r"\b(HUGEINT|UBIGINT)\b", "numeric"),
@@ -171,7 +202,6 @@ SPELLINGS = [
     (r"\bTIMESTAMP_MS\b", "timestamp"),
     (r"\bBLOB\b", "bytea"),
     (r"\bVARCHAR\b", "text"),
-    (r"\bTRY_CAST\(", "CAST("),
     (r"\bmedian\(", "percentile_cont(0.5) WITHIN GROUP (ORDER BY "),
     (r"'%Y-%m-%d %H:%M:%S.%f'", "'YYYY-MM-DD HH24:MI:SS.US'"),
     (r"\bstrftime\(", "to_char("),
@@ -202,4 +232,6 @@ class Postgres:
     def run(self, sql):
         for theirs, ours in SPELLINGS:
             sql = re.sub(theirs, ours, sql)
-        return over_wire(self.wire, without_semi_joins(without_distinct_windows(sql)))
+        for respell in (with_tried_casts, without_distinct_windows, without_merge_by_source, without_semi_joins):
+            sql = respell(sql)
+        return over_wire(self.wire, sql)

@@ -111,7 +111,8 @@ class World:
                 for row in self.duck.run(f"SELECT {', '.join([*cells, lists, pair])} FROM {table}"):
                     self.postgres.run(f"INSERT INTO {table} VALUES ({', '.join(row)})")
             return self.judged(self.postgres, sql, kinds)
-        except Refused:
+        except Refused as error:
+            self.objection = str(error).splitlines()[0]
             return None
 
     def verdict(self, got, wanted, sql, kinds):
@@ -156,7 +157,7 @@ class World:
             can_say = self.second_opinion(str(tree), kinds) is not None
             say(
                 f"  Rowlake: {str(got)[:300]}\n  DuckDB:  {str(wanted)[:300]}"
-                + "\n  PostgreSQL cannot run it." * (not can_say)
+                + ("" if can_say else f"\n  PostgreSQL cannot run it: {self.objection}")
             )
 
 
