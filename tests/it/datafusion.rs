@@ -3,12 +3,13 @@
 //! When an upgrade makes DataFusion right about one, this test names the file that may go.
 
 use std::path::Path;
+use std::time::Duration;
 
 use futures::FutureExt;
 use rowlake::Lake;
 use rowlake::datafusion::prelude::{SessionConfig, SessionContext};
 
-use crate::support::{Sql, files_under};
+use crate::support::{Place, Sql, files_under};
 
 const TABLES: [&str; 7] = [
     "CREATE TABLE t (id INT, a INT)",
@@ -143,10 +144,37 @@ async fn each_correction_is_still_needed() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
+/// This one's fault is a wait without end, and takes Parquet files.
+const WAITS: &str = "optimizer/fixes/dynamic_filters";
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_join_does_not_wait_for_a_partition_that_nobody_reads() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE b AS SELECT value AS k FROM range(500); INSERT INTO b FROM range(500)").await;
+    let (mut session, plain) = (lake.session(), SessionContext::new());
+    let folder = format!("{}/main/b/", place.data_path().display());
+    plain.register_parquet("b", folder, Default::default()).await.unwrap();
+    for setting in [
+        "execution.target_partitions = 2",
+        "optimizer.join_reordering = false",
+        "optimizer.hash_join_single_partition_threshold = 200",
+    ] {
+        session.run(&format!("SET datafusion.{setting}")).await;
+        plain.run(&format!("SET datafusion.{setting}")).await;
+    }
+    let query = "SELECT count(*), sum(n) FROM (SELECT k FROM b WHERE k % 1000 = 5) one LEFT JOIN \
+        (SELECT g.k, count(*) AS n FROM (VALUES (5), (6)) s(k) JOIN (SELECT k FROM b GROUP BY k) g ON s.k = g.k GROUP BY g.k) j \
+        ON one.k = j.k";
+    assert_eq!(tokio::time::timeout(Duration::from_secs(60), session.one(query)).await.unwrap(), "2 2");
+    let theirs = tokio::time::timeout(Duration::from_secs(2), plain.one(query)).await;
+    assert!(theirs.is_err(), "DataFusion no longer needs {WAITS}.rs");
+}
+
 #[test]
 fn each_correction_has_a_case() {
     let engine = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/engine");
-    let cases = CASES.map(|(file, ..)| engine.join(file).with_extension("rs"));
+    let names = CASES.iter().map(|(file, ..)| *file).chain([WAITS]);
+    let cases = Vec::from_iter(names.map(|file| engine.join(file).with_extension("rs")));
     assert!(cases.iter().all(|file| file.exists()));
     for file in files_under(&engine.join("optimizer/fixes")) {
         assert!(file.ends_with("mod.rs") || cases.contains(&file), "{}", file.display());

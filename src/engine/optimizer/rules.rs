@@ -18,7 +18,7 @@ use datafusion::physical_optimizer::output_requirements::OutputRequirements;
 use datafusion::physical_optimizer::{self as physical, PhysicalOptimizerRule};
 
 use super::fixes::{
-    filters, frames, guards, join_keys, offsets, orders, projections, pushdown, simplifier, statistics,
+    dynamic_filters, filters, frames, guards, join_keys, offsets, orders, projections, pushdown, simplifier, statistics,
 };
 use super::physical::{PhysicalPlanner, Plan};
 use super::plans::Names;
@@ -210,6 +210,7 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
         Arc::new(Whole("FilterPushdown(Post)", |plan, options| {
             pushdown::in_parts(&FilterPushdown::new_post_optimization(), plan, options)
         })),
+        Arc::new(EachNode("joins_that_would_wait", dynamic_filters::without_waits)),
         Arc::new(EachNode("guarded_filters", guards::in_filter)),
         Arc::new(EachNode("lost_orders", orders::sort_again)),
         Arc::new(physical::sanity_checker::SanityCheckPlan::new()),

@@ -3,6 +3,7 @@
 //! Each has a statement in `tests/it/datafusion.rs` that plain DataFusion answers wrongly. Once an upgrade makes that test
 //! fail, the correction can go.
 
+pub mod dynamic_filters;
 pub mod filters;
 pub mod frames;
 pub mod guards;
