@@ -150,6 +150,18 @@ def without_distinct_windows(sql):
     return sql
 
 
+def with_keyed_full_joins(sql):
+    """PostgreSQL's FULL JOIN needs an equality of its two sides, so each gets one that always holds."""
+    ends = brackets(sql)
+    for join in reversed([*re.finditer("FULL JOIN ", sql)]):
+        after = ends[join.end()][-1] if join.end() in ends else join.end()
+        on = re.compile(r"[^()]*? ON (?=\(+([\w.]+) (?:IS NOT DISTINCT FROM|[<>=]+) ([\w.]+)\))").match(sql, after + 1)
+        if on:
+            sql = f"{sql[: on.end()]}({on[1]} IS NULL)::int * 0 = ({on[2]} IS NULL)::int * 0 AND {sql[on.end() :]}"
+            ends = brackets(sql)
+    return sql
+
+
 def with_tried_casts(sql):
     """The grammar has TRY_CAST only from text to an integer."""
     if (start := sql.find("TRY_CAST(")) < 0:
@@ -177,6 +189,14 @@ def without_merge_by_source(sql):
         f"ON coalesce(t.ctid = o.place, {on}) {is_lone}{lone} {is_lone} THEN DO NOTHING{clauses}"
     )
 
+
+RESPELLINGS = (
+    with_keyed_full_joins,
+    with_tried_casts,
+    without_distinct_windows,
+    without_merge_by_source,
+    without_semi_joins,
+)
 
 # What PostgreSQL lacks, in its own SQL.
 DEFINITIONS = """
@@ -232,6 +252,6 @@ class Postgres:
     def run(self, sql):
         for theirs, ours in SPELLINGS:
             sql = re.sub(theirs, ours, sql)
-        for respell in (with_tried_casts, without_distinct_windows, without_merge_by_source, without_semi_joins):
+        for respell in RESPELLINGS:
             sql = respell(sql)
         return over_wire(self.wire, sql)
