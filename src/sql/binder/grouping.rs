@@ -22,6 +22,8 @@ pub struct Grouping {
     pub keys: Vec<Expr>,
     /// The positions of each set's keys, if there are several sets.
     sets: Option<Vec<Vec<usize>>>,
+    /// Each key that is given by an item's name or number, with that item.
+    items: Vec<(usize, usize)>,
 }
 
 impl Grouping {
@@ -68,6 +70,15 @@ impl Scope<'_> {
             }
             sets = sets.iter().flat_map(|earlier| own.iter().map(move |set| [&earlier[..], set].concat())).collect();
         }
+        let is_doubled =
+            |(key, item): &&(usize, usize)| grouping.items.iter().any(|other| other.0 == *key && other.1 != *item);
+        if let Some((_, item)) = grouping.items.iter().find(is_doubled).filter(|_| sets.len() > 1) {
+            let name = &items[*item].name;
+            bail!(
+                Unsupported,
+                "grouping sets by {name} and by an equal item are not supported; compute the two in a subquery"
+            );
+        }
         Ok((!elements.is_empty()).then(|| Grouping { sets: (sets.len() > 1).then_some(sets), ..grouping }))
     }
 
@@ -93,14 +104,21 @@ impl Scope<'_> {
                 continue;
             }
             let mut unit = Vec::new();
-            for key in list {
-                let key = match at_position(bare(key), items)? {
+            for given in list {
+                let numbered = at_position(bare(given), items)?;
+                let key = match numbered {
                     Some(item) => item.value.clone(),
-                    None => self.expr(key).await?,
+                    None => self.expr(given).await?,
                 };
+                let item = items.iter().position(|item| match bare(given) {
+                    ast::Expr::Identifier(name) => item.is_named(&name.value) && item.value == key,
+                    _ => numbered.is_some_and(|numbered| std::ptr::eq(item, numbered)),
+                });
                 let list = if let Expr::Unnest(call) = &key { &call.expr } else { &key };
                 check_ungrouped(list, rows, "GROUP BY")?;
-                unit.push(grouping.position(key));
+                let position = grouping.position(key);
+                grouping.items.extend(item.map(|item| (position, item)));
+                unit.push(position);
             }
             units.push(unit);
         }
@@ -195,7 +213,7 @@ pub(super) fn aggregate(
     }
     let (input, mut given) = (rows.plan.schema().clone(), Vec::new());
     outputs.all().for_each(|expr| aggregates_of(expr, &input, &mut given));
-    let Some(Grouping { keys, sets }) = grouping.or((!given.is_empty()).then(Grouping::default)) else {
+    let Some(Grouping { keys, sets, .. }) = grouping.or((!given.is_empty()).then(Grouping::default)) else {
         return Ok(rows);
     };
     for call in &given {

@@ -1,5 +1,6 @@
 //! SELECT, with its clauses in the order in which they apply.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, SortExpr};
@@ -191,7 +192,8 @@ impl Scope<'_> {
     }
 }
 
-/// Makes each output a column of the plan. Equal expressions become one, so a key is drawn with its item.
+/// Makes each output a column of the plan. A key shares that of an equal item, and so is drawn with it. Two items never share
+/// one, since an outer query's grouping sets must tell them apart.
 fn project(plan: LogicalPlan, outputs: &mut Outputs, names: &Names) -> Result<LogicalPlan> {
     let schema = plan.schema().clone();
     if outputs.all().map(|expr| &*expr).zip(bound(&schema)).all(|(ours, theirs)| *ours == theirs)
@@ -200,16 +202,22 @@ fn project(plan: LogicalPlan, outputs: &mut Outputs, names: &Names) -> Result<Lo
         return Ok(plan);
     }
     let is_column = |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(_, column) if schema.has_column(column));
-    if outputs.all().all(|expr| is_column(expr)) {
+    let are_apart =
+        HashSet::<&Expr>::from_iter(outputs.items.iter().map(|item| &item.value)).len() == outputs.items.len();
+    if are_apart && outputs.all().all(|expr| is_column(expr)) {
         return Ok(plan);
     }
     let (width, mut exprs, mut positions) = (outputs.items.len(), Vec::<Expr>::new(), Vec::new());
     for (index, expr) in outputs.all().enumerate() {
-        let known = exprs.iter().position(|known| known == expr).filter(|_| index >= width || is_column(expr));
+        let known = exprs.iter().position(|known| known == expr).filter(|_| index >= width);
         positions.push(known.unwrap_or(exprs.len()));
         exprs.extend(known.is_none().then(|| expr.clone()));
     }
-    let named = |expr: Expr| if expr.try_as_col().is_some() { expr } else { names.named(expr).0 };
+    let mut taken = HashSet::new();
+    let named = |expr: Expr| match expr.try_as_col() {
+        Some(column) if taken.insert(column.clone()) => expr,
+        _ => names.named(expr).0,
+    };
     let plan = plans::project(plan, all_local(exprs, &schema)?.into_iter().map(named).collect())?;
     let columns = Vec::from_iter(bound(plan.schema()));
     outputs.all().zip(positions).for_each(|(expr, position)| *expr = columns[position].clone());
