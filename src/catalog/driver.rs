@@ -1,12 +1,13 @@
 //! What a database must provide.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 use super::batch::{Batch, Kind, Param};
 use super::rows::Rows;
-use super::{Catalog, Link};
+use super::{Catalog, Lead};
 use crate::error::Result;
 use crate::format::ids::TableId;
 
@@ -21,6 +22,16 @@ pub enum Placement {
     Lease,
 }
 
+/// How long anything waits for a lock in the catalog.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Placement {
+    /// For one try. The committer's are short, so that each waiting commit gives up in its own time.
+    pub const fn patience(self) -> Duration {
+        if matches!(self, Self::Dedicated) { Duration::from_secs(1) } else { PATIENCE }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Transaction {
     /// Sees one state of the catalog throughout.
@@ -33,18 +44,14 @@ pub enum Transaction {
 /// it is: commits are checked in the same way with it or without. An export relies on it to be the only one.
 pub type TableLock = Box<dyn Send + Sync>;
 
-/// A claim to be the one process whose scheduler works. It ends when it is dropped, or its process
-/// dies. Like a turn, it only saves work: maintenance is safe beside other maintenance.
-pub struct Lead {
-    /// A lock may last as long as a connection, or as an open file.
-    pub(super) link: Link,
-    pub(super) file: Option<TableLock>,
-}
-
-impl Lead {
-    pub async fn is_held(&mut self) -> Result<bool> {
-        self.link.catalog.clone().driver.try_lead(self).await
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Locking {
+    /// Only waits until nobody has the lock.
+    Pass,
+    /// Takes it for as long as this process shows signs of life.
+    Turn,
+    /// Takes it until it is dropped, or the process dies.
+    Sole,
 }
 
 /// What a table of inlined rows may look like.
@@ -87,11 +94,14 @@ pub trait Driver: Send + Sync {
     /// A query for the server's time in microseconds, if there is a server.
     fn clock_query(&self) -> Option<&'static str>;
 
-    /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
-    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>>;
+    /// Waits until no process holds a table's lock, for at most [`PATIENCE`].
+    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>>;
 
     /// Takes the scheduler's lock if it is free, and says whether `lead` holds it now.
     async fn try_lead(&self, lead: &mut Lead) -> Result<bool>;
+
+    /// Who keeps writers waiting, if that can be known.
+    async fn holder(&self, catalog: &Arc<Catalog>) -> Option<String>;
 }
 
 #[async_trait]
@@ -117,6 +127,11 @@ pub trait Connection: Send {
 
     /// Overwrites what deleted rows have left in the database's own files. `false` if that is beyond us.
     async fn scrub(&mut self) -> Result<bool>;
+
+    /// Gives free space back to the file system, where the database does not see to that itself.
+    async fn shrink(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Ends the open transaction without writing.
     async fn rollback(&mut self) -> Result<()>;

@@ -191,7 +191,7 @@ impl Link {
                 target.write_if(BATCH_BYTES).await?;
             }
         }
-        let deletions = self.inlined_deletions(table, head).await?;
+        let deletions = self.inlined_deletions(table, head, None).await?;
         if !deletions.is_empty() {
             target.batch.create_inlined_deletions(table);
         }

@@ -29,7 +29,7 @@ macro_rules! repeatable {
             let may_be_stale = $link.connection.is_some() && $link.transaction.is_none();
             let mut $connection = $link.take().await?;
             match $call.await {
-                Err(error) if may_be_stale && error.kind() == ErrorKind::Unavailable => {}
+                Err(error) if may_be_stale && error.kind() == ErrorKind::Unavailable && !error.is_blocked() => {}
                 result => break $link.put_back($connection, result),
             }
         }
@@ -38,7 +38,7 @@ macro_rules! repeatable {
 
 impl Link {
     pub(super) fn new(catalog: Arc<Catalog>, placement: Placement, slot: Option<OwnedSemaphorePermit>) -> Self {
-        let connection = if placement == Placement::Pooled { catalog.idle.lock().pop() } else { None };
+        let connection = if placement == Placement::Pooled { catalog.pool.take() } else { None };
         Self { catalog, connection, transaction: None, placement, _slot: slot }
     }
 
@@ -54,7 +54,8 @@ impl Link {
     }
 
     async fn begin(&mut self, transaction: Transaction) -> Result<()> {
-        repeatable!(self, |connection| connection.begin(transaction))?;
+        let began = repeatable!(self, |connection| connection.begin(transaction));
+        self.explained(began).await?;
         self.transaction = Some(transaction);
         Ok(())
     }
@@ -98,7 +99,16 @@ impl Link {
         self.transaction = None;
         let mut connection = connection?;
         let result = connection.commit(batch).await;
-        self.put_back(connection, result)
+        let result = self.put_back(connection, result);
+        self.explained(result).await
+    }
+
+    /// The committer names a lock's holder only when a commit gives up.
+    async fn explained<T>(&mut self, result: Result<T>) -> Result<T> {
+        match result {
+            Err(error) if self.placement == Placement::Pooled => Err(self.catalog.name_holder(error).await),
+            other => other,
+        }
     }
 
     /// Commits a batch that makes no snapshot, or only ends any open transaction if there is nothing in it.
@@ -116,6 +126,18 @@ impl Link {
     /// Overwrites what deleted rows have left in the database's own files. `false` if that is beyond us.
     pub async fn scrub(&mut self) -> Result<bool> {
         repeatable!(self, |connection| connection.scrub())
+    }
+
+    /// Has a SQLite file give up its free pages, if they are most of it.
+    pub async fn shrink(&mut self) -> Result<()> {
+        repeatable!(self, |connection| connection.shrink())
+    }
+
+    /// Gives a server its connection back. The next call opens another.
+    pub async fn hang_up(&mut self) {
+        if let Some(connection) = self.connection.take_if(|_| self.catalog.location.file().is_none()) {
+            connection.close().await;
+        }
     }
 
     pub async fn close(mut self) {
@@ -162,8 +184,11 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        if self.placement == Placement::Pooled && self.transaction.is_none() && !self.catalog.slots.is_closed() {
-            self.catalog.idle.lock().extend(self.connection.take());
+        if self.placement == Placement::Pooled
+            && self.transaction.is_none()
+            && let Some(connection) = self.connection.take()
+        {
+            self.catalog.pool.put(connection);
         }
     }
 }

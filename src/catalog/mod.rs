@@ -14,8 +14,10 @@ mod dump;
 #[path = "../../tests/faults/catalog.rs"]
 mod faults;
 mod identity;
+mod lead;
 mod link;
 mod location;
+mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
@@ -28,15 +30,17 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
 pub use batch::{Batch, Expected};
 use driver::{Connection, Driver, Placement};
-pub use driver::{Lead, TableLock};
+pub use driver::{Locking, PATIENCE, TableLock};
 pub use dump::place_in_copy;
 pub use identity::Identity;
+pub use lead::Lead;
 pub use link::Link;
 pub use location::Location;
+pub use pool::IDLE_LIFE;
+use pool::Pool;
 pub use setup::{NewLake, Setup};
 pub use sqlite::{is_seal_broken, seal};
 pub use tables::*;
@@ -46,9 +50,6 @@ use crate::format::ids::TableId;
 use crate::format::inlined;
 use crate::format::layout::Layout;
 use crate::format::version::Version;
-
-/// The most connections that one lake reads on at a time.
-const POOL_SIZE: u32 = 8;
 
 /// What an open may do to the catalog.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,8 +66,7 @@ pub struct Catalog {
     driver: Box<dyn Driver>,
     /// The runtime that serves pooled connections, if not that of whoever happens to open one.
     network: Option<Handle>,
-    idle: Mutex<Vec<Box<dyn Connection>>>,
-    slots: Arc<Semaphore>,
+    pool: Pool,
     /// As of the last time that the options were read.
     version: Mutex<Version>,
     clock: Mutex<Option<clock::Reading>>,
@@ -84,13 +84,16 @@ impl Catalog {
         let (driver, first) = connected.map_err(|error| error.context(format_args!("catalog {location}")))?;
         #[cfg(test)]
         let (driver, first) = faults::around(driver, first);
-        let slots = Arc::new(Semaphore::new(POOL_SIZE as usize));
+        let pool = match &location {
+            Location::Sqlite(_) => Pool::new(*pool::CONNECTIONS.end(), false, first),
+            #[cfg(feature = "postgres")]
+            Location::Postgres(server) => Pool::new(server.max_connections, true, first),
+        };
         Ok(Arc::new(Self {
             location,
             driver,
             network,
-            idle: Mutex::new(vec![first]),
-            slots,
+            pool,
             version: Mutex::new(Version::V1_0),
             clock: Mutex::default(),
             lease_file: Mutex::default(),
@@ -117,7 +120,15 @@ impl Catalog {
 
     /// A connection from the pool.
     pub async fn link(self: &Arc<Self>) -> Result<Link> {
-        let slot = self.slots.clone().acquire_owned().await.map_err(|_| closed())?;
+        let slot = self.pool.slots.clone().acquire_owned().await.map_err(|_| closed())?;
+        Ok(Link::new(self.clone(), Placement::Pooled, Some(slot)))
+    }
+
+    /// A connection from the pool, to wait for a table's lock on.
+    #[cfg(feature = "postgres")]
+    async fn locking_link(self: &Arc<Self>) -> Result<Link> {
+        let slot = tokio::time::timeout(PATIENCE, self.pool.locking.clone().acquire_owned()).await;
+        let slot = slot.map_err(|_| Error::blocked())?.map_err(|_| closed())?;
         Ok(Link::new(self.clone(), Placement::Pooled, Some(slot)))
     }
 
@@ -148,23 +159,24 @@ impl Catalog {
             && layout.columns.iter().all(|column| fits(&column.name) && inlined::can_hold_type(&column.ty))
     }
 
-    /// Waits until no process holds a table's lock. With `take`, holds it until the result is dropped.
-    pub async fn table_lock(self: &Arc<Self>, table: TableId, take: bool) -> Result<Option<TableLock>> {
-        self.driver.table_lock(self, table, take).await
-    }
-
-    pub fn claim_lead(self: &Arc<Self>) -> Lead {
-        Lead { link: self.dedicated_link(), file: None }
+    /// Waits until no process holds a table's lock, for at most [`PATIENCE`].
+    pub async fn table_lock(self: &Arc<Self>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
+        self.driver.table_lock(self, table, locking).await
     }
 
     /// Waits for the connections in use, then closes them all.
     pub async fn close(&self) {
-        let _all = self.slots.acquire_many(POOL_SIZE).await;
-        self.slots.close();
-        let idle = std::mem::take(&mut *self.idle.lock());
-        for connection in idle {
-            connection.close().await;
-        }
+        self.pool.close().await;
+    }
+
+    /// Adds to an error about a lock who holds it.
+    pub async fn name_holder(self: &Arc<Self>, error: Error) -> Error {
+        let is_unnamed = error.is_blocked() && !error.to_string().contains("held by");
+        let holder = if is_unnamed { self.driver.holder(self).await } else { None };
+        holder.into_iter().fold(error, |error, holder| {
+            let message = format!("{error}, which is held by {holder}");
+            error.reworded(message)
+        })
     }
 
     fn blame(&self, error: Error) -> Error {
@@ -174,5 +186,5 @@ impl Catalog {
 
 /// The error for any use of a lake after its close.
 pub fn closed() -> Error {
-    error!(Invalid, "the lake is closed")
+    error!(Unavailable, "the lake is closed")
 }

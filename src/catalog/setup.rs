@@ -18,11 +18,12 @@ pub(super) const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.s
 pub(super) const SCHEMA_TYPES: [(&str, Kind); 4] =
     [("BIGINT", Kind::BigInt), ("BOOLEAN", Kind::Boolean), ("UUID", Kind::Uuid), ("TIMESTAMPTZ", Kind::Instant)];
 /// What leads to each layout of our own tables from the one before. A lake without them has layout 0.
-pub(super) const MIGRATIONS: [&str; 4] = [
+pub(super) const MIGRATIONS: [&str; 5] = [
     include_str!("../../schema/rowlake_1.sql"),
     include_str!("../../schema/rowlake_2.sql"),
     include_str!("../../schema/rowlake_3.sql"),
     include_str!("../../schema/rowlake_4.sql"),
+    include_str!("../../schema/rowlake_5.sql"),
 ];
 const LAYOUT: usize = MIGRATIONS.len();
 /// The table that a database has while a restore fills it.

@@ -109,7 +109,7 @@ impl Change {
     /// The snapshot from which on the check of this change needs to see its table's rows, if it does.
     pub(super) fn checks_rows_since(&self, newest: SnapshotId) -> Option<SnapshotId> {
         match self {
-            Change::Flush(_, flush) if !flush.deletions.is_empty() => Some(ALL_HISTORY),
+            Change::Flush(_, flush) if !flush.deletions.is_empty() => Some(flush.read_at),
             Change::Amend(..) => Some(ALL_HISTORY),
             Change::Flush(..)
             | Change::Replace(..)
@@ -234,7 +234,7 @@ pub struct FlushedDeletions {
     /// How many inlined deletions were read.
     pub count: usize,
     /// The delete files that were read, and their replacement. `None` if the data file is gone.
-    pub merged: Option<(Vec<FileId>, NewFile)>,
+    pub merged: Option<(Vec<crate::format::files::DeleteFile>, NewFile)>,
 }
 
 /// Files that take the place of others.

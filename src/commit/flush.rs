@@ -3,7 +3,7 @@
 //! Moving a row is not changing it. Rows that were deleted while the flush wrote its files become
 //! inlined deletions on those files, at their own snapshots, so a busy row cannot starve the flush.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::change::{Flush, FlushedDeletions, FlushedFile};
@@ -112,11 +112,11 @@ impl Draft<'_> {
         }
         self.apply(table, Effect::RemoveDeletions(flushed.data_file, read_at))?;
         let Some((read, merged)) = &flushed.merged else { return Ok(()) };
-        let present: BTreeSet<_> = fate.delete_files.iter().map(|file| file.id).collect();
-        if present != read.iter().copied().collect() || data.file(flushed.data_file).is_none() {
+        // The picture lacks the files that had ended by `read_at`, and only what removes a data file's deletions changes those.
+        if !fate.delete_files.iter().all(|present| read.iter().any(|file| file.id == present.id)) {
             return Err(overtaken(table));
         }
-        for file in &fate.delete_files {
+        for file in read {
             self.apply(table, Effect::RetireDeleteFile(file.clone()))?;
         }
         self.tag(Tag::Table(TableAction::Deleted, table.id));

@@ -25,6 +25,7 @@ mod tombstones;
 mod worker;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -32,7 +33,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use change::*;
 use worker::{Member, Worker};
 
-use crate::catalog::closed;
+use crate::catalog::{Catalog, PATIENCE, closed};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::SnapshotId;
 use crate::state::State;
@@ -53,6 +54,7 @@ pub struct Progress {
 /// The committer has a thread and a runtime of its own. So a commit is never cut short by a dropped
 /// future or held up by the host's tasks, and SQLite can block without another hop between threads.
 pub struct Committer {
+    catalog: Arc<Catalog>,
     queue: RwLock<Option<mpsc::Sender<Member>>>,
     progress: watch::Receiver<Progress>,
 }
@@ -63,6 +65,7 @@ impl Committer {
         let unavailable = |error| Error::wrap(ErrorKind::Unavailable, error).context("starting the committer");
         let (queue, waiting) = mpsc::channel(MOST_QUEUED);
         let (counter, progress) = watch::channel(Progress::default());
+        let catalog = state.catalog.clone();
         let run = move || {
             // The thread's end is what closes the channel, and so what `close` waits for.
             let _alive = (counter.clone(), keep_alive);
@@ -72,12 +75,26 @@ impl Committer {
             }
         };
         std::thread::Builder::new().name("rowlake-commit".into()).spawn(run).map_err(unavailable)?;
-        Ok(Self { queue: RwLock::new(Some(queue)), progress })
+        Ok(Self { catalog, queue: RwLock::new(Some(queue)), progress })
     }
 
     /// Commits durably, and takes the files that the commit names out of `staged`. If this future
     /// is dropped, both happen or neither.
     pub async fn commit(&self, commit: Commit, staged: &Staged) -> Result<SnapshotId> {
+        let (commit, began) = (Arc::new(commit), Instant::now());
+        loop {
+            match self.try_commit(commit.clone(), staged).await {
+                // Coming back at different times parts a commit whose rows are locked from those that shared its group.
+                Err(error) if error.is_blocked() && began.elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(50 + fastrand::u64(..250))).await
+                }
+                Err(error) => return Err(self.catalog.name_holder(error).await),
+                committed => return committed,
+            }
+        }
+    }
+
+    async fn try_commit(&self, commit: Arc<Commit>, staged: &Staged) -> Result<SnapshotId> {
         let (reply, answer) = oneshot::channel();
         let member = Member { commit, staged: staged.clone(), reply };
         let queue = self.queue.read().clone().ok_or_else(closed)?;

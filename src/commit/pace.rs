@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::catalog::Link;
+use crate::catalog::{IDLE_LIFE, Link};
 
 /// While commits follow each other closely, the thread stays awake this long after one. Being woken would add
 /// a good part to the next commit's time.
@@ -38,8 +38,13 @@ impl Pace {
     }
 
     /// Takes whatever is waiting, as soon as anything is, and says whether to commit it under the lock.
-    /// `None` once the queue is closed and empty.
-    pub async fn next<T>(&mut self, queue: &mut mpsc::Receiver<T>, contended: bool) -> Option<(Vec<T>, bool)> {
+    /// `None` once the queue is closed and empty. A long wait closes the committer's `link`.
+    pub async fn next<T>(
+        &mut self,
+        queue: &mut mpsc::Receiver<T>,
+        contended: bool,
+        link: &mut Link,
+    ) -> Option<(Vec<T>, bool)> {
         if self.stint_began.is_some_and(|began| began.elapsed() >= STINT) {
             self.end_stint().await;
         }
@@ -50,6 +55,10 @@ impl Pace {
         }
         if self.stint_began.is_some() && timeout(GRACE, queue.recv_many(&mut group, MOST_MEMBERS)).await.is_err() {
             self.end_stint().await;
+        }
+        if group.is_empty() && timeout(IDLE_LIFE, queue.recv_many(&mut group, MOST_MEMBERS)).await.is_err() {
+            link.hang_up().await;
+            self.link.hang_up().await;
         }
         if group.is_empty() && queue.recv_many(&mut group, MOST_MEMBERS).await == 0 {
             return None;

@@ -29,7 +29,7 @@ type RecentTombstones = HashMap<TableId, Vec<(String, SnapshotId)>>;
 
 /// A commit that waits, with its files and its caller.
 pub struct Member {
-    pub commit: Commit,
+    pub commit: Arc<Commit>,
     pub staged: Staged,
     pub reply: oneshot::Sender<Result<SnapshotId>>,
 }
@@ -85,8 +85,8 @@ impl Worker {
     /// Runs until the queue is closed and empty. No commit waits for others to join it: groups form while the
     /// one before them syncs.
     pub async fn run(mut self, mut queue: mpsc::Receiver<Member>) {
-        while let Some((group, locked)) = self.pace.next(&mut queue, self.contended).await {
-            let outcomes = self.commit_all(&Vec::from_iter(group.iter().map(|member| &member.commit)), locked).await;
+        while let Some((group, locked)) = self.pace.next(&mut queue, self.contended, &mut self.link).await {
+            let outcomes = self.commit_all(&Vec::from_iter(group.iter().map(|member| &*member.commit)), locked).await;
             group.into_iter().zip(outcomes).for_each(|(member, outcome)| member.answer(outcome));
         }
         self.pace.close().await;
@@ -137,6 +137,8 @@ impl Worker {
                 ErrorKind::Unavailable | ErrorKind::CommitUnknown if !self.doubts.is_empty() => {
                     doubted.get_or_insert_with(std::time::Instant::now).elapsed() < DOUBT_PATIENCE
                 }
+                // Each member comes again for as long as it cares to.
+                _ if error.is_blocked() => false,
                 // What we cached may have been the cause.
                 _ => failures < 2 && started.elapsed() < RACE_PATIENCE,
             };

@@ -35,6 +35,12 @@ macro_rules! metrics {
             pub maintenance_error: Option<Error>,
         }
 
+        impl Metrics {
+            pub(crate) fn counts(&self) -> Vec<(&'static str, u64)> {
+                vec![$((stringify!($name), self.$name)),+]
+            }
+        }
+
         #[derive(Debug, Default)]
         pub struct Counters {
             $(pub $name: Counter,)+

@@ -4,6 +4,9 @@ pub mod holds;
 #[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
 pub mod listen;
 pub mod metrics;
+#[cfg(feature = "iceberg")]
+pub mod seats;
 pub mod stack;
+pub mod stop;
 #[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
 pub mod tls;

@@ -86,6 +86,7 @@ struct Shared {
     indexing: tokio::sync::Mutex<()>,
     /// The tables whose backlog is at its cap, so that their writes go to files.
     overfull: RwLock<HashSet<TableId>>,
+    backlogs: write::backlog::Backlogs,
     _scratch: Arc<Option<tempfile::TempDir>>,
 }
 

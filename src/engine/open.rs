@@ -8,6 +8,7 @@ use object_store::ObjectStore;
 use tempfile::TempDir;
 
 use super::ownership::{Mark, Ownership, has_files};
+use super::write::backlog::{Backlogs, Flusher};
 use super::{Engine, Memory, Planner, Pool, Shared, Workers};
 use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
@@ -50,6 +51,7 @@ impl Engine {
         location: Location,
         settings: Settings,
         planner: fn(&Memory, Option<&Arc<Workers>>) -> Arc<dyn Planner>,
+        flush: Flusher,
         scratch: Option<TempDir>,
     ) -> Result<Self> {
         let (memory, scratch) = (Memory::new(settings.memory_limit)?, Arc::new(scratch));
@@ -160,6 +162,7 @@ impl Engine {
                 upserts,
                 indexing,
                 overfull,
+                backlogs: Backlogs::new(flush),
                 _scratch: scratch,
             })
         };

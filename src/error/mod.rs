@@ -132,6 +132,14 @@ impl Error {
         self.signal == Some(Signal::Stale)
     }
 
+    pub(crate) fn blocked() -> Self {
+        error!(Unavailable, "gave up waiting for a lock").coded(sqlstate::BLOCKED)
+    }
+
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.sqlstate == Some(sqlstate::BLOCKED)
+    }
+
     pub(crate) fn repeat() -> Self {
         Self {
             signal: Some(Signal::Repeat),

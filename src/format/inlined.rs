@@ -16,6 +16,8 @@ use crate::error::Result;
 
 /// The columns that every inlined table has before the user's.
 pub const SYSTEM_COLUMNS: [&str; 3] = ["row_id", "begin_snapshot", "end_snapshot"];
+/// What those take of each row in memory.
+pub const SYSTEM_BYTES: usize = 24;
 
 /// The largest write that is inlined, however few rows it has.
 pub const MAX_BYTES: usize = 1 << 20;

@@ -21,7 +21,12 @@ const DEFAULT_VERSIONS: i64 = 100;
 
 /// Keeps other exports of the table waiting, in any process. It is a lock that no table has as its own.
 async fn lock(engine: &Engine, table: TableId) -> Result<Option<TableLock>> {
-    engine.state().catalog.table_lock(TableId(table.0 | 1 << 48), true).await
+    engine
+        .state()
+        .catalog
+        .table_lock(TableId(table.0 | 1 << 48), crate::catalog::Locking::Sole)
+        .await
+        .map_err(|error| error.context("another export of the table is running"))
 }
 
 async fn versions(engine: &Engine, id: ExportId) -> Result<BTreeMap<i64, Version>> {

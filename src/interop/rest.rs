@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
+use crate::common::seats::Seats;
 use crate::common::tls::{self, TlsListener};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
@@ -51,6 +52,8 @@ pub struct IcebergCatalog {
     /// The token's digest. The time that it takes to compare two says nothing of the token.
     token: Option<Vec<u8>>,
     tls: Option<TlsAcceptor>,
+    max_connections: usize,
+    idle_timeout: Duration,
 }
 
 impl std::fmt::Debug for IcebergCatalog {
@@ -74,6 +77,8 @@ impl IcebergCatalog {
             socket,
             address,
             tls: None,
+            max_connections: 100,
+            idle_timeout: Duration::from_secs(30),
             token: token.map(|token| digest(&SHA256, token.as_bytes()).as_ref().to_vec()),
         })
     }
@@ -81,6 +86,18 @@ impl IcebergCatalog {
     /// Answers only over TLS, with a chain of certificates and their key, both in PEM.
     pub fn with_tls(self, certificates: &[u8], key: &[u8]) -> Result<Self> {
         Ok(Self { tls: Some(tls::acceptor(certificates, key, "http/1.1", false)?), ..self })
+    }
+
+    /// The most clients at a time; others wait. The default is 100.
+    #[must_use]
+    pub fn with_max_connections(self, max_connections: usize) -> Self {
+        Self { max_connections, ..self }
+    }
+
+    /// Ends a connection that has been given no answer for so long. The default is 30 seconds.
+    #[must_use]
+    pub fn with_idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
     }
 
     /// With the port that was chosen, if 0 was given.
@@ -102,12 +119,16 @@ impl IcebergCatalog {
             .with_state(engine);
         let (tell, stopping) = tokio::sync::oneshot::channel::<()>();
         let stopping = async { drop(stopping.await) };
+        let (most, idle) = (self.max_connections, self.idle_timeout);
         let serving = match self.tls {
-            Some(tls) => axum::serve(TlsListener::new(self.socket, tls), routes)
+            Some(tls) => axum::serve(Seats::new(TlsListener::new(self.socket, tls), most, idle), routes)
                 .with_graceful_shutdown(stopping)
                 .into_future()
                 .boxed(),
-            None => axum::serve(self.socket, routes).with_graceful_shutdown(stopping).into_future().boxed(),
+            None => axum::serve(Seats::new(self.socket, most, idle), routes)
+                .with_graceful_shutdown(stopping)
+                .into_future()
+                .boxed(),
         };
         tokio::select! {
             served = serving => served.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause)),

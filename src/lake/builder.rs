@@ -82,8 +82,8 @@ impl LakeBuilder {
     }
 
     /// The memory for the queries and writes of this lake's sessions, beside its cache; 32 MiB at
-    /// least. Sorts and aggregates spill to the temporary folder, and a query that cannot fails with
-    /// `Exhausted`. By default queries have no limit, and each write keeps to about 512 MiB.
+    /// least. Sorts, aggregates and joins spill to the temporary folder, and a query that cannot fails with
+    /// `Exhausted`. By default a process's lakes share a quarter of its container's or machine's memory.
     pub fn with_memory_limit(mut self, bytes: usize) -> Self {
         self.settings.memory_limit = Some(bytes);
         self
@@ -152,7 +152,11 @@ impl LakeBuilder {
             self.settings.access = Access::Read;
         }
         let location = self.settle()?;
-        Ok(Lake { engine: Engine::open(location, self.settings, SqlPlanner::for_lake, scratch).boxed().await? })
+        Ok(Lake {
+            engine: Engine::open(location, self.settings, SqlPlanner::for_lake, crate::maintenance::flush_one, scratch)
+                .boxed()
+                .await?,
+        })
     }
 }
 

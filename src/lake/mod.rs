@@ -237,12 +237,10 @@ impl Lake {
         self.engine.state().metrics()
     }
 
-    /// Fails if the catalog or the store does not answer, the newest file is missing, or the scheduler has a
-    /// failure that it has not overcome.
+    /// Fails if the catalog or the store does not answer, the newest file is missing, or a job of maintenance is failing,
+    /// in this process or another.
     pub async fn check_health(&self) -> Result<()> {
-        self.engine.view().await?;
-        self.engine.check_storage().await?;
-        self.metrics().maintenance_error.map_or(Ok(()), Err)
+        maintenance::check_health(&self.engine).boxed().await
     }
 
     /// Starts a transaction at the newest snapshot.

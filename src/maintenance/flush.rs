@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use futures::future::BoxFuture;
 
 use crate::commit::{Change, Flush, FlushedDeletions, FlushedFile, Origin};
 use crate::engine::{Engine, Purpose, Scan, Start, Transaction};
@@ -38,7 +39,26 @@ pub async fn flush_all(engine: &Engine) -> Result<Vec<Flushed>> {
 /// Flushes each table that has anything inlined, in a commit of its own.
 pub async fn flush(engine: &Engine, tables: Vec<TableId>) -> Result<Vec<Flushed>> {
     engine.committer()?;
-    super::for_each_table(tables, |table| flush_if_any(engine, table)).await
+    let flushed = super::for_each_table(tables, |table| flush_if_any(engine, table)).await?;
+    // The rows have moved whatever becomes of this, and the scheduler's next round reports a failure that lasts.
+    if !flushed.is_empty()
+        && let Err(error) = tend_catalog(engine).await
+    {
+        tracing::warn!(%error, "the catalog could not be tended after a flush");
+    }
+    Ok(flushed)
+}
+
+/// For a write that finds a table's backlog full.
+pub fn flush_one(engine: Engine, table: TableId) -> BoxFuture<'static, Result<()>> {
+    Box::pin(async move { flush(&engine, vec![table]).await.map(drop) })
+}
+
+/// Keeps history quick to search, and a SQLite file no larger than it need be.
+pub(super) async fn tend_catalog(engine: &Engine) -> Result<()> {
+    let mut link = engine.state().catalog.link().await?;
+    link.summarize_history(engine.state().cached().snapshot.id).await?;
+    link.shrink().await
 }
 
 /// Removes the inlined tables of earlier layouts, which takes a commit even if they are empty.
@@ -77,7 +97,7 @@ async fn flush_table(engine: &Engine, table: TableId, superseded: &[String]) -> 
             }
         }
     };
-    engine.on_pool(flush).await
+    engine.ahead_of_queries(flush).await
 }
 
 async fn write_files(transaction: &mut Transaction, table: TableId, superseded: &[String]) -> Result<Option<Flushed>> {
@@ -85,17 +105,16 @@ async fn write_files(transaction: &mut Transaction, table: TableId, superseded: 
     let Some(table) = transaction.view.definitions.table_by_id(table).cloned() else { return Ok(None) };
     let has_deletions = |fate: &Fate| fate.inlined_at(read_at).next().is_some();
     let mut data = engine.state().table(table.id, read_at).await?;
-
-    if data.fates().any(|(_, fate)| has_deletions(fate)) {
-        // The merged delete file replaces those of the past too.
-        data = engine.state().history(table.id).await?;
-    }
     let mut by_source: BTreeMap<i64, Vec<InlinedRows>> = BTreeMap::new();
     for rows in data.inlined() {
         let rows = rows.select(|lifetime| lifetime.begin <= read_at)?;
         if rows.len() > 0 {
             by_source.entry(rows.source.schema_version).or_default().push(rows);
         }
+    }
+    if data.fates().any(|(_, fate)| has_deletions(fate)) {
+        // The merged delete file replaces those of the past too.
+        data = engine.state().history_of_deletions(table.id).await?;
     }
     let deleted_from: Vec<_> = data.fates().filter(|(_, fate)| has_deletions(fate)).collect();
     if by_source.is_empty() && deleted_from.is_empty() && superseded.is_empty() {
@@ -158,11 +177,7 @@ impl Writer<'_> {
         let scan = Scan::new(&self.transaction.engine, self.table, data.clone(), self.read_at);
         let deletions = scan.deletions_of(data_file).await?;
         let merged = self.write_deletions(&file.object.path, &deletions).await?;
-        Ok(FlushedDeletions {
-            data_file,
-            count,
-            merged: Some((fate.delete_files.iter().map(|read| read.id).collect(), merged)),
-        })
+        Ok(FlushedDeletions { data_file, count, merged: Some((fate.delete_files.clone(), merged)) })
     }
 
     async fn write_deletions(&self, data_file: &StoredPath, deletions: &[Deletion]) -> Result<NewFile> {

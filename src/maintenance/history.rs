@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::catalog::SnapshotRecord;
+use crate::catalog::{Block, SnapshotRecord};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::changes::{self, TableAction};
@@ -13,9 +13,6 @@ use crate::format::table::Table;
 /// A snapshot, and what it did to a table.
 pub type Operation = (Arc<SnapshotRecord>, &'static str);
 
-/// How many snapshots are read at a time.
-const PAGE: i64 = 10_000;
-
 /// For each table, the snapshots up to `newest` that touched it: at most so many, newest first.
 pub async fn operations(
     engine: &Engine,
@@ -24,7 +21,7 @@ pub async fn operations(
     most: usize,
 ) -> Result<Vec<Vec<Operation>>> {
     let mut link = engine.state().catalog.link().await?;
-    let (mut found, mut namings) = (vec![Vec::new(); tables.len()], Vec::new());
+    let (mut found, mut namings) = (vec![Vec::<Operation>::new(); tables.len()], Vec::new());
     let (places, mut named_at) =
         (HashMap::<_, _>::from_iter(tables.iter().map(|table| table.id).zip(0..)), HashMap::<_, Vec<_>>::new());
     for table in tables {
@@ -33,15 +30,25 @@ pub async fn operations(
         namings.push(snapshots);
     }
     let (oldest, mut last) = (link.oldest_snapshot().await?, newest);
-    let may_have_more = |found: &[Vec<Operation>], last| {
-        found
-            .iter()
-            .zip(&namings)
-            .any(|(found, named)| found.len() < most && named.first().is_some_and(|created| *created <= last))
-    };
-    while last >= oldest && may_have_more(&found, last) {
-        let first = SnapshotId(last.0.saturating_sub(PAGE - 1));
-        for record in link.some_snapshots(first, last, PAGE as u64).await?.into_iter().rev().map(Arc::new) {
+    let summaries = link.summaries(newest).await?;
+    while last >= oldest {
+        let (block, first) = (Block::of(last), Block::of(last).first());
+        let may_have_more = |place: &usize| {
+            found[*place].len() < most && namings[*place].first().is_some_and(|created| *created <= last)
+        };
+        let wanting = Vec::from_iter((0..tables.len()).filter(may_have_more));
+        if wanting.is_empty() {
+            break;
+        }
+        let may_be_touched = |place: &usize| {
+            summaries.get(&block).is_none_or(|summary| summary.tables.contains(&tables[*place].id))
+                || namings[*place].iter().any(|named| Block::of(*named) == block)
+        };
+        let records = match wanting.iter().any(may_be_touched) {
+            true => link.some_snapshots(first, last, Block::SIZE as u64).await?,
+            false => Vec::new(),
+        };
+        for record in records.into_iter().rev().map(Arc::new) {
             let (id, actions) = (record.snapshot.id, changes::table_actions(&record.changes).unwrap_or_default());
             let touched: HashSet<_> =
                 actions.iter().map(|(_, table)| table).chain(named_at.get(&id).into_iter().flatten()).collect();

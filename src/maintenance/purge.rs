@@ -64,6 +64,7 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     }
     renew_exports(engine, &tables, &mut purged).await?;
     delete_files(engine, spared, &mut purged).await?;
+    super::jobs::forget_errors(engine).await?;
     if !engine.state().catalog.link().await?.scrub().await? {
         purged.beyond_reach.push(match engine.state().catalog.location().file() {
             Some(_) => "the catalog's log, which another process is reading (run PURGE again)".into(),

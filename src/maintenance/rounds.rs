@@ -9,7 +9,7 @@ use datafusion::logical_expr::{ident, lit};
 use super::compact::{automatic, compact_table};
 use super::export::export_scheduled;
 use super::{
-    Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Schedule, delete_orphans, delete_replaced, expire,
+    Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Job, Schedule, delete_orphans, delete_replaced, expire,
     flush_all, for_each_table,
 };
 use crate::catalog::Batch;
@@ -84,12 +84,7 @@ impl Round {
         };
         self.done.deleted = self.take(delete_replaced(engine, &cleanup, &HashSet::new()).await);
         self.take(forget_tombstones(engine).await);
-    }
-
-    async fn flush_and_tidy(&mut self, engine: &Engine, schedule: &Schedule) {
-        self.done.flushed = self.take(flush_all(engine).await);
-        let tables = automatic(&engine.cached_view());
-        self.tidy(engine, schedule, tables, Goal::Merge).await;
+        self.take(super::flush::tend_catalog(engine).await);
     }
 
     pub fn finish(self) -> Result<Upkeep> {
@@ -101,18 +96,29 @@ impl Round {
 pub async fn maintain_once(engine: &Engine, schedule: &Schedule) -> Result<Upkeep> {
     engine.committer()?;
     engine.view().await?;
-    let mut round = Round::default();
+    let (mut round, mut failures) = (Round::default(), Vec::new());
     round.delete_outlived(engine).await;
-    round.flush_and_tidy(engine, schedule).await;
+    let flushed = flush_all(engine).await;
+    round.tidy(engine, schedule, automatic(&engine.cached_view()), Goal::Merge).await;
     let tables = engine.cached_view().definitions.tables().map(|table| table.id).collect();
-    round.done.exported = round.take(export_scheduled(engine, tables).await);
-    round.finish()
+    let exported = export_scheduled(engine, tables).await;
+    for (job, failure) in
+        Job::ALL.into_iter().zip([flushed.as_ref().err(), round.failure.as_ref(), exported.as_ref().err()])
+    {
+        let recorded = job.record(engine, failure).await;
+        failures.extend(failure.cloned().or(recorded.err()));
+    }
+    match failures.into_iter().next() {
+        Some(failure) => Err(failure),
+        None => Ok(Upkeep { flushed: flushed?, exported: exported?, ..round.done }),
+    }
 }
 
 pub async fn checkpoint(engine: &Engine) -> Result<Upkeep> {
     engine.committer()?;
     let mut round = Round::default();
-    round.flush_and_tidy(engine, &Schedule::default()).await;
+    round.done.flushed = round.take(flush_all(engine).await);
+    round.tidy(engine, &Schedule::default(), automatic(&engine.cached_view()), Goal::Merge).await;
     let orphans = round.take(delete_orphans(engine, &Cleanup::default()).await);
     round.done.deleted.extend(orphans);
     round.finish()

@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use super::compact::automatic;
 use super::export::export_scheduled;
 use super::rounds::Round;
-use super::{Goal, Schedule};
+use super::{Goal, Job, Schedule};
 use crate::catalog::Lead;
 use crate::engine::{Engine, SchedulerLease};
 use crate::error::{Error, Result};
@@ -136,16 +136,29 @@ struct Scheduler {
     clock: Mutex<(Instant, Instant)>,
     /// Whether this is the one of the lake's schedulers that works.
     leads: AtomicBool,
-    /// Of the flushing, the tidying and the exporting.
-    failures: Mutex<[Option<Error>; 3]>,
+    /// Of each [`Job`], and of asking for the lead.
+    failures: Mutex<[Option<Error>; LEADING + 1]>,
 }
 
+const LEADING: usize = Job::ALL.len();
+
 impl Scheduler {
-    async fn run(self, lease: SchedulerLease, stopped: oneshot::Receiver<()>) -> Result<()> {
-        tokio::select! {
-            outcome = self.keep_flushing(lease, stopped) => outcome?,
-            () = self.keep_tidying() => {}
-        }
+    async fn run(self, mut lease: SchedulerLease, stopped: oneshot::Receiver<()>) -> Result<()> {
+        let mut lead = Lead::new(self.engine.state().catalog.clone());
+        self.ask_for_lead(&mut lead).await;
+        let keep_leading = async {
+            loop {
+                pause(self.schedule.flush_interval.min(self.schedule.tidy_interval)).await;
+                self.ask_for_lead(&mut lead).await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.keep_flushing(&mut lease, stopped) => outcome,
+            () = self.keep_tidying() => Ok(()),
+            () = keep_leading => Ok(()),
+        };
+        lead.resign().await;
+        outcome?;
         let counters = self.engine.state().counters();
         counters.backlog.set(0);
         counters.maintenance_error.lock().take();
@@ -158,26 +171,55 @@ impl Scheduler {
         *total
     }
 
-    fn report(&self, job: usize, failure: Option<Error>) {
+    async fn ask_for_lead(&self, lead: &mut Lead) {
+        let leads = lead
+            .is_held()
+            .await
+            .inspect_err(|error| tracing::warn!(%error, "the scheduler could not ask for the lead"));
+        self.leads.store(matches!(leads, Ok(true)), Relaxed);
+        self.report(LEADING, leads.err());
+    }
+
+    fn report(&self, place: usize, failure: Option<Error>) {
         let mut failures = self.failures.lock();
-        failures[job] = failure;
+        failures[place] = failure;
         *self.engine.state().counters().maintenance_error.lock() = failures.iter().flatten().next().cloned();
     }
 
-    async fn keep_flushing(&self, mut lease: SchedulerLease, mut stopped: oneshot::Receiver<()>) -> Result<()> {
-        let (mut inlined, mut lead) = (self.engine.committer()?.progress(), self.engine.state().catalog.claim_lead());
-        let mut tables = HashMap::new();
+    /// Tells other processes how a job has ended.
+    async fn record(&self, job: Job, failure: Option<&Error>) -> bool {
+        job.record(&self.engine, failure)
+            .await
+            .inspect_err(|error| tracing::warn!(%error, "a job's outcome was not stored"))
+            .is_ok()
+    }
+
+    async fn keep_flushing(&self, lease: &mut SchedulerLease, mut stopped: oneshot::Receiver<()>) -> Result<()> {
+        let (mut inlined, mut tables, mut recorded) = (self.engine.committer()?.progress(), HashMap::new(), None);
         loop {
             let seen = inlined.borrow_and_update().inlined_rows;
             let looked = self
-                .look(&mut lead, &mut tables)
+                .look(&mut tables)
                 .await
                 .inspect_err(|error| tracing::warn!(%error, "the scheduler could not read the catalog"));
             lease.set_overfull(
                 tables.iter().filter(|(_, table)| table.rows >= self.schedule.backlog_cap).map(|(id, _)| *id).collect(),
             );
             self.engine.state().counters().backlog.set(tables.values().map(|table| table.rows).sum());
-            self.report(0, looked.err().or_else(|| tables.values().find_map(|table| table.backoff.error())));
+            let failure = tables.values().find_map(|table| table.backoff.error());
+            // Until it has flushed something, or found nothing to flush, a new leader knows no better than the last.
+            let is_known =
+                failure.is_some() || matches!(looked, Ok(true)) || tables.values().all(|table| table.rows == 0);
+            let outcome = Some(failure.as_ref().map(Error::to_string));
+            if !self.leads.load(Relaxed) || looked.is_err() {
+                recorded = None;
+            } else if is_known
+                && (recorded != outcome || failure.is_some())
+                && self.record(Job::Flush, failure.as_ref()).await
+            {
+                recorded = outcome;
+            }
+            self.report(Job::Flush as usize, looked.err().or(failure));
 
             // Our own writes wake us as soon as they could have filled some table's backlog.
             let rooms = tables
@@ -194,11 +236,10 @@ impl Scheduler {
         }
     }
 
-    /// Counts the backlog of the tables that have changed, and flushes those that are due.
-    async fn look(&self, lead: &mut Lead, tables: &mut HashMap<TableId, Backlog>) -> Result<()> {
-        let leads = lead.is_held().await;
-        self.leads.store(matches!(leads, Ok(true)), Relaxed);
-        let (leads, state, view) = (leads?, self.engine.state(), self.engine.view().await?);
+    /// Counts the backlog of the tables that have changed, and flushes those that are due. Says whether any was.
+    async fn look(&self, tables: &mut HashMap<TableId, Backlog>) -> Result<bool> {
+        let (state, view) = (self.engine.state(), self.engine.view().await?);
+        let (leads, mut has_flushed) = (self.leads.load(Relaxed), false);
         let (snapshot, definitions) = (Seen::of(&view), view.definitions.clone());
         drop(view);
         tables.retain(|id, _| definitions.table_by_id(*id).is_some());
@@ -219,24 +260,22 @@ impl Scheduler {
                 || self.weigh(table.id, backlog).await >= self.schedule.flush_bytes;
             if is_due && backlog.backoff.is_over(now, LOOK_EVERY) {
                 match super::flush(&self.engine, vec![table.id]).await {
-                    Ok(_) => *backlog = Backlog::default(),
+                    Ok(_) => (*backlog, has_flushed) = (Backlog::default(), true),
                     failed => backlog.backoff.note(failed, self.now()),
                 }
             }
         }
-        Ok(())
+        Ok(has_flushed)
     }
 
-    /// About how many bytes a backlog has. Unless its rows are cached, they are read only when they have doubled.
+    /// About how many bytes a backlog has. Unless its rows are cached, they are measured only when they have doubled.
     async fn weigh(&self, table: TableId, backlog: &mut Backlog) -> u64 {
-        let state = self.engine.state();
-        let data = match state.cached_table(table, SnapshotId::NEVER) {
-            None if backlog.rows >= 2 * backlog.weighed.0 => state.table(table, state.cached().snapshot.id).await.ok(),
-            cached => cached,
+        let bytes = match self.engine.state().cached_table(table, SnapshotId::NEVER) {
+            Some(data) => Some(data.inlined().map(|rows| rows.bytes() as u64).sum()),
+            None if backlog.rows >= 2 * backlog.weighed.0 => self.engine.backlog_bytes(table).await.ok(),
+            None => None,
         };
-        if let Some(data) = data {
-            backlog.weighed = (backlog.rows, data.inlined().map(|rows| rows.bytes() as u64).sum());
-        }
+        backlog.weighed = bytes.map_or(backlog.weighed, |bytes| (backlog.rows, bytes));
         backlog.weighed.1.saturating_mul(backlog.rows) / backlog.weighed.0.max(1)
     }
 
@@ -270,10 +309,12 @@ impl Scheduler {
                 Some(error) => tracing::warn!(%error, "a scheduled export failed"),
                 None => exported = began,
             }
-            self.report(2, failure);
+            self.record(Job::Export, failure.as_ref()).await;
+            self.record(Job::Tidy, outcome.as_ref().err()).await;
+            self.report(Job::Export as usize, failure);
             last = self.now();
             backoff.note(outcome, last);
-            self.report(1, backoff.error());
+            self.report(Job::Tidy as usize, backoff.error());
         }
     }
 }

@@ -42,6 +42,8 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     faults.extend(broken);
     let misdated = or_fault(misdated(engine, view.snapshot.id).await, &mut faults)?;
     faults.extend(misdated);
+    let wrong = or_fault(catalog.link().await?.wrong_summaries(view.snapshot.id).await, &mut faults)?;
+    faults.extend(wrong);
     let listed = stream::iter(or_fault(catalog.link().await?.listed_files().await, &mut faults)?);
     let check = async |file: ListedFile| {
         let path = file.path();

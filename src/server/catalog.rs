@@ -18,7 +18,7 @@ use datafusion::logical_expr::{ColumnarValue, LogicalPlanBuilder, ScalarUDF, Tab
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as Outer;
-use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut, visit_relations_mut};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -28,6 +28,7 @@ use datafusion_pg_catalog::pg_catalog::{PG_CATALOG_TABLES, setup_pg_catalog};
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 
 use super::connection::Connection;
+use super::sessions::{self, Seat};
 use super::settings::{Settings, VERSION};
 use super::{NAME, types};
 use crate::common::stack;
@@ -38,6 +39,7 @@ use crate::format::column::ColumnDefault;
 use crate::sql::{Relation, Statement, table_of};
 
 const PG_CATALOG: &str = "pg_catalog";
+const ACTIVITY: &str = "pg_stat_activity";
 /// The functions that make a query without FROM one of ours.
 const ABOUT_SERVER: [&str; 8] = [
     "version",
@@ -70,7 +72,9 @@ pub fn is_meant(statement: &Statement) -> bool {
         let is_one_of = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(&word.value));
         let is_postgres = word.value.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("pg_"));
         (is_postgres && (is_one_of(&[PG_CATALOG]) || *after == Token::LParen))
-            || (is_postgres && is(before, &[Keyword::FROM, Keyword::JOIN]) && is_one_of(PG_CATALOG_TABLES))
+            || (is_postgres
+                && is(before, &[Keyword::FROM, Keyword::JOIN])
+                && (is_one_of(PG_CATALOG_TABLES) || is_one_of(&[ACTIVITY])))
             || (!has_from && !is(before, &[Keyword::AS]) && is_one_of(&ABOUT_SERVER))
     })
 }
@@ -151,7 +155,7 @@ impl Catalog {
         schemas: Vec<String>,
         relations: Vec<Relation>,
         settings: Settings,
-        number: i32,
+        seat: &Seat,
     ) -> Result<()> {
         self.schemas.schema_names().iter().try_for_each(|name| self.schemas.deregister_schema(name, true).map(drop))?;
         schemas
@@ -178,7 +182,9 @@ impl Catalog {
         for name in self.theirs.table_names() {
             self.theirs.table(&name).await?.map(|table| ours.register_table(name, table)).transpose()?;
         }
+        ours.register_table(ACTIVITY.to_owned(), table_of(sessions::activity(&seat.shared)?)?)?;
         self.schemas.register_schema(PG_CATALOG, ours.clone())?;
+        sessions::functions(&seat.shared).into_iter().for_each(|function| self.context.register_udf(function));
 
         // The parts of the view are known only while it is planned.
         let (parts, theirs) = (SessionContext::new(), ours.deregister_table("pg_attribute")?);
@@ -187,7 +193,7 @@ impl Catalog {
         theirs.map(|theirs| parts.register_table("their_attributes", theirs)).transpose()?;
         ours.register_table("pg_attribute".to_owned(), parts.sql(ATTRIBUTES).await?.into_view())?;
 
-        self.context.register_udf(constant("pg_backend_pid", vec![], number.into()));
+        self.context.register_udf(constant("pg_backend_pid", vec![], seat.key.0.into()));
         self.context.register_udf(constant("current_schema", vec![], settings.schema.as_str().into()));
         let setting = move |arguments: &[ColumnarValue]| match arguments {
             [ColumnarValue::Scalar(ScalarValue::Utf8(Some(name)))] => {
@@ -215,6 +221,12 @@ impl Catalog {
                     .try_with_sql("current_schema()")
                     .and_then(|mut parser| parser.parse_expr())
                     .unwrap_or(expr.clone());
+            }
+            ControlFlow::<()>::Continue(())
+        });
+        let _ = visit_relations_mut(&mut statement, |name| {
+            if name.to_string().eq_ignore_ascii_case(ACTIVITY) {
+                *name = vec![Ident::new(PG_CATALOG), Ident::new(ACTIVITY)].into();
             }
             ControlFlow::<()>::Continue(())
         });
@@ -284,7 +296,7 @@ impl Connection {
             }
         };
         let catalog = self.catalog.insert(catalog);
-        catalog.show(schemas, relations, self.settings.clone(), self.seat.key.0).await?;
+        catalog.show(schemas, relations, self.settings.clone(), &self.seat).await?;
         Roomy::new(stack::LARGE, Box::pin(catalog.query(statement.text(), parameters))).await
     }
 }

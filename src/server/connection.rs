@@ -17,12 +17,12 @@ use pgwire::tokio::server::MaybeTls;
 use super::block::{Block, Savepoint};
 use super::catalog::Catalog;
 use super::execute::Answer;
+use super::sessions::Seat;
 use super::settings::Settings;
-use super::startup::Seat;
 use super::types::{self, Sent};
 use super::verb::Verb;
 use super::wire::{self, Bind, Formats, Named, Request, Severity, Wire};
-use super::{Interrupt, dialect, parameters};
+use super::{Interrupt, dialect, or_never, parameters};
 use crate::error::{Error, Result, error};
 use crate::sql::{Session, Statement};
 
@@ -79,7 +79,9 @@ fn check_room<T>(named: &HashMap<String, T>, what: &str, name: &str, sqlstate: &
 
 impl Connection {
     pub async fn run(socket: MaybeTls, unread: BytesMut, seat: Seat, settings: Settings) {
-        let wire = Wire::new(socket, unread, seat.shared.server.max_message_bytes, seat.interrupter.clone());
+        let server = &seat.shared.server;
+        let patience = or_never(server.write_timeout).min(or_never(server.statement_timeout));
+        let wire = Wire::new(socket, unread, server.max_message_bytes, patience, seat.interrupter.clone());
         let (session, first_settings, (block, savepoints, catalog, statements, portals)) =
             (seat.shared.lake.session(), settings.clone(), Default::default());
         let mut connection =
@@ -96,6 +98,7 @@ impl Connection {
     /// Puts changed settings into effect, and tells the client those of them that it follows.
     pub async fn apply_settings(&mut self, is_changed: impl Fn(&str) -> bool) -> Result<()> {
         self.use_schema().await?;
+        self.seat.set_application(self.settings.get("application_name")?);
         let announced: Vec<_> = self.settings.announced().filter(|(name, _)| is_changed(name)).collect();
         announced.into_iter().try_for_each(|(name, value)| {
             self.wire.put(Reply::ParameterStatus(ParameterStatus::new(name.to_owned(), value)))
@@ -107,10 +110,13 @@ impl Connection {
         self.ready().await?;
         let (mut interrupts, mut is_idle, mut skips) = (self.seat.interrupter.subscribe(), true, false);
         loop {
+            let (patience, silence) = self.patience(is_idle);
             let request = tokio::select! {
                 biased;
-                _ = interrupts.wait_for(|why| *why == Some(Interrupt::Shutdown)) => None,
-                request = self.wire.next() => Some(request),
+                _ = interrupts.wait_for(|why| *why >= Some(Interrupt::Terminate)) => None,
+                request = tokio::time::timeout(patience, self.wire.next()) => Some(request.map_err(|_| {
+                    error!(TimedOut, "the connection was ended after it had been {} for {patience:?}", silence.0).coded(silence.1)
+                })?),
             };
             let request = match request {
                 Some(request) => request,
@@ -118,9 +124,10 @@ impl Connection {
                 None if !is_idle && self.block == Block::None && self.wire.ends_batch(LAST_PATIENCE).await => {
                     self.wire.next().await
                 }
-                None => return Err(error!(Unavailable, "the server is stopping").coded("57P01")),
+                None => return Err(self.ended("")),
             };
             if std::mem::take(&mut is_idle) {
+                self.seat.set_state("active");
                 // A request to cancel that came too late is not for this statement.
                 self.seat.interrupter.send_if_modified(|why| why.take_if(|why| *why == Interrupt::Cancel).is_some());
             }
@@ -149,9 +156,7 @@ impl Connection {
                 if self.seat.interrupter.borrow().is_some_and(|why| why != Interrupt::Cancel)
                     && error.kind() == crate::error::ErrorKind::Cancelled
                 {
-                    return Err(
-                        error!(Unavailable, "the server is stopping, and the statement was cancelled").coded("57P01")
-                    );
+                    return Err(self.ended(", and the statement was cancelled"));
                 }
                 self.wire.put(wire::report(Severity::Error, &error, sql.as_deref()))?;
             }
@@ -164,12 +169,34 @@ impl Connection {
         }
     }
 
+    /// How long the client may be silent, with a word and a code for that silence.
+    fn patience(&self, is_between_batches: bool) -> (Duration, (&'static str, &'static str)) {
+        let server = &self.seat.shared.server;
+        let idle = or_never(server.idle_timeout);
+        match is_between_batches && self.block == Block::None {
+            true => (idle, ("idle", "57P05")),
+            false => (idle.min(or_never(server.idle_transaction_timeout)), ("idle in a transaction", "25P03")),
+        }
+    }
+
+    fn ended(&self, also: &str) -> Error {
+        let is_stopping = *self.seat.interrupter.borrow() != Some(Interrupt::Terminate);
+        let why =
+            if is_stopping { "the server is stopping" } else { "the connection was ended by pg_terminate_backend" };
+        error!(Unavailable, "{why}{also}").coded("57P01")
+    }
+
     async fn ready(&mut self) -> Result<()> {
         let status = match self.block {
             Block::Explicit { .. } => TransactionStatus::Transaction,
             Block::Failed => TransactionStatus::Error,
             Block::None | Block::Implicit => TransactionStatus::Idle,
         };
+        self.seat.set_state(match status {
+            TransactionStatus::Idle => "idle",
+            TransactionStatus::Transaction => "idle in transaction",
+            TransactionStatus::Error => "idle in transaction (aborted)",
+        });
         if status != TransactionStatus::Transaction {
             self.portals.clear();
         }

@@ -79,7 +79,7 @@ impl Connection {
     /// For a statement that begins now.
     pub fn stop(&self) -> Stop {
         let (mut interrupts, limit) = (self.seat.interrupter.subscribe(), self.settings.statement_timeout);
-        let timeout = tokio::time::sleep(if limit.is_zero() { std::time::Duration::MAX } else { limit });
+        let timeout = tokio::time::sleep(super::or_never(limit));
         Stop::at(async move {
             tokio::select! {
                 _ = interrupts.wait_for(Option::is_some) => {}
@@ -145,6 +145,7 @@ impl Connection {
         is_followed: bool,
         stop: &Stop,
     ) -> Result<Answer> {
+        self.seat.set_query(statement.0.text());
         let started = Box::pin(async {
             Ok(match self.answer(statement, parameters, is_followed, stop).await? {
                 None => Answer::RolledBack,

@@ -10,6 +10,7 @@ mod copy;
 mod dialect;
 mod execute;
 mod parameters;
+mod sessions;
 mod settings;
 mod startup;
 mod types;
@@ -59,6 +60,9 @@ pub struct Server {
     max_connections: usize,
     max_message_bytes: usize,
     statement_timeout: Duration,
+    write_timeout: Duration,
+    idle_transaction_timeout: Duration,
+    idle_timeout: Duration,
 }
 
 impl Default for Server {
@@ -70,6 +74,9 @@ impl Default for Server {
             max_connections: 100,
             max_message_bytes: STATEMENT_BYTES,
             statement_timeout: Duration::from_secs(300),
+            write_timeout: Duration::from_secs(60),
+            idle_transaction_timeout: Duration::from_secs(600),
+            idle_timeout: Duration::ZERO,
         }
     }
 }
@@ -113,6 +120,22 @@ impl Server {
         Self { statement_timeout, ..self }
     }
 
+    /// Ends a connection whose client has read nothing of an answer for so long, or for the statement timeout if that is
+    /// shorter. The default is a minute, and zero is no limit.
+    pub fn with_write_timeout(self, write_timeout: Duration) -> Self {
+        Self { write_timeout, ..self }
+    }
+
+    /// Ends a connection that is idle in a transaction for so long. The default is ten minutes, and zero is no limit.
+    pub fn with_idle_transaction_timeout(self, idle_transaction_timeout: Duration) -> Self {
+        Self { idle_transaction_timeout, ..self }
+    }
+
+    /// Ends any connection that is idle for so long. By default only TCP keepalive ends one, when its client has vanished.
+    pub fn with_idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
+    }
+
     /// Checks the settings, and begins to listen at `host:port`.
     pub async fn bind(self, address: &str) -> Result<Listener> {
         if self.password.as_ref().is_some_and(String::is_empty) {
@@ -152,7 +175,14 @@ impl std::fmt::Debug for Listener {
 enum Interrupt {
     Cancel,
     ClientGone,
+    /// Another session has ended it.
+    Terminate,
     Shutdown,
+}
+
+/// A timeout in which zero is none.
+fn or_never(limit: Duration) -> Duration {
+    if limit.is_zero() { Duration::MAX } else { limit }
 }
 
 type Interrupter = watch::Sender<Option<Interrupt>>;
@@ -166,8 +196,7 @@ struct Shared {
     lake: Lake,
     server: Server,
     password: Option<Password>,
-    /// By the number and the secret with which each can be cancelled.
-    connections: Mutex<HashMap<(i32, i32), Interrupter>>,
+    connections: Mutex<HashMap<i32, sessions::Entry>>,
     stopping: watch::Receiver<bool>,
 }
 
@@ -202,7 +231,11 @@ impl Listener {
         }
         drop(socket);
         stop_all.send_replace(true);
-        shared.connections.lock().values().for_each(|connection| interrupt(connection, Interrupt::Shutdown));
+        shared
+            .connections
+            .lock()
+            .values()
+            .for_each(|connection| interrupt(&connection.interrupter, Interrupt::Shutdown));
         let _ = tokio::time::timeout(GRACE, async { while clients.join_next().await.is_some() {} }).await;
         clients.shutdown().await;
         Ok(())

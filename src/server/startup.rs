@@ -16,9 +16,10 @@ use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
 use super::connection::Connection;
+use super::sessions::Seat;
 use super::settings::Settings;
 use super::wire::{self, Severity};
-use super::{Interrupt, Interrupter, NAME, Shared, interrupt};
+use super::{Interrupt, NAME, Shared, interrupt};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 
 /// What a client that has not logged in yet may take.
@@ -32,42 +33,14 @@ pub fn salted(password: &str) -> Password {
     Password::new(Some(salt.to_vec()), gen_salted_password(password, &salt, SCRAM_ITERATIONS))
 }
 
-/// A connection's place among the server's.
-pub struct Seat {
-    pub shared: Arc<Shared>,
-    pub key: (i32, i32),
-    pub interrupter: Interrupter,
-}
-
-impl Seat {
-    fn take(shared: &Arc<Shared>) -> Result<Self> {
-        let (mut connections, most) = (shared.connections.lock(), shared.server.max_connections);
-        if *shared.stopping.borrow() {
-            return Err(error!(Unavailable, "the server is stopping").coded("57P03"));
-        }
-        if connections.len() >= most {
-            return Err(
-                error!(Exhausted, "the server has as many connections as it allows, which is {most}").coded("53300")
-            );
-        }
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        let (key, interrupter) = (((high >> 33) as i32, low as i32), Interrupter::new(None));
-        connections.insert(key, interrupter.clone());
-        Ok(Self { shared: shared.clone(), key, interrupter })
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.shared.connections.lock().remove(&self.key);
-    }
-}
-
 pub async fn welcome(shared: Arc<Shared>, client: TcpStream) {
-    let mut stopping = shared.stopping.clone();
+    let (mut stopping, address) = (shared.stopping.clone(), client.peer_addr().ok());
+    // A client whose machine has vanished is found out within a few minutes.
+    let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+    socket2::SockRef::from(&client).set_tcp_keepalive(&probes).ok();
     let admission = async {
         let mut socket = negotiate_tls(client, shared.server.tls.clone()).await.ok()??;
-        match admit(&shared, &mut socket).await {
+        match admit(&shared, &mut socket, address).await {
             Ok(admitted) => Some((socket.into_parts(), admitted?)),
             Err(error) => {
                 tracing::debug!(%error, "a client was turned away");
@@ -108,16 +81,18 @@ async fn send(socket: &mut Socket, step: Authentication) -> Result<()> {
 }
 
 /// `None` for a client that came only to cancel another's statement.
-async fn admit(shared: &Arc<Shared>, socket: &mut Socket) -> Result<Option<(Seat, Settings)>> {
+async fn admit(
+    shared: &Arc<Shared>,
+    socket: &mut Socket,
+    address: Option<std::net::SocketAddr>,
+) -> Result<Option<(Seat, Settings)>> {
     let startup: Startup = match next(socket).await? {
         Request::Startup(startup) => startup,
         Request::CancelRequest(request) => {
             let secret = request.secret_key.to_bytes()[..].try_into().ok().map(i32::from_be_bytes);
             let connections = shared.connections.lock();
-            secret
-                .and_then(|secret| connections.get(&(request.pid, secret)))
-                .into_iter()
-                .for_each(|named| interrupt(named, Interrupt::Cancel));
+            let named = connections.get(&request.pid).filter(|named| Some(named.secret) == secret);
+            named.into_iter().for_each(|named| interrupt(&named.interrupter, Interrupt::Cancel));
             return Ok(None);
         }
         _ => return Err(wire::violation("a connection begins with a startup message")),
@@ -136,7 +111,7 @@ async fn admit(shared: &Arc<Shared>, socket: &mut Socket) -> Result<Option<(Seat
     if let Some(database) = startup.parameters.get("database").filter(|database| *database != NAME) {
         return Err(error!(NotFound, "there is no database {database:?}; connect to {NAME}").coded("3D000"));
     }
-    let (settings, seat) = (Settings::at_startup(shared, &startup.parameters)?, Seat::take(shared)?);
+    let (settings, seat) = (Settings::at_startup(shared, &startup.parameters)?, Seat::take(shared, address)?);
     send(socket, Authentication::Ok).await?;
     let key = BackendKeyData::new(seat.key.0, SecretKey::I32(seat.key.1));
     socket.send(Reply::BackendKeyData(key)).await.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause))?;

@@ -199,12 +199,22 @@ pub struct Wire {
     peeked: VecDeque<Request>,
     reader: JoinHandle<()>,
     socket: WriteHalf<MaybeTls>,
+    /// How long the client may take nothing. `None` once it has, and is to be given up.
+    patience: Option<Duration>,
+    interrupter: Interrupter,
     /// Whole messages, less what has been sent of the first.
     pub out: BytesMut,
 }
 
 impl Wire {
-    pub fn new(socket: MaybeTls, mut buffer: BytesMut, most_bytes: usize, interrupter: Interrupter) -> Self {
+    pub fn new(
+        socket: MaybeTls,
+        mut buffer: BytesMut,
+        most_bytes: usize,
+        patience: Duration,
+        interrupter: Interrupter,
+    ) -> Self {
+        let own = interrupter.clone();
         let ((mut incoming, socket), (sender, requests)) = (tokio::io::split(socket), mpsc::channel(4));
         let reader = tokio::spawn(async move {
             while let Some(request) = read(&mut incoming, &mut buffer, most_bytes).await {
@@ -216,7 +226,15 @@ impl Wire {
             }
             interrupt(&interrupter, Interrupt::ClientGone);
         });
-        Self { requests, peeked: VecDeque::new(), reader, socket, out: BytesMut::new() }
+        Self {
+            requests,
+            peeked: VecDeque::new(),
+            reader,
+            socket,
+            patience: Some(patience),
+            interrupter: own,
+            out: BytesMut::new(),
+        }
     }
 
     /// The request that is so many after the next.
@@ -251,8 +269,27 @@ impl Wire {
 
     /// Nothing is lost if this is cancelled.
     pub async fn flush(&mut self) -> Result<()> {
-        let sent = async { self.socket.write_all_buf(&mut self.out).await.and(self.socket.flush().await) };
-        sent.await.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause).coded("08006"))
+        let (mut interrupts, lost) =
+            (self.interrupter.subscribe(), |why: &dyn std::fmt::Display| error!(Unavailable, "{why}").coded("08006"));
+        while let Some(patience) = self.patience {
+            let is_last = self.out.is_empty();
+            let step = async {
+                if is_last { self.socket.flush().await.map(|()| 1) } else { self.socket.write_buf(&mut self.out).await }
+            };
+            let ended = async {
+                interrupts.wait_for(|why| *why == Some(Interrupt::Terminate)).await.ok();
+            };
+            tokio::select! {
+                biased;
+                sent = step => match sent.map_err(|cause| lost(&cause))? {
+                    0 => break,
+                    _ if is_last => return Ok(()),
+                    _ => {}
+                },
+                _ = tokio::time::timeout(patience, ended) => self.patience = None,
+            }
+        }
+        Err(lost(&"the client has stopped reading"))
     }
 
     pub fn is_full(&self) -> bool {

@@ -14,6 +14,7 @@ mod results;
 mod session;
 mod statements;
 
+pub use crate::common::stop::Stop;
 #[cfg(feature = "cluster")]
 pub use binder::first_state;
 pub use binder::planner::SqlPlanner;
@@ -28,7 +29,6 @@ pub use results::{frame as frame_of, table as table_of};
 pub use session::control::Savepoint;
 #[cfg(feature = "server")]
 pub use session::statement::Statement;
-pub use session::stop::Stop;
 pub use session::transaction::Transaction;
 pub use session::{Output, Session};
 #[cfg(feature = "server")]

@@ -199,6 +199,7 @@ impl Holder {
             *id = None;
         }
         self.release().await;
+        self.link.hang_up().await;
         self.status.is_awake.store(false, SeqCst);
         self.status.was_used.load(SeqCst)
     }

@@ -1,7 +1,9 @@
 //! Reading a table's [`TableData`] from the catalog, wholly or as far as it has changed.
 
+use std::collections::BTreeSet;
+
 use super::TableData;
-use crate::catalog::{Link, Probe};
+use crate::catalog::{Among, Link, Probe};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, TableAction};
 use crate::format::ids::{ColumnId, FileId, SnapshotId, TableId};
@@ -12,6 +14,11 @@ pub const ALL_HISTORY: SnapshotId = SnapshotId(-1);
 
 /// From so many inlined rows on, a read of a few columns is worth a query of its own.
 const LARGE_BACKLOG: u64 = 4096;
+
+/// So many files are asked for by their ids at a time.
+const MOST_NAMED: usize = 500;
+/// Each snapshot that ends inlined rows costs a pass over them. After so many, reading them afresh is quicker.
+const MOST_ENDINGS: usize = 32;
 
 /// What each snapshot after `known` did to tables. `None` if that cannot be told: a snapshot has
 /// expired, the probe did not reach back so far, or a change list is not understood.
@@ -35,8 +42,8 @@ pub async fn check_kept(link: &mut Link, snapshot: SnapshotId) -> Result<()> {
     Ok(())
 }
 
-/// The table as the catalog has it now, reaching back to `since`. `cached` is extended if only
-/// inserts have happened to it. The link must be in a transaction, and history must still go through `seen`.
+/// The table as the catalog has it now, reaching back to `since`. `cached` is brought up to date if
+/// no row has moved since. The link must be in a transaction, and history must still go through `seen`.
 ///
 /// With `only`, a large backlog of inlined rows gets just these columns, and the picture [is narrow](TableData::is_narrow).
 pub async fn load(
@@ -72,15 +79,20 @@ async fn read(
     cached: Option<&TableData>,
     only: Option<&[ColumnId]>,
 ) -> Result<TableData> {
-    let only_inserts = |cached: &&TableData| {
-        let harmless = |(_, action, id): &(_, TableAction, TableId)| {
-            *id != table || matches!(action, TableAction::Inserted | TableAction::InlinedInsert)
-        };
-        actions_after(probe, cached.head.id).is_some_and(|actions| actions.iter().all(harmless))
+    let own_actions = |cached: &TableData| {
+        let own = actions_after(probe, cached.head.id)?.into_iter().filter(|(.., id)| *id == table);
+        Some(Vec::from_iter(own.map(|(_, action, _)| action)))
     };
-    let (mut data, first_file, first_row) = match cached.filter(only_inserts) {
-        Some(cached) => (cached.clone(), Some(FileId(cached.head.next_file_id)), Some(cached.next_row_id)),
-        None => {
+    let inserts = |action: &TableAction| matches!(action, TableAction::Inserted | TableAction::InlinedInsert);
+    let deletes = |action: &TableAction| matches!(action, TableAction::Deleted | TableAction::InlinedDelete);
+    let (mut data, first_file, first_row) = match cached.zip(cached.and_then(own_actions)) {
+        Some((cached, actions)) if actions.iter().all(inserts) => {
+            (cached.clone(), Some(FileId(cached.head.next_file_id)), Some(cached.next_row_id))
+        }
+        Some((cached, actions)) if actions.iter().all(|action| inserts(action) || deletes(action)) => {
+            return catch_up(link, table, probe.newest, cached.clone()).await;
+        }
+        _ => {
             if ![ALL_HISTORY, probe.newest.id].contains(&since) {
                 check_kept(link, since).await?;
             }
@@ -91,12 +103,15 @@ async fn read(
     };
 
     let (range, newest) = ((data.since, probe.newest.id), probe.newest.id);
-    let files = link.data_files(table, range, first_file).await?;
+    let among = first_file.map_or(Among::All, Among::From);
+    let files = link.data_files(table, range, among).await?;
     // A transaction can delete from a file that it adds itself.
     if !files.is_empty() || first_file.is_none() {
-        let delete_files = link.delete_files(table, data.since, probe.newest).await?.into_iter();
-        delete_files.filter(|file| Some(file.data_file) >= first_file).for_each(|file| data.add_delete_file(file));
-        let deletions = link.inlined_deletions(table, probe.newest).await?.into_iter();
+        link.delete_files(table, data.since, probe.newest, among)
+            .await?
+            .into_iter()
+            .for_each(|file| data.add_delete_file(file));
+        let deletions = link.inlined_deletions(table, probe.newest, None).await?.into_iter();
         deletions.filter(|(file, _)| Some(*file) >= first_file).for_each(|(file, row)| data.add_deletion(file, row));
     }
     data.add_files(files)?;
@@ -110,6 +125,61 @@ async fn read(
     }
 
     data.head = probe.newest;
+    Ok(data)
+}
+
+/// Takes in inserts and deletes, and reads nothing of the files that they have left alone.
+async fn catch_up(link: &mut Link, table: TableId, newest: Snapshot, mut data: TableData) -> Result<TableData> {
+    let (known, first_new) = (data.head, FileId(data.head.next_file_id));
+    let mut changed = BTreeSet::from_iter(link.files_deleted_from_after(table, known).await?);
+    for (file, end) in link.files_ended_after(table, known.id, newest.id).await? {
+        data.apply(&super::Effect::EndFile(file, end))?;
+        changed.insert(file);
+    }
+    data.add_files(link.data_files(table, (data.since, newest.id), Among::From(first_new)).await?)?;
+    // A new delete file ends or replaces the earlier ones.
+    changed.iter().for_each(|file| data.forget_delete_files(*file));
+    for files in Vec::from_iter(changed).chunks(MOST_NAMED) {
+        let delete_files = link.delete_files(table, data.since, newest, Among::Only(files)).await?;
+        delete_files.into_iter().for_each(|file| data.add_delete_file(file));
+    }
+    let deletions = link.inlined_deletions(table, newest, Some(known.id)).await?;
+    deletions.into_iter().for_each(|(file, row)| data.add_deletion(file, row));
+
+    for source in link.inlined_tables(table).await? {
+        let ends = link.inlined_ends_after(&source, known.id, newest.id).await?;
+        let endings = Vec::from_iter(ends.chunk_by(|a, b| a.0 == b.0));
+        let rows = if endings.len() > MOST_ENDINGS {
+            data.apply(&super::Effect::RemoveRows(source.clone(), SnapshotId::NEVER))?;
+            link.inlined_rows(&source, None, newest.id).await?
+        } else {
+            for ending in endings {
+                data.end_rows(&Vec::from_iter(ending.iter().map(|(_, key)| *key)), ending[0].0)?;
+            }
+            link.inlined_rows_after(&source, known.id, newest.id).await?
+        };
+        rows.into_iter().try_for_each(|rows| data.add_rows(rows))?;
+    }
+    data.head = newest;
+    Ok(data)
+}
+
+/// A picture with all of history for the data files that have inlined deletions, and with nothing else.
+pub async fn files_with_deletions(link: &mut Link, table: TableId) -> Result<TableData> {
+    let (mut data, mut ids) = (TableData::default(), BTreeSet::new());
+    data.head = link.probe(None).await?.newest;
+    (data.since, data.whole_from) = (ALL_HISTORY, data.head.id);
+    for (file, row) in link.inlined_deletions(table, data.head, None).await? {
+        data.add_deletion(file, row);
+        ids.insert(file);
+    }
+    for files in Vec::from_iter(ids).chunks(MOST_NAMED).map(Among::Only) {
+        link.delete_files(table, ALL_HISTORY, data.head, files)
+            .await?
+            .into_iter()
+            .for_each(|file| data.add_delete_file(file));
+        data.add_files(link.data_files(table, (ALL_HISTORY, data.head.id), files).await?)?;
+    }
     Ok(data)
 }
 

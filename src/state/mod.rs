@@ -243,6 +243,10 @@ impl State {
         let id = match point {
             Point::Version(id) => id,
             Point::Time(instant) => {
+                if self.lease.is_some() {
+                    link.summarize_history(now.snapshot.id).await.ok();
+                    link.end().await;
+                }
                 let found = link.snapshot_as_of(instant, now.snapshot.id, self.now()).await?;
                 found.ok_or_else(|| error!(NotFound, "there is no snapshot at or before {instant}"))?
             }
@@ -320,6 +324,17 @@ impl State {
     pub async fn history(&self, table: TableId) -> Result<Arc<TableData>> {
         self.cache.remove(&Key::Table(table));
         self.table(table, ALL_HISTORY).await
+    }
+
+    /// As [`State::history`], of only the data files that have inlined deletions.
+    pub async fn history_of_deletions(&self, table: TableId) -> Result<Arc<TableData>> {
+        let _handing_out = self.handing_out.read().await;
+        let (mut link, began) = (self.catalog.link().await?, self.cached().snapshot.id);
+        link.begin_read().await?;
+        let data = load::files_with_deletions(&mut link, table).await;
+        link.end().await;
+        let data = Arc::new(data?);
+        Ok(Arc::new(data.held_by(self.readings.hold(Reading { data: data.clone(), since: ALL_HISTORY, began }))))
     }
 
     async fn load_table(&self, table: TableId, since: SnapshotId, only: Option<&[ColumnId]>) -> Result<Arc<TableData>> {

@@ -259,6 +259,11 @@ impl TableData {
         self.fate_mut(file.data_file).delete_files.push(file);
     }
 
+    pub(super) fn forget_delete_files(&mut self, file: FileId) {
+        let forgotten = std::mem::take(&mut self.fate_mut(file).delete_files);
+        self.fate_bytes -= forgotten.iter().map(delete_file_bytes).sum::<usize>();
+    }
+
     pub(super) fn add_deletion(&mut self, file: FileId, deletion: Deletion) {
         self.fate_bytes += DELETION_BYTES;
         self.fate_mut(file).add(deletion);

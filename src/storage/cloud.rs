@@ -99,7 +99,10 @@ pub fn client(
                     builder = builder.with_config(key, value);
                 }
             }
-            if let Some(network) = network {
+            // Whoever sets a timeout for whole requests gets it.
+            if !variables.contains_key(&format!("{}TIMEOUT", provider.prefix)) {
+                builder = builder.with_http_connector(super::stalls::Connector { network: network.cloned() });
+            } else if let Some(network) = network {
                 builder =
                     builder.with_http_connector(object_store::client::SpawnedReqwestConnector::new(network.clone()));
             }

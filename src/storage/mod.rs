@@ -24,6 +24,8 @@ mod scratch;
 mod sealed;
 mod settings;
 mod staged;
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+mod stalls;
 mod sweep;
 mod writer;
 

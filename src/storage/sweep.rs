@@ -26,10 +26,14 @@ impl Storage {
         Ok(tokio::fs::canonicalize(&root).await.unwrap_or(root).to_string_lossy().into_owned())
     }
 
-    /// The Parquet files under the data path, each with the time that it was last written.
+    /// The Parquet files under the data path, each with the time that it was last written. Local folders that may
+    /// not be read, as `lost+found`, are passed over.
     pub fn list(&self) -> Result<BoxStream<'static, Result<(StoredPath, Instant)>>> {
         let root = self.locate(&StoredPath::relative(""))?;
         let (listing, prefix) = (root.store.list(Some(&root.path)), root.path.clone());
+        let is_local = root.on_disk.is_some();
+        let listing =
+            listing.filter(move |found| std::future::ready(!(is_local && found.as_ref().is_err_and(is_forbidden))));
         let found = listing.map_err(move |error| root.blame(error.into())).try_filter_map(move |object| {
             let parts =
                 object.location.prefix_match(&prefix).filter(|_| object.location.extension() == Some("parquet"));
@@ -39,7 +43,7 @@ impl Storage {
         Ok(found.boxed())
     }
 
-    /// Some file under the data path that a lake wrote. Local folders that may not be read, as `lost+found`, are passed over.
+    /// Some file under the data path that a lake wrote.
     pub async fn file_of_a_lake(&self) -> Result<Option<StoredPath>> {
         let (is_local, mut files) = (self.locate(&StoredPath::relative(""))?.on_disk.is_some(), self.list()?);
         while let Some(file) = files.next().await {
@@ -129,7 +133,11 @@ impl Unfinished {
 fn unfinished_under(root: PathBuf) -> io::Result<Vec<Unfinished>> {
     let (mut folders, mut found) = (vec![root.clone()], Vec::new());
     while let Some(folder) = folders.pop() {
-        for entry in if_present(std::fs::read_dir(folder))?.into_iter().flatten() {
+        let entries = match if_present(std::fs::read_dir(folder)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => None,
+            listed => listed?,
+        };
+        for entry in entries.into_iter().flatten() {
             let entry = entry?;
             if entry.file_type()?.is_dir() {
                 folders.push(entry.path());
@@ -145,6 +153,13 @@ fn unfinished_under(root: PathBuf) -> io::Result<Vec<Unfinished>> {
         }
     }
     Ok(found)
+}
+
+fn is_forbidden(error: &object_store::Error) -> bool {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.any(|cause| {
+        cause.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied)
+    })
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::Catalog;
 use super::batch::{Batch, Kind, Param};
-use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
+use super::driver::{Connection, Driver, Limits, Locking, Placement, TableLock, Transaction};
 use super::rows::Rows;
+use super::{Catalog, Lead};
 use crate::error::{Result, bail};
 use crate::faults::plan::{Failure, Plan};
 use crate::format::ids::TableId;
@@ -75,12 +75,16 @@ impl Driver for Faulty<Box<dyn Driver>> {
         self.0.clock_query()
     }
 
-    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
-        call(&self.1, "table lock", self.0.table_lock(catalog, table, take)).await
+    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
+        call(&self.1, "table lock", self.0.table_lock(catalog, table, locking)).await
     }
 
     async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
         call(&self.1, "lead", self.0.try_lead(lead)).await
+    }
+
+    async fn holder(&self, catalog: &Arc<Catalog>) -> Option<String> {
+        self.0.holder(catalog).await
     }
 }
 
@@ -112,6 +116,10 @@ impl Connection for Faulty<Box<dyn Connection>> {
 
     async fn scrub(&mut self) -> Result<bool> {
         call(&self.1, "scrub", self.0.scrub()).await
+    }
+
+    async fn shrink(&mut self) -> Result<()> {
+        call(&self.1, "shrink", self.0.shrink()).await
     }
 
     async fn rollback(&mut self) -> Result<()> {

@@ -111,8 +111,8 @@ async fn close_drains_waiting_appends(place: Place) {
     keeper.shutdown().await.unwrap();
     assert!(!fs::exists(format!("{}-wal", place.catalog)).unwrap());
 
-    assert_error(lake.append("t", ids([0])).await, ErrorKind::Invalid, "closed");
-    lake.fails("FROM t", ErrorKind::Invalid, "closed").await;
+    assert_error(lake.append("t", ids([0])).await, ErrorKind::Unavailable, "closed");
+    lake.fails("FROM t", ErrorKind::Unavailable, "closed").await;
     assert_eq!(place.open().await.one("SELECT count(DISTINCT id) FROM t").await, "25");
 }
 

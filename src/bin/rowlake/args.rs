@@ -88,7 +88,7 @@ pub struct LakeArgs {
     #[arg(long, global = true)]
     pub encrypted: bool,
 
-    /// The memory for queries and writes, such as 512MiB [default: no limit for queries]
+    /// The memory for queries and writes, such as 512MiB [default: a quarter of the container's or machine's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = size)]
     pub memory_limit: Option<usize>,
 }
@@ -335,7 +335,7 @@ pub struct Serve {
     #[arg(long, value_name = "DIR_OR_URL")]
     pub allow_folder: Vec<String>,
 
-    /// The most clients at a time [default: 100]
+    /// The most clients at a time, and the most of the REST catalog's [default: 100]
     #[arg(long, value_name = "COUNT")]
     pub max_connections: Option<usize>,
 
@@ -346,6 +346,18 @@ pub struct Serve {
     /// Cancel a statement that takes longer; 0 is no limit [default: 300]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub statement_timeout: Option<Duration>,
+
+    /// End a connection whose client reads nothing of an answer for so long; 0 is no limit [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub write_timeout: Option<Duration>,
+
+    /// End a connection that is idle in a transaction for so long; 0 is no limit [default: 600]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub idle_transaction_timeout: Option<Duration>,
+
+    /// End any connection that is idle for so long [default: no limit]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub idle_timeout: Option<Duration>,
 
     /// Also offer the tables that are exported as Iceberg there, as a REST catalog. Any address but loopback needs a token.
     #[arg(long, value_name = "HOST:PORT")]

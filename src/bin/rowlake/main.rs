@@ -54,9 +54,7 @@ async fn run(Args { command, lake }: Args) -> Result<()> {
         Command::Sql(sql) => script::run(builder(&lake), sql).await,
         Command::Import(_) if lake.read_only => Err("an import cannot be read-only".into()),
         Command::Import(import) => import::run(builder(&lake), import).await,
-        Command::Status(status) => {
-            print::unless_closed(on(existing().read_only(true), async |lake| status::show(lake, status).await).await)
-        }
+        Command::Status(status) => on(existing().read_only(true), async |lake| status::show(lake, status).await).await,
         Command::Serve(serve) => serve::run(builder(&lake), serve, lake.read_only).await,
         Command::Export(_) | Command::Adopt(_) if lake.read_only => {
             Err("that writes to the lake, and cannot be read-only".into())

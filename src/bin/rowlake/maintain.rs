@@ -44,7 +44,7 @@ pub async fn during(lake: &Lake, work: impl Future<Output = Result<()>>) -> Resu
         }
         let failure = lake.metrics().maintenance_error.map(|error| error.to_string());
         if let Some(failure) = failure.as_ref().filter(|_| failure != shown) {
-            print::note(format_args!("warning: {failure}"));
+            print::log(format_args!("warning: {failure}"));
         }
         shown = failure;
     }

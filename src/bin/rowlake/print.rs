@@ -16,6 +16,11 @@ pub fn note(line: std::fmt::Arguments<'_>) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// A note of a process that goes on running.
+pub fn log(line: std::fmt::Arguments<'_>) {
+    note(format_args!("{} {line}", chrono::Utc::now().format("%FT%T%.3fZ")));
+}
+
 pub fn counted(count: u64, what: &str) -> String {
     format!("{} {what}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }

@@ -15,6 +15,9 @@ async fn iceberg_catalog(args: &Serve) -> Result<impl AsyncFnOnce(&Lake) -> Resu
         let bound = rowlake::IcebergCatalog::bind(address, token.as_deref()).await;
         let bound =
             bound.map_err(|error| with_advice(&error, "needs a token", "--token-file, or set ROWLAKE_TOKEN"))?;
+        let bound = args.max_connections.into_iter().fold(bound, rowlake::IcebergCatalog::with_max_connections);
+        let idle = args.idle_timeout.filter(|idle| !idle.is_zero());
+        let bound = idle.into_iter().fold(bound, rowlake::IcebergCatalog::with_idle_timeout);
         catalog = Some(match tls(args).await? {
             Some((certificates, key)) => bound.with_tls(&certificates, &key)?,
             None => bound,
@@ -24,9 +27,9 @@ async fn iceberg_catalog(args: &Serve) -> Result<impl AsyncFnOnce(&Lake) -> Resu
         let Some(catalog) = catalog else { return Ok(()) };
         let stop = signals::stop()?;
         let scheme = if args.tls_cert.is_some() { "https" } else { "http" };
-        print::note(format_args!("the Iceberg catalog is at {scheme}://{}", catalog.address()));
+        print::log(format_args!("the Iceberg catalog is at {scheme}://{}", catalog.address()));
         if !catalog.address().ip().is_loopback() && args.tls_cert.is_none() {
-            print::note(format_args!(
+            print::log(format_args!(
                 "warning: without --tls-cert, the catalog's token crosses the network in the clear"
             ));
         }
@@ -75,6 +78,9 @@ async fn server(args: &Serve) -> Result<Server> {
     server = args.allow_folder.iter().fold(server, Server::with_allowed_folder);
     server = args.max_connections.into_iter().fold(server, Server::with_max_connections);
     server = args.max_message_size.into_iter().fold(server, Server::with_max_message_bytes);
+    server = args.write_timeout.into_iter().fold(server, Server::with_write_timeout);
+    server = args.idle_transaction_timeout.into_iter().fold(server, Server::with_idle_transaction_timeout);
+    server = args.idle_timeout.into_iter().fold(server, Server::with_idle_timeout);
     Ok(args.statement_timeout.into_iter().fold(server, Server::with_statement_timeout))
 }
 
@@ -88,11 +94,9 @@ pub async fn run(builder: LakeBuilder, args: &Serve, is_read_only: bool) -> Resu
     let pool = Pool::new(std::thread::available_parallelism().map_or(1, usize::from));
     on(builder.with_pool(pool), async |lake| {
         let (address, stop) = (listener.address(), signals::stop()?);
-        print::note(format_args!("listening on {address}, for user and database rowlake"));
+        print::log(format_args!("listening on {address}, for user and database rowlake"));
         if !address.ip().is_loopback() && args.tls_cert.is_none() {
-            print::note(format_args!(
-                "warning: without --tls-cert, statements and rows cross the network in the clear"
-            ));
+            print::log(format_args!("warning: without --tls-cert, statements and rows cross the network in the clear"));
         }
         let serving =
             async { tokio::try_join!(async { Ok(listener.serve(lake, stop).await?) }, catalog(lake)).map(drop) };

@@ -43,7 +43,45 @@ struct Snapshot {
     operation: String,
 }
 
+#[derive(Deserialize)]
+struct History {
+    oldest_snapshot: u64,
+    newest_snapshot: u64,
+    since: Option<String>,
+    files: u64,
+    bytes: u64,
+    retention: Option<String>,
+}
+
+/// Fails while a job of maintenance does.
 pub async fn show(lake: &Lake, args: &Status) -> Result<()> {
+    let shown = print::unless_closed(show_tables(lake, args).await);
+    let failing = lake.session().query("SELECT job, since, error FROM jobs() WHERE error IS NOT NULL", &[]).await?;
+    let line = |(job, since, error): (String, String, String)| {
+        format!("the job {job} has been failing since {}: {error}", moment(&since))
+    };
+    let failing = Vec::from_iter(failing.into_iter().map(line));
+    shown.and(if failing.is_empty() { Ok(()) } else { Err(harmless(&failing.join("\n")).to_string().into()) })
+}
+
+fn moment(timestamp: &str) -> String {
+    format!("{} UTC", timestamp.get(..19).unwrap_or(timestamp).replace('T', " "))
+}
+
+fn describe_history(history: &History) -> String {
+    let since = history.since.as_deref().map(|since| format!(", since {}", moment(since))).unwrap_or_default();
+    let retention =
+        history.retention.as_deref().unwrap_or("none; to keep a week, CALL set_option('expire_older_than', '7 days')");
+    format!(
+        "history\n  snapshots  {} to {}{since}\n  files      {} that only the past needs, with {}\n  retention  {retention}\n",
+        history.oldest_snapshot,
+        history.newest_snapshot,
+        HumanCount(history.files),
+        BinaryBytes(history.bytes)
+    )
+}
+
+async fn show_tables(lake: &Lake, args: &Status) -> Result<()> {
     let parameters: Vec<ScalarValue> = args.table.iter().map(|table| table.as_str().into()).collect();
     let sql = format!(
         "FROM table_status({}) ORDER BY schema_name, table_name",
@@ -57,7 +95,11 @@ pub async fn show(lake: &Lake, args: &Status) -> Result<()> {
     if tables.is_empty() {
         print::note(format_args!("the lake has no tables; `rowlake import TABLE FILE` makes one"));
     }
-    Ok(io::stdout().write_all(harmless(&Vec::from_iter(tables.iter().map(describe)).join("\n")).as_bytes())?)
+    let mut parts = Vec::from_iter(tables.iter().map(describe));
+    if args.table.is_none() && !tables.is_empty() {
+        parts.extend(session.query("FROM history_status()", &[]).await?.iter().map(describe_history));
+    }
+    Ok(io::stdout().write_all(harmless(&parts.join("\n")).as_bytes())?)
 }
 
 fn histogram(classes: &[SizeClass]) -> Vec<String> {
@@ -73,7 +115,7 @@ fn histogram(classes: &[SizeClass]) -> Vec<String> {
 
 fn describe(table: &Table) -> String {
     let snapshot = |Snapshot { version, timestamp, operation }: &Snapshot| {
-        format!("{version:<6} {} UTC  {operation}", timestamp.get(..19).unwrap_or(timestamp).replace('T', " "))
+        format!("{version:<6} {}  {operation}", moment(timestamp))
     };
     let parts = [
         ("rows", vec![format!("{}, of which {} inlined", HumanCount(table.rows), HumanCount(table.inlined_rows))]),

@@ -1,56 +1,45 @@
 //! The PostgreSQL driver.
 
+mod failure;
 mod server;
+mod session;
+mod settings;
 mod statement;
 mod tls;
+mod upkeep;
 mod watch;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
-use sqlx::postgres::{PgConnection, PgRow};
-use sqlx::{AssertSqlSafe, Column, Connection as _, Row, ValueRef};
+use tokio::sync::oneshot;
 
 pub use server::Server;
-use statement::Statement;
-use watch::Watch;
+use session::{Client, Session};
 
-use super::batch::{Batch, Kind, Param};
-use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
-use super::rows::{Cell, Rows};
-use super::spellings::Spellings;
+use super::batch::{Kind, Param};
+use super::driver::{Connection, Driver, Limits, Locking, Placement, TableLock};
+use super::lead::{self, Lead};
 use super::{Access, Catalog, Identity, Link};
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::format::ids::TableId;
 use crate::format::names::quote;
 
 /// The first half of our advisory locks' keys; the second stands for the schema.
 const LOCK_CLASS: i32 = i32::from_be_bytes(*b"rowl");
-/// Locks that are keyed like a table's, by ids that no table has.
-const SCHEDULER_LOCK: i64 = u32::MAX as i64;
-const STINT_LOCK: i64 = SCHEDULER_LOCK - 1;
-
-/// Every statement here is a lookup by key, so one plan serves all its parameters, and a plan made
-/// while a table was small must still use the index when it has grown. The keepalives
-/// free the locks of a client whose machine has died, in a minute and not in two hours.
-const SESSION_SETTINGS: &str = "\
-    SET default_transaction_isolation = 'read committed';
-    SET plan_cache_mode = force_generic_plan;
-    SET enable_seqscan = off;
-    SET jit = off;
-    SET intervalstyle = postgres;
-    SET tcp_keepalives_idle = 30;
-    SET tcp_keepalives_interval = 10;
-    SET tcp_keepalives_count = 3;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+/// A lock that is keyed like a table's, by an id that no table has.
+const STINT_LOCK: i64 = u32::MAX as i64 - 1;
+/// The server ends a holder of a lock that is silent for so long. Those who wait for it do so for longer.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
 pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>, Box<dyn Connection>)> {
     let server = Arc::new(server.clone());
-    let (mut client, watch) = open(&server, access).await?;
+    let mut client = Client::open(&server, access, Placement::Pooled).await?;
     let name = match &server.schema {
         Some(name) => Some(name.clone()),
-        None => watch.over(sqlx::query_scalar("SELECT current_schema()::text").fetch_one(&mut client)).await?,
+        None => client.text("SELECT current_schema()::text").await?,
     };
     let name = name.ok_or_else(|| error!(Invalid, "the connection has no default schema; name one with `schema`"))?;
     // Processes of any version must agree on the key, so this hash (FNV-1a) never changes.
@@ -65,23 +54,10 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
             "SELECT 1 FROM pg_catalog.pg_class WHERE relname = $1::name AND relnamespace = ({namespace})"
         ),
         has_schema: namespace,
+        overruns: Default::default(),
     });
-    let first = Session::new(client, watch, names.clone());
+    let first = Session::new(client, names.clone());
     Ok((Box::new(Postgres { server, access, names }), Box::new(first)))
-}
-
-async fn open(server: &Arc<Server>, access: Access) -> Result<(PgConnection, Watch)> {
-    let connecting = async {
-        let mut client = server.connect().await.map_err(failure)?;
-        let read_only = if access == Access::Read { "; SET default_transaction_read_only = on" } else { "" };
-        let setup = AssertSqlSafe(format!("{SESSION_SETTINGS}{read_only}; {}", watch::IDENTITY));
-        let rows = sqlx::raw_sql(setup).fetch_all(&mut client).await.map_err(failure)?;
-        Ok((client, Watch::new(server.clone(), &rows)?))
-    };
-    match tokio::time::timeout(server.connect_timeout, connecting).await {
-        Ok(connected) => connected,
-        Err(_) => bail!(Unavailable, "the server did not answer within {:?}", server.connect_timeout),
-    }
 }
 
 /// A standby that has taken over has another timeline, and a copy of the server's disk another port or host.
@@ -105,7 +81,7 @@ pub async fn identity(link: &mut Link, server: &Server) -> Result<Identity> {
     Ok(Identity { database: row.get(0)?, hosts: hosts.into() })
 }
 
-/// The pieces of SQL that depend on the catalog's schema.
+/// What a catalog's connections share, which is mostly the SQL that depends on its schema.
 struct Names {
     schema: String,
     lock: String,
@@ -113,6 +89,8 @@ struct Names {
     table_locks: i64,
     has_table: String,
     has_schema: String,
+    /// The seconds that the last transaction was idle for, if the server ended it: of others, and of the committer.
+    overruns: [AtomicU64; 2],
 }
 
 struct Postgres {
@@ -129,12 +107,7 @@ impl Driver for Postgres {
             let named = server.options.clone().application_name("rowlake lease");
             Arc::make_mut(&mut server).options = named;
         }
-        let (client, watch) = open(&server, self.access).await?;
-        let mut session = Session::new(client, watch, self.names.clone());
-        if placement == Placement::Lease {
-            session.execute("SET synchronous_commit = off").await?;
-        }
-        Ok(Box::new(session))
+        Ok(Box::new(Session::new(Client::open(&server, self.access, placement).await?, self.names.clone())))
     }
 
     fn schema(&self) -> &str {
@@ -175,35 +148,48 @@ impl Driver for Postgres {
         Some("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint")
     }
 
-    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
-        // Waiting must not use up the pool, which the holder needs in order to finish.
-        let mut link = catalog.extra_link();
-        if take {
-            link.begin_read().await?;
+    async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
+        let (mut link, key) = (catalog.locking_link().await?, [(self.names.table_locks ^ table.0).into()]);
+        if locking == Locking::Pass {
+            return link.query("SELECT pg_advisory_xact_lock_shared($1)".to_owned(), &key).await.map(|_| None);
         }
-        let function = if take { "pg_advisory_xact_lock" } else { "pg_advisory_xact_lock_shared" };
-        link.query(format!("SELECT {function}($1)"), &[(self.names.table_locks ^ table.0).into()]).await?;
-        Ok(take.then(|| Box::new(HeldLock(Some(link).into())) as TableLock))
+        link.begin_read().await?;
+        let idle = if locking == Locking::Turn { IDLE_LIMIT.as_millis() } else { 0 };
+        let lock = format!(
+            "SELECT pg_advisory_xact_lock($1), set_config('idle_in_transaction_session_timeout', '{idle}', true)"
+        );
+        link.query(lock, &key).await?;
+        let (held, mut released) = oneshot::channel::<()>();
+        tokio::spawn(async move {
+            while tokio::time::timeout(IDLE_LIMIT / 5, &mut released).await.is_err()
+                && link.query("SELECT 1".to_owned(), &[]).await.is_ok()
+            {}
+            link.end().await;
+        });
+        Ok(Some(Box::new(held)))
     }
 
     async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
-        // A session's lock, since a transaction that stayed open would keep the server from vacuuming.
-        // Its holder can take it again, so one statement both asks and confirms.
-        let key = self.names.table_locks ^ SCHEDULER_LOCK;
-        let rows = lead.link.query("SELECT pg_try_advisory_lock($1)".to_owned(), &[key.into()]).await?;
-        rows.first().map_or(Ok(false), |row| row.get(0))
-    }
-}
-
-/// A transaction that holds a table's lock.
-struct HeldLock(parking_lot::Mutex<Option<Link>>);
-
-impl Drop for HeldLock {
-    fn drop(&mut self) {
-        // Without a runtime the connection is closed, which releases the lock as well.
-        if let (Some(mut link), Ok(runtime)) = (self.0.get_mut().take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(async move { link.end().await });
+        if lead.renewed.is_some_and(|renewed| renewed.elapsed() < lead::LIFE / 4) {
+            return Ok(true);
         }
+        let asked = Instant::now();
+        lead.renewed = lead.catalog.link().await?.renew_lead(&lead.id).await?.then_some(asked);
+        Ok(lead.renewed.is_some())
+    }
+
+    async fn holder(&self, catalog: &Arc<Catalog>) -> Option<String> {
+        let Names { lock, has_schema, .. } = &*self.names;
+        let sql = format!(
+            "SELECT concat('PostgreSQL''s process ', pid, ' (', concat_ws(', ', nullif(application_name, ''), host(client_addr), state), ')') \
+             FROM pg_catalog.pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND pid IN ( \
+                 SELECT pid FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation WHERE granted AND ( \
+                     (locktype = 'advisory' AND objsubid = 2 AND (classid::bigint, objid::bigint) = ({lock})) \
+                     OR (relnamespace = ({has_schema}) AND relname ~ '^(duck|row)lake_' AND mode <> 'AccessShareLock'))) \
+             ORDER BY xact_start LIMIT 1"
+        );
+        let mut link = tokio::time::timeout(Duration::from_secs(1), catalog.link()).await.ok()?.ok()?;
+        link.query(sql, &[]).await.ok()?.first()?.get(0).ok()
     }
 }
 
@@ -225,198 +211,4 @@ fn type_name(kind: Kind) -> String {
         Kind::AnyText | Kind::Blob => "BYTEA",
     }
     .to_owned()
-}
-
-struct Session {
-    client: PgConnection,
-    watch: Watch,
-    names: Arc<Names>,
-    in_transaction: bool,
-    /// Of statements without a guard, with one, and with one that has a lease.
-    spellings: [Spellings; 3],
-}
-
-impl Session {
-    fn new(client: PgConnection, watch: Watch, names: Arc<Names>) -> Self {
-        Self { client, watch, names, in_transaction: false, spellings: Default::default() }
-    }
-
-    async fn execute(&mut self, sql: impl Into<String>) -> Result<()> {
-        self.watch.over(sqlx::raw_sql(AssertSqlSafe(sql.into())).execute(&mut self.client)).await?;
-        Ok(())
-    }
-
-    /// Runs a statement of writes, and says whether its guard held.
-    async fn run(&mut self, statement: Statement<'_>) -> Result<bool> {
-        let spellings = &mut self.spellings[statement.guard.map_or(0, |guard| 1 + usize::from(guard.lease.is_some()))];
-        let (sql, arguments) =
-            (spellings.of(&statement.all_writes(), || statement.sql(&self.names)), statement.arguments()?);
-        let rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch_all(&mut self.client);
-        Ok(!self.watch.over(rows).await?.is_empty())
-    }
-}
-
-#[async_trait]
-impl Connection for Session {
-    async fn check_vacant(&mut self) -> Result<()> {
-        // A catalog may share its schema with an application's tables.
-        Ok(())
-    }
-
-    async fn prepare_for_writing(&mut self) -> Result<()> {
-        // Even `IF NOT EXISTS` needs the right to create schemas, and fails beside a rival.
-        if self.query(self.names.has_schema.clone(), Vec::new()).await?.first().is_none() {
-            let Names { schema, lock, .. } = &*self.names;
-            self.execute(format!("SELECT pg_advisory_xact_lock({lock}); CREATE SCHEMA IF NOT EXISTS {schema}")).await?;
-        }
-        Ok(())
-    }
-
-    async fn query(&mut self, sql: String, params: Vec<Param>) -> Result<Rows> {
-        let query = params.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| match param {
-            Param::Null => query.bind(None::<i64>),
-            Param::Int(int) => query.bind(int),
-            Param::Float(float) => query.bind(float),
-            Param::Text(text) => query.bind(text),
-            Param::Blob(bytes) => query.bind(bytes),
-        });
-        let mut stream = query.fetch(&mut self.client);
-        let mut rows = None;
-        while let Some(row) = self.watch.over(stream.try_next()).await? {
-            let rows =
-                rows.get_or_insert_with(|| Rows::new(row.columns().iter().map(|c| c.name().to_owned()).collect()));
-            for index in 0..row.len() {
-                rows.push(cell(&row, index)?);
-            }
-        }
-        Ok(rows.unwrap_or_default())
-    }
-
-    async fn begin(&mut self, transaction: Transaction) -> Result<()> {
-        self.in_transaction = true;
-        match transaction {
-            Transaction::Read => self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await,
-            Transaction::Write => {
-                self.execute(format!("BEGIN; SELECT pg_advisory_xact_lock({})", self.names.lock)).await
-            }
-        }
-    }
-
-    async fn begin_stint(&mut self) -> Result<bool> {
-        // The server does the timing, since it would not notice that a client which waits has gone.
-        let key = self.names.table_locks ^ STINT_LOCK;
-        self.in_transaction = true;
-        self.execute(format!("BEGIN; SET LOCAL lock_timeout = '1s'; SELECT pg_advisory_xact_lock({key})")).await?;
-        Ok(true)
-    }
-
-    async fn commit(&mut self, batch: Batch) -> Result<bool> {
-        let mut stages = statement::stages(&batch.writes).into_iter().peekable();
-        if let Some(guard) = &batch.guard {
-            let has_only_writes = batch.statements.is_empty() && batch.expected.is_empty();
-            let first =
-                Statement { guard: Some(guard), writes: stages.next_if(|_| has_only_writes).unwrap_or_default() };
-            if !self.in_transaction {
-                if has_only_writes && stages.peek().is_none() {
-                    // One statement is a transaction by itself: the whole commit is one round trip.
-                    return self.run(first).await.map_err(in_doubt);
-                }
-                self.begin(Transaction::Write).await?;
-            }
-            if !self.run(first).await? {
-                self.rollback().await?;
-                return Ok(false);
-            }
-        } else if !self.in_transaction {
-            self.begin(Transaction::Write).await?;
-        }
-        for expected in &batch.expected {
-            // DuckDB does not wait for our lock, so the rows are counted as they go.
-            let (rows, ended) = expected.sql(&self.names.schema);
-            let sql = format!(
-                "WITH gone AS (DELETE FROM {rows} RETURNING {ended} AS ended) SELECT count(*), count(ended) FROM gone"
-            );
-            expected.check(&self.query(sql, vec![expected.last.into()]).await?)?;
-        }
-        if !batch.statements.is_empty() {
-            self.execute(format!("SET LOCAL search_path TO {}; {}", self.names.schema, batch.statements.join(";\n")))
-                .await?;
-        }
-        for writes in stages {
-            self.run(Statement { guard: None, writes }).await?;
-        }
-        self.in_transaction = false;
-        self.execute("COMMIT").await.map_err(in_doubt)?;
-        Ok(true)
-    }
-
-    async fn scrub(&mut self) -> Result<bool> {
-        // The planner's statistics hold samples of the values.
-        let sampled = format!(
-            "SELECT DISTINCT tablename::text FROM pg_catalog.pg_stats WHERE tablename ~ '^(duck|row)lake_' \
-             AND schemaname = (SELECT nspname FROM pg_catalog.pg_namespace WHERE oid = ({}))",
-            self.names.has_schema
-        );
-        let tables: Vec<String> = self.query(sampled, Vec::new()).await?.map(|row| row.get(0))?;
-        for table in tables {
-            self.execute(format!("ANALYZE {}.{}", self.names.schema, quote(&table))).await?;
-        }
-        Ok(false)
-    }
-
-    async fn rollback(&mut self) -> Result<()> {
-        self.in_transaction = false;
-        self.execute("ROLLBACK").await
-    }
-
-    async fn close(self: Box<Self>) {
-        let _ = self.client.close().await;
-    }
-}
-
-/// A server that went away during a commit may have applied it first.
-fn in_doubt(error: Error) -> Error {
-    if error.kind() == ErrorKind::Unavailable { error.with_kind(ErrorKind::CommitUnknown) } else { error }
-}
-
-/// Decodes a value in the binary protocol. Queries cast all but these types to text.
-fn cell(row: &PgRow, index: usize) -> Result<Cell<'_>> {
-    let value = row.try_get_raw(index).map_err(failure)?;
-    if value.is_null() {
-        return Ok(Cell::Null);
-    }
-    let bytes = value.as_bytes().map_err(sqlx::Error::Decode).map_err(failure)?;
-    let oid = row.columns()[index].type_info().oid().map_or(0, |oid| oid.0);
-    let (boolean, int8, int2, int4, float4, float8) = (16, 20, 21, 23, 700, 701);
-    Ok(match *bytes {
-        [byte] if oid == boolean => Cell::Int(byte.into()),
-        [a, b] if oid == int2 => Cell::Int(i16::from_be_bytes([a, b]).into()),
-        [a, b, c, d] if oid == int4 => Cell::Int(i32::from_be_bytes([a, b, c, d]).into()),
-        [a, b, c, d] if oid == float4 => Cell::Float(f32::from_be_bytes([a, b, c, d]).into()),
-        _ => match bytes.try_into() {
-            Ok(eight) if oid == int8 => Cell::Int(i64::from_be_bytes(eight)),
-            Ok(eight) if oid == float8 => Cell::Float(f64::from_be_bytes(eight)),
-            _ => Cell::Bytes(bytes),
-        },
-    })
-}
-
-/// Goes by SQLSTATE, since the server's messages may be in any language.
-fn failure(error: sqlx::Error) -> Error {
-    let Some(reported) = error.as_database_error() else {
-        let kind = match error {
-            sqlx::Error::Configuration(_) | sqlx::Error::Tls(_) => ErrorKind::Invalid,
-            _ => ErrorKind::Unavailable,
-        };
-        return Error::new(kind, error.to_string());
-    };
-    let code = reported.code().unwrap_or_default();
-    let kind = match (code.get(..2).unwrap_or_default(), &*code) {
-        ("40", _) => ErrorKind::Conflict,
-        ("08" | "53" | "55" | "57" | "58", _) => ErrorKind::Unavailable,
-        ("3D", _) => ErrorKind::NotFound,
-        ("22" | "25" | "28" | "54", _) | (_, "42501") => ErrorKind::Invalid,
-        _ => ErrorKind::Corrupt,
-    };
-    Error::new(kind, format!("{} (SQLSTATE {code})", reported.message()))
 }

@@ -1,11 +1,14 @@
 //! PostgreSQL connection strings.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::time::Duration;
 
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
 use sqlx::{ConnectOptions, Connection};
 use url::Url;
 
+use crate::catalog::pool::CONNECTIONS;
 use crate::error::{Result, bail, error};
 
 /// The settings that the driver acts on. It would ignore any other, so those are refused.
@@ -24,15 +27,23 @@ const SETTINGS: &[&str] = &[
     "options",
 ];
 
+/// The settings that Rowlake acts on itself.
+const OWN: [&str; 6] =
+    ["schema", "connect_timeout", "max_connections", "channel_binding", "gssencmode", "target_session_attrs"];
+const TARGETS: [&str; 6] = ["any", "read-write", "read-only", "primary", "standby", "prefer-standby"];
+
 /// How to reach a catalog on PostgreSQL.
 #[derive(Clone)]
 pub struct Server {
     pub(super) options: PgConnectOptions,
     /// Whether a server that has no TLS may do without, though the options say to check its certificate.
     tls_is_optional: bool,
-    pub(super) connect_timeout: std::time::Duration,
+    pub(super) connect_timeout: Duration,
     /// `None` for the connection's default schema.
     pub(super) schema: Option<String>,
+    pub(in crate::catalog) max_connections: u32,
+    /// One of [`TARGETS`].
+    target: String,
 }
 
 impl Server {
@@ -55,31 +66,50 @@ impl Server {
             (Url::parse("postgres://").map_err(|_| malformed())?, pairs(text).ok_or_else(malformed)?)
         };
         url.set_query(None);
-        let (mut named_schema, mut timeout_seconds) = (None, 10);
+        let mut given = HashMap::new();
         for (key, value) in settings {
-            match key.as_str() {
-                "schema" => named_schema = Some(value),
-                "connect_timeout" => timeout_seconds = value.parse().map_err(|_| malformed())?,
-                _ if SETTINGS.contains(&key.as_str()) => drop(url.query_pairs_mut().append_pair(&key, &value)),
-                _ => bail!(
-                    Invalid,
-                    "unknown PostgreSQL setting; known are schema, connect_timeout, {}",
-                    SETTINGS.join(", ")
-                ),
+            if SETTINGS.contains(&key.as_str()) {
+                url.query_pairs_mut().append_pair(&key, &value);
+            } else if !OWN.contains(&key.as_str()) {
+                bail!(Invalid, "unknown PostgreSQL setting; known are {}, {}", OWN.join(", "), SETTINGS.join(", "));
             }
+            given.insert(key, value);
         }
-        let schema = schema.map(str::to_owned).or(named_schema);
+        let (given, variable) = (|name: &str| given.get(name).cloned(), |name: &str| std::env::var(name).ok());
+        let number = |name, default| given(name).map_or(Ok(default), |value| value.parse().map_err(|_| malformed()));
+        let (timeout_seconds, max_connections): (u32, u32) =
+            (number("connect_timeout", 10)?, number("max_connections", *CONNECTIONS.end())?);
+        if max_connections < *CONNECTIONS.start() {
+            bail!(Invalid, "max_connections must be at least {}", CONNECTIONS.start());
+        }
+        let target = given("target_session_attrs").or_else(|| variable("PGTARGETSESSIONATTRS")).unwrap_or("any".into());
+        if !TARGETS.contains(&target.as_str()) {
+            bail!(Invalid, "target_session_attrs must be one of {}", TARGETS.join(", "));
+        }
+        let schema = schema.map(str::to_owned).or_else(|| given("schema"));
         if let Some(schema) = schema.as_ref().filter(|name| name.is_empty() || name.len() > 63 || name.contains('\0')) {
             bail!(Invalid, "{schema:?} cannot name a PostgreSQL schema, which takes 1 to 63 bytes");
         }
         let options = PgConnectOptions::from_url(&url).map_err(|_| malformed())?;
-        let given = |name: &str| url.query_pairs().filter(|(key, _)| key == name).last().map(|(_, value)| value.into());
-        let (options, tls_is_optional) = super::tls::secured(options, given, |name| std::env::var(name).ok())?;
+        let (options, tls_is_optional) = super::tls::secured(options, given, variable)?;
+        let own_name = format!("rowlake process {}", std::process::id());
+        let name = options.get_application_name().map_or(own_name, str::to_owned);
         // Each table's inlined rows have statements of their own, and evicting one costs a round trip.
-        let options = options.statement_cache_capacity(512).disable_statement_logging();
-        let connect_timeout =
-            std::time::Duration::from_secs(if timeout_seconds == 0 { u64::MAX } else { timeout_seconds });
-        Ok(Self { options, tls_is_optional, connect_timeout, schema })
+        let options = options.statement_cache_capacity(512).disable_statement_logging().application_name(&name);
+        // Floats travel in binary, and PgBouncer refuses a client that asks for their digits.
+        let options = options.extra_float_digits(None);
+        let connect_timeout = Duration::from_secs(if timeout_seconds == 0 { u64::MAX } else { timeout_seconds.into() });
+        Ok(Self { options, tls_is_optional, connect_timeout, schema, max_connections, target })
+    }
+
+    /// Refuses a server that is not what `target_session_attrs` asks for.
+    pub(super) fn check_target(&self, is_read_only: bool, is_standby: bool) -> Result<()> {
+        match (self.target.as_str(), is_read_only, is_standby) {
+            ("read-write", true, _) | ("read-only", false, _) | ("primary", _, true) | ("standby", _, false) => {
+                bail!(Unavailable, "the server is not {}, as target_session_attrs asks", self.target)
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn connect(&self) -> sqlx::Result<PgConnection> {

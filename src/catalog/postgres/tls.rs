@@ -5,12 +5,10 @@ use std::path::PathBuf;
 
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 
 /// Variables that the driver ignores, each with the values that ask for nothing.
-const IGNORED: [(&str, &[&str]); 10] = [
-    ("PGCHANNELBINDING", &["disable", "prefer"]),
-    ("PGGSSENCMODE", &["disable", "prefer"]),
+const IGNORED: [(&str, &[&str]); 8] = [
     ("PGREQUIREAUTH", &[]),
     ("PGREQUIREPEER", &[]),
     ("PGREQUIRESSL", &["0"]),
@@ -34,6 +32,14 @@ pub fn secured(
             bail!(Unsupported, "what the variable {name} asks of a PostgreSQL connection is not supported; unset it");
         }
     }
+    let requires = |setting: &str, name| match given(setting).or_else(|| variable(name)).as_deref() {
+        None | Some("disable" | "prefer") => Ok(false),
+        Some("require") => Ok(true),
+        Some(_) => Err(error!(Invalid, "{setting} must be one of disable, prefer and require")),
+    };
+    if requires("gssencmode", "PGGSSENCMODE")? {
+        bail!(Unsupported, "gssencmode=require is not supported");
+    }
     let mode = match given("sslmode").or_else(|| variable("PGSSLMODE")) {
         None => PgSslMode::Prefer,
         Some(mode) if let Ok(known) = mode.parse() => known,
@@ -46,15 +52,22 @@ pub fn secured(
         |name| Some(PathBuf::from(variable("HOME")?).join(".postgresql").join(name)).filter(|file| file.exists());
     let root =
         given("sslrootcert").or_else(|| variable("PGSSLROOTCERT")).map(PathBuf::from).or_else(|| usual("root.crt"));
+    // Channel binding proves that nobody sits in between. The driver has none, and a checked certificate proves it too.
+    let is_system = root.as_ref().is_some_and(|root| root.as_os_str() == "system");
+    let mode = match (mode, is_system || requires("channel_binding", "PGCHANNELBINDING")?) {
+        (PgSslMode::Disable, true) => {
+            bail!(Invalid, "channel_binding=require and sslrootcert=system do not go with sslmode=disable")
+        }
+        (_, true) => PgSslMode::VerifyFull,
+        (mode, false) => mode,
+    };
     let root = root.filter(|_| !matches!(mode, PgSslMode::Disable | PgSslMode::Allow));
     if let Some(list) = root.as_ref().and(usual("root.crl")) {
         bail!(Unsupported, "a list of revoked certificates is not supported, and there is one in {}", list.display());
     }
     let tls_is_optional = matches!(mode, PgSslMode::Prefer) && root.is_some();
     let options = match (mode, root) {
-        (_, Some(root)) if root.as_os_str() == "system" => {
-            bail!(Unsupported, "sslrootcert=system is not supported; sslmode=verify-full trusts the system's roots")
-        }
+        _ if is_system => options.ssl_mode(mode).ssl_root_cert_from_pem(Vec::new()),
         // The driver also trusts the system's roots, so without the host's name any public certificate would pass.
         (_, Some(root)) => options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert(root),
         (PgSslMode::VerifyCa, None) => options.ssl_mode(PgSslMode::VerifyFull),
@@ -91,8 +104,10 @@ mod tests {
             (&[("sslrootcert", "ca.crt")], "VerifyFull true"),
             (&[("sslmode", "disable"), ("sslrootcert", "ca.crt")], "Disable"),
             (&[("PGSSLMODE", "verify_full")], "PGSSLMODE is \"verify_full\""),
-            (&[("PGSSLROOTCERT", "system")], "sslrootcert=system is not supported"),
-            (&[("PGCHANNELBINDING", "require")], "PGCHANNELBINDING"),
+            (&[("PGSSLROOTCERT", "system")], "VerifyFull false"),
+            (&[("sslmode", "require"), ("channel_binding", "require")], "VerifyFull false"),
+            (&[("sslmode", "disable"), ("PGCHANNELBINDING", "require")], "do not go with"),
+            (&[("PGGSSENCMODE", "require")], "gssencmode=require"),
         ] {
             assert!(mode(settings).contains(expected), "{settings:?}: {}", mode(settings));
         }

@@ -6,36 +6,37 @@
 use std::sync::Arc;
 
 use sqlx::postgres::PgRow;
-use sqlx::{Connection, Row};
+use sqlx::{AssertSqlSafe, Connection, Row};
 use tokio::time::{sleep, timeout};
 
-use super::{Server, failure};
-use crate::error::{Result, error};
+use super::Server;
 
-/// A process id alone may be used again.
-pub const IDENTITY: &str = "SELECT pg_backend_pid(), extract(epoch FROM clock_timestamp())::float8";
+/// The first two columns of a query that names the server's process. An id alone may be used again.
+pub const PROCESS: &str = "pg_backend_pid(), extract(epoch FROM clock_timestamp())::float8";
 /// How many looks in a row must find the server away, or waiting for us. A large message looks the same.
 const LOOKS: u32 = 6;
 
-/// The server's process for one connection.
 pub struct Watch {
     server: Arc<Server>,
-    process: i32,
-    started_by: f64,
+    /// The id of the server's process, and a time by which it had started. Behind a pooler only a transaction has one.
+    process: Option<(i32, f64)>,
 }
 
 impl Watch {
-    /// Takes the result of [`IDENTITY`].
-    pub fn new(server: Arc<Server>, rows: &[PgRow]) -> Result<Self> {
-        let row = rows.last().ok_or(sqlx::Error::RowNotFound).map_err(failure)?;
-        Ok(Self { server, process: row.try_get(0).map_err(failure)?, started_by: row.try_get(1).map_err(failure)? })
+    pub fn new(server: Arc<Server>) -> Self {
+        Self { server, process: None }
     }
 
-    pub async fn over<T>(&self, call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    /// Takes a row that begins with [`PROCESS`].
+    pub fn follow(&mut self, row: Option<&PgRow>) {
+        self.process = row.and_then(|row| row.try_get(0).ok().zip(row.try_get(1).ok()));
+    }
+
+    pub async fn over<T>(&self, call: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
         tokio::select! {
             biased;
-            result = call => result.map_err(failure),
-            () = self.until_lost() => Err(error!(Unavailable, "the connection has gone silent")),
+            result = call => result,
+            () = self.until_lost() => Err(std::io::Error::other("the connection has gone silent").into()),
         }
     }
 
@@ -53,15 +54,16 @@ impl Watch {
 
     /// Whether the process waits for its client, or `None` if it is gone. Ending it frees its locks.
     async fn is_waiting(&self, then_end_it: bool) -> sqlx::Result<Option<bool>> {
+        let Some((process, started_by)) = self.process else { return Ok(Some(true)) };
         let mut other = self.server.connect().await?;
         // Another role would not see the state of our own user's processes.
-        sqlx::raw_sql("SET ROLE NONE").execute(&mut other).await?;
-        let sql = "SELECT CASE WHEN wait_event_type = 'Client' \
-            THEN CASE WHEN $3 THEN pg_terminate_backend(pid) ELSE true END ELSE false END \
-            FROM pg_catalog.pg_stat_activity WHERE pid = $1 AND (extract(epoch FROM backend_start) <= $2) IS NOT FALSE";
-        let look = sqlx::query_scalar(sql).bind(self.process).bind(self.started_by).bind(then_end_it);
-        let found = look.fetch_optional(&mut other).await?;
+        let look = format!(
+            "SET LOCAL ROLE NONE; SELECT CASE WHEN wait_event_type = 'Client' \
+             THEN CASE WHEN {then_end_it} THEN pg_terminate_backend(pid) ELSE true END ELSE false END \
+             FROM pg_catalog.pg_stat_activity WHERE pid = {process} AND (extract(epoch FROM backend_start) <= {started_by}) IS NOT FALSE"
+        );
+        let found = sqlx::raw_sql(AssertSqlSafe(look)).fetch_all(&mut other).await?;
         let _ = other.close().await;
-        Ok(found)
+        found.first().map(|row| row.try_get(0)).transpose()
     }
 }

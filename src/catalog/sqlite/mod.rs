@@ -1,6 +1,7 @@
 //! The SQLite driver.
 
 mod guest;
+mod holder;
 pub mod leases;
 mod lock;
 mod seal;
@@ -17,10 +18,10 @@ use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags};
 
 use super::batch::{Action, Batch, Guard, Kind, Param, Role, Write};
-use super::driver::{Connection, Driver, Lead, Limits, Placement, TableLock, Transaction};
+use super::driver::{Connection, Driver, Limits, Locking, PATIENCE, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
 use super::spellings::Spellings;
-use super::{Access, Catalog};
+use super::{Access, Catalog, Lead};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
 use crate::format::names::quote;
@@ -35,8 +36,10 @@ pub use seal::{is_seal_broken, seal};
 const SCHEMA: &str = "main";
 const NOT_SQLITE: &str = "the file is not a SQLite database";
 
-/// How long to wait for another process's lock.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A file is written anew once so many of its bytes are free, and more than are in use.
+const WORTH_SHRINKING: i64 = 8 << 20;
+/// Writers wait meanwhile, so a file with more in use only reuses its pages.
+const MOST_TO_SHRINK: i64 = 128 << 20;
 /// SQLite has no queue for its lock. Its own waiter backs off to 100 ms and so loses every race
 /// against a busy writer; asking often keeps the shares of several processes even.
 const POLL: Duration = Duration::from_micros(250);
@@ -136,16 +139,17 @@ impl Sqlite {
                 database = open(unchanged.insert(Unchanged::new(&self.file)?).uri().as_ref(), flags)?;
             }
         }
-        database
-            .busy_handler(Some(|tries: i32| {
-                std::thread::sleep(POLL);
-                POLL * tries.unsigned_abs() < PATIENCE
-            }))
-            .map_err(failure)?;
+        let waits: fn(i32) -> bool = match placement {
+            Placement::Dedicated => |tries| goes_on_waiting(tries, Placement::Dedicated.patience()),
+            _ => |tries| goes_on_waiting(tries, PATIENCE),
+        };
+        database.busy_handler(Some(waits)).map_err(failure)?;
         database.set_prepared_statement_cache_capacity(256);
         // A quoted name that matches no column must be an error, not a string.
         database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false).map_err(failure)?;
         database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON").map_err(failure)?;
+        // Otherwise the log stays as large as the largest transaction.
+        database.pragma_update(None, "journal_size_limit", 2 * WORTH_SHRINKING).map_err(failure)?;
         database.pragma_update(None, "query_only", self.read_only).map_err(failure)?;
         let (database, unchanged) = (Some(Box::new(database)), unchanged.map(Arc::new));
         Ok(Box::new(Session { database, unchanged, placement, spellings: Spellings::default() }))
@@ -201,14 +205,16 @@ impl Driver for Sqlite {
         None
     }
 
-    async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, take: bool) -> Result<Option<TableLock>> {
+    async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
         // Polling can be cancelled, which a thread blocked on the lock could not.
-        loop {
-            match self.try_lock(table, take).await? {
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE {
+            match self.try_lock(table, locking != Locking::Pass).await? {
                 Poll::Ready(held) => return Ok(held),
                 Poll::Pending => tokio::time::sleep(POLL).await,
             }
         }
+        Err(Error::blocked())
     }
 
     async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
@@ -219,6 +225,21 @@ impl Driver for Sqlite {
         }
         Ok(lead.file.is_some())
     }
+
+    async fn holder(&self, _: &Arc<Catalog>) -> Option<String> {
+        let file = self.file.clone();
+        tokio::task::spawn_blocking(move || holder::of_write_lock(&file)).await.ok()?
+    }
+}
+
+/// Sleeps for a moment. SQLite counts the tries of each wait from 0, on the thread that waits.
+fn goes_on_waiting(tries: i32, patience: Duration) -> bool {
+    thread_local!(static BEGAN: std::cell::Cell<Instant> = Instant::now().into());
+    if tries == 0 {
+        BEGAN.set(Instant::now());
+    }
+    std::thread::sleep(POLL);
+    BEGAN.get().elapsed() < patience
 }
 
 async fn run<T: Send + 'static>(placement: Placement, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
@@ -330,6 +351,20 @@ impl Connection for Session {
                 std::thread::sleep(POLL);
             }
             Ok(true)
+        })
+        .await
+    }
+
+    async fn shrink(&mut self) -> Result<()> {
+        self.with(|database| {
+            let sql = "SELECT freelist_count * page_size, (page_count - freelist_count) * page_size \
+                FROM pragma_freelist_count, pragma_page_count, pragma_page_size";
+            let (free, used): (i64, i64) = database.query_row(sql, [], |row| row.try_into()).map_err(failure)?;
+            if free > used.max(WORTH_SHRINKING) && used <= MOST_TO_SHRINK {
+                database.execute_batch("VACUUM").map_err(failure)?;
+                database.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())).map_err(failure)?;
+            }
+            Ok(())
         })
         .await
     }
@@ -471,6 +506,7 @@ fn bindable(param: &Param, kind: Kind) -> ToSqlOutput<'_> {
 fn failure(error: rusqlite::Error) -> Error {
     let kind = match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase) => return error!(Invalid, "{NOT_SQLITE}"),
+        Some(ErrorCode::DatabaseBusy) => return Error::blocked(),
         Some(ErrorCode::TooBig | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::Invalid,
         // A general error means a missing table or column: our statements are fixed.
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::ConstraintViolation | ErrorCode::Unknown) | None => {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::VISIBLE;
 use super::definitions::path;
-use crate::catalog::batch::row;
+use crate::catalog::batch::{Param, row};
 use crate::catalog::rows::{Cell, MOST_COUNT, Row};
 use crate::catalog::{Batch, Link};
 use crate::error::{Result, error};
@@ -32,6 +32,29 @@ fn object(row: Row<'_>) -> Result<Object> {
 
 /// Picks the files that have not ended by snapshot `$2`, and those of which that cannot be told.
 const NOT_ENDED: &str = "(end_snapshot IS NULL OR end_snapshot > $2 OR end_snapshot < begin_snapshot)";
+
+/// Which of a table's data files a query is about.
+#[derive(Clone, Copy)]
+pub enum Among<'a> {
+    All,
+    From(FileId),
+    Only(&'a [FileId]),
+}
+
+impl Among<'_> {
+    /// The end of a condition, and its parameters. The first two are the table and a snapshot.
+    fn sql(self, table: TableId, since: SnapshotId) -> (String, Vec<Param>) {
+        let params = vec![table.into(), since.into()];
+        match self {
+            Self::All => (String::new(), params),
+            Self::From(first) => ("AND data_file_id >= $3".to_owned(), [params, vec![first.into()]].concat()),
+            Self::Only(ids) => (
+                format!("AND data_file_id IN ({})", Vec::from_iter(ids.iter().map(ToString::to_string)).join(", ")),
+                params,
+            ),
+        }
+    }
+}
 
 /// How many files of one kind a table has, and their bytes.
 #[derive(Debug, Clone, Copy, Default)]
@@ -65,22 +88,19 @@ pub struct NewDataFile {
 }
 
 impl Link {
-    /// A table's data files that have not ended by `since`, each with its end: all, or those from id `first` on.
+    /// A table's data files that have not ended by `since`, each with its end.
     pub async fn data_files(
         &mut self,
         table: TableId,
         (since, newest): (SnapshotId, SnapshotId),
-        first: Option<FileId>,
+        among: Among<'_>,
     ) -> Result<Vec<(DataFile, SnapshotId)>> {
         let columns = format!(
             "{OBJECT}, file_format, data_file_id, begin_snapshot, end_snapshot, record_count, row_id_start, partial_max, \
              mapping_id, partition_id"
         );
-        let rest = format!(
-            "WHERE table_id = $1 AND {NOT_ENDED} {} ORDER BY data_file_id",
-            first.map_or("", |_| "AND data_file_id >= $3")
-        );
-        let params: Vec<_> = [table.into(), since.into()].into_iter().chain(first.map(Into::into)).collect();
+        let (among, params) = among.sql(table, since);
+        let rest = format!("WHERE table_id = $1 AND {NOT_ENDED} {among} ORDER BY data_file_id");
         let rows = self.select(&columns, "ducklake_data_file", &rest, &params).await?;
         let partitioned = rows.iter().filter(|row| row.cell(13) != Cell::Null);
         let specs: Vec<_> = partitioned.filter_map(|row| row.get(6).ok().zip(row.get(13).ok())).collect();
@@ -115,11 +135,18 @@ impl Link {
     }
 
     /// A table's delete files that have not ended by `since`.
-    pub async fn delete_files(&mut self, table: TableId, since: SnapshotId, head: Snapshot) -> Result<Vec<DeleteFile>> {
+    pub async fn delete_files(
+        &mut self,
+        table: TableId,
+        since: SnapshotId,
+        head: Snapshot,
+        among: Among<'_>,
+    ) -> Result<Vec<DeleteFile>> {
         let columns =
             format!("{OBJECT}, format, delete_file_id, data_file_id, begin_snapshot, end_snapshot, delete_count");
-        let rest = &format!("WHERE table_id = $1 AND {NOT_ENDED} ORDER BY delete_file_id");
-        self.select(&columns, "ducklake_delete_file", rest, &[table.into(), since.into()]).await?.map(|row| {
+        let (among, params) = among.sql(table, since);
+        let rest = &format!("WHERE table_id = $1 AND {NOT_ENDED} {among} ORDER BY delete_file_id");
+        self.select(&columns, "ducklake_delete_file", rest, &params).await?.map(|row| {
             Ok(DeleteFile {
                 id: row.get(6)?,
                 data_file: row.up_to(7, head.next_file_id - 1)?,
@@ -128,6 +155,28 @@ impl Link {
                 delete_count: row.get(10)?,
             })
         })
+    }
+
+    /// A table's data files that have ended since a snapshot, each with its end.
+    pub async fn files_ended_after(
+        &mut self,
+        table: TableId,
+        after: SnapshotId,
+        newest: SnapshotId,
+    ) -> Result<Vec<(FileId, SnapshotId)>> {
+        let rest = "WHERE table_id = $1 AND end_snapshot IS NOT NULL AND end_snapshot > $2";
+        let rows = self
+            .select("data_file_id, end_snapshot", "ducklake_data_file", rest, &[table.into(), after.into()])
+            .await?;
+        rows.map(|row| Ok((row.get(0)?, row.end(1, newest)?)))
+    }
+
+    /// A table's data files that have been given a delete file since a snapshot.
+    pub async fn files_deleted_from_after(&mut self, table: TableId, after: Snapshot) -> Result<Vec<FileId>> {
+        // The sum keeps the table's index from being chosen over the range of ids.
+        let rest = "WHERE delete_file_id >= $1 AND table_id + 0 = $2";
+        let params = [after.next_file_id.into(), table.into()];
+        self.select("data_file_id", "ducklake_delete_file", rest, &params).await?.map(|row| row.get(0))
     }
 
     /// For each table, its data files and its delete files at a snapshot.

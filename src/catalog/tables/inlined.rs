@@ -11,7 +11,7 @@ use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnType};
 use crate::format::files::Deletion;
 use crate::format::ids::{FileId, SnapshotId, TableId};
-use crate::format::inlined::{InlinedRows, InlinedTable, SYSTEM_COLUMNS, VersionKey, deletions_table};
+use crate::format::inlined::{InlinedRows, InlinedTable, SYSTEM_BYTES, SYSTEM_COLUMNS, VersionKey, deletions_table};
 use crate::format::names::quote;
 use crate::format::snapshot::Snapshot;
 use crate::format::types::LeafType;
@@ -169,6 +169,30 @@ impl Link {
         self.chosen_rows(source, &chosen, first.map(Param::Int).as_slice(), newest).await
     }
 
+    /// The row versions that began after a snapshot.
+    pub async fn inlined_rows_after(
+        &mut self,
+        source: &Arc<InlinedTable>,
+        after: SnapshotId,
+        newest: SnapshotId,
+    ) -> Result<Vec<InlinedRows>> {
+        let chosen = format!("WHERE {}begin_snapshot > $1", self.catalog.version().system_prefix());
+        self.chosen_rows(source, &chosen, &[after.into()], newest).await
+    }
+
+    /// The earlier versions that ended after a snapshot, each with its end.
+    pub async fn inlined_ends_after(
+        &mut self,
+        source: &InlinedTable,
+        after: SnapshotId,
+        newest: SnapshotId,
+    ) -> Result<Vec<(SnapshotId, VersionKey)>> {
+        let [id, begin, end] = SYSTEM_COLUMNS.map(|name| format!("{}{name}", self.catalog.version().system_prefix()));
+        let rest = format!("WHERE {end} > $1 AND {begin} <= $1 ORDER BY 1, 2, 3");
+        let rows = self.select(&format!("{end}, {id}, {begin}"), &source.name, &rest, &[after.into()]).await?;
+        rows.map(|row| Ok((row.end(0, newest)?, (row.counter(1)?, row.up_to(2, newest)?))))
+    }
+
     /// The versions of about so many rows from id `first` on, and the id that follows them, if any does.
     pub(in crate::catalog) async fn inlined_page(
         &mut self,
@@ -219,13 +243,21 @@ impl Link {
         self.has_table(&deletions_table(table)).await
     }
 
-    /// A table's inlined deletions, by file.
-    pub async fn inlined_deletions(&mut self, table: TableId, head: Snapshot) -> Result<Vec<(FileId, Deletion)>> {
+    /// A table's inlined deletions, by file: all, or those after a snapshot.
+    pub async fn inlined_deletions(
+        &mut self,
+        table: TableId,
+        head: Snapshot,
+        after: Option<SnapshotId>,
+    ) -> Result<Vec<(FileId, Deletion)>> {
         if !self.has_inlined_deletions(table).await? {
             return Ok(Vec::new());
         }
+        let rest = after.map_or("", |_| "WHERE begin_snapshot > $1");
         // Here `row_id` is a position in the file.
-        let rows = self.select("file_id, row_id, begin_snapshot", &deletions_table(table), "", &[]).await?;
+        let rows = self
+            .select("file_id, row_id, begin_snapshot", &deletions_table(table), rest, after.map(Param::from).as_slice())
+            .await?;
         rows.map(|row| {
             let file = row.up_to(0, head.next_file_id - 1)?;
             Ok((file, Deletion { position: row.get(1)?, snapshot: row.up_to(2, head.id)? }))
@@ -246,6 +278,24 @@ impl Link {
             backlog += rows.first().map_or(Ok(0), |row| row.get::<u64>(0))?;
         }
         Ok(backlog)
+    }
+
+    /// About the memory that a table's inlined rows take. Neither database reads a long value for its length.
+    pub async fn backlog_bytes(&mut self, table: TableId) -> Result<u64> {
+        let mut bytes = 0;
+        for source in self.inlined_tables(table).await? {
+            let columns = &source.layout.columns;
+            let long =
+                columns.iter().filter(|column| matches!(kind(&column.ty), Kind::Text | Kind::AnyText | Kind::Blob));
+            let lengths = long.map(|column| format!(", coalesce(sum(octet_length({})), 0)", quote(&column.name)));
+            let totals = format!("count(*) * {}{}", SYSTEM_BYTES + 12 * columns.len(), String::from_iter(lengths));
+            let rows = self.select(&totals, &source.name, "", &[]).await?;
+            bytes += rows
+                .iter()
+                .flat_map(|row| (0..rows.width()).map(move |index| row.get::<u64>(index)))
+                .sum::<Result<u64>>()?;
+        }
+        Ok(bytes)
     }
 
     /// The inlined tables that a later one had replaced by the oldest snapshot. Until then a DuckDB that

@@ -6,7 +6,6 @@ use crate::catalog::rows::{FromCell, Row};
 use crate::catalog::{Batch, Link};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, Tag};
-use crate::format::dates;
 use crate::format::ids::{LeaseId, SnapshotId};
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 
@@ -108,23 +107,6 @@ impl Link {
         let rest = "WHERE snapshot_id BETWEEN $1 AND $2 ORDER BY snapshot_id";
         let rows = self.select(columns, "ducklake_snapshot", rest, &[first.into(), last.into()]).await?;
         rows.map(|row| Ok((row.get(0)?, row.get(1)?)))
-    }
-
-    /// Up to `last`, the snapshot before the first that is dated after `instant`. The dates are made [`dates::credible`] first.
-    pub async fn snapshot_as_of(
-        &mut self,
-        instant: Instant,
-        last: SnapshotId,
-        now: Instant,
-    ) -> Result<Option<SnapshotId>> {
-        let times = self.snapshot_times(SnapshotId(0), last).await?;
-        let credible = dates::credible(times.iter().map(|(_, time)| *time), now);
-        let Some(index) = credible.partition_point(|time| *time <= instant).checked_sub(1) else { return Ok(None) };
-        let (id, time) = (times[index].0, credible[index]);
-        if time < instant && id < last && times.iter().all(|(other, _)| other.0 != id.0 + 1) {
-            bail!(NotFound, "the lake as of {instant} is not known: the snapshots after {id} have expired");
-        }
-        Ok(Some(id))
     }
 
     pub async fn oldest_snapshot(&mut self) -> Result<SnapshotId> {

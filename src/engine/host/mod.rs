@@ -30,7 +30,9 @@ impl Engine {
         if lacks_functions {
             builder = builder.with_default_features();
         }
-        if self.memory().is_limited() {
+        if !self.memory().is_default()
+            || matches!(runtime.memory_pool.memory_limit(), datafusion::execution::memory_pool::MemoryLimit::Infinite)
+        {
             let stores = runtime.object_store_registry.clone();
             builder.config().get_or_insert_default().options_mut().execution.sort_spill_reservation_bytes = 0;
             builder = builder.with_runtime_env(Arc::new(RuntimeEnv {

@@ -9,6 +9,7 @@ pub mod fixes;
 pub mod joins;
 pub mod keys;
 pub mod once;
+pub mod pacing;
 pub mod physical;
 pub mod plans;
 mod ranges;

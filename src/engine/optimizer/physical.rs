@@ -4,7 +4,6 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
@@ -15,21 +14,17 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
-use futures::StreamExt;
 use futures::future::OptionFuture;
 
-use super::joins;
+use super::joins::{self, spilling};
+use super::pacing::paced;
 use super::rules::SIMPLIFY;
 use crate::engine::Workers;
 use crate::engine::write::change;
 use crate::error::error;
-
-/// How long a join may keep its thread while batches pass through it.
-const SLICE: Duration = Duration::from_millis(10);
 
 /// Up to so many rows, one hash table that every thread reads beats sharing both sides out among the threads.
 const MOST_IN_ONE_TABLE: f64 = 2e6;
@@ -63,19 +58,28 @@ impl PhysicalPlanner {
 
     async fn with_joins_arranged(&self, plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
         let options = &state.config_options().optimizer;
-        let Some(arranged) = OptionFuture::from(
-            (options.join_reordering && options.max_passes > 0).then(|| joins::arrange(plan, state)),
-        )
-        .await
-        .transpose()?
-        .flatten() else {
-            return self.by_host(plan, state).await;
-        };
-        let mut state = state.clone();
-        let options = &mut state.config_mut().options_mut().optimizer;
-        options.join_reordering = false;
-        options.repartition_joins &= arranged.most_held > MOST_IN_ONE_TABLE;
-        self.by_host(&arranged.plan, &state).await
+        let reorders = options.join_reordering && options.max_passes > 0;
+        let arranged = OptionFuture::from(reorders.then(|| joins::arrange(plan, state))).await.transpose()?.flatten();
+        let (mut plan, mut state) = (plan, Cow::Borrowed(state));
+        if let Some(arranged) = &arranged {
+            let options = &mut state.to_mut().config_mut().options_mut().optimizer;
+            options.join_reordering = false;
+            options.repartition_joins &= arranged.most_held > MOST_IN_ONE_TABLE;
+            plan = &arranged.plan;
+        }
+        let physical = self.by_host(plan, &*state).await?.transform_up(paced).data()?;
+        if !spilling::can_repeat(plan, &physical)? {
+            return Ok(physical);
+        }
+        let again = Arc::new((Self { host: self.host.clone(), workers: None }, plan.clone(), state.into_owned()));
+        Ok(spilling::or_else(physical, move || {
+            let again = again.clone();
+            Box::pin(async move {
+                let (planner, plan, state) = &*again;
+                let physical = planner.by_host(plan, &spilling::for_state(state)).await?;
+                physical.transform_up(|node| paced(spilling::with_spills(node)?)).data()
+            })
+        }))
     }
 }
 
@@ -90,7 +94,7 @@ impl QueryPlanner for PhysicalPlanner {
         let plan = &*plan;
         let physical = match change::plan_filtered(plan, session).await? {
             Some(physical) => physical,
-            None => self.with_joins_arranged(plan, state).await?.transform_up(with_pauses).data()?,
+            None => self.with_joins_arranged(plan, state).await?,
         };
         match &self.workers {
             Some(workers) => workers.take_on(plan, physical),
@@ -114,30 +118,11 @@ pub async fn plan_part(plan: &LogicalPlan, session: &dyn Session) -> Result<Plan
     plan_optimized(&state.optimize(plan)?, state).await
 }
 
-/// DataFusion lets other tasks run only after many batches of input, and a join can make hours of work of one.
-fn with_pauses(node: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
-    let pausing = |input: Arc<dyn ExecutionPlan>| {
-        RunBy::new("PausingExec", input, |input, partition, context| {
-            let mut since = Instant::now();
-            let batches = input.execute(partition, context)?.then(move |batch| {
-                let is_due = since.elapsed() >= SLICE;
-                since = if is_due { Instant::now() } else { since };
-                async move {
-                    if is_due {
-                        tokio::task::yield_now().await;
-                    }
-                    batch
-                }
-            });
-            Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), batches)))
-        })
-    };
-    Ok(match node.children()[..] {
-        [built, probing] if is_join(&node) => Transformed::yes(pausing(replace_children_if_necessary(
-            node.clone(),
-            vec![built.clone(), pausing(probing.clone())],
-        )?)),
-        _ => Transformed::no(node),
+/// A plan that gives a stream's rows, once.
+pub fn reading(rows: SendableRecordBatchStream) -> Plan {
+    let (schema, rows) = (rows.schema(), parking_lot::Mutex::new(Some(rows)));
+    RunBy::new("StreamExec", Arc::new(EmptyExec::new(schema)), move |_, _, _| {
+        rows.lock().take().ok_or_else(|| error!(Internal, "a stream was read twice").into())
     })
 }
 

@@ -23,6 +23,7 @@ use super::fixes::{
 use super::physical::{PhysicalPlanner, Plan};
 use super::plans::Names;
 use super::{distinct, keys, once, ranges, subqueries, typing, windows};
+use crate::common::stop;
 use crate::engine::Workers;
 
 /// Settings that no `SET` changes, because their other values give wrong answers.
@@ -103,7 +104,7 @@ impl AnalyzerRule for Meaning {
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let (names, plan) = (Names::of_analysis(&plan), ResolveGroupingFunction::new().analyze(plan, options)?);
-        let plan = typing::plans::typed(plan, &|part, _| Ok(part))?;
+        let plan = typing::plans::typed(plan, &|part, _| Ok(stop::check().map(|()| part)?))?;
         let plan = plan.transform_up_with_subqueries(|node| keys::by_values(node, &names)).data()?;
         // What is left to coerce are operands whose types make no difference, such as the kinds of text.
         once::share(TypeCoercion::new().analyze(subqueries::as_joins(plan, &names).data()?, options)?)
@@ -126,6 +127,7 @@ impl OptimizerRule for Logical {
     }
 
     fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        stop::check()?;
         self.2(plan, config)
     }
 }
@@ -169,6 +171,7 @@ pub enum Physical {
 
 impl PhysicalOptimizerRule for Physical {
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        stop::check()?;
         match self {
             Self::EachNode(_, rewrite) => plan.transform_up(rewrite).data(),
             Self::Whole(_, rewrite) => rewrite(plan, options),

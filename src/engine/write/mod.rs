@@ -4,6 +4,7 @@
 pub mod add_files;
 pub mod amend;
 pub mod append;
+pub mod backlog;
 pub mod change;
 pub mod compact;
 pub mod destination;

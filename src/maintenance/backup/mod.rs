@@ -52,7 +52,11 @@ pub async fn backup(engine: &Engine, place: &Path) -> Result<BackedUp> {
     }
     let (state, folder) = (engine.state(), Folder::at(engine.storage(), place).await?);
     engine.view().await?;
-    let _turn = if folder.is_in_a_store() { state.catalog.table_lock(STORE_LOCK, true).await? } else { None };
+    let _turn = if folder.is_in_a_store() {
+        state.catalog.table_lock(STORE_LOCK, crate::catalog::Locking::Sole).await?
+    } else {
+        None
+    };
     let _lock = folder.claim(lake_id(state)?, engine.storage().real_root().await?).await?;
     let earlier = Backup::with(&folder, async |earlier| {
         engine.check_may_replace(&folder.files).await?;

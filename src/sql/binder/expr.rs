@@ -57,6 +57,7 @@ impl Scope<'_> {
     pub fn expr<'s>(&'s self, expr: &'s ast::Expr) -> super::Step<'s, Expr> {
         deeper(async move {
             self.count_expansion()?;
+            crate::common::stop::check()?;
             match bare(expr) {
                 ast::Expr::Identifier(name) => self.name(std::slice::from_ref(name)).await,
                 ast::Expr::CompoundIdentifier(path) => self.name(path).await,

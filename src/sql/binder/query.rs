@@ -21,6 +21,7 @@ use crate::format::types::LeafType;
 impl Scope<'_> {
     pub fn query<'s>(&'s self, query: &'s Query) -> super::Step<'s, Relation> {
         deeper(async move {
+            crate::common::stop::check()?;
             if let Some(clause) =
                 query.locks.first().map(ToString::to_string).or(query.for_clause.as_ref().map(ToString::to_string))
             {

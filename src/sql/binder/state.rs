@@ -9,7 +9,7 @@ use crate::engine::{Memory, Workers};
 use crate::error::{Result, bail};
 
 /// The state that every session of a lake starts from. Building one takes longer than most statements
-/// do, so the lakes with neither a memory limit nor a pool share theirs.
+/// do, so the lakes with default memory and no pool share theirs.
 pub fn first_state(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<SessionState> {
     static PLAIN: OnceLock<Arc<SessionState>> = OnceLock::new();
     let build = || {
@@ -19,7 +19,7 @@ pub fn first_state(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<Sessi
             .with_runtime_env(memory.for_queries());
         Arc::new(rules::install(builder, workers).build())
     };
-    if memory.is_limited() || workers.is_some() { build() } else { PLAIN.get_or_init(build).clone() }
+    if !memory.is_default() || workers.is_some() { build() } else { PLAIN.get_or_init(build).clone() }
 }
 
 /// Runs `SET`, for the settings that tune how DataFusion runs a query.

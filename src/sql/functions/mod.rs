@@ -4,6 +4,7 @@
 
 mod arguments;
 mod external;
+mod health;
 mod history;
 mod metadata;
 mod procedures;
@@ -60,7 +61,7 @@ const ADD_DATA_FILES: &str = "add_data_files";
 /// The other functions, for suggesting one.
 const OTHERS: &str = "snapshots current_snapshot table_info table_status list_files options macros table_history \
     table_changes table_insertions table_deletions tags producers set_producer set_commit_message add_data_files \
-    read_csv read_json read_parquet range generate_series";
+    metrics check_health jobs history_status read_csv read_json read_parquet range generate_series";
 
 fn unknown(kind: &str, name: &ObjectName) -> Error {
     let own = parts(name).ok().and_then(|parts| Some(fold(parts.last()?))).unwrap_or_default();
@@ -153,6 +154,10 @@ async fn lake_function(scope: &Scope<'_>, name: &ObjectName, arguments: &[Functi
         "current_snapshot" => metadata::current_snapshot(context, arguments)?,
         "table_info" => metadata::table_info(context, arguments).await?,
         "table_status" => Box::pin(status::table_status(context, arguments)).await?,
+        "metrics" => health::metrics(context, arguments)?,
+        "check_health" => Box::pin(health::check_health(context, arguments)).await?,
+        "jobs" => Box::pin(health::jobs(context, arguments)).await?,
+        "history_status" => Box::pin(health::history_status(context, arguments)).await?,
         "list_files" => metadata::list_files(context, arguments).await?,
         "options" => metadata::options(context, arguments)?,
         "macros" => metadata::macros(context, arguments)?,

@@ -4,7 +4,6 @@ pub mod control;
 mod dispatch;
 #[cfg(feature = "server")]
 pub mod statement;
-pub mod stop;
 pub mod transaction;
 
 use std::sync::Arc;

@@ -5,6 +5,7 @@
 
 mod estimate;
 mod order;
+pub mod spilling;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -176,6 +176,10 @@ impl FileSource for LakeSource {
     }
 
     fn try_pushdown_projection(&self, projection: &ProjectionExprs) -> Result<Option<Arc<dyn FileSource>>> {
+        // The reader would evaluate them for a whole batch at once.
+        if projection.iter().any(|column| crate::engine::optimizer::pacing::is_costly(&column.expr)) {
+            return Ok(None);
+        }
         Ok(self.parquet.try_pushdown_projection(projection)?.map(|parquet| self.around(parquet)))
     }
 

@@ -3,19 +3,39 @@
 mod sealed;
 mod spill_pool;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::error::{Result, bail};
 use spill_pool::SpillPool;
 
 const LEAST_LIMIT: usize = 32 << 20;
-/// What stands for the limit in a write, where none is set.
+/// The memory of a system that does not tell.
+const ASSUMED_TOTAL: u64 = 8 << 30;
+/// What a write keeps to where no limit is set, and the default is larger.
 const WRITE_DEFAULT: usize = 512 << 20;
+
+/// A quarter of the container's or the machine's memory, for all of the process's lakes that set no limit.
+static DEFAULT: LazyLock<(usize, Arc<dyn MemoryPool>)> = LazyLock::new(|| {
+    let system =
+        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+    let total = match system.total_memory() {
+        0 => ASSUMED_TOTAL,
+        total => system.cgroup_limits().map_or(total, |limits| limits.total_memory),
+    };
+    let limit = usize::try_from(total / 4).unwrap_or(usize::MAX).max(LEAST_LIMIT);
+    (limit, pool_within(limit))
+});
+
+fn pool_within(limit: usize) -> Arc<dyn MemoryPool> {
+    Arc::new(SpillPool::new(limit / 2))
+}
 
 /// Half of a limit is a pool that all sorts, joins and aggregates share, and spill from. The other
 /// half is left for the rows that are being read and encoded, which no pool counts.
@@ -36,10 +56,7 @@ fn runtime(limit: Option<usize>, encrypts: bool) -> Result<Arc<RuntimeEnv>> {
     }
     // Each spill file that is being merged has a thread and buffers that the pool does not count.
     let builder = builder.with_disk_manager_builder(disk.with_max_spill_merge_fan_in(16));
-    Ok(limit
-        .into_iter()
-        .fold(builder, |builder, limit| builder.with_memory_pool(Arc::new(SpillPool::new(limit / 2))))
-        .build_arc()?)
+    Ok(builder.with_memory_pool(limit.map_or_else(|| DEFAULT.1.clone(), pool_within)).build_arc()?)
 }
 
 impl Memory {
@@ -54,27 +71,36 @@ impl Memory {
         Ok(Self { encrypts: true, runtime: runtime(self.limit, true)?, ..self })
     }
 
-    pub fn is_limited(&self) -> bool {
-        self.limit.is_some()
+    /// Whether it is the same as that of any other lake with default settings.
+    pub fn is_default(&self) -> bool {
+        self.limit.is_none() && !self.encrypts
+    }
+
+    fn limit(&self) -> usize {
+        self.limit.unwrap_or_else(|| DEFAULT.0)
     }
 
     pub fn for_queries(&self) -> Arc<RuntimeEnv> {
         self.runtime.clone()
     }
 
-    /// Without a limit a write gets a pool of its own, so that its memory still does not grow with its size.
+    /// Under a large default a write gets a pool of its own, since more memory would not make it quicker.
     pub fn for_sorting_a_write(&self) -> Result<Arc<RuntimeEnv>> {
-        if self.is_limited() { Ok(self.runtime.clone()) } else { runtime(Some(WRITE_DEFAULT), self.encrypts) }
+        if self.limit.is_some() || self.limit() <= 4 * WRITE_DEFAULT {
+            Ok(self.runtime.clone())
+        } else {
+            runtime(Some(WRITE_DEFAULT), self.encrypts)
+        }
     }
 
     /// The most bytes of rows in a row group. A write holds one for each core and one more.
     pub fn group_bytes(&self) -> usize {
-        self.limit.map_or(usize::MAX, |limit| limit / 16)
+        self.limit() / 16
     }
 
     /// The most bytes of rows that a write sorts or merges in one batch.
     pub fn batch_bytes(&self) -> usize {
-        self.limit.unwrap_or(WRITE_DEFAULT).min(WRITE_DEFAULT) / 256
+        self.limit().min(WRITE_DEFAULT) / 256
     }
 
     /// A sort sets nothing aside for merging, since the pool grants it that.

@@ -58,6 +58,8 @@ impl Pool {
 pub struct Workers {
     pool: Pool,
     work: Threads,
+    /// For the scheduler and the flush, which must never wait behind queries.
+    upkeep: Threads,
     /// A socket is served by the runtime that opened it. Opened by a busy worker, it would be slow for
     /// the host's tasks too, which share the connections.
     network: Threads,
@@ -77,6 +79,16 @@ impl Threads {
             runtime.map_err(|error| Error::wrap(ErrorKind::Unavailable, error).context("starting the pool"))?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
+
+    fn is_here(&self) -> bool {
+        Handle::try_current().is_ok_and(|here| here.id() == self.handle.id())
+    }
+
+    /// The task is stopped when it is dropped.
+    fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> SpawnedTask<T> {
+        let _on_pool = self.handle.enter();
+        SpawnedTask::spawn(work.in_current_span())
+    }
 }
 
 /// Waiting for the threads would block whichever task drops the lake.
@@ -93,6 +105,7 @@ impl Workers {
         }
         Ok(Arc::new(Self {
             work: Threads::start("rowlake-pool", pool.threads)?,
+            upkeep: Threads::start("rowlake-pool-upkeep", 1)?,
             network: Threads::start("rowlake-network", 1)?,
             places: Arc::new(Semaphore::new(pool.concurrency.min(Semaphore::MAX_PERMITS))),
             pool: pool.clone(),
@@ -104,17 +117,21 @@ impl Workers {
     }
 
     fn is_here(&self) -> bool {
-        Handle::try_current().is_ok_and(|here| here.id() == self.work.handle.id())
-    }
-
-    /// The task is stopped when it is dropped.
-    fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> SpawnedTask<T> {
-        let _on_pool = self.work.handle.enter();
-        SpawnedTask::spawn(work.in_current_span())
+        self.work.is_here() || self.upkeep.is_here()
     }
 
     async fn place(&self) -> Result<OwnedSemaphorePermit> {
         self.places.clone().acquire_owned().await.map_err(|error| Error::wrap(ErrorKind::Internal, error))
+    }
+}
+
+async fn run_on<T: Send + 'static>(
+    threads: Option<&Threads>,
+    job: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    match threads.filter(|threads| !threads.is_here()) {
+        Some(threads) => threads.spawn(job).await?,
+        None => job.await,
     }
 }
 
@@ -126,7 +143,7 @@ impl Engine {
     /// The runtime for maintenance.
     pub fn background(&self) -> Result<Handle> {
         match &self.shared.workers {
-            Some(workers) => Ok(workers.work.handle.clone()),
+            Some(workers) => Ok(workers.upkeep.handle.clone()),
             None => Handle::try_current().map_err(|error| Error::wrap(ErrorKind::Invalid, error)),
         }
     }
@@ -137,11 +154,16 @@ impl Engine {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let job = Box::pin(job(self.clone()));
-        match self.shared.workers.as_ref().filter(|workers| !workers.is_here()) {
-            Some(workers) => workers.spawn(job).await?,
-            None => job.await,
-        }
+        run_on(self.shared.workers.as_ref().map(|workers| &workers.work), Box::pin(job(self.clone()))).await
+    }
+
+    /// As [`Engine::on_pool`], on a thread that runs no session's query.
+    pub async fn ahead_of_queries<T, F>(&self, job: impl FnOnce(Engine) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        run_on(self.shared.workers.as_ref().map(|workers| &workers.upkeep), Box::pin(job(self.clone()))).await
     }
 
     /// Runs a step of a compaction within the pool's cap and timeout.

@@ -77,7 +77,7 @@ fn start(
         {}
         Ok::<_, DataFusionError>(())
     };
-    let task = workers.spawn(async move { timeout_at(deadline, run).await.map_err(too_late)? });
+    let task = workers.work.spawn(async move { timeout_at(deadline, run).await.map_err(too_late)? });
     stream::try_unfold((receiver, task, workers), move |(mut receiver, task, workers)| async move {
         match timeout_at(deadline, receiver.recv()).await.map_err(too_late)? {
             Some(batch) => Ok(Some((batch, (receiver, task, workers)))),

@@ -126,29 +126,34 @@ impl RowWriter<'_> {
         let left = left.filter(|_| inlined::can_hold_values(&self.destination.table.layout, &batch));
         self.held.push(batch);
         self.room = left.unwrap_or_default();
-        if left.is_none() {
-            let table = self.destination.table;
-            let files = match self.files.take() {
-                Some(files) => files,
-                None => {
-                    // The writer takes only its layout's columns from a batch.
-                    let layout = if self.ids == RowIds::Kept {
-                        self.destination.layout_with_ids()
-                    } else {
-                        table.layout.clone()
-                    };
-                    Box::new(self.destination.table_writer(layout, Purpose::Insert)?)
-                }
-            };
-            let files = self.files.insert(files);
-            for batch in std::mem::take(&mut self.held) {
-                Box::pin(files.write(batch)).await?;
+        if left.is_none() { Box::pin(self.file_held_rows()).await } else { Ok(()) }
+    }
+
+    async fn file_held_rows(&mut self) -> Result<()> {
+        let files = match self.files.take() {
+            Some(files) => files,
+            None => {
+                // The writer takes only its layout's columns from a batch.
+                let layout = match self.ids {
+                    RowIds::Kept => self.destination.layout_with_ids(),
+                    _ => self.destination.table.layout.clone(),
+                };
+                Box::new(self.destination.table_writer(layout, Purpose::Insert)?)
             }
+        };
+        let files = self.files.insert(files);
+        for batch in std::mem::take(&mut self.held) {
+            files.write(batch).await?;
         }
         Ok(())
     }
 
-    pub async fn finish(self) -> Result<Vec<NewRows>> {
+    pub async fn finish(mut self) -> Result<Vec<NewRows>> {
+        let Destination { engine, table, .. } = self.destination;
+        let bytes = |batch: &RecordBatch| batches::value_bytes(batch) + batch.num_rows() * inlined::SYSTEM_BYTES;
+        if !self.held.is_empty() && !engine.make_room(table.id, self.held.iter().map(bytes).sum()).await {
+            Box::pin(self.file_held_rows()).await?;
+        }
         if let Some(files) = self.files {
             return Ok(Box::pin(files.finish())
                 .await?

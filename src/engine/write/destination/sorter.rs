@@ -6,19 +6,18 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::engine::Memory;
+use crate::engine::optimizer::physical::reading;
 use crate::engine::runtime::deep;
 use crate::error::{Result, error};
 use crate::format::batches;
@@ -31,22 +30,6 @@ pub struct Sorter {
     batch_bytes: usize,
     /// Drives the sort until it has its first rows, which is once the input has ended.
     task: Option<SpawnedTask<Result<Sorted>>>,
-}
-
-#[derive(Debug)]
-struct Pushed(SchemaRef, Mutex<Option<mpsc::Receiver<RecordBatch>>>);
-
-impl PartitionStream for Pushed {
-    fn schema(&self) -> &SchemaRef {
-        &self.0
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = stream::unfold(self.1.lock().take(), |mut input| async move {
-            Some((Ok(input.as_mut()?.recv().await?), input))
-        });
-        Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), batches))
-    }
 }
 
 /// Rows that are merged from string views keep all their sources' buffers alive, which no pool
@@ -89,11 +72,12 @@ impl Sorter {
             PhysicalSortExpr::new(Arc::new(Column::new(schema.field(index).name(), index)), options)
         };
         let order = LexOrdering::new(keys.map(key)).ok_or_else(|| error!(Internal, "a sort needs a key"))?;
-        let source = Arc::new(Pushed(schema.clone(), Mutex::new(Some(pushed))));
-        let rows = StreamingTableExec::try_new(schema.clone(), vec![source], None, [], false, None)?;
+        let pushed =
+            stream::unfold(pushed, async |mut pushed: mpsc::Receiver<_>| Some((Ok(pushed.recv().await?), pushed)));
+        let rows = reading(Box::pin(RecordBatchStreamAdapter::new(schema.clone(), pushed)));
         let config = Memory::config().with_batch_size(rows_within(batch_bytes, sample));
         let context = TaskContext::default().with_session_config(config).with_runtime(memory.for_sorting_a_write()?);
-        let sorted = SortExec::new(order, Arc::new(rows)).execute(0, Arc::new(context))?;
+        let sorted = SortExec::new(order, rows).execute(0, Arc::new(context))?;
         let mut sorted = deep::with_room_for(&schema, sorted.map(move |batch| convert(&batch?, &given)))?;
         let task =
             SpawnedTask::spawn(async move { Ok(stream::iter(sorted.try_next().await?.map(Ok)).chain(sorted).boxed()) });

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Transaction;
-use crate::catalog::TableLock;
+use crate::catalog::{self, Locking, TableLock};
 use crate::commit::Origin;
 use crate::engine::Engine;
 use crate::engine::write::destination::SCHEDULED_LIMIT;
@@ -89,10 +89,16 @@ impl Engine {
             // An insert may hold this while it waits for the catalog's lock, so it must come first.
             let inserting =
                 if take { Some(turns.queue(table, |queues| &mut queues.inserting).lock_owned().await) } else { None };
-            let others = self.shared.state.catalog.table_lock(table, take).await.ok()??;
+            let others = self
+                .shared
+                .state
+                .catalog
+                .table_lock(table, if take { Locking::Turn } else { Locking::Pass })
+                .await
+                .ok()??;
             Some(Turn { table, _others: others, _ours: [asking, inserting?] })
         };
-        tokio::time::timeout(PATIENCE / 2, waiting).await.ok()?
+        tokio::time::timeout(catalog::PATIENCE, waiting).await.ok()?
     }
 }
 
@@ -115,12 +121,15 @@ impl Transaction {
             queues.unasked.take_if(|_| asks);
             (queues.inserting.upgrade(), asks)
         };
-        if let Some(held) = held {
-            drop(held.lock().await);
-        } else if asks {
+        let waiting = async {
+            if let Some(held) = &held {
+                return drop(held.lock().await);
+            }
             let _others_wait = turns.queue(table, |queues| &mut queues.inserting).lock_owned().await;
-            let asking = self.engine.shared.state.catalog.table_lock(table, false);
-            let _ = Box::pin(tokio::time::timeout(PATIENCE / 2, asking)).await;
+            self.engine.shared.state.catalog.table_lock(table, Locking::Pass).await.ok();
+        };
+        if held.is_some() || asks {
+            Box::pin(tokio::time::timeout(catalog::PATIENCE, waiting)).await.ok();
         }
     }
 }

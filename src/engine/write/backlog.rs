@@ -1,0 +1,70 @@
+//! Keeping a table's inlined rows small enough to cache, whether or not a scheduler runs.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::format::ids::TableId;
+
+/// A write that finds so many bytes inlined flushes them first.
+const MOST_BYTES: u64 = 64 << 20;
+/// A backlog is measured about once for so many bytes that are written to it.
+const MEASURED_EVERY: u32 = 4 << 20;
+/// How long writes go to files after such a flush has failed.
+const PAUSE: Duration = Duration::from_secs(10);
+
+pub type Flusher = fn(Engine, TableId) -> BoxFuture<'static, Result<()>>;
+
+pub struct Backlogs {
+    flush: Flusher,
+    writes: AtomicU64,
+    /// Held from measuring to the end of the flush, so that writers cannot outrun it.
+    measuring: tokio::sync::Mutex<()>,
+    failed: parking_lot::Mutex<HashMap<TableId, Instant>>,
+}
+
+impl Backlogs {
+    pub fn new(flush: Flusher) -> Self {
+        let (writes, measuring, failed) = Default::default();
+        Self { flush, writes, measuring, failed }
+    }
+}
+
+impl Engine {
+    pub async fn backlog_bytes(&self, table: TableId) -> Result<u64> {
+        self.state().catalog.link().await?.backlog_bytes(table).await
+    }
+
+    /// Whether rows of so many bytes may be inlined.
+    pub(super) async fn make_room(&self, table: TableId, bytes: usize) -> bool {
+        let backlogs = &self.shared.backlogs;
+        let failed = backlogs.failed.lock().get(&table).copied();
+        if failed.is_some_and(|failed| failed.elapsed() < PAUSE) {
+            return false;
+        }
+        // A draw needs no stored count, and so also works for processes that each write once.
+        let seed =
+            backlogs.writes.fetch_add(1, Relaxed).rotate_left(32) ^ self.state().cached().snapshot.id.0.cast_unsigned();
+        let is_drawn = (fastrand::Rng::with_seed(seed).u32(..MEASURED_EVERY) as usize) < bytes;
+        table.0 < 0 || (!is_drawn && failed.is_none()) || Box::pin(self.flush_if_full(table)).await
+    }
+
+    async fn flush_if_full(&self, table: TableId) -> bool {
+        let backlogs = &self.shared.backlogs;
+        let _measuring = backlogs.measuring.lock().await;
+        if self.backlog_bytes(table).await.is_ok_and(|bytes| bytes >= MOST_BYTES)
+            && let Err(error) = (backlogs.flush)(self.clone(), table).await
+        {
+            tracing::warn!(%error, "a full backlog could not be flushed, so writes go to files");
+            backlogs.failed.lock().insert(table, Instant::now());
+            return false;
+        }
+        backlogs.failed.lock().remove(&table);
+        true
+    }
+}
