@@ -5,6 +5,7 @@
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/rowlake"
 scratch="$(mktemp -d)"
 postgres_bin=""
+pgbouncer=""
 s3_server=""
 s3_command=()
 
@@ -14,6 +15,7 @@ as_postgres() {
 }
 
 stop_services() {
+    if [ -n "$pgbouncer" ]; then kill -9 "$(cat "$pgbouncer")" || true; fi
     if [ -f "$scratch/postgres/data/postmaster.pid" ]; then crash_postgres; fi
     if [ -n "$s3_server" ]; then crash_s3; fi
     rm -rf "$scratch"
@@ -69,6 +71,25 @@ crash_postgres() {
 
 resume_postgres() {
     as_postgres "$postgres_bin/pg_ctl" -D "$scratch/postgres/data" -l "$scratch/postgres/log" -w restart &>/dev/null
+}
+
+# Sets ROWLAKE_TEST_PGBOUNCER to the URL of a pooler before that server. Its databases are `session` and `transaction`.
+start_pgbouncer() {
+    [ -n "${ROWLAKE_TEST_POSTGRES_CA:-}" ] || return 1
+    local home="$scratch/postgres" program port mode server="${ROWLAKE_TEST_POSTGRES##*:}"
+    PATH="$PATH:/usr/sbin" command -v pgbouncer >/dev/null ||
+        { [ "$(id -u)" = 0 ] && apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq pgbouncer; } || return 1
+    program="$(PATH="$PATH:/usr/sbin" command -v pgbouncer)" && port="$(free_ports 1)" || return 1
+    echo '"rowlake" "test-password"' >"$home/users"
+    {
+        echo "[databases]"
+        for mode in session transaction; do echo "$mode = host=127.0.0.1 port=${server%/*} dbname=postgres pool_mode=$mode"; done
+        printf '%s\n' "[pgbouncer]" listen_addr=127.0.0.1 "listen_port=$port" unix_socket_dir= auth_type=scram-sha-256 \
+            "auth_file=$home/users" "logfile=$home/pgbouncer.log" "pidfile=$home/pgbouncer.pid" default_pool_size=50
+    } >"$home/pgbouncer.ini"
+    as_postgres "$program" -q -d "$home/pgbouncer.ini" || return 1
+    pgbouncer="$home/pgbouncer.pid"
+    export ROWLAKE_TEST_PGBOUNCER="postgres://rowlake:test-password@127.0.0.1:$port"
 }
 
 # Starts SeaweedFS on free loopback ports, points the AWS variables at it, and sets ROWLAKE_TEST_S3 to

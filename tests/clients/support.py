@@ -59,7 +59,7 @@ class Case(unittest.TestCase):
         self.addCleanup(self.stop, self.server)
         greeting = self.server.stderr.readline()
         self.assertIn("listening on 127.0.0.1:", greeting)
-        self.port = int(greeting.split(":")[1].split(",")[0])
+        self.port = int(greeting.split("127.0.0.1:")[1].split(",")[0])
         self.address = f"host=127.0.0.1 port={self.port} user=rowlake dbname=rowlake"
 
     def stop(self, server):

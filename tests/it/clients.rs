@@ -29,13 +29,14 @@ suites!(
     pgbench_on_sqlite: "psql.Pgbench",
     psycopg: "driver",
     the_servers_guards: "guards",
+    the_servers_sessions: "sessions.Sessions",
 );
 
 #[cfg(all(feature = "iceberg", feature = "delta", feature = "postgres", feature = "s3"))]
 mod interop {
     use super::run;
 
-    suites!(exports: "exports", adoption: "adoption", the_rest_catalog: "rest");
+    suites!(exports: "exports", adoption: "adoption", the_rest_catalog: "rest", its_places: "sessions.Rest");
 }
 
 #[cfg(feature = "postgres")]

@@ -57,5 +57,6 @@ mod service;
 mod stored;
 mod text;
 mod transactions;
+mod uptime;
 mod values;
 mod versions;

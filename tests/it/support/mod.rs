@@ -184,7 +184,9 @@ impl Place {
         #[cfg(feature = "postgres")]
         if let Some((url, schema)) = &self.postgres {
             use sqlx::{Connection, Row};
-            let mut client = sqlx::PgConnection::connect(url).await?;
+            // PgBouncer refuses the driver's own choice.
+            let options = url.parse::<sqlx::postgres::PgConnectOptions>()?.extra_float_digits(None);
+            let mut client = sqlx::PgConnection::connect_with(&options).await?;
             let script = sqlx::AssertSqlSafe(format!("SET search_path TO {schema}; {sql}"));
             let rows = sqlx::raw_sql(script).fetch_all(&mut client).await?;
             return Ok(rows

@@ -1,0 +1,64 @@
+"""Clients that stall or idle lose their places, and sessions can be listed and ended."""
+
+import socket
+
+import psycopg
+from support import ENDLESS, Case, eventually
+
+FLOOD = b"SELECT repeat('x', 1000) FROM range(100000000)"
+
+
+class Sessions(Case):
+    def has_room(self):
+        try:
+            self.connect().close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def test_a_client_that_stops_reading_loses_its_place(self):
+        self.serve("--max-connections", "1", "--write-timeout", "2")
+        self.connect().pgconn.send_query(FLOOD)
+        self.assertFalse(self.has_room())
+        eventually(self.has_room)
+
+    def test_an_idle_transaction_is_rolled_back(self):
+        self.serve("--idle-transaction-timeout", "1")
+        idle, watcher = self.connect(), self.connect()
+        idle.execute("CREATE TABLE t (id INT)")
+        idle.execute("BEGIN; INSERT INTO t VALUES (1)")
+        eventually(lambda: watcher.execute("SELECT count(*) FROM pg_stat_activity").fetchone() == (1,))
+        self.assertRaises(psycopg.Error, idle.execute, "COMMIT")
+        self.assertEqual(watcher.execute("FROM t").fetchall(), [])
+
+    def test_an_idle_connection_is_ended_if_that_is_asked_for(self):
+        self.serve("--max-connections", "1", "--idle-timeout", "2")
+        idle = self.connect()
+        eventually(self.has_room)
+        self.assertRaises(psycopg.Error, idle.execute, "SELECT 1")
+
+    def test_sessions_are_listed_and_ended(self):
+        self.serve()
+        admin, names = self.connect(application_name="admin"), ("busy", "open", "stalled")
+        busy, opened, stalled = (self.connect(application_name=name) for name in names)
+        busy.pgconn.send_query(ENDLESS.encode())
+        opened.execute("BEGIN")
+        stalled.pgconn.send_query(FLOOD)
+        others = "FROM pg_stat_activity WHERE pid <> pg_backend_pid()"
+        listing = f"SELECT application_name, state, query {others} ORDER BY 1"
+        states = [("active", ENDLESS), ("idle in transaction", "BEGIN"), ("active", FLOOD.decode())]
+        eventually(lambda: admin.execute(listing).fetchall() == [(name, *state) for name, state in zip(names, states)])
+        self.assertEqual(admin.execute("SELECT pg_cancel_backend(0)").fetchall(), [(False,)])
+        self.assertEqual(admin.execute(f"SELECT pg_terminate_backend(pid) {others}").fetchall(), [(True,)] * 3)
+        eventually(lambda: admin.execute(listing).fetchall() == [])
+
+
+class Rest(Case):
+    def test_a_silent_client_makes_room_for_the_next(self):
+        self.serve("--iceberg-rest", "127.0.0.1:0", "--max-connections", "1", "--idle-timeout", "2")
+        address = ("127.0.0.1", int(self.server.stderr.readline().rsplit(":", 1)[1]))
+        silent, later = (self.enterContext(socket.create_connection(address, timeout=60)) for _ in range(2))
+        later.sendall(b"GET /v1/config HTTP/1.1\r\nHost: lake\r\n\r\n")
+        self.assertIn(b"200 OK", later.recv(100))
+        silent.setblocking(False)
+        self.assertEqual(silent.recv(100), b"")
