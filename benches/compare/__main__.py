@@ -18,9 +18,12 @@ WORKLOADS = {
     "deletes": tpch.deletes,
     "loading": tpch.loading,
     "snapshots": growth.snapshots,
+    "history": growth.history,
+    "updater": growth.updater,
     "tables": growth.tables,
     "million-files": growth.million_files,
     "scale-ten": tpch.scale_ten,
+    "small-memory": tpch.small_memory,
     "cluster": cluster.cluster,
     "tenfold": tenfold.tenfold,
 }

@@ -44,6 +44,12 @@ class Place:
         return sum(file.stat().st_size for file in self.files.rglob("*.parquet"))
 
 
+def resident(process: int, kind: str) -> int:
+    """The bytes in a line of a process's status."""
+    status = pathlib.Path(f"/proc/{process}/status").read_text()
+    return int(re.findall(rf"{kind}:\s*(\d+) kB", status)[0]) << 10
+
+
 class Engine:
     """A process that answers the requests of `benches/worker`."""
 
@@ -75,8 +81,7 @@ class Engine:
 
     def memory(self, kind: str = "VmHWM") -> int:
         """Resident bytes: their peak, or with VmRSS the present ones."""
-        status = pathlib.Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(rf"{kind}:\s*(\d+) kB", status)[0]) << 10
+        return resident(self.process.pid, kind)
 
     def close(self) -> None:
         if self.process.returncode is None:

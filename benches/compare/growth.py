@@ -80,6 +80,33 @@ def files(bench: Bench) -> Iterator[Figure]:
     yield faster(f"{name}, on a new handle", cold, "DuckDB", peer_cold, 1)
 
 
+def updater(bench: Bench) -> Iterator[Figure]:
+    """Another process updates one row at a time."""
+    pairs = [(bench.rowlake(place), bench.rowlake(place)) for place in (with_files(bench, n) for n in (100_000, 10_000))]
+
+    def update(other: Engine, number: int) -> str:
+        other.run(f"UPDATE t SET name = 'new {number}' WHERE id = {number * 7919 % (REAL_FILES * FILE_ROWS)}")
+        return f"SELECT name FROM t WHERE id = {number * 7919 % (REAL_FILES * FILE_ROWS)}"
+
+    def read(reader: Engine, other: Engine, index: int, turn: int) -> list[float]:
+        number = 4 * turn + index
+        reply = reader.run(*[update(other, number)] * 2)
+        check_equal("the updated row", [row for rows in reply.answers for row in rows], [[f"new {number}"]] * 2)
+        return [reply.seconds[index]]
+
+    def flush(reader: Engine, other: Engine, turn: int) -> list[float]:
+        query = update(other, 4 * turn + 2)
+        reader.run(query)
+        seconds = reader.run("CALL flush_inlined_data()").seconds
+        other.expect(query, f"new {4 * turn + 2}")
+        return seconds
+
+    after, warm = in_turns(20, *(partial(read, *pairs[0], index) for index in (0, 1)))
+    yield within("Point query on 100,000 files, after another process's UPDATE", after, "with none", warm, 2)
+    many, fewer = in_turns(7, *(partial(flush, *pair) for pair in pairs))
+    yield within("Flush of one UPDATE on 100,000 files", many, "on 10,000", fewer, 2)
+
+
 def million_files(bench: Bench) -> Iterator[Figure]:
     places = [with_files(bench, count) for count in (REAL_FILES, 100_000, 1_000_000)]
     engines = [*map(bench.rowlake, places)]
@@ -94,10 +121,13 @@ def million_files(bench: Bench) -> Iterator[Figure]:
 
 
 def with_snapshots(bench: Bench, count: int) -> Place:
+    """Snapshot `n` is dated `n` seconds into 2020."""
     place, last = with_files(bench, REAL_FILES), REAL_FILES + 1
+    date = "to_timestamp(1577836800 + {})" if place.schema else "datetime(1577836800 + {}, 'unixepoch') || '+00'"
     place.execute(f"""
+        UPDATE ducklake_snapshot SET snapshot_time = {date.format("snapshot_id")};
         INSERT INTO ducklake_snapshot {numbers(last + 1, count)}
-        SELECT n, snapshot_time, schema_version, next_catalog_id, next_file_id
+        SELECT n, {date.format("n")}, schema_version, next_catalog_id, next_file_id
         FROM r, ducklake_snapshot WHERE snapshot_id = {last};
         INSERT INTO ducklake_snapshot_changes {numbers(last + 1, count)} SELECT n, 'inlined_insert:1', NULL, NULL, NULL FROM r
     """)
@@ -130,6 +160,22 @@ def against_new_lake(bench: Bench, what: str, grown: Place) -> Iterator[Figure]:
 
 def snapshots(bench: Bench) -> Iterator[Figure]:
     return against_new_lake(bench, "1,000,000 snapshots", with_snapshots(bench, 1_000_000))
+
+
+def count_rows(engine: Engine, query: str, _: int) -> list[float]:
+    reply = engine.run(query)
+    check_equal(query, reply.answers[0], [[str(REAL_FILES * FILE_ROWS)]])
+    return reply.seconds
+
+
+def history(bench: Bench) -> Iterator[Figure]:
+    engines = [bench.rowlake(with_snapshots(bench, count)) for count in (1_000_000, 100_000)]
+    for name, query in [
+        ("AT (TIMESTAMP)", "SELECT count(*) FROM t AT (TIMESTAMP => '2020-01-02 00:00:00+00')"),
+        ("Status", "SELECT rows FROM table_status(), history_status()"),
+    ]:
+        many, fewer = in_turns(7, *(partial(count_rows, engine, query) for engine in engines))
+        yield within(f"{name} with 1,000,000 snapshots", many, "with 100,000", fewer, 1.5)
 
 
 def tables(bench: Bench) -> Iterator[Figure]:

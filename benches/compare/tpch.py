@@ -5,6 +5,7 @@ import pathlib
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -138,3 +139,22 @@ def scale_ten(bench: Bench) -> Iterator[Figure]:
     yield within("Scanning its lineitem", large_scan, "scale 1", small_scan, 12)
     yield within("Joining that to its orders", large_join, "scale 1", small_join, 12)
     yield Figure("Memory for all three", spell(memory, "MB"), "", "", "within 2 GB", memory <= 2000)
+
+
+def small_memory(bench: Bench) -> Iterator[Figure]:
+    limit, engine, judge = 1 << 30, bench.rowlake(), offline.connect("tpch")
+    judge.execute("SET memory_limit = '1GiB'")
+    for table in KEYS:
+        judge.execute(f"CREATE VIEW {table} AS FROM '{source(10)}/{table}.parquet'")
+    engine.open(bench.place(), memory_limit=limit)
+    load(engine, 10)
+    own = theirs = 0.0
+    for number, sql in judge.execute("FROM tpch_queries()").fetchall():
+        reply, began = engine.run(sql), time.perf_counter()
+        expected = judge.execute(sql).fetchall()
+        own, theirs = own + reply.seconds[0], theirs + time.perf_counter() - began
+        check_equal(sql, reply.answers[0], [[*map(str, row)] for row in expected])
+        print(f"query {number}: {spell(reply.seconds[0], 's')}, {engine.memory() >> 20} MiB", file=sys.stderr)
+    name = "TPC-H scale 10 under a limit of 1 GiB"
+    yield faster(f"{name}: all 22", own, "DuckDB on the generator's files", theirs, None)
+    yield within(f"{name}: memory", engine.memory() / 2**20, "the limit", limit / 2**20, 1.5, "MiB")

@@ -88,7 +88,7 @@ pub struct Edit {
 
 impl Change {
     /// The tables whose rows, statistics or inlined tables the change may touch.
-    pub(super) fn tables(&self) -> impl Iterator<Item = TableId> {
+    pub(super) fn tables(&self) -> impl Iterator<Item = TableId> + Clone {
         let (table, edits) = match self {
             Change::Insert(table, _)
             | Change::Delete(table, _)

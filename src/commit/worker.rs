@@ -15,7 +15,7 @@ use crate::catalog::{Batch, Link};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::{LeaseId, SnapshotId, TableId};
 use crate::format::snapshot::{Instant, Snapshot};
-use crate::state::{Effect, State, TableData, View};
+use crate::state::{Effect, State, TableData, View, Wanted};
 use crate::storage::Staged;
 
 /// How long to keep losing the race against another engine's commits.
@@ -270,7 +270,7 @@ impl Worker {
         }
         let changes = commits.iter().flat_map(|commit| &commit.changes);
         let touched = changes.flat_map(|change| change.tables().map(move |table| (change, table)));
-        for (change, table) in touched.filter(|(_, table)| view.definitions.table_by_id(*table).is_some()) {
+        for (change, table) in touched.clone().filter(|(_, table)| view.definitions.table_by_id(*table).is_some()) {
             let is_current = |ledger: &Ledger| {
                 ledger.as_of == view.snapshot
                     || (ledger.as_of.schema_version == view.snapshot.schema_version
@@ -289,9 +289,12 @@ impl Worker {
                 .checks_rows_since(view.snapshot.id)
                 .filter(|since| data.get(&table).is_none_or(|data| data.since > *since))
             {
+                let only_flushes =
+                    touched.clone().all(|(change, other)| other != table || matches!(change, Change::Flush(..)));
+                let wanted = if only_flushes { Wanted::Lifetimes } else { Wanted::All };
                 let rows = match self.state.cached_table(table, since) {
                     Some(rows) => rows,
-                    None if locked => self.state.table_on(&mut self.link, table, since, None).await?,
+                    None if locked => self.state.table_on(&mut self.link, table, since, wanted).await?,
                     None => return Ok(None),
                 };
                 data.insert(table, rows);

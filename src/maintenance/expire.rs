@@ -146,24 +146,11 @@ async fn remove_snapshots(
     chosen: &mut Vec<SnapshotRecord>,
     dry_run: bool,
 ) -> Result<()> {
-    if !chosen.is_empty() {
-        PinnedSnapshots::await_release(engine, newest, &Vec::from_iter(chosen.iter().map(|record| record.snapshot.id)))
-            .await?;
+    if chosen.is_empty() {
+        return Ok(());
     }
-    let mut link = engine.state().catalog.link().await?;
-    // Pins are read again under the lock, which whoever takes one holds too.
-    for is_locked in [false, true] {
-        if chosen.is_empty() || (is_locked && dry_run) {
-            return Ok(());
-        }
-        if is_locked {
-            link.begin_write().await?;
-        }
-        let pinned = PinnedSnapshots::read(engine, &mut link).await?;
-        chosen.retain(|record| !pinned.contains(record.snapshot.id));
-    }
-    let mut batch = Batch::default();
-    chosen.iter().for_each(|record| batch.remove_snapshot(record.snapshot.id));
+    let (mut link, mut batch) = (PinnedSnapshots::spare(engine, newest, chosen, !dry_run).await?, Batch::default());
+    chosen.iter().filter(|_| !dry_run).for_each(|record| batch.remove_snapshot(record.snapshot.id));
     link.apply(batch).await
 }
 

@@ -88,33 +88,52 @@ async fn flush_if_any(engine: &Engine, table: TableId) -> Result<Option<Flushed>
 async fn flush_table(engine: &Engine, table: TableId, superseded: &[String]) -> Result<Option<Flushed>> {
     let superseded = superseded.to_vec();
     let flush = |engine: Engine| async move {
-        let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
+        let mut total: Option<Flushed> = None;
         loop {
-            let mut transaction = attempts.begin().await?;
-            let work = write_files(&mut transaction, table, &superseded).await;
-            if let Some(outcome) = attempts.settle(transaction, work).await {
-                return Ok(outcome?.0);
+            let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
+            let outcome = loop {
+                let mut transaction = attempts.begin().await?;
+                let work = write_files(&mut transaction, table, &superseded).await;
+                if let Some(outcome) = attempts.settle(transaction, work).await {
+                    break outcome?.0;
+                }
+            };
+            let Some((flushed, is_all)) = outcome else { return Ok(total) };
+            total = Some(Flushed { rows: flushed.rows + total.map_or(0, |earlier| earlier.rows), ..flushed });
+            if is_all {
+                return Ok(total);
             }
         }
     };
     engine.ahead_of_queries(flush).await
 }
 
-async fn write_files(transaction: &mut Transaction, table: TableId, superseded: &[String]) -> Result<Option<Flushed>> {
-    let (engine, read_at) = (transaction.engine.clone(), transaction.view.snapshot.id);
+/// Also says whether that was all. Of a backlog that is too large for memory it takes the earliest snapshots' rows.
+async fn write_files(
+    transaction: &mut Transaction,
+    table: TableId,
+    superseded: &[String],
+) -> Result<Option<(Flushed, bool)>> {
+    let (engine, newest) = (transaction.engine.clone(), transaction.view.snapshot.id);
     let Some(table) = transaction.view.definitions.table_by_id(table).cloned() else { return Ok(None) };
-    let has_deletions = |fate: &Fate| fate.inlined_at(read_at).next().is_some();
-    let mut data = engine.state().table(table.id, read_at).await?;
-    let mut by_source: BTreeMap<i64, Vec<InlinedRows>> = BTreeMap::new();
-    for rows in data.inlined() {
-        let rows = rows.select(|lifetime| lifetime.begin <= read_at)?;
-        if rows.len() > 0 {
-            by_source.entry(rows.source.schema_version).or_default().push(rows);
+    let has_deletions = |fate: &Fate| fate.inlined_at(newest).next().is_some();
+    let slice = engine.state().earliest_rows(table.id, newest, engine.memory().slice_bytes()).await?;
+    let (read_at, rows, data, superseded) = match slice {
+        Some((last, rows)) => (last, rows, Arc::default(), &[][..]),
+        None => {
+            let mut data = engine.state().table(table.id, newest).await?;
+            let rows = data.inlined().map(|rows| rows.select(|lifetime| lifetime.begin <= newest));
+            let rows = rows.collect::<Result<_>>()?;
+            if data.fates().any(|(_, fate)| has_deletions(fate)) {
+                // The merged delete file replaces those of the past too.
+                data = engine.state().history_of_deletions(table.id).await?;
+            }
+            (newest, rows, data, superseded)
         }
-    }
-    if data.fates().any(|(_, fate)| has_deletions(fate)) {
-        // The merged delete file replaces those of the past too.
-        data = engine.state().history_of_deletions(table.id).await?;
+    };
+    let mut by_source: BTreeMap<i64, Vec<InlinedRows>> = BTreeMap::new();
+    for rows in rows.into_iter().filter(|rows| rows.len() > 0) {
+        by_source.entry(rows.source.schema_version).or_default().push(rows);
     }
     let deleted_from: Vec<_> = data.fates().filter(|(_, fate)| has_deletions(fate)).collect();
     if by_source.is_empty() && deleted_from.is_empty() && superseded.is_empty() {
@@ -132,7 +151,7 @@ async fn write_files(transaction: &mut Transaction, table: TableId, superseded: 
     }
     let rows = flush.files.iter().map(|flushed| flushed.file.record_count).sum();
     transaction.record(Change::Flush(table.clone(), Arc::new(flush)))?;
-    Ok(Some(Flushed { schema: table.name.schema.clone(), table: table.name.table.clone(), rows }))
+    Ok(Some((Flushed { schema: table.name.schema.clone(), table: table.name.table.clone(), rows }, read_at == newest)))
 }
 
 struct Writer<'a> {

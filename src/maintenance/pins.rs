@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::catalog::{Batch, LeaseRecord, Link, ScheduledFile};
+use crate::catalog::{Batch, LeaseRecord, Link, ScheduledFile, SnapshotRecord};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::ids::{LeaseId, SnapshotId};
@@ -24,17 +24,29 @@ async fn live_leases(engine: &Engine) -> Result<Vec<LeaseRecord>> {
 }
 
 /// A lease pins the newest snapshot that its holder has seen, although it may be reading nothing. So this waits a moment
-/// for each lease that is `in_the_way` to have seen `newest`.
-async fn catch_up(engine: &Engine, newest: SnapshotId, in_the_way: impl Fn(&LeaseRecord) -> bool) -> Result<()> {
-    let began = std::time::Instant::now();
-    for lease in live_leases(engine).await?.into_iter().filter(&in_the_way).collect::<Vec<_>>() {
-        Lease::renew_if_local(lease.id).await;
+/// for each lease that is `in_the_way` to have seen `newest`, and gives the leases of its last look.
+async fn catch_up(
+    engine: &Engine,
+    (newest, began): (SnapshotId, Instant),
+    in_the_way: impl Fn(&LeaseRecord) -> bool,
+) -> Result<Vec<LeaseRecord>> {
+    let mut asked = HashSet::new();
+    loop {
+        let leases = live_leases(engine).await?;
+        let is_awaited =
+            |lease: &&LeaseRecord| in_the_way(lease) && (lease.pinned.seen < newest || !asked.contains(&lease.id));
+        let awaited = Vec::from_iter(leases.iter().filter(is_awaited).map(|lease| lease.id));
+        if awaited.is_empty() || began.elapsed() >= LEASE_PATIENCE {
+            return Ok(leases);
+        }
+        if awaited.iter().all(|id| asked.contains(id)) {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        for id in awaited {
+            asked.insert(id);
+            Lease::renew_if_local(id).await;
+        }
     }
-    let is_behind = |lease: &LeaseRecord| lease.pinned.seen < newest && in_the_way(lease);
-    while began.elapsed() < LEASE_PATIENCE && live_leases(engine).await?.iter().any(is_behind) {
-        tokio::time::sleep(LOOK_EVERY).await;
-    }
-    Ok(())
 }
 
 /// The snapshots that cannot expire.
@@ -45,12 +57,35 @@ pub struct PinnedSnapshots {
 }
 
 impl PinnedSnapshots {
-    /// Gives other processes the time to let go of snapshots that are about to expire.
-    pub async fn await_release(engine: &Engine, newest: SnapshotId, chosen: &[SnapshotId]) -> Result<()> {
-        catch_up(engine, newest, |lease| chosen.iter().any(|id| lease.pinned.contains(*id))).await
+    /// Gives other handles the time to let go of some snapshots, and leaves those that nothing pins. If any are left and
+    /// `locks`, the link holds the catalog's lock, which whoever takes a pin holds too.
+    pub async fn spare(
+        engine: &Engine,
+        newest: SnapshotId,
+        chosen: &mut Vec<SnapshotRecord>,
+        locks: bool,
+    ) -> Result<Link> {
+        let ids = Vec::from_iter(chosen.iter().map(|record| record.snapshot.id));
+        let (began, in_the_way) =
+            (Instant::now(), |lease: &LeaseRecord| ids.iter().any(|id| lease.pinned.contains(*id)));
+        loop {
+            let known = catch_up(engine, (newest, began), in_the_way).await?;
+            let mut link = engine.state().catalog.link().await?;
+            let mut pinned = Self::read(engine, &mut link).await?;
+            if locks && !ids.iter().all(|id| pinned.contains(*id)) {
+                link.begin_write().await?;
+                pinned = Self::read(engine, &mut link).await?;
+            }
+            // A lease that was taken since the wait, or is being written, gets a wait of its own.
+            let is_new = |lease: &&LeaseRecord| !known.iter().any(|known| known.id == lease.id && in_the_way(known));
+            if began.elapsed() >= LEASE_PATIENCE || !pinned.leases.iter().filter(is_new).any(in_the_way) {
+                chosen.retain(|record| !pinned.contains(record.snapshot.id));
+                return Ok(link);
+            }
+            link.end().await;
+        }
     }
 
-    /// Under the catalog's lock, no tag is made and no lease is waited for meanwhile.
     pub async fn read(engine: &Engine, link: &mut Link) -> Result<Self> {
         let (tagged, (leases, _)) = (link.snapshot_tags().await?.into_values().collect(), leases(engine, link).await?);
         Ok(Self { tagged, held: engine.state().held_snapshots(), leases })
@@ -75,8 +110,9 @@ pub async fn spare_pinned(engine: &Engine, files: &mut Vec<ScheduledFile>) -> Re
     files.retain(|file| !read.contains(file.path.file_name()) && !exported.contains(file.path.file_name()));
 
     let newest = state.cached().snapshot.id;
-    catch_up(engine, newest, |lease| !files.is_empty() && lease.pinned.first < newest).await?;
-    let Some(first) = live_leases(engine).await?.iter().map(|lease| lease.pinned.first).min() else { return Ok(()) };
+    let leases =
+        catch_up(engine, (newest, Instant::now()), |lease| !files.is_empty() && lease.pinned.first < newest).await?;
+    let Some(first) = leases.iter().map(|lease| lease.pinned.first).min() else { return Ok(()) };
     // A file that a later commit replaced is dated as that commit is.
     let later = state.catalog.link().await?.snapshot_times(SnapshotId(first.0 + 1), SnapshotId::NEVER).await?;
     let earliest = later.into_iter().map(|(_, time)| time).min();

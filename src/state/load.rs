@@ -7,6 +7,7 @@ use crate::catalog::{Among, Link, Probe};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, TableAction};
 use crate::format::ids::{ColumnId, FileId, SnapshotId, TableId};
+use crate::format::inlined::InlinedRows;
 use crate::format::snapshot::Snapshot;
 
 /// Stands for all of history, expired or not, in place of a snapshot.
@@ -19,6 +20,25 @@ const LARGE_BACKLOG: u64 = 4096;
 const MOST_NAMED: usize = 500;
 /// Each snapshot that ends inlined rows costs a pass over them. After so many, reading them afresh is quicker.
 const MOST_ENDINGS: usize = 32;
+
+/// What is needed of inlined rows. A picture with less than all [is narrow](TableData::is_narrow).
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted<'a> {
+    All,
+    /// These columns, if the rows are many.
+    Columns(&'a [ColumnId]),
+    Lifetimes,
+}
+
+impl<'a> Wanted<'a> {
+    fn columns(self) -> Option<&'a [ColumnId]> {
+        match self {
+            Self::All => None,
+            Self::Columns(columns) => Some(columns),
+            Self::Lifetimes => Some(&[]),
+        }
+    }
+}
 
 /// What each snapshot after `known` did to tables. `None` if that cannot be told: a snapshot has
 /// expired, the probe did not reach back so far, or a change list is not understood.
@@ -44,21 +64,19 @@ pub async fn check_kept(link: &mut Link, snapshot: SnapshotId) -> Result<()> {
 
 /// The table as the catalog has it now, reaching back to `since`. `cached` is brought up to date if
 /// no row has moved since. The link must be in a transaction, and history must still go through `seen`.
-///
-/// With `only`, a large backlog of inlined rows gets just these columns, and the picture [is narrow](TableData::is_narrow).
 pub async fn load(
     link: &mut Link,
     table: TableId,
     (since, seen): (SnapshotId, Snapshot),
     cached: Option<&TableData>,
-    only: Option<&[ColumnId]>,
+    wanted: Wanted<'_>,
 ) -> Result<TableData> {
     let cached = cached.filter(|cached| cached.since <= since);
     let probe = link.probe(Some(cached.map_or(seen.id, |cached| cached.head.id.min(seen.id)))).await?;
     if probe.follows(seen) == Some(false) {
         return Err(super::history_changed());
     }
-    let read = read(link, table, &probe, since, cached, only).await;
+    let read = read(link, table, &probe, since, cached, wanted).await;
     // A flush between two queries would have lost or doubled rows, and any commit's rows would look senseless.
     if !link.is_isolated() {
         match link.probe(None).await {
@@ -77,7 +95,7 @@ async fn read(
     probe: &Probe,
     since: SnapshotId,
     cached: Option<&TableData>,
-    only: Option<&[ColumnId]>,
+    wanted: Wanted<'_>,
 ) -> Result<TableData> {
     let own_actions = |cached: &TableData| {
         let own = actions_after(probe, cached.head.id)?.into_iter().filter(|(.., id)| *id == table);
@@ -116,12 +134,16 @@ async fn read(
     }
     data.add_files(files)?;
     for mut source in link.inlined_tables(table).await? {
-        if let Some(narrow) = only.and_then(|columns| source.with_only(columns))
-            && link.has_rows_past(&source, LARGE_BACKLOG).await?
+        if let Some(narrow) = wanted.columns().and_then(|columns| source.with_only(columns))
+            && (wanted == Wanted::Lifetimes || link.has_rows_past(&source, LARGE_BACKLOG).await?)
         {
             (source, data.is_narrow) = (narrow.into(), true);
         }
-        link.inlined_rows(&source, first_row, newest).await?.into_iter().try_for_each(|rows| data.add_rows(rows))?;
+        let rows = match first_row {
+            Some(first) => link.inlined_rows_from(&source, first, newest).await?,
+            None => link.inlined_rows(&source, newest).await?,
+        };
+        rows.into_iter().try_for_each(|rows| data.add_rows(rows))?;
     }
 
     data.head = probe.newest;
@@ -151,17 +173,42 @@ async fn catch_up(link: &mut Link, table: TableId, newest: Snapshot, mut data: T
         let endings = Vec::from_iter(ends.chunk_by(|a, b| a.0 == b.0));
         let rows = if endings.len() > MOST_ENDINGS {
             data.apply(&super::Effect::RemoveRows(source.clone(), SnapshotId::NEVER))?;
-            link.inlined_rows(&source, None, newest.id).await?
+            link.inlined_rows(&source, newest.id).await?
         } else {
             for ending in endings {
                 data.end_rows(&Vec::from_iter(ending.iter().map(|(_, key)| *key)), ending[0].0)?;
             }
-            link.inlined_rows_after(&source, known.id, newest.id).await?
+            link.inlined_rows_between(&source, (known.id, SnapshotId::NEVER), newest.id).await?
         };
         rows.into_iter().try_for_each(|rows| data.add_rows(rows))?;
     }
     data.head = newest;
     Ok(data)
+}
+
+/// The inlined rows of a table's earliest snapshots, in about so many bytes, and the last of those snapshots.
+/// `None` if that is all of them up to `newest`. The link must be in a transaction.
+pub async fn earliest_rows(
+    link: &mut Link,
+    table: TableId,
+    newest: SnapshotId,
+    most_bytes: u64,
+) -> Result<Option<(SnapshotId, Vec<InlinedRows>)>> {
+    let mut last = newest;
+    while let (bytes, first) = link.backlog_bytes(table, last).await?
+        && bytes > most_bytes
+        && first < last
+    {
+        last.0 = first.0 + ((last.0 - first.0) as f64 * 0.9 * most_bytes as f64 / bytes as f64) as i64;
+    }
+    if last == newest {
+        return Ok(None);
+    }
+    let (mut rows, head) = (Vec::new(), link.probe(None).await?.newest.id);
+    for source in link.inlined_tables(table).await? {
+        rows.extend(link.inlined_rows_between(&source, (ALL_HISTORY, last), head).await?);
+    }
+    Ok(Some((last, rows)))
 }
 
 /// A picture with all of history for the data files that have inlined deletions, and with nothing else.

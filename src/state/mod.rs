@@ -29,7 +29,7 @@ pub use effect::{Effect, Retired};
 pub use files::{FileChunk, StatsArrays};
 pub use key_index::{Entries, Entry, KeyIndex};
 pub use lease::{LEASE_PATIENCE, Lease};
-pub use load::ALL_HISTORY;
+pub use load::{ALL_HISTORY, Wanted};
 pub use table_data::{Fate, TableData};
 
 use crate::cache::{Cache, Key};
@@ -39,6 +39,7 @@ use crate::common::metrics::Counters;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::definitions::Definitions;
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
+use crate::format::inlined::InlinedRows;
 use crate::format::options::Options;
 use crate::format::snapshot::{Clock, Instant, Point, Snapshot};
 
@@ -307,7 +308,7 @@ impl State {
         let newest = self.cached();
         let data = match self.cached_table(table, since) {
             Some(data) => data,
-            None => self.load_table(table, since, only).await?,
+            None => self.load_table(table, since, only.map_or(Wanted::All, Wanted::Columns)).await?,
         };
         if since != ALL_HISTORY && since < data.whole_from {
             load::check_kept(&mut self.catalog.link().await?, since).await?;
@@ -337,19 +338,36 @@ impl State {
         Ok(Arc::new(data.held_by(self.readings.hold(Reading { data: data.clone(), since: ALL_HISTORY, began }))))
     }
 
-    async fn load_table(&self, table: TableId, since: SnapshotId, only: Option<&[ColumnId]>) -> Result<Arc<TableData>> {
+    /// For a flush in slices: see [`load::earliest_rows`]. The rows of a cached table take no more memory, and are one slice.
+    pub async fn earliest_rows(
+        &self,
+        table: TableId,
+        newest: SnapshotId,
+        most_bytes: u64,
+    ) -> Result<Option<(SnapshotId, Vec<InlinedRows>)>> {
+        if self.cache.get::<TableData>(&Key::Table(table)).is_some() {
+            return Ok(None);
+        }
+        let mut link = self.catalog.link().await?;
+        link.begin_read().await?;
+        let rows = load::earliest_rows(&mut link, table, newest, most_bytes).await;
+        link.end().await;
+        rows
+    }
+
+    async fn load_table(&self, table: TableId, since: SnapshotId, wanted: Wanted<'_>) -> Result<Arc<TableData>> {
         let _loading = self.loading[table.0.unsigned_abs() as usize % self.loading.len()].lock().await;
-        match self.read_table(table, since, only).await {
+        match self.read_table(table, since, wanted).await {
             // PostgreSQL does not isolate DROP TABLE, and inlined tables are dropped after a flush.
-            Err(error) if error.kind() == ErrorKind::Corrupt => self.read_table(table, since, only).await,
+            Err(error) if error.kind() == ErrorKind::Corrupt => self.read_table(table, since, wanted).await,
             result => result,
         }
     }
 
-    async fn read_table(&self, table: TableId, since: SnapshotId, only: Option<&[ColumnId]>) -> Result<Arc<TableData>> {
+    async fn read_table(&self, table: TableId, since: SnapshotId, wanted: Wanted<'_>) -> Result<Arc<TableData>> {
         let mut link = self.catalog.link().await?;
         link.begin_read().await?;
-        let data = self.table_on(&mut link, table, since, only).await;
+        let data = self.table_on(&mut link, table, since, wanted).await;
         link.end().await;
         data
     }
@@ -360,7 +378,7 @@ impl State {
         link: &mut Link,
         table: TableId,
         since: SnapshotId,
-        only: Option<&[ColumnId]>,
+        wanted: Wanted<'_>,
     ) -> Result<Arc<TableData>> {
         if let Some(data) = self.cached_table(table, since) {
             return Ok(data);
@@ -370,9 +388,13 @@ impl State {
             (known.view.epoch, known.furthest)
         };
         let cached = self.cache.get::<TableData>(&Key::Table(table)).filter(|cached| cached.epoch == epoch);
-        let only = only.filter(|_| !self.loaded.lock().contains(&table));
-        self.loaded.lock().insert(table);
-        let mut data = load::load(link, table, (since, furthest), cached.as_deref(), only).await?;
+        // A cached picture is quicker to bring up to date than to read again.
+        let wanted = match (wanted, self.loaded.lock().insert(table)) {
+            (Wanted::Columns(_), false) => Wanted::All,
+            _ if cached.is_some() => Wanted::All,
+            (wanted, _) => wanted,
+        };
+        let mut data = load::load(link, table, (since, furthest), cached.as_deref(), wanted).await?;
         data.epoch = epoch;
         let (data, mut known) = (Arc::new(data), self.known.lock());
         if known.view.epoch != epoch {

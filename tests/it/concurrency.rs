@@ -10,7 +10,7 @@ use futures::future::join_all;
 use rowlake::{ErrorKind, Expiry, SnapshotId};
 
 use crate::support::store::TestStore;
-use crate::support::{Place, Sql, assert_error, ids};
+use crate::support::{Place, Sql, assert_error, eventually, ids};
 
 on_both!(
     writers_readers_and_flushes_lose_nothing,
@@ -138,8 +138,13 @@ async fn readers_outlive_the_inlined_tables_that_they_read(place: Place) {
             watcher.clone().wait_for(|reached| *reached >= newest).await.unwrap();
         }
         // The expiry flushes and drops the earlier layout's table, and takes no snapshot that is being read.
-        lake.expire_snapshots(&Expiry::versions((0..newest).map(SnapshotId))).await.unwrap();
-        assert_eq!(place.raw("SELECT count(*) FROM ducklake_inlined_data_tables").await, ["1"]);
+        // A reader's earlier statement keeps its snapshot until the last of its tasks has ended.
+        let expiry = Expiry::versions((0..newest).map(SnapshotId));
+        eventually("the earlier table goes", async || {
+            lake.expire_snapshots(&expiry).await.unwrap();
+            place.raw("SELECT count(*) FROM ducklake_inlined_data_tables").await == ["1"]
+        })
+        .await;
     }
     done.store(true, SeqCst);
     for reader in join_all(readers.map(|(reading, _)| reading)).await {

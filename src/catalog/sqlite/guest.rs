@@ -1,4 +1,4 @@
-//! Reading a catalog that is another user's, or on a disk that we cannot write.
+//! Reading a catalog that is another user's, or on a disk that is full or that we cannot write.
 //!
 //! SQLite would make a `-wal` and a `-shm` file of ours, which we could not remove and the owner could not write. So
 //! while there is no log the file is opened as one that never changes, and we check that it has not.
@@ -8,10 +8,18 @@ use std::time::SystemTime;
 
 use crate::error::{Error, ErrorKind, Result, bail};
 
-pub fn has_log(file: &Path) -> bool {
+fn log_bytes(file: &Path) -> Option<u64> {
     let mut log = file.canonicalize().unwrap_or_else(|_| file.to_owned()).into_os_string();
     log.push("-wal");
-    Path::new(&log).exists()
+    Some(Path::new(&log).metadata().ok()?.len())
+}
+
+pub fn has_log(file: &Path) -> bool {
+    log_bytes(file).is_some()
+}
+
+pub fn is_log_empty(file: &Path) -> bool {
+    log_bytes(file).is_none_or(|bytes| bytes == 0)
 }
 
 /// Whether a file that we make beside this one is its owner's.
@@ -50,7 +58,7 @@ impl Unchanged {
 
     /// A read that `begins` must also see what a log may hold by now. The next connection will.
     pub fn check(&self, begins: bool) -> Result<()> {
-        if (begins && has_log(&self.file)) || state(&self.file)? != self.state {
+        if (begins && !is_log_empty(&self.file)) || state(&self.file)? != self.state {
             bail!(Unavailable, "its owner wrote to it while it was being read");
         }
         Ok(())

@@ -34,6 +34,7 @@ pub use lock::LockFile;
 pub use seal::{is_seal_broken, seal};
 
 const SCHEMA: &str = "main";
+const FULL: &str = "its disk is full";
 const NOT_SQLITE: &str = "the file is not a SQLite database";
 
 /// A file is written anew once so many of its bytes are free, and more than are in use.
@@ -125,6 +126,11 @@ impl Sqlite {
 
     fn open(&self, placement: Placement) -> Result<Box<dyn Connection>> {
         let open = |name: &Path, flags| rusqlite::Connection::open_with_flags(name, flags).map_err(failure);
+        let as_unchanged = || {
+            let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+            let unchanged = Unchanged::new(&self.file)?;
+            Ok::<_, Error>((open(unchanged.uri().as_ref(), flags)?, Some(Arc::new(unchanged))))
+        };
         let (mut database, mut unchanged) = (open(&self.file, self.flags)?, None);
         let can_write = !database.is_readonly(SCHEMA).map_err(failure)?;
         if !self.read_only && !can_write {
@@ -134,25 +140,38 @@ impl Sqlite {
             // The flags are those for the log that was there at first.
             database = open(&self.file, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
             if database.is_readonly(SCHEMA).map_err(failure)? || !guest::is_host(&self.file) {
-                let flags =
-                    OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-                database = open(unchanged.insert(Unchanged::new(&self.file)?).uri().as_ref(), flags)?;
+                (database, unchanged) = as_unchanged()?;
             }
         }
+        match self.configure(&mut database, placement) {
+            // Even a reader needs room for the log's index. While the log is empty, it can do without both.
+            Err(error) if is_full(&error) && placement != Placement::Dedicated && guest::is_log_empty(&self.file) => {
+                (database, unchanged) = as_unchanged()?;
+                self.configure(&mut database, placement).map_err(failure)?;
+            }
+            configured => configured.map_err(failure)?,
+        }
+        Ok(Box::new(Session {
+            database: Some(Box::new(database)),
+            unchanged,
+            placement,
+            spellings: Spellings::default(),
+        }))
+    }
+
+    fn configure(&self, database: &mut rusqlite::Connection, placement: Placement) -> rusqlite::Result<()> {
         let waits: fn(i32) -> bool = match placement {
             Placement::Dedicated => |tries| goes_on_waiting(tries, Placement::Dedicated.patience()),
             _ => |tries| goes_on_waiting(tries, PATIENCE),
         };
-        database.busy_handler(Some(waits)).map_err(failure)?;
+        database.busy_handler(Some(waits))?;
         database.set_prepared_statement_cache_capacity(256);
         // A quoted name that matches no column must be an error, not a string.
-        database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false).map_err(failure)?;
-        database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON").map_err(failure)?;
+        database.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        database.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")?;
         // Otherwise the log stays as large as the largest transaction.
-        database.pragma_update(None, "journal_size_limit", 2 * WORTH_SHRINKING).map_err(failure)?;
-        database.pragma_update(None, "query_only", self.read_only).map_err(failure)?;
-        let (database, unchanged) = (Some(Box::new(database)), unchanged.map(Arc::new));
-        Ok(Box::new(Session { database, unchanged, placement, spellings: Spellings::default() }))
+        database.pragma_update(None, "journal_size_limit", 2 * WORTH_SHRINKING)?;
+        database.pragma_update(None, "query_only", self.read_only)
     }
 }
 
@@ -265,6 +284,14 @@ impl Session {
         })
     }
 
+    /// A connection that fails is not used again, and the next may find room.
+    fn check_has_room(&self) -> Result<()> {
+        if self.unchanged.is_some() {
+            bail!(Unavailable, "{FULL}");
+        }
+        Ok(())
+    }
+
     async fn with<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&rusqlite::Connection) -> Result<T> + Send + 'static,
@@ -297,6 +324,10 @@ impl Connection for Session {
     }
 
     async fn prepare_for_writing(&mut self) -> Result<()> {
+        // Only a file that is in WAL mode already is read in this way.
+        if self.unchanged.is_some() {
+            return Ok(());
+        }
         self.with(|database| {
             if database.query_row("PRAGMA application_id", [], |row| row.get::<_, i32>(0)).map_err(failure)?
                 == seal::SEALED
@@ -325,6 +356,9 @@ impl Connection for Session {
     }
 
     async fn begin(&mut self, transaction: Transaction) -> Result<()> {
+        if transaction == Transaction::Write {
+            self.check_has_room()?;
+        }
         let sql = if transaction == Transaction::Write { "BEGIN IMMEDIATE" } else { "BEGIN" };
         self.with(move |database| execute(database, sql)).await
     }
@@ -334,6 +368,7 @@ impl Connection for Session {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<bool> {
+        self.check_has_room()?;
         let writes = batch.guard.iter().map(|guard| &guard.snapshot).chain(&batch.writes);
         let statements: Vec<_> = writes.map(|write| self.statement(write)).collect();
         self.with(move |database| commit(database, &batch, &statements)).await
@@ -502,11 +537,17 @@ fn bindable(param: &Param, kind: Kind) -> ToSqlOutput<'_> {
     })
 }
 
+fn is_full(error: &rusqlite::Error) -> bool {
+    let codes = [rusqlite::ffi::SQLITE_FULL, rusqlite::ffi::SQLITE_IOERR_SHMSIZE];
+    error.sqlite_error().is_some_and(|error| codes.contains(&error.extended_code))
+}
+
 /// No `From`, which would make the driver's version a part of the public API.
 fn failure(error: rusqlite::Error) -> Error {
     let kind = match error.sqlite_error_code() {
         Some(ErrorCode::NotADatabase) => return error!(Invalid, "{NOT_SQLITE}"),
         Some(ErrorCode::DatabaseBusy) => return Error::blocked(),
+        _ if is_full(&error) => return error!(Unavailable, "{FULL}"),
         Some(ErrorCode::TooBig | ErrorCode::ReadOnly | ErrorCode::PermissionDenied) => ErrorKind::Invalid,
         // A general error means a missing table or column: our statements are fixed.
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::ConstraintViolation | ErrorCode::Unknown) | None => {

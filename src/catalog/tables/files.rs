@@ -165,10 +165,9 @@ impl Link {
         newest: SnapshotId,
     ) -> Result<Vec<(FileId, SnapshotId)>> {
         let rest = "WHERE table_id = $1 AND end_snapshot IS NOT NULL AND end_snapshot > $2";
-        let rows = self
-            .select("data_file_id, end_snapshot", "ducklake_data_file", rest, &[table.into(), after.into()])
-            .await?;
-        rows.map(|row| Ok((row.get(0)?, row.end(1, newest)?)))
+        let columns = "data_file_id, begin_snapshot, end_snapshot";
+        let rows = self.select(columns, "ducklake_data_file", rest, &[table.into(), after.into()]).await?;
+        rows.map(|row| Ok((row.get(0)?, row.end(2, newest)?)))
     }
 
     /// A table's data files that have been given a delete file since a snapshot.

@@ -20,6 +20,10 @@ use crate::format::{batches, text};
 
 /// Rows decoded between two chances for other tasks to run. DataFusion would copy smaller parts into batches of this size.
 const PART_ROWS: usize = 8192;
+/// So many rows tell how many make a page.
+const SAMPLE_ROWS: usize = 256;
+const PAGE_BYTES: usize = 8 << 20;
+const MOST_PAGE_ROWS: usize = 16 * PART_ROWS;
 
 /// How the format inlines each type.
 fn kind(ty: &ColumnType) -> Kind {
@@ -157,27 +161,52 @@ impl Link {
         Ok(tables)
     }
 
-    /// The row versions in order of id: all, or those from id `first` on.
-    pub async fn inlined_rows(
-        &mut self,
-        source: &Arc<InlinedTable>,
-        first: Option<i64>,
-        newest: SnapshotId,
-    ) -> Result<Vec<InlinedRows>> {
-        let row_id = format!("{}{}", self.catalog.version().system_prefix(), SYSTEM_COLUMNS[0]);
-        let chosen = first.map(|_| format!("WHERE {row_id} >= $1")).unwrap_or_default();
-        self.chosen_rows(source, &chosen, first.map(Param::Int).as_slice(), newest).await
+    /// The names that the system columns have in this catalog.
+    fn system_columns(&self) -> [String; 3] {
+        SYSTEM_COLUMNS.map(|name| format!("{}{name}", self.catalog.version().system_prefix()))
     }
 
-    /// The row versions that began after a snapshot.
-    pub async fn inlined_rows_after(
+    /// All row versions, in order of id. Many are read a page at a time, so that they are not held twice.
+    pub async fn inlined_rows(&mut self, source: &Arc<InlinedTable>, newest: SnapshotId) -> Result<Vec<InlinedRows>> {
+        let sample = self.chosen_rows(source, &format!("ORDER BY 1 LIMIT {SAMPLE_ROWS}"), &[], newest).await?;
+        if sample.iter().map(InlinedRows::len).sum::<usize>() < SAMPLE_ROWS {
+            return Ok(sample);
+        }
+        let rows_for_a_page = |like: &[InlinedRows]| {
+            let [rows, bytes] = [InlinedRows::len, InlinedRows::bytes].map(|size| like.iter().map(size).sum::<usize>());
+            (PAGE_BYTES * rows / bytes.max(1)).clamp(1, MOST_PAGE_ROWS) as u64
+        };
+        let (mut parts, mut rows, mut next) = (Vec::new(), rows_for_a_page(&{ sample }), Some(i64::MIN));
+        while let Some(first) = next {
+            let page;
+            (page, next) = self.inlined_page(source, first, rows, newest).await?;
+            rows = rows_for_a_page(&page);
+            parts.extend(page);
+        }
+        Ok(parts)
+    }
+
+    /// The row versions from id `first` on.
+    pub async fn inlined_rows_from(
         &mut self,
         source: &Arc<InlinedTable>,
-        after: SnapshotId,
+        first: i64,
         newest: SnapshotId,
     ) -> Result<Vec<InlinedRows>> {
-        let chosen = format!("WHERE {}begin_snapshot > $1", self.catalog.version().system_prefix());
-        self.chosen_rows(source, &chosen, &[after.into()], newest).await
+        let [id, ..] = self.system_columns();
+        self.chosen_rows(source, &format!("WHERE {id} >= $1 ORDER BY 1"), &[first.into()], newest).await
+    }
+
+    /// The row versions that began after one snapshot, and by another.
+    pub async fn inlined_rows_between(
+        &mut self,
+        source: &Arc<InlinedTable>,
+        (after, last): (SnapshotId, SnapshotId),
+        newest: SnapshotId,
+    ) -> Result<Vec<InlinedRows>> {
+        let [_, begin, _] = self.system_columns();
+        let chosen = format!("WHERE {begin} > $1 AND {begin} <= $2 ORDER BY 1");
+        self.chosen_rows(source, &chosen, &[after.into(), last.into()], newest).await
     }
 
     /// The earlier versions that ended after a snapshot, each with its end.
@@ -187,10 +216,10 @@ impl Link {
         after: SnapshotId,
         newest: SnapshotId,
     ) -> Result<Vec<(SnapshotId, VersionKey)>> {
-        let [id, begin, end] = SYSTEM_COLUMNS.map(|name| format!("{}{name}", self.catalog.version().system_prefix()));
-        let rest = format!("WHERE {end} > $1 AND {begin} <= $1 ORDER BY 1, 2, 3");
-        let rows = self.select(&format!("{end}, {id}, {begin}"), &source.name, &rest, &[after.into()]).await?;
-        rows.map(|row| Ok((row.end(0, newest)?, (row.counter(1)?, row.up_to(2, newest)?))))
+        let [id, begin, end] = self.system_columns();
+        let rest = format!("WHERE {end} > $1 AND {begin} <= $1 ORDER BY 3, 1, 2");
+        let rows = self.select(&format!("{id}, {begin}, {end}"), &source.name, &rest, &[after.into()]).await?;
+        rows.map(|row| Ok((row.end(2, newest)?, (row.counter(0)?, row.up_to(1, newest)?))))
     }
 
     /// The versions of about so many rows from id `first` on, and the id that follows them, if any does.
@@ -201,15 +230,16 @@ impl Link {
         rows: u64,
         newest: SnapshotId,
     ) -> Result<(Vec<InlinedRows>, Option<i64>)> {
-        let rest = "WHERE row_id > $1 ORDER BY row_id LIMIT 1 OFFSET $2";
-        let found = self.select("row_id", &source.name, rest, &[first.into(), rows.into()]).await?;
+        let [id, ..] = self.system_columns();
+        let rest = format!("WHERE {id} > $1 ORDER BY 1 LIMIT 1 OFFSET $2");
+        let found = self.select(&id, &source.name, &rest, &[first.into(), rows.into()]).await?;
         let next = found.first().map(|row| row.get(0)).transpose()?;
         let (chosen, params) = match next {
-            Some(next) => ("WHERE row_id >= $1 AND row_id < $2", vec![first.into(), Param::Int(next)]),
+            Some(next) => (format!("WHERE {id} >= $1 AND {id} < $2 ORDER BY 1"), vec![first.into(), Param::Int(next)]),
             // A row without an id is damage, which must not go unseen.
-            None => ("WHERE row_id >= $1 OR row_id IS NULL", vec![first.into()]),
+            None => (format!("WHERE {id} >= $1 OR {id} IS NULL ORDER BY 1"), vec![first.into()]),
         };
-        Ok((self.chosen_rows(source, chosen, &params, newest).await?, next))
+        Ok((self.chosen_rows(source, &chosen, &params, newest).await?, next))
     }
 
     async fn chosen_rows(
@@ -220,9 +250,8 @@ impl Link {
         newest: SnapshotId,
     ) -> Result<Vec<InlinedRows>> {
         let values: Vec<_> = source.layout.columns.iter().map(selected).collect();
-        let system = SYSTEM_COLUMNS.map(|name| format!("{}{name}", self.catalog.version().system_prefix()));
-        let columns = [&system[..], &values].concat().join(", ");
-        let rows: Rows = self.select(&columns, &source.name, &format!("{chosen} ORDER BY 1"), params).await?;
+        let columns = [&self.system_columns()[..], &values].concat().join(", ");
+        let rows: Rows = self.select(&columns, &source.name, chosen, params).await?;
         let mut parts = Vec::new();
         for start in (0..rows.len()).step_by(PART_ROWS) {
             if start > 0 {
@@ -280,22 +309,24 @@ impl Link {
         Ok(backlog)
     }
 
-    /// About the memory that a table's inlined rows take. Neither database reads a long value for its length.
-    pub async fn backlog_bytes(&mut self, table: TableId) -> Result<u64> {
-        let mut bytes = 0;
+    /// About the memory that a table's inlined rows take, of those that began by a snapshot, and when the first began.
+    /// Neither database reads a long value for its length.
+    pub async fn backlog_bytes(&mut self, table: TableId, last: SnapshotId) -> Result<(u64, SnapshotId)> {
+        let (mut bytes, mut first, [_, begin, _]) = (0, last, self.system_columns());
         for source in self.inlined_tables(table).await? {
             let columns = &source.layout.columns;
             let long =
                 columns.iter().filter(|column| matches!(kind(&column.ty), Kind::Text | Kind::AnyText | Kind::Blob));
             let lengths = long.map(|column| format!(", coalesce(sum(octet_length({})), 0)", quote(&column.name)));
-            let totals = format!("count(*) * {}{}", SYSTEM_BYTES + 12 * columns.len(), String::from_iter(lengths));
-            let rows = self.select(&totals, &source.name, "", &[]).await?;
-            bytes += rows
-                .iter()
-                .flat_map(|row| (0..rows.width()).map(move |index| row.get::<u64>(index)))
-                .sum::<Result<u64>>()?;
+            let fixed = SYSTEM_BYTES + 12 * columns.len();
+            let totals = format!("min({begin}) AS {begin}, count(*) * {fixed}{}", String::from_iter(lengths));
+            let rows = self.select(&totals, &source.name, &format!("WHERE {begin} <= $1"), &[last.into()]).await?;
+            for row in rows.iter() {
+                first = row.up_to::<Option<SnapshotId>>(0, last)?.map_or(first, |own| own.min(first));
+                bytes += (1..rows.width()).map(|index| row.get::<u64>(index)).sum::<Result<u64>>()?;
+            }
         }
-        Ok(bytes)
+        Ok((bytes, first))
     }
 
     /// The inlined tables that a later one had replaced by the oldest snapshot. Until then a DuckDB that

@@ -77,7 +77,7 @@ impl PhysicalPlanner {
             Box::pin(async move {
                 let (planner, plan, state) = &*again;
                 let physical = planner.by_host(plan, &spilling::for_state(state)).await?;
-                physical.transform_up(|node| paced(spilling::with_spills(node)?)).data()
+                physical.transform_up(|node| spilling::with_spills(node)?.transform_data(paced)).data()
             })
         }))
     }

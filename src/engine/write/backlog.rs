@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::format::ids::TableId;
+use crate::format::ids::{SnapshotId, TableId};
 
 /// A write that finds so many bytes inlined flushes them first.
 const MOST_BYTES: u64 = 64 << 20;
@@ -37,7 +37,7 @@ impl Backlogs {
 
 impl Engine {
     pub async fn backlog_bytes(&self, table: TableId) -> Result<u64> {
-        self.state().catalog.link().await?.backlog_bytes(table).await
+        Ok(self.state().catalog.link().await?.backlog_bytes(table, SnapshotId::NEVER).await?.0)
     }
 
     /// Whether rows of so many bytes may be inlined.

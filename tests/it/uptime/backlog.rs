@@ -5,7 +5,12 @@ use rowlake::{ErrorKind, Lake};
 use crate::support::store::TestStore;
 use crate::support::{Place, Sql, assert_sound};
 
-on_both!(a_backlog_is_capped_without_a_scheduler, a_full_backlog_that_cannot_be_flushed_stops_growing);
+on_both!(
+    a_backlog_is_read_in_pages,
+    a_backlog_that_is_large_for_the_memory_is_flushed_in_slices,
+    a_backlog_is_capped_without_a_scheduler,
+    a_full_backlog_that_cannot_be_flushed_stops_growing
+);
 
 const TABLE: &str = "CREATE TABLE t (id BIGINT, s VARCHAR)";
 
@@ -62,4 +67,44 @@ async fn a_sqlite_catalog_gives_its_free_pages_back() {
     assert_eq!(lake.one("SELECT count(*), sum(length(s)) FROM t").await, "200 20000000");
     lake.close().await.unwrap();
     assert_eq!(size(), 0);
+}
+
+async fn a_backlog_that_is_large_for_the_memory_is_flushed_in_slices(place: Place) {
+    let (writer, totals) = (place.with(TABLE).await, "SELECT count(*), sum(id), sum(length(s)) FROM t");
+    let mut expected = Vec::new();
+    for round in 0..12 {
+        writer.run(&insert(round)).await;
+        // Rows of one slice end in a later one, and one slice has two layouts.
+        writer
+            .run(&format!("UPDATE t SET s = 'new' WHERE id = {round}; DELETE FROM t WHERE id = 5 * {round} + 12"))
+            .await;
+        if round == 5 {
+            writer.run("ALTER TABLE t RENAME s TO r; ALTER TABLE t ADD n INT; ALTER TABLE t DROP n; ALTER TABLE t RENAME r TO s").await;
+        }
+        expected.push((writer.current_snapshot().await.unwrap(), writer.one(totals).await));
+    }
+    let lake = place.builder().with_memory_limit(32 << 20).open().await.unwrap();
+    assert_eq!(lake.one("CALL flush_inlined_data()").await, "main t 132");
+    assert!((3..8).contains(&(lake.current_snapshot().await.unwrap().0 - expected[11].0.0)));
+    assert_eq!(backlog(&lake).await, 0);
+    for (snapshot, expected) in expected {
+        for reader in [&lake, &writer] {
+            assert_eq!(reader.one(&format!("{totals} AT (VERSION => {snapshot})")).await, expected);
+        }
+    }
+    assert_sound(&lake).await;
+}
+
+async fn a_backlog_is_read_in_pages(place: Place) {
+    let writer = place.with(&format!("{TABLE} TBLPROPERTIES (data_inlining_row_limit = 1000)")).await;
+    for round in 0..20 {
+        writer.run(&format!("INSERT INTO t SELECT value + {round} * 100, repeat('x', 10000) FROM range(100)")).await;
+    }
+    // Wherever a page ends, a row has two versions there.
+    for round in 0..20 {
+        writer.run(&format!("UPDATE t SET s = 'new' WHERE id / 100 = {round}")).await;
+    }
+    let (lake, totals) = (place.open().await, "SELECT count(*), sum(id), sum(length(s)) FROM t");
+    assert_eq!((lake.one(totals).await, backlog(&lake).await), ("2000 1999000 6000".into(), 4000));
+    assert_eq!(lake.one(&format!("{totals} AT (VERSION => 21)")).await, "2000 1999000 20000000");
 }

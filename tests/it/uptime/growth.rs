@@ -39,8 +39,10 @@ async fn a_long_history_is_searched_as_a_short_one_is(place: Place) {
         }
         found
     };
-    let (expected, status) =
-        ([2047, 2048, 2500, 3999, 3999, 6200, 6999, 8191, 9999, LAST], "SELECT len(snapshots) FROM table_status()");
+    let (expected, status) = (
+        [2047, 2048, 2500, 3999, 3999, 6200, 6999, 8191, 9999, LAST],
+        "SELECT array_length(snapshots) FROM table_status()",
+    );
     assert_eq!((found().await, reader.one(status).await), (expected.to_vec(), "2".into()));
 
     let lake = place.with(&format!("FROM t AT (TIMESTAMP => '{}')", date(9))).await;

@@ -37,23 +37,3 @@ async fn a_failing_job_is_seen_by_other_processes(place: Place) {
     assert_eq!(other.run("SELECT job FROM jobs() WHERE since IS NOT NULL AND error IS NULL").await, ["flush"]);
     assert_eq!(lake.one("SELECT commits, maintenance_error FROM lake.metrics()").await, "2 NULL");
 }
-
-#[cfg(all(unix, feature = "cli"))]
-#[tokio::test]
-#[ignore = "needs root, to run as another user: use tests/run"]
-async fn another_user_checkpoints_beside_a_folder_that_it_cannot_read() {
-    use std::os::unix::fs::DirBuilderExt;
-    use std::os::unix::process::CommandExt;
-    use std::process::Command;
-
-    let place = Place::sqlite();
-    place.with("CREATE TABLE t AS FROM range(50)").await.close().await.unwrap();
-    assert!(Command::new("chown").args(["-R", "65534"]).arg(place.folder.path()).status().unwrap().success());
-    std::fs::DirBuilder::new().mode(0o700).create(place.data_path().join("lost+found")).unwrap();
-    let mut checkpoint = Command::new("/proc/self/fd/0");
-    checkpoint
-        .args(["--lake", &place.catalog, "sql", "CHECKPOINT"])
-        .stdin(std::fs::File::open(env!("CARGO_BIN_EXE_rowlake")).unwrap());
-    let output = checkpoint.uid(65534).gid(65534).current_dir("/").output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-}

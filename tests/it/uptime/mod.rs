@@ -3,6 +3,8 @@
 mod backlog;
 mod growth;
 mod health;
+#[cfg(feature = "cli")]
+mod storage;
 #[cfg(feature = "postgres")]
 mod tenancy;
 mod waits;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{BatchCoalescer, take_record_batch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{MemTable, source_as_provider};
@@ -20,6 +20,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -90,14 +91,14 @@ pub fn for_state(state: &SessionState) -> SessionState {
     state
 }
 
-pub fn with_spills(node: Plan) -> Result<Plan> {
+pub fn with_spills(node: Plan) -> Result<Transformed<Plan>> {
     let can_divide = |join: &HashJoinExec| {
         let is_apart = *join.partition_mode() == PartitionMode::Partitioned
             || join.right().output_partitioning().partition_count() == 1;
         is_apart && !join.null_aware
     };
     if !node.downcast_ref().is_some_and(can_divide) {
-        return Ok(node);
+        return Ok(Transformed::no(node));
     }
     let (order, limit) = (node.output_ordering().cloned(), node.fetch());
     let divided = RunBy::new("SpillingJoinExec", node, |node, partition, context| {
@@ -105,11 +106,11 @@ pub fn with_spills(node: Plan) -> Result<Plan> {
         Ok(Division { join: node.clone(), context, depth: 0 }.joined(held?, probing?))
     });
     // Each pair of files keeps the order and the limit only for itself.
-    Ok(match (order, limit) {
+    Ok(Transformed::yes(match (order, limit) {
         (Some(order), _) => Arc::new(SortExec::new(order, divided).with_preserve_partitioning(true).with_fetch(limit)),
-        (None, Some(limit)) => Arc::new(datafusion::physical_plan::limit::LocalLimitExec::new(divided, limit)),
+        (None, Some(limit)) => Arc::new(LocalLimitExec::new(divided, limit)),
         (None, None) => divided,
-    })
+    }))
 }
 
 fn as_rows(

@@ -98,6 +98,11 @@ impl Memory {
         self.limit() / 16
     }
 
+    /// The most bytes of inlined rows that a flush reads from the catalog for one commit.
+    pub fn slice_bytes(&self) -> u64 {
+        self.limit().min(2 * WRITE_DEFAULT) as u64 / 8
+    }
+
     /// The most bytes of rows that a write sorts or merges in one batch.
     pub fn batch_bytes(&self) -> usize {
         self.limit().min(WRITE_DEFAULT) / 256
