@@ -1,5 +1,6 @@
 //! What the names at some place of a statement can mean.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use datafusion::common::DFSchema;
@@ -54,8 +55,26 @@ pub struct Clause<'a> {
     /// The aliases that count outside aggregates, where a column of their name would not be grouped.
     pub preferred: &'a [Named],
     pub columns: &'a [Named],
+    /// The same by name, where many are named.
+    pub by_name: Option<&'a ByName>,
     pub aliases: &'a [Named],
     pub windows: &'a [NamedWindowDefinition],
+}
+
+pub struct ByName(HashMap<String, Vec<Named>>);
+
+impl ByName {
+    pub fn of(columns: &[Named]) -> Self {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        columns
+            .iter()
+            .for_each(|column| by_name.entry(column.name.to_ascii_lowercase()).or_default().push(column.clone()));
+        Self(by_name)
+    }
+
+    fn get(&self, name: &Ident) -> &[Named] {
+        self.0.get(&name.value.to_ascii_lowercase()).map_or(&[], Vec::as_slice)
+    }
 }
 
 fn hidden_in(tokens: &[TokenWithSpan]) -> [bool; Output::HIDDEN.len()] {
@@ -126,14 +145,17 @@ impl<'a> Scope<'a> {
                     (if self.in_aggregate { &[][..] } else { clause.preferred }, clause.columns, clause.aliases)
                 }
             };
+            let by_name = if let Layer::Clause(clause) = layer { clause.by_name } else { None };
+            let candidates = |name| by_name.map_or(columns, |by_name| by_name.get(name));
             for length in (1..path.len().min(4)).rev() {
                 let of_table = |column: &Named| column.is_of(&path[..length]) && column.is_named(&path[length].value);
-                if let Some(found) = only(columns, of_table, &path[..=length])? {
+                if let Some(found) = only(candidates(&path[length]), of_table, &path[..=length])? {
                     return Ok((found.clone(), &path[length + 1..]));
                 }
             }
+            let own = candidates(first);
             for (names, reach) in
-                [(preferred, Reach::Shown), (columns, Reach::Shown), (aliases, Reach::Shown), (columns, Reach::Hidden)]
+                [(preferred, Reach::Shown), (own, Reach::Shown), (aliases, Reach::Shown), (own, Reach::Hidden)]
             {
                 if let Some(found) =
                     only(names, |column| column.reach == reach && column.is_named(&first.value), &path[..1])?

@@ -3,17 +3,21 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, OrderBy, Select, SelectItem};
 
 use super::expr::{bare, check_plain};
 use super::grouping::Grouping;
 use super::relation::{Named, Relation, all_local, bound, local};
-use super::scope::{Layer, typer};
+use super::scope::{ByName, Layer, typer};
 use super::{Clause, Scope};
 use crate::engine::optimizer::keys;
 use crate::engine::optimizer::plans::{self, Names};
 use crate::error::{Result, bail};
+
+/// With more items than this, a table of the columns' names saves more than it costs.
+const MANY_ITEMS: usize = 32;
 
 /// The expressions of a query that are computed after its WHERE. Each step replaces some of their parts by columns.
 #[derive(Default)]
@@ -84,7 +88,9 @@ impl Scope<'_> {
         let mut rows = self.from(&select.from).await?;
         let columns = std::mem::take(&mut rows.columns);
         let outer = Scope { in_aggregate: false, ..*self };
-        let clause = Clause { columns: &columns, windows: &select.named_window, ..Clause::default() };
+        let by_name = (select.projection.len() > MANY_ITEMS).then(|| ByName::of(&columns));
+        let clause =
+            Clause { columns: &columns, by_name: by_name.as_ref(), windows: &select.named_window, ..Clause::default() };
         let scope = outer.with(Layer::Clause(clause));
         if let Some(test) = &select.selection {
             let test = typer().condition(scope.expr(test).await?)?;
@@ -201,7 +207,8 @@ fn project(plan: LogicalPlan, outputs: &mut Outputs, names: &Names) -> Result<Lo
     {
         return Ok(plan);
     }
-    let is_column = |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(_, column) if schema.has_column(column));
+    let own = HashSet::<Column>::from_iter(schema.columns());
+    let is_column = |expr: &Expr| matches!(expr, Expr::OuterReferenceColumn(_, column) if own.contains(column));
     let are_apart =
         HashSet::<&Expr>::from_iter(outputs.items.iter().map(|item| &item.value)).len() == outputs.items.len();
     if are_apart && outputs.all().all(|expr| is_column(expr)) {
@@ -209,7 +216,7 @@ fn project(plan: LogicalPlan, outputs: &mut Outputs, names: &Names) -> Result<Lo
     }
     let (width, mut exprs, mut positions) = (outputs.items.len(), Vec::<Expr>::new(), Vec::new());
     for (index, expr) in outputs.all().enumerate() {
-        let known = exprs.iter().position(|known| known == expr).filter(|_| index >= width);
+        let known = if index < width { None } else { exprs.iter().position(|known| known == expr) };
         positions.push(known.unwrap_or(exprs.len()));
         exprs.extend(known.is_none().then(|| expr.clone()));
     }

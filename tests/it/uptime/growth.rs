@@ -1,10 +1,14 @@
 use std::time::{Duration, SystemTime};
 
-use rowlake::{Expiry, SnapshotId};
+use rowlake::{ErrorKind, Expiry, SnapshotId};
 
 use crate::support::{Place, Sql, assert_sound};
 
-on_both!(a_long_history_is_searched_as_a_short_one_is, another_handles_changes_are_read_without_the_other_files);
+on_both!(
+    a_wide_table_is_read_and_updated_as_a_narrow_one_is,
+    a_long_history_is_searched_as_a_short_one_is,
+    another_handles_changes_are_read_without_the_other_files
+);
 
 const LAST: i64 = 10_000;
 
@@ -95,4 +99,29 @@ async fn another_handles_changes_are_read_without_the_other_files(place: Place) 
         assert_eq!(lake.one(&format!("{totals} AT (VERSION => {snapshot})")).await, expected);
     }
     assert_sound(&lake).await;
+}
+
+async fn a_wide_table_is_read_and_updated_as_a_narrow_one_is(place: Place) {
+    let (lake, mut answers) = (place.open().await, Vec::new());
+    for width in [5, 300] {
+        let listed = |item: fn(usize) -> String| Vec::from_iter((0..width).map(item)).join(", ");
+        let columns = listed(|column| format!("value + {column} AS c{column}"));
+        lake.run(&format!(
+            "CREATE OR REPLACE TABLE t AS SELECT {columns}, 'a' AS s FROM range(30); INSERT INTO t FROM t WHERE c0 < 2;
+             UPDATE t SET c1 = c2 * 1.5, c2 = c1, s = s || rowid WHERE c0 % 2 = 1;
+             UPDATE t AS u SET c3 = CASE WHEN u.c0 > 0 THEN 60 / u.c0 END, s = DEFAULT WHERE c0 IN (SELECT c4 - 4 FROM t WHERE c0 < 3);
+             BEGIN; UPDATE t SET c4 = '7'; UPDATE t SET c4 = c4 + (SELECT max(c0) FROM t) WHERE c0 = 3; COMMIT"
+        ))
+        .await;
+        lake.fails("UPDATE t SET c0 = c1 * 9223372036854775807", ErrorKind::Invalid, "overflow").await;
+        let named = listed(|column| format!("t.C{column}"));
+        assert_eq!(
+            lake.run(&format!("SELECT {named}, S FROM t ORDER BY ALL")).await,
+            lake.run("FROM t ORDER BY ALL").await
+        );
+        lake.fails(&format!("SELECT {named}, s FROM t, t AS u"), ErrorKind::Invalid, "s is ambiguous").await;
+        answers.push(lake.run("SELECT rowid, c0, c1, c2, c3, c4, s FROM t ORDER BY 1").await);
+    }
+    assert_eq!((answers[0].len(), &*answers[0][3]), (32, "3 3 8 4 6 36 a3"));
+    assert_eq!(answers[0], answers[1]);
 }

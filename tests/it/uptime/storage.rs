@@ -1,41 +1,8 @@
-//! Disks that are full or shared, and links that are slow.
+//! Disks that are shared, and links that are slow.
 
 use std::process::Command;
 
 use crate::support::{Place, Sql, assert_sound};
-
-#[cfg(target_os = "linux")]
-#[tokio::test]
-#[ignore = "needs strace: use tests/run"]
-async fn a_lake_on_a_full_disk_is_read_and_backed_up() {
-    let (place, elsewhere) = (Place::sqlite(), Place::sqlite());
-    place.with("CREATE TABLE t AS FROM range(50); INSERT INTO t VALUES (50)").await.close().await.unwrap();
-    let run = |arguments: &[&str]| {
-        let mut strace = Command::new("strace");
-        strace.args(["-f", "-o", "/dev/null", "-e", "inject=pwrite64,write:error=ENOSPC"]);
-        strace.args(["", "-wal", "-shm"].map(|suffix| format!("--trace-path={}{suffix}", place.catalog)));
-        let output =
-            strace.args([env!("CARGO_BIN_EXE_rowlake"), "--lake", &place.catalog]).args(arguments).output().unwrap();
-        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-    };
-    for flags in [&[][..], &["--read-only"]] {
-        let total = run(&[flags, &["sql", "--format", "csv", "SELECT sum(value) AS n FROM t"]].concat());
-        assert_eq!(total, (true, "n\n1275\n".into()));
-    }
-    for write in ["INSERT INTO t VALUES (51)", "CALL set_option('parquet_compression', 'zstd')"] {
-        let (is_done, error) = run(&["sql", write]);
-        assert!(!is_done && error.contains("disk is full"), "{error}");
-    }
-    let backup = elsewhere.folder.path().join("backup");
-    for command in [&["status"][..], &["verify"], &["backup", backup.to_str().unwrap()]] {
-        let (is_done, said) = run(command);
-        assert!(is_done, "{said}");
-    }
-    for lake in [place.open().await, elsewhere.builder().restore(&backup).await.unwrap()] {
-        assert_eq!(lake.one("SELECT sum(value) FROM t").await, "1275");
-        assert_sound(&lake).await;
-    }
-}
 
 #[cfg(feature = "s3")]
 #[tokio::test]

@@ -14,7 +14,7 @@ use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use futures::TryStreamExt;
 
-use super::{Action, RowChange, hosted};
+use super::{Action, RowChange, hosted, wide};
 use crate::commit::NewRows;
 use crate::engine::read::scan::{Output, Scan, places};
 use crate::engine::write::destination::{RowIds, RowWriter};
@@ -38,7 +38,9 @@ impl RowChange {
         let target = self.target_in(transaction).await?;
         // A MERGE's scan has no filters; what it could have matched is known from its keys.
         let target = if self.is_merge { target } else { target.noting(transaction.reads.clone()) };
-        let plan = hosted::rebind(self.plan(target)?, transaction)?;
+        let rows = self.rows(target)?;
+        let projection = wide::Projection::of(self, rows.schema(), state)?;
+        let plan = hosted::rebind(if projection.is_some() { rows } else { self.result_of(rows)? }, transaction)?;
         let mut batches = crate::engine::runtime::deep::frame(state.clone(), plan)?.execute_stream().await?;
 
         let destination = transaction.destination(table);
@@ -53,7 +55,7 @@ impl RowChange {
             count: 0,
         };
         while let Some(batch) = batches.try_next().await? {
-            sink.take(&batch).await?;
+            sink.take(&if let Some(projection) = &projection { projection.apply(&batch)? } else { batch }).await?;
         }
         let (deleted, keys, count) = (std::mem::take(&mut sink.deleted), std::mem::take(&mut sink.keys), sink.count);
         let (updated, inserted) = sink.finish().await?;

@@ -8,6 +8,7 @@ mod apply;
 pub mod hosted;
 mod plan;
 mod small;
+mod wide;
 
 use std::sync::Arc;
 

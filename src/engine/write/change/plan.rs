@@ -52,6 +52,11 @@ impl RowChange {
     }
 
     pub fn plan(&self, table: LakeTable) -> Result<LogicalPlan> {
+        self.result_of(self.rows(table)?)
+    }
+
+    /// The rows that the change takes, with the source's that they are matched with.
+    pub(super) fn rows(&self, table: LakeTable) -> Result<LogicalPlan> {
         let mut rows = self.scan_target(table)?;
         match (&self.source, &self.condition) {
             (Some(source), Some(on)) if self.is_merge => {
@@ -80,7 +85,10 @@ impl RowChange {
                 rows = condition.iter().try_fold(rows, |rows, condition| rows.filter(condition.clone()))?;
             }
         }
+        rows.build()
+    }
 
+    pub(super) fn result_of(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
         let mut result: Vec<Expr> = Output::PLACE.map(|place| ident(place.name())).into();
         result.push(if self.is_merge { ident(CLAUSE) } else { lit(0i64).alias(CLAUSE) });
         if self.updates() {
@@ -99,7 +107,7 @@ impl RowChange {
         }
         computed.extend(self.keys().into_iter().map(|(_, key)| key));
         result.extend(computed.into_iter().enumerate().map(|(index, expr)| expr.alias(format!("{VALUE}{index}"))));
-        rows.project(result)?.build()
+        LogicalPlanBuilder::new(rows).project(result)?.build()
     }
 
     pub fn column(&self, index: usize) -> Expr {

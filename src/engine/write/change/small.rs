@@ -56,7 +56,7 @@ pub async fn plan_filtered(plan: &LogicalPlan, state: &dyn Session) -> Result<Op
     }))
 }
 
-fn needs_own_node(expr: &Expr) -> bool {
+pub(super) fn needs_own_node(expr: &Expr) -> bool {
     let is_special = |part: &Expr| match part {
         Expr::ScalarFunction(call) => call.func.as_async().is_some(),
         other => matches!(other, Expr::ScalarSubquery(_)),
