@@ -6,7 +6,12 @@ use rowlake::{Lake, SnapshotId};
 
 use crate::support::{Place, Sql, assert_sound, copy_folder, ids};
 
-on_both!(a_backup_of_layout_2_restores_whole, a_backup_of_layout_3_restores_whole, a_backup_of_layout_4_restores_whole);
+on_both!(
+    a_backup_of_layout_2_restores_whole,
+    a_backup_of_layout_3_restores_whole,
+    a_backup_of_layout_4_restores_whole,
+    a_backup_of_layout_5_restores_whole
+);
 
 /// Copies a folder of `tests/stored/`, which no test may change.
 fn copy(stored: &str, to: &Path) -> PathBuf {
@@ -144,4 +149,29 @@ async fn assert_holds_layout_4(lake: &Lake, place: &Place) {
     lake.run("VACUUM RETAIN 0 HOURS").await;
     crate::support::rot(&place.objects()[0]);
     assert!(lake.verify(true).await.unwrap()[0].to_string().contains("checksum"));
+}
+
+#[tokio::test]
+async fn a_lake_of_layout_5_opens_whole() {
+    let place = Place::sqlite();
+    copy("layout-5/lake", place.folder.path());
+    let lake = Lake::open(&place.catalog).await.unwrap();
+    assert_eq!(place.raw("SELECT table_ids FROM rowlake_history").await, ["1"]);
+    lake.fails("FROM check_health()", rowlake::ErrorKind::Unavailable, "flush has been failing since 2027-01-04").await;
+    assert_holds_layout_5(&lake).await;
+}
+
+async fn a_backup_of_layout_5_restores_whole(place: Place) {
+    let backup = copy("layout-5/backup", &place.folder.path().join("backup"));
+    assert_holds_layout_5(&place.builder().restore(backup).await.unwrap()).await;
+}
+
+/// What `tests/stored/layout-5.sql` wrote.
+async fn assert_holds_layout_5(lake: &Lake) {
+    for (point, count) in [("TAG => 'first'", "0"), ("VERSION => 2100", "2099"), ("VERSION => 2103", "-2100")] {
+        assert_eq!(lake.one(&format!("FROM counter AT ({point})")).await, count);
+    }
+    assert_sound(lake).await;
+    lake.maintain_once(&rowlake::Schedule::default()).await.unwrap();
+    assert_eq!(lake.one("FROM check_health(), counter").await, "true -2100");
 }

@@ -107,11 +107,13 @@ async fn cells(place: &Place) -> Vec<(String, String, String)> {
 async fn copy(like: &Place, template: &Path) -> Place {
     let place = like.another();
     let lake = place.builder().restore(template).await.unwrap();
-    // A backup has no committer, no lease, no export and no file that waits for deletion.
+    // A backup has no committer, no lease, no job, no summary, no export and no file that waits for deletion.
     lake.run("INSERT INTO u FROM range(20); OPTIMIZE u; DELETE FROM u WHERE rowid > 50").await;
     place.raw("INSERT INTO ducklake_file_variant_stats (data_file_id, table_id, column_id) VALUES (0, 3, 1)").await;
     place.raw("INSERT INTO rowlake_export VALUES (3, 'delta', 0, '{}')").await;
     place.raw("INSERT INTO rowlake_export_file VALUES (3, 'delta', 0, 0, NULL, 'kept.parquet', '{}')").await;
+    place.raw("INSERT INTO rowlake_lead VALUES ('scheduler', 'other', 0); INSERT INTO rowlake_job VALUES ('flush', 0, NULL)").await;
+    place.raw("INSERT INTO rowlake_history VALUES (0, 0, '3')").await;
     lake.close().await.unwrap();
     place.raw("INSERT INTO rowlake_lease VALUES (1, 9000000000000000, 9999, 9999, ''); INSERT INTO rowlake_tombstone VALUES (3, '00', '1', 9, 0)").await;
     place
