@@ -104,7 +104,7 @@ impl Link {
     }
 
     /// The committer names a lock's holder only when a commit gives up.
-    async fn explained<T>(&mut self, result: Result<T>) -> Result<T> {
+    pub(super) async fn explained<T>(&mut self, result: Result<T>) -> Result<T> {
         match result {
             Err(error) if self.placement == Placement::Pooled => Err(self.catalog.name_holder(error).await),
             other => other,

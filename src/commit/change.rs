@@ -213,6 +213,8 @@ impl Removal {
 /// Everything that a table had inlined at `read_at`, written to files.
 pub struct Flush {
     pub read_at: SnapshotId,
+    /// Whether it is only the earliest rows of a backlog that is too large for memory.
+    pub is_slice: bool,
     pub files: Vec<FlushedFile>,
     pub deletions: Vec<FlushedDeletions>,
     /// The inlined tables that are empty for good once this commits.

@@ -289,9 +289,10 @@ impl Worker {
                 .checks_rows_since(view.snapshot.id)
                 .filter(|since| data.get(&table).is_none_or(|data| data.since > *since))
             {
-                let only_flushes =
-                    touched.clone().all(|(change, other)| other != table || matches!(change, Change::Flush(..)));
-                let wanted = if only_flushes { Wanted::Lifetimes } else { Wanted::All };
+                let only_slices = touched.clone().all(|(change, other)| {
+                    other != table || matches!(change, Change::Flush(_, flush) if flush.is_slice)
+                });
+                let wanted = if only_slices { Wanted::Lifetimes } else { Wanted::All };
                 let rows = match self.state.cached_table(table, since) {
                     Some(rows) => rows,
                     None if locked => self.state.table_on(&mut self.link, table, since, wanted).await?,

@@ -54,6 +54,9 @@ impl Error {
             {
                 no_column(field, valid_fields)
             }
+            DataFusionError::ResourcesExhausted(what) => {
+                Error::new(kind, format!("the statement needs more than the memory limit allows: {what}"))
+            }
             DataFusionError::NotImplemented(what) => Error::new(kind, format!("not supported: {what}")),
             _ => sqlstate_of(root).into_iter().fold(Error::new(kind, root.message()), Error::coded),
         }

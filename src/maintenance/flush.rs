@@ -33,7 +33,9 @@ pub struct Flushed {
 
 pub async fn flush_all(engine: &Engine) -> Result<Vec<Flushed>> {
     let tables = engine.view().await?.definitions.tables().map(|table| table.id).collect();
-    flush(engine, tables).await
+    let flushed = flush(engine, tables).await?;
+    super::jobs::Job::Flush.record(engine, None).await?;
+    Ok(flushed)
 }
 
 /// Flushes each table that has anything inlined, in a commit of its own.
@@ -97,6 +99,8 @@ async fn flush_table(engine: &Engine, table: TableId, superseded: &[String]) -> 
                 if let Some(outcome) = attempts.settle(transaction, work).await {
                     break outcome?.0;
                 }
+                // Another process's expiry removes files' rows without a snapshot, and the cache may still have them.
+                engine.state().forget_table(table);
             };
             let Some((flushed, is_all)) = outcome else { return Ok(total) };
             total = Some(Flushed { rows: flushed.rows + total.map_or(0, |earlier| earlier.rows), ..flushed });
@@ -142,7 +146,13 @@ async fn write_files(
     transaction.check_rows_writable(&table)?;
 
     let writer = Writer { transaction, table: &table, read_at };
-    let mut flush = Flush { read_at, files: Vec::new(), deletions: Vec::new(), superseded: superseded.to_vec() };
+    let mut flush = Flush {
+        read_at,
+        is_slice: read_at < newest,
+        files: Vec::new(),
+        deletions: Vec::new(),
+        superseded: superseded.to_vec(),
+    };
     for parts in by_source.into_values() {
         flush.files.extend(writer.write_rows(parts).await?);
     }

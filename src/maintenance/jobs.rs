@@ -53,7 +53,10 @@ pub async fn check_health(engine: &Engine) -> Result<()> {
     engine.state().metrics().maintenance_error.map_or(Ok(()), Err)?;
     for JobRecord { name, since, error } in engine.state().catalog.link().await?.jobs().await? {
         if let Some(error) = error {
-            bail!(Unavailable, "the job {name} has been failing since {since}: {error}");
+            bail!(
+                Unavailable,
+                "the job {name} has been failing since {since}: {error}; a scheduler or `rowlake maintain` tries it again"
+            );
         }
     }
     Ok(())

@@ -174,6 +174,10 @@ impl State {
         self.cache.forget_tables();
     }
 
+    pub fn forget_table(&self, table: TableId) {
+        self.cache.remove(&Key::Table(table));
+    }
+
     /// The newest view that we know of, which may be out of date.
     pub fn cached(&self) -> Arc<View> {
         self.known.lock().view.clone()
@@ -323,7 +327,7 @@ impl State {
     /// All that the catalog has of a table, read afresh: a cached picture may name old files that
     /// another process has expired and removed since.
     pub async fn history(&self, table: TableId) -> Result<Arc<TableData>> {
-        self.cache.remove(&Key::Table(table));
+        self.forget_table(table);
         self.table(table, ALL_HISTORY).await
     }
 
@@ -345,7 +349,7 @@ impl State {
         newest: SnapshotId,
         most_bytes: u64,
     ) -> Result<Option<(SnapshotId, Vec<InlinedRows>)>> {
-        if self.cache.get::<TableData>(&Key::Table(table)).is_some() {
+        if self.cached_table(table, newest).is_some() {
             return Ok(None);
         }
         let mut link = self.catalog.link().await?;
@@ -388,12 +392,11 @@ impl State {
             (known.view.epoch, known.furthest)
         };
         let cached = self.cache.get::<TableData>(&Key::Table(table)).filter(|cached| cached.epoch == epoch);
-        // A cached picture is quicker to bring up to date than to read again.
         let wanted = match (wanted, self.loaded.lock().insert(table)) {
             (Wanted::Columns(_), false) => Wanted::All,
-            _ if cached.is_some() => Wanted::All,
             (wanted, _) => wanted,
         };
+        let cached = cached.filter(|_| wanted != Wanted::Lifetimes);
         let mut data = load::load(link, table, (since, furthest), cached.as_deref(), wanted).await?;
         data.epoch = epoch;
         let (data, mut known) = (Arc::new(data), self.known.lock());

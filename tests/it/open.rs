@@ -200,10 +200,10 @@ async fn files_can_live_in_the_hosts_store() {
 
 async fn an_earlier_layout_is_migrated(place: Place) {
     place.with("CREATE TABLE t AS SELECT 1 AS id").await.close().await.unwrap();
-    place.raw("DROP TABLE rowlake_tag; DROP TABLE rowlake_producer; DROP TABLE rowlake_export; DROP TABLE rowlake_export_file; DROP TABLE rowlake_lease; DROP TABLE rowlake_tombstone; UPDATE rowlake_meta SET value = '1' WHERE key = 'layout_version'").await;
+    place.raw("DROP TABLE rowlake_tag; DROP TABLE rowlake_producer; DROP TABLE rowlake_export; DROP TABLE rowlake_export_file; DROP TABLE rowlake_lease; DROP TABLE rowlake_tombstone; DROP TABLE rowlake_lead; DROP TABLE rowlake_job; DROP TABLE rowlake_history; UPDATE rowlake_meta SET value = '1' WHERE key = 'layout_version'").await;
     assert!(place.builder().read_only(true).open().await.unwrap().tags().await.unwrap().is_empty());
     assert_eq!(place.with("CALL create_tag('a')").await.one("FROM t AT (TAG => 'a')").await, "1");
-    assert_eq!(place.raw("SELECT value FROM rowlake_meta WHERE key = 'layout_version'").await, ["4"]);
+    assert_eq!(place.raw("SELECT value FROM rowlake_meta WHERE key = 'layout_version'").await, ["5"]);
 }
 
 #[cfg(feature = "cli")]

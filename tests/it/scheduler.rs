@@ -145,6 +145,8 @@ async fn it_backs_off_and_caps_the_backlog(place: Place) {
     eventually("inlining again", async || lake.append("t", ids([5])).await.is_ok()).await;
     clock.run_until("another failure", HOUR, async || lake.check_health().await.is_err()).await;
     assert_error(keeper.shutdown().await, ErrorKind::Unavailable, "the store is down");
+    store.fail_writes.store(false, SeqCst);
+    lake.run("CHECKPOINT").await;
     lake.check_health().await.unwrap();
 }
 

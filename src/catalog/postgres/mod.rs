@@ -182,11 +182,11 @@ impl Driver for Postgres {
         let Names { lock, has_schema, .. } = &*self.names;
         let sql = format!(
             "SELECT concat('PostgreSQL''s process ', pid, ' (', concat_ws(', ', nullif(application_name, ''), host(client_addr), state), ')') \
-             FROM pg_catalog.pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() AND pid IN ( \
-                 SELECT pid FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation WHERE granted AND ( \
-                     (locktype = 'advisory' AND objsubid = 2 AND (classid::bigint, objid::bigint) = ({lock})) \
-                     OR (relnamespace = ({has_schema}) AND relname ~ '^(duck|row)lake_' AND mode <> 'AccessShareLock'))) \
-             ORDER BY xact_start LIMIT 1"
+             FROM pg_catalog.pg_stat_activity JOIN pg_catalog.pg_locks l USING (pid) LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation \
+             WHERE datname = current_database() AND pid <> pg_backend_pid() AND granted AND ( \
+                 (locktype = 'advisory' AND objsubid = 2 AND (classid::bigint, objid::bigint) = ({lock})) \
+                 OR (relnamespace = ({has_schema}) AND relname ~ '^(duck|row)lake_')) \
+             ORDER BY mode = 'AccessShareLock', xact_start LIMIT 1"
         );
         let mut link = tokio::time::timeout(Duration::from_secs(1), catalog.link()).await.ok()?.ok()?;
         link.query(sql, &[]).await.ok()?.first()?.get(0).ok()

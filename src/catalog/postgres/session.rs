@@ -114,9 +114,10 @@ impl Session {
 
     /// Begins a transaction that holds an advisory lock, and that the server ends if we stay away for `idle`.
     async fn start_locked(&mut self, key: &str, patience: Duration, idle: Duration) -> Result<()> {
-        let [patience, idle, usual] = [patience, idle, self.wire.settings.patience].map(|span| span.as_millis());
+        let ([patience, usual], idle) =
+            ([patience, self.wire.settings.patience].map(|span| span.as_millis()), ended_after(idle));
         let lock = format!(
-            "SET LOCAL idle_in_transaction_session_timeout = {idle}; SET LOCAL lock_timeout = {patience}; \
+            "{idle}; SET LOCAL lock_timeout = {patience}; \
              SELECT pg_advisory_xact_lock({key}); SET LOCAL lock_timeout = {usual}"
         );
         self.start(READ_COMMITTED, &lock).await
@@ -214,13 +215,20 @@ impl Session {
     }
 
     async fn identify_published(&mut self) -> Result<()> {
-        self.start(READ_COMMITTED, "").await?;
+        self.start(READ_COMMITTED, &ended_after(IDLE_LIMIT)).await?;
         self.in_own_schema(upkeep::IDENTIFY_PUBLISHED).await?;
         self.end("COMMIT").await.map_err(failure)
     }
 }
 
 const READ_COMMITTED: &str = "ISOLATION LEVEL READ COMMITTED";
+/// A reader holds up no writer, only the dropping of a table.
+const READER_IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+/// Has the server end the transaction if we are silent for so long.
+fn ended_after(idle: Duration) -> String {
+    format!("SET LOCAL idle_in_transaction_session_timeout = {}", idle.as_millis())
+}
 
 #[async_trait]
 impl Connection for Session {
@@ -254,14 +262,14 @@ impl Connection for Session {
             return self.fetch(sql, params).await;
         }
         // Preparing a statement and running it are two messages, which only a transaction keeps on one session.
-        self.start(READ_COMMITTED, "").await?;
+        self.start(READ_COMMITTED, &ended_after(IDLE_LIMIT)).await?;
         let rows = self.fetch(sql, params).await?;
         self.end("COMMIT").await.map(|()| rows).map_err(failure)
     }
 
     async fn begin(&mut self, transaction: Transaction) -> Result<()> {
         if transaction == Transaction::Read {
-            return self.start("ISOLATION LEVEL REPEATABLE READ READ ONLY", "").await;
+            return self.start("ISOLATION LEVEL REPEATABLE READ READ ONLY", &ended_after(READER_IDLE_LIMIT)).await;
         }
         let idle = IDLE_LIMIT + Duration::from_secs(self.overrun().swap(0, Relaxed).min(3600) * 2);
         self.start_locked(&self.names.lock.clone(), self.wire.placement.patience(), idle).await?;

@@ -131,7 +131,8 @@ impl Link {
     /// so it is done outside the write lock.
     pub async fn drop_inlined_table(&mut self, name: &str) -> Result<()> {
         if name.starts_with("ducklake_inlined_") && name != "ducklake_inlined_data_tables" {
-            self.query(format!("DROP TABLE IF EXISTS {}.{}", self.schema(), quote(name)), &[]).await?;
+            let dropped = self.query(format!("DROP TABLE IF EXISTS {}.{}", self.schema(), quote(name)), &[]).await;
+            self.explained(dropped).await?;
         }
         Ok(())
     }

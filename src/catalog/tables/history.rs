@@ -1,6 +1,7 @@
 //! Searching a long history, through a summary of each full block of snapshot ids.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::SnapshotRecord;
 use crate::catalog::batch::row;
@@ -9,6 +10,8 @@ use crate::error::{Error, Result, bail, error};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::snapshot::Instant;
 use crate::format::{changes, dates};
+
+const STORING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// So many consecutive ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +90,8 @@ impl Link {
         if !batch.is_empty() {
             batch.push(row!(Delete "rowlake_history" { AtMost block: BigInt = oldest - 1 }));
         }
-        self.apply(batch).await
+        // A query may be waiting, and the next one can store them as well.
+        tokio::time::timeout(STORING_PATIENCE, self.apply(batch)).await.unwrap_or(Ok(()))
     }
 
     async fn summary_of(&mut self, block: Block) -> Result<Summary> {

@@ -12,6 +12,7 @@ mod keys;
 mod operand;
 mod patterns;
 mod regexps;
+pub mod sizes;
 mod zones;
 
 use std::fmt::Write;
@@ -54,7 +55,7 @@ pub enum Op {
     /// Bytes that compare as a nested value does.
     SortKey,
     Between,
-    /// DataFusion's function of this name, without what it tells the optimizer, and with one NaN for all.
+    /// DataFusion's function of this name, without what it tells the optimizer, with one NaN for all, and of a bounded size.
     Plain(String),
     RegexpReplace,
     RegexpMatch,
@@ -276,6 +277,7 @@ impl ScalarUDFImpl for Udf {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
         if let Some(inner) = &self.inner {
+            sizes::check(&self.name, &call)?;
             return Ok(match inner.invoke_with_args(call)? {
                 ColumnarValue::Array(values) => keys::one_nan(&values).into(),
                 ColumnarValue::Scalar(value) => {

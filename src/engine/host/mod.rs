@@ -34,7 +34,8 @@ impl Engine {
             || matches!(runtime.memory_pool.memory_limit(), datafusion::execution::memory_pool::MemoryLimit::Infinite)
         {
             let stores = runtime.object_store_registry.clone();
-            builder.config().get_or_insert_default().options_mut().execution.sort_spill_reservation_bytes = 0;
+            let config = builder.config().take().unwrap_or_default();
+            builder = builder.with_config(self.memory().config(config));
             builder = builder.with_runtime_env(Arc::new(RuntimeEnv {
                 object_store_registry: stores,
                 ..RuntimeEnv::clone(&self.memory().for_queries())

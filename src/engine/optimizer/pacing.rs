@@ -6,10 +6,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::kernels::length::length;
+use arrow::compute::{cast, sum};
+use arrow::datatypes::{DataType, Float64Type};
+use arrow::error::ArrowError;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
@@ -17,50 +22,116 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use futures::{TryStreamExt, stream};
 
 use super::physical::{Plan, RunBy, is_join};
+use crate::engine::Memory;
+use crate::engine::functions::sizes::{GROWING, row_bytes};
 
 /// How long a step may keep its thread.
 const SLICE: Duration = Duration::from_millis(10);
 
-/// The functions whose time or result can be far larger than their arguments.
-const COSTLY: [&str; 8] =
-    ["array_repeat", "array_resize", "generate_series", "levenshtein", "lpad", "range", "repeat", "rpad"];
+/// The most rows in a step whose time for a row can rise steeply from one step to the next.
+const FEW_ROWS: usize = 256;
+/// About the most bytes that an `unnest` makes, or passes on, in a step.
+const STEP_BYTES: f64 = (8 << 20) as f64;
 
+/// The aggregates that go through their whole frame for each row of a window.
+const COSTLY_IN_FRAMES: [&str; 5] = ["median", "percentile", "quantile", "string_agg", "array_agg"];
+
+/// Whether it has a function whose time or result can be far larger than its arguments.
 pub fn is_costly(expr: &Arc<dyn PhysicalExpr>) -> bool {
-    let is_named = |call: &ScalarFunctionExpr| COSTLY.contains(&call.name()) || call.name().starts_with("regexp_");
-    expr.exists(|part| Ok(part.downcast_ref().is_some_and(is_named))).unwrap_or(false)
+    let is_named = |name: &str| GROWING.contains(&name) || name == "levenshtein" || name.starts_with("regexp_");
+    expr.exists(|part| Ok(part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| is_named(call.name()))))
+        .unwrap_or(false)
+}
+
+fn has_costly_frames(window: &BoundedWindowAggExec) -> bool {
+    window.window_expr().iter().any(|call| {
+        let (plain, sliding) = (call.as_any().downcast_ref(), call.as_any().downcast_ref());
+        let aggregate = plain
+            .map(PlainAggregateWindowExpr::get_aggregate_expr)
+            .or(sliding.map(SlidingAggregateWindowExpr::get_aggregate_expr));
+        aggregate.is_some_and(|aggregate| COSTLY_IN_FRAMES.iter().any(|part| aggregate.fun().name().contains(part)))
+    })
 }
 
 pub fn paced(node: Plan) -> Result<Transformed<Plan>> {
-    let step = |input: &Plan, first_rows: usize| {
+    let step = |input: &Plan, cut: Cut| {
         RunBy::new("PausingExec", input.clone(), move |input, partition, context| {
-            Ok(in_steps(input.execute(partition, context)?, first_rows))
+            Ok(in_steps(input.execute(partition, context.clone())?, cut.clone(), context))
         })
     };
-    let evaluates = node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<AggregateExec>();
-    let find = &mut |expr: &Arc<dyn PhysicalExpr>| {
-        Ok(if is_costly(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    };
+    let mut has_costly = false;
+    if is_join(&node)
+        || node.is::<ProjectionExec>()
+        || node.is::<FilterExec>()
+        || node.is::<AggregateExec>()
+        || node.is::<BoundedWindowAggExec>()
+    {
+        node.apply_expressions(&mut |expr| {
+            has_costly |= is_costly(expr);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    let over = |inputs| replace_children_if_necessary(node.clone(), inputs);
     Ok(Transformed::yes(match node.children()[..] {
         [built, probing] if is_join(&node) => {
-            step(&replace_children_if_necessary(node.clone(), vec![built.clone(), step(probing, WHOLE)])?, WHOLE)
+            let cut = if has_costly { Cut::ByTime(usize::MAX) } else { Cut::Never };
+            step(&over(vec![built.clone(), step(probing, cut)])?, Cut::Never)
         }
-        [input]
-            if node.is::<UnnestExec>() || (evaluates && node.apply_expressions(find)? == TreeNodeRecursion::Stop) =>
-        {
-            replace_children_if_necessary(node.clone(), vec![step(input, 4)])?
+        [input] if let Some(unnest) = node.downcast_ref::<UnnestExec>() => {
+            let lists = unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect();
+            step(&over(vec![step(input, Cut::ByLists(lists))])?, Cut::ByText)
         }
+        [input] if node.downcast_ref().is_some_and(has_costly_frames) => {
+            over(vec![step(input, Cut::ByTime(FEW_ROWS))])?
+        }
+        [input] if has_costly => over(vec![step(input, Cut::ByTime(usize::MAX))])?,
         _ => return Ok(Transformed::no(node)),
     }))
 }
 
-/// Batches are never cut.
-const WHOLE: usize = usize::MAX;
+/// How batches are made smaller.
+#[derive(Clone)]
+enum Cut {
+    Never,
+    /// To what the reader gets through in a slice of time, and at most so many rows.
+    ByTime(usize),
+    /// By what unnesting these columns makes of them.
+    ByLists(Vec<usize>),
+    /// By the text that they show, which may be one text many times over.
+    ByText,
+}
+
+impl Cut {
+    fn bytes(&self, batch: &RecordBatch) -> Result<f64> {
+        let total = |values: &ArrayRef| {
+            let lengths = cast(&length(values)?, &DataType::Float64)?;
+            Ok::<_, ArrowError>(sum(lengths.as_primitive::<Float64Type>()).unwrap_or(0.0))
+        };
+        let columns = batch.columns().iter().enumerate();
+        Ok(match self {
+            Self::Never | Self::ByTime(_) => 0.0,
+            Self::ByLists(lists) => {
+                let (unnested, kept): (Vec<_>, Vec<_>) = columns.partition(|(index, _)| lists.contains(index));
+                let rows = unnested.iter().map(|(_, lists)| total(lists).unwrap_or(0.0)).fold(0.0, f64::max);
+                rows * (8.0 + kept.iter().map(|(_, values)| row_bytes(values)).sum::<f64>())
+            }
+            Self::ByText => {
+                let is_view =
+                    |values: &&ArrayRef| matches!(values.data_type(), DataType::Utf8View | DataType::BinaryView);
+                batch.columns().iter().filter(is_view).map(total).sum::<Result<f64, _>>()?
+            }
+        })
+    }
+}
 
 struct Steps {
     input: SendableRecordBatchStream,
+    cut: Cut,
+    context: Arc<TaskContext>,
     rest: Option<RecordBatch>,
     /// How many rows the reader gets through in a slice of time, as far as is known.
     rows: usize,
@@ -71,9 +142,11 @@ struct Steps {
 
 impl Steps {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        match self.given.take().filter(|_| self.rows != WHOLE) {
-            Some((at, given)) if at.elapsed() > 2 * SLICE => self.rows = (given / 2).max(1),
-            Some((at, given)) if at.elapsed() < SLICE / 2 => self.rows = self.rows.max(given * 4),
+        match (&self.cut, self.given.take()) {
+            (Cut::ByTime(_), Some((at, given))) if at.elapsed() > 2 * SLICE => self.rows = (given / 2).max(1),
+            (Cut::ByTime(most), Some((at, given))) if at.elapsed() < SLICE / 2 => {
+                self.rows = self.rows.max(given * 4).min(*most)
+            }
             _ => {}
         }
         if self.paused.elapsed() >= SLICE {
@@ -84,17 +157,29 @@ impl Steps {
         else {
             return Ok(None);
         };
-        if batch.num_rows() > self.rows {
-            self.rest = Some(batch.slice(self.rows, batch.num_rows() - self.rows));
-            batch = batch.slice(0, self.rows);
+        let mut rows = batch.num_rows().min(self.rows);
+        while matches!(self.cut, Cut::ByLists(_) | Cut::ByText)
+            && let bytes = self.cut.bytes(&batch.slice(0, rows))?
+            && bytes > STEP_BYTES
+        {
+            if rows == 1 {
+                Memory::check_result("unnest", bytes, self.context.session_config().options())?;
+                break;
+            }
+            rows = ((rows as f64 * STEP_BYTES / bytes) as usize).clamp(1, rows - 1);
+        }
+        if rows < batch.num_rows() {
+            self.rest = Some(batch.slice(rows, batch.num_rows() - rows));
+            batch = batch.slice(0, rows);
         }
         self.given = Some((Instant::now(), batch.num_rows()));
         Ok(Some(batch))
     }
 }
 
-fn in_steps(input: SendableRecordBatchStream, rows: usize) -> SendableRecordBatchStream {
-    let (schema, steps) = (input.schema(), Steps { input, rest: None, rows, given: None, paused: Instant::now() });
+fn in_steps(input: SendableRecordBatchStream, cut: Cut, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+    let (schema, rows) = (input.schema(), if matches!(cut, Cut::ByTime(_)) { 4 } else { usize::MAX });
+    let steps = Steps { input, cut, context, rest: None, rows, given: None, paused: Instant::now() };
     let batches =
         stream::try_unfold(steps, |mut steps| async { steps.next().await.map(|batch| Some((batch?, steps))) });
     Box::pin(RecordBatchStreamAdapter::new(schema, futures::StreamExt::fuse(batches)))

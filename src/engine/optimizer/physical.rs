@@ -93,7 +93,7 @@ impl QueryPlanner for PhysicalPlanner {
         }
         let plan = &*plan;
         let physical = match change::plan_filtered(plan, session).await? {
-            Some(physical) => physical,
+            Some(physical) => physical.transform_up(paced).data()?,
             None => self.with_joins_arranged(plan, state).await?,
         };
         match &self.workers {

@@ -14,7 +14,7 @@ pub fn first_state(memory: &Memory, workers: Option<&Arc<Workers>>) -> Arc<Sessi
     static PLAIN: OnceLock<Arc<SessionState>> = OnceLock::new();
     let build = || {
         let builder = SessionStateBuilder::new()
-            .with_config(Memory::config())
+            .with_config(memory.config(Default::default()))
             .with_default_features()
             .with_runtime_env(memory.for_queries());
         Arc::new(rules::install(builder, workers).build())

@@ -108,3 +108,16 @@ async fn a_backlog_is_read_in_pages(place: Place) {
     assert_eq!((lake.one(totals).await, backlog(&lake).await), ("2000 1999000 6000".into(), 4000));
     assert_eq!(lake.one(&format!("{totals} AT (VERSION => 21)")).await, "2000 1999000 20000000");
 }
+
+#[tokio::test]
+async fn the_backlogs_of_many_tables_fit_in_the_cache_together() {
+    let place = Place::sqlite();
+    let (lake, tables) = (place.builder().with_cache_bytes(64 << 20).open().await.unwrap(), ["a", "b", "c", "d"]);
+    for table in tables {
+        lake.run(&TABLE.replace(" t ", &format!(" {table} "))).await;
+        for round in 0..25 {
+            lake.run(&insert(round).replace(" t ", &format!(" {table} "))).await;
+        }
+    }
+    assert_eq!(lake.one("SELECT sum(rows), sum(backlog) < 600 FROM table_status()").await, "1000 true");
+}

@@ -5,18 +5,21 @@
 //! for the filter, and filters rows before a limit has counted them.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::filter_pushdown::FilterPushdown;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::projection::ProjectionExec;
 
 use crate::engine::optimizer::physical::{Plan, is_join};
+
+const MOST_SWELLING: usize = 32;
 
 /// Runs the rule on each largest part of a plan in which it is sound.
 pub fn in_parts(rule: &FilterPushdown, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
@@ -31,7 +34,7 @@ fn below_boundaries(rule: &FilterPushdown, plan: &Plan, options: &ConfigOptions)
     let is_boundary = repeats_a_name(&[plan])
         || (is_join(plan) && repeats_a_name(&inputs))
         || plan.downcast_ref().is_some_and(is_random)
-        || (uses_a_column_twice(plan) && inputs.iter().any(|input| uses_a_column_twice(input)));
+        || (most_uses(plan) > 1 && swelling(plan) > MOST_SWELLING);
     if !is_boundary && done.iter().all(Option::is_none) {
         // A sort with a limit makes a filter of its own, which may go down.
         return plan.fetch().map(|_| rule.optimize(plan.clone(), options)).transpose();
@@ -41,16 +44,18 @@ fn below_boundaries(rule: &FilterPushdown, plan: &Plan, options: &ConfigOptions)
     replace_children_if_necessary(plan.clone(), inputs).map(Some)
 }
 
-/// Through a chain of such projections a filter would double at each step.
-fn uses_a_column_twice(node: &Plan) -> bool {
-    let repeats = |column: &ProjectionExpr| {
-        let mut seen = HashSet::new();
-        column
-            .expr
-            .exists(|part| Ok(part.downcast_ref::<Column>().is_some_and(|used| !seen.insert(used.index()))))
-            .unwrap_or(true)
-    };
-    node.downcast_ref::<ProjectionExec>().is_some_and(|node| node.expr().iter().any(repeats))
+/// How many times larger a filter can become on its way down from a node. A chain of projections multiplies it at each step.
+fn swelling(node: &Plan) -> usize {
+    most_uses(node).saturating_mul(node.children().into_iter().map(swelling).max().unwrap_or(1))
+}
+
+/// How many columns one of a projection's expressions names at most, counting each use.
+fn most_uses(node: &Plan) -> usize {
+    fn uses(expr: &Arc<dyn PhysicalExpr>) -> usize {
+        if expr.is::<Column>() { 1 } else { expr.children().into_iter().map(uses).sum() }
+    }
+    let columns = node.downcast_ref::<ProjectionExec>().map_or(&[][..], ProjectionExec::expr);
+    columns.iter().map(|column| uses(&column.expr)).fold(1, usize::max)
 }
 
 fn repeats_a_name(nodes: &[&Plan]) -> bool {

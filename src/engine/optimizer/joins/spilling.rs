@@ -24,6 +24,7 @@ use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, SpillManager, execute_stream};
 use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -38,6 +39,8 @@ const BUCKETS: usize = 32;
 const MOST_DIVISIONS: u64 = 3;
 /// The rows that are gathered for a file before they are written.
 const PIECE_ROWS: usize = 1024;
+/// How much of a union's result is held back, so that it can still start again.
+const UNION_BYTES: usize = 4 << 20;
 /// What the hash table takes for each row.
 const ENTRY_BYTES: usize = 32;
 
@@ -63,20 +66,27 @@ pub fn or_else(mut first: Plan, second: impl Fn() -> BoxFuture<'static, Result<P
     if first.output_partitioning().partition_count() > 1 {
         first = Arc::new(CoalescePartitionsExec::new(first));
     }
+    // The first rows of a union say nothing of its other branches.
+    let held_back = if first.exists(|node| Ok(node.is::<UnionExec>())).unwrap_or(false) { UNION_BYTES } else { 0 };
     RunBy::new("ReplanningExec", first, move |input, partition, context| {
         let (schema, second) = (input.schema(), second());
         let mut rows = input.execute(partition, context.clone())?;
         let chosen = async move {
-            match rows.try_next().await {
-                Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
-                    drop(rows);
-                    Ok::<_, DataFusionError>(execute_stream(second.await?, context)?.boxed())
+            let (mut first, mut bytes) = (Vec::new(), 0);
+            while bytes <= held_back {
+                match rows.try_next().await {
+                    Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
+                        drop((first, rows));
+                        return Ok::<_, DataFusionError>(execute_stream(second.await?, context)?.boxed());
+                    }
+                    next => {
+                        let Some(batch) = next? else { return Ok(stream::iter(first).boxed()) };
+                        bytes += 1 + batch.get_array_memory_size();
+                        first.push(Ok(batch));
+                    }
                 }
-                first => Ok(match first? {
-                    Some(first) => stream::iter([Ok(first)]).chain(rows).boxed(),
-                    None => stream::empty().boxed(),
-                }),
             }
+            Ok(stream::iter(first).chain(rows).boxed())
         };
         Ok(as_rows(schema, stream::once(chosen).try_flatten()))
     })

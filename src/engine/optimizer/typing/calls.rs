@@ -11,6 +11,7 @@ use super::common::{MICROSECONDS, Purpose, is_moment, quoted};
 use super::numbers::Digits;
 use super::operators::fine;
 use super::{Typer, plain_field};
+use crate::engine::functions::sizes::GROWING;
 use crate::engine::functions::{Arithmetic, Function, Op, Part, Pick, Rounding, builtin, has_several_spellings};
 use crate::error::{bail, error, sqlstate};
 use crate::format::column::{ColumnType, Container};
@@ -84,7 +85,9 @@ impl Typer<'_> {
         };
         Ok(match &call {
             Expr::ScalarFunction(ScalarFunction { args, .. })
-                if !name.is_empty() && !args.is_empty() && (MISLEADING.contains(&name) || computes_float()) =>
+                if !name.is_empty()
+                    && !args.is_empty()
+                    && (MISLEADING.contains(&name) || GROWING.contains(&name) || computes_float()) =>
             {
                 plain(name, args.clone())
             }

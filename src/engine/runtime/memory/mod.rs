@@ -3,8 +3,11 @@
 mod sealed;
 mod spill_pool;
 
+use std::any::Any;
 use std::sync::{Arc, LazyLock};
 
+use datafusion::common::{config_err, resources_err};
+use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
 use datafusion::execution::disk_manager::DiskManagerBuilder;
 use datafusion::execution::memory_pool::MemoryPool;
@@ -16,6 +19,8 @@ use crate::error::{Result, bail};
 use spill_pool::SpillPool;
 
 const LEAST_LIMIT: usize = 32 << 20;
+/// What one step of a query may make under any limit.
+const LEAST_RESULT: usize = 128 << 20;
 /// The memory of a system that does not tell.
 const ASSUMED_TOTAL: u64 = 8 << 30;
 /// What a write keeps to where no limit is set, and the default is larger.
@@ -109,7 +114,46 @@ impl Memory {
     }
 
     /// A sort sets nothing aside for merging, since the pool grants it that.
-    pub fn config() -> SessionConfig {
-        SessionConfig::new().with_sort_spill_reservation_bytes(0)
+    pub fn config(&self, given: SessionConfig) -> SessionConfig {
+        given.with_sort_spill_reservation_bytes(0).with_option_extension(Limit(self.limit()))
+    }
+
+    /// Fails if one step of a query would make too many bytes at once.
+    pub fn check_result(step: &str, bytes: f64, options: &ConfigOptions) -> datafusion::common::Result<()> {
+        let limit = options.extensions.get::<Limit>().map_or_else(|| DEFAULT.0, |limit| limit.0);
+        if bytes > (limit / 4).max(LEAST_RESULT) as f64 {
+            return resources_err!("{step} would make {:.0} MiB at once", bytes / f64::from(1 << 20));
+        }
+        Ok(())
+    }
+}
+
+/// Carries a lake's limit to functions, which see only the settings. Nothing lists or sets it.
+#[derive(Debug, Clone)]
+struct Limit(usize);
+
+impl ConfigExtension for Limit {
+    const PREFIX: &'static str = "rowlake";
+}
+
+impl ExtensionOptions for Limit {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(self.clone())
+    }
+
+    fn set(&mut self, key: &str, _: &str) -> datafusion::common::Result<()> {
+        config_err!("there is no setting {key}")
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        Vec::new()
     }
 }

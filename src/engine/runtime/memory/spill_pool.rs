@@ -11,6 +11,9 @@ use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 
+/// A query that has filled the pool must fail alone, so any other part gets this much even then.
+const ALWAYS_GRANTED: usize = 1 << 20;
+
 #[derive(Debug)]
 pub struct SpillPool {
     size: usize,
@@ -115,12 +118,13 @@ impl MemoryPool for SpillPool {
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
         let (consumer, held) = (reservation.consumer(), reservation.size());
         match Part::of(consumer) {
+            None if held.saturating_add(additional) <= ALWAYS_GRANTED => {}
             None => return self.fair.try_grow(reservation, additional),
             Some(Part::Sorter) => {
                 if let Some(sort) = self.sorts.lock().of_sorter(consumer.id()) {
                     sort.batch_bytes = sort.batch_bytes.max(additional);
                 }
-                if held > 0 {
+                if held > 0 && held.saturating_add(additional) > ALWAYS_GRANTED {
                     return self.fair.try_grow(reservation, additional);
                 }
             }

@@ -75,7 +75,7 @@ impl Sorter {
         let pushed =
             stream::unfold(pushed, async |mut pushed: mpsc::Receiver<_>| Some((Ok(pushed.recv().await?), pushed)));
         let rows = reading(Box::pin(RecordBatchStreamAdapter::new(schema.clone(), pushed)));
-        let config = Memory::config().with_batch_size(rows_within(batch_bytes, sample));
+        let config = memory.config(Default::default()).with_batch_size(rows_within(batch_bytes, sample));
         let context = TaskContext::default().with_session_config(config).with_runtime(memory.for_sorting_a_write()?);
         let sorted = SortExec::new(order, rows).execute(0, Arc::new(context))?;
         let mut sorted = deep::with_room_for(&schema, sorted.map(move |batch| convert(&batch?, &given)))?;
