@@ -95,11 +95,12 @@ async fn what_would_make_gigabytes_at_once_is_cut_or_fails() {
         "array_repeat(value, 1000000000)",
         "array_resize([value], 1000000000)",
         "repeat('ab', 1000000000)",
-        "unnest(range(value + 1000000)), range(value + 1000000)",
     ] {
         lake.fails(&format!("SELECT {value} FROM range(2)"), ErrorKind::Exhausted, "MiB at once").await;
     }
     lake.run("CREATE TABLE t AS SELECT repeat('x', 100000) || value AS s, range(10000) AS list FROM range(11)").await;
+    lake.fails("SELECT max(list[x]) FROM (SELECT list, unnest(list) AS x FROM t)", ErrorKind::Exhausted, "unnest")
+        .await;
     let rows = lake.session().sql("SELECT s || x FROM (SELECT s, unnest(list) AS x FROM t)").await.unwrap();
     let first = rows.execute_stream().await.unwrap().try_next().await.unwrap().unwrap();
     assert!((1..200).contains(&first.num_rows()));
