@@ -115,7 +115,9 @@ class Service(contextlib.ExitStack):
             for number in self.rounds(2):
                 told = len(self.written[number % WRITERS])
                 query = "SELECT count(*) >= %s AND count(*) = count(DISTINCT number) FROM events WHERE writer = %s"
-                require(client.execute(query, [told, number % WRITERS]).fetchone() == (True,), "rows are lost or doubled")
+                require(
+                    client.execute(query, [told, number % WRITERS]).fetchone() == (True,), "rows are lost or doubled"
+                )
                 self.done["queries"] += 1
 
     def strain(self) -> None:
@@ -157,7 +159,10 @@ class Service(contextlib.ExitStack):
                 mine = [*itertools.islice(numbers, 1_000)]
                 _, told = other.communicate("".join(f"{insert(WRITERS, number)};\n" for number in mine))
             count = told.splitlines().count("1 row")
-            require(count == len(mine) or "25P03" in told or "connection" in told, f"the paused process failed: {told[-300:]}")
+            require(
+                count == len(mine) or "25P03" in told or "connection" in told,
+                f"the paused process failed: {told[-300:]}",
+            )
             self.written[WRITERS] += mine[:count]
             self.in_doubt.update(mine[count : count + 1])
             self.done["pauses"] += 1
@@ -224,7 +229,9 @@ def endure(catalog: str, minutes: float) -> None:
             load.result()
         service.check_rows()
     for (name, swing), (*earlier, last) in zip(MEASURES.items(), zip(*medians, strict=True), strict=True):
-        require(last <= max(max(earlier) * LEVEL, max(earlier) + swing), f"{catalog}: {name} went from {earlier} to {last}")
+        require(
+            last <= max(max(earlier) * LEVEL, max(earlier) + swing), f"{catalog}: {name} went from {earlier} to {last}"
+        )
 
 
 def main() -> None:

@@ -82,7 +82,9 @@ def files(bench: Bench) -> Iterator[Figure]:
 
 def updater(bench: Bench) -> Iterator[Figure]:
     """Another process updates one row at a time."""
-    pairs = [(bench.rowlake(place), bench.rowlake(place)) for place in (with_files(bench, n) for n in (100_000, 10_000))]
+    pairs = [
+        (bench.rowlake(place), bench.rowlake(place)) for place in (with_files(bench, n) for n in (100_000, 10_000))
+    ]
 
     def update(other: Engine, number: int) -> str:
         other.run(f"UPDATE t SET name = 'new {number}' WHERE id = {number * 7919 % (REAL_FILES * FILE_ROWS)}")
