@@ -165,7 +165,7 @@ class Service(contextlib.ExitStack):
             )
             self.written[WRITERS] += mine[:count]
             self.in_doubt.update(mine[count : count + 1])
-            self.done["pauses"] += 1
+            self.done.update(pauses=1, refused=count < len(mine))
 
     def sample(self) -> list[int]:
         process, place = pathlib.Path(f"/proc/{self.server.pid}"), self.place

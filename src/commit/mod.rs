@@ -25,7 +25,7 @@ mod tombstones;
 mod worker;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -34,6 +34,7 @@ pub use change::*;
 use worker::{Member, Worker};
 
 use crate::catalog::{Catalog, PATIENCE, closed};
+use crate::common::patience::Patience;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::SnapshotId;
 use crate::state::State;
@@ -81,11 +82,11 @@ impl Committer {
     /// Commits durably, and takes the files that the commit names out of `staged`. If this future
     /// is dropped, both happen or neither.
     pub async fn commit(&self, commit: Commit, staged: &Staged) -> Result<SnapshotId> {
-        let (commit, began) = (Arc::new(commit), Instant::now());
+        let (commit, mut patience) = (Arc::new(commit), Patience::new(PATIENCE));
         loop {
             match self.try_commit(commit.clone(), staged).await {
                 // Coming back at different times parts a commit whose rows are locked from those that shared its group.
-                Err(error) if error.is_blocked() && began.elapsed() < PATIENCE => {
+                Err(error) if error.is_blocked() && patience.lasts() => {
                     tokio::time::sleep(Duration::from_millis(50 + fastrand::u64(..250))).await
                 }
                 Err(error) => return Err(self.catalog.name_holder(error).await),

@@ -6,12 +6,13 @@ pub mod leases;
 mod lock;
 mod seal;
 
+use std::cell::RefCell;
 use std::fs::{File, TryLockError};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rusqlite::types::{ToSqlOutput, ValueRef};
@@ -22,6 +23,7 @@ use super::driver::{Connection, Driver, Limits, Locking, PATIENCE, Placement, Ta
 use super::rows::{Cell, Rows};
 use super::spellings::Spellings;
 use super::{Access, Catalog, Lead};
+use crate::common::patience::Patience;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
 use crate::format::names::quote;
@@ -226,8 +228,8 @@ impl Driver for Sqlite {
 
     async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
         // Polling can be cancelled, which a thread blocked on the lock could not.
-        let began = Instant::now();
-        while began.elapsed() < PATIENCE {
+        let mut patience = Patience::new(PATIENCE);
+        while patience.lasts() {
             match self.try_lock(table, locking != Locking::Pass).await? {
                 Poll::Ready(held) => return Ok(held),
                 Poll::Pending => tokio::time::sleep(POLL).await,
@@ -252,13 +254,13 @@ impl Driver for Sqlite {
 }
 
 /// Sleeps for a moment. SQLite counts the tries of each wait from 0, on the thread that waits.
-fn goes_on_waiting(tries: i32, patience: Duration) -> bool {
-    thread_local!(static BEGAN: std::cell::Cell<Instant> = Instant::now().into());
+fn goes_on_waiting(tries: i32, span: Duration) -> bool {
+    thread_local!(static WAIT: RefCell<Patience> = Patience::new(Duration::ZERO).into());
     if tries == 0 {
-        BEGAN.set(Instant::now());
+        WAIT.set(Patience::new(span));
     }
     std::thread::sleep(POLL);
-    BEGAN.get().elapsed() < patience
+    WAIT.with_borrow_mut(Patience::lasts)
 }
 
 async fn run<T: Send + 'static>(placement: Placement, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
@@ -335,13 +337,10 @@ impl Connection for Session {
                 database.execute_batch("PRAGMA application_id = 0").map_err(failure)?;
             }
             // Changing the journal mode fails at once, without waiting, if a rival is doing the same.
-            let started = Instant::now();
+            let mut patience = Patience::new(PATIENCE);
             loop {
                 match database.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())) {
-                    Err(error)
-                        if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
-                            && started.elapsed() < PATIENCE =>
-                    {
+                    Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && patience.lasts() => {
                         std::thread::sleep(POLL);
                     }
                     result => return result.map_err(failure),
@@ -378,9 +377,9 @@ impl Connection for Session {
         self.with(|database| {
             // Only writing the file anew clears the unused parts of pages that are still in use.
             database.execute_batch("VACUUM").map_err(failure)?;
-            let started = Instant::now();
+            let mut patience = Patience::new(PATIENCE);
             while database.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(failure)? {
-                if started.elapsed() >= PATIENCE {
+                if !patience.lasts() {
                     bail!(Unavailable, "another process's transaction keeps the log from being emptied");
                 }
                 std::thread::sleep(POLL);

@@ -6,6 +6,7 @@ mod spill_pool;
 use std::any::Any;
 use std::sync::{Arc, LazyLock};
 
+use datafusion::common::utils::get_available_parallelism;
 use datafusion::common::{config_err, resources_err};
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::execution::cache::cache_manager::CacheManagerConfig;
@@ -23,6 +24,8 @@ const LEAST_LIMIT: usize = 32 << 20;
 const LEAST_RESULT: usize = 128 << 20;
 /// The memory of a system that does not tell.
 const ASSUMED_TOTAL: u64 = 8 << 30;
+/// What one sort keeps to where no limit is set. It can spill, and the host may need the memory.
+const SORT_DEFAULT: usize = 1 << 30;
 /// What a write keeps to where no limit is set, and the default is larger.
 const WRITE_DEFAULT: usize = 512 << 20;
 
@@ -35,11 +38,11 @@ static DEFAULT: LazyLock<(usize, Arc<dyn MemoryPool>)> = LazyLock::new(|| {
         total => system.cgroup_limits().map_or(total, |limits| limits.total_memory),
     };
     let limit = usize::try_from(total / 4).unwrap_or(usize::MAX).max(LEAST_LIMIT);
-    (limit, pool_within(limit))
+    (limit, pool_within(limit, (SORT_DEFAULT / get_available_parallelism()).max(LEAST_LIMIT)))
 });
 
-fn pool_within(limit: usize) -> Arc<dyn MemoryPool> {
-    Arc::new(SpillPool::new(limit / 2))
+fn pool_within(limit: usize, most_for_a_sorter: usize) -> Arc<dyn MemoryPool> {
+    Arc::new(SpillPool::new(limit / 2, most_for_a_sorter))
 }
 
 /// Half of a limit is a pool that all sorts, joins and aggregates share, and spill from. The other
@@ -61,7 +64,9 @@ fn runtime(limit: Option<usize>, encrypts: bool) -> Result<Arc<RuntimeEnv>> {
     }
     // Each spill file that is being merged has a thread and buffers that the pool does not count.
     let builder = builder.with_disk_manager_builder(disk.with_max_spill_merge_fan_in(16));
-    Ok(builder.with_memory_pool(limit.map_or_else(|| DEFAULT.1.clone(), pool_within)).build_arc()?)
+    Ok(builder
+        .with_memory_pool(limit.map_or_else(|| DEFAULT.1.clone(), |limit| pool_within(limit, limit)))
+        .build_arc()?)
 }
 
 impl Memory {

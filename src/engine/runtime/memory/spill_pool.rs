@@ -17,6 +17,8 @@ const ALWAYS_GRANTED: usize = 1 << 20;
 #[derive(Debug)]
 pub struct SpillPool {
     size: usize,
+    /// The most that one partition of a sort holds.
+    most_for_a_sorter: usize,
     fair: FairSpillPool,
     sorts: Mutex<Sorts>,
 }
@@ -65,8 +67,8 @@ impl Sorts {
 }
 
 impl SpillPool {
-    pub fn new(size: usize) -> Self {
-        Self { size, fair: FairSpillPool::new(size), sorts: Mutex::default() }
+    pub fn new(size: usize, most_for_a_sorter: usize) -> Self {
+        Self { size, most_for_a_sorter, fair: FairSpillPool::new(size), sorts: Mutex::default() }
     }
 
     /// What a consumer may merge spill files in: its share of half the pool, but enough for two files.
@@ -123,6 +125,9 @@ impl MemoryPool for SpillPool {
             Some(Part::Sorter) => {
                 if let Some(sort) = self.sorts.lock().of_sorter(consumer.id()) {
                     sort.batch_bytes = sort.batch_bytes.max(additional);
+                }
+                if held > 0 && held.saturating_add(additional) > self.most_for_a_sorter {
+                    return resources_err!("a sort holds {held} bytes of memory already");
                 }
                 if held > 0 && held.saturating_add(additional) > ALWAYS_GRANTED {
                     return self.fair.try_grow(reservation, additional);
