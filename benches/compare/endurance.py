@@ -27,7 +27,8 @@ import psycopg
 
 from .engines import Bench, Place, resident
 
-LIMIT_MIB, CAP_MIB = 256, 512
+# The cap has room for the limit, the cache's budget, and code and threads.
+LIMIT_MIB, CAP_MIB = 256, 256 + 256 + 128
 WRITERS, COUNTERS, FACTS = 4, 1_000, 600_000
 PERIODS = 6
 # How much higher a median may be in the last period than in any earlier one.

@@ -26,9 +26,11 @@ use super::{distinct, keys, once, ranges, subqueries, typing, windows};
 use crate::common::stop;
 use crate::engine::Workers;
 
-/// Settings that no `SET` changes, because their other values give wrong answers.
-pub const SETTINGS: [(&str, &str); 7] = [
+/// Settings that no `SET` changes, because their other values give wrong answers, or none.
+pub const SETTINGS: [(&str, &str); 8] = [
     ("datafusion.execution.time_zone", "UTC"),
+    // A repartition that has two spill files open can wait for ever on the one that gets no more rows.
+    ("datafusion.execution.max_spill_file_size_bytes", "1"),
     // A rule can make a column nullable that the logical plan took for never NULL.
     ("datafusion.execution.skip_physical_aggregate_schema_check", "true"),
     // It takes the bounds of one aggregate for those of all, and skips files that the others need.

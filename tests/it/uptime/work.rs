@@ -145,3 +145,30 @@ async fn the_plan_of_a_chain_of_queries_grows_with_its_length() {
         assert!(sizes[1] < 4 * sizes[0], "{step}: {sizes:?}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn rows_that_spill_between_partitions_all_arrive() {
+    use rowlake::datafusion::execution::memory_pool::GreedyMemoryPool;
+    use rowlake::datafusion::execution::runtime_env::RuntimeEnvBuilder;
+    use rowlake::datafusion::prelude::{SessionConfig, SessionContext};
+    // A host's pool that is this small makes nearly every batch spill.
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(std::sync::Arc::new(GreedyMemoryPool::new(1)));
+    let config = SessionConfig::new().with_target_partitions(2).with_batch_size(64);
+    let host = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap());
+    let lake = Lake::temporary().await.unwrap();
+    let rows = lake.session_with(&host).sql("FROM range(20000)").await.unwrap();
+    let (context, mut plan) = (rows.task_ctx(), rows.create_physical_plan().await.unwrap());
+    for _ in 0..2 {
+        use rowlake::datafusion::physical_plan::{Partitioning, repartition::RepartitionExec};
+        let key = rowlake::datafusion::physical_plan::expressions::Column::new("value", 0);
+        let by = if plan.name() == "RepartitionExec" {
+            Partitioning::RoundRobinBatch(2)
+        } else {
+            Partitioning::Hash(vec![std::sync::Arc::new(key)], 2)
+        };
+        plan = std::sync::Arc::new(RepartitionExec::try_new(plan, by).unwrap());
+    }
+    let all = rowlake::datafusion::physical_plan::collect(plan, context.into());
+    let all = tokio::time::timeout(Duration::from_secs(120), all).await.expect("it waits for ever").unwrap();
+    assert_eq!(all.iter().map(|batch| batch.num_rows()).sum::<usize>(), 20000);
+}

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::thread::{self, ThreadId};
 
+use datafusion::common::utils::get_available_parallelism;
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
@@ -19,6 +20,8 @@ pub struct SpillPool {
     size: usize,
     /// The most that one partition of a sort holds.
     most_for_a_sorter: usize,
+    /// Until it holds so much, one partition of a repartition is not refused.
+    for_a_repartition: usize,
     fair: FairSpillPool,
     sorts: Mutex<Sorts>,
 }
@@ -31,6 +34,8 @@ enum Part {
     Merge,
     /// Merges the partitions, with a batch or two of each.
     LastMerge,
+    /// Holds the batches that a partition has not asked for yet, and makes a file of each that is refused.
+    Repartition,
 }
 
 impl Part {
@@ -39,6 +44,7 @@ impl Part {
             "ExternalSorter" => Some(Self::Sorter),
             "ExternalSorterMerge" => Some(Self::Merge),
             "SortPreservingMergeExec" => Some(Self::LastMerge),
+            "RepartitionExec" => Some(Self::Repartition),
             _ => None,
         }
     }
@@ -68,7 +74,8 @@ impl Sorts {
 
 impl SpillPool {
     pub fn new(size: usize, most_for_a_sorter: usize) -> Self {
-        Self { size, most_for_a_sorter, fair: FairSpillPool::new(size), sorts: Mutex::default() }
+        let for_a_repartition = size / 8 / get_available_parallelism();
+        Self { size, most_for_a_sorter, for_a_repartition, fair: FairSpillPool::new(size), sorts: Mutex::default() }
     }
 
     /// What a consumer may merge spill files in: its share of half the pool, but enough for two files.
@@ -93,7 +100,7 @@ impl MemoryPool for SpillPool {
                 let sorter = sorts.unpaired.remove(&thread::current().id());
                 sorts.by_merge.insert(consumer.id(), Sort { sorter, batch_bytes: 0 });
             }
-            Some(Part::LastMerge) | None => {}
+            Some(Part::LastMerge | Part::Repartition) | None => {}
         }
     }
 
@@ -104,7 +111,7 @@ impl MemoryPool for SpillPool {
                 self.sorts.lock().of_sorter(consumer.id()).into_iter().for_each(|sort| sort.sorter = None)
             }
             Some(Part::Merge) => drop(self.sorts.lock().by_merge.remove(&consumer.id())),
-            Some(Part::LastMerge) | None => {}
+            Some(Part::LastMerge | Part::Repartition) | None => {}
         }
     }
 
@@ -121,7 +128,8 @@ impl MemoryPool for SpillPool {
         let (consumer, held) = (reservation.consumer(), reservation.size());
         match Part::of(consumer) {
             None if held.saturating_add(additional) <= ALWAYS_GRANTED => {}
-            None => return self.fair.try_grow(reservation, additional),
+            Some(Part::Repartition) if held <= self.for_a_repartition => {}
+            None | Some(Part::Repartition) => return self.fair.try_grow(reservation, additional),
             Some(Part::Sorter) => {
                 if let Some(sort) = self.sorts.lock().of_sorter(consumer.id()) {
                     sort.batch_bytes = sort.batch_bytes.max(additional);
