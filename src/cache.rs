@@ -9,21 +9,21 @@ use parking_lot::Mutex;
 
 use crate::common::metrics::Counters;
 use crate::format::ids::{FileId, TableId};
-use crate::format::key::Shape;
+use crate::format::key::KeyColumns;
 
 pub const DEFAULT_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Key {
+pub enum CacheKey {
     Table(TableId),
     /// The definitions at an earlier schema version.
     Definitions(i64),
     /// Files never change, so what was read from a path holds for good.
     /// The size tells apart the contents that a path had before its file was added to the lake.
     Footer(Arc<str>, u64),
-    Stamps(Arc<str>),
+    RowSnapshots(Arc<str>),
     /// A table, its file's path, that file's id if the path is not enough, and the key.
-    Index(Box<(uuid::Uuid, String, Option<FileId>, Shape)>),
+    Index(Box<(uuid::Uuid, String, Option<FileId>, KeyColumns)>),
 }
 
 /// Drops what was used longest ago. Whoever holds a value keeps it alive, so eviction is always safe.
@@ -36,7 +36,7 @@ pub struct Cache {
 
 #[derive(Default)]
 struct Contents {
-    entries: LinkedHashMap<Key, (Arc<dyn Any + Send + Sync>, usize)>,
+    entries: LinkedHashMap<CacheKey, (Arc<dyn Any + Send + Sync>, usize)>,
     bytes: usize,
 }
 
@@ -54,46 +54,49 @@ impl Cache {
     }
 
     /// What a key's value takes. This is no use of it.
-    pub fn bytes_of(&self, key: &Key) -> usize {
+    pub fn bytes_of(&self, key: &CacheKey) -> usize {
         self.contents.lock().entries.get(key).map_or(0, |entry| entry.1)
     }
 
-    pub fn get<T: Any + Send + Sync>(&self, key: &Key) -> Option<Arc<T>> {
+    pub fn get<T: Any + Send + Sync>(&self, key: &CacheKey) -> Option<Arc<T>> {
         let found = self.contents.lock().entries.to_back(key).map(|entry| entry.0.clone());
         if found.is_some() { &self.counters.cache_hits } else { &self.counters.cache_misses }.add(1);
         found?.downcast().ok()
     }
 
-    pub fn remove(&self, key: &Key) {
+    pub fn remove(&self, key: &CacheKey) {
         let mut contents = self.contents.lock();
         contents.bytes -= contents.entries.remove(key).map_or(0, |entry| entry.1);
     }
 
     /// Drops every table's state.
     pub fn forget_tables(&self) {
-        self.forget(|key| matches!(key, Key::Table(_)));
+        self.forget(|key| matches!(key, CacheKey::Table(_)));
     }
 
     /// Drops all that goes by an id, which another history may have given to something else.
     pub fn forget_history(&self) {
         self.forget(|key| {
-            matches!(key, Key::Table(_) | Key::Definitions(_)) || matches!(key, Key::Index(of) if of.2.is_some())
+            matches!(key, CacheKey::Table(_) | CacheKey::Definitions(_))
+                || matches!(key, CacheKey::Index(of) if of.2.is_some())
         });
     }
 
     /// Drops what was read from the files at these whole paths.
     pub fn forget_files(&self, paths: &HashSet<Arc<str>>) {
-        self.forget(|key| matches!(key, Key::Footer(path, _) | Key::Stamps(path) if paths.contains(path)));
+        self.forget(
+            |key| matches!(key, CacheKey::Footer(path, _) | CacheKey::RowSnapshots(path) if paths.contains(path)),
+        );
     }
 
-    fn forget(&self, is_gone: impl Fn(&Key) -> bool) {
+    fn forget(&self, is_gone: impl Fn(&CacheKey) -> bool) {
         let mut contents = self.contents.lock();
         contents.entries.retain(|key, _| !is_gone(key));
         contents.bytes = contents.entries.values().map(|entry| entry.1).sum();
     }
 
     /// Replaces the key's value. One larger than the whole budget is not kept.
-    pub fn put<T: Any + Send + Sync>(&self, key: Key, value: Arc<T>, bytes: usize) {
+    pub fn put<T: Any + Send + Sync>(&self, key: CacheKey, value: Arc<T>, bytes: usize) {
         let mut contents = self.contents.lock();
         let mut evicted: Vec<_> = contents.entries.remove(&key).into_iter().collect();
         contents.bytes -= evicted.first().map_or(0, |entry| entry.1);
@@ -119,8 +122,8 @@ mod tests {
     #[test]
     fn the_budget_evicts_the_least_recently_used() {
         let cache = Cache::new(100);
-        let put = |id, bytes| cache.put(Key::Definitions(id), Arc::new(id), bytes);
-        let held = |id| cache.get::<i64>(&Key::Definitions(id)).is_some();
+        let put = |id, bytes| cache.put(CacheKey::Definitions(id), Arc::new(id), bytes);
+        let held = |id| cache.get::<i64>(&CacheKey::Definitions(id)).is_some();
         put(1, 40);
         put(2, 40);
         assert!(held(1));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Catalog, Link};
+use super::{Catalog, CatalogConnection};
 use crate::error::{Result, error};
 use crate::format::snapshot::Instant;
 
@@ -13,13 +13,13 @@ const JUMP: Duration = Duration::from_secs(1);
 
 /// The server's time at one moment, with this machine's.
 #[derive(Clone, Copy)]
-pub(super) struct Reading {
+pub(super) struct ClockReading {
     server: Instant,
     system: Instant,
     steady: std::time::Instant,
 }
 
-impl Reading {
+impl ClockReading {
     fn is_current(self) -> bool {
         let (age, system) = (self.steady.elapsed(), Instant::from(SystemTime::now()));
         age < READING_LIFE && age.abs_diff(system.since(self.system)) < JUMP
@@ -32,10 +32,10 @@ impl Catalog {
     }
 }
 
-impl Link {
+impl CatalogConnection {
     /// Asks the server for its time, if it has one and the last answer is old.
     pub async fn read_clock(&mut self) -> Result<()> {
-        let is_current = self.catalog.clock.lock().is_some_and(Reading::is_current);
+        let is_current = self.catalog.clock.lock().is_some_and(ClockReading::is_current);
         let Some(sql) = self.catalog.driver.clock_query().filter(|_| !is_current) else { return Ok(()) };
         let asked = std::time::Instant::now();
         let rows = self.query(sql.to_owned(), &[]).await?;
@@ -43,7 +43,7 @@ impl Link {
         let (system, steady) = (Instant::from(SystemTime::now()), std::time::Instant::now());
         // The answer took some time to come. Where this machine's clock fits it, that is the better guess.
         let server = system.clamp(told, told.plus(steady - asked));
-        *self.catalog.clock.lock() = Some(Reading { server, system, steady });
+        *self.catalog.clock.lock() = Some(ClockReading { server, system, steady });
         Ok(())
     }
 }

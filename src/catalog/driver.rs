@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::batch::{Batch, Kind, Param};
 use super::rows::Rows;
-use super::{Catalog, Lead};
+use super::{Catalog, LeaderLease};
 use crate::error::Result;
 use crate::format::ids::TableId;
 
@@ -23,12 +23,12 @@ pub enum Placement {
 }
 
 /// How long anything waits for a lock in the catalog.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Placement {
     /// For one try. The committer's are short, so that each waiting commit gives up in its own time.
-    pub const fn patience(self) -> Duration {
-        if matches!(self, Self::Dedicated) { Duration::from_secs(1) } else { PATIENCE }
+    pub const fn lock_timeout(self) -> Duration {
+        if matches!(self, Self::Dedicated) { Duration::from_secs(1) } else { LOCK_TIMEOUT }
     }
 }
 
@@ -40,8 +40,8 @@ pub enum Transaction {
     Write,
 }
 
-/// Keeps other Rowlake processes from starting to change a table's rows. For those it only decides whose turn
-/// it is: commits are checked in the same way with it or without. An export relies on it to be the only one.
+/// Keeps other Rowlake processes from starting to change a table's rows. For those it only decides who goes
+/// first: commits are checked in the same way with it or without. An export relies on it to be the only one.
 pub type TableLock = Box<dyn Send + Sync>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +49,7 @@ pub enum Locking {
     /// Only waits until nobody has the lock.
     Pass,
     /// Takes it for as long as this process shows signs of life.
-    Turn,
+    WhileActive,
     /// Takes it until it is dropped, or the process dies.
     Sole,
 }
@@ -94,11 +94,11 @@ pub trait Driver: Send + Sync {
     /// A query for the server's time in microseconds, if there is a server.
     fn clock_query(&self) -> Option<&'static str>;
 
-    /// Waits until no process holds a table's lock, for at most [`PATIENCE`].
+    /// Waits until no process holds a table's lock, for at most [`LOCK_TIMEOUT`].
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>>;
 
-    /// Takes the scheduler's lock if it is free, and says whether `lead` holds it now.
-    async fn try_lead(&self, lead: &mut Lead) -> Result<bool>;
+    /// Takes the scheduler's lock if it is free, and says whether `lease` holds it now.
+    async fn try_leader_lease(&self, lease: &mut LeaderLease) -> Result<bool>;
 
     /// Who keeps writers waiting, if that can be known.
     async fn holder(&self, catalog: &Arc<Catalog>) -> Option<String>;
@@ -118,7 +118,7 @@ pub trait Connection: Send {
 
     /// Waits for the lock on which busy committers queue, and holds it in a transaction that does nothing
     /// else. `false`, with none begun, if the database has no queue.
-    async fn begin_stint(&mut self) -> Result<bool>;
+    async fn begin_commit_lease(&mut self) -> Result<bool>;
 
     /// Applies the batch and commits: in the open write transaction, or else in one of its own.
     /// `false` means that the batch's guard did not hold and nothing was written. Fails with

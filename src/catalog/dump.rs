@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::batch::{Action, Batch, Field, Kind, Param, Role, Write};
 use super::rows::{Row, Rows};
 use super::setup::{FORMAT_TABLES, MIGRATIONS, SCHEMA_TYPES, UNFINISHED};
-use super::{Catalog, Link, ListedFile, Setup};
+use super::{Catalog, CatalogConnection, ListedFile, Setup};
 use crate::error::{Result, bail};
 use crate::format::files::StoredPath;
 use crate::format::ids::{SnapshotId, TableId};
@@ -99,25 +99,25 @@ fn insertion(table: &'static str, fields: &[Field], found: &Rows) -> Result<Writ
 
 /// The target, with the rows that wait to be written to it.
 struct Target {
-    link: Link,
+    connection: CatalogConnection,
     batch: Batch,
 }
 
 impl Target {
     async fn write_if(&mut self, bytes: usize) -> Result<()> {
         if self.batch.bytes() >= bytes {
-            self.link.apply(std::mem::take(&mut self.batch)).await?;
+            self.connection.apply(std::mem::take(&mut self.batch)).await?;
         }
         Ok(())
     }
 }
 
-impl Link {
-    /// The link must be in a read transaction. What waits for deletion is left out, and so is the data path.
+impl CatalogConnection {
+    /// The connection must be in a read transaction. What waits for deletion is left out, and so is the data path.
     pub async fn dump(&mut self, catalog: &Arc<Catalog>) -> Result<Dump> {
         let (snapshot, mut last) = (self.probe(None).await?.newest, Batch::default());
         catalog.begin_filling().await?;
-        let mut target = Target { link: catalog.link().await?, batch: Batch::default() };
+        let mut target = Target { connection: catalog.connection().await?, batch: Batch::default() };
         for (table, fields) in all_tables() {
             let selected = |field: &Field| match quote(&field.name) {
                 name if field.kind.is_spelled() => format!("CAST({name} AS VARCHAR) AS {name}"),
@@ -169,7 +169,7 @@ impl Link {
     }
 
     async fn dump_inlined(&mut self, table: TableId, head: Snapshot, target: &mut Target) -> Result<()> {
-        let catalog = target.link.catalog.clone();
+        let catalog = target.connection.catalog.clone();
         for source in self.inlined_tables(table).await? {
             if catalog.can_inline(&source.layout) {
                 target.batch.create_inlined_table(&catalog, table, &source);
@@ -213,6 +213,6 @@ impl Dump {
         self.last.statements.push(format!("DROP TABLE {UNFINISHED}"));
         self.last.add_option(Scope::Lake, "data_path", &setup.data_path);
         catalog.add_own_tables(&mut self.last, MIGRATIONS.len(), setup, self.one_delete_file);
-        catalog.link().await?.apply(self.last).await
+        catalog.connection().await?.apply(self.last).await
     }
 }

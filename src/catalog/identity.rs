@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Link, Location};
+use super::{CatalogConnection, Location};
 use crate::error::{Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl Identity {
     }
 }
 
-impl Link {
+impl CatalogConnection {
     pub async fn identity(&mut self) -> Result<Identity> {
         match self.catalog.location.clone() {
             Location::Sqlite(file) => tokio::task::spawn_blocking(move || Identity::of_file(&file))

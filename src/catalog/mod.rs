@@ -3,26 +3,26 @@
 //! Each query and each write is spelled once, under [`tables`]. The two drivers hold only what
 //! differs: connecting, locking, physical types and error codes.
 //!
-//! Reads run on a [`Link`]. Writes are collected as data in a [`Batch`] and applied in one
+//! Reads run on a [`CatalogConnection`]. Writes are collected as data in a [`Batch`] and applied in one
 //! transaction, which lets the PostgreSQL driver send a whole commit as one statement.
 
 mod batch;
 mod clock;
+mod connection;
 mod driver;
 mod dump;
 #[cfg(test)]
 #[path = "../../tests/faults/catalog.rs"]
 mod faults;
 mod identity;
-mod lead;
-mod link;
+mod leader;
 mod location;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod rows;
 mod setup;
-mod spellings;
+mod sql_cache;
 mod sqlite;
 mod tables;
 
@@ -32,12 +32,12 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 pub use batch::{Batch, Expected};
+pub use connection::CatalogConnection;
 use driver::{Connection, Driver, Placement};
-pub use driver::{Locking, PATIENCE, TableLock};
+pub use driver::{LOCK_TIMEOUT, Locking, TableLock};
 pub use dump::place_in_copy;
 pub use identity::Identity;
-pub use lead::Lead;
-pub use link::Link;
+pub use leader::LeaderLease;
 pub use location::Location;
 pub use pool::IDLE_LIFE;
 use pool::Pool;
@@ -49,7 +49,7 @@ use crate::error::{Error, Result, error};
 use crate::format::ids::TableId;
 use crate::format::inlined;
 use crate::format::layout::Layout;
-use crate::format::version::Version;
+use crate::format::version::FormatVersion;
 
 /// What an open may do to the catalog.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,8 +68,8 @@ pub struct Catalog {
     network: Option<Handle>,
     pool: Pool,
     /// As of the last time that the options were read.
-    version: Mutex<Version>,
-    clock: Mutex<Option<clock::Reading>>,
+    version: Mutex<FormatVersion>,
+    clock: Mutex<Option<clock::ClockReading>>,
     lease_file: Mutex<Option<sqlite::LockFile>>,
 }
 
@@ -94,13 +94,13 @@ impl Catalog {
             driver,
             network,
             pool,
-            version: Mutex::new(Version::V1_0),
+            version: Mutex::new(FormatVersion::V1_0),
             clock: Mutex::default(),
             lease_file: Mutex::default(),
         }))
     }
 
-    pub fn version(&self) -> Version {
+    pub fn version(&self) -> FormatVersion {
         *self.version.lock()
     }
 
@@ -119,32 +119,32 @@ impl Catalog {
     }
 
     /// A connection from the pool.
-    pub async fn link(self: &Arc<Self>) -> Result<Link> {
+    pub async fn connection(self: &Arc<Self>) -> Result<CatalogConnection> {
         let slot = self.pool.slots.clone().acquire_owned().await.map_err(|_| closed())?;
-        Ok(Link::new(self.clone(), Placement::Pooled, Some(slot)))
+        Ok(CatalogConnection::new(self.clone(), Placement::Pooled, Some(slot)))
     }
 
     /// A connection from the pool, to wait for a table's lock on.
     #[cfg(feature = "postgres")]
-    async fn locking_link(self: &Arc<Self>) -> Result<Link> {
-        let slot = tokio::time::timeout(PATIENCE, self.pool.locking.clone().acquire_owned()).await;
+    async fn locking_connection(self: &Arc<Self>) -> Result<CatalogConnection> {
+        let slot = tokio::time::timeout(LOCK_TIMEOUT, self.pool.locking.clone().acquire_owned()).await;
         let slot = slot.map_err(|_| Error::blocked())?.map_err(|_| closed())?;
-        Ok(Link::new(self.clone(), Placement::Pooled, Some(slot)))
+        Ok(CatalogConnection::new(self.clone(), Placement::Pooled, Some(slot)))
     }
 
     /// A connection from the pool that does not count against its size.
-    fn extra_link(self: &Arc<Self>) -> Link {
-        Link::new(self.clone(), Placement::Pooled, None)
+    fn extra_connection(self: &Arc<Self>) -> CatalogConnection {
+        CatalogConnection::new(self.clone(), Placement::Pooled, None)
     }
 
     /// A connection outside the pool, for a thread that may block.
-    pub fn dedicated_link(self: &Arc<Self>) -> Link {
-        Link::new(self.clone(), Placement::Dedicated, None)
+    pub fn dedicated_connection(self: &Arc<Self>) -> CatalogConnection {
+        CatalogConnection::new(self.clone(), Placement::Dedicated, None)
     }
 
-    /// As [`Catalog::dedicated_link`], for a lease.
-    pub fn lease_link(self: &Arc<Self>) -> Link {
-        Link::new(self.clone(), Placement::Lease, None)
+    /// As [`Catalog::dedicated_connection`], for a lease.
+    pub fn lease_connection(self: &Arc<Self>) -> CatalogConnection {
+        CatalogConnection::new(self.clone(), Placement::Lease, None)
     }
 
     /// Whether this database can hold rows with these columns in a table.
@@ -159,7 +159,7 @@ impl Catalog {
             && layout.columns.iter().all(|column| fits(&column.name) && inlined::can_hold_type(&column.ty))
     }
 
-    /// Waits until no process holds a table's lock, for at most [`PATIENCE`].
+    /// Waits until no process holds a table's lock, for at most [`LOCK_TIMEOUT`].
     pub async fn table_lock(self: &Arc<Self>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
         self.driver.table_lock(self, table, locking).await
     }

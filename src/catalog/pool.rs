@@ -13,7 +13,7 @@ use super::driver::Connection;
 
 /// The fewest that a lake can work with, and the most unless it is told otherwise.
 pub const CONNECTIONS: RangeInclusive<u32> = 6..=15;
-/// For the committer, its stints, and the lease.
+/// For the committer, its commit leases, and the lease.
 const DEDICATED: u32 = 3;
 /// How long a connection to a server stays open without use. The pool's last one stays for good.
 pub const IDLE_LIFE: Duration = Duration::from_secs(10);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::batch::{Batch, Kind, row};
-use super::{Access, Catalog, Link, Location};
+use super::{Access, Catalog, CatalogConnection, Location};
 use crate::error::{Result, bail, error};
 use crate::format::changes::Tag;
 use crate::format::definitions::{Definition, Schema};
@@ -11,7 +11,7 @@ use crate::format::ids::{SchemaId, SnapshotId};
 use crate::format::names::{MAIN_SCHEMA, quote};
 use crate::format::options::{ENCRYPTED, Options, Scope};
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
-use crate::format::version::Version;
+use crate::format::version::FormatVersion;
 
 pub(super) const FORMAT_TABLES: &str = include_str!("../../schema/ducklake_1.0.sql");
 /// The types that the files in `schema/` use beside `VARCHAR`.
@@ -55,40 +55,40 @@ impl Catalog {
     /// Checks that the database holds a lake that we understand, and readies it for `access`.
     /// `new` is only run if there is no lake. Nothing is written before the checks pass.
     pub async fn set_up(self: &Arc<Self>, access: Access, new: impl Future<Output = Result<NewLake>>) -> Result<Setup> {
-        let (mut link, mut planned) = (self.link().await?, None);
-        link.read_clock().await?;
-        match link.inspect(access).await? {
+        let (mut connection, mut planned) = (self.connection().await?, None);
+        connection.read_clock().await?;
+        match connection.inspect(access).await? {
             Some((setup, _)) if access == Access::Read || self.version().check_writable().is_err() => return Ok(setup),
             Some((setup, LAYOUT)) => {
-                link.prepare_for_writing().await?;
+                connection.prepare_for_writing().await?;
                 return Ok(setup);
             }
             Some(_) => {}
             None => {
-                link.check_vacant().await?;
+                connection.check_vacant().await?;
                 if access != Access::Create {
                     bail!(NotFound, "catalog {} holds no lake", self.location);
                 }
                 match new.await {
                     Ok(new) => planned = Some(new),
-                    Err(error) if !link.has_table("ducklake_metadata").await? => return Err(error),
-                    // The files that stand in its way may be those of a rival, who has made this very lake.
+                    Err(error) if !connection.has_table("ducklake_metadata").await? => return Err(error),
+                    // The files that stand in its way may be those of another writer, who has made this very lake.
                     Err(_) => {}
                 }
             }
         }
-        link.prepare_for_writing().await?;
-        // A rival may be doing the same, so look again under the lock.
-        link.begin_write().await?;
+        connection.prepare_for_writing().await?;
+        // Another writer may be doing the same, so look again under the lock.
+        connection.begin_write().await?;
         let mut batch = Batch::default();
-        let setup = match link.inspect(access).await? {
+        let setup = match connection.inspect(access).await? {
             Some((setup, LAYOUT)) => {
-                link.end().await;
+                connection.end().await;
                 return Ok(setup);
             }
             Some((setup, layout)) => {
-                self.add_own_tables(&mut batch, layout, &setup, !link.has_doubled_delete_files().await?);
-                link.index_inlined_tables(&mut batch).await?;
+                self.add_own_tables(&mut batch, layout, &setup, !connection.has_doubled_delete_files().await?);
+                connection.index_inlined_tables(&mut batch).await?;
                 setup
             }
             None => {
@@ -98,40 +98,41 @@ impl Catalog {
                 new.setup
             }
         };
-        link.commit(batch).await?;
+        connection.commit(batch).await?;
         Ok(setup)
     }
 
     /// Whether a lake is sure to be there.
     pub async fn holds_lake(location: &Location) -> bool {
         let Ok(catalog) = Self::connect(location.clone(), Access::Read, None).await else { return false };
-        let found = async { catalog.link().await?.inspect(Access::Read).await }.await;
+        let found = async { catalog.connection().await?.inspect(Access::Read).await }.await;
         catalog.close().await;
         matches!(found, Ok(Some(_)))
     }
 
     /// Refuses a database that a lake cannot be restored into.
     pub async fn check_vacant(self: &Arc<Self>) -> Result<()> {
-        let mut link = self.link().await?;
-        link.check_no_lake().await?;
-        link.check_vacant().await
+        let mut connection = self.connection().await?;
+        connection.check_no_lake().await?;
+        connection.check_vacant().await
     }
 
     /// Gives a database that holds no lake the empty tables of one, in place of any that an earlier try has left.
     pub async fn begin_filling(self: &Arc<Self>) -> Result<()> {
-        let (mut link, mut batch) = (self.link().await?, Batch::default());
-        link.prepare_for_writing().await?;
-        link.begin_write().await?;
-        link.check_no_lake().await?;
-        if link.has_table(UNFINISHED).await? {
-            let mut names: Vec<String> = link.query(self.driver.tables_query(), &[]).await?.map(|row| row.get(0))?;
+        let (mut connection, mut batch) = (self.connection().await?, Batch::default());
+        connection.prepare_for_writing().await?;
+        connection.begin_write().await?;
+        connection.check_no_lake().await?;
+        if connection.has_table(UNFINISHED).await? {
+            let mut names: Vec<String> =
+                connection.query(self.driver.tables_query(), &[]).await?.map(|row| row.get(0))?;
             let is_ours = |name: &str| name == UNFINISHED || super::dump::all_tables().any(|(ours, _)| ours == name);
             names.retain(|name| is_ours(name) || name.starts_with("ducklake_inlined_"));
             batch.statements.extend(names.iter().map(|name| format!("DROP TABLE {}", quote(name))));
         }
         batch.statements.push(format!("CREATE TABLE {UNFINISHED} (id BIGINT)"));
         batch.statements.extend([FORMAT_TABLES].iter().chain(&MIGRATIONS).map(|ddl| self.in_own_types(ddl)));
-        link.apply(batch).await
+        connection.apply(batch).await
     }
 
     fn create(&self, batch: &mut Batch, new: &NewLake) -> Result<()> {
@@ -143,7 +144,7 @@ impl Catalog {
         batch.add_snapshot(&first, &[Tag::Created(main)], &CommitInfo::default());
         let created_by = concat!("Rowlake ", env!("CARGO_PKG_VERSION"));
         for (key, value) in [
-            ("version", Version::WRITTEN),
+            ("version", FormatVersion::WRITTEN),
             ("created_by", created_by),
             ("data_path", &new.setup.data_path),
             (ENCRYPTED, &new.encrypted.to_string()),
@@ -180,7 +181,7 @@ impl Batch {
     }
 }
 
-impl Link {
+impl CatalogConnection {
     /// The lake's setup and the layout of our tables, or `None` if there is no lake.
     async fn inspect(&mut self, access: Access) -> Result<Option<(Setup, usize)>> {
         if !self.has_table("ducklake_metadata").await? {

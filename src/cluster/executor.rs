@@ -22,7 +22,7 @@ use tokio::runtime::Handle;
 
 use super::codec::Codec;
 use super::launch::TaskPlan;
-use super::network::{self, INNER_CONTROL, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
+use super::network::{self, INNER_CONTROL, MESSAGE_BYTES, NETWORK_TIMEOUT, RETRY_PAUSE, SchedulerAddress};
 use super::node::{Node, Stop};
 use super::secret::Secret;
 use super::task::Tasks;
@@ -217,10 +217,10 @@ impl Executor {
 async fn outward_address(scheduler: &SchedulerAddress) -> Result<IpAddr> {
     let began = Instant::now();
     loop {
-        let attempt = tokio::time::timeout(PATIENCE, TcpStream::connect(&scheduler.text)).await;
+        let attempt = tokio::time::timeout(NETWORK_TIMEOUT, TcpStream::connect(&scheduler.text)).await;
         match attempt.map_err(Into::into).flatten().and_then(|stream| stream.local_addr()) {
             Ok(address) => return Ok(address.ip()),
-            Err(cause) if began.elapsed() >= PATIENCE => return Err(scheduler.blame(&cause)),
+            Err(cause) if began.elapsed() >= NETWORK_TIMEOUT => return Err(scheduler.blame(&cause)),
             Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
         }
     }

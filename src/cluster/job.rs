@@ -25,7 +25,7 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 
 use super::codec::{Codec, Subqueries};
-use super::network::{self, MESSAGE_BYTES, PATIENCE, RETRY_PAUSE, SchedulerAddress};
+use super::network::{self, MESSAGE_BYTES, NETWORK_TIMEOUT, RETRY_PAUSE, SchedulerAddress};
 use super::node::STACK;
 use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
 use super::secret::{Credentials, Secret};
@@ -37,7 +37,7 @@ use crate::error::{Error, Result, bail, error};
 /// A job's status is asked for after a twentieth of its age, within these bounds.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(250));
 
-type Rows = BoxStream<'static, Result<RecordBatch>>;
+type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Debug)]
 pub struct Client {
@@ -57,11 +57,11 @@ impl Client {
     }
 
     pub async fn jobs_ended(&self) {
-        tokio::time::timeout(PATIENCE, self.jobs.closed()).await.ok();
+        tokio::time::timeout(NETWORK_TIMEOUT, self.jobs.closed()).await.ok();
     }
 
     /// The rows of each of a plan's partitions in turn. Dropping the future or the stream ends the job.
-    pub async fn run(&self, plan: Plan, config: &SessionConfig) -> Result<Rows> {
+    pub async fn run(&self, plan: Plan, config: &SessionConfig) -> Result<BatchStream> {
         let mut job = self.submit(&plan, config).await?;
         let outputs = job.outputs(&self.address).await?;
         let outputs = one_of_each(outputs, plan.output_partitioning().partition_count())?;
@@ -97,7 +97,7 @@ impl Client {
                         Ok(Job { scheduler, id: taken.job_id, is_running: true, unended, _plan: plan })
                     }
                     Ok(refusal) => Err(tonic::Status::invalid_argument(format!("it refused the plan: {refusal:?}"))),
-                    Err(refusal) if refusal.code() == NO_EXECUTOR && began.elapsed() < PATIENCE => {
+                    Err(refusal) if refusal.code() == NO_EXECUTOR && began.elapsed() < NETWORK_TIMEOUT => {
                         tokio::time::sleep(RETRY_PAUSE).await;
                         continue;
                     }
@@ -132,7 +132,7 @@ impl Job {
                 Some(Status::Successful(job)) => break Ok(job.partition_location),
                 Some(Status::Failed(job)) => break Err(failure::decode(&job.error)),
                 // It learns of a job a moment after it has taken it, and forgets all when it restarts.
-                None if began.elapsed() > PATIENCE => {
+                None if began.elapsed() > NETWORK_TIMEOUT => {
                     bail!(Unavailable, "the scheduler at {} no longer knows the statement", scheduler.text)
                 }
                 _ => {}
@@ -151,7 +151,7 @@ impl Drop for Job {
             let (began, _unended) = (Instant::now(), unended);
             // A job cannot be cancelled before it is planned.
             while is_running
-                && began.elapsed() < PATIENCE
+                && began.elapsed() < NETWORK_TIMEOUT
                 && let None | Some(Status::Queued(_)) = status(&mut scheduler, &job_id).await?
             {
                 tokio::time::sleep(RETRY_PAUSE).await;
@@ -179,7 +179,7 @@ fn one_of_each(outputs: Vec<PartitionLocation>, partitions: usize) -> Result<Vec
 }
 
 /// Fails unless all the rows arrive that the task reported.
-async fn fetch(output: PartitionLocation, credentials: Option<Credentials>) -> Result<Rows> {
+async fn fetch(output: PartitionLocation, credentials: Option<Credentials>) -> Result<BatchStream> {
     let layout = output.layout();
     let (Some(executor), Some(partition), Some(written)) =
         (output.executor_meta, output.partition_id, output.partition_stats)

@@ -21,10 +21,10 @@ use crate::error::{Error, ErrorKind, Result, bail};
 pub const MESSAGE_BYTES: usize = i32::MAX as usize;
 
 /// How long an executor waits for its scheduler to start, and a statement for a first executor.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const NETWORK_TIMEOUT: Duration = Duration::from_secs(10);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// How often a quiet connection is tested. A peer that does not answer within [`PATIENCE`] has vanished.
+/// How often a quiet connection is tested. A peer that does not answer within [`NETWORK_TIMEOUT`] has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
 /// Ballista serves an executor's control port without TLS. With a secret it does so only here, behind a relay.
@@ -33,7 +33,10 @@ pub const INNER_CONTROL: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// A connection that fails when its peer falls silent. By default a fetch of rows would wait for ever.
 fn watched(endpoint: Endpoint, credentials: Option<&Credentials>) -> Result<Endpoint, tonic::transport::Error> {
     let endpoint = credentials.map(|credentials| credentials.secured(&endpoint)).unwrap_or(Ok(endpoint))?;
-    Ok(endpoint.connect_timeout(PATIENCE).http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(PATIENCE))
+    Ok(endpoint
+        .connect_timeout(NETWORK_TIMEOUT)
+        .http2_keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(NETWORK_TIMEOUT))
 }
 
 /// The same for the connections that Ballista makes.

@@ -16,7 +16,7 @@ use tonic::{Request, Status};
 
 use super::codec::Codec;
 use super::executor::HEARTBEAT;
-use super::network::{self, MESSAGE_BYTES, PATIENCE};
+use super::network::{self, MESSAGE_BYTES, NETWORK_TIMEOUT};
 use super::node::{Node, Stop};
 use super::secret::Secret;
 use super::slots::FreeSlots;
@@ -101,7 +101,7 @@ impl Scheduler {
         let service = SchedulerGrpcServer::new(scheduler.clone())
             .max_encoding_message_size(MESSAGE_BYTES)
             .max_decoding_message_size(MESSAGE_BYTES);
-        let stalls = stalls::watch(scheduler.clone(), self.executor_timeout + PATIENCE);
+        let stalls = stalls::watch(scheduler.clone(), self.executor_timeout + NETWORK_TIMEOUT);
         let admit = move |request: Request<()>| match request.metadata().contains_key(NEEDS_EXECUTOR) {
             true if !scheduler.is_ready() => Err(Status::new(NO_EXECUTOR, "it has no executor")),
             _ => Ok(request),

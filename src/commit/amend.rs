@@ -10,16 +10,16 @@ use crate::format::changes::{TableAction, Tag};
 use crate::format::files::DataFile;
 use crate::format::ids::SnapshotId;
 use crate::format::table::Table;
-use crate::state::{Effect, TableData};
+use crate::state::{Effect, TableState};
 
 /// Whether nothing has moved, ended or been deleted among the rows that are to go and the files that hold them.
-fn is_as_seen(data: &TableData, amendment: &Amendment) -> bool {
-    let history = |data: &TableData, file| {
-        let fate = data.fate(file).cloned().unwrap_or_default();
-        let delete_files = Vec::from_iter(fate.delete_files.iter().map(|file| file.id));
-        data.file(file).map(|_| (fate.end, fate.inlined.len(), delete_files))
+fn is_as_seen(data: &TableState, amendment: &Amendment) -> bool {
+    let history = |data: &TableState, file| {
+        let deletes = data.deletes(file).cloned().unwrap_or_default();
+        let delete_files = Vec::from_iter(deletes.delete_files.iter().map(|file| file.id));
+        data.file(file).map(|_| (deletes.end, deletes.inlined.len(), delete_files))
     };
-    let ends = |data: &TableData, keys| {
+    let ends = |data: &TableState, keys| {
         let mut found = Vec::from_iter(
             data.inlined().flat_map(|rows| rows.find(keys)).map(|(_, row)| (row.key(), row.lifetime.end)),
         );
@@ -40,11 +40,14 @@ impl Draft<'_> {
         for (source, keys) in &amendment.inlined {
             self.apply(table, Effect::EraseRows(source.clone(), keys.clone()))?;
         }
-        for (file, fate) in
-            amendment.retired.files.iter().filter_map(|(file, _)| Some((*file, amendment.seen.fate(*file)?)))
+        for (file, deletes) in
+            amendment.retired.files.iter().filter_map(|(file, _)| Some((*file, amendment.seen.deletes(*file)?)))
         {
-            fate.delete_files.iter().try_for_each(|file| self.apply(table, Effect::RetireDeleteFile(file.clone())))?;
-            if !fate.inlined.is_empty() {
+            deletes
+                .delete_files
+                .iter()
+                .try_for_each(|file| self.apply(table, Effect::RetireDeleteFile(file.clone())))?;
+            if !deletes.inlined.is_empty() {
                 self.apply(table, Effect::RemoveDeletions(file, SnapshotId::NEVER))?;
             }
         }
@@ -54,7 +57,7 @@ impl Draft<'_> {
             let file = DataFile { partial_max: old.partial_max, ..written.placed(id, old.begin, old.row_id_start) };
             self.apply(table, Effect::AddFile(NewDataFile { file, written, mapping_id: None }))?;
             successor.deleted.iter().try_for_each(|deleted| self.add_delete_file(table, id, deleted))?;
-            if let Some(end) = amendment.seen.fate(old.id).and_then(|fate| fate.end) {
+            if let Some(end) = amendment.seen.deletes(old.id).and_then(|deletes| deletes.end) {
                 self.apply(table, Effect::EndFile(id, end))?;
             }
         }

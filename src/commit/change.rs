@@ -10,12 +10,12 @@ use crate::error::Result;
 use crate::format::definitions::Definition;
 use crate::format::files::{DataFile, DeleteFile, NewFile};
 use crate::format::ids::{FileId, LeaseId, SnapshotId, TableId};
-use crate::format::inlined::{InlinedRows, InlinedTable, Version, VersionKey};
+use crate::format::inlined::{FormatVersion, InlinedRows, InlinedTable, VersionKey};
 use crate::format::layout::Layout;
 use crate::format::snapshot::CommitInfo;
 use crate::format::stats::{ColumnStats, StatsByColumn};
 use crate::format::table::Table;
-use crate::state::{ALL_HISTORY, Retired, TableData, View};
+use crate::state::{ALL_HISTORY, LakeSnapshot, Retired, TableState};
 
 /// Changes that become visible together, or not at all.
 pub struct Commit {
@@ -25,7 +25,7 @@ pub struct Commit {
     pub position: Option<Position>,
     /// The cached view that the changes were made from, if no probe confirmed it. The commit then
     /// conflicts unless its table and the options are still as that view has them.
-    pub unconfirmed: Option<Arc<View>>,
+    pub unconfirmed: Option<Arc<LakeSnapshot>>,
     /// That of the view which the changes were made from.
     pub epoch: u64,
     /// Those under which its files were written. A sweep revokes a lease before it takes any of its files.
@@ -223,7 +223,7 @@ pub struct Flush {
 
 pub struct FlushedFile {
     /// The row versions in the file, in its order.
-    pub rows: Vec<Version>,
+    pub rows: Vec<FormatVersion>,
     pub source: Arc<InlinedTable>,
     pub file: NewFile,
     /// The positions of the versions that had ended.
@@ -259,7 +259,7 @@ pub enum Succession {
 /// Row versions that leave all of a table's history.
 pub struct Amendment {
     /// All that the catalog had of the table when this was made.
-    pub seen: Arc<TableData>,
+    pub seen: Arc<TableState>,
     /// With the keys sorted.
     pub inlined: Vec<(Arc<InlinedTable>, Vec<VersionKey>)>,
     /// The files that hold any of them.

@@ -102,7 +102,7 @@ impl Draft<'_> {
         let draft = self.table(new.id);
         draft.growth.follow_columns(&old.layout, &new.layout)?;
         // DuckDB inserts into the newest inlined table without looking at its columns.
-        let is_outdated = draft.ledger.inlined.as_ref().is_some_and(|newest| newest.layout != new.layout.bare());
+        let is_outdated = draft.commit_state.inlined.as_ref().is_some_and(|newest| newest.layout != new.layout.bare());
         if old.layout != new.layout {
             // DuckDB caches statistics until this counter moves, and would write its stale ones back.
             self.new_file_id();
@@ -123,7 +123,7 @@ impl Draft<'_> {
         (inlines && catalog.can_inline(&table.layout)).then(|| {
             let inlined = Arc::new(InlinedTable::new(table.id, version, &table.layout));
             self.batch.create_inlined_table(catalog, table.id, &inlined);
-            self.table(table.id).ledger.inlined.insert(inlined).clone()
+            self.table(table.id).commit_state.inlined.insert(inlined).clone()
         })
     }
 

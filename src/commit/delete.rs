@@ -13,7 +13,7 @@ use crate::format::changes::{TableAction, Tag};
 use crate::format::files::{DeleteFile, Deletion, NewFile, SNAPSHOT_ID};
 use crate::format::ids::{FileId, Lifetime, SnapshotId};
 use crate::format::table::Table;
-use crate::state::{Effect, Fate, TableData};
+use crate::state::{Effect, FileDeletes, TableState};
 
 pub fn stale(table: &Table) -> Error {
     Error::stale(format!("other commits kept changing table {}", table.name))
@@ -21,7 +21,7 @@ pub fn stale(table: &Table) -> Error {
 
 impl Draft<'_> {
     /// The table's rows as they are now, if its definition is still the one that was seen.
-    fn rows_of(&mut self, seen: &Table) -> Result<TableData> {
+    fn rows_of(&mut self, seen: &Table) -> Result<TableState> {
         let unaltered = self.altered.contains(&seen.id) || self.current(seen).is_ok_and(|table| *table == *seen);
         self.table(seen.id).data.clone().filter(|_| unaltered).ok_or_else(|| stale(seen))
     }
@@ -64,7 +64,7 @@ impl Draft<'_> {
         // All the old delete files end before any new one begins, which the catalog then takes as
         // two statements and not two for each file.
         for from in delete.files.iter().filter(|from| matches!(from.removal, Removal::DeleteFile(..))) {
-            for old in data.fate(from.file).into_iter().flat_map(|fate| fate.delete_files_at(at)) {
+            for old in data.deletes(from.file).into_iter().flat_map(|deletes| deletes.delete_files_at(at)) {
                 self.apply(table, Effect::EndDeleteFile(old.clone(), at))?;
             }
         }
@@ -107,17 +107,18 @@ impl Draft<'_> {
 
 /// Whether a removal that was prepared for a file can still be applied to it. Inlined deletions of
 /// other rows do not get in the way, unless the file is to end.
-pub fn is_as_seen(data: &TableData, from: &DeleteFromFile, now: SnapshotId) -> bool {
-    let untouched = Fate::default();
-    let fate = data.fate(from.file).unwrap_or(&untouched);
+pub fn is_as_seen(data: &TableState, from: &DeleteFromFile, now: SnapshotId) -> bool {
+    let untouched = FileDeletes::default();
+    let deletes = data.deletes(from.file).unwrap_or(&untouched);
     let (delete_files, inlined) = &from.seen;
     data.file(from.file).is_some()
-        && fate.end.is_none()
-        && fate.delete_files_at(now).map(|file| file.id).eq(delete_files.iter().copied())
+        && deletes.end.is_none()
+        && deletes.delete_files_at(now).map(|file| file.id).eq(delete_files.iter().copied())
         && match &from.removal {
             Removal::Inlined(positions) | Removal::DeleteFile(positions, _) => {
-                fate.inlined.is_empty() || positions.iter().all(|position| fate.inlined_deletion(position).is_none())
+                deletes.inlined.is_empty()
+                    || positions.iter().all(|position| deletes.inlined_deletion(position).is_none())
             }
-            Removal::Rewrite(_) => fate.inlined.len() == *inlined,
+            Removal::Rewrite(_) => deletes.inlined.len() == *inlined,
         }
 }

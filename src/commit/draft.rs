@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::change::{Change, Commit, Origin, Position};
-use super::ledger::{Growth, Ledger};
+use super::table_state::{Growth, TableCommitState};
 use crate::catalog::Batch;
 use crate::error::{Error, Result, bail, error};
 use crate::format::changes::{TableAction, Tag};
@@ -12,15 +12,15 @@ use crate::format::ids::{FileId, LeaseId, SnapshotId, TableId};
 use crate::format::mapping::NameMapping;
 use crate::format::snapshot::{CommitInfo, Instant, Snapshot};
 use crate::format::table::Table;
-use crate::state::{Effect, State, TableData, View, history_changed};
+use crate::state::{Effect, LakeSnapshot, State, TableState, history_changed};
 
 /// All that planning reads.
 pub struct Inputs<'a> {
     pub state: &'a State,
-    pub view: &'a View,
-    pub ledgers: &'a HashMap<TableId, Ledger>,
+    pub view: &'a LakeSnapshot,
+    pub commit_states: &'a HashMap<TableId, TableCommitState>,
     /// For the tables whose rows a check looks at.
-    pub data: &'a HashMap<TableId, Arc<TableData>>,
+    pub data: &'a HashMap<TableId, Arc<TableState>>,
     /// Current if a member names a producer.
     pub producers: &'a BTreeMap<String, i64>,
     /// For the tables whose tombstones a member has consulted, those that are more recent than that.
@@ -31,10 +31,10 @@ pub struct Inputs<'a> {
 }
 
 /// What a group comes to, if its batch is committed.
-pub struct Plan {
+pub struct CommitPlan {
     pub base: Snapshot,
-    pub view: View,
-    pub tables: Vec<(TableId, Ledger, Vec<Effect>)>,
+    pub view: LakeSnapshot,
+    pub tables: Vec<(TableId, TableCommitState, Vec<Effect>)>,
     /// The positions that the group advances.
     pub producers: BTreeMap<String, i64>,
     /// For each member, its snapshot or why it was left out.
@@ -43,7 +43,7 @@ pub struct Plan {
 
 /// Plans the members in order, each against those before it. A member that fails is left out and
 /// the rest are planned afresh, so that it leaves nothing behind in the batch.
-pub fn plan(inputs: &Inputs<'_>, members: &[&Commit]) -> (Plan, Batch) {
+pub fn plan(inputs: &Inputs<'_>, members: &[&Commit]) -> (CommitPlan, Batch) {
     let mut refused: Vec<Option<Error>> = vec![None; members.len()];
     'draft: loop {
         let mut draft = Draft::new(inputs);
@@ -63,10 +63,10 @@ pub fn plan(inputs: &Inputs<'_>, members: &[&Commit]) -> (Plan, Batch) {
 
 /// A table that the group writes to.
 pub struct TableDraft {
-    pub ledger: Ledger,
+    pub commit_state: TableCommitState,
     pub growth: Growth,
     /// With the group's effects so far applied, if a check needs it.
-    pub data: Option<TableData>,
+    pub data: Option<TableState>,
     /// The schema version that the group last recorded for the table.
     pub layout_version: Option<i64>,
     /// The name mappings that the group has stored.
@@ -86,7 +86,7 @@ struct OpenSnapshot {
 pub struct Draft<'a> {
     pub inputs: &'a Inputs<'a>,
     /// The lake as it will be, at the open snapshot.
-    pub view: View,
+    pub view: LakeSnapshot,
     pub batch: Batch,
     /// The ids given to what the present member creates.
     pub numbered: HashMap<i64, i64>,
@@ -189,13 +189,13 @@ impl<'a> Draft<'a> {
         self.batch.add_snapshot(&self.view.snapshot, &open.tags, &open.info);
     }
 
-    fn finish(mut self, outcomes: Vec<Result<SnapshotId>>) -> (Plan, Batch) {
+    fn finish(mut self, outcomes: Vec<Result<SnapshotId>>) -> (CommitPlan, Batch) {
         self.close_snapshot();
         let mut tables = Vec::with_capacity(self.tables.len());
-        for (id, TableDraft { mut ledger, growth, effects, .. }) in self.tables {
-            growth.settle(id, &mut ledger, &mut self.batch);
-            ledger.as_of = self.view.snapshot;
-            tables.push((id, ledger, effects));
+        for (id, TableDraft { mut commit_state, growth, effects, .. }) in self.tables {
+            growth.settle(id, &mut commit_state, &mut self.batch);
+            commit_state.as_of = self.view.snapshot;
+            tables.push((id, commit_state, effects));
         }
         self.producers.iter().for_each(|(name, position)| self.batch.put_producer(name, *position));
         for ((table, hash), (value, snapshot)) in &self.tombstones {
@@ -203,7 +203,7 @@ impl<'a> Draft<'a> {
         }
         let base = self.inputs.view.snapshot;
         self.batch.require(base, &self.inputs.view.options.digest, self.inputs.leases.0);
-        (Plan { base, view: self.view, tables, producers: self.producers, outcomes }, self.batch)
+        (CommitPlan { base, view: self.view, tables, producers: self.producers, outcomes }, self.batch)
     }
 
     /// The snapshot being made.
@@ -244,12 +244,12 @@ impl<'a> Draft<'a> {
 
     pub fn table(&mut self, id: TableId) -> &mut TableDraft {
         self.tables.entry(id).or_insert_with(|| {
-            // Only a table that is created or dropped in this group has no ledger, and needs none.
-            let ledger = self.inputs.ledgers.get(&id).cloned().unwrap_or_default();
-            let data = self.inputs.data.get(&id).map(|data| TableData::clone(data));
+            // Only a table that is created or dropped in this group has no commit state, and needs none.
+            let commit_state = self.inputs.commit_states.get(&id).cloned().unwrap_or_default();
+            let data = self.inputs.data.get(&id).map(|data| TableState::clone(data));
             TableDraft {
-                growth: Growth::of(&ledger),
-                ledger,
+                growth: Growth::of(&commit_state),
+                commit_state,
                 data,
                 layout_version: None,
                 mappings: Vec::new(),
@@ -262,7 +262,7 @@ impl<'a> Draft<'a> {
     pub fn apply(&mut self, table: &Table, effect: Effect) -> Result<()> {
         let id = table.id;
         if matches!(effect, Effect::AddDeletion(..))
-            && !std::mem::replace(&mut self.table(id).ledger.has_deletions_table, true)
+            && !std::mem::replace(&mut self.table(id).commit_state.has_deletions_table, true)
         {
             self.batch.create_inlined_deletions(id);
         }

@@ -15,7 +15,7 @@ use crate::format::files::{DataFile, Deletion, NewFile, ROW_ID, SNAPSHOT_ID};
 use crate::format::ids::SnapshotId;
 use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey, deletions_table};
 use crate::format::table::Table;
-use crate::state::{Effect, TableData};
+use crate::state::{Effect, TableState};
 
 fn overtaken(table: &Table) -> Error {
     error!(Conflict, "another commit moved the same rows of table {}", table.name)
@@ -54,7 +54,9 @@ impl Draft<'_> {
         }
         if !flush.deletions.is_empty() {
             let rows = flush.deletions.iter().map(|deletions| deletions.count as u64).sum();
-            if data.fates().map(|(_, fate)| fate.inlined_at(flush.read_at).count() as u64).sum::<u64>() != rows {
+            if data.file_deletes().map(|(_, deletes)| deletes.inlined_at(flush.read_at).count() as u64).sum::<u64>()
+                != rows
+            {
                 return Err(overtaken(&table));
             }
             self.batch.expect(Expected { table: deletions_table(table.id), last: flush.read_at, rows, ended: None });
@@ -102,18 +104,18 @@ impl Draft<'_> {
     fn flush_deletions(
         &mut self,
         table: &Table,
-        data: &TableData,
+        data: &TableState,
         read_at: SnapshotId,
         flushed: &FlushedDeletions,
     ) -> Result<()> {
-        let fate = data.fate(flushed.data_file).ok_or_else(|| overtaken(table))?;
-        if fate.inlined_at(read_at).count() != flushed.count {
+        let deletes = data.deletes(flushed.data_file).ok_or_else(|| overtaken(table))?;
+        if deletes.inlined_at(read_at).count() != flushed.count {
             return Err(overtaken(table));
         }
         self.apply(table, Effect::RemoveDeletions(flushed.data_file, read_at))?;
         let Some((read, merged)) = &flushed.merged else { return Ok(()) };
-        // The picture lacks the files that had ended by `read_at`, and only what removes a data file's deletions changes those.
-        if !fate.delete_files.iter().all(|present| read.iter().any(|file| file.id == present.id)) {
+        // The table state lacks the files that had ended by `read_at`, and only what removes a data file's deletions changes those.
+        if !deletes.delete_files.iter().all(|present| read.iter().any(|file| file.id == present.id)) {
             return Err(overtaken(table));
         }
         for file in read {

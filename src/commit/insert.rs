@@ -128,7 +128,7 @@ impl Draft<'_> {
     /// The table that takes the rows, made now if inlining was off when the columns last changed.
     fn inlined_table(&mut self, table: &Table) -> Result<Arc<InlinedTable>> {
         if let Some(newest) =
-            self.table(table.id).ledger.inlined.as_ref().filter(|newest| newest.layout.stores_like(&table.layout))
+            self.table(table.id).commit_state.inlined.as_ref().filter(|newest| newest.layout.stores_like(&table.layout))
         {
             return Ok(newest.clone());
         }

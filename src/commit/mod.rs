@@ -2,8 +2,8 @@
 //!
 //! A writer first makes its files durable, then hands a [`Commit`] to the committer. That plans it
 //! against the newest snapshot it knows, say 7, and sends a batch that applies only if 7 is still
-//! the newest. If a rival has taken 8, the batch does nothing. The committer then queues for the
-//! catalog's write lock, catches up, checks the commit against what the rival did, and sends it as 9.
+//! the newest. If another writer has taken 8, the batch does nothing. The committer then queues for the
+//! catalog's write lock, catches up, checks the commit against what the other writer did, and sends it as 9.
 //!
 //! | A crash or failure | leaves |
 //! |---|---|
@@ -19,8 +19,8 @@ mod delete;
 mod draft;
 mod flush;
 mod insert;
-mod ledger;
 mod pace;
+mod table_state;
 mod tombstones;
 mod worker;
 
@@ -33,8 +33,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use change::*;
 use worker::{Member, Worker};
 
-use crate::catalog::{Catalog, PATIENCE, closed};
-use crate::common::patience::Patience;
+use crate::catalog::{Catalog, LOCK_TIMEOUT, closed};
+use crate::common::retry::RetryBudget;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::SnapshotId;
 use crate::state::State;
@@ -82,11 +82,11 @@ impl Committer {
     /// Commits durably, and takes the files that the commit names out of `staged`. If this future
     /// is dropped, both happen or neither.
     pub async fn commit(&self, commit: Commit, staged: &Staged) -> Result<SnapshotId> {
-        let (commit, mut patience) = (Arc::new(commit), Patience::new(PATIENCE));
+        let (commit, mut budget) = (Arc::new(commit), RetryBudget::new(LOCK_TIMEOUT));
         loop {
             match self.try_commit(commit.clone(), staged).await {
                 // Coming back at different times parts a commit whose rows are locked from those that shared its group.
-                Err(error) if error.is_blocked() && patience.lasts() => {
+                Err(error) if error.is_blocked() && budget.lasts() => {
                     tokio::time::sleep(Duration::from_millis(50 + fastrand::u64(..250))).await
                 }
                 Err(error) => return Err(self.catalog.name_holder(error).await),

@@ -8,20 +8,20 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Progress;
 use super::change::{Change, Commit};
-use super::draft::{self, Inputs, Plan};
-use super::ledger::Ledger;
+use super::draft::{self, CommitPlan, Inputs};
 use super::pace::Pace;
-use crate::catalog::{Batch, Link};
+use super::table_state::TableCommitState;
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::{LeaseId, SnapshotId, TableId};
 use crate::format::snapshot::{Instant, Snapshot};
-use crate::state::{Effect, State, TableData, View, Wanted};
+use crate::state::{Effect, LakeSnapshot, State, TableState, Wanted};
 use crate::storage::Staged;
 
 /// How long to keep losing the race against another engine's commits.
-const RACE_PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long to wait for the catalog to come back and say whether a commit was applied.
-const DOUBT_PATIENCE: Duration = Duration::from_secs(10);
+const IN_DOUBT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A committer's record is needed for seconds after its commit, and is kept for a day.
 const RECORD_LIFE_MICROS: i64 = 86_400_000_000;
 
@@ -46,38 +46,38 @@ impl Member {
 
 pub struct Worker {
     state: Arc<State>,
-    link: Link,
+    connection: CatalogConnection,
     id: String,
     attempts: u64,
     has_committed: bool,
     /// Whether other writers were at work last time, so that a commit without the lock would fail.
     contended: bool,
     pace: Pace,
-    ledgers: HashMap<TableId, Ledger>,
+    commit_states: HashMap<TableId, TableCommitState>,
     /// The epoch that they are of.
     epoch: u64,
     /// The producers' positions, and the snapshot at which they were so.
     producers: (BTreeMap<String, i64>, Option<Snapshot>),
     /// Plans whose reply was lost, by attempt. At most one of them can have been applied: each
     /// requires the snapshot that it was planned on, and a later one is planned under the lock.
-    doubts: HashMap<u64, Plan>,
+    in_doubt: HashMap<u64, CommitPlan>,
     progress: watch::Sender<Progress>,
 }
 
 impl Worker {
     pub fn new(state: Arc<State>, progress: watch::Sender<Progress>) -> Self {
         Self {
-            link: state.catalog.dedicated_link(),
-            pace: Pace::new(state.catalog.dedicated_link()),
+            connection: state.catalog.dedicated_connection(),
+            pace: Pace::new(state.catalog.dedicated_connection()),
             state,
             id: uuid::Uuid::new_v4().to_string(),
             attempts: 0,
             has_committed: false,
             contended: false,
-            ledgers: HashMap::new(),
+            commit_states: HashMap::new(),
             epoch: 0,
             producers: Default::default(),
-            doubts: HashMap::new(),
+            in_doubt: HashMap::new(),
             progress,
         }
     }
@@ -85,12 +85,12 @@ impl Worker {
     /// Runs until the queue is closed and empty. No commit waits for others to join it: groups form while the
     /// one before them syncs.
     pub async fn run(mut self, mut queue: mpsc::Receiver<Member>) {
-        while let Some((group, locked)) = self.pace.next(&mut queue, self.contended, &mut self.link).await {
+        while let Some((group, locked)) = self.pace.next(&mut queue, self.contended, &mut self.connection).await {
             let outcomes = self.commit_all(&Vec::from_iter(group.iter().map(|member| &*member.commit)), locked).await;
             group.into_iter().zip(outcomes).for_each(|(member, outcome)| member.answer(outcome));
         }
         self.pace.close().await;
-        self.link.close().await;
+        self.connection.close().await;
     }
 
     /// Gives each member's outcome.
@@ -114,39 +114,39 @@ impl Worker {
     /// Commits a group in one catalog transaction. Every try but the first is `locked`.
     #[tracing::instrument(level = "debug", skip_all, fields(members = commits.len()))]
     async fn commit(&mut self, commits: &[&Commit], mut locked: bool) -> Result<Vec<Result<SnapshotId>>> {
-        let (started, mut doubted, mut failures) = (std::time::Instant::now(), None, 0);
-        self.doubts.clear();
+        let (started, mut in_doubt_since, mut failures) = (std::time::Instant::now(), None, 0);
+        self.in_doubt.clear();
         loop {
             let error = match self.attempt(commits, locked).await {
                 Ok(Some(plan)) => return Ok(self.publish(plan)),
                 Ok(None) => error!(Conflict, "other engines kept committing first"),
                 Err(error) => {
                     failures += u32::from(error.kind() != ErrorKind::Conflict);
-                    self.ledgers.clear();
+                    self.commit_states.clear();
                     if error.is_stale() {
                         self.state.forget_tables();
                     }
                     error
                 }
             };
-            self.link.end().await;
+            self.connection.end().await;
             self.state.counters().retries.add(usize::from(locked));
             locked = true;
             let again = match error.kind() {
-                ErrorKind::Conflict => started.elapsed() < RACE_PATIENCE,
-                ErrorKind::Unavailable | ErrorKind::CommitUnknown if !self.doubts.is_empty() => {
-                    doubted.get_or_insert_with(std::time::Instant::now).elapsed() < DOUBT_PATIENCE
+                ErrorKind::Conflict => started.elapsed() < RETRY_TIMEOUT,
+                ErrorKind::Unavailable | ErrorKind::CommitUnknown if !self.in_doubt.is_empty() => {
+                    in_doubt_since.get_or_insert_with(std::time::Instant::now).elapsed() < IN_DOUBT_TIMEOUT
                 }
                 // Each member comes again for as long as it cares to.
                 _ if error.is_blocked() => false,
                 // What we cached may have been the cause.
-                _ => failures < 2 && started.elapsed() < RACE_PATIENCE,
+                _ => failures < 2 && started.elapsed() < RETRY_TIMEOUT,
             };
             if !again {
-                return Err(if self.doubts.is_empty() { error } else { unknown(error) });
+                return Err(if self.in_doubt.is_empty() { error } else { unknown(error) });
             }
             if failures > 1 {
-                self.pace.end_stint().await;
+                self.pace.end_commit_lease().await;
                 tokio::time::sleep(Duration::from_millis(20 << failures.min(5))).await;
             }
         }
@@ -154,37 +154,37 @@ impl Worker {
 
     /// One try; `None` if the lake was not as planned. Without the lock it plans from the cache and
     /// leaves the checking to the batch's guard, which makes an uncontended commit one round trip.
-    async fn attempt(&mut self, commits: &[&Commit], locked: bool) -> Result<Option<Plan>> {
+    async fn attempt(&mut self, commits: &[&Commit], locked: bool) -> Result<Option<CommitPlan>> {
         let mut view = self.state.cached();
         if locked {
-            self.link.begin_write().await?;
+            self.connection.begin_write().await?;
             // The lock has waited out any transaction of ours that was still running.
-            if !self.doubts.is_empty()
+            if !self.in_doubt.is_empty()
                 && let Some(attempt) =
-                    self.link.last_attempt(&self.id).await?.filter(|last| self.doubts.contains_key(last))
+                    self.connection.last_attempt(&self.id).await?.filter(|last| self.in_doubt.contains_key(last))
             {
                 // The commit may be on no synchronous standby yet. A later one's reply says that both are.
                 let mut batch = Batch::default();
                 batch.record_attempt(&self.id, attempt, self.state.catalog.now());
-                self.link.commit(batch).await?;
-                return Ok(self.doubts.remove(&attempt));
+                self.connection.commit(batch).await?;
+                return Ok(self.in_doubt.remove(&attempt));
             }
             let known = view.snapshot.id;
-            view = self.state.probe_on(&mut self.link).await?;
+            view = self.state.probe_on(&mut self.connection).await?;
             self.contended = view.snapshot.id != known;
         }
         if std::mem::replace(&mut self.epoch, view.epoch) != view.epoch {
-            self.ledgers.clear();
+            self.commit_states.clear();
         }
         let Some(data) = self.gather(commits, &view, locked).await? else { return Ok(None) };
         let Some(tombstones) = self.recent_tombstones(commits, locked).await? else { return Ok(None) };
         let Some((lease, lost)) = self.check_leases(commits, locked).await? else { return Ok(None) };
 
-        self.link.read_clock().await?;
+        self.connection.read_clock().await?;
         let inputs = Inputs {
             state: &self.state,
             view: &view,
-            ledgers: &self.ledgers,
+            commit_states: &self.commit_states,
             data: &data,
             producers: &self.producers.0,
             tombstones: &tombstones,
@@ -193,7 +193,7 @@ impl Worker {
         };
         let (plan, mut batch) = draft::plan(&inputs, commits);
         if plan.outcomes.iter().all(Result::is_err) {
-            self.link.end().await;
+            self.connection.end().await;
             // No guard will confirm the view that they were refused on.
             return Ok(locked.then_some(plan));
         }
@@ -203,11 +203,11 @@ impl Worker {
             batch.forget_committers(Instant(time.0 - RECORD_LIFE_MICROS));
         }
         batch.record_attempt(&self.id, self.attempts, time);
-        match self.link.commit(batch).await {
+        match self.connection.commit(batch).await {
             Ok(applied) => Ok(applied.then_some(plan)),
             Err(error) => {
                 if error.kind() == ErrorKind::CommitUnknown {
-                    self.doubts.insert(self.attempts, plan);
+                    self.in_doubt.insert(self.attempts, plan);
                 }
                 Err(error)
             }
@@ -226,7 +226,7 @@ impl Worker {
         if !locked || leases.is_empty() {
             return Ok((leases.len() <= 1).then(|| (leases.pop(), Vec::new())));
         }
-        let stored = self.link.leases().await?;
+        let stored = self.connection.leases().await?;
         leases.retain(|lease| stored.iter().all(|record| record.id != *lease));
         self.state.lease.iter().for_each(|own| leases.iter().for_each(|lost| own.forget(*lost)));
         Ok(Some((None, leases)))
@@ -248,42 +248,48 @@ impl Worker {
             if !locked {
                 return Ok(None);
             }
-            recent.insert(table, self.link.tombstones_after(table, after).await?);
+            recent.insert(table, self.connection.tombstones_after(table, after).await?);
         }
         Ok(Some(recent))
     }
 
-    /// Brings the ledgers of the group's tables up to `view`, and gets the rows that its checks need.
+    /// Brings the commit states of the group's tables up to `view`, and gets the rows that its checks need.
     /// `None` if that takes the catalog and we do not hold the lock.
     async fn gather(
         &mut self,
         commits: &[&Commit],
-        view: &View,
+        view: &LakeSnapshot,
         locked: bool,
-    ) -> Result<Option<HashMap<TableId, Arc<TableData>>>> {
-        let mut data: HashMap<TableId, Arc<TableData>> = HashMap::new();
+    ) -> Result<Option<HashMap<TableId, Arc<TableState>>>> {
+        let mut data: HashMap<TableId, Arc<TableState>> = HashMap::new();
         if self.producers.1 != Some(view.snapshot) && commits.iter().any(|commit| commit.position.is_some()) {
             if !locked {
                 return Ok(None);
             }
-            self.producers = (self.link.producers().await?, Some(view.snapshot));
+            self.producers = (self.connection.producers().await?, Some(view.snapshot));
         }
         let changes = commits.iter().flat_map(|commit| &commit.changes);
         let touched = changes.flat_map(|change| change.tables().map(move |table| (change, table)));
         for (change, table) in touched.clone().filter(|(_, table)| view.definitions.table_by_id(*table).is_some()) {
-            let is_current = |ledger: &Ledger| {
-                ledger.as_of == view.snapshot
-                    || (ledger.as_of.schema_version == view.snapshot.schema_version
-                        && self.state.is_unchanged(table, ledger.as_of.id))
+            let is_current = |commit_state: &TableCommitState| {
+                commit_state.as_of == view.snapshot
+                    || (commit_state.as_of.schema_version == view.snapshot.schema_version
+                        && self.state.is_unchanged(table, commit_state.as_of.id))
             };
-            if !self.ledgers.get(&table).is_some_and(is_current) {
+            if !self.commit_states.get(&table).is_some_and(is_current) {
                 if !locked {
                     return Ok(None);
                 }
-                // Should another engine commit while this loads, the ledger is marked as older than
+                // Should another engine commit while this loads, the commit state is marked as older than
                 // that commit, and so is loaded again.
-                let ledger = Ledger::load(&mut self.link, table, view.snapshot, self.ledgers.remove(&table)).await?;
-                self.ledgers.insert(table, ledger);
+                let commit_state = TableCommitState::load(
+                    &mut self.connection,
+                    table,
+                    view.snapshot,
+                    self.commit_states.remove(&table),
+                )
+                .await?;
+                self.commit_states.insert(table, commit_state);
             }
             if let Some(since) = change
                 .checks_rows_since(view.snapshot.id)
@@ -295,7 +301,7 @@ impl Worker {
                 let wanted = if only_slices { Wanted::Lifetimes } else { Wanted::All };
                 let rows = match self.state.cached_table(table, since) {
                     Some(rows) => rows,
-                    None if locked => self.state.table_on(&mut self.link, table, since, wanted).await?,
+                    None if locked => self.state.table_on(&mut self.connection, table, since, wanted).await?,
                     None => return Ok(None),
                 };
                 data.insert(table, rows);
@@ -304,7 +310,7 @@ impl Worker {
         Ok(Some(data))
     }
 
-    fn publish(&mut self, plan: Plan) -> Vec<Result<SnapshotId>> {
+    fn publish(&mut self, plan: CommitPlan) -> Vec<Result<SnapshotId>> {
         if plan.view.snapshot == plan.base {
             return plan.outcomes;
         }
@@ -319,11 +325,11 @@ impl Worker {
         counters.largest_group.raise_to(members);
         let mut inlined = 0;
         let mut changed = Vec::with_capacity(plan.tables.len());
-        for (table, ledger, effects) in plan.tables {
+        for (table, commit_state, effects) in plan.tables {
             if plan.view.definitions.table_by_id(table).is_some() {
-                self.ledgers.insert(table, ledger);
+                self.commit_states.insert(table, commit_state);
             } else {
-                self.ledgers.remove(&table);
+                self.commit_states.remove(&table);
             }
             inlined += effects.iter().map(Effect::adds_to_backlog).sum::<usize>();
             changed.push((table, effects));

@@ -1,12 +1,12 @@
 //! Small tools that know nothing of lakes.
 
+#[cfg(feature = "iceberg")]
+pub mod capped;
 pub mod holds;
 #[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
 pub mod listen;
 pub mod metrics;
-pub mod patience;
-#[cfg(feature = "iceberg")]
-pub mod seats;
+pub mod retry;
 pub mod stack;
 pub mod stop;
 #[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]

@@ -21,14 +21,14 @@ pub fn with<T>(needed: usize, work: impl FnOnce() -> T) -> T {
 }
 
 /// A future or a stream that is polled, and dropped, with so much stack.
-pub struct Roomy<T> {
+pub struct WithStack<T> {
     inner: Option<T>,
     needed: usize,
     /// Where the tasks that it spawns run, if not where it does.
     runtime: Option<Handle>,
 }
 
-impl<T> Roomy<T> {
+impl<T> WithStack<T> {
     pub fn new(needed: usize, inner: T) -> Self {
         Self { inner: Some(inner), needed, runtime: None }
     }
@@ -44,13 +44,13 @@ impl<T> Roomy<T> {
     }
 }
 
-impl<T> Drop for Roomy<T> {
+impl<T> Drop for WithStack<T> {
     fn drop(&mut self) {
         with(self.needed, || self.inner = None);
     }
 }
 
-impl<T: Future + Unpin> Future for Roomy<T> {
+impl<T: Future + Unpin> Future for WithStack<T> {
     type Output = T::Output;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T::Output> {
@@ -58,7 +58,7 @@ impl<T: Future + Unpin> Future for Roomy<T> {
     }
 }
 
-impl<T: Stream + Unpin> Stream for Roomy<T> {
+impl<T: Stream + Unpin> Stream for WithStack<T> {
     type Item = T::Item;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T::Item>> {

@@ -56,7 +56,7 @@ mod listener {
     use tokio_rustls::server::TlsStream;
 
     /// How long a handshake may take, and how many may be under way.
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
     const MOST_PENDING: usize = 256;
 
     type Client = (TlsStream<TcpStream>, SocketAddr);
@@ -82,7 +82,7 @@ mod listener {
                     accepted = self.socket.accept(), if self.pending.len() < MOST_PENDING => match accepted {
                         Ok((stream, peer)) => {
                             stream.set_nodelay(true).ok();
-                            let handshake = tokio::time::timeout(PATIENCE, self.acceptor.accept(stream));
+                            let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream));
                             self.pending.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
                         }
                         // Out of file descriptors, most likely, of which some will come free.

@@ -22,13 +22,13 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub use host::catalog::{LakeCatalog, StatementPin};
-pub use open::{RESTORING, Settings};
+pub use open::{EngineSettings, RESTORING};
 pub use options::time_column;
 pub use ownership::{Mark, lake_id};
 pub use read::feed::{ChangeBatch, ChangeStream, Feed, FeedKind};
 pub use read::keys::first_duplicate;
 pub use read::provider::LakeTable;
-pub use read::scan::{Output, Rows, Scan, misplaced, places, pruning_predicate};
+pub use read::scan::{Output, Scan, ScanRows, misplaced, places, pruning_predicate};
 pub use runtime::memory::Memory;
 pub use runtime::pool::{Pool, Workers};
 pub use stored::{Defaults, Planner, as_condition};
@@ -41,15 +41,15 @@ pub use write::destination::{Purpose, ZOrder};
 pub use write::query::PlannedQuery;
 pub use write::sink::InsertTarget;
 pub use write::transaction::{Overlay, Reads, Start, Transaction};
-pub use write::upsert::{OnConflict, Rule, Update, UpsertOptions, Write};
+pub use write::upsert::{KeyedWrite, OnConflict, Rule, Update, UpsertOptions};
 
 use crate::catalog::closed;
 use crate::commit::Committer;
 use crate::error::{Result, error, sqlstate};
 use crate::format::ids::TableId;
 use crate::format::snapshot::Point;
-use crate::state::{State, View};
-use crate::storage::{Reach, Storage};
+use crate::state::{LakeSnapshot, State};
+use crate::storage::{PathAllowlist, Storage};
 
 /// DataFusion without functions, for scans outside any query and for the results of writes. Copying
 /// a full state would cost a small insert a good part of its time.
@@ -63,8 +63,8 @@ pub fn plain_state() -> &'static SessionState {
 pub struct Engine {
     shared: Arc<Shared>,
     /// The snapshot that this handle reads, if it does not follow the newest.
-    pinned: Option<Arc<View>>,
-    reach: Reach,
+    pinned: Option<Arc<LakeSnapshot>>,
+    allowlist: PathAllowlist,
 }
 
 struct Shared {
@@ -79,9 +79,9 @@ struct Shared {
     /// Turns true when the lake begins to close. Each running scheduler holds a receiver.
     closing: watch::Sender<bool>,
     schedulers: AtomicUsize,
-    turns: write::transaction::Turns,
-    producers: write::producers::Lines,
-    upserts: write::upsert::Lines,
+    table_locks: write::transaction::TableLockQueues,
+    producers: write::producers::ProducerQueues,
+    upserts: write::upsert::UpsertQueues,
     /// Held while the index of a file is built.
     indexing: tokio::sync::Mutex<()>,
     /// The tables whose backlog is at its cap, so that their writes go to files.
@@ -150,12 +150,12 @@ impl Engine {
     }
 
     /// This handle's view as far as it is known without asking the catalog.
-    pub fn cached_view(&self) -> Arc<View> {
+    pub fn cached_view(&self) -> Arc<LakeSnapshot> {
         self.pinned.clone().unwrap_or_else(|| self.state().cached())
     }
 
     /// The view for a statement that begins now.
-    pub async fn view(&self) -> Result<Arc<View>> {
+    pub async fn view(&self) -> Result<Arc<LakeSnapshot>> {
         let newest = self.state().probe().await?;
         match &self.pinned {
             None => Ok(newest),

@@ -22,10 +22,10 @@ use crate::storage::{MARK, Storage, local_path, normalize_root};
 /// Lies in a data path while a restore fills it, and says for which catalog.
 pub const RESTORING: &str = "rowlake-restoring";
 /// How long an open waits to mark a data path. A lake can take inlined writes while its store is away.
-const MARKING_PATIENCE: Duration = Duration::from_secs(5);
+const MARK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct Settings {
+pub struct EngineSettings {
     pub access: Access,
     pub data_path: Option<String>,
     pub store: Option<Arc<dyn ObjectStore>>,
@@ -38,7 +38,7 @@ pub struct Settings {
     pub clock: Option<Clock>,
 }
 
-impl Settings {
+impl EngineSettings {
     /// What a lake that is made with these settings is given.
     pub fn for_new_lake(&self, location: &Location) -> Result<Setup> {
         Ok(new_lake(location, self.data_path.as_deref().map(normalize_root).transpose()?, self)?.setup)
@@ -49,7 +49,7 @@ impl Engine {
     /// `scratch` is the folder of a temporary lake, to be removed when the lake is done with it.
     pub async fn open(
         location: Location,
-        settings: Settings,
+        settings: EngineSettings,
         planner: fn(&Memory, Option<&Arc<Workers>>) -> Arc<dyn Planner>,
         flush: Flusher,
         scratch: Option<TempDir>,
@@ -137,7 +137,7 @@ impl Engine {
             let ownership = Ownership { state: state.clone(), is_beside, is_new, is_on_disk, is_checked };
             if can_write && is_unmarked {
                 let marking = async { ownership.check(&storage).await.map(|_| ownership.record(&storage))?.await };
-                match tokio::time::timeout(MARKING_PATIENCE, marking).await {
+                match tokio::time::timeout(MARK_TIMEOUT, marking).await {
                     Ok(Err(error)) if is_on_disk && state.cached().snapshot.id.0 == 0 => return Err(error),
                     Ok(Ok(())) => {}
                     _ => tracing::warn!("the data path could not be marked yet"),
@@ -146,7 +146,7 @@ impl Engine {
             let committer = (settings.access != Access::Read)
                 .then(|| Committer::start(state.clone(), scratch.clone()))
                 .transpose()?;
-            let (closing, schedulers, turns, producers, upserts, indexing, overfull) = Default::default();
+            let (closing, schedulers, table_locks, producers, upserts, indexing, overfull) = Default::default();
             Ok(Shared {
                 state,
                 storage: Arc::new(storage.with_write_check(ownership.clone())),
@@ -157,7 +157,7 @@ impl Engine {
                 committer,
                 closing,
                 schedulers,
-                turns,
+                table_locks,
                 producers,
                 upserts,
                 indexing,
@@ -167,7 +167,7 @@ impl Engine {
             })
         };
         match opened.await {
-            Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None, reach: Default::default() }),
+            Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None, allowlist: Default::default() }),
             Err(error) => {
                 catalog.close().await;
                 Err(error)
@@ -190,7 +190,7 @@ fn default_folder(catalog: &Path) -> Result<String> {
     normalize_root(&format!("{name}.files"))
 }
 
-fn new_lake(location: &Location, given: Option<String>, settings: &Settings) -> Result<NewLake> {
+fn new_lake(location: &Location, given: Option<String>, settings: &EngineSettings) -> Result<NewLake> {
     let default = location.file().map(default_folder);
     let data_beside_catalog =
         given.is_none() || default.as_ref().is_some_and(|default| default.as_ref().ok() == given.as_ref());

@@ -7,12 +7,12 @@ use crate::format::ids::ColumnId;
 use crate::format::options::{self, Scope, TIME_COLUMN};
 use crate::format::table::Table;
 use crate::format::types::LeafType;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 use crate::storage::WriteSettings;
 
 impl Engine {
     /// Sets an option. Options make no snapshot, and take effect from the next statement.
-    pub async fn set_option(&self, view: &View, scope: Scope, key: &str, value: &str) -> Result<()> {
+    pub async fn set_option(&self, view: &LakeSnapshot, scope: Scope, key: &str, value: &str) -> Result<()> {
         self.committer()?;
         let (key, value) = stored(view, scope, key, value)?;
         let mut changed = options::Options::clone(&view.options);
@@ -20,15 +20,15 @@ impl Engine {
         check(view, &changed, scope, &key)?;
         let mut batch = crate::catalog::Batch::default();
         batch.set_option(scope, &key, Some(&value));
-        let mut link = self.state().catalog.link().await?;
-        link.apply(batch).await?;
-        self.state().probe_on(&mut link).await.map(drop)
+        let mut connection = self.state().catalog.connection().await?;
+        connection.apply(batch).await?;
+        self.state().probe_on(&mut connection).await.map(drop)
     }
 }
 
 /// A setting's key and value as they are stored. The column of a time to live is stored by its id: by
 /// name, another engine's renames could turn it on the wrong rows.
-pub fn stored(view: &View, scope: Scope, key: &str, value: &str) -> Result<(String, String)> {
+pub fn stored(view: &LakeSnapshot, scope: Scope, key: &str, value: &str) -> Result<(String, String)> {
     let (key, value) = options::normalize(key, value)?;
     if key != TIME_COLUMN {
         return Ok((key, value));
@@ -50,7 +50,7 @@ pub fn time_column<'a>(table: &'a Table, options: &options::Options) -> Option<&
 }
 
 /// Refuses a new option that the lake's tables could not be written with.
-pub(super) fn check(view: &View, changed: &options::Options, scope: Scope, key: &str) -> Result<()> {
+pub(super) fn check(view: &LakeSnapshot, changed: &options::Options, scope: Scope, key: &str) -> Result<()> {
     // A codec and a level can each be fine, and still not go together.
     for table in view.definitions.tables().filter(|table| WriteSettings::of(table, &view.options).is_ok()) {
         WriteSettings::of(table, changed)?;

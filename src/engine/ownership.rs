@@ -72,10 +72,10 @@ pub fn lake_id(state: &State) -> Result<Uuid> {
 /// Whether the lake's newest file is in this storage. `None` if the lake has no files.
 pub(super) async fn has_files(state: &State, storage: &Storage) -> Result<Option<bool>> {
     let look = async || {
-        let mut link = state.catalog.link().await?;
-        let Some((table, path)) = link.newest_relative_file().await? else { return Ok(None) };
-        let Some(directory) = link.directory(table).await? else { return Ok(None) };
-        drop(link);
+        let mut connection = state.catalog.connection().await?;
+        let Some((table, path)) = connection.newest_relative_file().await? else { return Ok(None) };
+        let Some(directory) = connection.directory(table).await? else { return Ok(None) };
+        drop(connection);
         storage.exists(&directory.join(&path)).await.map(Some)
     };
     match look().await? {
@@ -130,7 +130,7 @@ impl Ownership {
     }
 
     async fn identity(&self) -> Result<Identity> {
-        self.state.catalog.link().await?.identity().await
+        self.state.catalog.connection().await?.identity().await
     }
 
     /// Whether the folder has come here with a copy of the catalog, so that the mark is stale.
@@ -165,9 +165,9 @@ impl Ownership {
     async fn strange_file(&self, storage: &Storage, since: Instant) -> Result<Option<StoredPath>> {
         let is_later = |(path, _): &(StoredPath, Instant)| std::future::ready(path.named_at() > Some(since));
         let files: Vec<_> = storage.list()?.try_filter(is_later).try_collect().await?;
-        let (mut link, uncommitted) = (self.state.catalog.link().await?, storage.uncommitted());
-        let (leases, names) = (link.leases().await?, link.file_names(true).await?);
-        drop(link);
+        let (mut connection, uncommitted) = (self.state.catalog.connection().await?, storage.uncommitted());
+        let (leases, names) = (connection.leases().await?, connection.file_names(true).await?);
+        drop(connection);
         let mut marked = HashMap::new();
         for (file, _) in files {
             let is_known = names.contains(file.file_name())
@@ -184,7 +184,7 @@ impl Ownership {
     pub async fn record(&self, storage: &Storage) -> Result<()> {
         let mut batch = Batch::default();
         batch.set_marked_at(&storage.real_root().await?);
-        self.state.catalog.link().await?.apply(batch).await
+        self.state.catalog.connection().await?.apply(batch).await
     }
 }
 

@@ -25,7 +25,7 @@ use crate::format::column::Column;
 use crate::format::ids::ColumnId;
 use crate::format::routines::SqlView;
 use crate::format::table::Table;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 /// Reads SQL for the engine, which knows none itself.
 #[async_trait]
@@ -40,7 +40,7 @@ pub trait Planner: Send + Sync {
     async fn view(
         &self,
         engine: &Engine,
-        at: Arc<View>,
+        at: Arc<LakeSnapshot>,
         view: &SqlView,
         pin: StatementPin,
     ) -> Result<Arc<dyn TableProvider>>;

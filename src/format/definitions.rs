@@ -64,7 +64,7 @@ pub enum Definition {
 }
 
 /// Where a definition is filed: its schema, its kind if it is a macro, and its folded name.
-type Key = (SchemaId, Option<MacroKind>, String);
+type DefinitionKey = (SchemaId, Option<MacroKind>, String);
 
 impl Definition {
     pub fn id(&self) -> i64 {
@@ -107,7 +107,7 @@ impl Definition {
         }
     }
 
-    fn key(&self) -> Option<Key> {
+    fn key(&self) -> Option<DefinitionKey> {
         let kind = if let Self::Macro(routine) = self { Some(routine.kind) } else { None };
         self.place().map(|(schema, name)| (schema, kind, fold(&name.table)))
     }
@@ -124,7 +124,7 @@ impl fmt::Display for Definition {
 #[derive(Debug, Clone, Default)]
 pub struct Definitions {
     schemas: imbl::OrdMap<String, Arc<Schema>>,
-    in_schemas: imbl::OrdMap<Key, Definition>,
+    in_schemas: imbl::OrdMap<DefinitionKey, Definition>,
     by_id: imbl::OrdMap<i64, Definition>,
     /// Why some definitions are left out: the catalog's rows for them make no sense.
     pub faults: Vec<Error>,

@@ -92,12 +92,12 @@ pub type VersionKey = (i64, SnapshotId);
 
 /// Which row a version is of, and when it was current.
 #[derive(Debug, Clone, Copy)]
-pub struct Version {
+pub struct RowVersion {
     pub id: i64,
     pub lifetime: Lifetime,
 }
 
-impl Version {
+impl RowVersion {
     pub fn key(self) -> VersionKey {
         (self.id, self.lifetime.begin)
     }
@@ -119,7 +119,7 @@ impl InlinedRows {
     }
 
     /// The versions that are among `keys`, which are sorted.
-    pub fn find<'a>(&'a self, keys: &'a [VersionKey]) -> impl Iterator<Item = (usize, Version)> + 'a {
+    pub fn find<'a>(&'a self, keys: &'a [VersionKey]) -> impl Iterator<Item = (usize, RowVersion)> + 'a {
         let range = keys.first().map_or(0, |key| key.0)..=keys.last().map_or(-1, |key| key.0);
         self.versions()
             .enumerate()
@@ -135,14 +135,14 @@ impl InlinedRows {
         Some(Self { ends: ends.into(), ..self.clone() })
     }
 
-    pub fn version(&self, row: usize) -> Version {
+    pub fn version(&self, row: usize) -> RowVersion {
         let [id, begin, end] = [&self.row_ids, &self.begins, &self.ends].map(|ints| ints.value(row));
-        Version { id, lifetime: Lifetime { begin: SnapshotId(begin), end: SnapshotId(end) } }
+        RowVersion { id, lifetime: Lifetime { begin: SnapshotId(begin), end: SnapshotId(end) } }
     }
 
-    pub fn versions(&self) -> impl Iterator<Item = Version> {
+    pub fn versions(&self) -> impl Iterator<Item = RowVersion> {
         let each = self.row_ids.values().iter().zip(self.begins.values()).zip(self.ends.values());
-        each.map(|((id, begin), end)| Version {
+        each.map(|((id, begin), end)| RowVersion {
             id: *id,
             lifetime: Lifetime { begin: SnapshotId(*begin), end: SnapshotId(*end) },
         })

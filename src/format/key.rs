@@ -22,14 +22,14 @@ pub const KEY_TAG: &str = "rowlake_primary_key";
 pub type Print = u128;
 
 /// The columns of a key, with the types that its prints are for.
-pub type Shape = Arc<[(ColumnId, LeafType)]>;
+pub type KeyColumns = Arc<[(ColumnId, LeafType)]>;
 
 #[derive(Clone)]
 pub struct PrimaryKey {
     pub table: Arc<Table>,
     /// Of its columns in the table.
     pub positions: Vec<usize>,
-    pub shape: Shape,
+    pub shape: KeyColumns,
 }
 
 /// Whether values are equal exactly when they are stored alike.

@@ -8,12 +8,12 @@ pub const NESTING: usize = 128;
 pub const TERMS: usize = 20_000;
 /// The tokens in any other chain of operators, or the queries in a chain of `UNION` and its like.
 pub const CHAIN_TOKENS: usize = 2000;
-/// How deep the steps of a plan lie, with its views and named queries in place.
+/// How deep the steps of a plan lie, with its views and CTEs in place.
 pub const PLAN_DEPTH: usize = 2000;
 /// How many steps and expressions such a plan has, apart from the rows of `VALUES`. What DataFusion goes
 /// through twice counts twice.
 pub const PLAN_PARTS: usize = 5_000_000;
-/// How many tables a statement and its named queries read, if each of those is written out where it is read.
+/// How many tables a statement and its CTEs read, if each of those is written out where it is read.
 pub const RELATIONS: usize = 500_000;
 /// Each key doubles the groups.
 pub const CUBE_KEYS: usize = 16;

@@ -3,13 +3,13 @@
 use crate::error::{Result, bail};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Version {
+pub enum FormatVersion {
     V1_0,
     /// Read, and never written: no other writer of it is at hand to check ours against.
     V1_1,
 }
 
-impl Version {
+impl FormatVersion {
     /// The `version` of every lake that is written.
     pub const WRITTEN: &str = "1.0";
 

@@ -8,12 +8,12 @@ use futures::{Stream, stream};
 use tokio::sync::mpsc;
 
 use super::input::Progress;
-use super::options::{Format, Reading};
+use super::options::{Format, ReadOptions};
 use super::parquet::Footer;
 use super::postgres::of_postgres;
 use super::rejects::Reject;
-use super::row::{Cell, Decoder, Fault, Row};
-use super::survey::{File, Rows, Survey, Targets};
+use super::row::{Decoder, Fault, TextCell, TextRow};
+use super::survey::{File, Survey, Targets, TextRows};
 use super::values::{Typed, exactly, of_json, of_text};
 use crate::engine::Engine;
 use crate::error::{Result, bail, error, sqlstate};
@@ -59,7 +59,7 @@ struct Converter<'a> {
     engine: &'a Engine,
     file: &'a File,
     targets: &'a Targets,
-    reading: &'a Reading,
+    reading: &'a ReadOptions,
     sender: &'a mpsc::Sender<Converted>,
 }
 
@@ -106,9 +106,9 @@ impl Converter<'_> {
             });
         }
         let mut decoder = Decoder::new(Some(self.file.encoding));
-        let mut rows = Rows::open(opened, self.reading, &mut decoder)?;
+        let mut rows = TextRows::open(opened, self.reading, &mut decoder)?;
         let (mut held, mut bytes) = (Vec::new(), 0);
-        while let Some(Row { line, raw, cells }) = rows.next(&mut decoder)? {
+        while let Some(TextRow { line, raw, cells }) = rows.next(&mut decoder)? {
             if cells.iter().flatten().any(|(index, _)| *index >= self.targets.len()) {
                 bail!(Invalid, "it was changed while it was being read");
             }
@@ -133,17 +133,21 @@ impl Converter<'_> {
     }
 
     /// A value for each target. The cells are in the order of their columns.
-    fn values(&self, cells: Vec<(usize, Cell<'_>)>) -> Result<Vec<Typed>, Fault> {
+    fn values(&self, cells: Vec<(usize, TextCell<'_>)>) -> Result<Vec<Typed>, Fault> {
         let (mut cells, mut values) = (cells.into_iter().peekable(), Vec::with_capacity(self.targets.len()));
         for (index, target) in self.targets.iter().enumerate() {
             let cell = cells.next_if(|(own, _)| *own == index).map(|(_, cell)| cell);
             let Some((column, spelling)) = target else { continue };
             let (value, given) = match &cell {
                 None if column.default.is_some() => (Some(self.default(column)?), ""),
-                None | Some(Cell::Null) => (Some(None), ""),
-                Some(Cell::Text(text)) if self.reading.is_exact => (of_postgres(text, &column.ty).map(Some), &**text),
-                Some(Cell::Text(text)) => (of_text(text, &column.ty, *spelling), &**text),
-                Some(Cell::Json(value)) => (of_json(value, &column.ty, *spelling, &self.reading.nulls), value.get()),
+                None | Some(TextCell::Null) => (Some(None), ""),
+                Some(TextCell::Text(text)) if self.reading.is_exact => {
+                    (of_postgres(text, &column.ty).map(Some), &**text)
+                }
+                Some(TextCell::Text(text)) => (of_text(text, &column.ty, *spelling), &**text),
+                Some(TextCell::Json(value)) => {
+                    (of_json(value, &column.ty, *spelling, &self.reading.nulls), value.get())
+                }
             };
             values.push(match value.ok_or_else(|| misfit(column, given))? {
                 None if !column.nullable => return Err(null_in(column, given)),

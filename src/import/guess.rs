@@ -4,9 +4,9 @@ use arrow::datatypes::TimeUnit;
 use serde_json::value::RawValue;
 
 use super::json::{Json, Keys};
-use super::options::Reading;
+use super::options::ReadOptions;
 use super::spelling;
-use super::spelling::{Moment, Number};
+use super::value_format::{Moment, Number};
 use crate::format::column::{ColumnType, Container};
 use crate::format::text;
 use crate::format::types::LeafType;
@@ -176,10 +176,10 @@ impl Guess {
     }
 
     /// Takes a field of CSV, or with `is_string` one of JSON's strings, which is no number whatever it holds.
-    pub fn see_text(&mut self, spelled: &str, is_string: bool, line: u64, reading: &Reading) {
+    pub fn see_text(&mut self, spelled: &str, is_string: bool, line: u64, reading: &ReadOptions) {
         let text = spelled.trim();
-        self.has_nan |= spelling::is_nan(text);
-        if spelling::is_missing(text) || spelling::is_nan(text) {
+        self.has_nan |= value_format::is_nan(text);
+        if value_format::is_missing(text) || value_format::is_nan(text) {
             return self.missing += 1;
         }
         let kind = match self.see_number(text, line, reading) {
@@ -187,16 +187,16 @@ impl Guess {
             None if ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text)) => {
                 Some(Kind::Flag).filter(|_| !is_string)
             }
-            None if spelling::is_special_float(text) => Some(Kind::Special),
+            None if value_format::is_special_float(text) => Some(Kind::Special),
             None => self.see_moment(text, line, reading),
         };
         self.count(kind.unwrap_or(Kind::Text), line, text);
     }
 
-    fn see_number(&mut self, text: &str, line: u64, reading: &Reading) -> Option<Kind> {
-        let first = spelling::number(text, reading.decimal.unwrap_or(b'.'));
+    fn see_number(&mut self, text: &str, line: u64, reading: &ReadOptions) -> Option<Kind> {
+        let first = value_format::number(text, reading.decimal.unwrap_or(b'.'));
         let has_choice = reading.decimal.is_none() && text.contains(['.', ',', '．', '，']);
-        let both = [first, has_choice.then(|| spelling::number(text, b',')).flatten()];
+        let both = [first, has_choice.then(|| value_format::number(text, b',')).flatten()];
         if has_choice {
             self.marks.cast(both.each_ref().map(|number| number.as_ref().map(|number| &*number.plain)), line, text);
         }
@@ -214,18 +214,18 @@ impl Guess {
         both.iter().flatten().next().map(|number| if number.is_code() { Kind::Text } else { Kind::Number })
     }
 
-    fn see_moment(&mut self, text: &str, line: u64, reading: &Reading) -> Option<Kind> {
-        let first = spelling::moment(text, reading.day_first.unwrap_or(true));
+    fn see_moment(&mut self, text: &str, line: u64, reading: &ReadOptions) -> Option<Kind> {
+        let first = value_format::moment(text, reading.day_first.unwrap_or(true));
         let is_iso = first.as_ref().is_some_and(|moment| moment.plain == text);
         let has_choice = reading.day_first.is_none() && !is_iso && text.starts_with(|c: char| c.is_ascii_digit());
         // No one who puts points in a date begins it with the month.
         let has_points = text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.');
-        let both = [first, (has_choice && !has_points).then(|| spelling::moment(text, false)).flatten()];
+        let both = [first, (has_choice && !has_points).then(|| value_format::moment(text, false)).flatten()];
         if has_choice {
             self.order.cast(both.each_ref().map(|moment| moment.as_ref().map(|moment| &*moment.plain)), line, text);
         }
         let Some(Moment { has_time, has_zone, has_nanoseconds, .. }) = both.into_iter().flatten().next() else {
-            return spelling::clock(text)
+            return value_format::clock(text)
                 .filter(|time| text::parse(time, LeafType::Time).is_some())
                 .map(|_| Kind::Time);
         };
@@ -233,14 +233,14 @@ impl Guess {
         Some(Kind::Moment)
     }
 
-    pub fn see_json(&mut self, value: &RawValue, depth: usize, line: u64, reading: &Reading) {
+    pub fn see_json(&mut self, value: &RawValue, depth: usize, line: u64, reading: &ReadOptions) {
         let kind = match Json::of(value) {
             Some(Json::Null) => return,
             Some(Json::Text(text)) if reading.nulls.iter().any(|null| *null == text) => return,
             Some(Json::Text(text)) => return self.see_text(&text, true, line, reading),
             Some(Json::Flag(_)) => Kind::Flag,
             Some(Json::Number(text)) => {
-                spelling::number(text, b'.').iter().for_each(|number| self.digits.absorb(Digits::of(number)));
+                value_format::number(text, b'.').iter().for_each(|number| self.digits.absorb(Digits::of(number)));
                 Kind::Number
             }
             Some(Json::List(items)) if depth < MOST_DEPTH => {

@@ -11,7 +11,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::runtime::Handle;
 
-use super::options::{Format, Reading};
+use super::options::{Format, ReadOptions};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::storage::{Address, Scratch, Wanted, local_path};
@@ -35,7 +35,7 @@ const FOREIGN: [(&[u8], &str); 6] = [
 pub type Stream = Box<dyn Read + Send>;
 
 #[derive(Clone)]
-enum Place {
+enum InputLocation {
     Disk(PathBuf),
     Store(Address, Handle),
     /// A copy of what can be read only once.
@@ -47,7 +47,7 @@ pub struct Input {
     /// As messages give it.
     pub name: String,
     pub size: u64,
-    place: Place,
+    place: InputLocation,
 }
 
 pub fn unreadable(cause: io::Error) -> Error {
@@ -77,7 +77,7 @@ pub fn peek(mut stream: Stream, most: u64) -> Result<(Bytes, Stream)> {
 
 impl Input {
     /// The files that some paths, folders, patterns and URLs name. None may be named twice.
-    pub async fn find(engine: &Engine, given: &[String], reading: &Reading) -> Result<Vec<Self>> {
+    pub async fn find(engine: &Engine, given: &[String], reading: &ReadOptions) -> Result<Vec<Self>> {
         let by_name: fn(&str) -> bool = match reading.format {
             None => |name| Format::of_file(name).is_some(),
             Some(Format::Csv) => |name| Format::of_file(name) == Some(Format::Csv),
@@ -113,21 +113,25 @@ impl Input {
         }
         let Some(path) = local_path(path)? else {
             let (address, runtime) = (engine.storage().locate_outside(path)?, Handle::current());
-            return Ok(Self { name, size: runtime.block_on(address.size())?, place: Place::Store(address, runtime) });
+            return Ok(Self {
+                name,
+                size: runtime.block_on(address.size())?,
+                place: InputLocation::Store(address, runtime),
+            });
         };
         let file = File::open(&path).map_err(unreadable)?;
         match file.metadata().map_err(unreadable)? {
-            found if found.is_file() => Ok(Self { name, size: found.len(), place: Place::Disk(path) }),
+            found if found.is_file() => Ok(Self { name, size: found.len(), place: InputLocation::Disk(path) }),
             _ => Ok(Self::spooled(&name, spool(file)?)),
         }
     }
 
     pub fn spooled(name: &str, copy: Scratch) -> Self {
-        Self { name: name.to_owned(), size: copy.size(), place: Place::Spool(copy) }
+        Self { name: name.to_owned(), size: copy.size(), place: InputLocation::Spool(copy) }
     }
 
     pub fn on_disk(&self) -> Option<&std::path::Path> {
-        if let Place::Disk(path) = &self.place { Some(path) } else { None }
+        if let InputLocation::Disk(path) = &self.place { Some(path) } else { None }
     }
 
     pub fn blame(&self, error: Error) -> Error {
@@ -137,15 +141,15 @@ impl Input {
     /// The bytes as they are stored, from a position on.
     pub fn stored(&self, start: u64) -> Result<Stream> {
         match &self.place {
-            Place::Spool(copy) => Ok(Box::new(copy.reader(start))),
-            Place::Store(address, runtime) => Ok(Box::new(Remote {
+            InputLocation::Spool(copy) => Ok(Box::new(copy.reader(start))),
+            InputLocation::Store(address, runtime) => Ok(Box::new(Remote {
                 address: address.clone(),
                 runtime: runtime.clone(),
                 next: start,
                 end: self.size,
                 held: Bytes::new(),
             })),
-            Place::Disk(path) => {
+            InputLocation::Disk(path) => {
                 let mut file = File::open(path).map_err(unreadable)?;
                 io::Seek::seek(&mut file, io::SeekFrom::Start(start)).map_err(unreadable)?;
                 // What is added to a file between its two readings has not been surveyed.
@@ -165,7 +169,7 @@ impl Input {
     }
 
     /// Tells what a file is by the options, by its first bytes or by its name.
-    pub fn open(&self, reading: &Reading, progress: &Weak<Progress>) -> Result<Opened> {
+    pub fn open(&self, reading: &ReadOptions, progress: &Weak<Progress>) -> Result<Opened> {
         let delimiter = (super::options::endings(&self.name).0 == "tsv").then_some(b'\t');
         if reading.is_exact {
             return Ok(Opened {

@@ -9,7 +9,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::input::{Stream, buffered, peek, unreadable};
-use super::row::{Cell, Decoder, Fault, ROW_BYTES, Row, shown};
+use super::row::{Decoder, Fault, ROW_BYTES, TextCell, TextRow, shown};
 use crate::error::{Result, bail};
 use crate::format::limits::COLUMNS;
 use crate::format::names::fold;
@@ -150,7 +150,7 @@ impl JsonRows {
         }
     }
 
-    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<Row<'_>>> {
+    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<TextRow<'_>>> {
         let Some(line) = self.cut()? else { return Ok(None) };
         if self.keys.names.len() > COLUMNS {
             bail!(Invalid, "its objects have more than {COLUMNS} different keys");
@@ -168,7 +168,7 @@ impl JsonRows {
                 cells(&self.text, &mut self.keys)
             }
         };
-        Ok(Some(Row { line, raw: &self.raw, cells }))
+        Ok(Some(TextRow { line, raw: &self.raw, cells }))
     }
 }
 
@@ -191,7 +191,7 @@ fn without_bare_floats(row: &str) -> Cow<'_, str> {
     }
 }
 
-fn cells<'a>(text: &'a str, keys: &mut Keys) -> Result<Vec<(usize, Cell<'a>)>, Fault> {
+fn cells<'a>(text: &'a str, keys: &mut Keys) -> Result<Vec<(usize, TextCell<'a>)>, Fault> {
     let value = serde_json::from_str(text).map_err(|cause| {
         let cause = cause.to_string();
         let cause = cause.split(" at line ").next().unwrap_or_default();
@@ -200,10 +200,10 @@ fn cells<'a>(text: &'a str, keys: &mut Keys) -> Result<Vec<(usize, Cell<'a>)>, F
     let Some(Json::Object(entries)) = Json::of(value) else {
         return Err(Fault::of_row(format!("the row is not an object: {}", shown(text.trim_end()))));
     };
-    let mut cells: Vec<(usize, Cell<'a>)> = Vec::with_capacity(entries.len());
+    let mut cells: Vec<(usize, TextCell<'a>)> = Vec::with_capacity(entries.len());
     for (key, value) in entries {
         let place = keys.place(key.trim(), cells.last().map_or(0, |(place, _)| place + 1));
-        cells.push((place, if value.get() == "null" { Cell::Null } else { Cell::Json(value) }));
+        cells.push((place, if value.get() == "null" { TextCell::Null } else { TextCell::Json(value) }));
     }
     cells.sort_by_key(|(place, _)| *place);
     match cells.windows(2).find(|pair| pair[0].0 == pair[1].0) {

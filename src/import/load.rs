@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 
 use super::convert::{Converted, convert};
 use super::input::{Input, Observer, Progress};
-use super::options::Reading;
+use super::options::ReadOptions;
 use super::rejects::Rejects;
 use super::survey::Survey;
 use crate::commit::Origin;
@@ -29,7 +29,7 @@ use crate::format::table::Table;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Import {
-    reading: Reading,
+    reading: ReadOptions,
     rejects: Option<String>,
     new_columns: bool,
     observer: Option<Observer>,
@@ -105,7 +105,7 @@ pub async fn load(
     transaction: &mut Transaction,
     table: &Arc<Table>,
     inputs: Vec<Input>,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> Result<u64> {
     let progress = Arc::default();
     let survey = Survey::of(inputs, positional(reading, Some(table)), &progress).await?;
@@ -113,7 +113,7 @@ pub async fn load(
 }
 
 /// Without a header, a file has the table's columns.
-fn positional(mut reading: Reading, table: Option<&Arc<Table>>) -> Reading {
+fn positional(mut reading: ReadOptions, table: Option<&Arc<Table>>) -> ReadOptions {
     if let (Some(table), true) =
         (table, reading.columns.is_empty() && (reading.header == Some(false) || reading.is_exact))
     {
@@ -175,7 +175,7 @@ fn find<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
 }
 
 /// The columns that a file's headers mean, none of them twice.
-fn columns_named<'a>(table: &'a Table, names: Vec<&str>, reading: &Reading) -> Result<Vec<&'a Column>> {
+fn columns_named<'a>(table: &'a Table, names: Vec<&str>, reading: &ReadOptions) -> Result<Vec<&'a Column>> {
     let advised = |error: Error| match reading.is_sql {
         true => error,
         false => error.clone().reworded(format!("{error} (--new-columns adds it, and --skip passes over a title)")),

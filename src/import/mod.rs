@@ -17,9 +17,9 @@ mod postgres;
 mod rejects;
 mod row;
 mod row_groups;
-mod spelling;
 mod survey;
 mod table;
+mod value_format;
 mod values;
 
 pub use encode::{RowEncoder, TextFormat};
@@ -28,7 +28,7 @@ pub use encode::{Shown, as_json, quoted};
 pub use export::Export;
 pub use input::Input;
 pub use load::{Import, Imported, import, load};
-pub use options::{Format, Reading};
+pub use options::{Format, ReadOptions};
 #[cfg(feature = "server")]
 pub use postgres::of_postgres;
 pub use table::table;

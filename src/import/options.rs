@@ -52,7 +52,7 @@ pub fn character(name: &str, value: &str) -> Result<u8> {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Reading {
+pub struct ReadOptions {
     pub format: Option<Format>,
     pub delimiter: Option<u8>,
     /// `Some(None)` makes quotes plain text.
@@ -95,7 +95,7 @@ const NAMES: [&str; 13] = [
     "all_varchar",
 ];
 
-impl Reading {
+impl ReadOptions {
     pub fn in_sql(format: Option<Format>) -> Self {
         Self { format, is_sql: true, ..Self::default() }
     }

@@ -1,6 +1,6 @@
 //! Values in PostgreSQL's spelling, as its clients send them and its `COPY` writes them.
 
-use super::spelling::Spelling;
+use super::value_format::ValueFormat;
 use super::values::{as_array, checked, exactly, of_json, of_variant};
 use crate::format::column::{ColumnType, Container};
 use crate::format::text;
@@ -37,7 +37,7 @@ pub fn of_postgres(given: &str, ty: &ColumnType) -> Option<Value<'static>> {
             items.into_iter().map(item).collect::<Option<_>>().map(Value::Items)
         }
         (ColumnType::Nested(..), _) if let Ok(json) = serde_json::from_str(given) => {
-            of_json(json, ty, Spelling { mark: b'.', day_first: true }, &[])?
+            of_json(json, ty, ValueFormat { mark: b'.', day_first: true }, &[])?
         }
         (ColumnType::Leaf(LeafType::Json | LeafType::Geometry) | ColumnType::Nested(..), _) => {
             checked(ty, &as_array(given))?

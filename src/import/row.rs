@@ -12,19 +12,19 @@ use crate::error::{Result, bail};
 /// The longest row that is read. A quote or a bracket that is left open would otherwise take in the whole file.
 pub const ROW_BYTES: usize = 128 << 20;
 
-pub enum Cell<'a> {
+pub enum TextCell<'a> {
     Null,
     /// A field of CSV.
     Text(Cow<'a, str>),
     Json(&'a RawValue),
 }
 
-pub struct Row<'a> {
+pub struct TextRow<'a> {
     pub line: u64,
     /// As the file has it.
     pub raw: &'a [u8],
     /// Each with the number of its column in the file, or why the row cannot be taken apart.
-    pub cells: Result<Vec<(usize, Cell<'a>)>, Fault>,
+    pub cells: Result<Vec<(usize, TextCell<'a>)>, Fault>,
 }
 
 /// What is wrong with a row.

@@ -9,10 +9,10 @@ use super::csv::Csv;
 use super::guess::{Guess, MARK, ORDER, Question, Vote};
 use super::input::{Input, Opened, Progress};
 use super::json::{JsonRows, Keys};
-use super::options::{Format, Reading};
+use super::options::{Format, ReadOptions};
 use super::parquet::Footer;
-use super::row::{Cell, Decoder, Row, shown};
-use super::spelling::Spelling;
+use super::row::{Decoder, TextCell, TextRow, shown};
+use super::value_format::ValueFormat;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::{Column, ColumnType};
 use crate::format::ids::ColumnId;
@@ -20,20 +20,20 @@ use crate::format::names;
 use crate::format::types::LeafType;
 
 /// The rows of a text file.
-pub enum Rows<'a> {
+pub enum TextRows<'a> {
     Csv(Box<Csv<'a>>),
     Json(JsonRows),
 }
 
-impl<'a> Rows<'a> {
-    pub fn open(opened: Opened, reading: &'a Reading, decoder: &mut Decoder) -> Result<Self> {
+impl<'a> TextRows<'a> {
+    pub fn open(opened: Opened, reading: &'a ReadOptions, decoder: &mut Decoder) -> Result<Self> {
         Ok(match opened.format {
             Format::Json => Self::Json(JsonRows::open(opened.bytes)?),
             _ => Self::Csv(Csv::open(opened.bytes, opened.delimiter, reading, decoder)?.into()),
         })
     }
 
-    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<Row<'_>>> {
+    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<TextRow<'_>>> {
         match self {
             Self::Csv(csv) => csv.next(decoder),
             Self::Json(json) => json.next(decoder),
@@ -62,15 +62,15 @@ pub struct File {
 }
 
 /// For each of a file's columns, where it goes and how it is spelled.
-pub type Targets = Vec<Option<(Column, Spelling)>>;
+pub type Targets = Vec<Option<(Column, ValueFormat)>>;
 
 pub struct Survey {
     pub files: Vec<File>,
-    pub reading: Reading,
+    pub reading: ReadOptions,
 }
 
 impl File {
-    fn read(input: &Input, reading: &Reading, progress: &Weak<Progress>) -> Result<Self> {
+    fn read(input: &Input, reading: &ReadOptions, progress: &Weak<Progress>) -> Result<Self> {
         let opened = input.open(reading, progress)?;
         let mut file = Self {
             input: input.clone(),
@@ -93,10 +93,10 @@ impl File {
         }
 
         let mut decoder = Decoder::new(opened.encoding);
-        let (mut rows, mut guesses) = (Rows::open(opened, reading, &mut decoder)?, Vec::<Guess>::new());
+        let (mut rows, mut guesses) = (TextRows::open(opened, reading, &mut decoder)?, Vec::<Guess>::new());
         let mut count = 0;
         while !reading.is_exact
-            && let Some(Row { line, cells, .. }) = rows.next(&mut decoder)?
+            && let Some(TextRow { line, cells, .. }) = rows.next(&mut decoder)?
         {
             count += 1;
             // A bad row is met again in the second reading.
@@ -106,21 +106,21 @@ impl File {
             for (index, cell) in cells.into_iter().flatten() {
                 guesses.resize_with(guesses.len().max(index + 1), Guess::default);
                 match cell {
-                    Cell::Null => {}
-                    Cell::Text(text) => guesses[index].see_text(&text, false, line, reading),
-                    Cell::Json(value) => guesses[index].see_json(value, 0, line, reading),
+                    TextCell::Null => {}
+                    TextCell::Text(text) => guesses[index].see_text(&text, false, line, reading),
+                    TextCell::Json(value) => guesses[index].see_json(value, 0, line, reading),
                 }
             }
         }
         let given = match rows {
-            Rows::Json(json) => {
+            TextRows::Json(json) => {
                 let is_wrapper = count == 1 && guesses.iter().any(|guess| guess.ty().leaf().is_none());
                 file.notes.extend(is_wrapper.then(|| {
                     "it is one object, and so one row; several are an array of objects, or one on each line".to_owned()
                 }));
                 json.keys.names
             }
-            Rows::Csv(csv) => {
+            TextRows::Csv(csv) => {
                 file.delimiter = Some(csv.delimiter());
                 file.notes.extend(csv.notes());
                 csv.names
@@ -166,7 +166,7 @@ impl File {
 }
 
 impl Survey {
-    pub async fn of(inputs: Vec<Input>, reading: Reading, progress: &Arc<Progress>) -> Result<Arc<Self>> {
+    pub async fn of(inputs: Vec<Input>, reading: ReadOptions, progress: &Arc<Progress>) -> Result<Arc<Self>> {
         let progress = Arc::downgrade(progress);
         let survey = move || {
             let read = |input: &Input| File::read(input, &reading, &progress).map_err(|error| input.blame(error));
@@ -238,7 +238,7 @@ impl Survey {
     }
 
     /// How to read a file's column as type `ty`, unless that is ambiguous.
-    fn spelling(&self, field: &Field, ty: &ColumnType) -> Result<Spelling> {
+    fn spelling(&self, field: &Field, ty: &ColumnType) -> Result<ValueFormat> {
         let is_first = |question: Question| -> Result<bool> {
             let (mut vote, (doubt, option, values)) = (Vote::default(), question.words);
             field.guess.add_votes(ty, &question, &mut vote);
@@ -254,7 +254,7 @@ impl Survey {
             Ok(vote.only[0] >= vote.only[1])
         };
         let (mark, day_first) = (if is_first(MARK)? { b'.' } else { b',' }, is_first(ORDER)?);
-        Ok(Spelling {
+        Ok(ValueFormat {
             mark: self.reading.decimal.unwrap_or(mark),
             day_first: self.reading.day_first.unwrap_or(day_first),
         })

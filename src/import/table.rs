@@ -15,7 +15,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::convert::{Converted, convert};
 use super::input::Input;
-use super::options::Reading;
+use super::options::ReadOptions;
 use super::row_groups::ParquetFiles;
 use super::survey::{Survey, Targets};
 use crate::engine::Engine;
@@ -23,7 +23,7 @@ use crate::error::{Error, Result, error};
 use crate::format::batches;
 use crate::format::layout::Layout;
 
-pub async fn table(engine: &Engine, files: &[String], reading: Reading) -> Result<Arc<dyn TableProvider>> {
+pub async fn table(engine: &Engine, files: &[String], reading: ReadOptions) -> Result<Arc<dyn TableProvider>> {
     let survey = Survey::of(Input::find(engine, files, &reading).await?, reading, &Arc::default()).await?;
     let layout = Layout::new(survey.columns()?.into_iter().map(|(column, _)| column).collect());
     if layout.columns.is_empty() {

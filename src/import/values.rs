@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use super::json::Json;
 use super::postgres::{is_postgres_hex, of_postgres};
 use super::spelling;
-use super::spelling::Spelling;
+use super::value_format::ValueFormat;
 use crate::format::coerce::Coercion;
 use crate::format::column::{ColumnType, Container};
 use crate::format::types::LeafType;
@@ -21,7 +21,7 @@ use crate::format::{text, variant};
 pub type Typed = Option<Value<'static>>;
 
 /// `None` if it is no value of the type.
-pub fn of_json(raw: &RawValue, ty: &ColumnType, spelling: Spelling, nulls: &[String]) -> Option<Typed> {
+pub fn of_json(raw: &RawValue, ty: &ColumnType, spelling: ValueFormat, nulls: &[String]) -> Option<Typed> {
     let all = |items: Vec<Option<Typed>>| Some(Some(Value::Items(items.into_iter().collect::<Option<_>>()?)));
     match (Json::of(raw)?, ty) {
         (Json::Null, _) => Some(None),
@@ -29,7 +29,7 @@ pub fn of_json(raw: &RawValue, ty: &ColumnType, spelling: Spelling, nulls: &[Str
         (_, ColumnType::Leaf(LeafType::Json)) => Some(Some(Value::Text(raw.get().to_owned().into()))),
         (_, ColumnType::Leaf(LeafType::Variant)) => of_variant(raw.get()),
         (Json::Text(text), _) => of_text(&text, ty, spelling),
-        (Json::Flag(text) | Json::Number(text), _) => of_text(text, ty, Spelling { mark: b'.', ..spelling }),
+        (Json::Flag(text) | Json::Number(text), _) => of_text(text, ty, ValueFormat { mark: b'.', ..spelling }),
         (_, ColumnType::Leaf(LeafType::Varchar)) => Some(Some(Value::Text(raw.get().to_owned().into()))),
         (Json::List(items), ColumnType::Nested(Container::List, within)) => {
             all(items.into_iter().map(|item| of_json(item, &within[0].ty, spelling, nulls)).collect())
@@ -73,14 +73,16 @@ pub fn of_variant(json: &str) -> Option<Typed> {
 }
 
 /// `None` if it is no value of the type.
-pub fn of_text(given: &str, ty: &ColumnType, Spelling { mark, day_first }: Spelling) -> Option<Typed> {
+pub fn of_text(given: &str, ty: &ColumnType, ValueFormat { mark, day_first }: ValueFormat) -> Option<Typed> {
     let (spelled, leaf) = (given.trim(), ty.leaf());
     match leaf {
         Some(LeafType::Varchar) => return Some(Some(Value::Text(given.to_owned().into()))),
         Some(LeafType::Blob) if is_postgres_hex(given) => return of_postgres(given, ty).map(Some),
         Some(LeafType::Blob) => return Some(Some(text::parse(given, LeafType::Blob)?.into_owned())),
         Some(LeafType::Json) if let Some(json) = checked(ty, &as_array(given)) => return Some(json),
-        _ if spelling::is_missing(spelled) || (spelling::is_nan(spelled) && !leaf.is_some_and(LeafType::is_float)) => {
+        _ if value_format::is_missing(spelled)
+            || (value_format::is_nan(spelled) && !leaf.is_some_and(LeafType::is_float)) =>
+        {
             return Some(None);
         }
         None if matches!(ty, ColumnType::Nested(Container::List, _)) && spelled.starts_with('{') => {
@@ -89,12 +91,12 @@ pub fn of_text(given: &str, ty: &ColumnType, Spelling { mark, day_first }: Spell
         _ => {}
     }
     let plain = match leaf {
-        Some(leaf) if leaf.is_float() && spelling::is_special_float(spelled) => spelled.into(),
-        Some(leaf) if leaf.is_number() => spelling::number(spelled, mark)?.plain,
-        Some(leaf) if leaf == LeafType::Date || leaf.is_timestamp() => spelling::moment(spelled, day_first)
+        Some(leaf) if leaf.is_float() && value_format::is_special_float(spelled) => spelled.into(),
+        Some(leaf) if leaf.is_number() => value_format::number(spelled, mark)?.plain,
+        Some(leaf) if leaf == LeafType::Date || leaf.is_timestamp() => value_format::moment(spelled, day_first)
             .map(|moment| moment.plain)
             .or_else(|| is_lakes_own(spelled).then(|| spelled.into()))?,
-        Some(leaf) if leaf.is_time() => spelling::clock(spelled)?,
+        Some(leaf) if leaf.is_time() => value_format::clock(spelled)?,
         Some(LeafType::Variant) => return of_variant(given).or_else(|| checked(ty, &as_array(given))),
         Some(LeafType::Geometry) => {
             return checked(

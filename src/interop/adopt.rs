@@ -30,7 +30,7 @@ const READERS: usize = 8;
 #[derive(Default)]
 pub struct Source {
     pub columns: Vec<Column>,
-    pub places: HashMap<ColumnId, Place>,
+    pub places: HashMap<ColumnId, ColumnLocator>,
     pub keys: Vec<PartitionKey>,
     pub files: Vec<SourceFile>,
     pub warnings: Vec<String>,
@@ -38,7 +38,7 @@ pub struct Source {
 
 /// How a column is found in a file: by id if both have one, and otherwise by any of some names.
 #[derive(Default, Clone)]
-pub struct Place {
+pub struct ColumnLocator {
     pub id: Option<ColumnId>,
     pub names: Vec<String>,
 }
@@ -58,7 +58,7 @@ pub async fn adopt(
     name: &TableName,
     options: &AdoptOptions,
 ) -> Result<Adopted> {
-    let spelling = format.spelling()?;
+    let spelling = format.codec()?;
     engine.committer()?;
     if engine.is_confined() {
         bail!(Denied, "a table's metadata can name any file, so a confined lake adopts none");
@@ -131,11 +131,11 @@ struct Matching<'a> {
     table: &'a Arc<Table>,
     /// The source's id for each of ours.
     ids: &'a HashMap<ColumnId, ColumnId>,
-    places: &'a HashMap<ColumnId, Place>,
+    places: &'a HashMap<ColumnId, ColumnLocator>,
 }
 
 impl Matching<'_> {
-    fn place(&self, column: &Column) -> Option<&Place> {
+    fn place(&self, column: &Column) -> Option<&ColumnLocator> {
         self.places.get(self.ids.get(&column.id)?)
     }
 
@@ -146,8 +146,10 @@ impl Matching<'_> {
         for (index, column) in columns.iter_mut().enumerate() {
             let field = match self.place(column) {
                 _ if container != Container::Struct => fields.get(index),
-                Some(Place { id: Some(id), .. }) if has_ids => own.find(*id).and_then(|(index, _)| fields.get(index)),
-                Some(Place { names, .. }) => {
+                Some(ColumnLocator { id: Some(id), .. }) if has_ids => {
+                    own.find(*id).and_then(|(index, _)| fields.get(index))
+                }
+                Some(ColumnLocator { names, .. }) => {
                     fields.iter().find(|field| names.iter().any(|name| name.eq_ignore_ascii_case(field.name())))
                 }
                 None => None,

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::fit::{self, Stored};
 use super::folder::Folder;
-use super::record::{Deletes, Entry, Shape, Version};
+use super::record::{Deletes, Entry, ExportSchema, ExportVersion};
 use super::{TableFormat, partitions};
 use crate::engine::Scan;
 use crate::error::{Result, error};
@@ -33,8 +33,8 @@ pub struct Draft<'a> {
     /// The first version that stays.
     pub oldest: i64,
     pub time: Instant,
-    pub previous: Option<&'a Version>,
-    pub shape: Shape,
+    pub previous: Option<&'a ExportVersion>,
+    pub shape: ExportSchema,
     /// In order of id.
     pub files: Vec<(&'a DataFile, Entry)>,
     /// The last version's entries that this one lacks or replaces.
@@ -86,7 +86,7 @@ impl<'a> Draft<'a> {
             });
             let (path, count, mut deletes) = (self.path_of(file), hidden.len(), None);
             if count > 0 {
-                let (spelling, target) = (self.format.spelling()?, path.clone());
+                let (spelling, target) = (self.format.codec()?, path.clone());
                 let (name, bytes) = tokio::task::spawn_blocking(move || spelling.deletes(&target, hidden)).await??;
                 deletes = Some(Deletes { name: name.clone(), size: bytes.len() as u64, count });
                 self.folder.put(&name, bytes).await?;
@@ -104,18 +104,20 @@ impl<'a> Draft<'a> {
     }
 
     fn stamp(&self, file: &DataFile) -> String {
-        let Some(fate) = self.scan.data.fate(file.id) else { return "[] 0".into() };
-        let filed: Vec<_> = fate.delete_files_at(self.scan.snapshot).map(|deletes| deletes.id.0).collect();
-        format!("{filed:?} {}", fate.inlined_at(self.scan.snapshot).count())
+        let Some(deletes) = self.scan.data.deletes(file.id) else { return "[] 0".into() };
+        let filed: Vec<_> = deletes.delete_files_at(self.scan.snapshot).map(|deletes| deletes.id.0).collect();
+        format!("{filed:?} {}", deletes.inlined_at(self.scan.snapshot).count())
     }
 
     /// Whether neither a file nor its delete files hold anything of a later snapshot.
     async fn sees_all_of(&self, file: &DataFile) -> Result<bool> {
         let Scan { engine, table, data, snapshot, .. } = self.scan;
-        let filed: Vec<_> = data.fate(file.id).into_iter().flat_map(|fate| fate.delete_files_at(*snapshot)).collect();
+        let filed: Vec<_> =
+            data.deletes(file.id).into_iter().flat_map(|deletes| deletes.delete_files_at(*snapshot)).collect();
         for deletes in filed {
-            let stamps = engine.storage().deletions(&table.directory, deletes, file).await?;
-            if stamps.within((std::ops::Bound::Excluded(*snapshot), std::ops::Bound::Unbounded)).next().is_some() {
+            let row_snapshots = engine.storage().deletions(&table.directory, deletes, file).await?;
+            if row_snapshots.within((std::ops::Bound::Excluded(*snapshot), std::ops::Bound::Unbounded)).next().is_some()
+            {
                 return Ok(false);
             }
         }
@@ -142,7 +144,7 @@ impl<'a> Draft<'a> {
         let mut has_ids: BTreeMap<_, _> =
             new.iter().map(|file| file.id).zip(stored.iter().map(Stored::has_ids)).collect();
         has_ids.extend(kept.iter().filter_map(|file| Some((file.id, earlier.get(&file.id)?.has_ids))));
-        let mut shape = Shape {
+        let mut shape = ExportSchema {
             types: table.layout.all().map(|column| (column.id.0, column.ty.catalog_name())).collect(),
             names: table.layout.all().map(|column| (column.id.0, column.name.clone())).collect(),
             stored_names: old.stored_names.clone(),
@@ -179,7 +181,7 @@ impl<'a> Draft<'a> {
     /// Whether every file has to be listed again, since its partition or its bounds are spelled otherwise.
     pub fn lists_all(&self) -> bool {
         let is_retyped =
-            |old: &Shape| old.types.iter().any(|(id, ty)| self.shape.types.get(id).is_some_and(|now| now != ty));
+            |old: &ExportSchema| old.types.iter().any(|(id, ty)| self.shape.types.get(id).is_some_and(|now| now != ty));
         self.previous.is_none_or(|previous| previous.shape.keys != self.shape.keys || is_retyped(&previous.shape))
     }
 
@@ -199,8 +201,8 @@ impl<'a> Draft<'a> {
         let Some((first, last)) = files.first().zip(files.last()) else { return Ok(all) };
         for column in table.columns() {
             let Some(ty) = column.ty.leaf().filter(|ty| ty.has_bounds()) else { continue };
-            let mut link = self.scan.engine.state().catalog.link().await?;
-            let stored = BTreeMap::from_iter(link.file_stats(table.id, column.id, first.0.id..=last.0.id).await?);
+            let mut connection = self.scan.engine.state().catalog.connection().await?;
+            let stored = BTreeMap::from_iter(connection.file_stats(table.id, column.id, first.0.id..=last.0.id).await?);
             let arrays = StatsArrays::new(ty, &Vec::from_iter(files.iter().map(|(file, _)| stored.get(&file.id))))?;
             for (index, (known, (file, _))) in all.iter_mut().zip(files).enumerate() {
                 let [min, max] = [&arrays.min, &arrays.max]
@@ -220,7 +222,7 @@ impl<'a> Draft<'a> {
     /// The value of each of the shape's keys in a file, with its column.
     pub fn partition_of(&self, file: &DataFile) -> Result<Vec<(&'a Column, LeafType, Option<Value<'static>>)>> {
         let table = &self.scan.table;
-        let of_key = |key: &partitions::Key| {
+        let of_key = |key: &partitions::PartitionField| {
             key.column(table).zip(key.value(table, file)).map(|((column, ty), value)| (column, ty, value))
         };
         self.shape

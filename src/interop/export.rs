@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::draft::Draft;
 use super::folder::Folder;
-use super::record::{self, Shape, Version};
+use super::record::{self, ExportSchema, ExportVersion};
 use super::{Exported, TableFormat};
 use crate::catalog::{Batch, ExportId, TableLock};
 use crate::engine::{Engine, Scan};
@@ -29,16 +29,16 @@ async fn lock(engine: &Engine, table: TableId) -> Result<Option<TableLock>> {
         .map_err(|error| error.context("another export of the table is running"))
 }
 
-async fn versions(engine: &Engine, id: ExportId) -> Result<BTreeMap<i64, Version>> {
-    record::decode(engine.state().catalog.link().await?.export_versions(id).await?)
+async fn versions(engine: &Engine, id: ExportId) -> Result<BTreeMap<i64, ExportVersion>> {
+    record::decode(engine.state().catalog.connection().await?.export_versions(id).await?)
 }
 
 /// The folder and the newest version of an export, unless it has none at this lake's place.
 fn newest<'a, 'b>(
     engine: &'a Engine,
-    versions: &'b BTreeMap<i64, Version>,
+    versions: &'b BTreeMap<i64, ExportVersion>,
     format: TableFormat,
-) -> Result<Option<(Folder<'a>, i64, &'b Version)>> {
+) -> Result<Option<(Folder<'a>, i64, &'b ExportVersion)>> {
     let Some((number, version)) = versions.last_key_value() else { return Ok(None) };
     Ok(Folder::recorded(engine.storage(), &version.folder, format)?.map(|folder| (folder, *number, version)))
 }
@@ -50,7 +50,7 @@ pub async fn newest_export(engine: &Engine, table: TableId, format: TableFormat)
 }
 
 fn check_expressible(table: &Table, options: &Options, format: TableFormat) -> Result<()> {
-    let spelling = format.spelling()?;
+    let spelling = format.codec()?;
     table.check_readable()?;
     if options.flag(ENCRYPTED) {
         bail!(Unsupported, "an encrypted lake cannot be exported, since {format}'s readers have no keys");
@@ -68,11 +68,11 @@ fn check_expressible(table: &Table, options: &Options, format: TableFormat) -> R
 /// Exports the rows of a scan that has none inlined. Unless `always`, it gives `None` where the last version has them.
 #[tracing::instrument(name = "export", skip_all, fields(table = %scan.table.name, %format))]
 pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always: bool) -> Result<Option<Exported>> {
-    let (engine, table, spelling) = (&scan.engine, &scan.table, format.spelling()?);
+    let (engine, table, spelling) = (&scan.engine, &scan.table, format.codec()?);
     let (id, catalog) = ((table.id, format.name()), &engine.state().catalog);
     check_expressible(table, options, format)?;
     engine.check_may_delete(false).await?;
-    let _turn = lock(engine, table.id).await?;
+    let _guard = lock(engine, table.id).await?;
     let mut retained = versions(engine, id).await?;
     let mut folder = None;
     if let Some((recorded, number, version)) = newest(engine, &retained, format)? {
@@ -101,20 +101,25 @@ pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always:
         oldest,
         time: engine.state().now(),
         previous: last.map(|(_, version)| version),
-        shape: Shape::default(),
+        shape: ExportSchema::default(),
         files: Vec::new(),
         ended: BTreeMap::new(),
         warnings: Vec::new(),
     };
-    let earlier = catalog.link().await?.exported_files(id).await?;
+    let earlier = catalog.connection().await?.exported_files(id).await?;
     draft.fill(record::decode(earlier)?).await?;
     if !always && !draft.has_changes() {
         return Ok(None);
     }
     let (head, mut retired) = spelling.write(&draft).await?;
     retired.extend(draft.ended.values().filter_map(|entry| Some(entry.deletes.as_ref()?.name.clone())));
-    let new =
-        Version { folder: folder.path.clone(), snapshot: scan.snapshot.0, head, retired, shape: draft.shape.clone() };
+    let new = ExportVersion {
+        folder: folder.path.clone(),
+        snapshot: scan.snapshot.0,
+        head,
+        retired,
+        shape: draft.shape.clone(),
+    };
     commit(&draft, &new).await?;
     let location = spelling.publish(&folder, version, &new.head).await?;
     let location =
@@ -135,10 +140,10 @@ async fn begin_afresh<'a>(folder: Folder<'a>, engine: &Engine, id: ExportId) -> 
 async fn forget(engine: &Engine, id: ExportId) -> Result<()> {
     let mut batch = Batch::default();
     batch.remove_export(id);
-    engine.state().catalog.link().await?.apply(batch).await
+    engine.state().catalog.connection().await?.apply(batch).await
 }
 
-async fn commit(draft: &Draft<'_>, new: &Version) -> Result<()> {
+async fn commit(draft: &Draft<'_>, new: &ExportVersion) -> Result<()> {
     let (table, mut batch) = (&draft.scan.table, Batch::default());
     let id = (table.id, draft.format.name());
     batch.add_export_version(id, draft.version, &record::encode(new)?);
@@ -147,17 +152,17 @@ async fn commit(draft: &Draft<'_>, new: &Version) -> Result<()> {
         batch.add_exported_file(id, draft.version, (file.id, file.object.path.file_name()), &record::encode(entry)?);
     }
     // A file that the catalog still has under its lock is pinned before any cleanup hears of it.
-    let mut link = draft.scan.engine.state().catalog.link().await?;
-    link.begin_write().await?;
+    let mut connection = draft.scan.engine.state().catalog.connection().await?;
+    connection.begin_write().await?;
     let ids: Vec<_> = draft.new_entries().map(|(file, _)| file.id).collect();
     if let Some(first) = ids.first() {
-        let present = link.data_file_ids(table.id, *first).await?;
+        let present = connection.data_file_ids(table.id, *first).await?;
         if !ids.iter().all(|id| present.contains(id)) {
-            link.end().await;
+            connection.end().await;
             bail!(Conflict, "files of table {} were compacted while it was exported", table.name);
         }
     }
-    link.apply(batch).await
+    connection.apply(batch).await
 }
 
 /// The files go before the rows that name them, so that this can be cut short.
@@ -165,7 +170,7 @@ async fn trim(
     folder: &Folder<'_>,
     engine: &Engine,
     id: ExportId,
-    retained: BTreeMap<i64, Version>,
+    retained: BTreeMap<i64, ExportVersion>,
     oldest: i64,
 ) -> Result<()> {
     if retained.keys().next().is_none_or(|first| *first >= oldest) {
@@ -175,25 +180,25 @@ async fn trim(
     folder.delete(past.flat_map(|(_, version)| version.retired).collect()).await?;
     let mut batch = Batch::default();
     batch.trim_export(id, oldest);
-    engine.state().catalog.link().await?.apply(batch).await
+    engine.state().catalog.connection().await?.apply(batch).await
 }
 
 /// Deletes every version of an export, and says whether there was one.
 pub async fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<bool> {
     engine.committer()?;
-    let (id, _turn) = ((table, format.name()), lock(engine, table).await?);
+    let (id, _guard) = ((table, format.name()), lock(engine, table).await?);
     let was_there = clear(engine, table, format).await?;
     forget(engine, id).await.map(|()| was_there)
 }
 
 /// Deletes an export's own files, so that its next version begins afresh.
 pub async fn clear_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<()> {
-    let _turn = lock(engine, table).await?;
+    let _guard = lock(engine, table).await?;
     clear(engine, table, format).await.map(drop)
 }
 
 async fn clear(engine: &Engine, table: TableId, format: TableFormat) -> Result<bool> {
-    let stored = engine.state().catalog.link().await?.export_versions((table, format.name())).await?;
+    let stored = engine.state().catalog.connection().await?.export_versions((table, format.name())).await?;
     let was_there = !stored.is_empty();
     let versions = record::decode(stored).unwrap_or_default();
     if let Some((folder, ..)) = newest(engine, &versions, format)? {
@@ -205,7 +210,7 @@ async fn clear(engine: &Engine, table: TableId, format: TableFormat) -> Result<b
 
 /// Every export, those of dropped tables too.
 pub async fn exports(engine: &Engine) -> Result<Vec<(TableId, TableFormat)>> {
-    let stored = engine.state().catalog.link().await?.exports().await?;
+    let stored = engine.state().catalog.connection().await?.exports().await?;
     let known = |name: String| TableFormat::ALL.into_iter().find(|format| format.name() == name);
     Ok(stored.into_iter().filter_map(|(table, name)| Some((table, known(name)?))).collect())
 }

@@ -6,7 +6,7 @@ use arrow::datatypes::{FieldRef, Fields};
 
 use super::TableFormat;
 use super::partitions::Rule;
-use super::record::Shape;
+use super::record::ExportSchema;
 use crate::error::{Error, Result, error};
 use crate::format::column::{Column, ColumnType, Container};
 use crate::format::files::DataFile;
@@ -133,10 +133,10 @@ impl<'a> Stored<'a> {
         &self,
         format: TableFormat,
         table: &Table,
-        shape: &Shape,
+        shape: &ExportSchema,
         dropped: &BTreeSet<String>,
     ) -> Result<Vec<String>> {
-        let (spelling, path, mut misnamed) = (format.spelling()?, &self.file.object.path, Vec::new());
+        let (spelling, path, mut misnamed) = (format.codec()?, &self.file.object.path, Vec::new());
         let has_ids = self.has_ids();
         // Delta goes either by name or by id, for all files alike.
         let needs_names = !has_ids || (shape.goes_by_name && format == TableFormat::Delta);

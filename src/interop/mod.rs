@@ -94,8 +94,8 @@ impl TableFormat {
         }
     }
 
-    fn spelling(self) -> Result<&'static dyn Spelling> {
-        let built: &[(Self, &'static dyn Spelling)] = &[
+    fn codec(self) -> Result<&'static dyn TableFormatCodec> {
+        let built: &[(Self, &'static dyn TableFormatCodec)] = &[
             #[cfg(feature = "iceberg")]
             (Self::Iceberg, &iceberg::Iceberg),
             #[cfg(feature = "delta")]
@@ -114,7 +114,7 @@ impl fmt::Display for TableFormat {
 
 /// How a format writes and reads a table's metadata.
 #[async_trait]
-trait Spelling: Sync {
+trait TableFormatCodec: Sync {
     fn first_version(&self) -> i64;
 
     /// `None` for a type that it lacks.

@@ -25,7 +25,7 @@ pub enum Rule {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Key {
+pub struct PartitionField {
     pub column: i64,
     pub rule: Rule,
 }
@@ -47,7 +47,7 @@ impl Rule {
     }
 }
 
-impl Key {
+impl PartitionField {
     pub fn column(self, table: &Table) -> Option<(&Column, LeafType)> {
         let column = table.layout.column(ColumnId(self.column))?;
         Some((column, column.ty.leaf()?))
@@ -86,10 +86,10 @@ impl Key {
 }
 
 /// Those of a table's keys that the format has, and that every file has a value for. Statistics make up for the others.
-pub fn keys(format: TableFormat, table: &Table, files: &[&DataFile]) -> Vec<Key> {
+pub fn keys(format: TableFormat, table: &Table, files: &[&DataFile]) -> Vec<PartitionField> {
     // To Delta an empty text is NULL.
     let is_held = |value: Option<Value<'_>>| format != TableFormat::Delta || value != Some(Value::Text("".into()));
-    let carries = |key: &Key| {
+    let carries = |key: &PartitionField| {
         key.column(table).is_some_and(|(_, ty)| key.rule.has_equal(format, ty))
             && files.iter().all(|file| key.value(table, file).is_some_and(is_held))
     };
@@ -102,7 +102,7 @@ pub fn keys(format: TableFormat, table: &Table, files: &[&DataFile]) -> Vec<Key>
             Transform::Year => (1..=CALENDAR.iter().take_while(has).count()).rev().map(Rule::Calendar).collect(),
             _ => Vec::new(),
         };
-        rules.into_iter().map(|rule| Key { column: key.column.0, rule }).find(carries)
+        rules.into_iter().map(|rule| PartitionField { column: key.column.0, rule }).find(carries)
     });
     // Delta needs a column that is read from the files.
     keys.take(if format == TableFormat::Delta { table.columns().len().saturating_sub(1) } else { usize::MAX }).collect()

@@ -5,23 +5,23 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::partitions::Key;
+use super::partitions::PartitionField;
 use crate::error::{Error, ErrorKind, Result, error};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Version {
+pub struct ExportVersion {
     pub folder: String,
     pub snapshot: i64,
     /// The name of the file that makes it a version.
     pub head: String,
     /// The names of the files that the version before it was the last to need.
     pub retired: Vec<String>,
-    pub shape: Shape,
+    pub shape: ExportSchema,
 }
 
 /// What the files are read as.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct ExportSchema {
     /// By id, the type of each column and field.
     pub types: BTreeMap<i64, String>,
     pub names: BTreeMap<i64, String>,
@@ -29,7 +29,7 @@ pub struct Shape {
     pub stored_names: BTreeMap<i64, String>,
     /// Whether some file has no field ids.
     pub goes_by_name: bool,
-    pub keys: Vec<Key>,
+    pub keys: Vec<PartitionField>,
 }
 
 /// A data file in some versions.

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
-use crate::common::seats::Seats;
+use crate::common::capped::CappedListener;
 use crate::common::tls::{self, TlsListener};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
@@ -121,11 +121,11 @@ impl IcebergCatalog {
         let stopping = async { drop(stopping.await) };
         let (most, idle) = (self.max_connections, self.idle_timeout);
         let serving = match self.tls {
-            Some(tls) => axum::serve(Seats::new(TlsListener::new(self.socket, tls), most, idle), routes)
+            Some(tls) => axum::serve(CappedListener::new(TlsListener::new(self.socket, tls), most, idle), routes)
                 .with_graceful_shutdown(stopping)
                 .into_future()
                 .boxed(),
-            None => axum::serve(Seats::new(self.socket, most, idle), routes)
+            None => axum::serve(CappedListener::new(self.socket, most, idle), routes)
                 .with_graceful_shutdown(stopping)
                 .into_future()
                 .boxed(),

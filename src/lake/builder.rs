@@ -2,7 +2,7 @@
 
 use super::Lake;
 use crate::catalog::{Access, Location};
-use crate::engine::{Engine, Pool, Settings};
+use crate::engine::{Engine, EngineSettings, Pool};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::maintenance::backup::{self};
 use crate::sql::SqlPlanner;
@@ -17,7 +17,7 @@ use std::time::SystemTime;
 impl Lake {
     /// Opens a lake with other settings than the defaults.
     pub fn builder(catalog: impl AsRef<OsStr>) -> LakeBuilder {
-        let settings = Settings {
+        let settings = EngineSettings {
             access: Access::Create,
             data_path: None,
             store: None,
@@ -47,7 +47,7 @@ pub struct LakeBuilder {
     schema: Option<String>,
     data_path: Option<PathBuf>,
     read_only: bool,
-    settings: Settings,
+    settings: EngineSettings,
 }
 
 impl LakeBuilder {

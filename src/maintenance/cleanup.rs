@@ -79,14 +79,14 @@ impl Cleanup {
 #[tracing::instrument(name = "cleanup", skip(engine, also))]
 pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<FileId>) -> Result<Vec<String>> {
     let (cutoff, catalog) = (cleanup.cutoff(engine).await?, &engine.state().catalog);
-    let mut due = catalog.link().await?.scheduled_files().await?;
+    let mut due = catalog.connection().await?.scheduled_files().await?;
     due.retain(|file| (file.since <= cutoff || also.contains(&file.id)) && cleanup.covers(engine, &file.path));
     pins::spare_pinned(engine, &mut due).await?;
     if due.is_empty() {
         return Ok(Vec::new());
     }
     // A file may have been registered again since, and names are the same however a path is spelled.
-    let named = catalog.link().await?.file_names(false).await?;
+    let named = catalog.connection().await?.file_names(false).await?;
     let is_ours = |path: &StoredPath| engine.storage().contains(path) && !named.contains(path.file_name());
     due.dedup_by(|a, b| a.id == b.id && a.path == b.path);
     let mut deleted = Vec::new();
@@ -96,7 +96,7 @@ pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<
         );
         let mut batch = Batch::default();
         batch.unschedule(files.iter().map(|file| file.id).filter(|_| !cleanup.dry_run));
-        catalog.link().await?.apply(batch).await?;
+        catalog.connection().await?.apply(batch).await?;
     }
     Ok(deleted)
 }
@@ -111,7 +111,7 @@ impl InUse {
     /// A file passes from its writer to the catalog, so read in this order they miss none that has been listed.
     async fn read(engine: &Engine, revoke: bool) -> Result<Self> {
         let (leases, mut names) = (pins::writing_leases(engine, revoke).await?, engine.storage().uncommitted());
-        names.extend(engine.state().catalog.link().await?.file_names(true).await?);
+        names.extend(engine.state().catalog.connection().await?.file_names(true).await?);
         names.extend(engine.state().held_files().await?);
         Ok(Self { leases, names })
     }

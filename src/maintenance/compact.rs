@@ -10,7 +10,7 @@ use crate::format::ids::TableId;
 use crate::format::names::TableName;
 use crate::format::options::{AUTO_COMPACT, REWRITE_THRESHOLD};
 use crate::format::table::Table;
-use crate::state::{ALL_HISTORY, View};
+use crate::state::{ALL_HISTORY, LakeSnapshot};
 use crate::storage::WriteSettings;
 
 /// The most files that one commit replaces.
@@ -109,18 +109,20 @@ pub async fn compact(engine: &Engine, limits: &Compaction, goal: &Goal) -> Resul
 }
 
 /// The tables that lake-wide compaction includes.
-pub(super) fn automatic(view: &View) -> Vec<TableId> {
+pub(super) fn automatic(view: &LakeSnapshot) -> Vec<TableId> {
     view.definitions.tables().filter(|table| is_automatic(view, table)).map(|table| table.id).collect()
 }
 
-pub(super) fn is_automatic(view: &View, table: &Table) -> bool {
+pub(super) fn is_automatic(view: &LakeSnapshot, table: &Table) -> bool {
     !matches!(view.options.of(table, AUTO_COMPACT), Ok(Some(false)))
 }
 
 /// How many files a compaction would replace now, and in how many steps.
 pub(super) async fn planned(engine: &Engine, table: TableId, goal: &Goal) -> Result<(u64, u64)> {
-    let steps =
-        Plan::new(engine, table, &Compaction::default(), goal).await?.map(|plan| plan.steps).unwrap_or_default();
+    let steps = CompactionPlan::new(engine, table, &Compaction::default(), goal)
+        .await?
+        .map(|plan| plan.steps)
+        .unwrap_or_default();
     Ok((steps.iter().map(|step| step.files.len() as u64).sum(), steps.len() as u64))
 }
 
@@ -139,10 +141,14 @@ async fn take_steps(engine: &Engine, table: TableId, limits: &Compaction, goal: 
     let (mut name, mut processed, mut created) = (None, 0, HashSet::new());
     let (mut steps_left, mut losses) = (limits.max_steps.unwrap_or(u64::MAX), 0);
     loop {
-        let Some(Plan { name: present, steps, is_cut }) = Plan::new(engine, table, limits, goal).await? else { break };
+        let Some(CompactionPlan { name: present, steps, is_cut }) =
+            CompactionPlan::new(engine, table, limits, goal).await?
+        else {
+            break;
+        };
         name = Some(present);
         if !steps.is_empty() {
-            engine.state().catalog.link().await?.check_owners().await?;
+            engine.state().catalog.connection().await?.check_owners().await?;
             engine.state().history(table).await?;
         }
         let mut goes_on = is_cut;
@@ -194,14 +200,14 @@ async fn write_step(transaction: &mut Transaction, table: TableId, step: &Step) 
     ))
 }
 
-struct Plan {
+struct CompactionPlan {
     name: TableName,
     steps: Vec<Step>,
     /// Whether a step was cut short by its number of files, so that its output can be merged further.
     is_cut: bool,
 }
 
-impl Plan {
+impl CompactionPlan {
     /// `None` if the table has been dropped.
     async fn new(engine: &Engine, table: TableId, limits: &Compaction, goal: &Goal) -> Result<Option<Self>> {
         let view = engine.view().await?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use super::pins::PinnedSnapshots;
-use crate::catalog::{Batch, DeadFile, Link, SnapshotRecord};
+use crate::catalog::{Batch, CatalogConnection, DeadFile, SnapshotRecord};
 use crate::engine::Engine;
 use crate::error::{Result, bail};
 use crate::format::dates;
@@ -94,10 +94,10 @@ pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
     }
     let (now, mut next) = (state.now(), Some(SnapshotId(0)));
     while let Some(first) = next {
-        let mut link = state.catalog.link().await?;
-        let page = link.some_snapshots(first, newest, STEP as u64 + 1).await?;
-        let times = credible_times(&mut link, &page, newest, now).await?;
-        drop(link);
+        let mut connection = state.catalog.connection().await?;
+        let page = connection.some_snapshots(first, newest, STEP as u64 + 1).await?;
+        let times = credible_times(&mut connection, &page, newest, now).await?;
+        drop(connection);
         // Each is looked at with its successor, which the next page starts from.
         let is_old = |index: &usize| match &choice {
             Choice::Before(cutoff) => times[*index] < *cutoff,
@@ -125,7 +125,7 @@ pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
 
 /// The date of each snapshot of a page, and perhaps of later ones.
 async fn credible_times(
-    link: &mut Link,
+    connection: &mut CatalogConnection,
     page: &[SnapshotRecord],
     newest: SnapshotId,
     now: Instant,
@@ -133,7 +133,7 @@ async fn credible_times(
     let mut times = Vec::from_iter(page.iter().map(|record| record.time));
     // What a wrong date stands for depends on those after it.
     if let Some(last) = page.last().filter(|_| !times.is_sorted() || times.last() > Some(&now)) {
-        let later = link.snapshot_times(last.snapshot.id, newest).await?;
+        let later = connection.snapshot_times(last.snapshot.id, newest).await?;
         times.extend(later.into_iter().filter(|(id, _)| *id > last.snapshot.id).map(|(_, time)| time));
     }
     Ok(dates::credible(times.into_iter(), now))
@@ -149,9 +149,10 @@ async fn remove_snapshots(
     if chosen.is_empty() {
         return Ok(());
     }
-    let (mut link, mut batch) = (PinnedSnapshots::spare(engine, newest, chosen, !dry_run).await?, Batch::default());
+    let (mut connection, mut batch) =
+        (PinnedSnapshots::spare(engine, newest, chosen, !dry_run).await?, Batch::default());
     chosen.iter().filter(|_| !dry_run).for_each(|record| batch.remove_snapshot(record.snapshot.id));
-    link.apply(batch).await
+    connection.apply(batch).await
 }
 
 /// Removes what no snapshot sees, and returns the files that it scheduled for deletion. It goes by the
@@ -161,36 +162,45 @@ async fn reclaim(engine: &Engine) -> Result<HashSet<FileId>> {
     // Delete files go first, while their data files still show them to be dead.
     for of_data in [false, true] {
         loop {
-            let mut link = state.catalog.link().await?;
-            let dead = if of_data { link.dead_data_files(STEP).await? } else { link.dead_delete_files(STEP).await? };
+            let mut connection = state.catalog.connection().await?;
+            let dead = if of_data {
+                connection.dead_data_files(STEP).await?
+            } else {
+                connection.dead_delete_files(STEP).await?
+            };
             if dead.is_empty() {
                 break;
             }
             scheduled.extend(dead.iter().map(|file| file.id));
-            let batch = remove_files(engine, &mut link, dead, of_data).await?;
-            link.apply(batch).await?;
+            let batch = remove_files(engine, &mut connection, dead, of_data).await?;
+            connection.apply(batch).await?;
             state.forget_tables();
         }
     }
-    let (mut link, mut batch) = (state.catalog.link().await?, Batch::default());
-    for (table, names) in link.dead_inlined_tables().await? {
+    let (mut connection, mut batch) = (state.catalog.connection().await?, Batch::default());
+    for (table, names) in connection.dead_inlined_tables().await? {
         for name in names {
-            link.drop_inlined_table(&name).await?;
+            connection.drop_inlined_table(&name).await?;
             batch.unlist_inlined_table(table, &name);
         }
     }
-    link.apply(std::mem::take(&mut batch)).await?;
-    link.remove_dead_definitions(&mut batch).await?;
-    link.apply(batch).await?;
+    connection.apply(std::mem::take(&mut batch)).await?;
+    connection.remove_dead_definitions(&mut batch).await?;
+    connection.apply(batch).await?;
     Ok(scheduled)
 }
 
-async fn remove_files(engine: &Engine, link: &mut Link, dead: Vec<DeadFile>, of_data: bool) -> Result<Batch> {
+async fn remove_files(
+    engine: &Engine,
+    connection: &mut CatalogConnection,
+    dead: Vec<DeadFile>,
+    of_data: bool,
+) -> Result<Batch> {
     let (mut batch, mut by_table, now) = (Batch::default(), BTreeMap::<_, Vec<_>>::new(), engine.state().now());
     dead.into_iter().for_each(|file| by_table.entry(file.table).or_default().push(file));
     for (table, files) in by_table {
-        let (directory, (columns, _)) = (link.directory(table).await?, link.column_history(table).await?);
-        let has_deletions = link.has_inlined_deletions(table).await?;
+        let (directory, (columns, _)) = (connection.directory(table).await?, connection.column_history(table).await?);
+        let has_deletions = connection.has_inlined_deletions(table).await?;
         for file in files {
             if of_data {
                 batch.remove_data_file(table, file.id, &columns);

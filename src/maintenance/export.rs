@@ -41,7 +41,7 @@ pub(super) async fn export_scheduled(engine: &Engine, tables: Vec<TableId>) -> R
     let (view, mut due) = (engine.cached_view(), Vec::new());
     for (table, format) in interop::exports(engine).await? {
         let is_dropped = view.definitions.table_by_id(table).is_none();
-        if is_dropped && !engine.state().catalog.link().await?.has_had_table(table).await? {
+        if is_dropped && !engine.state().catalog.connection().await?.has_had_table(table).await? {
             interop::drop_export(engine, table, format).await?;
         }
     }

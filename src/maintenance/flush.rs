@@ -16,7 +16,7 @@ use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
 use crate::format::ids::{FileId, SnapshotId, TableId};
 use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
-use crate::state::{Fate, TableData};
+use crate::state::{FileDeletes, TableState};
 use crate::storage::Dating;
 
 /// What a flush did for one table.
@@ -58,19 +58,19 @@ pub fn flush_one(engine: Engine, table: TableId) -> BoxFuture<'static, Result<()
 
 /// Keeps history quick to search, and a SQLite file no larger than it need be.
 pub(super) async fn tend_catalog(engine: &Engine) -> Result<()> {
-    let mut link = engine.state().catalog.link().await?;
-    link.summarize_history(engine.state().cached().snapshot.id).await?;
-    link.shrink().await
+    let mut connection = engine.state().catalog.connection().await?;
+    connection.summarize_history(engine.state().cached().snapshot.id).await?;
+    connection.shrink().await
 }
 
 /// Removes the inlined tables of earlier layouts, which takes a commit even if they are empty.
 pub(super) async fn drop_superseded(engine: &Engine) -> Result<()> {
-    let tables = engine.state().catalog.link().await?.tables_with_superseded().await?;
+    let tables = engine.state().catalog.connection().await?.tables_with_superseded().await?;
     let drop_from = async |table| {
-        let superseded = engine.state().catalog.link().await?.superseded_inlined_tables(table).await?;
+        let superseded = engine.state().catalog.connection().await?.superseded_inlined_tables(table).await?;
         let flushed = if superseded.is_empty() { None } else { flush_table(engine, table, &superseded).await? };
         for name in superseded.iter().filter(|_| flushed.is_some()).collect::<Vec<_>>() {
-            engine.state().catalog.link().await?.drop_inlined_table(name).await?;
+            engine.state().catalog.connection().await?.drop_inlined_table(name).await?;
         }
         Ok(flushed)
     };
@@ -80,7 +80,7 @@ pub(super) async fn drop_superseded(engine: &Engine) -> Result<()> {
 async fn flush_if_any(engine: &Engine, table: TableId) -> Result<Option<Flushed>> {
     // Counting is cheaper than loading a table only to find nothing. If it fails, loading says why.
     let is_cached = engine.state().cached_table(table, SnapshotId::NEVER).is_some();
-    if !is_cached && matches!(engine.state().catalog.link().await?.backlog(table).await, Ok(0)) {
+    if !is_cached && matches!(engine.state().catalog.connection().await?.backlog(table).await, Ok(0)) {
         return Ok(None);
     }
     flush_table(engine, table, &[]).await
@@ -120,7 +120,7 @@ async fn write_files(
 ) -> Result<Option<(Flushed, bool)>> {
     let (engine, newest) = (transaction.engine.clone(), transaction.view.snapshot.id);
     let Some(table) = transaction.view.definitions.table_by_id(table).cloned() else { return Ok(None) };
-    let has_deletions = |fate: &Fate| fate.inlined_at(newest).next().is_some();
+    let has_deletions = |deletes: &FileDeletes| deletes.inlined_at(newest).next().is_some();
     let slice = engine.state().earliest_rows(table.id, newest, engine.memory().slice_bytes()).await?;
     let (read_at, rows, data, superseded) = match slice {
         Some((last, rows)) => (last, rows, Arc::default(), &[][..]),
@@ -128,7 +128,7 @@ async fn write_files(
             let mut data = engine.state().table(table.id, newest).await?;
             let rows = data.inlined().map(|rows| rows.select(|lifetime| lifetime.begin <= newest));
             let rows = rows.collect::<Result<_>>()?;
-            if data.fates().any(|(_, fate)| has_deletions(fate)) {
+            if data.file_deletes().any(|(_, deletes)| has_deletions(deletes)) {
                 // The merged delete file replaces those of the past too.
                 data = engine.state().history_of_deletions(table.id).await?;
             }
@@ -139,7 +139,7 @@ async fn write_files(
     for rows in rows.into_iter().filter(|rows| rows.len() > 0) {
         by_source.entry(rows.source.schema_version).or_default().push(rows);
     }
-    let deleted_from: Vec<_> = data.fates().filter(|(_, fate)| has_deletions(fate)).collect();
+    let deleted_from: Vec<_> = data.file_deletes().filter(|(_, deletes)| has_deletions(deletes)).collect();
     if by_source.is_empty() && deleted_from.is_empty() && superseded.is_empty() {
         return Ok(None);
     }
@@ -156,8 +156,8 @@ async fn write_files(
     for parts in by_source.into_values() {
         flush.files.extend(writer.write_rows(parts).await?);
     }
-    for (file, fate) in deleted_from {
-        flush.deletions.push(writer.merge_deletions(&data, *file, fate).await?);
+    for (file, deletes) in deleted_from {
+        flush.deletions.push(writer.merge_deletions(&data, *file, deletes).await?);
     }
     let rows = flush.files.iter().map(|flushed| flushed.file.record_count).sum();
     transaction.record(Change::Flush(table.clone(), Arc::new(flush)))?;
@@ -200,13 +200,18 @@ impl Writer<'_> {
     }
 
     /// Writes one delete file with all of a data file's deletions, each at its earliest snapshot.
-    async fn merge_deletions(&self, data: &Arc<TableData>, data_file: FileId, fate: &Fate) -> Result<FlushedDeletions> {
-        let count = fate.inlined_at(self.read_at).count();
+    async fn merge_deletions(
+        &self,
+        data: &Arc<TableState>,
+        data_file: FileId,
+        deletes: &FileDeletes,
+    ) -> Result<FlushedDeletions> {
+        let count = deletes.inlined_at(self.read_at).count();
         let Some(file) = data.file(data_file) else { return Ok(FlushedDeletions { data_file, count, merged: None }) };
         let scan = Scan::new(&self.transaction.engine, self.table, data.clone(), self.read_at);
         let deletions = scan.deletions_of(data_file).await?;
         let merged = self.write_deletions(&file.object.path, &deletions).await?;
-        Ok(FlushedDeletions { data_file, count, merged: Some((fate.delete_files.clone(), merged)) })
+        Ok(FlushedDeletions { data_file, count, merged: Some((deletes.delete_files.clone(), merged)) })
     }
 
     async fn write_deletions(&self, data_file: &StoredPath, deletions: &[Deletion]) -> Result<NewFile> {

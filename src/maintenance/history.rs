@@ -20,17 +20,17 @@ pub async fn operations(
     tables: &[Arc<Table>],
     most: usize,
 ) -> Result<Vec<Vec<Operation>>> {
-    let mut link = engine.state().catalog.link().await?;
+    let mut connection = engine.state().catalog.connection().await?;
     let (mut found, mut namings) = (vec![Vec::<Operation>::new(); tables.len()], Vec::new());
     let (places, mut named_at) =
         (HashMap::<_, _>::from_iter(tables.iter().map(|table| table.id).zip(0..)), HashMap::<_, Vec<_>>::new());
     for table in tables {
-        let snapshots = link.namings(table.id).await?;
+        let snapshots = connection.namings(table.id).await?;
         snapshots.iter().for_each(|snapshot| named_at.entry(*snapshot).or_default().push(table.id));
         namings.push(snapshots);
     }
-    let (oldest, mut last) = (link.oldest_snapshot().await?, newest);
-    let summaries = link.summaries(newest).await?;
+    let (oldest, mut last) = (connection.oldest_snapshot().await?, newest);
+    let summaries = connection.summaries(newest).await?;
     while last >= oldest {
         let (block, first) = (Block::of(last), Block::of(last).first());
         let may_have_more = |place: &usize| {
@@ -45,7 +45,7 @@ pub async fn operations(
                 || namings[*place].iter().any(|named| Block::of(*named) == block)
         };
         let records = match wanting.iter().any(may_be_touched) {
-            true => link.some_snapshots(first, last, Block::SIZE as u64).await?,
+            true => connection.some_snapshots(first, last, Block::SIZE as u64).await?,
             false => Vec::new(),
         };
         for record in records.into_iter().rev().map(Arc::new) {

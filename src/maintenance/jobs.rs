@@ -25,9 +25,9 @@ impl Job {
 
     /// Writes only if the job has ended in another way than last time.
     pub(super) async fn record(self, engine: &Engine, failure: Option<&Error>) -> Result<()> {
-        let (mut link, error) =
-            (engine.state().catalog.link().await?, failure.map(|error| error.to_string().replace('\0', r"\0")));
-        let last = link.jobs().await?.into_iter().find(|job| job.name == self.name());
+        let (mut connection, error) =
+            (engine.state().catalog.connection().await?, failure.map(|error| error.to_string().replace('\0', r"\0")));
+        let last = connection.jobs().await?.into_iter().find(|job| job.name == self.name());
         if last.as_ref().and_then(|last| last.error.as_ref()) == error.as_ref() {
             return Ok(());
         }
@@ -35,15 +35,15 @@ impl Job {
             last.filter(|last| last.error.is_some() && error.is_some()).map_or(engine.state().now(), |last| last.since);
         let mut batch = Batch::default();
         batch.put_job(&JobRecord { name: self.name().to_owned(), since, error });
-        link.apply(batch).await
+        connection.apply(batch).await
     }
 }
 
 /// An error may quote a row. A job that still fails is recorded again.
 pub(super) async fn forget_errors(engine: &Engine) -> Result<()> {
-    let (mut link, mut batch) = (engine.state().catalog.link().await?, Batch::default());
-    link.jobs().await?.iter().filter(|job| job.error.is_some()).for_each(|job| batch.remove_job(&job.name));
-    link.apply(batch).await
+    let (mut connection, mut batch) = (engine.state().catalog.connection().await?, Batch::default());
+    connection.jobs().await?.iter().filter(|job| job.error.is_some()).for_each(|job| batch.remove_job(&job.name));
+    connection.apply(batch).await
 }
 
 /// Fails if the catalog or the store does not answer, the newest file is missing, or a job is failing in any process.
@@ -51,7 +51,7 @@ pub async fn check_health(engine: &Engine) -> Result<()> {
     engine.view().await?;
     engine.check_storage().await?;
     engine.state().metrics().maintenance_error.map_or(Ok(()), Err)?;
-    for JobRecord { name, since, error } in engine.state().catalog.link().await?.jobs().await? {
+    for JobRecord { name, since, error } in engine.state().catalog.connection().await?.jobs().await? {
         if let Some(error) = error {
             bail!(
                 Unavailable,

@@ -5,22 +5,27 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::catalog::{Batch, LeaseRecord, Link, ScheduledFile, SnapshotRecord};
+use crate::catalog::{Batch, CatalogConnection, LeaseRecord, ScheduledFile, SnapshotRecord};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::ids::{LeaseId, SnapshotId};
-use crate::state::{LEASE_PATIENCE, Lease};
+use crate::state::{LEASE_TIMEOUT, Lease};
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 /// The leases of other handles that have not expired, and those that have.
-async fn leases(engine: &Engine, link: &mut Link) -> Result<(Vec<LeaseRecord>, Vec<LeaseRecord>)> {
+async fn leases(engine: &Engine, connection: &mut CatalogConnection) -> Result<(Vec<LeaseRecord>, Vec<LeaseRecord>)> {
     let (own, now) = (engine.state().lease.as_ref().and_then(Lease::id), engine.state().catalog.now());
-    Ok(link.leases().await?.into_iter().filter(|lease| Some(lease.id) != own).partition(|lease| lease.expires > now))
+    Ok(connection
+        .leases()
+        .await?
+        .into_iter()
+        .filter(|lease| Some(lease.id) != own)
+        .partition(|lease| lease.expires > now))
 }
 
 async fn live_leases(engine: &Engine) -> Result<Vec<LeaseRecord>> {
-    Ok(leases(engine, &mut engine.state().catalog.link().await?).await?.0)
+    Ok(leases(engine, &mut engine.state().catalog.connection().await?).await?.0)
 }
 
 /// A lease pins the newest snapshot that its holder has seen, although it may be reading nothing. So this waits a moment
@@ -36,7 +41,7 @@ async fn catch_up(
         let is_awaited =
             |lease: &&LeaseRecord| in_the_way(lease) && (lease.pinned.seen < newest || !asked.contains(&lease.id));
         let awaited = Vec::from_iter(leases.iter().filter(is_awaited).map(|lease| lease.id));
-        if awaited.is_empty() || began.elapsed() >= LEASE_PATIENCE {
+        if awaited.is_empty() || began.elapsed() >= LEASE_TIMEOUT {
             return Ok(leases);
         }
         if awaited.iter().all(|id| asked.contains(id)) {
@@ -58,36 +63,37 @@ pub struct PinnedSnapshots {
 
 impl PinnedSnapshots {
     /// Gives other handles the time to let go of some snapshots, and leaves those that nothing pins. If any are left and
-    /// `locks`, the link holds the catalog's lock, which whoever takes a pin holds too.
+    /// `locks`, the connection holds the catalog's lock, which whoever takes a pin holds too.
     pub async fn spare(
         engine: &Engine,
         newest: SnapshotId,
         chosen: &mut Vec<SnapshotRecord>,
         locks: bool,
-    ) -> Result<Link> {
+    ) -> Result<CatalogConnection> {
         let ids = Vec::from_iter(chosen.iter().map(|record| record.snapshot.id));
         let (began, in_the_way) =
             (Instant::now(), |lease: &LeaseRecord| ids.iter().any(|id| lease.pinned.contains(*id)));
         loop {
             let known = catch_up(engine, (newest, began), in_the_way).await?;
-            let mut link = engine.state().catalog.link().await?;
-            let mut pinned = Self::read(engine, &mut link).await?;
+            let mut connection = engine.state().catalog.connection().await?;
+            let mut pinned = Self::read(engine, &mut connection).await?;
             if locks && !ids.iter().all(|id| pinned.contains(*id)) {
-                link.begin_write().await?;
-                pinned = Self::read(engine, &mut link).await?;
+                connection.begin_write().await?;
+                pinned = Self::read(engine, &mut connection).await?;
             }
             // A lease that was taken since the wait, or is being written, gets a wait of its own.
             let is_new = |lease: &&LeaseRecord| !known.iter().any(|known| known.id == lease.id && in_the_way(known));
-            if began.elapsed() >= LEASE_PATIENCE || !pinned.leases.iter().filter(is_new).any(in_the_way) {
+            if began.elapsed() >= LEASE_TIMEOUT || !pinned.leases.iter().filter(is_new).any(in_the_way) {
                 chosen.retain(|record| !pinned.contains(record.snapshot.id));
-                return Ok(link);
+                return Ok(connection);
             }
-            link.end().await;
+            connection.end().await;
         }
     }
 
-    pub async fn read(engine: &Engine, link: &mut Link) -> Result<Self> {
-        let (tagged, (leases, _)) = (link.snapshot_tags().await?.into_values().collect(), leases(engine, link).await?);
+    pub async fn read(engine: &Engine, connection: &mut CatalogConnection) -> Result<Self> {
+        let (tagged, (leases, _)) =
+            (connection.snapshot_tags().await?.into_values().collect(), leases(engine, connection).await?);
         Ok(Self { tagged, held: engine.state().held_snapshots(), leases })
     }
 
@@ -106,7 +112,7 @@ pub async fn spare_pinned(engine: &Engine, files: &mut Vec<ScheduledFile>) -> Re
         files.clear();
         return Ok(());
     }
-    let (read, exported) = (state.held_files().await?, state.catalog.link().await?.exported_file_names().await?);
+    let (read, exported) = (state.held_files().await?, state.catalog.connection().await?.exported_file_names().await?);
     files.retain(|file| !read.contains(file.path.file_name()) && !exported.contains(file.path.file_name()));
 
     let newest = state.cached().snapshot.id;
@@ -114,7 +120,7 @@ pub async fn spare_pinned(engine: &Engine, files: &mut Vec<ScheduledFile>) -> Re
         catch_up(engine, (newest, Instant::now()), |lease| !files.is_empty() && lease.pinned.first < newest).await?;
     let Some(first) = leases.iter().map(|lease| lease.pinned.first).min() else { return Ok(()) };
     // A file that a later commit replaced is dated as that commit is.
-    let later = state.catalog.link().await?.snapshot_times(SnapshotId(first.0 + 1), SnapshotId::NEVER).await?;
+    let later = state.catalog.connection().await?.snapshot_times(SnapshotId(first.0 + 1), SnapshotId::NEVER).await?;
     let earliest = later.into_iter().map(|(_, time)| time).min();
     files.retain(|file| earliest.is_none_or(|earliest| file.since < earliest));
     Ok(())
@@ -122,13 +128,13 @@ pub async fn spare_pinned(engine: &Engine, files: &mut Vec<ScheduledFile>) -> Re
 
 /// The leases of other handles under which files can still be committed. With `revoke`, no expired one can be renewed.
 pub async fn writing_leases(engine: &Engine, revoke: bool) -> Result<HashSet<LeaseId>> {
-    let mut link = engine.state().catalog.link().await?;
-    let (mut live, expired) = leases(engine, &mut link).await?;
+    let mut connection = engine.state().catalog.connection().await?;
+    let (mut live, expired) = leases(engine, &mut connection).await?;
     if revoke && !expired.is_empty() {
         let (mut batch, now) = (Batch::default(), engine.state().catalog.now());
         expired.iter().for_each(|lease| batch.revoke_lease(lease.id, now));
-        link.apply(batch).await?;
-        live = link.leases().await?;
+        connection.apply(batch).await?;
+        live = connection.leases().await?;
     }
     Ok(live.iter().map(|lease| lease.id).collect())
 }

@@ -32,7 +32,7 @@ pub struct Purged {
 pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) -> Result<Purged> {
     engine.check_may_delete(false).await?;
     let view = engine.view().await?;
-    let mut named = engine.state().catalog.link().await?.tables_named(name, view.snapshot.id).await?;
+    let mut named = engine.state().catalog.connection().await?.tables_named(name, view.snapshot.id).await?;
     let present = view.definitions.table(name).map(|table| table.id);
     let newest =
         present.or_else(|missing| named.iter().max_by_key(|(_, last)| **last).map(|(id, _)| *id).ok_or(missing));
@@ -50,7 +50,7 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     let mut spared: HashSet<_> = view.definitions.tables().map(|table| folder(&table.directory)).collect();
     drop(view);
     for id in &tables {
-        let mut attempts = engine.attempts(Origin::Maintenance, Start::InTurnAt(name.clone()));
+        let mut attempts = engine.attempts(Origin::Maintenance, Start::AfterLock(name.clone()));
         let (erased, directory) = loop {
             let mut transaction = attempts.begin().await?;
             let work = Box::pin(erase(&mut transaction, *id, condition, *id == tables[0])).await;
@@ -65,7 +65,7 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     renew_exports(engine, &tables, &mut purged).await?;
     delete_files(engine, spared, &mut purged).await?;
     super::jobs::forget_errors(engine).await?;
-    if !engine.state().catalog.link().await?.scrub().await? {
+    if !engine.state().catalog.connection().await?.scrub().await? {
         purged.beyond_reach.push(match engine.state().catalog.location().file() {
             Some(_) => "the catalog's log, which another process is reading (run PURGE again)".into(),
             None => "PostgreSQL's dead rows, log and standbys, and its statistics of tables that are now empty".into(),
@@ -98,7 +98,7 @@ async fn erase(
     if condition.is_volatile() {
         bail!(Invalid, "the condition of PURGE must give the same answer each time");
     }
-    let columns = history.engine.state().catalog.link().await?.column_names(id).await?;
+    let columns = history.engine.state().catalog.connection().await?.column_names(id).await?;
     for used in condition.column_refs() {
         let present = table.columns().iter().find(|column| column.name == used.name).map(|column| column.id);
         if columns.iter().any(|(id, name)| name.eq_ignore_ascii_case(&used.name) && Some(*id) != present) {
@@ -134,7 +134,7 @@ async fn renew_exports(engine: &Engine, tables: &[TableId], purged: &mut Purged)
                 }
                 exported => drop(exported?),
             }
-        } else if tables.contains(&id) || !engine.state().catalog.link().await?.has_had_table(id).await? {
+        } else if tables.contains(&id) || !engine.state().catalog.connection().await?.has_had_table(id).await? {
             interop::drop_export(engine, id, format).await?;
         }
     }
@@ -150,7 +150,7 @@ async fn delete_files(engine: &Engine, spared: HashSet<String>, purged: &mut Pur
     engine.storage().remove_empty_partitions(spared).await?;
     purged.files_deleted += deleted.len() as u64;
 
-    let scheduled = engine.state().catalog.link().await?.scheduled_files().await?;
+    let scheduled = engine.state().catalog.connection().await?.scheduled_files().await?;
     if let pinned @ 1.. = scheduled.iter().filter(|file| all.covers(engine, &file.path)).count() {
         purged.beyond_reach.push(format!("replaced files that are being read ({pinned}; run PURGE again)"));
     }

@@ -108,7 +108,7 @@ pub async fn repair(engine: &Engine, repair: &Repair) -> Result<Repaired> {
 
 async fn find_lost(engine: &Engine) -> Result<Lost> {
     let (catalog, mut checks) = (&engine.state().catalog, Vec::new());
-    let files = catalog.link().await?.listed_files().await?;
+    let files = catalog.connection().await?.listed_files().await?;
     for file in files {
         checks.push(async move {
             let checked = unless_damaged(engine.storage().check_bytes(&file.directory, &file.object).await)?;
@@ -117,7 +117,7 @@ async fn find_lost(engine: &Engine) -> Result<Lost> {
     }
     let found: Vec<_> = stream::iter(checks).buffered(CHECKERS).try_collect().await?;
     // A cleanup may have taken some since they were listed.
-    let named = catalog.link().await?.file_names(false).await?;
+    let named = catalog.connection().await?.file_names(false).await?;
     Ok(found.into_iter().flatten().filter(|(file, _)| named.contains(file.object.path.file_name())).collect())
 }
 
@@ -137,7 +137,7 @@ async fn drop_files(transaction: &mut Transaction, table: TableId, lost: &Lost) 
     let (mut gone, mut damaged) = (Versions::default(), BTreeSet::<FileId>::new());
     for (listed, damage) in lost {
         let Some(file) = history.data.file(listed.data_file) else { continue };
-        let mut delete_files = history.data.fate(file.id).into_iter().flat_map(|fate| &fate.delete_files);
+        let mut delete_files = history.data.deletes(file.id).into_iter().flat_map(|deletes| &deletes.delete_files);
         match delete_files.find(|deletes| deletes.object == listed.object).map(|deletes| deletes.lifetime) {
             Some(lifetime) if history.data.sees(file, history.snapshot) && !lifetime.contains(history.snapshot) => {
                 let (first, last) = (lifetime.begin, lifetime.end.0 - 1);

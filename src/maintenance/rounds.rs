@@ -137,7 +137,7 @@ pub async fn vacuum(
     if let Some(table) = table {
         let chosen = expire(engine, &expiry.dry_run(true)).await?.ids();
         if let Some((first, last)) = chosen.first().zip(chosen.last())
-            && let Some(other) = engine.state().catalog.link().await?.other_table(table, *first, *last).await?
+            && let Some(other) = engine.state().catalog.connection().await?.other_table(table, *first, *last).await?
         {
             bail!(
                 Invalid,
@@ -156,7 +156,7 @@ pub async fn vacuum(
 }
 
 async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>> {
-    let mut attempts = engine.attempts(Origin::Maintenance, Start::InTurnAt(name.clone()));
+    let mut attempts = engine.attempts(Origin::Maintenance, Start::AfterLock(name.clone()));
     loop {
         let mut transaction = attempts.begin().await?;
         let view = transaction.view.clone();
@@ -179,7 +179,7 @@ async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>
 
 /// Removes the tombstones that are past their retention, and all those of dropped tables.
 async fn forget_tombstones(engine: &Engine) -> Result<()> {
-    let oldest = engine.state().catalog.link().await?.oldest_tombstones().await?;
+    let oldest = engine.state().catalog.connection().await?.oldest_tombstones().await?;
     if oldest.is_empty() {
         return Ok(());
     }
@@ -196,5 +196,5 @@ async fn forget_tombstones(engine: &Engine) -> Result<()> {
             batch.remove_tombstones(id, last);
         }
     }
-    engine.state().catalog.link().await?.apply(batch).await
+    engine.state().catalog.connection().await?.apply(batch).await
 }

@@ -16,14 +16,14 @@ use super::compact::automatic;
 use super::export::export_scheduled;
 use super::rounds::Round;
 use super::{Goal, Job, Schedule};
-use crate::catalog::Lead;
+use crate::catalog::LeaderLease;
 use crate::engine::{Engine, SchedulerLease};
 use crate::error::{Error, Result};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::snapshot::Instant;
-use crate::state::{State, View};
+use crate::state::{LakeSnapshot, State};
 
-/// How often the scheduler looks for other processes' writes, and for a lead that has become free.
+/// How often the scheduler looks for other processes' writes, and for a leader lease that has become free.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// A running scheduler. Dropping it stops the scheduler without waiting.
@@ -95,7 +95,7 @@ impl Backoff {
 struct Seen(SnapshotId, u64);
 
 impl Seen {
-    fn of(view: &View) -> Self {
+    fn of(view: &LakeSnapshot) -> Self {
         Self(view.snapshot.id, view.epoch)
     }
 
@@ -121,7 +121,7 @@ struct Backlog {
 struct Done(Option<(Seen, String)>);
 
 impl Done {
-    fn changed(&self, state: &State, view: &View, mut tables: Vec<TableId>) -> Vec<TableId> {
+    fn changed(&self, state: &State, view: &LakeSnapshot, mut tables: Vec<TableId>) -> Vec<TableId> {
         if let Some((snapshot, _)) = self.0.as_ref().filter(|(_, options)| *options == view.options.digest) {
             tables.retain(|table| !snapshot.is_current(state, *table));
         }
@@ -136,7 +136,7 @@ struct Scheduler {
     clock: Mutex<(Instant, Instant)>,
     /// Whether this is the one of the lake's schedulers that works.
     leads: AtomicBool,
-    /// Of each [`Job`], and of asking for the lead.
+    /// Of each [`Job`], and of asking for the leader lease.
     failures: Mutex<[Option<Error>; LEADING + 1]>,
 }
 
@@ -144,12 +144,12 @@ const LEADING: usize = Job::ALL.len();
 
 impl Scheduler {
     async fn run(self, mut lease: SchedulerLease, stopped: oneshot::Receiver<()>) -> Result<()> {
-        let mut lead = Lead::new(self.engine.state().catalog.clone());
-        self.ask_for_lead(&mut lead).await;
+        let mut leader = LeaderLease::new(self.engine.state().catalog.clone());
+        self.acquire_leadership(&mut leader).await;
         let keep_leading = async {
             loop {
                 pause(self.schedule.flush_interval.min(self.schedule.tidy_interval)).await;
-                self.ask_for_lead(&mut lead).await;
+                self.acquire_leadership(&mut leader).await;
             }
         };
         let outcome = tokio::select! {
@@ -157,7 +157,7 @@ impl Scheduler {
             () = self.keep_tidying() => Ok(()),
             () = keep_leading => Ok(()),
         };
-        lead.resign().await;
+        leader.resign().await;
         outcome?;
         let counters = self.engine.state().counters();
         counters.backlog.set(0);
@@ -171,11 +171,11 @@ impl Scheduler {
         *total
     }
 
-    async fn ask_for_lead(&self, lead: &mut Lead) {
-        let leads = lead
+    async fn acquire_leadership(&self, lease: &mut LeaderLease) {
+        let leads = lease
             .is_held()
             .await
-            .inspect_err(|error| tracing::warn!(%error, "the scheduler could not ask for the lead"));
+            .inspect_err(|error| tracing::warn!(%error, "the scheduler could not ask for the leader lease"));
         self.leads.store(matches!(leads, Ok(true)), Relaxed);
         self.report(LEADING, leads.err());
     }
@@ -247,7 +247,7 @@ impl Scheduler {
             let backlog = tables.entry(table.id).or_default();
             if backlog.counted_at.is_none_or(|counted| !counted.is_current(state, table.id)) {
                 // A table that cannot be counted is left to its flush, which says what is wrong.
-                backlog.rows = state.catalog.link().await?.backlog(table.id).await.unwrap_or(1);
+                backlog.rows = state.catalog.connection().await?.backlog(table.id).await.unwrap_or(1);
                 backlog.counted_at = Some(snapshot);
             }
             if backlog.rows == 0 || !leads {

@@ -5,7 +5,7 @@ use super::compact::{is_automatic, planned};
 use crate::engine::{Engine, Scan, time_column};
 use crate::error::Result;
 use crate::format::table::Table;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 pub struct Status {
     pub rows: u64,
@@ -26,13 +26,13 @@ fn counted(count: u64, what: &str) -> String {
     format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }
 
-pub async fn status(engine: &Engine, view: &View, table: &std::sync::Arc<Table>) -> Result<Status> {
+pub async fn status(engine: &Engine, view: &LakeSnapshot, table: &std::sync::Arc<Table>) -> Result<Status> {
     let snapshot = view.snapshot.id;
     let scan = Scan::new(engine, table, engine.state().table_for(table.id, snapshot, Some(&[])).await?, snapshot);
     let files: Vec<_> = scan.data.files_at(snapshot).collect();
     let stored_rows: u64 = files.iter().map(|file| file.record_count).sum();
     let (filed, inlined_rows) = (scan.live_rows(&files).await?, scan.data.inlined_count(snapshot));
-    let backlog = engine.state().catalog.link().await?.backlog(table.id).await?;
+    let backlog = engine.state().catalog.connection().await?.backlog(table.id).await?;
 
     let mut next = Vec::new();
     next.extend(

@@ -9,7 +9,7 @@ use crate::format::ids::SnapshotId;
 use crate::format::names;
 
 pub async fn list(engine: &Engine) -> Result<BTreeMap<String, SnapshotId>> {
-    engine.state().catalog.link().await?.snapshot_tags().await
+    engine.state().catalog.connection().await?.snapshot_tags().await
 }
 
 pub async fn find(engine: &Engine, name: &str) -> Result<SnapshotId> {
@@ -23,14 +23,15 @@ fn missing(name: &str) -> Error {
 pub async fn create(engine: &Engine, name: &str, snapshot: SnapshotId) -> Result<()> {
     engine.committer()?;
     names::check_key("tag", name)?;
-    let (mut link, mut batch) = (engine.state().catalog.link().await?, Batch::default());
+    let (mut connection, mut batch) = (engine.state().catalog.connection().await?, Batch::default());
     // Expiry holds the same lock.
-    link.begin_write().await?;
-    let (taken, exists) = (link.snapshot_tags().await?.remove(name), link.snapshot(snapshot).await?.is_some());
+    connection.begin_write().await?;
+    let (taken, exists) =
+        (connection.snapshot_tags().await?.remove(name), connection.snapshot(snapshot).await?.is_some());
     if taken.is_none() && exists {
         batch.add_snapshot_tag(name, snapshot);
     }
-    link.apply(batch).await?;
+    connection.apply(batch).await?;
     match taken {
         Some(taken) => bail!(AlreadyExists, "tag {name:?} already names snapshot {taken}"),
         None if !exists => bail!(NotFound, "snapshot {snapshot} does not exist, or has expired"),
@@ -43,5 +44,5 @@ pub async fn drop(engine: &Engine, name: &str) -> Result<()> {
     find(engine, name).await?;
     let mut batch = Batch::default();
     batch.remove_snapshot_tag(name);
-    engine.state().catalog.link().await?.apply(batch).await
+    engine.state().catalog.connection().await?.apply(batch).await
 }

@@ -9,13 +9,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use crate::catalog::ListedFile;
-use crate::engine::{Engine, Output, Rows, Scan, first_duplicate, misplaced, places};
+use crate::engine::{Engine, Output, Scan, ScanRows, first_duplicate, misplaced, places};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::DataFile;
 use crate::format::ids::SnapshotId;
 use crate::format::stats::FileColumnStats;
 use crate::format::table::Table;
-use crate::state::{FileChunk, StatsArrays, View};
+use crate::state::{FileChunk, LakeSnapshot, StatsArrays};
 
 const CHECKERS: usize = 8;
 
@@ -38,13 +38,13 @@ fn or_fault<T: Default>(outcome: Result<T>, faults: &mut Vec<Error>) -> Result<T
 pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     let (view, catalog) = (engine.view().await?, &engine.state().catalog);
     let (mut faults, mut damaged) = (Vec::new(), Vec::new());
-    let broken = or_fault(catalog.link().await?.faults().await, &mut faults)?;
+    let broken = or_fault(catalog.connection().await?.faults().await, &mut faults)?;
     faults.extend(broken);
     let misdated = or_fault(misdated(engine, view.snapshot.id).await, &mut faults)?;
     faults.extend(misdated);
-    let wrong = or_fault(catalog.link().await?.wrong_summaries(view.snapshot.id).await, &mut faults)?;
+    let wrong = or_fault(catalog.connection().await?.wrong_summaries(view.snapshot.id).await, &mut faults)?;
     faults.extend(wrong);
-    let listed = stream::iter(or_fault(catalog.link().await?.listed_files().await, &mut faults)?);
+    let listed = stream::iter(or_fault(catalog.connection().await?.listed_files().await, &mut faults)?);
     let check = async |file: ListedFile| {
         let path = file.path();
         (async { engine.storage().locate(&path)?.check_size(file.object.size).await }.await, path)
@@ -55,7 +55,7 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     }
     if !damaged.is_empty() {
         // A cleanup may have taken some since they were listed.
-        let named = or_fault(catalog.link().await?.file_names(false).await.map(Some), &mut faults)?;
+        let named = or_fault(catalog.connection().await?.file_names(false).await.map(Some), &mut faults)?;
         damaged.retain(|(name, _)| named.as_ref().is_none_or(|named| named.contains(name)));
     }
     for table in view.definitions.tables().filter(|table| table.damage.is_none()).collect::<Vec<_>>() {
@@ -76,7 +76,7 @@ pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
 
 async fn misdated(engine: &Engine, newest: SnapshotId) -> Result<Option<Error>> {
     let (times, now) =
-        (engine.state().catalog.link().await?.snapshot_times(SnapshotId(0), newest).await?, engine.state().now());
+        (engine.state().catalog.connection().await?.snapshot_times(SnapshotId(0), newest).await?, engine.state().now());
     let mut ahead = times.iter().filter(|(_, time)| time.is_far_ahead_of(now));
     let mut pairs = times.iter().zip(times.iter().skip(1));
     let disorder =
@@ -101,7 +101,7 @@ async fn misdated(engine: &Engine, newest: SnapshotId) -> Result<Option<Error>> 
 
 async fn check_table(
     engine: &Engine,
-    view: &View,
+    view: &LakeSnapshot,
     table: &Arc<Table>,
     deep: bool,
     faults: &mut Vec<Error>,
@@ -149,7 +149,7 @@ async fn check_key(scan: &Scan) -> Result<()> {
 /// Reads a whole file. Pruning trusts its partition, its bounds and its counts of NULLs.
 async fn check_statistics(scan: &Scan, file: &DataFile, chunk: &FileChunk, index: usize) -> Result<()> {
     let (columns, path) = (scan.table.columns(), &file.object.path.text);
-    let whole = scan.of(Rows::of_file(file.id, None));
+    let whole = scan.of(ScanRows::of_file(file.id, None));
     let (mut rows, mut nulls) =
         (whole.read(&Vec::from_iter(Output::columns(&scan.table)), &[]).await?, vec![0; columns.len()]);
     while let Some(batch) = rows.try_next().await? {
@@ -204,7 +204,7 @@ fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
 /// which DuckDB plans by.
 async fn check_rows(scan: Scan, table: &Table) -> Result<()> {
     let (totals, mut recorded) =
-        scan.engine.state().catalog.link().await?.table_stats(table.id).await?.unwrap_or_default();
+        scan.engine.state().catalog.connection().await?.table_stats(table.id).await?.unwrap_or_default();
     let mut columns = Vec::new();
     for column in table.columns() {
         let known = recorded.remove(&column.id).unwrap_or_default();

@@ -28,11 +28,11 @@ use datafusion_pg_catalog::pg_catalog::{PG_CATALOG_TABLES, setup_pg_catalog};
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 
 use super::connection::Connection;
-use super::sessions::{self, Seat};
-use super::settings::{Settings, VERSION};
+use super::sessions::{self, ConnectionSlot};
+use super::settings::{SessionSettings, VERSION};
 use super::{NAME, types};
 use crate::common::stack;
-use crate::common::stack::Roomy;
+use crate::common::stack::WithStack;
 use crate::engine::runtime::deep;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::ColumnDefault;
@@ -154,8 +154,8 @@ impl Catalog {
         &self,
         schemas: Vec<String>,
         relations: Vec<Relation>,
-        settings: Settings,
-        seat: &Seat,
+        settings: SessionSettings,
+        slot: &ConnectionSlot,
     ) -> Result<()> {
         self.schemas.schema_names().iter().try_for_each(|name| self.schemas.deregister_schema(name, true).map(drop))?;
         schemas
@@ -182,9 +182,9 @@ impl Catalog {
         for name in self.theirs.table_names() {
             self.theirs.table(&name).await?.map(|table| ours.register_table(name, table)).transpose()?;
         }
-        ours.register_table(ACTIVITY.to_owned(), table_of(sessions::activity(&seat.shared)?)?)?;
+        ours.register_table(ACTIVITY.to_owned(), table_of(sessions::activity(&slot.shared)?)?)?;
         self.schemas.register_schema(PG_CATALOG, ours.clone())?;
-        sessions::functions(&seat.shared).into_iter().for_each(|function| self.context.register_udf(function));
+        sessions::functions(&slot.shared).into_iter().for_each(|function| self.context.register_udf(function));
 
         // The parts of the view are known only while it is planned.
         let (parts, theirs) = (SessionContext::new(), ours.deregister_table("pg_attribute")?);
@@ -193,7 +193,7 @@ impl Catalog {
         theirs.map(|theirs| parts.register_table("their_attributes", theirs)).transpose()?;
         ours.register_table("pg_attribute".to_owned(), parts.sql(ATTRIBUTES).await?.into_view())?;
 
-        self.context.register_udf(constant("pg_backend_pid", vec![], seat.key.0.into()));
+        self.context.register_udf(constant("pg_backend_pid", vec![], slot.key.0.into()));
         self.context.register_udf(constant("current_schema", vec![], settings.schema.as_str().into()));
         let setting = move |arguments: &[ColumnarValue]| match arguments {
             [ColumnarValue::Scalar(ScalarValue::Utf8(Some(name)))] => {
@@ -296,7 +296,7 @@ impl Connection {
             }
         };
         let catalog = self.catalog.insert(catalog);
-        catalog.show(schemas, relations, self.settings.clone(), &self.seat).await?;
-        Roomy::new(stack::LARGE, Box::pin(catalog.query(statement.text(), parameters))).await
+        catalog.show(schemas, relations, self.settings.clone(), &self.slot).await?;
+        WithStack::new(stack::LARGE, Box::pin(catalog.query(statement.text(), parameters))).await
     }
 }

@@ -17,8 +17,8 @@ use pgwire::tokio::server::MaybeTls;
 use super::block::{Block, Savepoint};
 use super::catalog::Catalog;
 use super::execute::Answer;
-use super::sessions::Seat;
-use super::settings::Settings;
+use super::sessions::ConnectionSlot;
+use super::settings::SessionSettings;
 use super::types::{self, Sent};
 use super::verb::Verb;
 use super::wire::{self, Bind, Formats, Named, Request, Severity, Wire};
@@ -30,7 +30,7 @@ use crate::sql::{Session, Statement};
 const MOST_NAMED: usize = 10_000;
 const MOST_PARAMETERS: usize = u16::MAX as usize;
 /// How long a stopping server waits for the end of a batch.
-const LAST_PATIENCE: Duration = Duration::from_secs(2);
+const FINAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Prepared {
@@ -51,11 +51,11 @@ pub struct Portal {
 
 pub struct Connection {
     pub wire: Wire,
-    pub seat: Seat,
+    pub slot: ConnectionSlot,
     pub session: Session,
-    pub settings: Settings,
+    pub settings: SessionSettings,
     /// As the client logged in.
-    pub first_settings: Settings,
+    pub first_settings: SessionSettings,
     pub block: Block,
     pub savepoints: Vec<Savepoint>,
     pub catalog: Option<Catalog>,
@@ -78,19 +78,19 @@ fn check_room<T>(named: &HashMap<String, T>, what: &str, name: &str, sqlstate: &
 }
 
 impl Connection {
-    pub async fn run(socket: MaybeTls, unread: BytesMut, seat: Seat, settings: Settings) {
-        let server = &seat.shared.server;
-        let patience = or_never(server.write_timeout).min(or_never(server.statement_timeout));
-        let wire = Wire::new(socket, unread, server.max_message_bytes, patience, seat.interrupter.clone());
+    pub async fn run(socket: MaybeTls, unread: BytesMut, slot: ConnectionSlot, settings: SessionSettings) {
+        let server = &slot.shared.server;
+        let write_timeout = or_never(server.write_timeout).min(or_never(server.statement_timeout));
+        let wire = Wire::new(socket, unread, server.max_message_bytes, write_timeout, slot.interrupter.clone());
         let (session, first_settings, (block, savepoints, catalog, statements, portals)) =
-            (seat.shared.lake.session(), settings.clone(), Default::default());
+            (slot.shared.lake.session(), settings.clone(), Default::default());
         let mut connection =
-            Self { wire, seat, session, settings, first_settings, block, savepoints, catalog, statements, portals };
+            Self { wire, slot, session, settings, first_settings, block, savepoints, catalog, statements, portals };
         let ended = connection.converse().await;
         connection.roll_back().await;
-        let Self { mut wire, seat, .. } = connection;
+        let Self { mut wire, slot, .. } = connection;
         // A client that comes again at once finds room.
-        drop(seat);
+        drop(slot);
         let last_words = ended.err().and_then(|error| wire.put(wire::report(Severity::Fatal, &error, None)).ok());
         wire.close(last_words.is_some()).await;
     }
@@ -98,7 +98,7 @@ impl Connection {
     /// Puts changed settings into effect, and tells the client those of them that it follows.
     pub async fn apply_settings(&mut self, is_changed: impl Fn(&str) -> bool) -> Result<()> {
         self.use_schema().await?;
-        self.seat.set_application(self.settings.get("application_name")?);
+        self.slot.set_application(self.settings.get("application_name")?);
         let announced: Vec<_> = self.settings.announced().filter(|(name, _)| is_changed(name)).collect();
         announced.into_iter().try_for_each(|(name, value)| {
             self.wire.put(Reply::ParameterStatus(ParameterStatus::new(name.to_owned(), value)))
@@ -108,28 +108,28 @@ impl Connection {
     async fn converse(&mut self) -> Result<()> {
         self.apply_settings(|_| true).await?;
         self.ready().await?;
-        let (mut interrupts, mut is_idle, mut skips) = (self.seat.interrupter.subscribe(), true, false);
+        let (mut interrupts, mut is_idle, mut skips) = (self.slot.interrupter.subscribe(), true, false);
         loop {
-            let (patience, silence) = self.patience(is_idle);
+            let (timeout, silence) = self.idle_timeout(is_idle);
             let request = tokio::select! {
                 biased;
                 _ = interrupts.wait_for(|why| *why >= Some(Interrupt::Terminate)) => None,
-                request = tokio::time::timeout(patience, self.wire.next()) => Some(request.map_err(|_| {
-                    error!(TimedOut, "the connection was ended after it had been {} for {patience:?}", silence.0).coded(silence.1)
+                request = tokio::time::timeout(timeout, self.wire.next()) => Some(request.map_err(|_| {
+                    error!(TimedOut, "the connection was ended after it had been {} for {timeout:?}", silence.0).coded(silence.1)
                 })?),
             };
             let request = match request {
                 Some(request) => request,
                 // A client takes a commit for done only once its batch is answered to the end.
-                None if !is_idle && self.block == Block::None && self.wire.ends_batch(LAST_PATIENCE).await => {
+                None if !is_idle && self.block == Block::None && self.wire.ends_batch(FINAL_TIMEOUT).await => {
                     self.wire.next().await
                 }
                 None => return Err(self.ended("")),
             };
             if std::mem::take(&mut is_idle) {
-                self.seat.set_state("active");
+                self.slot.set_state("active");
                 // A request to cancel that came too late is not for this statement.
-                self.seat.interrupter.send_if_modified(|why| why.take_if(|why| *why == Interrupt::Cancel).is_some());
+                self.slot.interrupter.send_if_modified(|why| why.take_if(|why| *why == Interrupt::Cancel).is_some());
             }
             let ends = matches!(request, Request::Sync)
                 || (!skips && matches!(request, Request::Query(_) | Request::Malformed { is_query: true, .. }));
@@ -153,7 +153,7 @@ impl Connection {
             skips = outcome.is_err() && !ends;
             if let Err(error) = outcome {
                 self.fail().await;
-                if self.seat.interrupter.borrow().is_some_and(|why| why != Interrupt::Cancel)
+                if self.slot.interrupter.borrow().is_some_and(|why| why != Interrupt::Cancel)
                     && error.kind() == crate::error::ErrorKind::Cancelled
                 {
                     return Err(self.ended(", and the statement was cancelled"));
@@ -170,8 +170,8 @@ impl Connection {
     }
 
     /// How long the client may be silent, with a word and a code for that silence.
-    fn patience(&self, is_between_batches: bool) -> (Duration, (&'static str, &'static str)) {
-        let server = &self.seat.shared.server;
+    fn idle_timeout(&self, is_between_batches: bool) -> (Duration, (&'static str, &'static str)) {
+        let server = &self.slot.shared.server;
         let idle = or_never(server.idle_timeout);
         match is_between_batches && self.block == Block::None {
             true => (idle, ("idle", "57P05")),
@@ -180,7 +180,7 @@ impl Connection {
     }
 
     fn ended(&self, also: &str) -> Error {
-        let is_stopping = *self.seat.interrupter.borrow() != Some(Interrupt::Terminate);
+        let is_stopping = *self.slot.interrupter.borrow() != Some(Interrupt::Terminate);
         let why =
             if is_stopping { "the server is stopping" } else { "the connection was ended by pg_terminate_backend" };
         error!(Unavailable, "{why}{also}").coded("57P01")
@@ -192,7 +192,7 @@ impl Connection {
             Block::Failed => TransactionStatus::Error,
             Block::None | Block::Implicit => TransactionStatus::Idle,
         };
-        self.seat.set_state(match status {
+        self.slot.set_state(match status {
             TransactionStatus::Idle => "idle",
             TransactionStatus::Transaction => "idle in transaction",
             TransactionStatus::Error => "idle in transaction (aborted)",

@@ -8,10 +8,10 @@ use pgwire::messages::PgWireBackendMessage as Reply;
 use pgwire::messages::copy::{CopyData, CopyDone, CopyInResponse, CopyOutResponse};
 
 use super::connection::Connection;
-use super::execute::Rows;
+use super::execute::ResultStream;
 use super::wire::{self, Formats, Request};
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::import::{Format, Input, Reading, quoted};
+use crate::import::{Format, Input, ReadOptions, quoted};
 use crate::sql::{Direction, Incoming, Output, Statement, Stop};
 use crate::storage::Scratch;
 
@@ -19,7 +19,7 @@ use crate::storage::Scratch;
 const GATHERED: usize = 1 << 20;
 
 /// How the rows are spelled, in either direction.
-fn dialect(options: &[(String, String)]) -> Result<Reading> {
+fn dialect(options: &[(String, String)]) -> Result<ReadOptions> {
     let is_csv = match options
         .iter()
         .rfind(|(name, _)| name == "format")
@@ -30,7 +30,7 @@ fn dialect(options: &[(String, String)]) -> Result<Reading> {
         Some("csv") => true,
         Some(other) => bail!(Unsupported, "COPY with STDIN or STDOUT takes the formats text and csv, not {other}"),
     };
-    let mut reading = Reading::in_sql(Some(Format::Csv));
+    let mut reading = ReadOptions::in_sql(Some(Format::Csv));
     (reading.is_exact, reading.has_backslashes, reading.header) = (true, !is_csv, Some(false));
     reading.delimiter = Some(if is_csv { b',' } else { b'\t' });
     for (name, value) in options {
@@ -49,7 +49,7 @@ fn dialect(options: &[(String, String)]) -> Result<Reading> {
     Ok(reading)
 }
 
-fn line<T: AsRef<str>>(values: impl Iterator<Item = Option<T>>, dialect: &Reading) -> Reply {
+fn line<T: AsRef<str>>(values: impl Iterator<Item = Option<T>>, dialect: &ReadOptions) -> Reply {
     let (delimiter, null) = (dialect.delimiter.unwrap_or(b','), &dialect.nulls[0]);
     let field = |value: Option<T>| match value.as_ref().map(T::as_ref) {
         None => null.clone(),
@@ -75,7 +75,7 @@ impl Connection {
         match copy.direction {
             _ if copy.file.is_some() => self.session.run_statement(statement, parameters, is_read_only, stop).await,
             Direction::In(table, columns) => {
-                self.copy_in(table, Reading { columns, ..dialect(&copy.options)? }, stop).await
+                self.copy_in(table, ReadOptions { columns, ..dialect(&copy.options)? }, stop).await
             }
             Direction::Out(query) => {
                 let (query, dialect) = (statement.part(query), dialect(&copy.options)?);
@@ -89,12 +89,15 @@ impl Connection {
                 else {
                     bail!(Internal, "a query gave no rows")
                 };
-                stop.before(async { self.copy_out(Rows::of(*frame, &Formats::default()).await?, &dialect).await }).await
+                stop.before(async {
+                    self.copy_out(ResultStream::of(*frame, &Formats::default()).await?, &dialect).await
+                })
+                .await
             }
         }
     }
 
-    async fn copy_out(&mut self, mut rows: Rows, dialect: &Reading) -> Result<Output> {
+    async fn copy_out(&mut self, mut rows: ResultStream, dialect: &ReadOptions) -> Result<Output> {
         let (width, mut count) = (rows.columns.len(), 0);
         self.wire.put(Reply::CopyOutResponse(CopyOutResponse::new(0, width as i16, vec![0; width])))?;
         if dialect.header == Some(true) {
@@ -115,7 +118,7 @@ impl Connection {
         self.wire.put(Reply::CopyDone(CopyDone::new())).map(|()| Output::Changed(count))
     }
 
-    async fn copy_in(&mut self, table: ObjectName, reading: Reading, stop: &Stop) -> Result<Output> {
+    async fn copy_in(&mut self, table: ObjectName, reading: ReadOptions, stop: &Stop) -> Result<Output> {
         let known = self.session.table(&table).await?;
         let width = match &reading.columns[..] {
             [] => known.columns().len(),

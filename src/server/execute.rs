@@ -26,14 +26,14 @@ use crate::format::names::quote;
 use crate::sql::{Output, Statement, Stop, frame_of};
 
 pub enum Answer {
-    Rows(Box<Rows>),
+    Rows(Box<ResultStream>),
     /// With the rows that were changed.
     Done(Option<u64>),
     /// A COMMIT that came after an error.
     RolledBack,
 }
 
-pub struct Rows {
+pub struct ResultStream {
     pub columns: Vec<Sent>,
     batches: SendableRecordBatchStream,
     /// The present batch, and its rows that are still to be sent.
@@ -42,7 +42,7 @@ pub struct Rows {
     pub stack: usize,
 }
 
-impl Rows {
+impl ResultStream {
     pub async fn of(frame: DataFrame, formats: &Formats) -> Result<Self> {
         let batches = frame.execute_stream().await?;
         let schema = batches.schema();
@@ -78,7 +78,7 @@ impl Rows {
 impl Connection {
     /// For a statement that begins now.
     pub fn stop(&self) -> Stop {
-        let (mut interrupts, limit) = (self.seat.interrupter.subscribe(), self.settings.statement_timeout);
+        let (mut interrupts, limit) = (self.slot.interrupter.subscribe(), self.settings.statement_timeout);
         let timeout = tokio::time::sleep(super::or_never(limit));
         Stop::at(async move {
             tokio::select! {
@@ -90,7 +90,7 @@ impl Connection {
 
     fn explained(&self, error: Error) -> Error {
         match error.kind() {
-            ErrorKind::Cancelled if self.seat.interrupter.borrow().is_none() => {
+            ErrorKind::Cancelled if self.slot.interrupter.borrow().is_none() => {
                 error!(
                     TimedOut,
                     "the statement was cancelled after its timeout of {:?}", self.settings.statement_timeout
@@ -145,11 +145,13 @@ impl Connection {
         is_followed: bool,
         stop: &Stop,
     ) -> Result<Answer> {
-        self.seat.set_query(statement.0.text());
+        self.slot.set_query(statement.0.text());
         let started = Box::pin(async {
             Ok(match self.answer(statement, parameters, is_followed, stop).await? {
                 None => Answer::RolledBack,
-                Some(Output::Rows(frame)) => Answer::Rows(Box::new(stop.before(Rows::of(*frame, formats)).await?)),
+                Some(Output::Rows(frame)) => {
+                    Answer::Rows(Box::new(stop.before(ResultStream::of(*frame, formats)).await?))
+                }
                 Some(Output::Changed(count)) => Answer::Done(Some(count)),
                 Some(Output::Done) => Answer::Done(None),
             })
@@ -221,7 +223,7 @@ impl Connection {
             }
             Verb::ResetAll { is_discard } => {
                 if *is_discard {
-                    self.session = self.seat.shared.lake.session();
+                    self.session = self.slot.shared.lake.session();
                     self.statements.retain(|name, _| name.is_empty());
                 }
                 self.settings = self.first_settings.clone();
@@ -254,7 +256,7 @@ impl Connection {
         Ok(Reply::CommandComplete(CommandComplete::new(tag)))
     }
 
-    async fn send_rows(&mut self, rows: &mut Rows, most: u64) -> Result<u64> {
+    async fn send_rows(&mut self, rows: &mut ResultStream, most: u64) -> Result<u64> {
         let mut count = 0;
         while count < most
             && let Some(row) = rows.next().await?

@@ -32,7 +32,7 @@ use tokio::task::JoinSet;
 use crate::error::{Result, bail};
 use crate::format::limits::STATEMENT_BYTES;
 use crate::lake::Lake;
-use crate::storage::Reach;
+use crate::storage::PathAllowlist;
 
 /// The one user, and the one database.
 const NAME: &str = "rowlake";
@@ -150,7 +150,8 @@ impl Server {
         };
         let (socket, address) = crate::common::listen::bind(address, if_public).await?;
         let (folders, password) = (self.folders.clone(), self.password.clone());
-        let prepare = move || Reach::default().narrowed_to(&folders).map(|_| password.as_deref().map(startup::salted));
+        let prepare =
+            move || PathAllowlist::default().narrowed_to(&folders).map(|_| password.as_deref().map(startup::salted));
         let password = tokio::task::spawn_blocking(prepare).await??;
         Ok(Listener { address, socket, server: self, password })
     }

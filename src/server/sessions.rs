@@ -28,13 +28,13 @@ pub struct Entry {
 }
 
 /// A connection's place among the server's.
-pub struct Seat {
+pub struct ConnectionSlot {
     pub shared: Arc<Shared>,
     pub key: (i32, i32),
     pub interrupter: Interrupter,
 }
 
-impl Seat {
+impl ConnectionSlot {
     pub fn take(shared: &Arc<Shared>, client: Option<SocketAddr>) -> Result<Self> {
         let (mut connections, most) = (shared.connections.lock(), shared.server.max_connections);
         if *shared.stopping.borrow() {
@@ -80,7 +80,7 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.shared.connections.lock().remove(&self.key.0);
     }

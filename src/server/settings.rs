@@ -37,7 +37,7 @@ const FIXED: [(&str, &str, &[&str]); 17] = [
 const ANNOUNCED: usize = 11;
 
 #[derive(Clone)]
-pub struct Settings {
+pub struct SessionSettings {
     pub statement_timeout: Duration,
     pub is_read_only: bool,
     pub schema: String,
@@ -47,7 +47,7 @@ pub struct Settings {
     labels: BTreeMap<&'static str, String>,
 }
 
-impl Settings {
+impl SessionSettings {
     pub fn at_startup(shared: &Shared, parameters: &BTreeMap<String, String>) -> Result<Self> {
         let (statement_timeout, is_read_only) =
             (shared.server.statement_timeout, shared.lake.engine.committer().is_err());

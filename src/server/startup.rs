@@ -16,14 +16,14 @@ use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
 use super::connection::Connection;
-use super::sessions::Seat;
-use super::settings::Settings;
+use super::sessions::ConnectionSlot;
+use super::settings::SessionSettings;
 use super::wire::{self, Severity};
 use super::{Interrupt, NAME, Shared, interrupt};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 
 /// What a client that has not logged in yet may take.
-const PATIENCE: Duration = Duration::from_secs(15);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const MESSAGE_BYTES: usize = 16 << 10;
 
 type Socket = Framed<MaybeTls, PgWireMessageServerCodec<()>>;
@@ -49,11 +49,11 @@ pub async fn welcome(shared: Arc<Shared>, client: TcpStream) {
         }
     };
     let admitted = tokio::select! {
-        admitted = tokio::time::timeout(PATIENCE, admission) => admitted.ok().flatten(),
+        admitted = tokio::time::timeout(HANDSHAKE_TIMEOUT, admission) => admitted.ok().flatten(),
         _ = stopping.wait_for(|stopping| *stopping) => None,
     };
-    if let Some((socket, (seat, settings))) = admitted {
-        on_own_thread(Connection::run(socket.io, socket.read_buf, seat, settings)).await;
+    if let Some((socket, (slot, settings))) = admitted {
+        on_own_thread(Connection::run(socket.io, socket.read_buf, slot, settings)).await;
     }
 }
 
@@ -85,7 +85,7 @@ async fn admit(
     shared: &Arc<Shared>,
     socket: &mut Socket,
     address: Option<std::net::SocketAddr>,
-) -> Result<Option<(Seat, Settings)>> {
+) -> Result<Option<(ConnectionSlot, SessionSettings)>> {
     let startup: Startup = match next(socket).await? {
         Request::Startup(startup) => startup,
         Request::CancelRequest(request) => {
@@ -111,11 +111,12 @@ async fn admit(
     if let Some(database) = startup.parameters.get("database").filter(|database| *database != NAME) {
         return Err(error!(NotFound, "there is no database {database:?}; connect to {NAME}").coded("3D000"));
     }
-    let (settings, seat) = (Settings::at_startup(shared, &startup.parameters)?, Seat::take(shared, address)?);
+    let (settings, slot) =
+        (SessionSettings::at_startup(shared, &startup.parameters)?, ConnectionSlot::take(shared, address)?);
     send(socket, Authentication::Ok).await?;
-    let key = BackendKeyData::new(seat.key.0, SecretKey::I32(seat.key.1));
+    let key = BackendKeyData::new(slot.key.0, SecretKey::I32(slot.key.1));
     socket.send(Reply::BackendKeyData(key)).await.map_err(|cause| Error::wrap(ErrorKind::Unavailable, cause))?;
-    Ok(Some((seat, settings)))
+    Ok(Some((slot, settings)))
 }
 
 async fn prove(socket: &mut Socket, password: &Password) -> Result<()> {

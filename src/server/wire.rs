@@ -200,7 +200,7 @@ pub struct Wire {
     reader: JoinHandle<()>,
     socket: WriteHalf<MaybeTls>,
     /// How long the client may take nothing. `None` once it has, and is to be given up.
-    patience: Option<Duration>,
+    write_timeout: Option<Duration>,
     interrupter: Interrupter,
     /// Whole messages, less what has been sent of the first.
     pub out: BytesMut,
@@ -211,7 +211,7 @@ impl Wire {
         socket: MaybeTls,
         mut buffer: BytesMut,
         most_bytes: usize,
-        patience: Duration,
+        write_timeout: Duration,
         interrupter: Interrupter,
     ) -> Self {
         let own = interrupter.clone();
@@ -231,7 +231,7 @@ impl Wire {
             peeked: VecDeque::new(),
             reader,
             socket,
-            patience: Some(patience),
+            write_timeout: Some(write_timeout),
             interrupter: own,
             out: BytesMut::new(),
         }
@@ -247,8 +247,8 @@ impl Wire {
     }
 
     /// Whether nothing but a flush comes before the next `Sync`.
-    pub async fn ends_batch(&mut self, patience: Duration) -> bool {
-        match tokio::time::timeout(patience, self.peek(0)).await {
+    pub async fn ends_batch(&mut self, timeout: Duration) -> bool {
+        match tokio::time::timeout(timeout, self.peek(0)).await {
             Ok(Request::Flush) => matches!(tokio::time::timeout(AFTER_FLUSH, self.peek(1)).await, Ok(Request::Sync)),
             next => matches!(next, Ok(Request::Sync)),
         }
@@ -271,7 +271,7 @@ impl Wire {
     pub async fn flush(&mut self) -> Result<()> {
         let (mut interrupts, lost) =
             (self.interrupter.subscribe(), |why: &dyn std::fmt::Display| error!(Unavailable, "{why}").coded("08006"));
-        while let Some(patience) = self.patience {
+        while let Some(write_timeout) = self.write_timeout {
             let is_last = self.out.is_empty();
             let step = async {
                 if is_last { self.socket.flush().await.map(|()| 1) } else { self.socket.write_buf(&mut self.out).await }
@@ -286,7 +286,7 @@ impl Wire {
                     _ if is_last => return Ok(()),
                     _ => {}
                 },
-                _ = tokio::time::timeout(patience, ended) => self.patience = None,
+                _ = tokio::time::timeout(write_timeout, ended) => self.write_timeout = None,
             }
         }
         Err(lost(&"the client has stopped reading"))

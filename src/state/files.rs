@@ -71,7 +71,7 @@ fn bound<'a>(stats: &FileColumnStats, text: &'a str, ty: LeafType, outward: fn(f
 pub struct FileChunk {
     pub files: Vec<DataFile>,
     stats: Mutex<HashMap<(ColumnId, LeafType), Arc<StatsArrays>>>,
-    /// Fixed when the chunk is made; [`super::TableData`] counts the statistics loaded later.
+    /// Fixed when the chunk is made; [`super::TableState`] counts the statistics loaded later.
     bytes: usize,
 }
 

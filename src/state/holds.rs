@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{LEASE_PATIENCE, State};
+use super::{LEASE_TIMEOUT, State};
 use crate::catalog::Pinned;
 use crate::error::Result;
 use crate::format::ids::SnapshotId;
@@ -41,14 +41,14 @@ impl State {
     /// Tells other processes of the holds now, and not at the lease's next look. A read goes on without that.
     pub async fn publish_holds(&self) {
         if let Some(lease) = &self.lease {
-            tokio::time::timeout(LEASE_PATIENCE, lease.renew()).await.ok();
+            tokio::time::timeout(LEASE_TIMEOUT, lease.renew()).await.ok();
         }
     }
 
     /// The same for what begins from now on, which costs nothing while this handle has a lease.
     pub async fn take_lease(&self) {
         if let Some(lease) = &self.lease {
-            tokio::time::timeout(LEASE_PATIENCE, lease.take()).await.ok();
+            tokio::time::timeout(LEASE_TIMEOUT, lease.take()).await.ok();
         }
     }
 

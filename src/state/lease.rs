@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::State;
-use crate::catalog::{Batch, LeaseRecord, Link, Pinned};
+use crate::catalog::{Batch, CatalogConnection, LeaseRecord, Pinned};
 use crate::error::Result;
 use crate::format::ids::LeaseId;
 
@@ -26,7 +26,7 @@ const LIFE: Duration = Duration::from_secs(60);
 /// A command that is over sooner than this writes no row.
 const DELAY: Duration = Duration::from_millis(50);
 /// How long to wait for a lease that one can do without.
-pub const LEASE_PATIENCE: Duration = Duration::from_secs(3);
+pub const LEASE_TIMEOUT: Duration = Duration::from_secs(3);
 /// A dead process's row is removed after this long.
 const FORGOTTEN: Duration = Duration::from_secs(7 * 86_400);
 
@@ -56,11 +56,11 @@ pub struct Lease {
 
 impl Lease {
     /// `keep_alive` is dropped when the thread has finished with the catalog.
-    pub(super) fn new(state: Weak<State>, link: Link, keep_alive: Box<dyn Send>) -> Self {
+    pub(super) fn new(state: Weak<State>, connection: CatalogConnection, keep_alive: Box<dyn Send>) -> Self {
         let ((requests, waiting), status) = (mpsc::unbounded_channel(), Arc::<Status>::default());
         let holder = Holder {
             state,
-            link,
+            connection,
             status: status.clone(),
             requests: requests.clone(),
             waiting,
@@ -122,7 +122,7 @@ impl Lease {
     pub async fn close(&self) {
         let (reply, answer) = oneshot::channel();
         if self.unstarted.lock().take().is_none() && self.requests.send(Request::Stop(Some(reply))).is_ok() {
-            timeout(LEASE_PATIENCE, answer).await.ok();
+            timeout(LEASE_TIMEOUT, answer).await.ok();
         }
     }
 
@@ -130,7 +130,7 @@ impl Lease {
     pub async fn renew_if_local(id: LeaseId) {
         let (reply, answer) = oneshot::channel();
         if LOCAL.lock().get(&id).is_some_and(|holder| holder.send(Request::Renew(reply)).is_ok()) {
-            timeout(LEASE_PATIENCE, answer).await.ok();
+            timeout(LEASE_TIMEOUT, answer).await.ok();
         }
     }
 }
@@ -144,7 +144,7 @@ impl Drop for Lease {
 /// The thread's side.
 struct Holder {
     state: Weak<State>,
-    link: Link,
+    connection: CatalogConnection,
     status: Arc<Status>,
     requests: mpsc::UnboundedSender<Request>,
     waiting: mpsc::UnboundedReceiver<Request>,
@@ -178,7 +178,7 @@ impl Holder {
             }
         };
         self.release().await;
-        self.link.close().await;
+        self.connection.close().await;
         drop(stopper);
     }
 
@@ -199,7 +199,7 @@ impl Holder {
             *id = None;
         }
         self.release().await;
-        self.link.hang_up().await;
+        self.connection.hang_up().await;
         self.status.is_awake.store(false, SeqCst);
         self.status.was_used.load(SeqCst)
     }
@@ -207,13 +207,13 @@ impl Holder {
     /// When someone waits for the row, it is written under the lock that expiry and cleanup hold.
     async fn renew(&mut self, is_awaited: bool) -> Result<Arc<LeaseId>> {
         let renewed = self.try_renew(is_awaited).await;
-        self.link.end().await;
+        self.connection.end().await;
         renewed
     }
 
     async fn try_renew(&mut self, is_awaited: bool) -> Result<Arc<LeaseId>> {
-        self.link.read_clock().await?;
-        let newest = self.link.probe(None).await?.newest.id;
+        self.connection.read_clock().await?;
+        let newest = self.connection.probe(None).await?.newest.id;
         let state = self.state.upgrade().ok_or_else(crate::catalog::closed)?;
         let (pinned, now, held) = (state.pinned(newest), state.catalog.now(), self.status.id.lock().clone());
         let is_current =
@@ -222,20 +222,20 @@ impl Holder {
             return Ok(held.clone());
         }
         if is_awaited {
-            self.link.begin_write().await?;
+            self.connection.begin_write().await?;
         }
         let id = held.clone().unwrap_or_else(|| Arc::new(LeaseId::of(uuid::Uuid::new_v4())));
         let (record, began) = (LeaseRecord { id: *id, expires: now.plus(LIFE), pinned }, Instant::now());
-        if !self.link.put_lease(&record, held.is_none()).await? {
+        if !self.connection.put_lease(&record, held.is_none()).await? {
             self.status.id.lock().take();
-            self.link.end().await;
+            self.connection.end().await;
             return Box::pin(self.try_renew(is_awaited)).await;
         }
         if held.is_none() {
-            self.link.forget_leases(now.minus(FORGOTTEN)).await?;
+            self.connection.forget_leases(now.minus(FORGOTTEN)).await?;
         }
         if is_awaited {
-            self.link.commit(Batch::default()).await?;
+            self.connection.commit(Batch::default()).await?;
         }
         let mut local = LOCAL.lock();
         self.stored.replace((*id, record.pinned, began)).inspect(|(earlier, ..)| drop(local.remove(earlier)));
@@ -249,7 +249,7 @@ impl Holder {
     async fn release(&mut self) {
         let Some((id, ..)) = self.stored.take() else { return };
         self.status.id.lock().take();
-        if let Err(error) = self.link.end_lease(id).await {
+        if let Err(error) = self.connection.end_lease(id).await {
             tracing::debug!(%error, "the lease could not be given up, and will expire");
         }
         LOCAL.lock().remove(&id);

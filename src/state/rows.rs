@@ -12,7 +12,7 @@ use crate::error::{Result, error};
 use crate::format::batches::value_bytes;
 use crate::format::ids::{Lifetime, SnapshotId};
 use crate::format::inlined::{InlinedRows, VersionKey};
-use crate::format::key::{PrimaryKey, Shape};
+use crate::format::key::{KeyColumns, PrimaryKey};
 
 pub struct RowChunk {
     pub rows: InlinedRows,
@@ -22,7 +22,7 @@ pub struct RowChunk {
     index: Arc<Mutex<Option<Indexed>>>,
 }
 
-type Indexed = (Shape, Arc<KeyIndex>);
+type Indexed = (KeyColumns, Arc<KeyIndex>);
 
 impl From<InlinedRows> for RowChunk {
     fn from(rows: InlinedRows) -> Self {

@@ -6,8 +6,8 @@
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 
-use super::{State, StatsArrays, TableData};
-use crate::cache::Key;
+use super::{State, StatsArrays, TableState};
+use crate::cache::CacheKey;
 use crate::error::Result;
 use crate::format::column::Column;
 use crate::format::files::DataFile;
@@ -34,7 +34,7 @@ impl StoredStats<'_> {
 
 impl State {
     /// Makes sure that every chunk of `data` has a column's statistics, if its type has any to trust.
-    pub async fn load_stats(&self, table: TableId, data: &TableData, column: &Column) -> Result<()> {
+    pub async fn load_stats(&self, table: TableId, data: &TableState, column: &Column) -> Result<()> {
         let missing = || data.file_chunks().filter(|chunk| chunk.stats(column).is_none());
         let ids = || missing().flat_map(|chunk| &chunk.files).map(|file| file.id);
         let Some((first, last)) = ids().min().zip(ids().max()) else { return Ok(()) };
@@ -47,7 +47,7 @@ impl State {
         let next = self.cached().snapshot.next_file_id;
         if next.cast_unsigned() <= MANY_FILES
             || self.loaded.lock().contains(&table)
-            || !self.catalog.link().await?.has_files_past(table, MANY_FILES).await?
+            || !self.catalog.connection().await?.has_files_past(table, MANY_FILES).await?
         {
             return Ok(None);
         }
@@ -61,12 +61,12 @@ impl State {
         range: RangeInclusive<FileId>,
     ) -> Result<Option<StoredStats<'a>>> {
         let Some(ty) = column.ty.leaf().filter(|ty| ty.has_bounds()) else { return Ok(None) };
-        let files = self.catalog.link().await?.file_stats(table, column.id, range.clone()).await?;
+        let files = self.catalog.connection().await?.file_stats(table, column.id, range.clone()).await?;
         Ok(Some(StoredStats { column, ty, range, files }))
     }
 
     /// Gives statistics to the chunks that lack them and are wholly in their range.
-    pub fn keep_stats(&self, table: TableId, data: &TableData, stored: &StoredStats<'_>) -> Result<()> {
+    pub fn keep_stats(&self, table: TableId, data: &TableState, stored: &StoredStats<'_>) -> Result<()> {
         for chunk in data.file_chunks().filter(|chunk| chunk.stats(stored.column).is_none()) {
             if chunk.files.iter().all(|file| stored.range.contains(&file.id)) {
                 let arrays =
@@ -76,8 +76,8 @@ impl State {
             }
         }
         let _known = self.known.lock();
-        if let Some(grown) = self.cache.get::<TableData>(&Key::Table(table)) {
-            self.cache.put(Key::Table(table), grown.clone(), grown.bytes());
+        if let Some(grown) = self.cache.get::<TableState>(&CacheKey::Table(table)) {
+            self.cache.put(CacheKey::Table(table), grown.clone(), grown.bytes());
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use roaring::RoaringTreemap;
 
 use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, checksums, puffin, undecodable};
-use crate::cache::Key;
+use crate::cache::CacheKey;
 use crate::error::{Result, bail, error};
 use crate::format::column::ColumnType;
 use crate::format::files::{
@@ -24,7 +24,7 @@ use crate::format::value::Value;
 
 /// Positions in a data file, each with the snapshot that added or deleted the row there.
 #[derive(Debug)]
-pub struct Stamps {
+pub struct RowSnapshots {
     /// They ascend, and do not overlap.
     runs: Vec<(Range<u64>, SnapshotId)>,
     /// The positions of a file without a snapshot column, and its beginning. A bitmap holds millions
@@ -32,7 +32,7 @@ pub struct Stamps {
     undated: (RoaringTreemap, SnapshotId),
 }
 
-impl Stamps {
+impl RowSnapshots {
     fn push(&mut self, position: u64, snapshot: SnapshotId) {
         match self.runs.last_mut() {
             Some((run, stamp)) if run.end == position && *stamp == snapshot => run.end += 1,
@@ -88,13 +88,18 @@ impl Stamps {
 
 impl Storage {
     /// The positions in a delete file. Those without a snapshot of their own date from its beginning.
-    pub async fn deletions(&self, directory: &StoredPath, file: &DeleteFile, of: &DataFile) -> Result<Arc<Stamps>> {
-        self.reader(directory, &file.object, file.delete_count)?.stamps(Some(of), file.lifetime.begin).await
+    pub async fn deletions(
+        &self,
+        directory: &StoredPath,
+        file: &DeleteFile,
+        of: &DataFile,
+    ) -> Result<Arc<RowSnapshots>> {
+        self.reader(directory, &file.object, file.delete_count)?.row_snapshots(Some(of), file.lifetime.begin).await
     }
 
     /// The snapshot that added each row of a data file.
-    pub async fn additions(&self, directory: &StoredPath, file: &DataFile) -> Result<Arc<Stamps>> {
-        self.data_reader(directory, file)?.stamps(None, file.begin).await
+    pub async fn additions(&self, directory: &StoredPath, file: &DataFile) -> Result<Arc<RowSnapshots>> {
+        self.data_reader(directory, file)?.row_snapshots(None, file.begin).await
     }
 
     /// Writes a delete file from positions that ascend.
@@ -137,35 +142,41 @@ pub enum Dating {
 impl FileReader {
     /// Reads the snapshot column, if there is one: beside the row numbers, or beside the positions that the
     /// file `deletes` from another.
-    async fn stamps(self, deletes: Option<&DataFile>, begin: SnapshotId) -> Result<Arc<Stamps>> {
-        let key = Key::Stamps(self.address.full.clone());
-        if let Some(stamps) = self.cache.get(&key) {
-            return Ok(stamps);
+    async fn row_snapshots(self, deletes: Option<&DataFile>, begin: SnapshotId) -> Result<Arc<RowSnapshots>> {
+        let key = CacheKey::RowSnapshots(self.address.full.clone());
+        if let Some(row_snapshots) = self.cache.get(&key) {
+            return Ok(row_snapshots);
         }
-        let read = AssertUnwindSafe(self.clone().read_stamps(deletes, begin)).catch_unwind().await;
-        let stamps =
+        let read = AssertUnwindSafe(self.clone().read_row_snapshots(deletes, begin)).catch_unwind().await;
+        let row_snapshots =
             Arc::new(read.map_err(undecodable).flatten().map_err(|error| self.address.blame(error))?.in_order());
-        self.cache.put(key, stamps.clone(), size_of_val(&stamps.runs[..]) + stamps.undated.0.serialized_size());
-        Ok(stamps)
+        self.cache.put(
+            key,
+            row_snapshots.clone(),
+            size_of_val(&row_snapshots.runs[..]) + row_snapshots.undated.0.serialized_size(),
+        );
+        Ok(row_snapshots)
     }
 
-    async fn read_vectors(self, begin: SnapshotId) -> Result<Stamps> {
+    async fn read_vectors(self, begin: SnapshotId) -> Result<RowSnapshots> {
         let file = self.read_range(0..self.size).await?;
         let vectors =
             puffin::vectors(&file).ok_or_else(|| error!(Corrupt, "it does not hold a valid deletion vector"))?;
-        let (mut stamps, mut seen) =
-            (Stamps { runs: Vec::new(), undated: (RoaringTreemap::new(), begin) }, RoaringTreemap::new());
+        let (mut row_snapshots, mut seen) =
+            (RowSnapshots { runs: Vec::new(), undated: (RoaringTreemap::new(), begin) }, RoaringTreemap::new());
         for (snapshot, positions) in vectors {
             match snapshot {
-                Some(snapshot) => (&positions - &seen).into_iter().for_each(|position| stamps.push(position, snapshot)),
-                None => stamps.undated.0 |= &positions,
+                Some(snapshot) => {
+                    (&positions - &seen).into_iter().for_each(|position| row_snapshots.push(position, snapshot))
+                }
+                None => row_snapshots.undated.0 |= &positions,
             }
             seen |= positions;
         }
         if seen.len() != self.rows {
             bail!(Corrupt, "the file deletes {} rows, but the catalog records {}", seen.len(), self.rows);
         }
-        Ok(stamps)
+        Ok(row_snapshots)
     }
 
     /// Refuses a delete file that says it is for another data file. One that a lake wrote keeps its name for life.
@@ -183,7 +194,7 @@ impl FileReader {
         }
     }
 
-    async fn read_stamps(self, deletes: Option<&DataFile>, begin: SnapshotId) -> Result<Stamps> {
+    async fn read_row_snapshots(self, deletes: Option<&DataFile>, begin: SnapshotId) -> Result<RowSnapshots> {
         if self.format == FileFormat::Puffin {
             return self.read_vectors(begin).await;
         }
@@ -195,7 +206,8 @@ impl FileReader {
         }
         let wanted = ProjectionMask::columns(builder.parquet_schema(), positions.into_iter().chain([SNAPSHOT_ID.1]));
         let mut batches = builder.with_projection(wanted).with_batch_size(8192).build()?;
-        let (mut stamps, mut next_row) = (Stamps { runs: Vec::new(), undated: (RoaringTreemap::new(), begin) }, 0);
+        let (mut row_snapshots, mut next_row) =
+            (RowSnapshots { runs: Vec::new(), undated: (RoaringTreemap::new(), begin) }, 0);
         while let Some(batch) = batches.try_next().await? {
             let snapshots = whole_numbers(&batch, SNAPSHOT_ID.1)?;
             let positions = match positions {
@@ -207,13 +219,13 @@ impl FileReader {
             for row in 0..batch.num_rows() {
                 let position = positions.map_or(next_row, |positions| positions[row].cast_unsigned());
                 match snapshots {
-                    Some(snapshots) => stamps.push(position, SnapshotId(snapshots[row])),
-                    None => drop(stamps.undated.0.insert(position)),
+                    Some(snapshots) => row_snapshots.push(position, SnapshotId(snapshots[row])),
+                    None => drop(row_snapshots.undated.0.insert(position)),
                 }
                 next_row += 1;
             }
         }
-        Ok(stamps)
+        Ok(row_snapshots)
     }
 }
 

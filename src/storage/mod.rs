@@ -3,6 +3,7 @@
 //! A file is durable before it is returned to be named in the catalog, and never changes after.
 
 mod address;
+mod allowlist;
 mod check;
 mod checksums;
 mod cloud;
@@ -17,7 +18,6 @@ mod outside;
 mod paths;
 mod plain;
 mod puffin;
-mod reach;
 mod reader;
 mod schema;
 mod scratch;
@@ -39,6 +39,7 @@ use parking_lot::RwLock;
 use tokio::runtime::Handle;
 
 pub use address::Address;
+pub use allowlist::{PathAllowlist, as_folder, resolved};
 pub use deletes::Dating;
 pub use external::{Footer, fields_as_read};
 pub use find::Wanted;
@@ -49,7 +50,6 @@ pub use paths::{local_path, normalize_root};
 pub use plain::ParquetEncoder;
 #[cfg(feature = "iceberg")]
 pub use puffin::vector as deletion_vector;
-pub use reach::{Reach, as_folder, resolved};
 pub use reader::{FileReader, undecodable};
 pub use schema::with_raw_intervals;
 pub use scratch::Scratch;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
-use super::reach::{as_folder, resolved};
+use super::allowlist::{as_folder, resolved};
 use super::{Address, Storage, local_path};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::StoredPath;

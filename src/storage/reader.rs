@@ -17,7 +17,7 @@ use super::checksums::Recorded;
 use super::schema::with_raw_intervals;
 use super::sealed::Cipher;
 use super::{Address, Storage, checksums, foreign};
-use crate::cache::{Cache, Key};
+use crate::cache::{Cache, CacheKey};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::{DataFile, FileFormat, FileKey, Object, StoredPath};
 
@@ -217,8 +217,8 @@ impl FileReader {
         Ok(footer)
     }
 
-    fn footer_key(&self) -> Key {
-        Key::Footer(self.address.full.clone(), self.size)
+    fn footer_key(&self) -> CacheKey {
+        CacheKey::Footer(self.address.full.clone(), self.size)
     }
 
     pub(super) fn remember(&self, footer: &Arc<ParquetMetaData>) {

@@ -20,7 +20,7 @@ use object_store::client::{
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The slowest link on which an upload still succeeds, in bytes a second.
 const SLOWEST: u64 = 64 << 10;
 
@@ -67,17 +67,17 @@ impl HttpService for Watched {
         self.sending.fetch_add(own.1, Relaxed);
         let (began, mut most, mut answer) = (Instant::now(), own.1, std::pin::pin!(self.client.execute(request)));
         let answer = loop {
-            if let Ok(answer) = timeout(PATIENCE / 6, &mut answer).await {
+            if let Ok(answer) = timeout(STALL_TIMEOUT / 6, &mut answer).await {
                 break answer?;
             }
             most = most.max(self.sending.load(Relaxed).min(own.1.saturating_mul(32)));
-            if began.elapsed() >= PATIENCE + Duration::from_secs(most / SLOWEST) {
+            if began.elapsed() >= STALL_TIMEOUT + Duration::from_secs(most / SLOWEST) {
                 return Err(stalled());
             }
         };
         Ok(answer.map(|body| {
             let frames = stream::try_unfold(BodyStream::new(body), |mut frames| async move {
-                let frame = timeout(PATIENCE, frames.next()).await.map_err(|_| stalled())?.transpose()?;
+                let frame = timeout(STALL_TIMEOUT, frames.next()).await.map_err(|_| stalled())?.transpose()?;
                 Ok::<_, HttpError>(frame.map(|frame| (frame, frames)))
             });
             HttpResponseBody::new(StreamBody::new(frames))

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::batch::{Batch, Kind, Param};
 use super::driver::{Connection, Driver, Limits, Locking, Placement, TableLock, Transaction};
 use super::rows::Rows;
-use super::{Catalog, Lead};
+use super::{Catalog, LeaderLease};
 use crate::error::{Result, bail};
 use crate::faults::plan::{Failure, Plan};
 use crate::format::ids::TableId;
@@ -79,8 +79,8 @@ impl Driver for Faulty<Box<dyn Driver>> {
         call(&self.1, "table lock", self.0.table_lock(catalog, table, locking)).await
     }
 
-    async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
-        call(&self.1, "lead", self.0.try_lead(lead)).await
+    async fn try_leader_lease(&self, lease: &mut LeaderLease) -> Result<bool> {
+        call(&self.1, "lead", self.0.try_leader_lease(lease)).await
     }
 
     async fn holder(&self, catalog: &Arc<Catalog>) -> Option<String> {
@@ -106,8 +106,8 @@ impl Connection for Faulty<Box<dyn Connection>> {
         call(&self.1, "begin", self.0.begin(transaction)).await
     }
 
-    async fn begin_stint(&mut self) -> Result<bool> {
-        call(&self.1, "begin stint", self.0.begin_stint()).await
+    async fn begin_commit_lease(&mut self) -> Result<bool> {
+        call(&self.1, "begin commit lease", self.0.begin_commit_lease()).await
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<bool> {

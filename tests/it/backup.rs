@@ -66,10 +66,10 @@ async fn a_restore_has_all_the_history(place: Place) {
 
 async fn a_backup_is_consistent_beside_writers_and_cleanup(place: Place) {
     let lake = place.with("CREATE TABLE t AS SELECT value AS id, 100 AS n FROM range(50)").await;
-    let (rival, folder, done) = (place.open().await, place.folder.path().join("backup"), AtomicBool::new(false));
+    let (other_writer, folder, done) = (place.open().await, place.folder.path().join("backup"), AtomicBool::new(false));
     let writing = async {
         while !done.load(SeqCst) {
-            rival.run("UPDATE t SET n = n + 1 - id * 2 WHERE id < 2; OPTIMIZE t").await;
+            other_writer.run("UPDATE t SET n = n + 1 - id * 2 WHERE id < 2; OPTIMIZE t").await;
         }
     };
     let copying = async {

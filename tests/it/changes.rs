@@ -15,7 +15,7 @@ on_both!(
     positions_hold_across_row_groups,
     replaced_keys_stay_single,
     a_hot_row_starves_neither_updates_nor_the_flush,
-    an_overwrite_gets_its_turn_beside_appends,
+    an_overwrite_gets_the_table_lock_beside_appends,
     positions_hold_in_a_merged_file_that_is_read_in_parts,
 );
 
@@ -205,7 +205,7 @@ async fn a_hot_row_starves_neither_updates_nor_the_flush(place: Place) {
     assert_eq!(handles[0].one("SELECT n, (SELECT count(*) FROM table_changes('t', 2, now())) FROM t").await, "60 120");
 }
 
-async fn an_overwrite_gets_its_turn_beside_appends(place: Place) {
+async fn an_overwrite_gets_the_table_lock_beside_appends(place: Place) {
     let lake = place.with("CREATE TABLE t (id BIGINT)").await;
     let (writer, other) = (lake.clone(), place.open().await);
     let appending = tokio::spawn(async move {

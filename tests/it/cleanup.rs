@@ -81,7 +81,7 @@ async fn another_processs_expiry_is_an_error_and_not_a_short_result(place: Place
     let mut stale = lake.session();
     stale.run("BEGIN").await;
     place.with("INSERT OVERWRITE t FROM range(40); VACUUM RETAIN 0 HOURS").await;
-    // This caches a picture that reaches back past the transaction's snapshot, and lacks its file.
+    // This caches a table state that reaches back past the transaction's snapshot, and lacks its file.
     assert_eq!(lake.one("SELECT count(*) FROM t AT (TAG => 'old')").await, "20");
     stale.fails("SELECT count(*) FROM t", ErrorKind::Conflict, "snapshot 2 expired").await;
 }

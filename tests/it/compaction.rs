@@ -30,11 +30,11 @@ async fn deletes_during_a_compaction_are_carried_over(place: Place) {
     for job in ["merge_adjacent_files()", "rewrite_data_files(delete_threshold => 0)"] {
         let place = place.another();
         let ((lake, store), call) = (TestStore::lake(&place).await, format!("CALL {job}"));
-        let rival = place.with(TWO_FILES).await;
+        let other_writer = place.with(TWO_FILES).await;
         let gate = store.gate.write().await;
         let meanwhile = async {
             store.write_begun(0).await;
-            rival
+            other_writer
                 .run("UPDATE t SET id = -1 WHERE id = 1; DELETE FROM t WHERE id >= 80; CALL flush_inlined_data()")
                 .await;
             drop(gate);
@@ -68,10 +68,10 @@ async fn an_open_transaction_finds_its_moved_rows(place: Place) {
 
 async fn of_two_merges_one_takes_the_files(place: Place) {
     let (lake, store) = TestStore::lake(&place).await;
-    let (rival, gate) = (place.with(TWO_FILES).await, store.gate.write().await);
+    let (other_writer, gate) = (place.with(TWO_FILES).await, store.gate.write().await);
     let meanwhile = async {
         store.write_begun(0).await;
-        rival.run("CALL merge_adjacent_files()").await;
+        other_writer.run("CALL merge_adjacent_files()").await;
         drop(gate);
     };
     assert!(tokio::join!(lake.run("CALL merge_adjacent_files()"), meanwhile).0.is_empty());
@@ -80,11 +80,11 @@ async fn of_two_merges_one_takes_the_files(place: Place) {
 
 async fn a_stream_of_updates_cannot_starve_a_merge(place: Place) {
     let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(5000); INSERT INTO t SELECT value, 0 FROM range(5000, 10000)").await;
-    let (rival, merged) = (place.open().await, AtomicBool::new(false));
+    let (other_writer, merged) = (place.open().await, AtomicBool::new(false));
     let updates = async {
         let mut count = 0;
         while !merged.load(SeqCst) {
-            rival.run(&format!("UPDATE t SET n = n + 1 WHERE id = {}", count * 7919 % 10_000)).await;
+            other_writer.run(&format!("UPDATE t SET n = n + 1 WHERE id = {}", count * 7919 % 10_000)).await;
             count += 1;
         }
         count
@@ -161,18 +161,18 @@ async fn z_order_prunes_by_either_column(place: Place) {
 
 async fn merges_of_different_files_both_commit(place: Place) {
     let (lake, store) = TestStore::lake(&place).await;
-    let rival = place.with("CREATE TABLE t (id BIGINT, p INT) PARTITIONED BY (p)").await;
-    rival.run(&"INSERT INTO t SELECT value, value % 2 FROM range(30);".repeat(2)).await;
+    let other_writer = place.with("CREATE TABLE t (id BIGINT, p INT) PARTITIONED BY (p)").await;
+    other_writer.run(&"INSERT INTO t SELECT value, value % 2 FROM range(30);".repeat(2)).await;
     let gate = store.gate.write().await;
     let meanwhile = async {
         store.write_begun(0).await;
-        let report = rival.one("OPTIMIZE t WHERE p = 1").await;
+        let report = other_writer.one("OPTIMIZE t WHERE p = 1").await;
         drop(gate);
         report
     };
     assert_eq!(<[_; 2]>::from(tokio::join!(lake.one("OPTIMIZE t WHERE p = 0"), meanwhile)), ["main t 2 1"; 2]);
     assert_eq!((files(&lake).await, store.writes.load(SeqCst)), ("2".into(), 1));
-    assert_eq!(rival.one("SELECT count(DISTINCT rowid), sum(id) FROM t").await, "60 870");
+    assert_eq!(other_writer.one("SELECT count(DISTINCT rowid), sum(id) FROM t").await, "60 870");
 }
 
 async fn sixteen_writers_append_while_a_merge_commits(place: Place) {

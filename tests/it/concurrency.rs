@@ -76,12 +76,12 @@ async fn files_for_a_dropped_table_are_removed(place: Place) {
     let (lake, store) = TestStore::lake(&place).await;
     lake.run("CREATE TABLE t (id BIGINT)").await;
     let gate = store.gate.write().await;
-    let rival = async {
+    let other_writer = async {
         store.write_begun(0).await;
         place.with("DROP TABLE t").await;
         drop(gate);
     };
-    assert_error(tokio::join!(lake.append("t", ids(0..50)), rival).0, ErrorKind::NotFound, "main.t");
+    assert_error(tokio::join!(lake.append("t", ids(0..50)), other_writer).0, ErrorKind::NotFound, "main.t");
     assert!(place.objects().is_empty());
 }
 

@@ -31,7 +31,7 @@ mod postgres {
     const OPENING: [usize; 3] = [41, 0, 0];
     const FIRST_QUERY: [usize; 3] = [18, 3, 0];
     /// Of a one-row insert, when another handle made the last commit.
-    const AFTER_A_RIVAL: usize = 5;
+    const AFTER_ANOTHER_WRITER: usize = 5;
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL: use tests/run"]
@@ -64,19 +64,19 @@ mod postgres {
 
     #[tokio::test]
     #[ignore = "needs PostgreSQL: use tests/run"]
-    async fn a_commit_after_a_rivals_catches_up_in_a_few_round_trips() {
+    async fn a_commit_after_another_writers_catches_up_in_a_few_round_trips() {
         let place = Place::postgres();
-        let rival = place.with("CREATE TABLE t (id BIGINT)").await;
+        let other_writer = place.with("CREATE TABLE t (id BIGINT)").await;
         let (lake, proxy) = Proxy::lake(&place).await;
         let mut costs = Vec::new();
         for _ in 0..6 {
-            rival.run("INSERT INTO t VALUES (0)").await;
-            // A writer that pauses does not queue for a stint.
+            other_writer.run("INSERT INTO t VALUES (0)").await;
+            // A writer that pauses does not queue for a commit lease.
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
             lake.run("INSERT INTO t VALUES (1)").await;
             costs.push(proxy.round_trips());
         }
-        assert_eq!(costs[3..], [AFTER_A_RIVAL; 3]);
+        assert_eq!(costs[3..], [AFTER_ANOTHER_WRITER; 3]);
     }
 
     /// Gives table 2 many files, and the lake as many snapshots and a fiftieth as many tables.

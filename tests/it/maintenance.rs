@@ -82,12 +82,12 @@ async fn of_two_flushes_one_moves_the_rows(place: Place) {
     let (lake, store) = TestStore::lake(&place).await;
     lake.run("CREATE TABLE t AS SELECT 1 AS id").await;
     let gate = store.gate.write().await;
-    let rival = async {
+    let other_writer = async {
         store.write_begun(0).await;
         place.with("CALL flush_inlined_data()").await;
         drop(gate);
     };
-    assert_eq!(tokio::join!(lake.flush_inlined_data(), rival).0.unwrap(), []);
+    assert_eq!(tokio::join!(lake.flush_inlined_data(), other_writer).0.unwrap(), []);
     assert_eq!((lake.one("FROM t").await, place.objects().len()), ("1".into(), 1));
 }
 

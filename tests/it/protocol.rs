@@ -81,7 +81,7 @@ mod postgres {
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
     #[ignore = "needs PostgreSQL: use tests/run"]
-    async fn busy_writers_go_on_when_a_stint_never_ends() {
+    async fn busy_writers_go_on_when_a_commit_lease_never_ends() {
         use sqlx::Connection;
         let place = Place::postgres();
         let handles = [place.with("CREATE TABLE t (id BIGINT)").await, place.open().await];

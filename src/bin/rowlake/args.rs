@@ -237,11 +237,11 @@ pub struct Import {
     pub new_columns: bool,
 
     #[command(flatten, next_help_heading = "In place of a guess")]
-    pub reading: Reading,
+    pub reading: ReadArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Reading {
+pub struct ReadArgs {
     /// What the files are
     #[arg(long, value_parser = ["csv", "tsv", "json", "jsonl", "parquet"])]
     pub format: Option<String>,

@@ -24,7 +24,7 @@ struct Column {
 }
 
 /// Text that cannot move the cursor, or give a terminal any other order.
-pub fn harmless(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() && c != '\n' { shown.extend(c.escape_default()) } else { shown.push(c) }
@@ -61,7 +61,7 @@ fn wrap(text: &str, width: usize) -> Vec<&str> {
 impl Grid {
     pub fn new(schema: &Schema) -> Self {
         let columns = schema.fields().iter().map(|field| {
-            let (name, ty) = (harmless(field.name()), field.data_type());
+            let (name, ty) = (printable(field.name()), field.data_type());
             let wraps = ty.is_string() || ty.is_binary() || ty.is_nested();
             Column { width: widest_line(&name), name, is_number: ty.is_numeric(), wraps }
         });
@@ -70,7 +70,7 @@ impl Grid {
 
     pub fn extend(&mut self, rows: Vec<Vec<Option<String>>>) {
         for row in rows {
-            let cells: Vec<_> = row.iter().map(|cell| harmless(cell.as_deref().unwrap_or("NULL"))).collect();
+            let cells: Vec<_> = row.iter().map(|cell| printable(cell.as_deref().unwrap_or("NULL"))).collect();
             self.columns
                 .iter_mut()
                 .zip(&cells)

@@ -3,12 +3,12 @@
 use indicatif::{ProgressBar, ProgressStyle};
 use rowlake::{Imported, LakeBuilder};
 
-use crate::args::{Import, Reading};
+use crate::args::{Import, ReadArgs};
 use crate::print::{self, counted};
 use crate::{Result, on, signals};
 
 fn options(args: &Import) -> Result<rowlake::Import> {
-    let Reading {
+    let ReadArgs {
         format,
         delimiter,
         quote,

@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::args::{Format, Sql};
 use crate::cluster::{self, Cluster};
-use crate::grid::harmless;
+use crate::grid::printable;
 use crate::splitter::Splitter;
 use crate::{Failure, Result, on, print, shell};
 
@@ -47,7 +47,7 @@ pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
 /// Runs each statement as soon as it has arrived, and stops at the first error.
 async fn run_script(session: &mut Session, mut script: impl AsyncRead + Unpin, format: Format) -> Result<()> {
     let (mut splitter, mut chunk, mut place, mut closed) =
-        (Splitter::default(), vec![0; 64 << 10], Place::default(), None);
+        (Splitter::default(), vec![0; 64 << 10], ScriptOffset::default(), None);
     loop {
         let length = script.read(&mut chunk).await?;
         let statements = if length == 0 { vec![splitter.finish()] } else { splitter.feed(&chunk[..length]) };
@@ -78,9 +78,9 @@ async fn run_script(session: &mut Session, mut script: impl AsyncRead + Unpin, f
 
 /// The lines of a script before a statement, and the characters before it on its first.
 #[derive(Default)]
-pub struct Place(usize, usize);
+pub struct ScriptOffset(usize, usize);
 
-impl Place {
+impl ScriptOffset {
     /// Moves past a statement and its semicolon.
     pub fn pass(&mut self, statement: &str) {
         let (breaks, last) = (statement.matches('\n').count(), statement.rsplit('\n').next().unwrap_or_default());
@@ -98,7 +98,7 @@ impl Place {
         let text = statement.lines().nth(line.saturating_sub(1)).unwrap_or_default().replace('\t', " ");
         let (at, length) = (column.saturating_sub(1), text.chars().count());
         let (start, end) = (at.saturating_sub(EXCERPT.0), at + EXCERPT.1);
-        let part = |from: usize, to: usize| harmless(&text.chars().take(to).skip(from).collect::<String>());
+        let part = |from: usize, to: usize| printable(&text.chars().take(to).skip(from).collect::<String>());
         let before = format!("{}{}", if start > 0 { ".." } else { "" }, part(start, at));
         let after = format!("{}{}", part(at, end), if end < length { ".." } else { "" });
         let (gutter, indent) = (" ".repeat(number.to_string().len()), " ".repeat(console::measure_text_width(&before)));

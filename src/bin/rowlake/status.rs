@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::Result;
 use crate::args::{Format, Status};
-use crate::grid::harmless;
+use crate::grid::printable;
 use crate::print::{self, counted};
 
 const LONGEST_BAR: u64 = 20;
@@ -61,7 +61,7 @@ pub async fn show(lake: &Lake, args: &Status) -> Result<()> {
         format!("the job {job} has been failing since {}: {error}", moment(&since))
     };
     let failing = Vec::from_iter(failing.into_iter().map(line));
-    shown.and(if failing.is_empty() { Ok(()) } else { Err(harmless(&failing.join("\n")).to_string().into()) })
+    shown.and(if failing.is_empty() { Ok(()) } else { Err(printable(&failing.join("\n")).to_string().into()) })
 }
 
 fn moment(timestamp: &str) -> String {
@@ -99,7 +99,7 @@ async fn show_tables(lake: &Lake, args: &Status) -> Result<()> {
     if args.table.is_none() && !tables.is_empty() {
         parts.extend(session.query("FROM history_status()", &[]).await?.iter().map(describe_history));
     }
-    Ok(io::stdout().write_all(harmless(&parts.join("\n")).as_bytes())?)
+    Ok(io::stdout().write_all(printable(&parts.join("\n")).as_bytes())?)
 }
 
 fn histogram(classes: &[SizeClass]) -> Vec<String> {

@@ -21,8 +21,8 @@ use session::{Client, Session};
 
 use super::batch::{Kind, Param};
 use super::driver::{Connection, Driver, Limits, Locking, Placement, TableLock};
-use super::lead::{self, Lead};
-use super::{Access, Catalog, Identity, Link};
+use super::leader::{self, LeaderLease};
+use super::{Access, Catalog, CatalogConnection, Identity};
 use crate::error::{ErrorKind, Result, error};
 use crate::format::ids::TableId;
 use crate::format::names::quote;
@@ -30,7 +30,7 @@ use crate::format::names::quote;
 /// The first half of our advisory locks' keys; the second stands for the schema.
 const LOCK_CLASS: i32 = i32::from_be_bytes(*b"rowl");
 /// A lock that is keyed like a table's, by an id that no table has.
-const STINT_LOCK: i64 = u32::MAX as i64 - 1;
+const COMMIT_LEASE_LOCK: i64 = u32::MAX as i64 - 1;
 /// The server ends a holder of a lock that is silent for so long. Those who wait for it do so for longer.
 const IDLE_LIMIT: Duration = Duration::from_secs(5);
 
@@ -46,7 +46,7 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
     let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     let literal = format!("E'{}'", name.replace('\\', "\\\\").replace('\'', "''"));
     let namespace = format!("SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = {literal}");
-    let names = Arc::new(Names {
+    let names = Arc::new(SchemaSql {
         schema: quote(&name),
         lock: format!("{LOCK_CLASS}, {}", hash >> 1),
         table_locks: i64::from(hash >> 1) << 32,
@@ -61,15 +61,15 @@ pub async fn connect(server: &Server, access: Access) -> Result<(Box<dyn Driver>
 }
 
 /// A standby that has taken over has another timeline, and a copy of the server's disk another port or host.
-pub async fn identity(link: &mut Link, server: &Server) -> Result<Identity> {
+pub async fn identity(connection: &mut CatalogConnection, server: &Server) -> Result<Identity> {
     let cluster =
         "(SELECT system_identifier FROM pg_control_system()), (SELECT timeline_id FROM pg_control_checkpoint())";
-    let (schema, address) = (Param::from(link.schema()), "host(inet_server_addr())");
+    let (schema, address) = (Param::from(connection.schema()), "host(inet_server_addr())");
     let within = "(SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database()), $1::regnamespace::oid";
     let sql = |cluster| format!("SELECT concat_ws('/', {cluster}, current_setting('port'), {within}), {address}");
-    let rows = match link.query(sql(cluster), std::slice::from_ref(&schema)).await {
+    let rows = match connection.query(sql(cluster), std::slice::from_ref(&schema)).await {
         // Some providers keep those two functions to themselves.
-        Err(error) if error.kind() != ErrorKind::Unavailable => link.query(sql("NULL"), &[schema]).await?,
+        Err(error) if error.kind() != ErrorKind::Unavailable => connection.query(sql("NULL"), &[schema]).await?,
         rows => rows?,
     };
     let row = rows.first().ok_or_else(|| error!(Internal, "the server did not say which it is"))?;
@@ -82,7 +82,7 @@ pub async fn identity(link: &mut Link, server: &Server) -> Result<Identity> {
 }
 
 /// What a catalog's connections share, which is mostly the SQL that depends on its schema.
-struct Names {
+struct SchemaSql {
     schema: String,
     lock: String,
     /// The key of table 0's lock.
@@ -96,7 +96,7 @@ struct Names {
 struct Postgres {
     server: Arc<Server>,
     access: Access,
-    names: Arc<Names>,
+    names: Arc<SchemaSql>,
 }
 
 #[async_trait]
@@ -149,37 +149,37 @@ impl Driver for Postgres {
     }
 
     async fn table_lock(&self, catalog: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
-        let (mut link, key) = (catalog.locking_link().await?, [(self.names.table_locks ^ table.0).into()]);
+        let (mut connection, key) = (catalog.locking_connection().await?, [(self.names.table_locks ^ table.0).into()]);
         if locking == Locking::Pass {
-            return link.query("SELECT pg_advisory_xact_lock_shared($1)".to_owned(), &key).await.map(|_| None);
+            return connection.query("SELECT pg_advisory_xact_lock_shared($1)".to_owned(), &key).await.map(|_| None);
         }
-        link.begin_read().await?;
-        let idle = if locking == Locking::Turn { IDLE_LIMIT.as_millis() } else { 0 };
+        connection.begin_read().await?;
+        let idle = if locking == Locking::WhileActive { IDLE_LIMIT.as_millis() } else { 0 };
         let lock = format!(
             "SELECT pg_advisory_xact_lock($1), set_config('idle_in_transaction_session_timeout', '{idle}', true)"
         );
-        link.query(lock, &key).await?;
+        connection.query(lock, &key).await?;
         let (held, mut released) = oneshot::channel::<()>();
         tokio::spawn(async move {
             while tokio::time::timeout(IDLE_LIMIT / 5, &mut released).await.is_err()
-                && link.query("SELECT 1".to_owned(), &[]).await.is_ok()
+                && connection.query("SELECT 1".to_owned(), &[]).await.is_ok()
             {}
-            link.end().await;
+            connection.end().await;
         });
         Ok(Some(Box::new(held)))
     }
 
-    async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
-        if lead.renewed.is_some_and(|renewed| renewed.elapsed() < lead::LIFE / 4) {
+    async fn try_leader_lease(&self, lease: &mut LeaderLease) -> Result<bool> {
+        if lease.renewed.is_some_and(|renewed| renewed.elapsed() < leader::LIFE / 4) {
             return Ok(true);
         }
         let asked = Instant::now();
-        lead.renewed = lead.catalog.link().await?.renew_lead(&lead.id).await?.then_some(asked);
-        Ok(lead.renewed.is_some())
+        lease.renewed = lease.catalog.connection().await?.renew_leader_lease(&lease.id).await?.then_some(asked);
+        Ok(lease.renewed.is_some())
     }
 
     async fn holder(&self, catalog: &Arc<Catalog>) -> Option<String> {
-        let Names { lock, has_schema, .. } = &*self.names;
+        let SchemaSql { lock, has_schema, .. } = &*self.names;
         let sql = format!(
             "SELECT concat('PostgreSQL''s process ', pid, ' (', concat_ws(', ', nullif(application_name, ''), host(client_addr), state), ')') \
              FROM pg_catalog.pg_stat_activity JOIN pg_catalog.pg_locks l USING (pid) LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation \
@@ -188,8 +188,8 @@ impl Driver for Postgres {
                  OR (relnamespace = ({has_schema}) AND relname ~ '^(duck|row)lake_')) \
              ORDER BY mode = 'AccessShareLock', xact_start LIMIT 1"
         );
-        let mut link = tokio::time::timeout(Duration::from_secs(1), catalog.link()).await.ok()?.ok()?;
-        link.query(sql, &[]).await.ok()?.first()?.get(0).ok()
+        let mut connection = tokio::time::timeout(Duration::from_secs(1), catalog.connection()).await.ok()?.ok()?;
+        connection.query(sql, &[]).await.ok()?.first()?.get(0).ok()
     }
 }
 

@@ -10,15 +10,15 @@ use sqlx::postgres::{PgConnection, PgRow};
 use sqlx::{AssertSqlSafe, Column, Connection as _, Row, ValueRef};
 
 use super::failure::{NOT_READY, failure, failure_to_commit};
-use super::settings::Settings;
+use super::settings::ConnectionSettings;
 use super::statement::{self, Statement};
 use super::watch::Watch;
-use super::{IDLE_LIMIT, Names, STINT_LOCK, Server, upkeep};
+use super::{COMMIT_LEASE_LOCK, IDLE_LIMIT, SchemaSql, Server, upkeep};
 use crate::catalog::Access;
 use crate::catalog::batch::{Batch, Param};
 use crate::catalog::driver::{Connection, Placement, Transaction};
 use crate::catalog::rows::{Cell, Rows};
-use crate::catalog::spellings::Spellings;
+use crate::catalog::sql_cache::SqlCache;
 use crate::error::{Result, bail};
 use crate::format::names::quote;
 
@@ -26,7 +26,7 @@ use crate::format::names::quote;
 pub struct Client {
     client: PgConnection,
     watch: Watch,
-    settings: Settings,
+    settings: ConnectionSettings,
     is_direct: bool,
     access: Access,
     placement: Placement,
@@ -34,7 +34,7 @@ pub struct Client {
 
 impl Client {
     pub async fn open(server: &Arc<Server>, access: Access, placement: Placement) -> Result<Self> {
-        let settings = Settings::new(access, placement);
+        let settings = ConnectionSettings::new(access, placement);
         let connecting = async {
             let mut client = server.connect().await?;
             let found = sqlx::raw_sql(AssertSqlSafe(settings.on_connecting())).fetch_all(&mut client).await?;
@@ -64,17 +64,17 @@ impl Client {
 
 pub struct Session {
     wire: Client,
-    names: Arc<Names>,
+    names: Arc<SchemaSql>,
     in_transaction: bool,
     /// While we hold the writers' lock: when the server last answered, and how long it waits for us.
     idle: Option<(Instant, Duration)>,
     /// Of statements without a guard, with one, and with one that has a lease.
-    spellings: [Spellings; 3],
+    sql_cache: [SqlCache; 3],
 }
 
 impl Session {
-    pub fn new(wire: Client, names: Arc<Names>) -> Self {
-        Self { wire, names, in_transaction: false, idle: None, spellings: Default::default() }
+    pub fn new(wire: Client, names: Arc<SchemaSql>) -> Self {
+        Self { wire, names, in_transaction: false, idle: None, sql_cache: Default::default() }
     }
 
     fn overrun(&self) -> &std::sync::atomic::AtomicU64 {
@@ -113,11 +113,11 @@ impl Session {
     }
 
     /// Begins a transaction that holds an advisory lock, and that the server ends if we stay away for `idle`.
-    async fn start_locked(&mut self, key: &str, patience: Duration, idle: Duration) -> Result<()> {
-        let ([patience, usual], idle) =
-            ([patience, self.wire.settings.patience].map(|span| span.as_millis()), ended_after(idle));
+    async fn start_locked(&mut self, key: &str, lock_timeout: Duration, idle: Duration) -> Result<()> {
+        let ([lock_timeout, usual], idle) =
+            ([lock_timeout, self.wire.settings.lock_timeout].map(|span| span.as_millis()), ended_after(idle));
         let lock = format!(
-            "{idle}; SET LOCAL lock_timeout = {patience}; \
+            "{idle}; SET LOCAL lock_timeout = {lock_timeout}; \
              SELECT pg_advisory_xact_lock({key}); SET LOCAL lock_timeout = {usual}"
         );
         self.start(READ_COMMITTED, &lock).await
@@ -135,9 +135,9 @@ impl Session {
 
     /// Runs a statement of writes, and says whether its guard held.
     async fn run(&mut self, statement: Statement<'_>) -> Result<bool> {
-        let spellings = &mut self.spellings[statement.guard.map_or(0, |guard| 1 + usize::from(guard.lease.is_some()))];
+        let sql_cache = &mut self.sql_cache[statement.guard.map_or(0, |guard| 1 + usize::from(guard.lease.is_some()))];
         let (sql, arguments) =
-            (spellings.of(&statement.all_writes(), || statement.sql(&self.names)), statement.arguments()?);
+            (sql_cache.of(&statement.all_writes(), || statement.sql(&self.names)), statement.arguments()?);
         self.before_call();
         let Client { client, watch, is_direct, .. } = &mut self.wire;
         let rows =
@@ -246,9 +246,9 @@ impl Connection for Session {
         let sql = format!("SELECT EXISTS ({}), EXISTS (SELECT FROM pg_catalog.pg_publication)", self.names.has_schema);
         let found: Vec<[bool; 2]> = self.query(sql, Vec::new()).await?.map(|row| Ok([row.get(0)?, row.get(1)?]))?;
         match found[..] {
-            // Even `IF NOT EXISTS` needs the right to create schemas, and fails beside a rival.
+            // Even `IF NOT EXISTS` needs the right to create schemas, and fails beside another writer.
             [[false, _]] => {
-                let Names { schema, lock, .. } = &*self.names;
+                let SchemaSql { schema, lock, .. } = &*self.names;
                 self.execute(format!("SELECT pg_advisory_xact_lock({lock}); CREATE SCHEMA IF NOT EXISTS {schema}"))
                     .await
             }
@@ -272,17 +272,17 @@ impl Connection for Session {
             return self.start("ISOLATION LEVEL REPEATABLE READ READ ONLY", &ended_after(READER_IDLE_LIMIT)).await;
         }
         let idle = IDLE_LIMIT + Duration::from_secs(self.overrun().swap(0, Relaxed).min(3600) * 2);
-        self.start_locked(&self.names.lock.clone(), self.wire.placement.patience(), idle).await?;
+        self.start_locked(&self.names.lock.clone(), self.wire.placement.lock_timeout(), idle).await?;
         self.idle = Some((Instant::now(), idle));
         Ok(())
     }
 
-    async fn begin_stint(&mut self) -> Result<bool> {
-        // Behind a pooler a stint could take the last of the sessions, which its own commit needs.
+    async fn begin_commit_lease(&mut self) -> Result<bool> {
+        // Behind a pooler a commit lease could take the last of the sessions, which its own commit needs.
         if self.wire.is_direct {
             // The server does the timing, since it would not notice that a client which waits has gone.
-            let key = self.names.table_locks ^ STINT_LOCK;
-            self.start_locked(&key.to_string(), self.wire.placement.patience(), IDLE_LIMIT).await?;
+            let key = self.names.table_locks ^ COMMIT_LEASE_LOCK;
+            self.start_locked(&key.to_string(), self.wire.placement.lock_timeout(), IDLE_LIMIT).await?;
         }
         Ok(self.wire.is_direct)
     }

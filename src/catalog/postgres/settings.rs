@@ -20,27 +20,28 @@ const IS_DIRECT: &str = "SELECT count(*) = 3 AS is_direct FROM pg_catalog.pg_set
     WHERE name IN ('DateStyle', 'TimeZone', 'application_name') AND source = 'client'";
 
 /// How long the committer waits for a row or a table. All other writers wait for it meanwhile.
-const COMMITTER_PATIENCE: Duration = Duration::from_millis(200);
+const COMMITTER_LOCK_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A list of names and values in SQL.
-pub struct Settings {
+pub struct ConnectionSettings {
     values: String,
     /// For a lock on a row or a table.
-    pub patience: Duration,
+    pub lock_timeout: Duration,
 }
 
-impl Settings {
+impl ConnectionSettings {
     pub fn new(access: Access, placement: Placement) -> Self {
-        let patience = if placement == Placement::Dedicated { COMMITTER_PATIENCE } else { placement.patience() };
+        let lock_timeout =
+            if placement == Placement::Dedicated { COMMITTER_LOCK_TIMEOUT } else { placement.lock_timeout() };
         let synchronous = match placement {
             Placement::Lease => "'off'",
             _ => "replace(current_setting('synchronous_commit'), 'off', 'on')",
         };
         let read_only = if access == Access::Read { ", ('default_transaction_read_only', 'on')" } else { "" };
-        let millis = patience.as_millis();
+        let millis = lock_timeout.as_millis();
         let values =
             format!("{COMMON}, ('lock_timeout', '{millis}'), ('synchronous_commit', {synchronous}){read_only}");
-        Self { values, patience }
+        Self { values, lock_timeout }
     }
 
     /// A query for the server's process, and for whether the connection is direct, the server is read-only, and it is a standby.

@@ -8,7 +8,7 @@ use std::ops::RangeFrom;
 use sqlx::Arguments;
 use sqlx::postgres::PgArguments;
 
-use super::Names;
+use super::SchemaSql;
 use crate::catalog::batch::{Action, Guard, Kind, Param, Write};
 use crate::error::{Result, error};
 
@@ -41,7 +41,7 @@ impl Statement<'_> {
 
     /// With a guard, every other part depends on inserting the next snapshot. The statement's view of that table
     /// predates the lock, so the key is checked as well, without raising an error that would fill the server's log.
-    pub fn sql(&self, Names { schema, lock, .. }: &Names) -> String {
+    pub fn sql(&self, SchemaSql { schema, lock, .. }: &SchemaSql) -> String {
         let (mut parts, mut numbers) = (Vec::new(), 1..);
         if let Some(guard) = self.guard {
             let operands = ["$1", "$2", "($3::timestamptz IS NULL OR snapshot_time = $3::timestamptz)"];

@@ -19,11 +19,11 @@ use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{ErrorCode, OpenFlags};
 
 use super::batch::{Action, Batch, Guard, Kind, Param, Role, Write};
-use super::driver::{Connection, Driver, Limits, Locking, PATIENCE, Placement, TableLock, Transaction};
+use super::driver::{Connection, Driver, LOCK_TIMEOUT, Limits, Locking, Placement, TableLock, Transaction};
 use super::rows::{Cell, Rows};
-use super::spellings::Spellings;
-use super::{Access, Catalog, Lead};
-use crate::common::patience::Patience;
+use super::sql_cache::SqlCache;
+use super::{Access, Catalog, LeaderLease};
+use crate::common::retry::RetryBudget;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
 use crate::format::names::quote;
@@ -157,14 +157,14 @@ impl Sqlite {
             database: Some(Box::new(database)),
             unchanged,
             placement,
-            spellings: Spellings::default(),
+            sql_cache: SqlCache::default(),
         }))
     }
 
     fn configure(&self, database: &mut rusqlite::Connection, placement: Placement) -> rusqlite::Result<()> {
         let waits: fn(i32) -> bool = match placement {
-            Placement::Dedicated => |tries| goes_on_waiting(tries, Placement::Dedicated.patience()),
-            _ => |tries| goes_on_waiting(tries, PATIENCE),
+            Placement::Dedicated => |tries| goes_on_waiting(tries, Placement::Dedicated.lock_timeout()),
+            _ => |tries| goes_on_waiting(tries, LOCK_TIMEOUT),
         };
         database.busy_handler(Some(waits))?;
         database.set_prepared_statement_cache_capacity(256);
@@ -228,8 +228,8 @@ impl Driver for Sqlite {
 
     async fn table_lock(&self, _: &Arc<Catalog>, table: TableId, locking: Locking) -> Result<Option<TableLock>> {
         // Polling can be cancelled, which a thread blocked on the lock could not.
-        let mut patience = Patience::new(PATIENCE);
-        while patience.lasts() {
+        let mut budget = RetryBudget::new(LOCK_TIMEOUT);
+        while budget.lasts() {
             match self.try_lock(table, locking != Locking::Pass).await? {
                 Poll::Ready(held) => return Ok(held),
                 Poll::Pending => tokio::time::sleep(POLL).await,
@@ -238,13 +238,13 @@ impl Driver for Sqlite {
         Err(Error::blocked())
     }
 
-    async fn try_lead(&self, lead: &mut Lead) -> Result<bool> {
-        if lead.file.is_none()
+    async fn try_leader_lease(&self, lease: &mut LeaderLease) -> Result<bool> {
+        if lease.file.is_none()
             && let Poll::Ready(held) = self.try_lock("scheduler", true).await?
         {
-            lead.file = held;
+            lease.file = held;
         }
-        Ok(lead.file.is_some())
+        Ok(lease.file.is_some())
     }
 
     async fn holder(&self, _: &Arc<Catalog>) -> Option<String> {
@@ -255,12 +255,12 @@ impl Driver for Sqlite {
 
 /// Sleeps for a moment. SQLite counts the tries of each wait from 0, on the thread that waits.
 fn goes_on_waiting(tries: i32, span: Duration) -> bool {
-    thread_local!(static WAIT: RefCell<Patience> = Patience::new(Duration::ZERO).into());
+    thread_local!(static WAIT: RefCell<RetryBudget> = RetryBudget::new(Duration::ZERO).into());
     if tries == 0 {
-        WAIT.set(Patience::new(span));
+        WAIT.set(RetryBudget::new(span));
     }
     std::thread::sleep(POLL);
-    WAIT.with_borrow_mut(Patience::lasts)
+    WAIT.with_borrow_mut(RetryBudget::lasts)
 }
 
 async fn run<T: Send + 'static>(placement: Placement, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
@@ -275,12 +275,12 @@ struct Session {
     database: Option<Box<rusqlite::Connection>>,
     unchanged: Option<Arc<Unchanged>>,
     placement: Placement,
-    spellings: Spellings,
+    sql_cache: SqlCache,
 }
 
 impl Session {
     fn statement(&mut self, write: &Write) -> Arc<str> {
-        self.spellings.of(&[write], || {
+        self.sql_cache.of(&[write], || {
             let operands: Vec<_> = (1..=write.fields.len()).map(|number| format!("?{number}")).collect();
             write.sql(SCHEMA, &operands, None)
         })
@@ -316,7 +316,7 @@ impl Session {
 #[async_trait]
 impl Connection for Session {
     async fn check_vacant(&mut self) -> Result<()> {
-        // A rival's new lake may have appeared by now, and that is no reason to refuse.
+        // Another writer's new lake may have appeared by now, and that is no reason to refuse.
         let sql =
             "SELECT count(*) > 0 AND sum(name IN ('ducklake_metadata', 'rowlake_restoring')) = 0 FROM sqlite_master";
         if self.with(|database| database.query_row(sql, [], |row| row.get(0)).map_err(failure)).await? {
@@ -336,11 +336,11 @@ impl Connection for Session {
             {
                 database.execute_batch("PRAGMA application_id = 0").map_err(failure)?;
             }
-            // Changing the journal mode fails at once, without waiting, if a rival is doing the same.
-            let mut patience = Patience::new(PATIENCE);
+            // Changing the journal mode fails at once, without waiting, if another writer is doing the same.
+            let mut budget = RetryBudget::new(LOCK_TIMEOUT);
             loop {
                 match database.query_row("PRAGMA journal_mode = WAL", [], |_| Ok(())) {
-                    Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && patience.lasts() => {
+                    Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && budget.lasts() => {
                         std::thread::sleep(POLL);
                     }
                     result => return result.map_err(failure),
@@ -362,7 +362,7 @@ impl Connection for Session {
         self.with(move |database| execute(database, sql)).await
     }
 
-    async fn begin_stint(&mut self) -> Result<bool> {
+    async fn begin_commit_lease(&mut self) -> Result<bool> {
         Ok(false)
     }
 
@@ -377,9 +377,9 @@ impl Connection for Session {
         self.with(|database| {
             // Only writing the file anew clears the unused parts of pages that are still in use.
             database.execute_batch("VACUUM").map_err(failure)?;
-            let mut patience = Patience::new(PATIENCE);
+            let mut budget = RetryBudget::new(LOCK_TIMEOUT);
             while database.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0)).map_err(failure)? {
-                if !patience.lasts() {
+                if !budget.lasts() {
                     bail!(Unavailable, "another process's transaction keeps the log from being emptied");
                 }
                 std::thread::sleep(POLL);

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use crate::catalog::batch::row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::files::StoredPath;
 
 const TABLE: &str = "rowlake_backup_file";
 
-impl Link {
+impl CatalogConnection {
     /// By path. `None` for a backup that was taken without them.
     pub async fn file_checksums(&mut self) -> Result<Option<HashMap<String, u32>>> {
         if !self.has_table(TABLE).await? {

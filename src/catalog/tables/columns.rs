@@ -7,7 +7,7 @@ use super::VISIBLE;
 use super::damage::Damage;
 use crate::catalog::batch::row;
 use crate::catalog::rows::{Row, Rows, grouped};
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::column::{Column, ColumnDefault, ColumnType, Container, flatten};
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
@@ -82,7 +82,7 @@ fn column(row: Row<'_>) -> Result<Column> {
     })
 }
 
-impl Link {
+impl CatalogConnection {
     /// The columns of every table at a snapshot.
     pub(super) async fn columns(&mut self, at: SnapshotId, damage: &mut Damage) -> Result<Family> {
         let rows = self.select_at(COLUMNS, ("ducklake_column", ""), at, "ORDER BY table_id, column_order").await?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::damage::Damage;
 use crate::catalog::batch::row;
 use crate::catalog::rows::Row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::definitions::{Definition, Definitions, Schema};
 use crate::format::files::StoredPath;
@@ -14,9 +14,9 @@ use crate::format::ids::{SchemaId, SnapshotId, TableId};
 use crate::format::names::{TableName, fold};
 use crate::format::routines::SqlView;
 use crate::format::table::Table;
-use crate::format::version::Version;
+use crate::format::version::FormatVersion;
 
-/// DuckDB can commit something into a schema that a rival has just dropped. No name leads to it, so
+/// DuckDB can commit something into a schema that another writer has just dropped. No name leads to it, so
 /// what has no schema here is left out.
 pub(super) type Schemas = HashMap<SchemaId, Arc<Schema>>;
 
@@ -26,7 +26,7 @@ pub(super) fn path(row: Row<'_>, index: usize) -> Result<StoredPath> {
     Ok(StoredPath { text, is_relative: row.get::<Option<bool>>(index + 1)?.unwrap_or(true) })
 }
 
-impl Link {
+impl CatalogConnection {
     /// Every definition at a snapshot, in a fixed number of statements. A senseless row fails only what it defines.
     pub async fn definitions(&mut self, at: SnapshotId) -> Result<Definitions> {
         let (mut definitions, mut found) = (Definitions::default(), Damage::default());
@@ -104,7 +104,7 @@ impl Link {
 
     /// Format 1.1 may nest schemas.
     async fn schema_parents(&mut self, at: SnapshotId) -> Result<HashMap<SchemaId, Option<SchemaId>>> {
-        if self.catalog.version() == Version::V1_0 {
+        if self.catalog.version() == FormatVersion::V1_0 {
             return Ok(HashMap::new());
         }
         let rows = self.select_at("*", ("ducklake_schema", ""), at, "").await?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::catalog::batch::row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::{FileId, TableId};
 
@@ -12,7 +12,7 @@ pub type ExportId = (TableId, &'static str);
 
 const OF_ONE: &str = "WHERE table_id = $1 AND format = $2";
 
-impl Link {
+impl CatalogConnection {
     /// Each exported table with its format. A lake that was only ever opened read-only has none.
     pub async fn exports(&mut self) -> Result<Vec<(TableId, String)>> {
         if !self.has_table("rowlake_export").await? {

@@ -6,7 +6,7 @@ use super::VISIBLE;
 use super::definitions::path;
 use crate::catalog::batch::{Param, row};
 use crate::catalog::rows::{Cell, MOST_COUNT, Row};
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::{Result, error};
 use crate::format::files::{DataFile, DeleteFile, FileFormat, FileKey, NewFile, Object, StoredPath};
 use crate::format::ids::{FileId, Lifetime, SnapshotId, TableId};
@@ -87,7 +87,7 @@ pub struct NewDataFile {
     pub mapping_id: Option<FileId>,
 }
 
-impl Link {
+impl CatalogConnection {
     /// A table's data files that have not ended by `since`, each with its end.
     pub async fn data_files(
         &mut self,

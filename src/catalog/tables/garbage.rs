@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::definitions::path;
 use super::files::file_path;
 use crate::catalog::batch::row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::files::StoredPath;
 use crate::format::ids::{ColumnId, FileId, SnapshotId, TableId};
@@ -53,7 +53,7 @@ pub struct ScheduledFile {
     pub since: Instant,
 }
 
-impl Link {
+impl CatalogConnection {
     /// The condition that no snapshot sees row `t`. Once it holds, it holds for good. A row whose lifetime makes no
     /// sense is kept, so that it can be repaired.
     fn unseen(&self) -> String {

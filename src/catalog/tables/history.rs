@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use super::SnapshotRecord;
 use crate::catalog::batch::row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::{Error, Result, bail, error};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::snapshot::Instant;
 use crate::format::{changes, dates};
 
-const STORING_PATIENCE: Duration = Duration::from_secs(1);
+const STORE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// So many consecutive ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ pub struct HistoryCost {
     pub bytes: i64,
 }
 
-impl Link {
+impl CatalogConnection {
     /// Those of the blocks before a snapshot's.
     pub async fn summaries(&mut self, before: SnapshotId) -> Result<BTreeMap<Block, Summary>> {
         if before.0 < Block::SIZE || !self.has_table("rowlake_history").await? {
@@ -91,7 +91,7 @@ impl Link {
             batch.push(row!(Delete "rowlake_history" { AtMost block: BigInt = oldest - 1 }));
         }
         // A query may be waiting, and the next one can store them as well.
-        tokio::time::timeout(STORING_PATIENCE, self.apply(batch)).await.unwrap_or(Ok(()))
+        tokio::time::timeout(STORE_TIMEOUT, self.apply(batch)).await.unwrap_or(Ok(()))
     }
 
     async fn summary_of(&mut self, block: Block) -> Result<Summary> {

@@ -6,7 +6,7 @@ use arrow::array::Int64Array;
 
 use crate::catalog::batch::{Action, Field, Kind, Param, Role, Write, row};
 use crate::catalog::rows::{Cell, Row, Rows};
-use crate::catalog::{Batch, Catalog, Link};
+use crate::catalog::{Batch, Catalog, CatalogConnection};
 use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnType};
 use crate::format::files::Deletion;
@@ -115,7 +115,7 @@ fn index_on_row_id(table: &str) -> String {
     format!("CREATE INDEX IF NOT EXISTS {index} ON {} (row_id)", quote(table))
 }
 
-impl Link {
+impl CatalogConnection {
     /// The tables that hold a table's inlined rows, oldest first.
     pub async fn inlined_tables(&mut self, table: TableId) -> Result<Vec<Arc<InlinedTable>>> {
         // The layout is that of the table when the version began. DuckDB records no beginning for an

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::catalog::Link;
+use crate::catalog::CatalogConnection;
 use crate::catalog::batch::{Field, Kind};
 use crate::catalog::dump::format_tables;
 use crate::catalog::rows::MOST_COUNT;
@@ -115,7 +115,7 @@ fn is_tie(table: &str, column: &str) -> bool {
     (column.ends_with("_id") || column == "begin_snapshot") && !is_optional
 }
 
-impl Link {
+impl CatalogConnection {
     /// Each column of the format's tables that holds a number which is no id, snapshot or count.
     async fn senseless_numbers(&mut self) -> Result<Vec<Error>> {
         let (mut faults, head) = (Vec::new(), self.probe(None).await?.newest);

@@ -1,7 +1,7 @@
 //! How each job of maintenance last ended.
 
 use crate::catalog::batch::row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::snapshot::Instant;
 
@@ -12,7 +12,7 @@ pub struct JobRecord {
     pub error: Option<String>,
 }
 
-impl Link {
+impl CatalogConnection {
     /// A job that has never failed has none.
     pub async fn jobs(&mut self) -> Result<Vec<JobRecord>> {
         if !self.has_table("rowlake_job").await? {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use crate::catalog::batch::row;
 use crate::catalog::sqlite::leases as files;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::ids::{LeaseId, SnapshotId};
 use crate::format::snapshot::Instant;
@@ -44,7 +44,7 @@ fn unavailable(cause: std::io::Error) -> Error {
     Error::wrap(ErrorKind::Unavailable, cause).context("a lease's file beside the catalog")
 }
 
-impl Link {
+impl CatalogConnection {
     /// Expired ones too. A lake that was only ever opened read-only has none.
     pub async fn leases(&mut self) -> Result<Vec<LeaseRecord>> {
         if let Some(catalog) = self.catalog.location.file().map(ToOwned::to_owned) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::catalog::batch::row;
 use crate::catalog::rows::MOST_COUNT;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::{Result, bail};
 use crate::format::ids::{FileId, TableId};
 use crate::format::limits::TYPE_DEPTH;
@@ -14,22 +14,22 @@ use crate::format::mapping::{MappedName, NameMapping};
 const BY_NAME: &str = "map_by_name";
 
 /// Rows with their numbers, by their mapping and their parent's number.
-type Names = HashMap<(FileId, Option<i64>), Vec<(i64, MappedName)>>;
+type MappedNames = HashMap<(FileId, Option<i64>), Vec<(i64, MappedName)>>;
 
-fn take(names: &mut Names, mapping: FileId, parent: Option<i64>, depth: usize) -> NameMapping {
+fn take(names: &mut MappedNames, mapping: FileId, parent: Option<i64>, depth: usize) -> NameMapping {
     let siblings = names.remove(&(mapping, parent)).filter(|_| depth <= TYPE_DEPTH).unwrap_or_default();
     let complete = |(number, name)| MappedName { within: take(names, mapping, Some(number), depth + 1), ..name };
     NameMapping(siblings.into_iter().map(complete).collect())
 }
 
-impl Link {
+impl CatalogConnection {
     pub(super) async fn mappings(&mut self, table: TableId) -> Result<HashMap<FileId, Arc<NameMapping>>> {
         let columns = "mapping_id, parent_column, column_id, source_name, target_field_id, is_partition";
         let rest = format!(
             "JOIN {}.ducklake_column_mapping USING (mapping_id) WHERE table_id = $1 AND type = '{BY_NAME}' ORDER BY column_id",
             self.schema()
         );
-        let mut names: Names =
+        let mut names: MappedNames =
             self.select(columns, "ducklake_name_mapping", &rest, &[table.into()]).await?.group(|row| {
                 let in_path = row.get::<Option<bool>>(5)?.unwrap_or(false);
                 Ok((

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::catalog::batch::row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::SnapshotId;
 
-impl Link {
+impl CatalogConnection {
     pub async fn snapshot_tags(&mut self) -> Result<BTreeMap<String, SnapshotId>> {
         Ok(self.marks("rowlake_tag", "snapshot_id").await?.into_iter().map(|(name, id)| (name, id.into())).collect())
     }

@@ -1,4 +1,4 @@
-//! Every query and write, by subject: queries are methods of [`Link`], writes of
+//! Every query and write, by subject: queries are methods of [`CatalogConnection`], writes of
 //! [`Batch`](super::Batch). The SQL here is what SQLite and PostgreSQL have in common.
 
 mod checksums;
@@ -32,7 +32,7 @@ pub use leases::{LeaseRecord, Pinned};
 pub(super) use options::options_digest;
 pub use snapshots::{Probe, SnapshotRecord};
 
-use super::Link;
+use super::CatalogConnection;
 use super::batch::Param;
 use super::rows::Rows;
 use crate::error::Result;
@@ -42,7 +42,7 @@ use crate::format::names::quote;
 /// Picks the rows that snapshot `$1` sees.
 const VISIBLE: &str = "begin_snapshot <= $1 AND (end_snapshot IS NULL OR end_snapshot > $1)";
 
-impl Link {
+impl CatalogConnection {
     /// `SELECT columns FROM table rest`.
     pub(super) async fn select(&mut self, columns: &str, table: &str, rest: &str, params: &[Param]) -> Result<Rows> {
         let sql = format!("SELECT {columns} FROM {}.{} {rest}", self.schema(), quote(table));

@@ -2,10 +2,10 @@
 
 use crate::catalog::batch::row;
 use crate::catalog::rows::Cell;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::{Result, error};
 use crate::format::options::{Options, Scope};
-use crate::format::version::Version;
+use crate::format::version::FormatVersion;
 
 /// An expression whose value changes whenever an option does. Options make no snapshot, so this is
 /// how a probe or a commit notices them. The order of its rows is not defined, but a chance change
@@ -17,7 +17,7 @@ pub fn options_digest(schema: &str) -> String {
     )
 }
 
-impl Link {
+impl CatalogConnection {
     pub async fn options(&mut self) -> Result<Options> {
         let columns = format!("key, value, scope, scope_id, {}", options_digest(self.schema()));
         let rows = self.select(&columns, "ducklake_metadata", "", &[]).await?;
@@ -37,7 +37,7 @@ impl Link {
         let Some(version) = options.get(Scope::Lake, "version") else {
             return Err(self.catalog.blame(error!(Corrupt, "ducklake_metadata records no format version")));
         };
-        *self.catalog.version.lock() = Version::parse(version).map_err(|error| self.catalog.blame(error))?;
+        *self.catalog.version.lock() = FormatVersion::parse(version).map_err(|error| self.catalog.blame(error))?;
         Ok(options)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::damage::Damage;
 use crate::catalog::batch::row;
 use crate::catalog::rows::{Row, Rows, grouped};
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::{FileId, SnapshotId, SpecId, TableId};
 use crate::format::partition::{Partition, PartitionKey, PartitionValue, SortKey, Spec, Transform, hashes_alike};
@@ -24,7 +24,7 @@ fn by_table<K>(rows: &Rows, damage: &mut Damage, key: impl Fn(Row<'_>) -> Result
     specs.into_iter().map(|((table, id), keys)| (table, Spec { id, keys })).collect()
 }
 
-impl Link {
+impl CatalogConnection {
     /// A reset can leave a specification with no keys, which is none.
     pub(super) async fn partitionings(
         &mut self,

@@ -7,7 +7,7 @@ use super::damage::Damage;
 use super::definitions::Schemas;
 use crate::catalog::batch::row;
 use crate::catalog::rows::{Row, grouped};
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::{MacroId, SnapshotId};
 use crate::format::names::{TableName, quote};
@@ -17,7 +17,7 @@ use crate::format::routines::{Macro, MacroKind, Overload, Parameter, SqlView};
 /// Stands for the type of a parameter that has none, and of a default that it does not have.
 const UNKNOWN: &str = "unknown";
 
-impl Link {
+impl CatalogConnection {
     /// Without their tags.
     pub(super) async fn views(
         &mut self,

@@ -3,7 +3,7 @@
 use super::options_digest;
 use crate::catalog::batch::{Guard, row};
 use crate::catalog::rows::{FromCell, Row};
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::{Result, bail};
 use crate::format::changes::{self, Tag};
 use crate::format::ids::{LeaseId, SnapshotId};
@@ -55,7 +55,7 @@ fn counters(row: Row<'_>) -> Result<Snapshot> {
     })
 }
 
-impl Link {
+impl CatalogConnection {
     /// The snapshots from `since` on, in one statement. With `None`, or if there are none, only the newest.
     pub async fn probe(&mut self, since: Option<SnapshotId>) -> Result<Probe> {
         let schema = self.schema();

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use crate::catalog::batch::row;
 use crate::catalog::rows::{FromCell, Row};
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::{ColumnId, FileId, TableId};
 use crate::format::stats::{FileColumnStats, TableColumnStats, TableStats};
@@ -15,7 +15,7 @@ fn lenient<T: FromCell>(row: Row<'_>, index: usize) -> Option<T> {
     T::from_cell(row.cell(index))
 }
 
-impl Link {
+impl CatalogConnection {
     /// `None` until the table's first rows.
     pub async fn table_stats(
         &mut self,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::damage::Damage;
 use crate::catalog::batch::row;
 use crate::catalog::rows::grouped;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::{ColumnId, SnapshotId, TableId};
 use crate::format::table::{COMMENT, Tags};
@@ -15,7 +15,7 @@ type Comments = BTreeMap<ColumnId, String>;
 /// Clearing a comment leaves a row whose value is NULL.
 const IS_SET: &str = "AND value IS NOT NULL";
 
-impl Link {
+impl CatalogConnection {
     /// By the id of their table or view.
     pub(super) async fn tags(
         &mut self,

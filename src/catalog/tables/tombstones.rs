@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use crate::catalog::batch::row;
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::snapshot::Instant;
 
 const TABLE: &str = "rowlake_tombstone";
 
-impl Link {
+impl CatalogConnection {
     pub async fn has_tombstones(&mut self, table: TableId) -> Result<bool> {
         self.has_any(TABLE, "WHERE table_id = $1 LIMIT 1", &[table.into()]).await
     }

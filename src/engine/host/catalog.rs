@@ -17,7 +17,7 @@ use crate::engine::{Engine, LakeTable};
 use crate::error::error;
 use crate::format::definitions::Definition;
 use crate::format::names::TableName;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 /// The snapshot of each running statement.
 ///
@@ -34,7 +34,7 @@ struct Pins {
 struct Pin {
     statement: Weak<AliasGenerator>,
     after_lookup: u64,
-    view: Arc<OnceCell<Arc<View>>>,
+    view: Arc<OnceCell<Arc<LakeSnapshot>>>,
 }
 
 /// A table's way to its statement's snapshot.
@@ -45,7 +45,7 @@ pub struct StatementPin {
 }
 
 impl StatementPin {
-    pub async fn view(&self, engine: &Engine, session: &dyn Session) -> crate::error::Result<Arc<View>> {
+    pub async fn view(&self, engine: &Engine, session: &dyn Session) -> crate::error::Result<Arc<LakeSnapshot>> {
         let statement = Arc::downgrade(&session.execution_props().alias_generator);
         let view = {
             let mut pins = self.pins.lock();
@@ -72,7 +72,7 @@ impl StatementPin {
             }
         };
         // A pin outlives its statement, and so must not keep a snapshot from expiring.
-        let unheld = async || Ok(Arc::new(View { _hold: None, ..View::clone(&*engine.view().await?) }));
+        let unheld = async || Ok(Arc::new(LakeSnapshot { _hold: None, ..LakeSnapshot::clone(&*engine.view().await?) }));
         view.get_or_try_init(unheld).await.cloned()
     }
 }

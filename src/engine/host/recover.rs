@@ -7,7 +7,7 @@
 //! | `TIMESTAMP`, `TIME` | Nanoseconds |
 //! | `AT TIME ZONE` | A cast to that zone |
 //! | `INTERSECT`, `EXCEPT` | A join in which NULLs are equal |
-//! | A named query | A copy of its plan for each use |
+//! | A CTE | A copy of its plan for each use |
 //!
 //! What cannot be told apart from something else is refused.
 
@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use super::enclosed::Enclosed;
 use super::{ordered, refusal};
 use crate::engine::optimizer::once;
-use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::engine::optimizer::sets::{self, SetOperation};
 use crate::engine::optimizer::typing::{self, Typer, number, plain_field};
 use crate::error::{Error, ErrorKind};
@@ -69,7 +69,7 @@ pub fn meaning(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan
     let recover = || {
         check_merged_columns(&plan)?;
         check_zones(&plan, options)?;
-        let names = Names::default();
+        let names = NameGenerator::default();
         let plan = with_one_run(plan)?
             .transform_up_with_subqueries(|node| {
                 ordered::check_sort_keys(&node)?;
@@ -218,7 +218,7 @@ fn in_microseconds(value: &Expr, to: &FieldRef, typer: Typer<'_>) -> Result<Fiel
     })
 }
 
-fn as_set_operation(node: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>> {
+fn as_set_operation(node: LogicalPlan, names: &NameGenerator) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Join(Join {
         left,
         right,
@@ -250,7 +250,7 @@ fn as_set_operation(node: LogicalPlan, names: &Names) -> Result<Transformed<Logi
     combined.transform_down(mark).data().map(Transformed::yes)
 }
 
-/// Equal plans under one name may be a named query's. Running them once is right either way, unless they are random.
+/// Equal plans under one name may be a CTE's. Running them once is right either way, unless they are random.
 fn with_one_run(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut copies = HashMap::<LogicalPlan, usize>::new();
     plans::any_node(&plan, &mut |node| {

@@ -119,7 +119,7 @@ impl Transaction {
     ) -> Result<Option<u64>> {
         let Some(writers) = query.task.session_config().get_extension::<WritesBy>() else { return Ok(None) };
         self.check_rows_writable(table)?;
-        self.respect_turn(table.id).await;
+        self.respect_table_lock(table.id).await;
         let Some(files) = writers.0.write(self.file_job(table, targets)?, query).await? else { return Ok(None) };
 
         // An executor whose disk is not ours would otherwise take the rows with it.

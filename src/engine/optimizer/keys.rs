@@ -13,11 +13,11 @@ use datafusion::logical_expr::{
     Aggregate, Distinct, DistinctOn, Expr, LogicalPlan, Sort, SortExpr, WindowFrame, lit, when,
 };
 
-use super::plans::{self, Names};
+use super::plans::{self, NameGenerator};
 use super::typing::{Typer, has_leaf};
 
 /// Rewrites one node.
-pub fn by_values(plan: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>> {
+pub fn by_values(plan: LogicalPlan, names: &NameGenerator) -> Result<Transformed<LogicalPlan>> {
     match plan {
         LogicalPlan::Sort(sort) => {
             let expr = Typer(sort.input.schema()).sort_keys(sort.expr)?;
@@ -45,7 +45,7 @@ pub fn numbered(
     input: LogicalPlan,
     partition: Vec<Expr>,
     order: Vec<SortExpr>,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<(LogicalPlan, Expr)> {
     let mut call = WindowFunction::new(row_number_udwf(), Vec::new());
     (call.params.partition_by, call.params.order_by, call.params.window_frame) =
@@ -55,7 +55,12 @@ pub fn numbered(
 }
 
 /// For `DISTINCT ON`. The rows get one more column.
-pub fn first_of_each(input: LogicalPlan, keys: Vec<Expr>, order: Vec<SortExpr>, names: &Names) -> Result<LogicalPlan> {
+pub fn first_of_each(
+    input: LogicalPlan,
+    keys: Vec<Expr>,
+    order: Vec<SortExpr>,
+    names: &NameGenerator,
+) -> Result<LogicalPlan> {
     let typer = Typer(input.schema());
     let (keys, order) = (keys.into_iter().map(|key| typer.key(key)).collect::<Result<_>>()?, typer.sort_keys(order)?);
     let (rows, number) = numbered(input, keys, order, names)?;
@@ -64,7 +69,7 @@ pub fn first_of_each(input: LogicalPlan, keys: Vec<Expr>, order: Vec<SortExpr>, 
 
 /// Computes the keys beneath the node, so that each is a column. DataFusion takes a cast for its column, two constants
 /// for one key, and draws a random key anew for a filter.
-fn grouped(aggregate: Aggregate, names: &Names) -> Result<Transformed<LogicalPlan>> {
+fn grouped(aggregate: Aggregate, names: &NameGenerator) -> Result<Transformed<LogicalPlan>> {
     let typer = Typer(aggregate.input.schema());
     let given: Vec<Expr> = grouping_set_to_exprlist(&aggregate.group_expr)?.into_iter().cloned().collect();
     let keys = given.iter().map(|key| typer.key(key.clone().unalias())).collect::<Result<Vec<_>>>()?;

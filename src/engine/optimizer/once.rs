@@ -124,7 +124,7 @@ fn count(plan: &LogicalPlan, copies: &mut HashMap<u64, usize>) {
     drop(plan.apply_with_subqueries(visit));
 }
 
-type Rows = Result<Arc<(Vec<RecordBatch>, MemoryReservation)>, Arc<DataFusionError>>;
+type Materialized = Result<Arc<(Vec<RecordBatch>, MemoryReservation)>, Arc<DataFusionError>>;
 
 /// A plan's rows as a table.
 #[derive(Debug)]
@@ -138,7 +138,7 @@ pub struct Kept {
 struct Run {
     plan: Arc<dyn ExecutionPlan>,
     schema: SchemaRef,
-    rows: Arc<std::sync::OnceLock<futures::future::Shared<futures::future::BoxFuture<'static, Rows>>>>,
+    rows: Arc<std::sync::OnceLock<futures::future::Shared<futures::future::BoxFuture<'static, Materialized>>>>,
 }
 
 #[async_trait]

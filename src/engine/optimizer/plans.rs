@@ -23,9 +23,9 @@ pub const STEP: usize = 512 << 10;
 
 /// Makes up names for columns, which no other column has.
 #[derive(Debug, Default)]
-pub struct Names(AtomicUsize, &'static str);
+pub struct NameGenerator(AtomicUsize, &'static str);
 
-impl Names {
+impl NameGenerator {
     /// Names that differ from those of the default, and from those that an earlier analysis has given the plan.
     pub fn of_analysis(plan: &LogicalPlan) -> Self {
         let (mut first, number) = (0, |name: &str| name.rsplit_once("\u{b7}\u{b7}")?.1.parse::<u32>().ok());

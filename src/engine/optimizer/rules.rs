@@ -21,7 +21,7 @@ use super::fixes::{
     dynamic_filters, filters, frames, guards, join_keys, offsets, orders, projections, pushdown, simplifier, statistics,
 };
 use super::physical::{PhysicalPlanner, Plan};
-use super::plans::Names;
+use super::plans::NameGenerator;
 use super::{distinct, keys, once, ranges, subqueries, typing, windows};
 use crate::common::stop;
 use crate::engine::Workers;
@@ -105,7 +105,7 @@ impl AnalyzerRule for Meaning {
     }
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
-        let (names, plan) = (Names::of_analysis(&plan), ResolveGroupingFunction::new().analyze(plan, options)?);
+        let (names, plan) = (NameGenerator::of_analysis(&plan), ResolveGroupingFunction::new().analyze(plan, options)?);
         let plan = typing::plans::typed(plan, &|part, _| Ok(stop::check().map(|()| part)?))?;
         let plan = plan.transform_up_with_subqueries(|node| keys::by_values(node, &names)).data()?;
         // What is left to coerce are operands whose types make no difference, such as the kinds of text.

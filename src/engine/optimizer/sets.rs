@@ -4,7 +4,7 @@ use datafusion::common::{Column, Result};
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::{Expr, LogicalPlan, Operator, Unnest, lit};
 
-use super::plans::{self, Names};
+use super::plans::{self, NameGenerator};
 use super::typing::{self, Typer};
 use crate::error::bail;
 
@@ -20,7 +20,7 @@ pub fn combine(
     operation: SetOperation,
     all: bool,
     right: LogicalPlan,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<LogicalPlan> {
     let schema = left.schema().clone();
     let tagged = |side: LogicalPlan, tags: [Option<bool>; 2]| {

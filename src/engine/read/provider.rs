@@ -22,13 +22,13 @@ use crate::error::{Error, bail};
 use crate::format::column::Column;
 use crate::format::ids::{ColumnId, SnapshotId};
 use crate::format::table::Table;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 /// How a table learns which snapshot to read.
 #[derive(Clone)]
 enum Binding {
     /// Our own session has chosen it before planning.
-    Fixed(Arc<View>),
+    Fixed(Arc<LakeSnapshot>),
     /// In a host's context the statement's first scan chooses it.
     Statement { pin: StatementPin, defaults: HashMap<String, Expr> },
 }
@@ -47,7 +47,7 @@ pub struct LakeTable {
 }
 
 impl LakeTable {
-    pub fn at(engine: Engine, table: Arc<Table>, view: &Arc<View>) -> Self {
+    pub fn at(engine: Engine, table: Arc<Table>, view: &Arc<LakeSnapshot>) -> Self {
         Self::new(engine, table, Binding::Fixed(view.clone()))
     }
 
@@ -86,7 +86,7 @@ impl LakeTable {
         })
     }
 
-    pub fn check_planned(table: &Table, view: &View) -> Result<(), Error> {
+    pub fn check_planned(table: &Table, view: &LakeSnapshot) -> Result<(), Error> {
         if view.definitions.table_by_id(table.id).is_none_or(|now| now.layout != table.layout) {
             bail!(
                 Conflict,

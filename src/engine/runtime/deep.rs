@@ -20,7 +20,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::common::stack;
-use crate::common::stack::Roomy;
+use crate::common::stack::WithStack;
 use crate::engine::optimizer::physical::{plan_optimized, state_of};
 use crate::engine::optimizer::plans::behind_table;
 use crate::error::{Result, bail, error};
@@ -43,7 +43,7 @@ impl Gauge {
         if self.parts > PLAN_PARTS {
             bail!(
                 Invalid,
-                "the query has more than {PLAN_PARTS} parts once its views and named queries are in place; \
+                "the query has more than {PLAN_PARTS} parts once its views and WITH queries are in place; \
                  each subquery doubles what lies within it"
             );
         }
@@ -60,7 +60,7 @@ impl Gauge {
         if above > PLAN_DEPTH {
             bail!(
                 Invalid,
-                "the query's steps are more than {PLAN_DEPTH} deep once its views and named queries are in place"
+                "the query's steps are more than {PLAN_DEPTH} deep once its views and WITH queries are in place"
             );
         }
         let (mut deepest, mut exprs) = (0, 0);
@@ -142,10 +142,10 @@ pub fn made_shallow(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPl
 }
 
 /// A stream of DataFusion's that has, as have the tasks that it spawns, the stack for rows of a schema.
-pub fn with_room_for<T>(schema: &Schema, rows: T) -> Result<Roomy<T>> {
+pub fn with_room_for<T>(schema: &Schema, rows: T) -> Result<WithStack<T>> {
     Ok(match batches::stack_for(schema) {
-        0 => Roomy::new(0, rows),
-        needed => Roomy::new(needed, rows).spawning_on(threads()?),
+        0 => WithStack::new(0, rows),
+        needed => WithStack::new(needed, rows).spawning_on(threads()?),
     })
 }
 
@@ -228,7 +228,7 @@ impl PartitionStream for Scanned {
             });
             Ok::<_, DataFusionError>(renamed)
         };
-        let rows = Roomy::new(stack::LARGE, stream::once(rows).try_flatten().boxed());
+        let rows = WithStack::new(stack::LARGE, stream::once(rows).try_flatten().boxed());
         Box::pin(RecordBatchStreamAdapter::new(schema, rows.spawning_on(self.0.runtime.clone())))
     }
 }

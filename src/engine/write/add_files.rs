@@ -26,7 +26,7 @@ use crate::format::stats::ColumnStats;
 use crate::format::table::Table;
 use crate::format::types::LeafType;
 use crate::format::variant;
-use crate::state::{Effect, TableData};
+use crate::state::{Effect, TableState};
 use crate::storage::{Dating, Footer, Wanted};
 
 /// How many footers are read at a time.
@@ -130,7 +130,7 @@ impl Transaction {
     /// its entries would take it from the other.
     async fn claim_paths(&mut self, table: &Arc<Table>, paths: &[String]) -> Result<()> {
         let mut known: HashSet<_> =
-            self.engine.state().catalog.link().await?.absolute_paths().await?.into_iter().collect();
+            self.engine.state().catalog.connection().await?.absolute_paths().await?.into_iter().collect();
         known.extend(self.added_paths());
         let root = self.engine.storage().full_path(&StoredPath::relative(""));
         for path in paths {
@@ -159,7 +159,7 @@ impl Transaction {
         if positions.is_empty() {
             return Ok(file);
         }
-        let (mut data, snapshot) = (TableData::default(), self.view.snapshot.id);
+        let (mut data, snapshot) = (TableState::default(), self.view.snapshot.id);
         data.apply(&Effect::AddFile(NewDataFile {
             file: file.placed(FileId(PROVISIONAL), snapshot, Some(0)),
             written: file.clone(),

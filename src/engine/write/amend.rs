@@ -13,7 +13,7 @@ use roaring::RoaringTreemap;
 use crate::commit::{Amendment, Change, Successor};
 use crate::engine::Transaction;
 use crate::engine::optimizer::{compile, this_moment};
-use crate::engine::read::scan::{Output, Place, Rows, Scan, places};
+use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::error::{Result, bail, error};
 use crate::format::files::{DataFile, Deletion, ROW_ID, SNAPSHOT_ID};
 use crate::format::ids::{FileId, TableId};
@@ -31,7 +31,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    fn add(&mut self, place: Place) {
+    fn add(&mut self, place: RowLocation) {
         match place.in_file {
             Some((file, position)) => drop(self.in_files.entry(file).or_default().insert(position)),
             None => self.inlined.push((place.row_id, place.begin)),
@@ -53,7 +53,7 @@ impl Scan {
     /// Every row version that the catalog has, whether or not a snapshot sees it.
     fn of_all_versions(&self) -> Self {
         let files = self.data.file_chunks().flat_map(|chunk| &chunk.files).map(|file| (file.id, None)).collect();
-        self.of(Rows::Chosen { files, inlined: self.data.inlined().cloned().collect() })
+        self.of(ScanRows::Chosen { files, inlined: self.data.inlined().cloned().collect() })
     }
 
     pub async fn versions_matching(&self, condition: &Expr) -> Result<Versions> {
@@ -100,9 +100,9 @@ impl Transaction {
         let table = match self.view.definitions.table_by_id(id) {
             Some(table) => table.clone(),
             None => {
-                let mut link = state.catalog.link().await?;
-                let last = link.last_snapshot_of(id, self.view.snapshot.id).await?.ok_or_else(gone)?;
-                link.definitions(last).await?.table_by_id(id).cloned().ok_or_else(gone)?
+                let mut connection = state.catalog.connection().await?;
+                let last = connection.last_snapshot_of(id, self.view.snapshot.id).await?.ok_or_else(gone)?;
+                connection.definitions(last).await?.table_by_id(id).cloned().ok_or_else(gone)?
             }
         };
         let data = state.history(id).await?;
@@ -137,7 +137,7 @@ impl Transaction {
             }
         }
         inlined.values_mut().for_each(|(_, keys)| keys.sort_unstable());
-        let (columns, _) = self.engine.state().catalog.link().await?.column_history(table.id).await?;
+        let (columns, _) = self.engine.state().catalog.connection().await?.column_history(table.id).await?;
         let (seen, inlined, retired) =
             (history.data.unheld(), inlined.into_values().collect(), Arc::new(Retired { files, columns }));
         self.record(Change::Amend(table.clone(), Arc::new(Amendment { seen, inlined, retired, successors })))
@@ -145,7 +145,7 @@ impl Transaction {
 
     /// The rows keep their order, and the columns of the file's first snapshot, which is what DuckDB expects of it.
     async fn write_successors(&self, history: &Scan, file: &DataFile, kept: RoaringTreemap) -> Result<Vec<Successor>> {
-        let layout = self.engine.state().catalog.link().await?.layout(history.table.id, file.begin).await?;
+        let layout = self.engine.state().catalog.connection().await?.layout(history.table.id, file.begin).await?;
         let table = Table { layout, ..Table::clone(&history.table) }.relaxed();
         table.check_readable()?;
         let reserved = [ROW_ID].into_iter().chain(file.partial_max.map(|_| SNAPSHOT_ID));
@@ -158,7 +158,7 @@ impl Transaction {
             writer = writer.in_partition(partition.clone(), file.folders().to_owned());
         }
         let outputs: Vec<_> = Output::columns(&table).chain([Output::PlaceRow, Output::PlaceBegin]).collect();
-        let mut rows = Scan { table: table.clone(), ..history.of(Rows::of_file(file.id, Some(kept.clone()))) }
+        let mut rows = Scan { table: table.clone(), ..history.of(ScanRows::of_file(file.id, Some(kept.clone()))) }
             .read_in_order(&outputs)
             .await?;
         while let Some(batch) = rows.try_next().await? {

@@ -183,7 +183,7 @@ impl Transaction {
     /// Adds rows, writing their files now if they need any, and returns how many there were.
     pub async fn insert(&mut self, table: &Arc<Table>, matching: Matching<'_>, batches: Batches) -> Result<u64> {
         self.check_rows_writable(table)?;
-        self.respect_turn(table.id).await;
+        self.respect_table_lock(table.id).await;
         let mut writer = self.destination(table).row_writer(RowIds::New)?;
         let (mut batches, defaults, mut unyielded) = (batches.into_stream(table), self.engine.defaults(), 0);
         while let Some(batch) = batches.try_next().await? {

@@ -41,7 +41,7 @@ impl Backlogs {
 
 impl Engine {
     pub async fn backlog_bytes(&self, table: TableId) -> Result<u64> {
-        Ok(self.state().catalog.link().await?.backlog_bytes(table, SnapshotId::NEVER).await?.0)
+        Ok(self.state().catalog.connection().await?.backlog_bytes(table, SnapshotId::NEVER).await?.0)
     }
 
     /// Whether rows of so many bytes may be inlined.

@@ -13,13 +13,13 @@ use super::destination::{Purpose, ZOrder};
 use crate::catalog::NewDataFile;
 use crate::commit::{Change, DeleteFromFile, Removal, Replacement, Succession};
 use crate::engine::Transaction;
-use crate::engine::read::scan::{Output, Place, Rows, Scan, places};
+use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::error::{Result, bail, error};
 use crate::format::files::{DataFile, Deletion, NewFile, ROW_ID, SNAPSHOT_ID};
 use crate::format::ids::{ColumnId, FileId, SnapshotId};
 use crate::format::partition::PartitionValue;
 use crate::format::table::Table;
-use crate::state::{ALL_HISTORY, Effect, Retired, TableData};
+use crate::state::{ALL_HISTORY, Effect, Retired, TableState};
 use crate::storage::Dating;
 
 /// What a table's history allows a compaction to do.
@@ -34,9 +34,9 @@ pub struct Past {
 
 impl Past {
     pub async fn of(scan: &Scan) -> Result<Self> {
-        let mut link = scan.engine.state().catalog.link().await?;
-        let (columns, altered) = link.column_history(scan.table.id).await?;
-        Ok(Self { columns, altered, oldest: link.oldest_snapshot().await? })
+        let mut connection = scan.engine.state().catalog.connection().await?;
+        let (columns, altered) = connection.column_history(scan.table.id).await?;
+        Ok(Self { columns, altered, oldest: connection.oldest_snapshot().await? })
     }
 
     /// Whether a back-dated file can stand in for this one. DuckDB takes such a file to have the
@@ -64,9 +64,9 @@ pub struct Moved {
     outputs: Vec<NewFile>,
 }
 
-fn chosen(files: impl IntoIterator<Item = (FileId, Arc<RoaringTreemap>)>) -> Rows {
+fn chosen(files: impl IntoIterator<Item = (FileId, Arc<RoaringTreemap>)>) -> ScanRows {
     let files = files.into_iter().filter(|(_, positions)| !positions.is_empty());
-    Rows::Chosen { files: files.map(|(file, positions)| (file, Some(positions))).collect(), inlined: Vec::new() }
+    ScanRows::Chosen { files: files.map(|(file, positions)| (file, Some(positions))).collect(), inlined: Vec::new() }
 }
 
 impl Scan {
@@ -77,9 +77,9 @@ impl Scan {
 
     /// A file's deletions in all its delete files, and those inlined by now: by position, each at its earliest snapshot.
     pub async fn deletions_of(&self, file: FileId) -> Result<Vec<Deletion>> {
-        let Some((fate, file)) = self.data.fate(file).zip(self.data.file(file)) else { return Ok(Vec::new()) };
-        let mut deletions: Vec<Deletion> = fate.inlined_at(self.snapshot).copied().collect();
-        for delete_file in &fate.delete_files {
+        let Some((deletes, file)) = self.data.deletes(file).zip(self.data.file(file)) else { return Ok(Vec::new()) };
+        let mut deletions: Vec<Deletion> = deletes.inlined_at(self.snapshot).copied().collect();
+        for delete_file in &deletes.delete_files {
             deletions
                 .extend(self.engine.storage().deletions(&self.table.directory, delete_file, file).await?.within(..));
         }
@@ -93,7 +93,7 @@ impl Scan {
         &self,
         file: FileId,
         among: &RoaringTreemap,
-        mut visit: impl FnMut(Place, Deletion),
+        mut visit: impl FnMut(RowLocation, Deletion),
     ) -> Result<()> {
         let mut deletions = self.deletions_of(file).await?;
         deletions.retain(|deletion| among.contains(deletion.position));
@@ -127,7 +127,7 @@ impl Transaction {
             let mut left_out = scan.hidden_rows(file).await?;
             if step.is_merge {
                 left_out.clear();
-                let note_unseen = |place: Place, deletion: Deletion| {
+                let note_unseen = |place: RowLocation, deletion: Deletion| {
                     left_out.extend((deletion.snapshot <= past.oldest.max(place.begin)).then_some(deletion.position));
                 };
                 scan.visit_deleted(file.id, &all, note_unseen).await?;
@@ -197,12 +197,15 @@ impl Moved {
         let scan = Scan::new(&transaction.engine, &self.table.relaxed(), data.clone(), data.head.id);
         let is_merge = matches!(self.succession, Succession::Merge(_));
         // A merged file may have several versions of a row, and a rewritten one does not say which it has.
-        let key = |place: Place| (place.row_id, is_merge.then_some(place.begin));
+        let key = |place: RowLocation| (place.row_id, is_merge.then_some(place.begin));
         let (mut inputs, mut deleted) = (Vec::new(), HashMap::new());
         for (id, copied) in &self.inputs {
-            let fate = data.fate(scan.live_file(*id)?.id).cloned().unwrap_or_default();
-            let seen = (fate.delete_files_at(scan.snapshot).map(|file| file.id).collect(), fate.inlined.len());
-            inputs.push((DeleteFromFile { file: *id, removal: Removal::Rewrite(Vec::new()), seen }, fate.delete_files));
+            let deletes = data.deletes(scan.live_file(*id)?.id).cloned().unwrap_or_default();
+            let seen = (deletes.delete_files_at(scan.snapshot).map(|file| file.id).collect(), deletes.inlined.len());
+            inputs.push((
+                DeleteFromFile { file: *id, removal: Removal::Rewrite(Vec::new()), seen },
+                deletes.delete_files,
+            ));
             scan.visit_deleted(*id, copied, |place, deletion| deleted.extend([(key(place), deletion.snapshot)]))
                 .await?;
         }
@@ -211,11 +214,11 @@ impl Moved {
         for written in &self.outputs {
             let mut deletions = Vec::new();
             if !deleted.is_empty() {
-                let (mut own, file) = (TableData::default(), written.placed(FileId(0), scan.snapshot, None));
+                let (mut own, file) = (TableState::default(), written.placed(FileId(0), scan.snapshot, None));
                 own.apply(&Effect::AddFile(NewDataFile { file, written: written.clone(), mapping_id: None }))?;
                 let mut rows = Scan { data: Arc::new(own), ..scan.clone() }.read(&Output::PLACE, &[]).await?;
                 while let Some(batch) = rows.try_next().await? {
-                    let deletion = |place: Place| {
+                    let deletion = |place: RowLocation| {
                         Some(Deletion { position: place.in_file?.1, snapshot: *deleted.get(&key(place))? })
                     };
                     deletions.extend(places(&batch)?.filter_map(deletion));

@@ -13,21 +13,21 @@ use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
 
 #[derive(Default)]
-pub struct Lines(parking_lot::Mutex<HashMap<String, Weak<Line>>>);
+pub struct ProducerQueues(parking_lot::Mutex<HashMap<String, Weak<ProducerQueue>>>);
 
 #[derive(Default)]
-struct Line {
-    turn: tokio::sync::Mutex<()>,
+struct ProducerQueue {
+    lock: tokio::sync::Mutex<()>,
     failures: AtomicU64,
 }
 
 /// Counts a failure when it is dropped, unless it has been emptied.
-struct Unfinished<'a>(Option<&'a Line>);
+struct Unfinished<'a>(Option<&'a ProducerQueue>);
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        if let Some(line) = self.0 {
-            line.failures.fetch_add(1, SeqCst);
+        if let Some(queue) = self.0 {
+            queue.failures.fetch_add(1, SeqCst);
         }
     }
 }
@@ -35,7 +35,7 @@ impl Drop for Unfinished<'_> {
 impl Engine {
     /// The highest sequence number that each producer has committed.
     pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
-        self.state().catalog.link().await?.producers().await
+        self.state().catalog.connection().await?.producers().await
     }
 
     /// Makes a write that carries this position, after the producer's earlier ones. `None` if it is a repeat.
@@ -55,20 +55,20 @@ impl Engine {
     }
 }
 
-impl Lines {
+impl ProducerQueues {
     async fn in_order<T>(&self, producer: &str, write: impl Future<Output = Result<T>>) -> Result<T> {
-        let line = {
-            let mut lines = self.0.lock();
-            lines.retain(|_, line| line.strong_count() > 0);
-            let line = lines.get(producer).and_then(Weak::upgrade).unwrap_or_default();
-            lines.insert(producer.to_owned(), Arc::downgrade(&line));
-            line
+        let queue = {
+            let mut queues = self.0.lock();
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            let queue = queues.get(producer).and_then(Weak::upgrade).unwrap_or_default();
+            queues.insert(producer.to_owned(), Arc::downgrade(&queue));
+            queue
         };
-        // Declared first, the turn is given up last: after any failure has been counted.
-        let _turn;
-        let (failures, mut unfinished) = (line.failures.load(SeqCst), Unfinished(Some(&line)));
-        _turn = line.turn.lock().await;
-        if line.failures.load(SeqCst) != failures {
+        // Declared first, the lock is released last: after any failure has been counted.
+        let _guard;
+        let (failures, mut unfinished) = (queue.failures.load(SeqCst), Unfinished(Some(&queue)));
+        _guard = queue.lock.lock().await;
+        if queue.failures.load(SeqCst) != failures {
             bail!(
                 Conflict,
                 "another write of producer {producer} failed while this one waited; send them again from there"

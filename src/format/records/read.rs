@@ -36,7 +36,7 @@ pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
             Ok((field.name().as_str(), value))
         });
         let current = Cell::new(None);
-        T::deserialize(Row { cells: cells.collect::<Result<_>>()?, current: &current }).map_err(|error| {
+        T::deserialize(RowDeserializer { cells: cells.collect::<Result<_>>()?, current: &current }).map_err(|error| {
             let error = Error::wrap(ErrorKind::Invalid, error);
             current.get().into_iter().fold(error, |error, name| blame(name, error))
         })
@@ -132,7 +132,7 @@ impl IntoDeserializer<'_, DeserializerError> for Given {
 }
 
 type Read<T> = std::result::Result<T, DeserializerError>;
-type Names = &'static [&'static str];
+type FieldNames = &'static [&'static str];
 
 impl<'de> Deserializer<'de> for Given {
     type Error = DeserializerError;
@@ -149,7 +149,7 @@ impl<'de> Deserializer<'de> for Given {
         }
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: Names, visitor: V) -> Read<V::Value> {
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: FieldNames, visitor: V) -> Read<V::Value> {
         let Wanted::Map(entries) = self.0 else { return self.deserialize_any(visitor) };
         let respell = |(key, value)| match key {
             Wanted::String(name) => (Wanted::String(spelled(&name, fields).to_owned()), Given(value)),
@@ -175,7 +175,7 @@ impl<'de> Deserializer<'de> for Given {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, variants: Names, visitor: V) -> Read<V::Value> {
+    fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, variants: FieldNames, visitor: V) -> Read<V::Value> {
         self.0.deserialize_enum(name, variants, visitor)
     }
 
@@ -190,13 +190,13 @@ impl<'de> Deserializer<'de> for Given {
     }
 }
 
-struct Row<'a> {
+struct RowDeserializer<'a> {
     cells: Vec<(&'a str, Wanted)>,
     /// The column that is being read, which serde's errors do not name.
     current: &'a Cell<Option<&'a str>>,
 }
 
-impl<'a> Row<'a> {
+impl<'a> RowDeserializer<'a> {
     fn into_cells(self) -> impl Iterator<Item = (&'a str, Given)> {
         let mut cells = self.cells.into_iter();
         std::iter::from_fn(move || {
@@ -221,14 +221,14 @@ macro_rules! from_only_value {
     )+};
 }
 
-impl<'de> Deserializer<'de> for Row<'_> {
+impl<'de> Deserializer<'de> for RowDeserializer<'_> {
     type Error = DeserializerError;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         MapDeserializer::new(self.into_cells()).deserialize_any(visitor)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: Names, visitor: V) -> Read<V::Value> {
+    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: FieldNames, visitor: V) -> Read<V::Value> {
         MapDeserializer::new(self.into_cells().map(|(name, value)| (spelled(name, fields), value)))
             .deserialize_any(visitor)
     }

@@ -7,7 +7,7 @@ use std::io::BufRead;
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::import::options::Reading;
+use crate::import::options::ReadOptions;
 use crate::import::row::Lines;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    pub fn new(delimiter: u8, reading: &Reading) -> Self {
+    pub fn new(delimiter: u8, reading: &ReadOptions) -> Self {
         let quote = reading.quote.unwrap_or(Some(b'"')).filter(|_| !reading.has_backslashes);
         let escape = reading.escape.filter(|escape| Some(*escape) != quote);
         Self { delimiter, quote, escape, trims: !reading.is_exact, has_backslashes: reading.has_backslashes }
@@ -60,7 +60,7 @@ impl Record {
     }
 
     /// How many fields there are up to the last that holds anything.
-    pub fn reach(&self) -> usize {
+    pub fn filled_width(&self) -> usize {
         self.fields().rposition(|(text, _)| !text.is_empty()).map_or(0, |last| last + 1)
     }
 

@@ -8,8 +8,8 @@ use std::collections::{HashSet, VecDeque};
 use std::io::BufReader;
 
 use super::input::{Stream, buffered, peek};
-use super::options::Reading;
-use super::row::{Cell, Decoder, Fault, Lines, Row, shown};
+use super::options::ReadOptions;
+use super::row::{Decoder, Fault, Lines, TextCell, TextRow, shown};
 use crate::error::{Result, bail};
 use crate::format::limits::COLUMNS;
 use crate::format::names;
@@ -21,7 +21,7 @@ const TOTALS: [&str; 5] = ["total", "totals", "grand total", "sum", "summe"];
 pub struct Csv<'a> {
     lines: Lines<BufReader<Stream>>,
     dialect: Dialect,
-    reading: &'a Reading,
+    reading: &'a ReadOptions,
     record: Record,
     /// The records after it, as many as the footer has.
     ahead: VecDeque<Record>,
@@ -42,9 +42,9 @@ pub struct Csv<'a> {
 }
 
 impl<'a> Csv<'a> {
-    pub fn open(bytes: Stream, likely: Option<u8>, reading: &'a Reading, decoder: &mut Decoder) -> Result<Self> {
+    pub fn open(bytes: Stream, likely: Option<u8>, reading: &'a ReadOptions, decoder: &mut Decoder) -> Result<Self> {
         let (sample, bytes) = peek(bytes, SAMPLE_BYTES)?;
-        let sniff::Start { dialect, skip, title, rival } =
+        let sniff::Start { dialect, skip, title, runner_up } =
             sniff::sniff(&sample, (sample.len() as u64) < SAMPLE_BYTES, likely, reading)?;
         let (lines, (record, ahead, names, notes, total)) = (Lines::new(buffered(bytes)), Default::default());
         let mut csv = Self {
@@ -64,12 +64,12 @@ impl<'a> Csv<'a> {
         csv.notes.extend((title > 0).then(|| {
             format!("skipped {title} {} of text above the header", if title == 1 { "line" } else { "lines" })
         }));
-        if let Some([used, rival]) =
-            rival.map(|rival| [dialect.delimiter, rival].map(|byte| char::from(byte).escape_default().to_string()))
+        if let Some([used, runner_up]) = runner_up
+            .map(|runner_up| [dialect.delimiter, runner_up].map(|byte| char::from(byte).escape_default().to_string()))
         {
             csv.notes.push(format!(
                 "its fields were parted at '{used}'; {} would fit too",
-                reading.spell("delimiter", &rival)
+                reading.spell("delimiter", &runner_up)
             ));
         }
         while csv.lines.number < skip && csv.lines.add_to(&mut Vec::new(), 1)? {}
@@ -84,7 +84,7 @@ impl<'a> Csv<'a> {
         if !reading.columns.is_empty() {
             (csv.names, csv.least) = (reading.columns.clone(), reading.columns.len());
         } else if csv.is_pending {
-            (csv.names, csv.least) = (vec![String::new(); csv.record.width()], csv.record.reach());
+            (csv.names, csv.least) = (vec![String::new(); csv.record.width()], csv.record.filled_width());
         } else {
             csv.take_header(decoder)?;
         }
@@ -129,7 +129,7 @@ impl<'a> Csv<'a> {
             let name = name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
             self.names.push(if name.is_empty() { String::new() } else { names::unique(name, &mut taken) });
         }
-        (self.least, self.quotes_all) = (header.reach(), header.is_all_quoted() && !reading.is_exact);
+        (self.least, self.quotes_all) = (header.filled_width(), header.is_all_quoted() && !reading.is_exact);
         Ok(())
     }
 
@@ -167,7 +167,7 @@ impl<'a> Csv<'a> {
         }
     }
 
-    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<Row<'_>>> {
+    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<TextRow<'_>>> {
         if !std::mem::take(&mut self.is_pending) && !self.advance()? {
             return Ok(None);
         }
@@ -175,10 +175,10 @@ impl<'a> Csv<'a> {
         let is_total =
             TOTALS.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(first.strip_suffix(b":").unwrap_or(first)));
         self.total = is_total.then_some(self.record.line);
-        Ok(Some(Row { line: self.record.line, raw: &self.record.raw, cells: self.cells(decoder) }))
+        Ok(Some(TextRow { line: self.record.line, raw: &self.record.raw, cells: self.cells(decoder) }))
     }
 
-    fn cells(&self, decoder: &mut Decoder) -> Result<Vec<(usize, Cell<'_>)>, Fault> {
+    fn cells(&self, decoder: &mut Decoder) -> Result<Vec<(usize, TextCell<'_>)>, Fault> {
         let (record, reading) = (&self.record, self.reading);
         if let Some(flaw) = record.flaw {
             let more = record.raw.trim_ascii_end().iter().filter(|byte| **byte == b'\n').count() as u64;
@@ -186,7 +186,7 @@ impl<'a> Csv<'a> {
             return Err(Fault::of_row(self.describe(flaw) + &span.unwrap_or_default()));
         }
         if record.width() < self.least
-            || (if reading.is_exact { record.width() } else { record.reach() }) > self.names.len()
+            || (if reading.is_exact { record.width() } else { record.filled_width() }) > self.names.len()
         {
             let (row, width) = (String::from_utf8_lossy(record.raw.trim_ascii_end()), record.width());
             let fields = if width == 1 { "field" } else { "fields" };
@@ -216,8 +216,8 @@ impl<'a> Csv<'a> {
                 })
             };
             cells.push(match (quotes_null || !is_quoted) && is_null(field) {
-                true => (index, Cell::Null),
-                false => (index, Cell::Text(decoder.decode(field).ok_or_else(garbled)?)),
+                true => (index, TextCell::Null),
+                false => (index, TextCell::Text(decoder.decode(field).ok_or_else(garbled)?)),
             });
         }
         Ok(cells)

@@ -4,7 +4,7 @@ use super::fields::{Dialect, Record};
 use super::title;
 use super::title::is_data;
 use crate::error::Result;
-use crate::import::options::Reading;
+use crate::import::options::ReadOptions;
 use crate::import::row::Lines;
 
 /// Of two that do equally well, the later wins: it is the rarer within values.
@@ -17,11 +17,11 @@ pub struct Start {
     /// Those of them that hold something, and that no option has asked to skip.
     pub title: usize,
     /// Another delimiter that would have done as well.
-    pub rival: Option<u8>,
+    pub runner_up: Option<u8>,
 }
 
 /// `likely` is the delimiter that the file's name speaks of.
-pub fn sniff(sample: &[u8], is_whole: bool, likely: Option<u8>, reading: &Reading) -> Result<Start> {
+pub fn sniff(sample: &[u8], is_whole: bool, likely: Option<u8>, reading: &ReadOptions) -> Result<Start> {
     // Excel writes and reads such a line.
     let announced = match sample.strip_prefix(b"\"").unwrap_or(sample) {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter, b'\r' | b'\n' | b'"', ..] if !reading.is_exact => {
@@ -39,7 +39,9 @@ pub fn sniff(sample: &[u8], is_whole: bool, likely: Option<u8>, reading: &Readin
         let records = records(sample, is_whole, skip, dialect)?;
         let title = if finds_title { title::length(&records) } else { 0 };
         let Some((header, rows)) = records[title..].split_first() else { continue };
-        let fits = |row: &&Record| row.flaw.is_none() && row.width() >= header.reach() && row.reach() <= header.width();
+        let fits = |row: &&Record| {
+            row.flaw.is_none() && row.width() >= header.filled_width() && row.filled_width() <= header.width()
+        };
         let fitting = rows.iter().filter(fits).count();
         // One column of numbers with decimal commas, or of text with a comma here and there, has no such title.
         let is_likely = title == 0
@@ -49,7 +51,7 @@ pub fn sniff(sample: &[u8], is_whole: bool, likely: Option<u8>, reading: &Readin
         if is_likely && header.width() > 1 {
             starts.push((
                 score,
-                Start { dialect, skip: if title > 0 { header.line - 1 } else { skip }, title, rival: None },
+                Start { dialect, skip: if title > 0 { header.line - 1 } else { skip }, title, runner_up: None },
             ));
         }
     }
@@ -57,10 +59,10 @@ pub fn sniff(sample: &[u8], is_whole: bool, likely: Option<u8>, reading: &Readin
     let Some((best, start)) = starts.pop() else {
         // Each line is one value.
         let unused = DELIMITERS.into_iter().find(|delimiter| !sample.contains(delimiter)).unwrap_or(b',');
-        return Ok(Start { dialect: Dialect::new(given.unwrap_or(unused), reading), skip, title: 0, rival: None });
+        return Ok(Start { dialect: Dialect::new(given.unwrap_or(unused), reading), skip, title: 0, runner_up: None });
     };
     Ok(Start {
-        rival: starts.pop().filter(|(score, _)| score.0 == best.0).map(|(_, next)| next.dialect.delimiter),
+        runner_up: starts.pop().filter(|(score, _)| score.0 == best.0).map(|(_, next)| next.dialect.delimiter),
         ..start
     })
 }

@@ -9,7 +9,7 @@ use crate::import::spelling;
 const LONGEST: usize = 30;
 
 pub fn is_data(field: &[u8]) -> bool {
-    str::from_utf8(field).is_ok_and(spelling::is_typed)
+    str::from_utf8(field).is_ok_and(value_format::is_typed)
 }
 
 /// The first field of a header that is more likely a row's. Columns are often named for several years.
@@ -31,7 +31,7 @@ fn width_of(records: &[Record]) -> usize {
         .filter(|record| record.width() > 1)
         .for_each(|record| *counts.entry(record.width()).or_insert(0) += 1);
     let usual = counts.into_iter().max_by_key(|(width, count)| (*count, *width)).map_or(1, |(width, _)| width);
-    records.iter().filter(|record| record.width() == usual).map(Record::reach).max().unwrap_or(0)
+    records.iter().filter(|record| record.width() == usual).map(Record::filled_width).max().unwrap_or(0)
 }
 
 /// How many records come before the header.
@@ -39,7 +39,7 @@ pub fn length(records: &[Record]) -> usize {
     let (width, first) = (width_of(records), &records[..records.len().min(LONGEST)]);
     // A data frame's index has no name.
     let is_full = |record: &Record| {
-        record.reach() == width
+        record.filled_width() == width
             && record.fields().skip(1).take(width.saturating_sub(1)).all(|(field, _)| !field.is_empty())
     };
     let heads_values =
@@ -49,7 +49,7 @@ pub fn length(records: &[Record]) -> usize {
         is_full(header)
             && odd_name(header).is_none()
             && !header.fields().any(|(field, _)| {
-                str::from_utf8(field).is_ok_and(|name| !name.is_empty() && spelling::is_missing(name))
+                str::from_utf8(field).is_ok_and(|name| !name.is_empty() && value_format::is_missing(name))
             })
     };
 

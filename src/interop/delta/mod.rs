@@ -12,7 +12,7 @@ use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
 use roaring::RoaringTreemap;
 
-use super::Spelling;
+use super::TableFormatCodec;
 use super::adopt::Source;
 use super::draft::Draft;
 use super::folder::Folder;
@@ -82,7 +82,7 @@ async fn with_kernel<T: Send + 'static>(
 }
 
 #[async_trait]
-impl Spelling for Delta {
+impl TableFormatCodec for Delta {
     fn first_version(&self) -> i64 {
         0
     }

@@ -14,7 +14,7 @@ use crate::format::ids::ColumnId;
 use crate::format::partition::{PartitionKey, Transform};
 use crate::format::text;
 use crate::format::types::LeafType;
-use crate::interop::adopt::{Place, Source, SourceFile};
+use crate::interop::adopt::{ColumnLocator, Source, SourceFile};
 
 /// A field's metadata that only a writer heeds, with what it is called.
 const WRITERS_RULES: [(&str, &str); 4] = [
@@ -32,10 +32,10 @@ struct Schema<'a> {
 }
 
 impl Schema<'_> {
-    fn column(&mut self, name: &str, ty: &Json, place: Place) -> Result<Column> {
+    fn column(&mut self, name: &str, ty: &Json, place: ColumnLocator) -> Result<Column> {
         let id = ColumnId(self.source.places.len() as i64);
         self.source.places.insert(id, place);
-        let mut part = |name, key: &str| self.column(name, &ty[key], Place::default());
+        let mut part = |name, key: &str| self.column(name, &ty[key], ColumnLocator::default());
         let ty = match (ty.as_str(), ty["type"].as_str()) {
             (_, Some("struct")) => ColumnType::Nested(Container::Struct, self.fields(ty)?),
             (_, Some("array")) => ColumnType::Nested(Container::List, vec![part("element", "elementType")?]),
@@ -65,7 +65,7 @@ impl Schema<'_> {
                 .extend(rules.map(|(_, rule)| format!("the {rule} of column {name:?} does not apply to new rows")));
             let physical = metadata["delta.columnMapping.physicalName"].as_str().filter(|_| self.mode != "none");
             let id = metadata["delta.columnMapping.id"].as_i64().filter(|_| self.mode == "id").map(ColumnId);
-            self.column(name, &field["type"], Place { id, names: vec![physical.unwrap_or(name).to_owned()] })
+            self.column(name, &field["type"], ColumnLocator { id, names: vec![physical.unwrap_or(name).to_owned()] })
         };
         structure["fields"].as_array().into_iter().flatten().map(field).collect()
     }

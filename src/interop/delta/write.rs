@@ -15,7 +15,7 @@ use crate::format::files::DataFile;
 use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::{Value, infinity};
-use crate::interop::Spelling;
+use crate::interop::TableFormatCodec;
 use crate::interop::draft::{Draft, Known};
 use crate::interop::record::{self, Deletes, Entry};
 

@@ -15,7 +15,7 @@ use crate::error::{Result, error};
 use crate::format::files::DataFile;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
-use crate::interop::Spelling;
+use crate::interop::TableFormatCodec;
 use crate::interop::draft::{Draft, Known};
 use crate::interop::partitions::Rule;
 use crate::interop::record::Entry;

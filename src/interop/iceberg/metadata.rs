@@ -7,9 +7,9 @@ use super::manifests::Manifests;
 use super::{Iceberg, NAME_MAPPING, failure};
 use crate::error::Result;
 use crate::format::column::{Column, ColumnType, Container};
-use crate::interop::Spelling;
+use crate::interop::TableFormatCodec;
 use crate::interop::draft::Draft;
-use crate::interop::partitions::{CALENDAR, Key, Rule};
+use crate::interop::partitions::{CALENDAR, PartitionField, Rule};
 
 /// The ids of partition fields follow this one.
 const BEFORE_PARTITION_IDS: i64 = 999;
@@ -72,7 +72,7 @@ fn intern(list: &mut Json, mut item: Json, id: &str) -> Json {
 }
 
 /// A field keeps its id from one spec to the next.
-fn partition_field(draft: &Draft<'_>, metadata: &mut Json, key: &Key) -> Json {
+fn partition_field(draft: &Draft<'_>, metadata: &mut Json, key: &PartitionField) -> Json {
     // Avro has the name too, and takes no others.
     let is_plain = |name: &&String| {
         name.chars().enumerate().all(|(at, c)| c == '_' || c.is_ascii_alphabetic() || (at > 0 && c.is_ascii_digit()))

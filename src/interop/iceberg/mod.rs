@@ -9,7 +9,7 @@ use arrow::datatypes::TimeUnit;
 use async_trait::async_trait;
 use roaring::RoaringTreemap;
 
-use super::Spelling;
+use super::TableFormatCodec;
 use super::adopt::Source;
 use super::draft::Draft;
 use super::folder::Folder;
@@ -50,7 +50,7 @@ fn failure(cause: impl std::fmt::Display) -> Error {
 }
 
 #[async_trait]
-impl Spelling for Iceberg {
+impl TableFormatCodec for Iceberg {
     fn first_version(&self) -> i64 {
         1
     }

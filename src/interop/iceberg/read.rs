@@ -18,7 +18,7 @@ use crate::format::ids::ColumnId;
 use crate::format::partition::{PartitionKey, Transform};
 use crate::format::types::LeafType;
 use crate::format::value::Value;
-use crate::interop::adopt::{Place, Source, SourceFile};
+use crate::interop::adopt::{ColumnLocator, Source, SourceFile};
 use crate::interop::partitions::CALENDAR;
 use crate::storage::{Storage, deletion_vector};
 
@@ -104,7 +104,7 @@ fn column(field: &NestedFieldRef, source: &mut Source) -> Result<Column> {
     Ok(Column::new(id, name, ColumnType::Nested(container, children)))
 }
 
-fn note_names(field: &MappedField, places: &mut HashMap<ColumnId, Place>) {
+fn note_names(field: &MappedField, places: &mut HashMap<ColumnId, ColumnLocator>) {
     if let Some(place) = field.field_id().and_then(|id| places.get_mut(&ColumnId(id.into()))) {
         place.names = field.names().to_vec();
     }

@@ -19,7 +19,7 @@ pub(super) use stored::Backup;
 
 use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, Setup};
-use crate::engine::{Engine, Mark, RESTORING, Settings, lake_id};
+use crate::engine::{Engine, EngineSettings, Mark, RESTORING, lake_id};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::StoredPath;
 use crate::format::ids::{SnapshotId, TableId};
@@ -52,7 +52,7 @@ pub async fn backup(engine: &Engine, place: &Path) -> Result<BackedUp> {
     }
     let (state, folder) = (engine.state(), Folder::at(engine.storage(), place).await?);
     engine.view().await?;
-    let _turn = if folder.is_in_a_store() {
+    let _guard = if folder.is_in_a_store() {
         state.catalog.table_lock(STORE_LOCK, crate::catalog::Locking::Sole).await?
     } else {
         None
@@ -101,11 +101,11 @@ pub async fn backup(engine: &Engine, place: &Path) -> Result<BackedUp> {
 
 /// A lake that was set back to an earlier state must not replace the backup of what it has lost.
 async fn check_continues(engine: &Engine, earlier: &Backup) -> Result<()> {
-    let newest = earlier.catalog.link().await?.probe(None).await?.newest;
+    let newest = earlier.catalog.connection().await?.probe(None).await?.newest;
     if newest.id > engine.view().await?.snapshot.id {
         bail!(Invalid, "it reaches snapshot {}, which is later than the lake's newest", newest.id);
     }
-    match engine.state().catalog.link().await?.snapshot(newest.id).await? {
+    match engine.state().catalog.connection().await?.snapshot(newest.id).await? {
         Some(ours) if ours.time != newest.time => bail!(Invalid, "its snapshot {} is not the lake's", newest.id),
         _ => Ok(()),
     }
@@ -113,14 +113,14 @@ async fn check_continues(engine: &Engine, earlier: &Backup) -> Result<()> {
 
 /// Copies a backup to a catalog that holds no lake, and a data path that holds no files but those of an
 /// unfinished restore to the same catalog.
-pub async fn restore(place: &Path, location: Location, settings: &Settings) -> Result<()> {
+pub async fn restore(place: &Path, location: Location, settings: &EngineSettings) -> Result<()> {
     let setup = settings.for_new_lake(&location)?;
     let storage = Storage::open(&setup.data_path, settings.store.clone(), None, Arc::new(Cache::new(0))).await?;
     let folder = Folder::at(&storage, place).await?;
     let claim = format!("{} into {location}\n", folder.files.real_root().await?);
     let is_rerun = storage.read_note(RESTORING).await?.as_ref() == Some(&claim);
     let copied = Backup::with(&folder, async |backup| {
-        if settings.encrypted && !backup.catalog.link().await?.options().await?.flag(ENCRYPTED) {
+        if settings.encrypted && !backup.catalog.connection().await?.options().await?.flag(ENCRYPTED) {
             bail!(
                 Invalid,
                 "the lake in backup {} is not encrypted, and that is fixed when a lake is created",
@@ -192,11 +192,11 @@ async fn try_copy(
     catalog: &Arc<Catalog>,
     target: Target<'_>,
 ) -> Result<(SnapshotId, Copied)> {
-    let mut link = original.link().await?;
-    link.begin_read().await?;
-    let mut dump = link.dump(catalog).await?;
-    link.end().await;
-    drop(link);
+    let mut connection = original.connection().await?;
+    connection.begin_read().await?;
+    let mut dump = connection.dump(catalog).await?;
+    connection.end().await;
+    drop(connection);
     let mut files = std::mem::take(&mut dump.files);
     // Names sort by age, and the newest files are the next to be replaced.
     files.sort_by(|(_, a), (_, b)| (b.file_name(), &b.text).cmp(&(a.file_name(), &a.text)));
@@ -208,7 +208,7 @@ async fn try_copy(
     }
     let copied = Copied::of(pairs).await?;
     if !copied.lost.is_empty() {
-        let named = original.link().await?.file_names(false).await?;
+        let named = original.connection().await?.file_names(false).await?;
         if let Some((name, _)) = copied.lost.iter().find(|(name, _)| !named.contains(name)) {
             return Err(Error::new(
                 ErrorKind::Conflict,

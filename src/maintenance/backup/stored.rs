@@ -27,8 +27,8 @@ impl Backup {
         catalog
             .set_up(Access::Read, std::future::ready(Err(error!(Internal, "a backup is never created by opening it"))))
             .await?;
-        let mut link = catalog.link().await?;
-        let (checksums, files) = (link.file_checksums().await?, link.listed_files().await?);
+        let mut connection = catalog.connection().await?;
+        let (checksums, files) = (connection.file_checksums().await?, connection.listed_files().await?);
         let (mut manifest, mut is_whole) = (Manifest::new(), true);
         for (file, checksums) in files.iter().filter_map(|file| Some((file, checksums.as_ref()?))) {
             let path = place_in_copy(file)?.text;

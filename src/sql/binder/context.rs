@@ -15,12 +15,12 @@ use crate::format::ids::{TableId, ViewId};
 use crate::format::names::{MAIN_SCHEMA, TableName};
 use crate::format::table::Table;
 use crate::sql::CATALOG;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 #[derive(Clone)]
 pub struct Context<'a> {
     pub engine: &'a Engine,
-    pub view: Arc<View>,
+    pub view: Arc<LakeSnapshot>,
     /// The schema of names that give none.
     pub schema: &'a str,
     pub parameters: &'a [ScalarValue],
@@ -70,7 +70,7 @@ pub fn schema_name(name: &ObjectName) -> Result<&str> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(engine: &'a Engine, view: Arc<View>, schema: &'a str, session_state: &'a SessionState) -> Self {
+    pub fn new(engine: &'a Engine, view: Arc<LakeSnapshot>, schema: &'a str, session_state: &'a SessionState) -> Self {
         Self {
             engine,
             view,

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::context::parts;
-use super::relation::{Named, Reach, Relation};
+use super::relation::{Named, Relation, Visibility};
 use super::scope::typer;
 use super::{Scope, deeper};
 use crate::engine::{LakeTable, Output};
@@ -86,7 +86,7 @@ impl Scope<'_> {
         if let [only] = parts[..] {
             if let Some(query) = self.named_query(only) {
                 if version.is_some() {
-                    bail!(Invalid, "{only} is a named query, and so has no past");
+                    bail!(Invalid, "{only} is a WITH query, and so has no past");
                 }
                 return Ok(self.read(query)?.of_table([only.to_owned()].into()));
             }
@@ -144,7 +144,7 @@ impl Scope<'_> {
             [CATALOG, &table.name.schema, &table.name.table].map(str::to_owned).into(),
             alias,
         )?;
-        rows.columns[table.columns().len()..].iter_mut().for_each(|column| column.reach = Reach::Hidden);
+        rows.columns[table.columns().len()..].iter_mut().for_each(|column| column.visibility = Visibility::Hidden);
         Ok(rows)
     }
 

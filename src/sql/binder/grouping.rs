@@ -13,7 +13,7 @@ use super::relation::{Named, Relation, all_local, bound, extended};
 use super::scope::typer;
 use super::select::Outputs;
 use crate::engine::functions::builtin::IN_ORDER;
-use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::limits::CUBE_KEYS;
 
@@ -200,7 +200,7 @@ pub(super) fn aggregate(
     mut rows: Relation,
     mut grouping: Option<Grouping>,
     outputs: &mut Outputs,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<Relation> {
     // A list that is unnested as a key gives its elements first.
     if let Some(Grouping { keys, .. }) =
@@ -276,7 +276,7 @@ fn finish(groups: Relation, outputs: &mut Outputs, input: &DFSchema) -> Result<R
     )?;
     match outputs.all().find_map(|expr| first_column(expr, &lost)) {
         Some(column) => {
-            let name = Names::hint_of(&column.name);
+            let name = NameGenerator::hint_of(&column.name);
             Err(error!(Invalid, "column {name} must be in GROUP BY, or within an aggregate")
                 .coded(sqlstate::CANNOT_PLAN))
         }

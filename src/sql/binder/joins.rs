@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{Ident, Join, JoinConstraint, JoinOperator,
 
 use super::Scope;
 use super::context::parts;
-use super::relation::{Named, Reach, Relation, all_local, extended};
+use super::relation::{Named, Relation, Visibility, all_local, extended};
 use super::scope::{only, typer};
 use crate::engine::optimizer::plans;
 use crate::error::{Result, bail, error, sqlstate};
@@ -103,10 +103,14 @@ fn merge(left: &mut Relation, kind: JoinType, right: &mut Relation, names: &[Str
             bail!(Invalid, "USING names column {name} twice");
         }
         let position = |side: &Relation, which: &str| {
-            let find = |reach| {
-                only(&side.columns, |column| column.reach == reach && column.is_named(name), &[Ident::new(name)])
+            let find = |visibility| {
+                only(
+                    &side.columns,
+                    |column| column.visibility == visibility && column.is_named(name),
+                    &[Ident::new(name)],
+                )
             };
-            let found = find(Reach::Shown)?.map_or_else(|| find(Reach::Hidden), |shown| Ok(Some(shown)))?;
+            let found = find(Visibility::Shown)?.map_or_else(|| find(Visibility::Hidden), |shown| Ok(Some(shown)))?;
             let missing = || {
                 error!(Invalid, "column {name} of USING does not exist on the {which} side").coded(sqlstate::NO_COLUMN)
             };
@@ -124,10 +128,11 @@ fn merge(left: &mut Relation, kind: JoinType, right: &mut Relation, names: &[Str
             JoinType::Full => Some(typer().call_named("coalesce", values.into())?),
             _ => continue,
         };
-        right.columns[theirs].reach = Reach::Qualified;
+        right.columns[theirs].visibility = Visibility::Qualified;
         if let Some(value) = merged {
-            let column = Named { reach: left.columns[ours].reach, ..Named::new(&left.columns[ours].name, value) };
-            left.columns[ours].reach = Reach::Qualified;
+            let column =
+                Named { visibility: left.columns[ours].visibility, ..Named::new(&left.columns[ours].name, value) };
+            left.columns[ours].visibility = Visibility::Qualified;
             left.columns.insert(ours, column);
         }
     }

@@ -12,7 +12,7 @@ use super::calls::split;
 use super::context::parts;
 use super::relation::Relation;
 use super::scope::typer;
-use crate::common::stack::{self, Roomy};
+use crate::common::stack::{self, WithStack};
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::ColumnType;
 use crate::format::names::{MAIN_SCHEMA, TableName};
@@ -94,7 +94,7 @@ impl<'a> Scope<'a> {
         Ok(())
     }
 
-    /// In DuckDB a table of a macro's would be the caller's named query of that name.
+    /// In DuckDB a table of a macro's would be the caller's CTE of that name.
     pub(super) fn check_not_captured(&self, table: &str) -> Result<()> {
         match self.call {
             Some(call) if call.caller.named_query(table).is_some() => {
@@ -110,7 +110,7 @@ impl<'a> Scope<'a> {
             let (body, call) = self.begin(routine, given)?;
             Scope::stored(self.binder, self.context, &body.tokens, Some(&call)).expr(body.selected()?).await
         };
-        Roomy::new(stack::LARGE / 2, Box::pin(binding)).await.map_err(|error| blame(routine, error))
+        WithStack::new(stack::LARGE / 2, Box::pin(binding)).await.map_err(|error| blame(routine, error))
     }
 
     pub(super) async fn table_macro(&self, routine: &Macro, given: &[FunctionArg]) -> Result<Relation> {
@@ -118,7 +118,7 @@ impl<'a> Scope<'a> {
             let (body, call) = self.begin(routine, given)?;
             Scope::stored(self.binder, self.context, &body.tokens, Some(&call)).query(body.query()?).await
         };
-        Roomy::new(stack::LARGE / 2, Box::pin(binding)).await.map_err(|error| blame(routine, error))
+        WithStack::new(stack::LARGE / 2, Box::pin(binding)).await.map_err(|error| blame(routine, error))
     }
 
     /// The body of the one overload that takes these arguments.

@@ -1,6 +1,6 @@
 //! From a statement's syntax tree to a logical plan.
 //!
-//! Each name is resolved once, in the [`Scope`] where it stands: a column, an alias, a named query, a macro's or a
+//! Each name is resolved once, in the [`Scope`] where it stands: a column, an alias, a CTE, a macro's or a
 //! lambda's parameter. Every column of the plan gets a name that no other has, so nothing is left for DataFusion to look
 //! up, and each expression is [typed](crate::engine::optimizer::typing) as it is made.
 //!
@@ -53,25 +53,25 @@ pub use state::{configure, first_state};
 
 use super::parser::parse;
 use super::parser::parse::Parsed;
-use crate::common::stack::{self, Roomy};
-use crate::engine::optimizer::plans::{Names, STEP};
+use crate::common::stack::{self, WithStack};
+use crate::engine::optimizer::plans::{NameGenerator, STEP};
 use crate::engine::runtime::deep;
 use crate::error::{Result, bail, error};
 use crate::format::limits::RELATIONS;
 use crate::format::snapshot::Point;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 use context::Context;
 
-/// A longer statement can make a plan that is too deep for an ordinary stack, by a list of tables or of named queries.
+/// A longer statement can make a plan that is too deep for an ordinary stack, by a list of tables or of CTEs.
 const FEW_TOKENS: usize = 400;
 
 /// What all the scopes of a statement share, in its views and macros too.
 #[derive(Default)]
 pub struct Binder {
-    names: Names,
+    names: NameGenerator,
     /// Those that qualify the columns of some table already.
     qualifiers: Mutex<std::collections::HashSet<String>>,
-    /// How many tables it reads, if each named query is written out where it is read.
+    /// How many tables it reads, if each CTE is written out where it is read.
     relations: AtomicUsize,
     /// How many expressions its macros have come to.
     expanded: AtomicUsize,
@@ -80,17 +80,17 @@ pub struct Binder {
 impl Binder {
     fn count_relations(&self, more: usize) -> Result<()> {
         if self.relations.fetch_add(more, Ordering::Relaxed) + more > RELATIONS {
-            bail!(Invalid, "the statement reads more than {RELATIONS} tables once its named queries are in place");
+            bail!(Invalid, "the statement reads more than {RELATIONS} tables once its WITH queries are in place");
         }
         Ok(())
     }
 }
 
 /// One level of the binder's recursion.
-type Step<'a, T> = Roomy<BoxFuture<'a, Result<T>>>;
+type Step<'a, T> = WithStack<BoxFuture<'a, Result<T>>>;
 
 fn deeper<'a, T>(step: impl Future<Output = Result<T>> + Send + 'a) -> Step<'a, T> {
-    Roomy::new(STEP, Box::pin(step))
+    WithStack::new(STEP, Box::pin(step))
 }
 
 /// The statement itself, or the one that it explains.
@@ -133,7 +133,7 @@ impl Context<'_> {
             let queries = scope.named_queries(leading_with(innermost(&parsed.statement)?)).await?;
             work(&scope.with(scope::Layer::Queries(&queries)), &&()).await
         };
-        Roomy::new(self.stack_for(parsed), Box::pin(binding)).await
+        WithStack::new(self.stack_for(parsed), Box::pin(binding)).await
     }
 
     fn stack_for(&self, parsed: &Parsed) -> usize {
@@ -160,7 +160,7 @@ impl Context<'_> {
     }
 
     /// The statement's view, or an earlier one.
-    pub async fn view_at(&self, point: Option<Point>) -> Result<Arc<View>> {
+    pub async fn view_at(&self, point: Option<Point>) -> Result<Arc<LakeSnapshot>> {
         match point {
             None => Ok(self.view.clone()),
             Some(point) => self.engine.state().view_at(&self.view, point).await,

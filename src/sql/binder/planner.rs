@@ -14,7 +14,7 @@ use crate::engine::{Engine, Memory, Planner, StatementPin, Workers};
 use crate::error::Result;
 use crate::format::names::MAIN_SCHEMA;
 use crate::format::routines::SqlView;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 pub struct SqlPlanner(Arc<SessionState>);
 
@@ -37,7 +37,7 @@ impl Planner for SqlPlanner {
     async fn view(
         &self,
         engine: &Engine,
-        at: Arc<View>,
+        at: Arc<LakeSnapshot>,
         view: &SqlView,
         pin: StatementPin,
     ) -> Result<Arc<dyn TableProvider>> {

@@ -1,4 +1,4 @@
-//! A whole query: its set operations, listed rows, order and limit.
+//! A whole query: its set operations, VALUES, order and limit.
 
 use std::sync::Arc;
 
@@ -248,7 +248,9 @@ fn by_name(sides: &mut [Relation]) {
 
 /// Gives each column that is only NULL the type of the others. The plans beneath then need no second look.
 fn adopt_types(sides: &mut [Relation]) -> Result<()> {
-    sides.iter_mut().for_each(|side| side.columns.retain(|column| column.reach == super::relation::Reach::Shown));
+    sides
+        .iter_mut()
+        .for_each(|side| side.columns.retain(|column| column.visibility == super::relation::Visibility::Shown));
     for index in 0..sides.first().map_or(0, |first| first.columns.len()) {
         let fields =
             sides.iter().map(|side| typer().field(&side.columns[index].value)).collect::<Result<Vec<_>, _>>()?;

@@ -8,14 +8,14 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Sort, SortExpr};
 use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
 
 use super::scope::typer;
-use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::error::{Result, bail};
 use crate::format::names;
 use crate::sql::parser::types::stored_type;
 
 /// Which names find a column.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum Visibility {
     Shown,
     /// Only with its table's name, as for the two columns that `USING` has merged.
     Qualified,
@@ -31,12 +31,12 @@ pub struct Named {
     /// DuckDB's name for a column that the query has given none. It finds the column if it finds no other.
     pub synonym: Option<String>,
     pub value: Expr,
-    pub reach: Reach,
+    pub visibility: Visibility,
 }
 
 impl Named {
     pub fn new(name: impl Into<String>, value: Expr) -> Self {
-        Self { table: Arc::default(), name: name.into(), synonym: None, value, reach: Reach::Shown }
+        Self { table: Arc::default(), name: name.into(), synonym: None, value, visibility: Visibility::Shown }
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -81,7 +81,7 @@ pub fn all_local(exprs: impl IntoIterator<Item = Expr>, input: &DFSchema) -> Res
 }
 
 /// A plan with columns for bound expressions after its own, and those columns.
-pub fn extended(plan: LogicalPlan, exprs: Vec<Expr>, names: &Names) -> Result<(LogicalPlan, Vec<Expr>)> {
+pub fn extended(plan: LogicalPlan, exprs: Vec<Expr>, names: &NameGenerator) -> Result<(LogicalPlan, Vec<Expr>)> {
     let (exprs, own) = (all_local(exprs, plan.schema())?, plan.schema().fields().len());
     let plan = names.extend(plan, exprs)?.0;
     let added = bound(plan.schema()).skip(own).collect();
@@ -101,7 +101,7 @@ impl Relation {
     }
 
     pub fn shown(&self) -> impl Iterator<Item = &Named> {
-        self.columns.iter().filter(|column| column.reach == Reach::Shown)
+        self.columns.iter().filter(|column| column.visibility == Visibility::Shown)
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -123,7 +123,7 @@ impl Relation {
     }
 
     /// The same rows in a plan that has just the shown columns, and then the keys of the order, under new names.
-    pub fn renewed(self, names: &Names) -> Result<Self> {
+    pub fn renewed(self, names: &NameGenerator) -> Result<Self> {
         let shown: Vec<_> = self.shown().cloned().collect();
         let named = shown
             .iter()
@@ -138,14 +138,14 @@ impl Relation {
     }
 
     /// A plan of just the shown columns, in no order.
-    pub fn unordered(self, names: &Names) -> Result<LogicalPlan> {
+    pub fn unordered(self, names: &NameGenerator) -> Result<LogicalPlan> {
         Ok(Self { order: Vec::new(), ..self }.renewed(names)?.plan)
     }
 
     /// As an item of FROM that is a query. No name comes twice.
     pub fn derived(mut self) -> Self {
         let mut taken = HashSet::new();
-        self.columns.retain(|column| column.reach == Reach::Shown);
+        self.columns.retain(|column| column.visibility == Visibility::Shown);
         for column in &mut self.columns {
             (column.name, column.table) = (names::unique(&column.name, &mut taken), Arc::default());
         }
@@ -163,7 +163,7 @@ impl Relation {
         if names.len() > width {
             bail!(Invalid, "it names {} columns, but its query gives {width}", names.len());
         }
-        let shown = self.columns.iter_mut().filter(|column| column.reach == Reach::Shown);
+        let shown = self.columns.iter_mut().filter(|column| column.visibility == Visibility::Shown);
         shown.zip(names).for_each(|(column, name)| (column.name, column.synonym) = (name.to_owned(), None));
         Ok(self)
     }
@@ -175,7 +175,7 @@ impl Relation {
 
     pub fn aliased(mut self, alias: Option<&TableAlias>) -> Result<Self> {
         let Some(TableAlias { name, columns, .. }) = alias else { return Ok(self) };
-        self.columns.retain(|column| column.reach != Reach::Qualified);
+        self.columns.retain(|column| column.visibility != Visibility::Qualified);
         for (column, ty) in
             self.columns.iter_mut().zip(columns).filter_map(|(column, given)| Some((column, given.data_type.as_ref()?)))
         {

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use super::Binder;
 use super::context::Context;
 use super::macros::Call;
-use super::relation::{Named, Reach};
+use super::relation::{Named, Visibility};
 use super::with::NamedQuery;
 use crate::engine::Output;
 use crate::engine::optimizer::typing::Typer;
@@ -154,11 +154,14 @@ impl<'a> Scope<'a> {
                 }
             }
             let own = candidates(first);
-            for (names, reach) in
-                [(preferred, Reach::Shown), (own, Reach::Shown), (aliases, Reach::Shown), (own, Reach::Hidden)]
-            {
+            for (names, visibility) in [
+                (preferred, Visibility::Shown),
+                (own, Visibility::Shown),
+                (aliases, Visibility::Shown),
+                (own, Visibility::Hidden),
+            ] {
                 if let Some(found) =
-                    only(names, |column| column.reach == reach && column.is_named(&first.value), &path[..1])?
+                    only(names, |column| column.visibility == visibility && column.is_named(&first.value), &path[..1])?
                 {
                     // A table's name comes before a column's that has no fields.
                     if fields.is_empty() || typer().ty(&found.value)?.is_nested() {
@@ -182,7 +185,7 @@ impl<'a> Scope<'a> {
         let columns =
             self.layers().flat_map(|layer| if let Layer::Clause(clause) = layer { clause.columns } else { &[] });
         let (columns, name) = (
-            Vec::from_iter(columns.filter(|column| column.reach != Reach::Hidden)),
+            Vec::from_iter(columns.filter(|column| column.visibility != Visibility::Hidden)),
             path.last().map_or("", |last| &last.value),
         );
         // A column of that name under another table's is nearest of all.

@@ -13,7 +13,7 @@ use super::relation::{Named, Relation, all_local, bound, local};
 use super::scope::{ByName, Layer, typer};
 use super::{Clause, Scope};
 use crate::engine::optimizer::keys;
-use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::error::{Result, bail};
 
 /// With more items than this, a table of the columns' names saves more than it costs.
@@ -192,7 +192,7 @@ impl Scope<'_> {
             (other, _) => return Ok(Named::new(other.to_string(), self.expr(expr).await?)),
         };
         Ok(match self.resolve(path).await? {
-            (column, []) => Named { reach: super::relation::Reach::Shown, ..column },
+            (column, []) => Named { visibility: super::relation::Visibility::Shown, ..column },
             (_, [.., last]) => Named::new(&last.value, self.expr(expr).await?),
         })
     }
@@ -200,7 +200,7 @@ impl Scope<'_> {
 
 /// Makes each output a column of the plan. A key shares that of an equal item, and so is drawn with it. Two items never share
 /// one, since an outer query's grouping sets must tell them apart.
-fn project(plan: LogicalPlan, outputs: &mut Outputs, names: &Names) -> Result<LogicalPlan> {
+fn project(plan: LogicalPlan, outputs: &mut Outputs, names: &NameGenerator) -> Result<LogicalPlan> {
     let schema = plan.schema().clone();
     if outputs.all().map(|expr| &*expr).zip(bound(&schema)).all(|(ours, theirs)| *ours == theirs)
         && outputs.all().count() <= schema.fields().len()
@@ -231,7 +231,7 @@ fn project(plan: LogicalPlan, outputs: &mut Outputs, names: &Names) -> Result<Lo
     Ok(plan)
 }
 
-fn distinct(plan: LogicalPlan, mut outputs: Outputs, names: &Names) -> Result<Relation> {
+fn distinct(plan: LogicalPlan, mut outputs: Outputs, names: &NameGenerator) -> Result<Relation> {
     let (given, input) = (Vec::from_iter(outputs.items.iter().map(|item| item.value.clone())), plan.schema().clone());
     let mut rows = Relation::new(plan, std::mem::take(&mut outputs.items)).renewed(names)?;
     outputs.replace(&given, &Vec::from_iter(bound(rows.plan.schema())))?;

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::Scope;
-use super::relation::{Named, Reach};
+use super::relation::{Named, Visibility};
 use super::scope::typer;
 use crate::engine::functions::Op;
 use crate::error::{Result, bail, error, sqlstate};
@@ -32,7 +32,7 @@ impl Scope<'_> {
         let (mut shown, options): (Vec<Named>, _) = match item {
             SelectItem::Wildcard(_) if columns.is_empty() => bail!(Invalid, "* needs a table with columns in FROM"),
             SelectItem::Wildcard(options) => {
-                (columns.iter().filter(|column| column.reach == Reach::Shown).cloned().collect(), options)
+                (columns.iter().filter(|column| column.visibility == Visibility::Shown).cloned().collect(), options)
             }
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
                 (self.all_of(&path(name), columns).await?, options)
@@ -75,8 +75,8 @@ impl Scope<'_> {
 
     /// The columns of a table, or the fields of a struct.
     async fn all_of(&self, name: &[Ident], columns: &[Named]) -> Result<Vec<Named>> {
-        let own = columns.iter().filter(|column| column.reach != Reach::Hidden && column.is_of(name));
-        let own: Vec<_> = own.map(|column| Named { reach: Reach::Shown, ..column.clone() }).collect();
+        let own = columns.iter().filter(|column| column.visibility != Visibility::Hidden && column.is_of(name));
+        let own: Vec<_> = own.map(|column| Named { visibility: Visibility::Shown, ..column.clone() }).collect();
         if !own.is_empty() {
             return Ok(own);
         }

@@ -7,10 +7,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Unnest, lit};
 use datafusion::sql::sqlparser::ast::TableAlias;
 
 use super::Scope;
-use super::relation::{Named, Reach, Relation, bound, extended};
+use super::relation::{Named, Relation, Visibility, bound, extended};
 use super::scope::typer;
 use super::select::Outputs;
-use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::error::{Result, bail};
 use crate::format::types::LeafType;
 
@@ -34,7 +34,7 @@ fn side_by_side(
     plan: LogicalPlan,
     lists: Vec<Expr>,
     nulls: NullHandling,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<(LogicalPlan, Vec<Expr>)> {
     if !lists.iter().all(|list| typer().ty(list).is_ok_and(|ty| ty.is_list())) {
         bail!(Invalid, "unnest takes a list here; a struct can be unnested only as a whole item");
@@ -49,7 +49,7 @@ fn side_by_side(
 }
 
 /// Adds a node for each level of the outputs' calls, from the innermost out.
-pub(super) fn compute(mut rows: Relation, outputs: &mut Outputs, names: &Names) -> Result<Relation> {
+pub(super) fn compute(mut rows: Relation, outputs: &mut Outputs, names: &NameGenerator) -> Result<Relation> {
     let list_of = |part: &Expr| if let Expr::Unnest(call) = part { Some(Expr::clone(&call.expr)) } else { None };
     let is_innermost = |part: &Expr| {
         list_of(part).is_some_and(|list| !list.exists(|part| Ok(matches!(part, Expr::Unnest(_)))).unwrap_or(true))
@@ -104,7 +104,7 @@ impl Scope<'_> {
         if let (Some(alias), [only]) = (alias.filter(|alias| alias.columns.is_empty()), &rows.columns[..])
             && !only.is_named(&alias.name.value)
         {
-            rows.columns.push(Named { name: alias.name.value.clone(), reach: Reach::Hidden, ..only.clone() });
+            rows.columns.push(Named { name: alias.name.value.clone(), visibility: Visibility::Hidden, ..only.clone() });
         }
         Ok(rows)
     }

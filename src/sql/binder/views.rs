@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use super::context::Context;
 use super::relation::{Named, Relation, bound, local};
 use super::{Binder, Scope};
-use crate::common::stack::{self, Roomy};
+use crate::common::stack::{self, WithStack};
 use crate::engine::optimizer::plans::has_subquery;
 use crate::engine::runtime::deep;
 use crate::error::{Error, Result, bail, error};
@@ -20,7 +20,7 @@ use crate::format::routines::{DIALECT, SqlView};
 use crate::sql::parser::depth::stack_for;
 use crate::sql::parser::parse::Parsed;
 use crate::sql::parser::stored;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 /// How deep views may use views.
 const MOST_DEPTH: usize = 32;
@@ -35,7 +35,7 @@ impl Context<'_> {
         &'a self,
         binder: &'a Binder,
         view: &'a SqlView,
-        past: Option<Arc<View>>,
+        past: Option<Arc<LakeSnapshot>>,
     ) -> BoxFuture<'a, Result<Relation>> {
         let binding = async move {
             if self.within.contains(&view.id) || self.within.len() >= MOST_DEPTH {
@@ -59,9 +59,9 @@ impl Context<'_> {
                 let rows = Scope::stored(binder, &inner, &parsed.tokens, None).query(parsed.query()?).await?;
                 Ok(rows.renamed(view.aliases.iter().map(String::as_str))?.derived())
             };
-            Roomy::new(needed, Box::pin(binding)).await
+            WithStack::new(needed, Box::pin(binding)).await
         };
-        Roomy::new(1 << 20, Box::pin(binding))
+        WithStack::new(1 << 20, Box::pin(binding))
             .map(|bound| bound.map_err(|error: Error| error.context(format_args!("view {}", view.name))))
             .boxed()
     }

@@ -10,7 +10,7 @@ use super::relation::{Relation, all_local, bound};
 use super::scope::{Layer, typer};
 use super::select::Outputs;
 use crate::engine::functions::builtin::RANKS;
-use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::error::{Result, bail, error};
 
 /// A window with what it takes from the named one that it builds on.
@@ -75,7 +75,7 @@ fn parameters(call: &Expr) -> Option<&WindowFunctionParams> {
 }
 
 /// Adds a node for each window that the outputs use.
-pub(super) fn compute(mut rows: Relation, outputs: &mut Outputs, names: &Names) -> Result<Relation> {
+pub(super) fn compute(mut rows: Relation, outputs: &mut Outputs, names: &NameGenerator) -> Result<Relation> {
     let mut windows: Vec<(Vec<Expr>, Vec<Expr>)> = Vec::new();
     for given in outputs.find(|part| parameters(part).is_some())? {
         let mut call = given

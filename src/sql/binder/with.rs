@@ -1,4 +1,4 @@
-//! Named queries.
+//! CTEs.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -80,12 +80,12 @@ impl Scope<'_> {
 
         let mut first = given.clone().derived().aliased(Some(&named.alias))?;
         for column in &mut first.columns {
-            let roomy = match typer().ty(&column.value)? {
+            let with_stack = match typer().ty(&column.value)? {
                 DataType::Decimal128(_, scale) => DataType::Decimal128(38, scale),
                 DataType::Utf8 => DataType::Utf8View,
                 other => other,
             };
-            column.value = typer().coerce(std::mem::take(&mut column.value), &roomy)?;
+            column.value = typer().coerce(std::mem::take(&mut column.value), &with_stack)?;
         }
         let (titles, name, first) = (first.names(), names.next(&named.alias.name.value), first.unordered(names)?);
         let fields =

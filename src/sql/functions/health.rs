@@ -37,7 +37,7 @@ pub async fn check_health(context: &Context<'_>, arguments: Arguments) -> Result
 
 pub async fn jobs(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
     arguments.finish()?;
-    let stored = context.engine.state().catalog.link().await?.jobs().await?;
+    let stored = context.engine.state().catalog.connection().await?.jobs().await?;
     let jobs = Job::ALL.map(|job| (job.name(), stored.iter().find(|record| record.name == job.name())));
     batch([
         ("job", texts(&jobs, |(name, _)| Some(*name))),
@@ -48,7 +48,7 @@ pub async fn jobs(context: &Context<'_>, arguments: Arguments) -> Result<RecordB
 
 pub async fn history_status(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
     arguments.finish()?;
-    let cost = [context.engine.state().catalog.link().await?.history_cost().await?];
+    let cost = [context.engine.state().catalog.connection().await?.history_cost().await?];
     batch([
         ("oldest_snapshot", ints(&cost, |cost| cost.oldest.0)),
         ("newest_snapshot", ints(&cost, |_| context.view.snapshot.id.0)),

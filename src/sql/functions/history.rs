@@ -39,9 +39,10 @@ pub async fn feed(context: &Context<'_>, mut arguments: Arguments, kind: FeedKin
         }
         // The first snapshot from that time on.
         Point::Time(Instant(micros)) => {
-            let mut link = context.engine.state().catalog.link().await?;
+            let mut connection = context.engine.state().catalog.connection().await?;
             SnapshotId(
-                link.snapshot_as_of(Instant(micros.saturating_sub(1)), view.snapshot.id, context.engine.state().now())
+                connection
+                    .snapshot_as_of(Instant(micros.saturating_sub(1)), view.snapshot.id, context.engine.state().now())
                     .await?
                     .map_or(0, |before| before.0 + 1),
             )

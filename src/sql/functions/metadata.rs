@@ -20,7 +20,7 @@ use crate::sql::results::{batch, ints, texts};
 
 pub async fn snapshots(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
     arguments.finish()?;
-    describe_snapshots(&context.engine.state().catalog.link().await?.snapshots(context.view.snapshot.id).await?)
+    describe_snapshots(&context.engine.state().catalog.connection().await?.snapshots(context.view.snapshot.id).await?)
 }
 
 pub fn describe_snapshots(rows: &[SnapshotRecord]) -> Result<RecordBatch> {
@@ -56,10 +56,10 @@ pub fn current_snapshot(context: &Context<'_>, arguments: Arguments) -> Result<R
 
 pub async fn table_info(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
     arguments.finish()?;
-    let mut link = context.engine.state().catalog.link().await?;
-    link.begin_read().await?;
-    let totals = link.file_totals(context.view.snapshot.id).await?;
-    link.end().await;
+    let mut connection = context.engine.state().catalog.connection().await?;
+    connection.begin_read().await?;
+    let totals = connection.file_totals(context.view.snapshot.id).await?;
+    connection.end().await;
     let tables = context.view.definitions.tables();
     let rows: Vec<_> = tables.map(|table| (table, totals.get(&table.id).copied().unwrap_or_default())).collect();
     let uuids = rows.iter().map(|(table, _)| Ok(Some(Value::Bytes(table.uuid.as_bytes()[..].into()))));
@@ -86,8 +86,11 @@ pub async fn list_files(context: &Context<'_>, mut arguments: Arguments) -> Resu
     let data = context.engine.state().table(table.id, snapshot).await?;
     let mut rows: Vec<[Option<&Object>; 2]> = Vec::new();
     for file in data.files_at(snapshot) {
-        let mut deletes =
-            data.fate(file.id).into_iter().flat_map(|fate| fate.delete_files_at(snapshot)).map(|file| &file.object);
+        let mut deletes = data
+            .deletes(file.id)
+            .into_iter()
+            .flat_map(|deletes| deletes.delete_files_at(snapshot))
+            .map(|file| &file.object);
         rows.push([Some(&file.object), deletes.next()]);
         rows.extend(deletes.map(|another| [Some(&file.object), Some(another)]));
     }

@@ -204,7 +204,7 @@ fn begin_set_operations(tokens: &mut Vec<TokenWithSpan>) {
     }
 }
 
-/// Takes `[NOT] MATERIALIZED` out of each named query. Without the NOT, its closing bracket loses its place in the text.
+/// Takes `[NOT] MATERIALIZED` out of each CTE. Without the NOT, its closing bracket loses its place in the text.
 fn take_materialized(tokens: &mut Vec<TokenWithSpan>) {
     for index in (2..tokens.len().saturating_sub(1)).rev() {
         if keyword(tokens, index) != MATERIALIZED || tokens[index + 1] != Token::LParen {

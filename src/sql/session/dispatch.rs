@@ -2,7 +2,7 @@
 
 use super::{Output, Session};
 use crate::commit::Origin;
-use crate::common::stack::Roomy;
+use crate::common::stack::WithStack;
 use crate::engine::{Transaction, plain_state};
 use crate::error::{Result, bail};
 use crate::format::names::MAIN_SCHEMA;
@@ -16,9 +16,9 @@ use crate::sql::parser::parse::{Command, Parsed};
 use crate::sql::statements::copy;
 use crate::sql::statements::copy::Incoming;
 use crate::sql::statements::describe;
-use crate::sql::statements::write::Write;
+use crate::sql::statements::write::WriteStatement;
 use crate::sql::{Stop, binder, results};
-use crate::state::View;
+use crate::state::LakeSnapshot;
 use datafusion::common::ScalarValue;
 use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{ObjectType, Set, Statement, Use};
@@ -34,7 +34,7 @@ impl Session {
     pub(super) async fn run_all(&mut self, sql: &str, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
         match parse::split(sql)? {
             (statements, 0) => self.run_each(statements, params, stop).await,
-            (statements, needed) => Roomy::new(needed, self.run_each(statements, params, stop).boxed()).await,
+            (statements, needed) => WithStack::new(needed, self.run_each(statements, params, stop).boxed()).await,
         }
     }
 
@@ -66,7 +66,9 @@ impl Session {
                     results::frame(plain_state(), report)?.into()
                 }
                 _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
-                Command::Define(definition) => Box::pin(self.write(Write::Define(definition), params, stop)).await?,
+                Command::Define(definition) => {
+                    Box::pin(self.write(WriteStatement::Define(definition), params, stop)).await?
+                }
                 Command::Show(show) => describe::show(&Box::pin(self.reading(params)).await?, show)?.into(),
             };
         }
@@ -89,7 +91,7 @@ impl Session {
                 parse::check_parameters(&[], params.len())?;
                 self.engine.committer()?;
                 let rows = stop.before(Incoming::of_file(&self.engine, table, columns, file, options)).await?;
-                self.write(Write::Copy(&rows), params, stop).await
+                self.write(WriteStatement::Copy(&rows), params, stop).await
             }
         }
     }
@@ -115,10 +117,10 @@ impl Session {
             | Statement::CreateTable(_)
             | Statement::CreateSchema { .. }
             | Statement::Drop { object_type: ObjectType::Table | ObjectType::View | ObjectType::Schema, .. } => {
-                Box::pin(self.write(Write::Standard(parsed, statement), parameters, stop))
+                Box::pin(self.write(WriteStatement::Standard(parsed, statement), parameters, stop))
             }
             Statement::Call(function) if functions::adds_files(function) => {
-                Box::pin(self.write(Write::Standard(parsed, statement), parameters, stop))
+                Box::pin(self.write(WriteStatement::Standard(parsed, statement), parameters, stop))
             }
             Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. } => {
                 Box::pin(self.control(statement))
@@ -178,7 +180,12 @@ impl Session {
     }
 
     /// Runs a statement in the open transaction, or else in its own, again for as long as it conflicts.
-    pub(super) async fn write(&mut self, write: Write<'_>, parameters: &[ScalarValue], stop: &Stop) -> Result<Output> {
+    pub(super) async fn write(
+        &mut self,
+        write: WriteStatement<'_>,
+        parameters: &[ScalarValue],
+        stop: &Stop,
+    ) -> Result<Output> {
         if self.is_read_only {
             return Err(context::read_only());
         }
@@ -203,7 +210,7 @@ impl Session {
     async fn write_in(
         &self,
         transaction: &mut Transaction,
-        write: Write<'_>,
+        write: WriteStatement<'_>,
         parameters: &[ScalarValue],
     ) -> Result<Output> {
         let overlays = if write.listed_insert(&transaction.view.definitions).is_some() {
@@ -219,7 +226,7 @@ impl Session {
         write.run(&context, transaction).await
     }
 
-    fn context<'a>(&'a self, view: Arc<View>, parameters: &'a [ScalarValue]) -> Context<'a> {
+    fn context<'a>(&'a self, view: Arc<LakeSnapshot>, parameters: &'a [ScalarValue]) -> Context<'a> {
         Context {
             parameters,
             in_transaction: self.in_transaction(),

@@ -11,7 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use futures::FutureExt;
 
 use crate::common::stack;
-use crate::common::stack::Roomy;
+use crate::common::stack::WithStack;
 use crate::engine::Engine;
 use crate::error::{Result, error, sqlstate};
 use crate::format::column::ColumnType;
@@ -23,7 +23,7 @@ use crate::sql::parser::parse;
 use crate::sql::parser::parse::{Command, Parsed};
 use crate::sql::statements::copy::Incoming;
 use crate::sql::statements::describe::Relation;
-use crate::sql::statements::write::Write;
+use crate::sql::statements::write::WriteStatement;
 use crate::sql::statements::{change, describe, insert};
 use crate::sql::{Output, Session, Stop};
 
@@ -111,7 +111,7 @@ impl Session {
         stop: &Stop,
     ) -> Result<Output> {
         self.is_read_only = is_read_only;
-        Roomy::new(statement.stack, self.run_each(vec![statement.tokens.clone()], parameters, stop).boxed()).await
+        WithStack::new(statement.stack, self.run_each(vec![statement.tokens.clone()], parameters, stop).boxed()).await
     }
 
     /// The columns of a query with parameters of these types. Nothing is run.
@@ -143,7 +143,7 @@ impl Session {
         let inferred = Inferred::default();
         let context = Context { explaining: true, inferred: Some(inferred.clone()), ..self.reading(&[]).await? };
         let inferring = async { infer(&context, &Parsed::new(statement.tokens.clone())?, &inferred).await };
-        drop(Roomy::new(statement.stack, inferring.boxed()).await);
+        drop(WithStack::new(statement.stack, inferring.boxed()).await);
         Ok(inferred.take())
     }
 
@@ -155,7 +155,7 @@ impl Session {
     /// The caller has found that the client may write.
     pub(crate) async fn copy_in(&mut self, rows: &Incoming, stop: &Stop) -> Result<Output> {
         self.is_read_only = false;
-        self.write(Write::Copy(rows), &[], stop).boxed().await
+        self.write(WriteStatement::Copy(rows), &[], stop).boxed().await
     }
 }
 

@@ -112,7 +112,7 @@ impl Transaction {
 
     /// Commits durably, and returns the new snapshot; without changes, the one that was read.
     ///
-    /// A `Conflict` names the table and the rival's snapshot, and leaves nothing behind.
+    /// A `Conflict` names the table and the other writer's snapshot, and leaves nothing behind.
     pub async fn commit(mut self) -> Result<SnapshotId> {
         self.0.commit().await
     }

@@ -84,7 +84,7 @@ struct Lowering<'a> {
 }
 
 /// The columns that an action sets, each with its expression; `None` stands for DEFAULT.
-pub type Settings<'a> = Vec<(usize, Option<&'a ast::Expr>)>;
+pub type Assignments<'a> = Vec<(usize, Option<&'a ast::Expr>)>;
 
 /// The rows that the expressions of a clause see.
 pub struct Sides<'a> {
@@ -109,7 +109,7 @@ impl<'a> Sides<'a> {
         self.finished(self.scope.over(&self.columns).condition(test, "a row change").await?).map(Some)
     }
 
-    pub async fn values(&self, table: &Table, settings: Settings<'_>) -> Result<Vec<(usize, Expr)>> {
+    pub async fn values(&self, table: &Table, settings: Assignments<'_>) -> Result<Vec<(usize, Expr)>> {
         let (context, mut values) = (self.scope.context, Vec::new());
         for (index, given) in settings {
             let column = &table.columns()[index];
@@ -255,7 +255,7 @@ impl Lowering<'_> {
     }
 }
 
-pub fn assigned<'a>(table: &Table, alias: &str, assignments: &'a [Assignment]) -> Result<Settings<'a>> {
+pub fn assigned<'a>(table: &Table, alias: &str, assignments: &'a [Assignment]) -> Result<Assignments<'a>> {
     let (mut names, mut values) = (Vec::new(), Vec::new());
     for Assignment { target, value } in assignments {
         match (target, value) {
@@ -283,7 +283,7 @@ fn columns<'n>(table: &Table, alias: &str, names: impl Iterator<Item = &'n Objec
     table.find_columns(names.map(own).collect::<Result<Vec<_>>>()?)
 }
 
-fn paired<'a>(table: &Table, columns: Vec<usize>, values: Vec<&'a ast::Expr>) -> Result<Settings<'a>> {
+fn paired<'a>(table: &Table, columns: Vec<usize>, values: Vec<&'a ast::Expr>) -> Result<Assignments<'a>> {
     check_width(table, columns.len(), values.len())?;
     let values =
         values.into_iter().map(|value| Some(value).filter(|value| !crate::sql::binder::literal::is_default(value)));

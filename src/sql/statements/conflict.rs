@@ -9,14 +9,14 @@ use datafusion::sql::sqlparser::ast::{
     ConflictTarget, DoUpdate, Expr, Ident, Insert, OnConflictAction, OnInsert, SqliteOnConflict,
 };
 
-use super::change::{Settings, Sides, assigned};
+use super::change::{Assignments, Sides, assigned};
 use crate::engine::optimizer::{self, plans::has_subquery};
 use crate::engine::{OnConflict, Rule, Update};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::table::Table;
 use crate::sql::binder::Scope;
 use crate::sql::binder::context::Context;
-use crate::sql::binder::relation::{Reach, Relation};
+use crate::sql::binder::relation::{Relation, Visibility};
 use crate::sql::parser::parse::Parsed;
 
 const EXCLUDED: &str = "excluded";
@@ -99,19 +99,19 @@ fn excluded<'a>(table: &Table, expr: &'a Expr) -> Option<(usize, &'a [Ident])> {
 async fn compile(
     scope: &Scope<'_>,
     (table, alias): (&Arc<Table>, &str),
-    settings: Settings<'_>,
+    settings: Assignments<'_>,
     condition: Option<&Expr>,
 ) -> Result<Update> {
-    let side = |qualifier: &str, name: &str, reach| {
+    let side = |qualifier: &str, name: &str, visibility| {
         let schema = DFSchema::try_from_qualified_schema(qualifier, &table.layout.arrow)?.into();
         let plan = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
         let mut rows =
             Relation::of(plan, table.columns().iter().map(|column| &column.name)).of_table([name.to_owned()].into());
-        rows.columns.iter_mut().for_each(|column| column.reach = reach);
+        rows.columns.iter_mut().for_each(|column| column.visibility = visibility);
         Ok::<_, crate::error::Error>(rows)
     };
     // A bare name means the table's column.
-    let (old, new) = (side("old", alias, Reach::Shown)?, side("new", EXCLUDED, Reach::Qualified)?);
+    let (old, new) = (side("old", alias, Visibility::Shown)?, side("new", EXCLUDED, Visibility::Qualified)?);
     let (sides, schema) = (Sides::new(scope, &[&old, &new])?, Arc::new(old.plan.schema().join(new.plan.schema())?));
     let (values, condition) = (sides.values(table, settings).await?, sides.condition(condition).await?);
     let compile = |expr| -> Result<_> {

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use crate::engine::{Engine, Transaction};
 use crate::error::{Result, error};
 use crate::import;
-use crate::import::{Export, Input, Reading};
+use crate::import::{Export, Input, ReadOptions};
 use crate::sql::binder::context::Context;
 use crate::sql::parser::parse::Parsed;
 
@@ -31,7 +31,7 @@ pub async fn out(
 pub struct Incoming {
     pub table: ObjectName,
     pub inputs: Vec<Input>,
-    pub reading: Reading,
+    pub reading: ReadOptions,
 }
 
 impl Incoming {
@@ -43,7 +43,8 @@ impl Incoming {
         options: &[(String, String)],
     ) -> Result<Self> {
         // It reads back all that COPY TO writes.
-        let mut reading = Reading { columns: columns.to_vec(), keeps_empty_rows: true, ..Reading::in_sql(None) };
+        let mut reading =
+            ReadOptions { columns: columns.to_vec(), keeps_empty_rows: true, ..ReadOptions::in_sql(None) };
         options.iter().try_for_each(|(name, value)| reading.set(name, value))?;
         if !columns.is_empty() && reading.header.is_none() {
             return Err(error!(Invalid, "COPY with a list of columns needs HEADER true or HEADER false"));

@@ -1,4 +1,4 @@
-//! INSERT. Listed rows are built directly, so that a small insert costs what an append does.
+//! INSERT. VALUES are built directly, so that a small insert costs what an append does.
 
 use std::sync::Arc;
 
@@ -10,7 +10,9 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, TableObject};
 
 use super::conflict;
-use crate::engine::{Batches, InsertTarget, Matching, PlannedQuery, RowChange, Transaction, Write, plain_state};
+use crate::engine::{
+    Batches, InsertTarget, Matching, PlannedQuery, RowChange, Transaction, WriteStatement, plain_state,
+};
 use crate::error::{Result, bail};
 use crate::format::batches;
 use crate::format::column::Column;
@@ -22,7 +24,7 @@ use crate::sql::binder::literal::Literal;
 use crate::sql::parser::parse::Parsed;
 use crate::sql::results;
 
-type Row = Parens<Vec<Expr>>;
+type ValuesRow = Parens<Vec<Expr>>;
 
 /// The table, and the positions of the columns that the statement gives.
 struct Target {
@@ -58,7 +60,7 @@ pub async fn run(
         (Source::Query(query), _) => Box::pin(transaction.insert_query(table, columns, query)).await,
         (Source::Rows(rows), None) => transaction.insert(table, Matching::Positions(columns), rows).await,
         (Source::Rows(rows), Some(rule)) => {
-            Box::pin(transaction.upsert(table, vec![Write::of_columns(rows, columns, rule)])).await
+            Box::pin(transaction.upsert(table, vec![WriteStatement::of_columns(rows, columns, rule)])).await
         }
     }
 }
@@ -106,7 +108,7 @@ pub async fn infer(
 }
 
 /// The rows of a plain `VALUES`.
-pub fn listed_rows(insert: &Insert) -> Option<&[Row]> {
+pub fn listed_rows(insert: &Insert) -> Option<&[ValuesRow]> {
     match insert.source.as_deref()? {
         Query { with: None, order_by: None, limit_clause: None, fetch: None, body, pipe_operators, .. }
             if pipe_operators.is_empty() =>
@@ -213,7 +215,7 @@ impl Target {
 async fn evaluate_rest(
     context: &Context<'_>,
     parsed: &Parsed,
-    rows: &[Row],
+    rows: &[ValuesRow],
     columns: &[&Column],
     cells: &mut [Option<Literal>],
 ) -> Result<()> {

@@ -14,18 +14,20 @@ use crate::sql::parser::parse::Parsed;
 use crate::sql::session::Output;
 
 #[derive(Clone, Copy)]
-pub enum Write<'a> {
+pub enum WriteStatement<'a> {
     /// With the statement that follows any WITH.
     Standard(&'a Parsed, &'a Statement),
     Define(&'a grammar::Definition),
     Copy(&'a Incoming),
 }
 
-impl<'a> Write<'a> {
+impl<'a> WriteStatement<'a> {
     /// The statement, if it is an insert that reads no table.
     pub fn listed_insert(self, definitions: &Definitions) -> Option<&'a Insert> {
         match self {
-            Write::Standard(parsed, Statement::Insert(insert)) if !parsed.has_query(definitions) => Some(insert),
+            WriteStatement::Standard(parsed, Statement::Insert(insert)) if !parsed.has_query(definitions) => {
+                Some(insert)
+            }
             _ => None,
         }
     }
@@ -39,36 +41,40 @@ impl<'a> Write<'a> {
             return Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len));
         }
         let name = match self {
-            Write::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
-            | Write::Define(grammar::Definition::Alter { name, .. } | grammar::Definition::Restore(name, _)) => {
+            WriteStatement::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
+            | WriteStatement::Define(grammar::Definition::Alter { name, .. } | grammar::Definition::Restore(name, _)) => {
                 Some(name)
             }
-            Write::Standard(_, Statement::CreateTable(create)) if create.or_replace && create.query.is_some() => {
+            WriteStatement::Standard(_, Statement::CreateTable(create))
+                if create.or_replace && create.query.is_some() =>
+            {
                 Some(&create.name)
             }
-            Write::Standard(_, Statement::Truncate(truncate)) => truncate.table_names.first().map(|table| &table.name),
-            Write::Standard(_, statement) => change::target(statement).ok().map(|(name, _)| name),
-            Write::Define(_) | Write::Copy(_) => None,
+            WriteStatement::Standard(_, Statement::Truncate(truncate)) => {
+                truncate.table_names.first().map(|table| &table.name)
+            }
+            WriteStatement::Standard(_, statement) => change::target(statement).ok().map(|(name, _)| name),
+            WriteStatement::Define(_) | WriteStatement::Copy(_) => None,
         };
-        name.and_then(|name| cached.table_name(name).ok()).map_or(Start::Probed, Start::InTurnAt)
+        name.and_then(|name| cached.table_name(name).ok()).map_or(Start::Probed, Start::AfterLock)
     }
 
     pub async fn run(self, context: &Context<'_>, transaction: &mut Transaction) -> Result<Output> {
         let count = match self {
-            Write::Define(definition) => {
+            WriteStatement::Define(definition) => {
                 return Box::pin(define::run(context, transaction, definition)).await.map(|()| Output::Done);
             }
-            Write::Copy(rows) => Box::pin(rows.load(context, transaction)).await?,
-            Write::Standard(parsed, Statement::Insert(insert)) => {
+            WriteStatement::Copy(rows) => Box::pin(rows.load(context, transaction)).await?,
+            WriteStatement::Standard(parsed, Statement::Insert(insert)) => {
                 insert::run(context, transaction, parsed, insert).await?
             }
-            Write::Standard(_, Statement::Truncate(truncate)) => {
+            WriteStatement::Standard(_, Statement::Truncate(truncate)) => {
                 Box::pin(run_truncate(context, transaction, truncate)).await?
             }
-            Write::Standard(_, Statement::Call(function)) => {
+            WriteStatement::Standard(_, Statement::Call(function)) => {
                 Box::pin(functions::add_data_files(context, transaction, function)).await?
             }
-            Write::Standard(
+            WriteStatement::Standard(
                 parsed,
                 statement @ (Statement::Delete(_) | Statement::Update(_) | Statement::Merge(_)),
             ) => {
@@ -77,7 +83,7 @@ impl<'a> Write<'a> {
                 })
                 .await?
             }
-            Write::Standard(parsed, statement) => {
+            WriteStatement::Standard(parsed, statement) => {
                 return Box::pin(define::create_or_drop(context, transaction, parsed, statement)).await;
             }
         };

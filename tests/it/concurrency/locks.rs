@@ -131,17 +131,17 @@ mod postgres {
         let (lake, (url, schema)) = (place.open().await, place.postgres.as_ref().unwrap());
         place.raw("ALTER TABLE ducklake_snapshot ADD backend INT, ALTER backend SET DEFAULT pg_backend_pid()").await;
         lake.run("CREATE TABLE t AS SELECT 1 AS n").await;
-        let mut rival = <sqlx::PgConnection as sqlx::Connection>::connect(url).await.unwrap();
-        let pid: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut rival).await.unwrap();
+        let mut other_writer = <sqlx::PgConnection as sqlx::Connection>::connect(url).await.unwrap();
+        let pid: i32 = sqlx::query_scalar("SELECT pg_backend_pid()").fetch_one(&mut other_writer).await.unwrap();
         let take_next = format!(
             "SET search_path TO {schema}; BEGIN; INSERT INTO ducklake_snapshot_changes (snapshot_id, changes_made) VALUES (2, '');
              INSERT INTO ducklake_snapshot SELECT 2, now(), schema_version, next_catalog_id, next_file_id, NULL FROM ducklake_snapshot WHERE snapshot_id = 1"
         );
-        sqlx::raw_sql(sqlx::AssertSqlSafe(take_next)).execute(&mut rival).await.unwrap();
+        sqlx::raw_sql(sqlx::AssertSqlSafe(take_next)).execute(&mut other_writer).await.unwrap();
         let winning = async {
             let blocked = format!("SELECT 1 FROM pg_stat_activity WHERE {pid} = ANY (pg_blocking_pids(pid))");
             eventually("the wait for the same id", async || !place.raw(&blocked).await.is_empty()).await;
-            sqlx::raw_sql("COMMIT").execute(&mut rival).await.unwrap();
+            sqlx::raw_sql("COMMIT").execute(&mut other_writer).await.unwrap();
         };
         tokio::join!(lake.run("INSERT INTO t VALUES (2)"), winning);
         assert_eq!(lake.one("SELECT sum(n) FROM t").await, "3");

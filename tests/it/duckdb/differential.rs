@@ -16,7 +16,7 @@ use crate::support::variable;
 
 /// Each of a run's seeds stands for so many lakes, with a hundred statements each.
 const LAKES: u64 = 4;
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(300);
+const CASE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 
 struct Doors {
     lake: Lake,
@@ -77,7 +77,7 @@ async fn postgres() {
                 ))
                 .await
             };
-            let ended = tokio::time::timeout(PATIENCE, running).await;
+            let ended = tokio::time::timeout(CASE_TIMEOUT, running).await;
             let reply = match ended.unwrap_or_else(|_| panic!("this does not end: {sql}")) {
                 Ok(Ok(rows)) => json!({ "rows": rows }),
                 Ok(Err(error)) => json!({ "error": format!("{:?}: {error}", error.kind()) }),

@@ -11,7 +11,7 @@ use crate::support::{Place, Sql, TestClock, assert_sound};
 on_both!(
     any_order_of_events_gives_the_same_rows,
     a_tombstone_lasts_for_its_retention,
-    rivals_end_with_the_newest_event
+    concurrent_writers_end_with_the_newest_event
 );
 
 /// An operation, a key and an ordering value.
@@ -82,7 +82,7 @@ async fn a_tombstone_lasts_for_its_retention(place: Place) {
     assert_eq!(place.raw("SELECT count(*) FROM rowlake_tombstone").await, ["0"]);
 }
 
-async fn rivals_end_with_the_newest_event(place: Place) {
+async fn concurrent_writers_end_with_the_newest_event(place: Place) {
     let (one, other) = (place.with(TABLE).await, place.open().await);
     for id in 0..30 {
         let (delete, late) = ([("d", id, 2)], [("u", id, 1)]);

@@ -168,7 +168,7 @@ impl Run {
     /// Others write and maintain while it is open.
     async fn transaction(&mut self, handle: usize) {
         let (mut session, base) = (self.handles[handle].session(), self.world());
-        let (mut ours, mut done, mut rivals) = (base.clone(), Vec::new(), Vec::new());
+        let (mut ours, mut done, mut other_writers) = (base.clone(), Vec::new(), Vec::new());
         self.attempt(handle, &mut session, "BEGIN").await.unwrap();
         for _ in 0..self.seed().within(1..6) {
             let statement = self.generator.statement(&ours);
@@ -176,7 +176,7 @@ impl Run {
             ours = self.apply(handle, &mut session, statement, ours).await;
             let other = self.seed().pick(0..3);
             match self.seed().within(0..10) {
-                0..3 => rivals.push(self.write(other).await),
+                0..3 => other_writers.push(self.write(other).await),
                 3..6 => self.move_rows(other).await,
                 // Only its own process knows what a transaction needs.
                 6 => self.forget(handle).await,
@@ -191,7 +191,8 @@ impl Run {
         match self.attempt(handle, &mut session, "COMMIT").await {
             Ok(_) => self.record(handle, merged.expect("a conflict was missed"), 1).await,
             Err(error) => {
-                let is_due = merged.is_none() || rivals.iter().any(|rival| may_conflict(&done, *rival));
+                let is_due =
+                    merged.is_none() || other_writers.iter().any(|other_writer| may_conflict(&done, *other_writer));
                 assert!(error.kind() == ErrorKind::Conflict && is_due, "{error:?}");
                 self.conflicts += 1;
                 self.record(handle, self.world(), 0).await;
@@ -301,10 +302,10 @@ impl Run {
     }
 }
 
-/// Whether a rival's write may fail a transaction that changed none of the same rows.
-fn may_conflict(done: &[(i64, Kind)], (table, rival): (i64, Kind)) -> bool {
+/// Whether another writer's write may fail a transaction that changed none of the same rows.
+fn may_conflict(done: &[(i64, Kind)], (table, other_writer): (i64, Kind)) -> bool {
     let did = |kind| done.contains(&(table, kind));
     let is_touched = done.iter().any(|(touched, _)| *touched == table);
     let has_decided = did(Kind::Upsert) || (did(Kind::Change) && did(Kind::Insert));
-    (is_touched && rival == Kind::Define) || did(Kind::Define) || has_decided
+    (is_touched && other_writer == Kind::Define) || did(Kind::Define) || has_decided
 }

@@ -172,10 +172,10 @@ async fn what_is_beyond_reach_is_reported(place: Place) {
 
 async fn a_purge_beside_writers_loses_none_of_their_rows(place: Place) {
     let lake = place.with("CREATE TABLE t AS SELECT value AS id, 0 AS n FROM range(100)").await;
-    let rival = place.open().await;
+    let other_writer = place.open().await;
     let writing = async {
         for round in 0..20 {
-            rival
+            other_writer
                 .run(&format!(
                     "UPDATE t SET n = n + 1 WHERE id IN (0, 50, 1 + {round} % 5); {}",
                     ["OPTIMIZE t", "SELECT 1"][round % 2]

@@ -30,24 +30,24 @@ async fn leases(place: &Place) -> usize {
 
 async fn a_transaction_keeps_its_snapshot_and_its_new_files(place: Place) {
     let lake = place.with("CREATE TABLE t AS FROM range(20); CREATE TABLE new (value BIGINT)").await;
-    let (mut session, rival) = (lake.session(), place.open().await);
+    let (mut session, other_writer) = (lake.session(), place.open().await);
     session.run("BEGIN; INSERT INTO new FROM range(30)").await;
-    rival.run(&format!("TRUNCATE t; {EVERYTHING}")).await;
+    other_writer.run(&format!("TRUNCATE t; {EVERYTHING}")).await;
     assert_eq!(session.one("SELECT sum(value) FROM t").await, "190");
     assert_eq!(session.one("COMMIT; SELECT sum(value) FROM new").await, "435");
-    rival.run(EVERYTHING).await;
+    other_writer.run(EVERYTHING).await;
     assert_eq!(place.objects().len(), 1);
 }
 
 async fn a_running_query_keeps_its_files(place: Place) {
     let lake = place.with("CREATE TABLE t AS FROM range(20); INSERT INTO t FROM range(20)").await;
     let query = lake.session().sql("SELECT sum(value) FROM t").await.unwrap();
-    let (planned, rival) = (query.create_physical_plan().await.unwrap(), place.open().await);
-    rival.run(&format!("OPTIMIZE t; {EVERYTHING}")).await;
+    let (planned, other_writer) = (query.create_physical_plan().await.unwrap(), place.open().await);
+    other_writer.run(&format!("OPTIMIZE t; {EVERYTHING}")).await;
     assert_eq!(place.objects().len(), 3);
     assert_eq!(lines(query).await.unwrap(), ["380"]);
     drop(planned);
-    rival.run(EVERYTHING).await;
+    other_writer.run(EVERYTHING).await;
     assert_eq!(place.objects().len(), 1);
 }
 

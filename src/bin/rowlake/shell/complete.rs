@@ -13,9 +13,9 @@ const BEFORE_TABLE: [&str; 11] =
 
 /// The schema, the table and the name of each column.
 #[derive(Default)]
-pub struct Names(Vec<(String, String, String)>);
+pub struct ColumnNames(Vec<(String, String, String)>);
 
-impl Names {
+impl ColumnNames {
     /// None, if the lake does not answer.
     pub async fn of(session: &mut Session) -> Self {
         let columns =
@@ -39,7 +39,7 @@ fn spelled(name: &str) -> String {
 }
 
 /// Where the word at the cursor starts, and what may take its place.
-pub fn candidates(Names(columns): &Names, entry: &str, at: usize) -> (usize, Vec<String>) {
+pub fn candidates(ColumnNames(columns): &ColumnNames, entry: &str, at: usize) -> (usize, Vec<String>) {
     let open_quote = entry[..at].rfind('"').filter(|_| entry[..at].matches('"').count() % 2 == 1);
     let start = open_quote.unwrap_or(entry[..at].trim_end_matches(is_word).len());
     let (before, typed) = (&entry[..start], entry[start..at].trim_start_matches('"').to_lowercase());
@@ -86,7 +86,8 @@ mod tests {
     #[test]
     fn names_are_offered_by_their_place() {
         let columns = [("main", "weather", "wind speed"), ("main", "weather", "temp"), ("crm", "Teams", "title")];
-        let names = Names(columns.map(|(schema, table, column)| (schema.into(), table.into(), column.into())).to_vec());
+        let names =
+            ColumnNames(columns.map(|(schema, table, column)| (schema.into(), table.into(), column.into())).to_vec());
         for (entry, offered) in [
             ("sel|", "select"),
             ("FROM w|", "weather"),

@@ -10,12 +10,12 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{Behavior, CompletionType, Config, Context};
 use tokio::sync::{mpsc, oneshot};
 
-use super::complete::{self, Names};
+use super::complete::{self, ColumnNames};
 use crate::splitter::Splitter;
 use crate::{Result, print};
 
 /// The session has the names, and only while Tab waits for them is it asked.
-type Request = oneshot::Sender<Names>;
+type Request = oneshot::Sender<ColumnNames>;
 
 #[derive(rustyline::Helper, rustyline::Highlighter, rustyline::Hinter)]
 struct Helper(mpsc::Sender<Request>);
@@ -92,7 +92,7 @@ impl Editor {
         let mut reading = tokio::task::spawn_blocking(move || (read(&mut terminal, prompt), terminal));
         loop {
             tokio::select! {
-                Some(request) = self.requests.recv() => drop(request.send(Names::of(session).await)),
+                Some(request) = self.requests.recv() => drop(request.send(ColumnNames::of(session).await)),
                 read = &mut reading => {
                     let (entry, terminal) = read?;
                     self.terminal = Some(terminal);

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use rowlake::{Output, Session};
 
 use crate::args::Format;
-use crate::script::Place;
+use crate::script::ScriptOffset;
 use crate::splitter::Splitter;
 use crate::{Result, print, signals};
 use editor::Editor;
@@ -98,7 +98,7 @@ impl Shell<'_> {
 
     /// Runs an entry's statements, up to the first that fails.
     async fn run_all(&mut self, entry: &str) -> Result<()> {
-        let (mut splitter, mut place) = (Splitter::default(), Place::default());
+        let (mut splitter, mut place) = (Splitter::default(), ScriptOffset::default());
         let mut statements = splitter.feed(entry.as_bytes());
         statements.push(splitter.finish());
         let stop = signals::interrupt()?.shared();

@@ -25,7 +25,7 @@ use crate::common::stack;
 use crate::engine::functions::{Op, Pick};
 use crate::engine::optimizer::keys::numbered;
 use crate::engine::optimizer::once::{Once, once};
-use crate::engine::optimizer::plans::{self, Names, STEP, any_node};
+use crate::engine::optimizer::plans::{self, NameGenerator, STEP, any_node};
 use crate::engine::optimizer::typing::{self, Typer};
 use crate::engine::optimizer::{constant, this_moment};
 use crate::error::bail;
@@ -55,7 +55,7 @@ pub struct Dependent<'a> {
     outer: LogicalPlan,
     /// Each is an outer column, or a cast of one.
     parameters: Vec<Expr>,
-    names: &'a Names,
+    names: &'a NameGenerator,
     /// The parts that are to run once.
     shared: HashMap<u64, Widened>,
 }
@@ -85,7 +85,7 @@ pub fn when_empty(column: Expr, call: &Expr, input: &DFSchema) -> Result<Expr> {
 }
 
 impl<'a> Dependent<'a> {
-    pub fn new(outer: &LogicalPlan, query: &LogicalPlan, names: &'a Names) -> Result<Self> {
+    pub fn new(outer: &LogicalPlan, query: &LogicalPlan, names: &'a NameGenerator) -> Result<Self> {
         let is_ours =
             |part: &Expr| matches!(part, Expr::OuterReferenceColumn(_, column) if outer.schema().has_column(column));
         let mut parameters = Vec::new();

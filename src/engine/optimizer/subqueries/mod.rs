@@ -15,13 +15,13 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, Values, lit};
 
-use super::plans::{self, Names, STEP, any_part, has_subquery, names_outer, subquery_of};
+use super::plans::{self, NameGenerator, STEP, any_part, has_subquery, names_outer, subquery_of};
 use super::typing;
 use crate::common::stack;
 use crate::error::bail;
-use values::Rows;
+use values::OuterRows;
 
-pub fn as_joins(plan: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>> {
+pub fn as_joins(plan: LogicalPlan, names: &NameGenerator) -> Result<Transformed<LogicalPlan>> {
     stack::with(STEP, || {
         let plan = plan.map_children(|input| as_joins(input, names))?;
         plan.transform_data(|node| match node {
@@ -40,7 +40,7 @@ pub fn as_joins(plan: LogicalPlan, names: &Names) -> Result<Transformed<LogicalP
 }
 
 /// For a node whose subqueries have none of their own left.
-fn of_node(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+fn of_node(node: LogicalPlan, names: &NameGenerator) -> Result<LogicalPlan> {
     let schema = node.schema().clone();
     let input = match &node {
         LogicalPlan::Filter(Filter { input, predicate, .. }) => {
@@ -54,14 +54,14 @@ fn of_node(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
         LogicalPlan::TableScan(_) => return Ok(node),
         other => bail!(Unsupported, "a subquery is not supported in {}", other.display()),
     };
-    let (mut rows, saved) = (Rows::new(input, names), NamePreserver::new(&node));
+    let (mut rows, saved) = (OuterRows::new(input, names), NamePreserver::new(&node));
     let node = node.map_expressions(|expr| Ok(Transformed::yes(saved.save(&expr).restore(rows.evaluate(expr)?))))?.data;
     let mut input = Some(rows.plan);
     let node = node.map_children(|old| Ok(Transformed::yes(input.take().unwrap_or(old))))?.data.recompute_schema()?;
     plans::project_as(node, plans::columns(&schema), &schema)
 }
 
-/// Listed rows as a union of projections, each after a change.
+/// VALUES as a union of projections, each after a change.
 fn as_union(
     Values { values, schema }: &Values,
     change: impl Fn(LogicalPlan) -> Result<LogicalPlan>,
@@ -72,12 +72,12 @@ fn as_union(
 
 /// The tests without a subquery come first, so that fewer rows are asked about. Those that name an outer column come
 /// last, where they can become the condition of a join.
-fn filtered(input: LogicalPlan, test: Expr, names: &Names) -> Result<LogicalPlan> {
+fn filtered(input: LogicalPlan, test: Expr, names: &NameGenerator) -> Result<LogicalPlan> {
     let schema = input.schema().clone();
     let (asking, plain): (Vec<_>, Vec<_>) = split_conjunction_owned(test).into_iter().partition(has_subquery);
     let (mut last, first): (Vec<_>, Vec<_>) =
         plain.into_iter().partition(|test| test.contains_outer() || test.is_volatile());
-    let mut rows = Rows::new(plans::filter(input, first)?, names);
+    let mut rows = OuterRows::new(plans::filter(input, first)?, names);
     for test in asking {
         last.extend(rows.require(test)?);
     }
@@ -93,7 +93,10 @@ fn names_any(expr: &Expr, schema: &DFSchema) -> bool {
     expr.exists(is_named).unwrap_or(true)
 }
 
-fn of_join(Join { left, right, filter, join_type: kind, schema, .. }: Join, names: &Names) -> Result<LogicalPlan> {
+fn of_join(
+    Join { left, right, filter, join_type: kind, schema, .. }: Join,
+    names: &NameGenerator,
+) -> Result<LogicalPlan> {
     let (left, right) = (Arc::unwrap_or_clone(left), Arc::unwrap_or_clone(right));
     let is_lateral = plans::is_lateral(&right);
     let right = right
@@ -114,7 +117,7 @@ fn of_join(Join { left, right, filter, join_type: kind, schema, .. }: Join, name
     let joined = match kind {
         JoinType::Inner => {
             let pairs = if is_lateral {
-                Rows::new(left, names).lateral(kind, right, plain)?
+                OuterRows::new(left, names).lateral(kind, right, plain)?
             } else {
                 plans::join(left, kind, right, plain)?
             };
@@ -143,10 +146,10 @@ fn by_each_side(
     kind: JoinType,
     right: LogicalPlan,
     tests: Vec<Expr>,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<LogicalPlan> {
     let of_right = right.schema().clone();
-    let (mut left, mut right) = (Rows::new(left, names), Rows::new(right, names));
+    let (mut left, mut right) = (OuterRows::new(left, names), OuterRows::new(right, names));
     let mut evaluate = |part: Expr| match subquery_of(&part) {
         Some(_) => {
             let value = if names_any(&part, &of_right) { &mut right } else { &mut left }.evaluate(part)?;
@@ -164,7 +167,7 @@ fn by_each_row(
     kind: JoinType,
     right: LogicalPlan,
     tests: Vec<Expr>,
-    names: &Names,
+    names: &NameGenerator,
 ) -> Result<LogicalPlan> {
     if !matches!(kind, JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti) {
         bail!(
@@ -186,5 +189,5 @@ fn by_each_row(
         }
         None => (right, plain),
     };
-    Rows::new(left, names).lateral(kind, right, plain)
+    OuterRows::new(left, names).lateral(kind, right, plain)
 }

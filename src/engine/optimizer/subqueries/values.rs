@@ -12,16 +12,16 @@ use super::dependent::{Dependent, Joined, when_empty};
 use super::names_outer;
 use crate::engine::functions::{Function, Op};
 use crate::engine::optimizer::once::repeatable;
-use crate::engine::optimizer::plans::{self, Names};
+use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::engine::optimizer::typing::{Typer, balanced, row};
 use crate::error::bail;
 
 /// Rows that gain columns.
-pub struct Rows<'a> {
+pub struct OuterRows<'a> {
     pub plan: LogicalPlan,
     /// The same before any join, from which a subquery's parameters are taken.
     first: LogicalPlan,
-    names: &'a Names,
+    names: &'a NameGenerator,
 }
 
 /// `value op ANY (rows)`, or its negation.
@@ -63,8 +63,8 @@ fn unknown() -> Expr {
     lit(ScalarValue::Boolean(None))
 }
 
-impl<'a> Rows<'a> {
-    pub fn new(plan: LogicalPlan, names: &'a Names) -> Self {
+impl<'a> OuterRows<'a> {
+    pub fn new(plan: LogicalPlan, names: &'a NameGenerator) -> Self {
         let plan = repeatable(plan);
         Self { first: plan.clone(), plan, names }
     }

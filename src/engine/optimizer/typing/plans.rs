@@ -173,7 +173,7 @@ pub fn union(inputs: Vec<LogicalPlan>) -> Result<LogicalPlan> {
     }
 }
 
-/// Listed rows of typed expressions, with one type for each column.
+/// VALUES of typed expressions, with one type for each column.
 pub fn values(mut rows: Vec<Vec<Expr>>, names: impl Iterator<Item = String>) -> Result<LogicalPlan> {
     let (none, mut fields) = (DFSchema::empty(), Vec::new());
     let typer = Typer(&none);

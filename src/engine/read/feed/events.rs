@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
-use crate::engine::read::scan::{Output, Place, Rows, Scan, places};
+use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::error::Result;
 use crate::format::files::{DataFile, DeleteFile, Deletion};
 use crate::format::ids::{FileId, SnapshotId};
@@ -20,7 +20,7 @@ fn files(scan: &Scan) -> impl Iterator<Item = &DataFile> {
 }
 
 /// The row versions that began from `first` on. A row that its own transaction deleted again never did.
-pub async fn insertions(scan: &Scan, first: SnapshotId) -> Result<Rows> {
+pub async fn insertions(scan: &Scan, first: SnapshotId) -> Result<ScanRows> {
     let (range, storage) = (first..=scan.snapshot, scan.engine.storage());
     let mut chosen = BTreeMap::new();
     for file in files(scan)
@@ -49,7 +49,7 @@ pub async fn insertions(scan: &Scan, first: SnapshotId) -> Result<Rows> {
         .data
         .inlined_after(SnapshotId(first.0 - 1))
         .map(|rows| rows.select(|life| range.contains(&life.begin) && life.begin != life.end));
-    Ok(Rows::Chosen {
+    Ok(ScanRows::Chosen {
         files: chosen,
         inlined: inlined.filter(|rows| rows.as_ref().map_or(true, |rows| rows.len() > 0)).collect::<Result<_>>()?,
     })
@@ -57,13 +57,13 @@ pub async fn insertions(scan: &Scan, first: SnapshotId) -> Result<Rows> {
 
 /// The positions of a file that were deleted by the snapshot that added it.
 async fn stillborn(scan: &Scan, file: &DataFile) -> Result<RoaringTreemap> {
-    let deleted_at_once = scan.data.fate(file.id).is_some_and(|fate| {
-        fate.inlined_at(file.begin).next().is_some() || fate.delete_files_at(file.begin).next().is_some()
+    let deleted_at_once = scan.data.deletes(file.id).is_some_and(|deletes| {
+        deletes.inlined_at(file.begin).next().is_some() || deletes.delete_files_at(file.begin).next().is_some()
     });
     if !deleted_at_once || file.begin < scan.data.since {
         return Ok(RoaringTreemap::new());
     }
-    let at_birth = Scan { snapshot: file.begin, ..scan.of(Rows::Visible) };
+    let at_birth = Scan { snapshot: file.begin, ..scan.of(ScanRows::Visible) };
     at_birth.hidden_rows(&DataFile { partial_max: None, ..file.clone() }).await
 }
 
@@ -71,25 +71,25 @@ async fn stillborn(scan: &Scan, file: &DataFile) -> Result<RoaringTreemap> {
 /// all that it had left.
 pub async fn deletions_from(scan: &Scan, file: &DataFile, base: Snapshot) -> Result<Vec<Deletion>> {
     let first = SnapshotId(base.id.0 + 1);
-    let Some(fate) = scan.data.fate(file.id) else { return Ok(Vec::new()) };
-    let last = fate.end.map_or(scan.snapshot, |end| end.min(scan.snapshot));
-    let ends = fate.end.filter(|end| (first..=scan.snapshot).contains(end));
+    let Some(deletes) = scan.data.deletes(file.id) else { return Ok(Vec::new()) };
+    let last = deletes.end.map_or(scan.snapshot, |end| end.min(scan.snapshot));
+    let ends = deletes.end.filter(|end| (first..=scan.snapshot).contains(end));
     let is_recent = |deletion: &Deletion| deletion.snapshot >= first;
     let is_seen = |file: &&DeleteFile| file.lifetime.begin <= last && file.lifetime.end >= first;
     // A delete file may be back-dated, but holds nothing later than the snapshot that gave it its id.
-    let has_new_file = fate.delete_files.iter().filter(is_seen).any(|file| file.id.0 >= base.next_file_id);
-    if last < first || !(ends.is_some() || has_new_file || fate.inlined_at(last).any(is_recent)) {
+    let has_new_file = deletes.delete_files.iter().filter(is_seen).any(|file| file.id.0 >= base.next_file_id);
+    if last < first || !(ends.is_some() || has_new_file || deletes.inlined_at(last).any(is_recent)) {
         return Ok(Vec::new());
     }
 
     // Delete files repeat their predecessors, so a position dates from its earliest mention.
     let mut earlier = RoaringTreemap::new();
-    let mut recent: Vec<Deletion> = fate.inlined_at(last).copied().filter(is_recent).collect();
-    earlier.extend(fate.inlined.iter().filter(|deletion| !is_recent(deletion)).map(|deletion| deletion.position));
-    for delete_file in fate.delete_files.iter().filter(is_seen).collect::<Vec<_>>() {
-        let stamps = scan.engine.storage().deletions(&scan.table.directory, delete_file, file).await?;
-        stamps.add_to(&mut earlier, |snapshot| snapshot < first);
-        recent.extend(stamps.within(first..=last));
+    let mut recent: Vec<Deletion> = deletes.inlined_at(last).copied().filter(is_recent).collect();
+    earlier.extend(deletes.inlined.iter().filter(|deletion| !is_recent(deletion)).map(|deletion| deletion.position));
+    for delete_file in deletes.delete_files.iter().filter(is_seen).collect::<Vec<_>>() {
+        let row_snapshots = scan.engine.storage().deletions(&scan.table.directory, delete_file, file).await?;
+        row_snapshots.add_to(&mut earlier, |snapshot| snapshot < first);
+        recent.extend(row_snapshots.within(first..=last));
     }
     if let Some(snapshot) = ends {
         recent.extend((0..file.record_count).map(|position| Deletion { position, snapshot }));
@@ -104,7 +104,7 @@ pub async fn deletions_from(scan: &Scan, file: &DataFile, base: Snapshot) -> Res
 /// The row versions that ended after some snapshot.
 pub struct Deletions {
     /// Inlined ones have their end in place of their beginning.
-    pub rows: Rows,
+    pub rows: ScanRows,
     from_files: BTreeMap<FileId, Vec<Deletion>>,
     /// The rows whose file ended, but which a rewrite continued.
     continued: IdsBySnapshot,
@@ -121,7 +121,7 @@ impl Deletions {
                 from_files.insert(file.id, deletions);
             }
             if file.is_rewrite() && file.begin >= first {
-                let whole = Rows::of_file(file.id, None);
+                let whole = ScanRows::of_file(file.id, None);
                 *continued.entry(file.begin).or_default() |= scan.of(whole).row_ids().await?;
             }
         }
@@ -135,14 +135,14 @@ impl Deletions {
             (*file, Some(Arc::new(deletions.iter().map(|row| row.position).collect())))
         };
         Ok(Self {
-            rows: Rows::Chosen { files: from_files.iter().map(positions).collect(), inlined },
+            rows: ScanRows::Chosen { files: from_files.iter().map(positions).collect(), inlined },
             from_files,
             continued,
         })
     }
 
     /// The snapshot that deleted one of `rows`. `None` if it only moved the row.
-    pub fn snapshot_of(&self, place: Place) -> Option<SnapshotId> {
+    pub fn snapshot_of(&self, place: RowLocation) -> Option<SnapshotId> {
         let Some((file, position)) = place.in_file else { return Some(place.begin) };
         let deletions = self.from_files.get(&file)?;
         let snapshot =
@@ -155,7 +155,10 @@ impl Deletions {
     }
 }
 
-pub async fn ids_by_snapshot(scan: Scan, snapshot_of: impl Fn(Place) -> Option<SnapshotId>) -> Result<IdsBySnapshot> {
+pub async fn ids_by_snapshot(
+    scan: Scan,
+    snapshot_of: impl Fn(RowLocation) -> Option<SnapshotId>,
+) -> Result<IdsBySnapshot> {
     let mut ids = IdsBySnapshot::new();
     if scan.rows.is_empty() {
         return Ok(ids);

@@ -21,7 +21,7 @@ use crate::format::batches;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::TableName;
 use crate::format::snapshot::Point;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 /// How often other processes' commits are looked for. Our own are seen at once.
 const POLL: Duration = Duration::from_millis(100);
@@ -72,7 +72,7 @@ impl Engine {
         // An expired position is refused now, and not at the first poll.
         let next = SnapshotId(after.0 + 1);
         Feed::new(self, table, next, next.min(view.snapshot.id), FeedKind::Changes).await?;
-        let namings = self.state().catalog.link().await?.namings(table.id).await?;
+        let namings = self.state().catalog.connection().await?.namings(table.id).await?;
         let [created, named] = [namings.first(), namings.last()].map(|snapshot| snapshot.copied().unwrap_or_default());
         // Resuming across a replacement would pass the new table off as the old one.
         let first_position = if named == created { SnapshotId(created.0 - 1) } else { named };
@@ -95,7 +95,7 @@ impl Engine {
     }
 }
 
-fn means_another(view: &View, name: &TableName, table: TableId) -> bool {
+fn means_another(view: &LakeSnapshot, name: &TableName, table: TableId) -> bool {
     view.definitions.find(name).is_some_and(|found| found.id() != table.0)
 }
 

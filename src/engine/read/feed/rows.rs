@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::events;
 use super::events::{Deletions, IdsBySnapshot};
 use crate::engine::Engine;
-use crate::engine::read::scan::{Output, Place, Rows, Scan, places};
+use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::error::{Error, Result, bail};
 use crate::format::ids::SnapshotId;
 use crate::format::names;
@@ -48,7 +48,7 @@ pub struct Feed {
 pub struct Located {
     feed: Feed,
     scan: Scan,
-    insertions: Rows,
+    insertions: ScanRows,
     deletions: Option<Deletions>,
 }
 
@@ -62,11 +62,11 @@ impl Feed {
         kind: FeedKind,
     ) -> Result<Self> {
         table.check_readable()?;
-        let mut link = engine.state().catalog.link().await?;
-        let created = link.namings(table.id).await?.first().copied().unwrap_or_default();
+        let mut connection = engine.state().catalog.connection().await?;
+        let created = connection.namings(table.id).await?.first().copied().unwrap_or_default();
         // What a snapshot deleted is kept only while the one before it is.
         let needed = if kind == FeedKind::Insertions { first } else { SnapshotId(first.0 - 1) };
-        if let Some(expired) = link.last_expired(needed.max(created), last).await? {
+        if let Some(expired) = connection.last_expired(needed.max(created), last).await? {
             bail!(
                 NotFound,
                 "the changes to table {} from snapshot {first} on are lost: snapshot {expired} has expired",
@@ -103,7 +103,7 @@ impl Feed {
         let before = SnapshotId(self.first.0 - 1);
         let base = state
             .catalog
-            .link()
+            .connection()
             .await?
             .snapshot(before)
             .await?
@@ -117,7 +117,7 @@ impl Feed {
         };
         let scan = Scan::new(&self.engine, &self.table, data, self.last);
         let insertions = match self.kind {
-            FeedKind::Deletions => Rows::none(),
+            FeedKind::Deletions => ScanRows::none(),
             _ => events::insertions(&scan, self.first).await?,
         };
         let deletions =
@@ -142,7 +142,7 @@ impl Located {
             updated = deletions.row_ids(&scan).await?;
         }
         if !updated.is_empty() {
-            let in_same = |place: Place| Some(place.begin).filter(|snapshot| updated.contains_key(snapshot));
+            let in_same = |place: RowLocation| Some(place.begin).filter(|snapshot| updated.contains_key(snapshot));
             let inserted = events::ids_by_snapshot(scan.of(insertions.clone()), in_same).await?;
             updated.iter_mut().for_each(|(snapshot, ids)| *ids &= inserted.get(snapshot).cloned().unwrap_or_default());
         }
@@ -170,7 +170,8 @@ impl Feed {
         deletions: Option<&Deletions>,
         updated: &IdsBySnapshot,
     ) -> Result<RecordBatch> {
-        let snapshot_of = |place: Place| deletions.map_or(Some(place.begin), |deletions| deletions.snapshot_of(place));
+        let snapshot_of =
+            |place: RowLocation| deletions.map_or(Some(place.begin), |deletions| deletions.snapshot_of(place));
         let found: Vec<_> = places(batch)?.map(|place| Some((snapshot_of(place)?, place.row_id))).collect();
         let changes = || found.iter().flatten();
         let mut columns: Vec<ArrayRef> = vec![

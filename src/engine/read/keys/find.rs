@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
 use super::Probe;
-use crate::engine::read::scan::{Output, Place, Rows, Scan, places};
+use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::error::{Result, error};
 use crate::format::files::DataFile;
 use crate::state::KeyIndex;
@@ -19,7 +19,7 @@ const FEW_FILES: usize = 64;
 pub struct Found {
     /// The key's number.
     pub key: usize,
-    pub place: Place,
+    pub place: RowLocation,
     /// For an inlined row: which of the scan's runs has it, and where.
     pub inlined: Option<(usize, usize)>,
 }
@@ -49,7 +49,7 @@ impl Scan {
         let visible = matches.into_iter().filter(|(_, entry)| !hidden.contains(entry.position.into()));
         let found = visible.map(|(key, entry)| {
             let row_id = entry.row_id.or(file.row_id_start.map(|first| first + i64::from(entry.position)))?;
-            let place = Place { row_id, begin: file.begin, in_file: Some((file.id, entry.position.into())) };
+            let place = RowLocation { row_id, begin: file.begin, in_file: Some((file.id, entry.position.into())) };
             Some(Found { key, place, inlined: None })
         });
         found
@@ -67,7 +67,7 @@ impl Scan {
             let (rows, index) = indexed?;
             for (key, entry) in probe.matches(&index) {
                 let (version, inlined) = (rows.version(entry.position as usize), Some((run, entry.position as usize)));
-                let place = Place { row_id: version.id, begin: version.lifetime.begin, in_file: None };
+                let place = RowLocation { row_id: version.id, begin: version.lifetime.begin, in_file: None };
                 found.extend(version.lifetime.contains(self.snapshot).then_some(Found { key, place, inlined }));
             }
         }
@@ -88,7 +88,7 @@ impl Scan {
         if !cold.is_empty() {
             let outputs: Vec<_> =
                 Output::PLACE.into_iter().chain(key.positions.iter().copied().map(Output::Column)).collect();
-            let mut rows = Box::pin(self.of(Rows::in_files(cold)).read_pages(&outputs, &probe.filters()?)).await?;
+            let mut rows = Box::pin(self.of(ScanRows::in_files(cold)).read_pages(&outputs, &probe.filters()?)).await?;
             while let Some(batch) = rows.try_next().await? {
                 let keys = key.prints(&batch.columns()[Output::PLACE.len()..]).map(|print| probe.number(print?));
                 found.extend(

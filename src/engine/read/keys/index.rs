@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 
-use crate::cache::Key;
-use crate::engine::read::scan::{Output, Rows, Scan, places};
+use crate::cache::CacheKey;
+use crate::engine::read::scan::{Output, Scan, ScanRows, places};
 use crate::error::Result;
 use crate::format::files::DataFile;
 use crate::format::ids::{PROVISIONAL, SnapshotId};
@@ -22,10 +22,10 @@ const FEW_LOOKUPS: u64 = 2;
 struct Lookups(u64);
 
 impl Scan {
-    fn index_key(&self, key: &PrimaryKey, file: &DataFile) -> Key {
+    fn index_key(&self, key: &PrimaryKey, file: &DataFile) -> CacheKey {
         // A file from elsewhere may be registered again later, with other rows at the same path.
         let registered = file.mapping.is_some().then_some(file.id);
-        Key::Index(Box::new((self.table.uuid, file.object.path.text.clone(), registered, key.shape.clone())))
+        CacheKey::Index(Box::new((self.table.uuid, file.object.path.text.clone(), registered, key.shape.clone())))
     }
 
     pub(super) fn cached_index(&self, key: &PrimaryKey, file: &DataFile) -> Option<Arc<KeyIndex>> {
@@ -61,12 +61,12 @@ impl Scan {
             // One at a time is built, and no one waits for another's unless that is no slower than doing without.
             let building = match (is_earned && can_build, &self.engine.shared.indexing) {
                 (false, _) => None,
-                (true, turn) if file.record_count <= ROWS_PER_LOOKUP || lookups == u64::MAX => Some(turn.lock().await),
-                (true, turn) => turn.try_lock().ok(),
+                (true, lock) if file.record_count <= ROWS_PER_LOOKUP || lookups == u64::MAX => Some(lock.lock().await),
+                (true, lock) => lock.try_lock().ok(),
             };
             let index = match (cache.get::<KeyIndex>(&name), building) {
                 (Some(index), _) => Some(index).filter(|index| index.since <= self.snapshot),
-                (None, Some(_turn)) => self.build_index(key, file, room.get_or_insert_with(|| self.room(key))).await?,
+                (None, Some(_guard)) => self.build_index(key, file, room.get_or_insert_with(|| self.room(key))).await?,
                 (None, None) => {
                     cache.put(name, Arc::new(Lookups(lookups)), 256);
                     None
@@ -90,7 +90,8 @@ impl Scan {
             return Ok(None);
         }
         // A hot key leaves many versions behind. What a transaction has deleted may yet come back.
-        let uncommitted = self.data.fate(file.id).and_then(|fate| fate.uncommitted.clone()).unwrap_or_default();
+        let uncommitted =
+            self.data.deletes(file.id).and_then(|deletes| deletes.uncommitted.clone()).unwrap_or_default();
         let dead = self.hidden_rows(file).await? - &*uncommitted;
         let has_ids = self.engine.storage().has_row_ids(&self.table.directory, file).await?;
         if KeyIndex::estimate(file.record_count - dead.len(), is_wide, has_ids) > *room {
@@ -98,7 +99,7 @@ impl Scan {
         }
         let outputs: Vec<_> =
             Output::PLACE.into_iter().chain(key.positions.iter().copied().map(Output::Column)).collect();
-        let whole = self.of(Rows::of_file(file.id, None));
+        let whole = self.of(ScanRows::of_file(file.id, None));
         let (mut rows, mut entries) =
             (Scan { table: self.table.relaxed(), ..whole }.read(&outputs, &[]).await?, Entries::default());
         while let Some(batch) = rows.try_next().await? {

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::probe::{Probe, near};
-use crate::engine::read::scan::{Output, Rows, Scan};
+use crate::engine::read::scan::{Output, Scan, ScanRows};
 use crate::error::Result;
 use crate::format::files::{DataFile, ROW_ID};
 
@@ -89,17 +89,17 @@ impl Scan {
         Some(probe)
     }
 
-    async fn with_keys(&self, probe: &Probe) -> Result<Rows> {
+    async fn with_keys(&self, probe: &Probe) -> Result<ScanRows> {
         let mut positions = BTreeMap::<_, RoaringTreemap>::new();
         for (file, position) in self.find_in_files(probe).await?.iter().filter_map(|found| found.place.in_file) {
             positions.entry(file).or_default().insert(position);
         }
         let files = positions.into_iter().map(|(file, positions)| (file, Some(Arc::new(positions)))).collect();
-        Ok(Rows::Narrowed { files, has_inlined: true, stored_ids: None })
+        Ok(ScanRows::Narrowed { files, has_inlined: true, stored_ids: None })
     }
 
     /// Only a file's footer tells whether it stores its rows' ids, or they follow from their positions.
-    async fn with_ids(&self, ids: &ArrayRef, filters: &[Expr]) -> Result<Rows> {
+    async fn with_ids(&self, ids: &ArrayRef, filters: &[Expr]) -> Result<ScanRows> {
         let wanted: RoaringTreemap =
             ids.as_primitive::<Int64Type>().iter().flatten().filter_map(|id| u64::try_from(id).ok()).collect();
         let positions = async |file: &DataFile| -> Result<_> {
@@ -120,6 +120,6 @@ impl Scan {
             positions.as_ref().is_none_or(|positions| !positions.is_empty())
         });
         let stored_ids = near(&ident(ROW_ID.1), ids)?.or(ident(ROW_ID.1).is_null());
-        Ok(Rows::Narrowed { files, has_inlined: true, stored_ids: Some(Arc::new(stored_ids)) })
+        Ok(ScanRows::Narrowed { files, has_inlined: true, stored_ids: Some(Arc::new(stored_ids)) })
     }
 }

@@ -40,9 +40,9 @@ impl Scan {
         if file.reaches_past(self.snapshot) {
             return None;
         }
-        let Some(fate) = self.data.fate(file.id) else { return Some(0) };
-        let inlined = fate.unfiled_at(self.snapshot);
-        let mut delete_files = fate.delete_files_at(self.snapshot);
+        let Some(deletes) = self.data.deletes(file.id) else { return Some(0) };
+        let inlined = deletes.unfiled_at(self.snapshot);
+        let mut delete_files = deletes.delete_files_at(self.snapshot);
         match (delete_files.next(), delete_files.next()) {
             (None, _) => Some(inlined.len()),
             // A delete file may hold later deletions without saying so, and two sets may overlap.
@@ -63,11 +63,11 @@ impl Scan {
             let added = storage.additions(directory, file).await?;
             hidden.extend(positions.iter().filter(|position| added.of(*position).is_some_and(|at| at > self.snapshot)));
         }
-        let Some(fate) = self.data.fate(file.id) else { return Ok(hidden) };
+        let Some(deletes) = self.data.deletes(file.id) else { return Ok(hidden) };
         let is_past = |deleted: Option<_>| deleted.is_some_and(|at| at <= self.snapshot);
-        hidden.extend(positions.iter().filter(|position| is_past(fate.inlined_deletion(*position))));
-        fate.uncommitted.iter().for_each(|uncommitted| hidden |= positions & &**uncommitted);
-        for delete_file in fate.delete_files_at(self.snapshot) {
+        hidden.extend(positions.iter().filter(|position| is_past(deletes.inlined_deletion(*position))));
+        deletes.uncommitted.iter().for_each(|uncommitted| hidden |= positions & &**uncommitted);
+        for delete_file in deletes.delete_files_at(self.snapshot) {
             let deleted = storage.deletions(directory, delete_file, file).await?;
             hidden.extend(positions.iter().filter(|position| is_past(deleted.of(*position))));
         }
@@ -80,9 +80,9 @@ impl Scan {
     }
 
     pub(super) fn deletes(&self, file: &DataFile) -> Deletes {
-        self.data.fate(file.id).map_or_else(Deletes::default, |fate| Deletes {
-            unfiled: fate.unfiled_at(self.snapshot).into(),
-            files: fate.delete_files_at(self.snapshot).cloned().collect(),
+        self.data.deletes(file.id).map_or_else(Deletes::default, |deletes| Deletes {
+            unfiled: deletes.unfiled_at(self.snapshot).into(),
+            files: deletes.delete_files_at(self.snapshot).cloned().collect(),
         })
     }
 }

@@ -29,7 +29,7 @@ pub enum Output {
     Snapshot,
     FileName,
     RowNumber,
-    /// The parts of a [`Place`].
+    /// The parts of a [`RowLocation`].
     PlaceRow,
     PlaceBegin,
     PlaceFile,
@@ -160,7 +160,7 @@ pub(super) fn projection(
 
 /// Which version of which row, and where it is stored.
 #[derive(Debug, Clone, Copy)]
-pub struct Place {
+pub struct RowLocation {
     pub row_id: i64,
     /// Negative for a row that is not committed.
     pub begin: SnapshotId,
@@ -169,7 +169,7 @@ pub struct Place {
 }
 
 /// The places in a batch whose first columns are [`Output::PLACE`].
-pub fn places(batch: &RecordBatch) -> Result<impl Iterator<Item = Place>> {
+pub fn places(batch: &RecordBatch) -> Result<impl Iterator<Item = RowLocation>> {
     let ints = |index| batch.columns().get(index).and_then(|column: &ArrayRef| column.as_primitive_opt::<Int64Type>());
     let [Some(row_ids), Some(begins), Some(files), Some(positions)] = [0, 1, 2, 3].map(ints) else {
         return Err(error!(Internal, "the rows have no places"));
@@ -177,7 +177,7 @@ pub fn places(batch: &RecordBatch) -> Result<impl Iterator<Item = Place>> {
     if row_ids.null_count() > 0 {
         bail!(Corrupt, "a data file has neither row ids nor a row_id_start");
     }
-    Ok((0..batch.num_rows()).map(move |row| Place {
+    Ok((0..batch.num_rows()).map(move |row| RowLocation {
         row_id: row_ids.value(row),
         begin: SnapshotId(begins.value(row)),
         in_file: files.is_valid(row).then(|| (FileId(files.value(row)), positions.value(row).cast_unsigned())),

@@ -1,7 +1,6 @@
 //! Reading a table at a snapshot: its files that pruning leaves, and its inlined rows.
 
 mod file;
-mod harmless;
 mod hidden;
 mod lineage;
 mod mapping;
@@ -11,6 +10,7 @@ mod pages;
 mod partitions;
 #[cfg(feature = "cluster")]
 pub mod portable;
+mod prunable;
 mod prune;
 mod source;
 
@@ -40,8 +40,8 @@ use crate::format::files::DataFile;
 use crate::format::ids::{FileId, SnapshotId};
 use crate::format::inlined::InlinedRows;
 use crate::format::table::Table;
-use crate::state::TableData;
-pub use lineage::{Output, Place, places};
+use crate::state::TableState;
+pub use lineage::{Output, RowLocation, places};
 pub use pages::{files_of, with_pruning};
 pub use partitions::misplaced;
 pub use prune::pruning_predicate;
@@ -55,14 +55,14 @@ use source::{Facts, LakeSource};
 pub struct Scan {
     pub engine: Engine,
     pub table: Arc<Table>,
-    pub data: Arc<TableData>,
+    pub data: Arc<TableState>,
     pub snapshot: SnapshotId,
-    pub rows: Rows,
+    pub rows: ScanRows,
 }
 
 /// Which rows a scan reads.
 #[derive(Clone)]
-pub enum Rows {
+pub enum ScanRows {
     /// Those that the snapshot sees.
     Visible,
     /// Those that it sees in files from this id on.
@@ -79,50 +79,50 @@ pub enum Rows {
     Chosen { files: BTreeMap<FileId, Option<Arc<RoaringTreemap>>>, inlined: Vec<InlinedRows> },
 }
 
-impl Rows {
+impl ScanRows {
     pub fn none() -> Self {
-        Rows::Chosen { files: BTreeMap::new(), inlined: Vec::new() }
+        ScanRows::Chosen { files: BTreeMap::new(), inlined: Vec::new() }
     }
 
     /// These positions of a file, or all of them, whoever sees them.
     pub fn of_file(file: FileId, positions: Option<RoaringTreemap>) -> Self {
-        Rows::Chosen { files: BTreeMap::from([(file, positions.map(Arc::new))]), inlined: Vec::new() }
+        ScanRows::Chosen { files: BTreeMap::from([(file, positions.map(Arc::new))]), inlined: Vec::new() }
     }
 
     pub fn in_files(files: impl IntoIterator<Item = (FileId, Option<Arc<RoaringTreemap>>)>) -> Self {
-        Rows::Narrowed { files: files.into_iter().collect(), has_inlined: false, stored_ids: None }
+        ScanRows::Narrowed { files: files.into_iter().collect(), has_inlined: false, stored_ids: None }
     }
 
     /// The positions to read in a file, or all of them. `None` leaves that to what the snapshot sees.
     fn chosen_in(&self, file: FileId) -> Option<Option<&Arc<RoaringTreemap>>> {
         match self {
-            Rows::Chosen { files, .. } => files.get(&file).map(Option::as_ref),
-            Rows::Narrowed { files, .. } => files.get(&file)?.as_ref().map(Some),
+            ScanRows::Chosen { files, .. } => files.get(&file).map(Option::as_ref),
+            ScanRows::Narrowed { files, .. } => files.get(&file)?.as_ref().map(Some),
             _ => None,
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        matches!(self, Rows::Chosen { files, inlined } if files.is_empty() && inlined.is_empty())
+        matches!(self, ScanRows::Chosen { files, inlined } if files.is_empty() && inlined.is_empty())
     }
 }
 
 impl Scan {
     /// How many rows are chosen.
-    pub fn chosen_count(&self, rows: &Rows) -> u64 {
-        let Rows::Chosen { files, inlined } = rows else { return 0 };
+    pub fn chosen_count(&self, rows: &ScanRows) -> u64 {
+        let ScanRows::Chosen { files, inlined } = rows else { return 0 };
         let in_file = |(id, chosen): (&FileId, &Option<Arc<RoaringTreemap>>)| {
             chosen.as_ref().map(|chosen| chosen.len()).or_else(|| Some(self.data.file(*id)?.record_count))
         };
         files.iter().filter_map(in_file).chain(inlined.iter().map(|rows| rows.len() as u64)).sum()
     }
 
-    pub fn new(engine: &Engine, table: &Arc<Table>, data: Arc<TableData>, snapshot: SnapshotId) -> Self {
-        Self { engine: engine.clone(), table: table.clone(), data, snapshot, rows: Rows::Visible }
+    pub fn new(engine: &Engine, table: &Arc<Table>, data: Arc<TableState>, snapshot: SnapshotId) -> Self {
+        Self { engine: engine.clone(), table: table.clone(), data, snapshot, rows: ScanRows::Visible }
     }
 
     /// Another part of the same table.
-    pub fn of(&self, rows: Rows) -> Self {
+    pub fn of(&self, rows: ScanRows) -> Self {
         Self {
             engine: self.engine.clone(),
             table: self.table.clone(),
@@ -188,17 +188,19 @@ impl Scan {
 
     fn reads(&self, file: &DataFile) -> bool {
         match &self.rows {
-            Rows::Visible | Rows::Narrowed { .. } => self.data.sees(file, self.snapshot),
-            Rows::VisibleInFilesFrom(first) => file.id >= *first && self.data.sees(file, self.snapshot),
-            Rows::Chosen { files, .. } => files.contains_key(&file.id),
+            ScanRows::Visible | ScanRows::Narrowed { .. } => self.data.sees(file, self.snapshot),
+            ScanRows::VisibleInFilesFrom(first) => file.id >= *first && self.data.sees(file, self.snapshot),
+            ScanRows::Chosen { files, .. } => files.contains_key(&file.id),
         }
     }
 
     fn inlined_batches(&self, schema: &SchemaRef, outputs: &[Output]) -> Result<Vec<RecordBatch>, Error> {
         let parts: Vec<_> = match &self.rows {
-            Rows::Visible | Rows::Narrowed { has_inlined: true, .. } => self.data.inlined_at(self.snapshot).collect(),
-            Rows::VisibleInFilesFrom(_) | Rows::Narrowed { .. } => Vec::new(),
-            Rows::Chosen { inlined, .. } => inlined.iter().map(|rows| (rows, None)).collect(),
+            ScanRows::Visible | ScanRows::Narrowed { has_inlined: true, .. } => {
+                self.data.inlined_at(self.snapshot).collect()
+            }
+            ScanRows::VisibleInFilesFrom(_) | ScanRows::Narrowed { .. } => Vec::new(),
+            ScanRows::Chosen { inlined, .. } => inlined.iter().map(|rows| (rows, None)).collect(),
         };
         let mut batches = Vec::with_capacity(parts.len());
         for (rows, mask) in parts {
@@ -251,7 +253,7 @@ impl Scan {
         statistics.total_byte_size =
             Precision::Inexact(pruned.files.iter().map(|file| file.object.size as usize).sum());
         if plain.is_none() {
-            if let Rows::Narrowed { stored_ids: Some(filter), .. } = &self.rows {
+            if let ScanRows::Narrowed { stored_ids: Some(filter), .. } = &self.rows {
                 let columns = DFSchema::try_from(source.table_schema().table_schema().clone())?;
                 let filter = session.create_physical_expr(Expr::clone(filter), &columns)?;
                 source =

@@ -21,7 +21,7 @@ use super::file::{Deletes, ScanFile, Wanted};
 use super::mask::{Mask, is_scattered};
 use super::source::{Facts, Opener};
 use crate::common::stack;
-use crate::common::stack::Roomy;
+use crate::common::stack::WithStack;
 use crate::error::{Error, ErrorKind};
 use crate::storage::{Address, FileReader, Storage, undecodable};
 
@@ -243,7 +243,7 @@ impl MorselPlanner for Step<Box<dyn MorselPlanner>> {
         let planners = plan.take_ready_planners().into_iter().map(|inner| file.step(inner) as _).collect();
         if let Some(pending) = plan.take_pending_planner() {
             plan.set_pending_planner(async move {
-                Ok(file.step(file.checked(AssertUnwindSafe(Roomy::new(file.stack, pending)).catch_unwind().await)?)
+                Ok(file.step(file.checked(AssertUnwindSafe(WithStack::new(file.stack, pending)).catch_unwind().await)?)
                     as _)
             });
         }
@@ -254,7 +254,7 @@ impl MorselPlanner for Step<Box<dyn MorselPlanner>> {
 impl Morsel for Step<Box<dyn Morsel>> {
     fn into_stream(self: Box<Self>) -> BoxStream<'static, Result<RecordBatch>> {
         let Self { inner, file } = *self;
-        let rows = Roomy::new(file.stack, inner.into_stream());
+        let rows = WithStack::new(file.stack, inner.into_stream());
         let finish = move |decoded| {
             let masked = |rows, mask: &Mask| mask.apply(rows).map_err(|error| file.blame(error));
             file.mask.iter().try_fold(file.checked(decoded)?, masked)

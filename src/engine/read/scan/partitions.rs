@@ -37,7 +37,7 @@ impl<'a> Partitions<'a> {
 
     pub fn may_match(&mut self, file: &DataFile) -> bool {
         file.partition.iter().flat_map(|partition| &partition.values).all(|value| {
-            let Some(key) = Key::of(self.table, value) else { return true };
+            let Some(key) = KeyValues::of(self.table, value) else { return true };
             let index = self.known.iter().position(|(known, _)| *known == value.key).unwrap_or_else(|| {
                 self.known.push((value.key.clone(), key.allowed_by_all(&self.filters)));
                 self.known.len() - 1
@@ -53,20 +53,20 @@ impl<'a> Partitions<'a> {
 /// A column by which one of a file's rows, with all the table's columns, is not in the file's partition.
 pub fn misplaced<'a>(table: &'a Table, file: &'a DataFile, rows: &RecordBatch) -> Option<&'a Column> {
     file.partition.iter().flat_map(|partition| &partition.values).find_map(|value| {
-        let key = Key::of(table, value)?;
+        let key = KeyValues::of(table, value)?;
         let (recorded, values) = (key.respell(value.text.as_deref())?, table.layout.read(rows, key.column).ok()?);
         let partition = |row| key.partition_of(&key.column.ty.value_at(&values, row)?);
         (0..rows.num_rows()).any(|row| partition(row) != recorded).then_some(key.column)
     })
 }
 
-struct Key<'a> {
+struct KeyValues<'a> {
     column: &'a Column,
     ty: LeafType,
     transform: &'a Transform,
 }
 
-impl<'a> Key<'a> {
+impl<'a> KeyValues<'a> {
     /// `None` if the value is not one to prune by.
     fn of(table: &'a Table, value: &'a PartitionValue) -> Option<Self> {
         let column = table.layout.column(value.key.column)?;

@@ -14,7 +14,7 @@ use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::partitions::Partitions;
-use super::{Rows, Scan};
+use super::{Scan, ScanRows};
 use crate::engine::optimizer;
 use crate::error::Result;
 use crate::format::files::DataFile;
@@ -43,7 +43,7 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
 
     let floats = table.columns().iter().filter(|column| column.ty.leaf().is_some_and(LeafType::is_float));
     let mut partitions = Partitions::new(table, filters);
-    let narrowed = if let Rows::Narrowed { files, .. } = &scan.rows { Some(files) } else { None };
+    let narrowed = if let ScanRows::Narrowed { files, .. } = &scan.rows { Some(files) } else { None };
     let is_filtered = predicate.is_some() || narrowed.is_some();
     let mut pruned = Pruned { files: Vec::new(), total: 0, is_filtered, nan_columns: HashSet::new() };
     for chunk in data.file_chunks() {
@@ -105,7 +105,7 @@ pub fn pruning_predicate(schema: SchemaRef, session: &dyn Session, filters: &[Ex
         .flat_map(split_conjunction)
         .filter(has_statistics)
         .filter_map(|filter| session.create_physical_expr(filter.clone(), &columns).ok());
-    let filter = conjunction_opt(physical.filter(|filter| super::harmless::is_harmless(filter, &schema)))?;
+    let filter = conjunction_opt(physical.filter(|filter| super::prunable::is_safe_for_pruning(filter, &schema)))?;
     PruningPredicateBuilder::new().with_file_schema(schema).build(filter)
 }
 

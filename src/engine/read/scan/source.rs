@@ -24,10 +24,10 @@ use datafusion_datasource::morsel::Morselizer;
 use object_store::ObjectStore;
 use serde::{Deserialize, Serialize};
 
-use super::harmless::is_harmless;
 use super::mapping::FieldIdMapping;
 use super::mask::Deferred;
 use super::opening::{LakeMorselizer, Readers};
+use super::prunable::is_safe_for_pruning;
 use super::{Scan, lineage};
 use crate::format::ids::SnapshotId;
 use crate::format::layout::Layout;
@@ -82,7 +82,7 @@ impl LakeSource {
         Self { parquet: bare.clone(), bare, batch_size, readers, layout, _held: None }
     }
 
-    /// Keeps the scan's picture for as long as the plan lives, and with it this process's cleanup off its files.
+    /// Keeps the scan's state for as long as the plan lives, and with it this process's cleanup off its files.
     pub fn holding(self, scan: Arc<Scan>) -> Self {
         Self { _held: Some(scan), ..self }
     }
@@ -156,7 +156,7 @@ impl FileSource for LakeSource {
         let nan_columns = &self.readers.facts.nan_columns;
         filters.retain(|filter| collect_columns(filter).iter().all(|column| !nan_columns.contains(column.name())));
         let schema = self.table_schema().table_schema();
-        filters.retain(|filter| is_harmless(filter, schema));
+        filters.retain(|filter| is_safe_for_pruning(filter, schema));
         let updated_node =
             self.parquet.try_pushdown_filters(filters, config)?.updated_node.map(|parquet| self.around(parquet));
         Ok(FilterPushdownPropagation { filters: not_applied, updated_node })

@@ -76,13 +76,13 @@ pub fn take_over(statement: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 #[derive(Debug, Clone)]
-enum Write {
+enum HostedWrite {
     Insert { rows: LogicalPlan, overwrite: bool },
     Change(RowChange),
 }
 
 /// The statement as ours, and whether it reads the table that it writes.
-fn lower(dml: &DmlStatement, target: &LakeTable) -> Result<(Write, bool)> {
+fn lower(dml: &DmlStatement, target: &LakeTable) -> Result<(HostedWrite, bool)> {
     let table = &target.table;
     let simple = |rows: &LogicalPlan, action| {
         let (scan, condition) = match rows {
@@ -107,7 +107,7 @@ fn lower(dml: &DmlStatement, target: &LakeTable) -> Result<(Write, bool)> {
                 reads |= matches!(node, LogicalPlan::TableScan(scan) if lake_table(&scan.source).is_some_and(|read| read.table.uuid == table.uuid));
                 Ok(TreeNodeRecursion::Continue)
             })?;
-            return Ok((Write::Insert { rows: allow_nulls(rows.clone())?, overwrite }, overwrite || reads));
+            return Ok((HostedWrite::Insert { rows: allow_nulls(rows.clone())?, overwrite }, overwrite || reads));
         }
         (WriteOp::Truncate, _) => RowChange::truncate(table)?,
         (WriteOp::Delete, rows) => simple(rows, Action::Delete)?,
@@ -124,7 +124,7 @@ fn lower(dml: &DmlStatement, target: &LakeTable) -> Result<(Write, bool)> {
         },
         (op, _) => bail!(Unsupported, "{op} is not supported for table {}", table.name),
     };
-    Ok((Write::Change(change), true))
+    Ok((HostedWrite::Change(change), true))
 }
 
 /// Lets a NULL in VALUES reach the lake, whose error names the table and the column.
@@ -171,7 +171,7 @@ fn clause(table: &Table, clause: &MergeIntoClause) -> Result<Clause, Error> {
 struct Sink {
     engine: Engine,
     table: Arc<Table>,
-    write: Write,
+    write: HostedWrite,
     reads_target: bool,
     schema: SchemaRef,
     state: Option<SessionState>,
@@ -180,8 +180,8 @@ struct Sink {
 impl Sink {
     async fn run(&self, transaction: &mut Transaction, state: &SessionState) -> Result<u64, Error> {
         let (rows, overwrite) = match &self.write {
-            Write::Change(change) => return change.run(transaction, state).await,
-            Write::Insert { rows, overwrite } => (rebind(rows.clone(), transaction)?, *overwrite),
+            HostedWrite::Change(change) => return change.run(transaction, state).await,
+            HostedWrite::Insert { rows, overwrite } => (rebind(rows.clone(), transaction)?, *overwrite),
         };
         if overwrite {
             RowChange::truncate(&self.table)?.run(transaction, state).await?;
@@ -236,7 +236,7 @@ impl DataSink for Sink {
             .ok_or_else(|| error!(Unsupported, "writing to a lake needs DataFusion's own SessionState"))?;
         let mut attempts = self.engine.attempts(
             Origin::Sql,
-            if self.reads_target { Start::InTurnAt(self.table.name.clone()) } else { Start::Probed },
+            if self.reads_target { Start::AfterLock(self.table.name.clone()) } else { Start::Probed },
         );
         loop {
             let mut transaction = attempts.begin().await?;

@@ -1,4 +1,4 @@
-//! Running a statement again when it loses a race, and taking turns when it keeps losing.
+//! Running a statement again when it loses a race, and locking its table when it keeps losing.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -16,11 +16,11 @@ use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::TableName;
 
 /// How long a statement keeps losing before its caller is told of the conflict.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
-/// The losses after which a statement takes its table's turn.
-pub(super) const LOSSES_BEFORE_TURN: u32 = 2;
+pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
+/// The losses after which a statement takes its table's lock.
+pub(super) const CONFLICTS_BEFORE_LOCK: u32 = 2;
 
-/// The inserts, and the time, after which one asks whether another process has the turn.
+/// The inserts, and the time, after which one asks whether another process has the lock.
 const ASK_AFTER: (u32, Duration) = (16, Duration::from_millis(100));
 
 /// How a statement's attempts begin.
@@ -31,8 +31,8 @@ pub enum Start {
     /// The first at the cached snapshot, which the commit itself confirms. It saves a small insert
     /// the probe's round trip, and is only for work that reads no rows.
     Cached,
-    /// At the newest snapshot, once it is no other statement's turn at this table.
-    InTurnAt(TableName),
+    /// At the newest snapshot, once no other statement holds this table's lock.
+    AfterLock(TableName),
 }
 
 impl Start {
@@ -42,21 +42,21 @@ impl Start {
     }
 }
 
-/// Who in this process waits for a turn at each table.
+/// Who in this process waits for each table's lock.
 #[derive(Default)]
-pub struct Turns(parking_lot::Mutex<HashMap<TableId, Queues>>);
+pub struct TableLockQueues(parking_lot::Mutex<HashMap<TableId, Queues>>);
 
 #[derive(Default)]
 struct Queues {
     /// Passed by whoever asks the catalog, so that only one connection waits there.
     asking: Weak<Mutex<()>>,
-    /// Held during a turn, and while an insert waits for another process's.
+    /// Held with the table's lock, and while an insert waits for another process's.
     inserting: Weak<Mutex<()>>,
     /// How many inserts have not asked the catalog, and since when.
     unasked: Option<(u32, Instant)>,
 }
 
-impl Turns {
+impl TableLockQueues {
     fn queue(&self, table: TableId, pick: fn(&mut Queues) -> &mut Weak<Mutex<()>>) -> Arc<Mutex<()>> {
         let mut tables = self.0.lock();
         let slot = pick(tables.entry(table).or_default());
@@ -68,7 +68,7 @@ impl Turns {
 
 /// While it is held, other statements that read the table in order to change it wait to begin, in
 /// any Rowlake process, and so do inserts.
-pub(super) struct Turn {
+pub(super) struct HeldTableLock {
     table: TableId,
     _others: TableLock,
     _ours: [OwnedMutexGuard<()>; 2],
@@ -77,43 +77,46 @@ pub(super) struct Turn {
 impl Engine {
     /// The transactions in which to try one statement until it commits or fails.
     pub fn attempts(&self, origin: Origin, start: Start) -> Attempts<'_> {
-        Attempts { engine: self, origin, start, first_loss: None, losses: 0, turn: None }
+        Attempts { engine: self, origin, start, first_loss: None, losses: 0, table_lock: None }
     }
 
-    /// Waits for any turn at a table to end, and with `take` has the next. Turns only keep a
+    /// Waits until a table's lock is free, and with `take` takes it. The lock only keeps a
     /// statement from starving, so one that cannot be had in time is done without.
-    pub(super) async fn await_turn(&self, table: TableId, take: bool) -> Option<Turn> {
+    pub(super) async fn await_table_lock(&self, table: TableId, take: bool) -> Option<HeldTableLock> {
         let waiting = async {
-            let turns = &self.shared.turns;
-            let asking = turns.queue(table, |queues| &mut queues.asking).lock_owned().await;
+            let table_locks = &self.shared.table_locks;
+            let asking = table_locks.queue(table, |queues| &mut queues.asking).lock_owned().await;
             // An insert may hold this while it waits for the catalog's lock, so it must come first.
-            let inserting =
-                if take { Some(turns.queue(table, |queues| &mut queues.inserting).lock_owned().await) } else { None };
+            let inserting = if take {
+                Some(table_locks.queue(table, |queues| &mut queues.inserting).lock_owned().await)
+            } else {
+                None
+            };
             let others = self
                 .shared
                 .state
                 .catalog
-                .table_lock(table, if take { Locking::Turn } else { Locking::Pass })
+                .table_lock(table, if take { Locking::WhileActive } else { Locking::Pass })
                 .await
                 .ok()??;
-            Some(Turn { table, _others: others, _ours: [asking, inserting?] })
+            Some(HeldTableLock { table, _others: others, _ours: [asking, inserting?] })
         };
-        tokio::time::timeout(catalog::PATIENCE, waiting).await.ok()?
+        tokio::time::timeout(catalog::LOCK_TIMEOUT, waiting).await.ok()?
     }
 }
 
 impl Transaction {
-    /// Waits while another statement has its turn at a table that is to be inserted into.
+    /// Waits while another statement holds the lock of a table that is to be inserted into.
     ///
     /// Asking the catalog each time would double the cost of an append. So a stream of inserts asks
     /// now and then, which is enough for another process's statement to get through.
-    pub(in crate::engine) async fn respect_turn(&self, table: TableId) {
-        if self.turn == Some(table) || table.0 < 0 {
+    pub(in crate::engine) async fn respect_table_lock(&self, table: TableId) {
+        if self.table_lock == Some(table) || table.0 < 0 {
             return;
         }
-        let turns = &self.engine.shared.turns;
+        let table_locks = &self.engine.shared.table_locks;
         let (held, asks) = {
-            let mut tables = turns.0.lock();
+            let mut tables = table_locks.0.lock();
             let queues = tables.entry(table).or_default();
             let (inserts, since) = queues.unasked.get_or_insert_with(|| (0, Instant::now()));
             *inserts += 1;
@@ -125,11 +128,11 @@ impl Transaction {
             if let Some(held) = &held {
                 return drop(held.lock().await);
             }
-            let _others_wait = turns.queue(table, |queues| &mut queues.inserting).lock_owned().await;
+            let _others_wait = table_locks.queue(table, |queues| &mut queues.inserting).lock_owned().await;
             self.engine.shared.state.catalog.table_lock(table, Locking::Pass).await.ok();
         };
         if held.is_some() || asks {
-            Box::pin(tokio::time::timeout(catalog::PATIENCE, waiting)).await.ok();
+            Box::pin(tokio::time::timeout(catalog::LOCK_TIMEOUT, waiting)).await.ok();
         }
     }
 }
@@ -149,7 +152,7 @@ pub struct Attempts<'a> {
     start: Start,
     first_loss: Option<Instant>,
     losses: u32,
-    turn: Option<Turn>,
+    table_lock: Option<HeldTableLock>,
 }
 
 impl Attempts<'_> {
@@ -161,12 +164,16 @@ impl Attempts<'_> {
                 return Ok(Transaction { unconfirmed: true, ..self.engine.begin_at(cached, self.origin) });
             }
             // A table that the cache lacks is in it by the next attempt.
-            Start::InTurnAt(name) if let (None, Ok(table)) = (&self.turn, cached.definitions.table(name)) => {
-                self.turn = Box::pin(self.engine.await_turn(table.id, self.losses >= LOSSES_BEFORE_TURN)).await;
+            Start::AfterLock(name) if let (None, Ok(table)) = (&self.table_lock, cached.definitions.table(name)) => {
+                self.table_lock =
+                    Box::pin(self.engine.await_table_lock(table.id, self.losses >= CONFLICTS_BEFORE_LOCK)).await;
             }
             _ => {}
         }
-        Ok(Transaction { turn: self.turn.as_ref().map(|turn| turn.table), ..self.engine.begin(self.origin).await? })
+        Ok(Transaction {
+            table_lock: self.table_lock.as_ref().map(|table_lock| table_lock.table),
+            ..self.engine.begin(self.origin).await?
+        })
     }
 
     /// The statement's outcome, or `None` to try again.
@@ -178,9 +185,9 @@ impl Attempts<'_> {
             Err(error) if error.kind() == ErrorKind::Conflict => {
                 self.losses += 1;
                 self.engine.state().counters().retries.add(1);
-                // A long statement gets at least the attempts with its turn.
-                let gives_up = self.first_loss.get_or_insert_with(Instant::now).elapsed() > PATIENCE
-                    && self.losses > 2 * LOSSES_BEFORE_TURN;
+                // A long statement gets at least the attempts under the lock.
+                let gives_up = self.first_loss.get_or_insert_with(Instant::now).elapsed() > RETRY_TIMEOUT
+                    && self.losses > 2 * CONFLICTS_BEFORE_LOCK;
                 gives_up.then_some(Err(error))
             }
             outcome => Some(outcome),

@@ -1,14 +1,14 @@
-//! Finding a transaction's rows again at the newest snapshot, and whether a rival has changed or matched them.
+//! Finding a transaction's rows again at the newest snapshot, and whether another writer has changed or matched them.
 
 use super::Transaction;
+use super::concurrent::name_concurrent_commit;
 use super::pending::{FromFile, Pending};
 use super::reads::AnyOf;
 use super::removal::{copies_on_write, copy_survivors, record_positions};
-use super::rival::name_rival;
 use crate::commit::{Change, Delete, DeleteFromFile, Removal};
 use crate::engine::first_duplicate;
 use crate::engine::read::feed;
-use crate::engine::read::scan::{Output, Rows, Scan, places};
+use crate::engine::read::scan::{Output, Scan, ScanRows, places};
 use crate::engine::write::destination::Destination;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::definitions::Definition;
@@ -16,7 +16,7 @@ use crate::format::files::{DataFile, Deletion};
 use crate::format::ids::{FileId, PROVISIONAL, SnapshotId};
 use crate::format::key::PrimaryKey;
 use crate::format::snapshot::Snapshot;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,13 +27,13 @@ const CHANGED: &str = "changed the same rows";
 const OR_EARLIER: &str = "or one before it changed the same rows";
 
 /// The delete of the transaction's committed rows, and the condition on others' inserts.
-pub async fn check(transaction: &Transaction, pending: &Pending, newest: &View) -> Result<Vec<Change>> {
+pub async fn check(transaction: &Transaction, pending: &Pending, newest: &LakeSnapshot) -> Result<Vec<Change>> {
     let (engine, table) = (&transaction.engine, &pending.table);
-    // The transaction's own view has its own alterations, and no rival's.
+    // The transaction's own view has its own alterations, and no other writer's.
     let seen = transaction.edits.get(&table.id.0).and_then(|edit| edit.old.as_ref());
     let present = newest.definitions.by_id(table.id.0);
     if present != Some(&Definition::Table(table.clone())) && (present.is_none() || present != seen) {
-        return Err(name_rival(
+        return Err(name_concurrent_commit(
             transaction,
             error!(Conflict, "table {} was altered or dropped by another commit", table.name),
         )
@@ -80,23 +80,24 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    fn conflict(&self, rival: SnapshotId, what: &str) -> Error {
-        error!(Conflict, "conflict on table {}: snapshot {rival} {what}", self.scan.table.name)
+    fn conflict(&self, concurrent: SnapshotId, what: &str) -> Error {
+        error!(Conflict, "conflict on table {}: snapshot {concurrent} {what}", self.scan.table.name)
     }
 
     /// Whether expiry has left every snapshot since the transaction began.
     async fn has_history(&self) -> Result<bool> {
-        let mut link = self.scan.engine.state().catalog.link().await?;
-        Ok(self.scan.data.since <= self.base.id && link.last_expired(self.base.id, self.scan.snapshot).await?.is_none())
+        let mut connection = self.scan.engine.state().catalog.connection().await?;
+        Ok(self.scan.data.since <= self.base.id
+            && connection.last_expired(self.base.id, self.scan.snapshot).await?.is_none())
     }
 
     /// The rows that were added since the transaction began.
-    async fn added(&self) -> Result<Rows> {
+    async fn added(&self) -> Result<ScanRows> {
         let (data, base) = (&self.scan.data, self.base.id);
         let mut added = feed::insertions(&self.scan, SnapshotId(base.0 + 1)).await?;
         // A rewrite may be all that is left of a new row, if its first file has expired since.
         let rewrites = || data.files_at(self.scan.snapshot).filter(|file| file.begin > base && file.is_rewrite());
-        if let Rows::Chosen { files, .. } = &mut added
+        if let ScanRows::Chosen { files, .. } = &mut added
             && rewrites().count() > 0
             && !self.has_history().await?
         {
@@ -129,8 +130,8 @@ impl Check<'_> {
             if let Some(row) = matcher.first_match(&batch) {
                 let place =
                     batch.slice(row, 1).project(&Vec::from_iter(outputs.len() - Output::PLACE.len()..outputs.len()))?;
-                let rival = places(&place)?.next().map_or(self.scan.snapshot, |place| place.begin);
-                return Err(self.conflict(rival, "inserted rows that this transaction may have matched"));
+                let concurrent = places(&place)?.next().map_or(self.scan.snapshot, |place| place.begin);
+                return Err(self.conflict(concurrent, "inserted rows that this transaction may have matched"));
             }
         }
         Ok(())
@@ -165,9 +166,10 @@ impl Check<'_> {
         for (id, from) in from_files {
             let file = data
                 .file(id)
-                .ok_or_else(|| error!(Internal, "data file {id} is not in the picture that it was found in"))?;
-            let fate = data.fate(id).cloned().unwrap_or_default();
-            let seen = (fate.delete_files_at(self.scan.snapshot).map(|file| file.id).collect(), fate.inlined.len());
+                .ok_or_else(|| error!(Internal, "data file {id} is not in the table state that it was found in"))?;
+            let deletes = data.deletes(id).cloned().unwrap_or_default();
+            let seen =
+                (deletes.delete_files_at(self.scan.snapshot).map(|file| file.id).collect(), deletes.inlined.len());
             delete.files.push(DeleteFromFile { file: id, removal: self.removal(file, from).await?, seen });
         }
         Ok(delete)
@@ -178,7 +180,7 @@ impl Check<'_> {
         let then = Scan::new(&self.scan.engine, &self.scan.table, pending.committed(), self.base.id);
         let Some(file) = then.data.file(file) else { return Ok(RoaringTreemap::new()) };
         let visible = file.all_positions() - then.hidden_rows(file).await?;
-        then.of(Rows::of_file(file.id, Some(visible))).row_ids().await
+        then.of(ScanRows::of_file(file.id, Some(visible))).row_ids().await
     }
 
     /// Finds rows that are no longer where they were. Moving a row is not changing it.
@@ -187,12 +189,15 @@ impl Check<'_> {
         let has_history = self.has_history().await?;
         if has_history {
             let deleted = feed::deleted_row_ids(&self.scan, self.base).await?;
-            if let Some((rival, _)) = deleted.iter().find(|(_, ids)| !ids.is_disjoint(&moved)) {
-                return Err(self.conflict(*rival, CHANGED));
+            if let Some((concurrent, _)) = deleted.iter().find(|(_, ids)| !ids.is_disjoint(&moved)) {
+                return Err(self.conflict(*concurrent, CHANGED));
             }
         }
-        let mut rows =
-            self.scan.of(Rows::VisibleInFilesFrom(FileId(self.base.next_file_id))).read(&Output::PLACE, &[]).await?;
+        let mut rows = self
+            .scan
+            .of(ScanRows::VisibleInFilesFrom(FileId(self.base.next_file_id)))
+            .read(&Output::PLACE, &[])
+            .await?;
         while let Some(batch) = rows.try_next().await? {
             // Without the history, only a row's own snapshot shows that it is unchanged.
             for place in places(&batch)?.filter(|place| has_history || place.begin < first) {
@@ -206,9 +211,9 @@ impl Check<'_> {
 
     /// Whether a few rows are still there, and others stay. That is told without going through all of the file's deletions.
     async fn is_plainly_inlined(&self, file: &DataFile, from: &FromFile) -> Result<bool> {
-        let deleted = self.scan.data.fate(file.id).map_or(0, |fate| {
-            let filed = fate.delete_files_at(self.scan.snapshot).map(|file| file.delete_count);
-            filed.fold(fate.inlined.len() as u64, u64::saturating_add)
+        let deleted = self.scan.data.deletes(file.id).map_or(0, |deletes| {
+            let filed = deletes.delete_files_at(self.scan.snapshot).map(|file| file.delete_count);
+            filed.fold(deletes.inlined.len() as u64, u64::saturating_add)
         });
         Ok(!from.is_whole
             && from.positions.len() <= self.destination.inlining_limit()? as u64
@@ -225,8 +230,8 @@ impl Check<'_> {
         let is_ours = |deletion: &Deletion| from.is_whole || from.positions.contains(deletion.position);
         if self.scan.snapshot > self.base.id {
             let since = feed::deletions_from(&self.scan, file, self.base).await?;
-            if let Some(rival) = since.into_iter().find(is_ours) {
-                return Err(self.conflict(rival.snapshot, CHANGED));
+            if let Some(concurrent) = since.into_iter().find(is_ours) {
+                return Err(self.conflict(concurrent.snapshot, CHANGED));
             }
         }
         if from.is_whole {
@@ -245,7 +250,8 @@ impl Check<'_> {
             return copy_survivors(self.destination, &self.scan, file.id, &gone, layout).await.map(Removal::Rewrite);
         }
         // Inlined deletions stay where they are: DuckDB counts a position that is in both twice.
-        let inlined = self.scan.data.fate(file.id).map(|fate| fate.unfiled_at(self.scan.snapshot)).unwrap_or_default();
+        let inlined =
+            self.scan.data.deletes(file.id).map(|deletes| deletes.unfiled_at(self.scan.snapshot)).unwrap_or_default();
         record_positions(self.destination, &file.object.path, from.positions, hidden - inlined).await
     }
 }

@@ -7,7 +7,7 @@ use datafusion::logical_expr::lit;
 use super::Transaction;
 use crate::commit::NewRows;
 use crate::engine::read::keys::{Probe, first_duplicate};
-use crate::engine::read::scan::{Rows, Scan};
+use crate::engine::read::scan::{Scan, ScanRows};
 use crate::error::Result;
 use crate::format::ids::FileId;
 use crate::format::table::Table;
@@ -47,7 +47,7 @@ impl Transaction {
         }
         let mut shown = probe.first_duplicate(&scans, 1).await?;
         if let (None, Some(own), false) = (&shown, scans.last(), files.is_empty()) {
-            shown = first_duplicate(&key, own.of(Rows::in_files(files)), &scans, 1).await?;
+            shown = first_duplicate(&key, own.of(ScanRows::in_files(files)), &scans, 1).await?;
         }
         self.claim_keys(table);
         shown.map_or(Ok(()), |shown| Err(key.duplicate(&shown)))

@@ -18,6 +18,7 @@
 
 mod attempts;
 mod check;
+mod concurrent;
 mod ddl;
 mod keys;
 mod pending;
@@ -25,12 +26,11 @@ mod prepare;
 mod reads;
 mod removal;
 mod restore;
-mod rival;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use attempts::{Start, Turns};
+pub use attempts::{Start, TableLockQueues};
 pub use pending::{Deleted, Overlay};
 pub use reads::Reads;
 
@@ -44,7 +44,7 @@ use crate::format::ids::{SnapshotId, TableId};
 use crate::format::limits::TRANSACTION_BYTES;
 use crate::format::snapshot::CommitInfo;
 use crate::format::table::Table;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 use crate::storage::Staged;
 use pending::Pending;
 
@@ -56,7 +56,7 @@ const UNCHECKED_AGE: Duration = Duration::from_secs(10);
 pub struct Transaction {
     pub engine: Engine,
     /// The snapshot, with this transaction's own definitions.
-    pub view: Arc<View>,
+    pub view: Arc<LakeSnapshot>,
     pub info: CommitInfo,
     pub position: Option<Position>,
     /// How many callers' writes it holds.
@@ -66,8 +66,8 @@ pub struct Transaction {
     unconfirmed: bool,
     /// Whether it has waited for a client between statements.
     has_paused: bool,
-    /// The table whose turn this transaction's statement holds.
-    turn: Option<TableId>,
+    /// The table whose lock this transaction's statement holds.
+    table_lock: Option<TableId>,
     /// Conditions on the lake as the commit finds it.
     guards: imbl::Vector<Change>,
     /// By the id of what they define.
@@ -93,7 +93,7 @@ impl Engine {
         Ok(self.begin_at(self.view().await?, origin))
     }
 
-    fn begin_at(&self, view: Arc<View>, origin: Origin) -> Transaction {
+    fn begin_at(&self, view: Arc<LakeSnapshot>, origin: Origin) -> Transaction {
         let (info, guards, edits, changes, tables, reads, staged) = Default::default();
         Transaction {
             engine: self.clone(),
@@ -104,7 +104,7 @@ impl Engine {
             origin,
             unconfirmed: false,
             has_paused: false,
-            turn: None,
+            table_lock: None,
             guards,
             edits,
             changes,
@@ -229,7 +229,7 @@ impl Transaction {
         self.engine.state().check_epoch(self.view.epoch)?;
         // The first try assumes that nothing has happened since the snapshot.
         let (mut newest, began) = (self.view.clone(), Instant::now());
-        let (mut losses, mut turn) = (0, None);
+        let (mut losses, mut table_lock) = (0, None);
         loop {
             let mut changes: Vec<Change> = self
                 .guards
@@ -270,21 +270,21 @@ impl Transaction {
                 Box::pin(self.staged.check_present(files.collect())).await?;
             }
             match self.engine.committer()?.commit(commit, &self.staged).await {
-                Err(error) if error.is_stale() && began.elapsed() < attempts::PATIENCE => {
+                Err(error) if error.is_stale() && began.elapsed() < attempts::RETRY_TIMEOUT => {
                     losses += 1;
                     // A stream of deletes from its files would otherwise starve a compaction, and one of inserts a large load.
                     let claimed =
                         || self.tables.values().find(|pending| pending.claims_keys).map(|pending| pending.table.id);
                     let table = self.moved.as_ref().map(|moved| moved.table().id).or_else(claimed);
-                    if let Some(table) = table
-                        .filter(|_| losses >= attempts::LOSSES_BEFORE_TURN && turn.is_none() && self.turn.is_none())
-                    {
-                        turn = Box::pin(self.engine.await_turn(table, true)).await;
+                    if let Some(table) = table.filter(|_| {
+                        losses >= attempts::CONFLICTS_BEFORE_LOCK && table_lock.is_none() && self.table_lock.is_none()
+                    }) {
+                        table_lock = Box::pin(self.engine.await_table_lock(table, true)).await;
                     }
                     newest = self.engine.view().await?
                 }
                 Err(error) if error.kind() == ErrorKind::Conflict && !self.unconfirmed => {
-                    return Err(Box::pin(rival::name_rival(self, error)).await);
+                    return Err(Box::pin(concurrent::name_concurrent_commit(self, error)).await);
                 }
                 outcome => return outcome,
             }

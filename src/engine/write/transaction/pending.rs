@@ -10,13 +10,13 @@ use roaring::RoaringTreemap;
 use super::Transaction;
 use crate::catalog::NewDataFile;
 use crate::commit::NewRows;
-use crate::engine::read::scan::Place;
+use crate::engine::read::scan::RowLocation;
 use crate::error::Result;
 
 use crate::format::ids::{FileId, PROVISIONAL, SnapshotId, TableId};
 use crate::format::inlined::{InlinedRows, InlinedTable, VersionKey};
 use crate::format::table::Table;
-use crate::state::{Effect, TableData};
+use crate::state::{Effect, TableState};
 
 /// Rows that one statement deletes.
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Deleted {
 
 impl Deleted {
     /// Adds a row, and says whether it was not there yet.
-    pub fn insert(&mut self, place: Place) -> bool {
+    pub fn insert(&mut self, place: RowLocation) -> bool {
         let Some((file, position)) = place.in_file else { return self.inlined.insert((place.row_id, place.begin)) };
         let (positions, row_ids) = self.files.entry(file).or_default();
         row_ids.insert(place.row_id.cast_unsigned());
@@ -91,8 +91,8 @@ pub struct Pending {
 pub struct Overlay {
     /// The committed rows less those it deleted. Fixed from its first delete on, since a flush would
     /// move the rows away from the places that it knows them by. `None` until then.
-    pub committed: Option<Arc<TableData>>,
-    pub own: Option<Arc<TableData>>,
+    pub committed: Option<Arc<TableState>>,
+    pub own: Option<Arc<TableState>>,
 }
 
 impl Pending {
@@ -101,17 +101,17 @@ impl Pending {
         Self { table, added, from_files, inlined, reads, decisive: 0, claims_keys: false, overlay, folded: 0 }
     }
 
-    pub fn own(&self) -> Arc<TableData> {
+    pub fn own(&self) -> Arc<TableState> {
         self.overlay.own.clone().unwrap_or_default()
     }
 
     /// With the rows that nothing has read yet.
-    pub fn all_own(&self) -> Result<Arc<TableData>> {
+    pub fn all_own(&self) -> Result<Arc<TableState>> {
         let mut all = self.clone();
         all.fold().map(|()| all.own())
     }
 
-    pub fn committed(&self) -> Arc<TableData> {
+    pub fn committed(&self) -> Arc<TableState> {
         self.overlay.committed.clone().unwrap_or_default()
     }
 
@@ -169,7 +169,7 @@ impl Pending {
 }
 
 impl Overlay {
-    fn holding(&mut self, file: FileId) -> &mut TableData {
+    fn holding(&mut self, file: FileId) -> &mut TableState {
         Arc::make_mut(if file.0 >= PROVISIONAL { &mut self.own } else { &mut self.committed }.get_or_insert_default())
     }
 }

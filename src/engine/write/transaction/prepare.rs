@@ -20,9 +20,9 @@ use crate::format::column::Column;
 use crate::format::files::{NewFile, ROW_ID};
 use crate::format::ids::{FileId, PROVISIONAL};
 use crate::format::layout::Layout;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
-pub async fn changes(transaction: &Transaction, pending: &Pending, newest: &View) -> Result<Vec<Change>> {
+pub async fn changes(transaction: &Transaction, pending: &Pending, newest: &LakeSnapshot) -> Result<Vec<Change>> {
     let (table, mut changes) = (&pending.table, Vec::new());
     let deletes =
         pending.inlined.iter().any(|key| key.1.0 >= 0) || pending.from_files.keys().any(|file| file.0 < PROVISIONAL);

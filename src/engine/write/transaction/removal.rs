@@ -1,7 +1,7 @@
 //! How rows leave a file: by their positions, or by a copy of the others.
 
 use crate::commit::Removal;
-use crate::engine::read::scan::{Output, Rows, Scan};
+use crate::engine::read::scan::{Output, Scan, ScanRows};
 use crate::engine::write::destination::{Destination, Purpose};
 use crate::error::Result;
 use crate::format::files::{DataFile, Deletion, NewFile, StoredPath};
@@ -40,7 +40,7 @@ pub async fn copy_survivors(
     layout: Arc<Layout>,
 ) -> Result<Vec<NewFile>> {
     let survivors = scan.data.file(file).map(DataFile::all_positions).unwrap_or_default();
-    let chosen = Rows::of_file(file, Some(survivors - gone));
+    let chosen = ScanRows::of_file(file, Some(survivors - gone));
     let outputs: Vec<_> = Output::columns(&scan.table).chain([Output::RowId]).collect();
     let (mut rows, mut writer) =
         (scan.of(chosen).read(&outputs, &[]).await?, destination.table_writer(layout, Purpose::Insert)?);

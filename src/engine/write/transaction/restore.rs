@@ -12,12 +12,12 @@ use crate::format::names::TableName;
 use crate::format::options::{Scope, TIME_COLUMN};
 use crate::format::partition::Spec;
 use crate::format::table::Table;
-use crate::state::View;
+use crate::state::LakeSnapshot;
 
 impl Transaction {
     /// Writes the old rows anew, since one path cannot be two data files. A table that has been
     /// dropped, or has other columns or another key now, is made afresh from its old definition.
-    pub async fn restore(&mut self, name: &TableName, then: &View, state: &SessionState) -> Result<u64> {
+    pub async fn restore(&mut self, name: &TableName, then: &LakeSnapshot, state: &SessionState) -> Result<u64> {
         let definitions = self.view.definitions.clone();
         let present = definitions.find(name).map(|_| definitions.table(name)).transpose()?;
         // The name means what it did then, as in time travel. One that meant nothing is that of a renamed table.

@@ -8,11 +8,11 @@ use arrow::array::Int64Array;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
-use super::events::{Events, Rule, Write};
-use super::resolve::{Cell, Resolver, UNREAD, Version};
+use super::events::{Events, KeyedWrite, Rule};
+use super::resolve::{Cell, Resolver, RowSource, UNREAD};
 use super::{OnConflict, UpsertOptions};
 use crate::engine::read::keys::{Found, Probe};
-use crate::engine::read::scan::{Output, Place, Rows, Scan, places};
+use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::engine::write::append::SLICE_ROWS;
 use crate::engine::write::destination::RowIds;
 use crate::engine::write::transaction::Deleted;
@@ -37,13 +37,13 @@ impl Transaction {
         let table = self.view.definitions.table(name)?.clone();
         let writes = writes
             .into_iter()
-            .map(|(batches, options)| Write::by_name(batches, &table, options))
+            .map(|(batches, options)| KeyedWrite::by_name(batches, &table, options))
             .collect::<Result<_>>()?;
         self.upsert(&table, writes).await
     }
 
     /// Makes writes in order, and returns how many of their rows had an effect.
-    pub async fn upsert(&mut self, table: &Arc<Table>, writes: Vec<Write<'_>>) -> Result<u64> {
+    pub async fn upsert(&mut self, table: &Arc<Table>, writes: Vec<KeyedWrite<'_>>) -> Result<u64> {
         self.check_rows_writable(table)?;
         let (key, relaxed, engine) =
             (table.key()?.ok_or_else(|| table.no_key())?, table.relaxed(), self.engine.clone());
@@ -72,7 +72,7 @@ impl Transaction {
         let (table, mut probe, mut numbers) = (&key.table, Probe::new(key), Vec::new());
         for events in &round {
             numbers.push(Vec::from_iter(probe.add(key.of_rows(&events.rows)).into_iter().flatten()));
-            breathe(events).await;
+            yield_if_large(events).await;
         }
         let needed: Vec<_> =
             (0..table.columns().len()).filter(|column| round.iter().any(|events| events.needs_old(*column))).collect();
@@ -88,7 +88,7 @@ impl Transaction {
         }
 
         // Another engine may have left a key in several rows. One of them stands for it, and the others go.
-        let (mut old, mut deleted) = (vec![None::<(Place, Cell)>; probe.len()], Deleted::default());
+        let (mut old, mut deleted) = (vec![None::<(RowLocation, Cell)>; probe.len()], Deleted::default());
         for (Found { key, place, .. }, cell) in found {
             let (mut stays, first) = ((place, cell), round.first());
             if let Some(mut other) = old[key] {
@@ -97,12 +97,12 @@ impl Transaction {
                 }
                 deleted.insert(other.0);
             }
-            (old[key], resolver.slots[key].row) = (Some(stays), Some(Version::Whole(stays.1)));
+            (old[key], resolver.slots[key].row) = (Some(stays), Some(RowSource::Whole(stays.1)));
         }
         Box::pin(self.find_tombstones(&probe, round.iter().zip(&numbers), &mut resolver)).await?;
         for (events, keys) in round.iter().zip(&numbers) {
             resolver.apply(events, keys)?;
-            breathe(events).await;
+            yield_if_large(events).await;
         }
         let old: Vec<_> = old.into_iter().map(|old| old.map(|(place, _)| place)).collect();
         self.add_tombstones(&probe, &resolver, |key| old[key].is_some());
@@ -114,7 +114,7 @@ impl Transaction {
         &mut self,
         table: &Arc<Table>,
         resolver: &Resolver,
-        old: &[Option<Place>],
+        old: &[Option<RowLocation>],
         mut deleted: Deleted,
     ) -> Result<()> {
         let mut groups = [RowIds::Kept, RowIds::Provisional, RowIds::New].map(|ids| (ids, Vec::new()));
@@ -154,14 +154,14 @@ impl Transaction {
 }
 
 /// Lets other tasks run after work on many rows.
-async fn breathe(events: &Events) {
+async fn yield_if_large(events: &Events) {
     if events.rows.num_rows() >= SLICE_ROWS / 2 {
         tokio::task::yield_now().await;
     }
 }
 
 /// Of two rows with one key, whether the one is what the events' rule would have left.
-fn outranks(resolver: &Resolver, events: &Events, one: (Place, Cell), other: (Place, Cell)) -> bool {
+fn outranks(resolver: &Resolver, events: &Events, one: (RowLocation, Cell), other: (RowLocation, Cell)) -> bool {
     let by_column = events.ordering.map_or(Ordering::Equal, |column| {
         match [one.1, other.1].map(|cell| resolver.value(cell, column)) {
             [Some(one), Some(other)] => one.compare(&other),
@@ -190,7 +190,7 @@ async fn read(scan: &Scan, found: &[Found], needed: &[usize], resolver: &mut Res
     let mut cells = HashMap::new();
     if !files.is_empty() {
         let outputs: Vec<_> = Output::PLACE.into_iter().chain(needed.iter().copied().map(Output::Column)).collect();
-        let chosen = Rows::in_files(files.into_iter().map(|(file, positions)| (file, Some(Arc::new(positions)))));
+        let chosen = ScanRows::in_files(files.into_iter().map(|(file, positions)| (file, Some(Arc::new(positions)))));
         let mut rows = Box::pin(scan.of(chosen).read(&outputs, &[])).await?;
         while let Some(rows) = rows.try_next().await? {
             let batch = resolver.keep(needed, &rows.columns()[Output::PLACE.len()..], rows.num_rows())?;

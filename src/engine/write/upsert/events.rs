@@ -37,7 +37,7 @@ pub struct Update {
     pub values: Vec<(usize, Arc<dyn PhysicalExpr>)>,
 }
 
-pub struct Write<'a> {
+pub struct KeyedWrite<'a> {
     pub(super) batches: Batches,
     matching: Matching<'a>,
     rule: Rule,
@@ -56,7 +56,7 @@ pub struct Events {
     pub ordering: Option<usize>,
 }
 
-impl<'a> Write<'a> {
+impl<'a> KeyedWrite<'a> {
     /// As SQL gives it, for the table's columns at these positions.
     pub fn of_columns(batches: Batches, columns: &'a [usize], rule: Rule) -> Self {
         Self { batches, matching: Matching::Positions(columns), rule, ordering: None, operation: Operation::None }

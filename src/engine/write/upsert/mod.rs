@@ -2,16 +2,16 @@
 //!
 //! A write's rows become [events](events), whose keys are looked for all at once. They are then
 //! [resolved](resolve) in order, and only what is left for each key is [stored](apply): a delete of its row, and a
-//! new version with the same row id. Small writes that wait together do all that [as one](line).
+//! new version with the same row id. Small writes that wait together do all that [as one](queue).
 
 mod apply;
 mod events;
-mod line;
+mod queue;
 mod resolve;
 mod tombstones;
 
-pub use events::{Rule, Update, Write};
-pub use line::Lines;
+pub use events::{KeyedWrite, Rule, Update};
+pub use queue::UpsertQueues;
 
 /// What an upsert does with a row whose key the table has.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

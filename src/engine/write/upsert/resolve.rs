@@ -23,17 +23,17 @@ pub const UNREAD: Cell = (0, 0);
 
 /// Where a row's values are.
 #[derive(Clone)]
-pub enum Version {
+pub enum RowSource {
     Whole(Cell),
     /// For each column.
     Mixed(Box<[Cell]>),
 }
 
-impl Version {
+impl RowSource {
     fn cell(&self, column: usize) -> Cell {
         match self {
-            Version::Whole(cell) => *cell,
-            Version::Mixed(cells) => cells[column],
+            RowSource::Whole(cell) => *cell,
+            RowSource::Mixed(cells) => cells[column],
         }
     }
 }
@@ -41,7 +41,7 @@ impl Version {
 /// What a key has by now.
 #[derive(Clone, Default)]
 pub struct Slot {
-    pub row: Option<Version>,
+    pub row: Option<RowSource>,
     pub is_changed: bool,
     /// Whether an update of it is among those that wait to be computed.
     is_waiting: bool,
@@ -112,7 +112,7 @@ impl Resolver {
             let takes = |column: usize| events.sets[column] && !(patches && self.is_null(new, column));
             let version = match (&self.slots[key].row, &events.rule) {
                 (None, _) if is_delete => continue,
-                (None, _) => Some(Version::Whole(new)),
+                (None, _) => Some(RowSource::Whole(new)),
                 _ if is_delete => None,
                 (_, Rule::Given(OnConflict::Keep)) => continue,
                 (_, Rule::Compute(_)) => {
@@ -120,8 +120,8 @@ impl Resolver {
                     waiting.push((key, new));
                     continue;
                 }
-                _ if (0..width).all(takes) => Some(Version::Whole(new)),
-                (Some(old), _) => Some(Version::Mixed(
+                _ if (0..width).all(takes) => Some(RowSource::Whole(new)),
+                (Some(old), _) => Some(RowSource::Mixed(
                     (0..width).map(|column| if takes(column) { new } else { old.cell(column) }).collect(),
                 )),
             };
@@ -144,7 +144,7 @@ impl Resolver {
         last.zip(self.value(event, column)).is_some_and(|(last, new)| new.compare(&last).is_lt())
     }
 
-    fn set(&mut self, key: usize, row: Option<Version>) {
+    fn set(&mut self, key: usize, row: Option<RowSource>) {
         self.slots[key] = Slot { row, is_changed: true, is_waiting: false };
         self.count += 1;
     }
@@ -156,7 +156,7 @@ impl Resolver {
         }
         waiting.iter().for_each(|(key, _)| self.slots[*key].is_waiting = false);
         let (mut keys, new): (Vec<_>, Vec<_>) =
-            waiting.into_iter().map(|(key, cell)| (key, Version::Whole(cell))).unzip();
+            waiting.into_iter().map(|(key, cell)| (key, RowSource::Whole(cell))).unzip();
         let both = [self.columns_of(&keys)?, self.columns(&Vec::from_iter(&new))?].concat();
         let mut input = batches::new(update.input.clone(), both, keys.len())?;
         if let Some(condition) = &update.condition {
@@ -177,7 +177,7 @@ impl Resolver {
             Err(error!(Internal, "a column has no value"))
         })?;
         let batch = self.keep(&all, rows.columns(), keys.len())?;
-        keys.into_iter().enumerate().for_each(|(row, key)| self.set(key, Some(Version::Whole((batch, row)))));
+        keys.into_iter().enumerate().for_each(|(row, key)| self.set(key, Some(RowSource::Whole((batch, row)))));
         Ok(())
     }
 
@@ -186,7 +186,7 @@ impl Resolver {
         self.columns(&Vec::from_iter(keys.iter().filter_map(|key| self.slots[*key].row.as_ref())))
     }
 
-    fn columns(&self, versions: &[&Version]) -> Result<Vec<ArrayRef>> {
+    fn columns(&self, versions: &[&RowSource]) -> Result<Vec<ArrayRef>> {
         let column = |column: usize| {
             // Only the batches in use, since a hot key makes the pool as long as its events.
             let (mut numbers, mut arrays) = (datafusion::common::HashMap::<usize, usize>::default(), Vec::new());

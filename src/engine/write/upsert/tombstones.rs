@@ -54,10 +54,10 @@ impl Transaction {
             return Ok(());
         }
         let (hashes, mut found) = (Vec::from_iter(wanted.keys().map(String::as_str)), HashMap::new());
-        let mut link = self.engine.state().catalog.link().await?;
-        if hashes.len() <= ASKED_AT_ONCE || link.has_tombstones(table.id).await? {
+        let mut connection = self.engine.state().catalog.connection().await?;
+        if hashes.len() <= ASKED_AT_ONCE || connection.has_tombstones(table.id).await? {
             for hashes in hashes.chunks(ASKED_AT_ONCE) {
-                found.extend(link.tombstones(table.id, hashes).await?);
+                found.extend(connection.tombstones(table.id, hashes).await?);
             }
         }
         let own = self.tombstones_of(table);

@@ -6,8 +6,8 @@ use crate::error::Error;
 use crate::format::changes::{self, TableAction};
 use std::collections::BTreeSet;
 
-/// Adds the rival's snapshot to a conflict over definitions.
-pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
+/// Adds the other writer's snapshot to a conflict over definitions.
+pub async fn name_concurrent_commit(transaction: &Transaction, conflict: Error) -> Error {
     if transaction.origin == crate::commit::Origin::Maintenance {
         return conflict;
     }
@@ -26,17 +26,17 @@ pub async fn name_rival(transaction: &Transaction, conflict: Error) -> Error {
         }) || transaction.edits.values().flat_map(|edit| &edit.new).any(|new| changes::takes_name(list, new))
     };
     let base = transaction.view.snapshot.id;
-    let probe = async { transaction.engine.state().catalog.link().await?.probe(Some(base)).await };
+    let probe = async { transaction.engine.state().catalog.connection().await?.probe(Some(base)).await };
     let Ok(probe) = probe.await else { return conflict };
     let since = || {
         probe.recent.iter().rev().filter_map(|(id, list)| Some((*id, list.as_deref()?))).filter(|(id, _)| *id > base)
     };
     // A rename, and whatever happens inside a schema, names none of our ids.
-    let rival = since().find(|(_, list)| redefines(list)).or_else(|| {
+    let concurrent = since().find(|(_, list)| redefines(list)).or_else(|| {
         since().find(|(_, list)| ["created_", "dropped_", "altered_view"].iter().any(|tag| list.contains(tag)))
     });
-    match rival {
-        Some((rival, _)) => conflict.context(format_args!("conflict with snapshot {rival}")),
+    match concurrent {
+        Some((concurrent, _)) => conflict.context(format_args!("conflict with snapshot {concurrent}")),
         None => conflict,
     }
 }

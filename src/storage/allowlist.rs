@@ -8,7 +8,7 @@ use crate::error::{Result, bail};
 
 /// Every place, or only some folders. All its methods may wait for the disk.
 #[derive(Debug, Clone, Default)]
-pub struct Reach(Option<Arc<[String]>>);
+pub struct PathAllowlist(Option<Arc<[String]>>);
 
 /// The path with its links followed, as far as it exists.
 pub fn resolved(path: &Path) -> PathBuf {
@@ -24,7 +24,7 @@ pub fn as_folder(given: &str) -> Result<String> {
     normalize_root(&local_path(given)?.map_or(given.to_owned(), |path| resolved(&path).to_string_lossy().into_owned()))
 }
 
-impl Reach {
+impl PathAllowlist {
     /// Only these folders, which must be within reach now.
     pub fn narrowed_to(&self, folders: &[String]) -> Result<Self> {
         let allow = |folder: &String| {

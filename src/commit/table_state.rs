@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::catalog::{Batch, Link};
+use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
 use crate::format::ids::{ColumnId, TableId};
 use crate::format::inlined::InlinedTable;
@@ -14,7 +14,7 @@ use crate::format::types::LeafType;
 
 /// A table's statistics rows and inlined tables, as of a snapshot.
 #[derive(Debug, Clone, Default)]
-pub struct Ledger {
+pub struct TableCommitState {
     pub as_of: Snapshot,
     /// `None` until the table's first rows.
     pub stats: Option<TableStats>,
@@ -25,13 +25,18 @@ pub struct Ledger {
     pub has_deletions_table: bool,
 }
 
-impl Ledger {
-    pub async fn load(link: &mut Link, table: TableId, as_of: Snapshot, old: Option<Ledger>) -> Result<Self> {
-        let (stats, columns) = link.table_stats(table).await?.unzip();
+impl TableCommitState {
+    pub async fn load(
+        connection: &mut CatalogConnection,
+        table: TableId,
+        as_of: Snapshot,
+        old: Option<TableCommitState>,
+    ) -> Result<Self> {
+        let (stats, columns) = connection.table_stats(table).await?.unzip();
         // No inlined table appears without a new schema version.
         let (inlined, has_deletions_table) = match old.filter(|old| old.as_of.schema_version == as_of.schema_version) {
             Some(old) => (old.inlined, old.has_deletions_table),
-            None => (link.inlined_tables(table).await?.pop(), false),
+            None => (connection.inlined_tables(table).await?.pop(), false),
         };
         Ok(Self { as_of, stats, columns: columns.unwrap_or_default(), inlined, has_deletions_table })
     }
@@ -48,8 +53,8 @@ pub struct Growth {
 }
 
 impl Growth {
-    pub fn of(ledger: &Ledger) -> Self {
-        Self { stats: ledger.stats, ..Self::default() }
+    pub fn of(commit_state: &TableCommitState) -> Self {
+        Self { stats: commit_state.stats, ..Self::default() }
     }
 
     /// Counts new row versions. Nothing lowers the count: while it equals the number of live rows,
@@ -110,22 +115,22 @@ impl Growth {
         Ok(())
     }
 
-    /// Writes the rows that change, and makes the same changes to the ledger.
-    pub fn settle(self, table: TableId, ledger: &mut Ledger, batch: &mut Batch) {
+    /// Writes the rows that change, and makes the same changes to the commit state.
+    pub fn settle(self, table: TableId, commit_state: &mut TableCommitState, batch: &mut Batch) {
         for (column, added) in self.columns {
-            let old = ledger.columns.remove(&column);
+            let old = commit_state.columns.remove(&column);
             let new = added.and_then(|(ty, added)| match &old {
                 Some(old) => old.widened(&added, ty),
                 // A row made from new values alone would hide the older ones from DuckDB.
-                None if ledger.stats.is_some() && !self.added.contains(&column) => None,
+                None if commit_state.stats.is_some() && !self.added.contains(&column) => None,
                 None => TableColumnStats::empty(ty).widened(&added, ty),
             });
             batch.put_column_stats(table, column, old.as_ref(), new.as_ref());
-            ledger.columns.extend(new.map(|new| (column, new)));
+            commit_state.columns.extend(new.map(|new| (column, new)));
         }
         if let Some(stats) = &self.stats {
-            batch.put_table_stats(table, ledger.stats.as_ref(), stats);
+            batch.put_table_stats(table, commit_state.stats.as_ref(), stats);
         }
-        ledger.stats = self.stats;
+        commit_state.stats = self.stats;
     }
 }

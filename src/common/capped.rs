@@ -12,26 +12,29 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Sleep, sleep};
 
 /// Clients beyond the cap wait until a place is free.
-pub struct Seats<L> {
+pub struct CappedListener<L> {
     listener: L,
     free: Arc<Semaphore>,
-    patience: Duration,
+    timeout: Duration,
 }
 
-impl<L> Seats<L> {
-    pub fn new(listener: L, most: usize, patience: Duration) -> Self {
-        Self { listener, free: Arc::new(Semaphore::new(most.clamp(1, Semaphore::MAX_PERMITS))), patience }
+impl<L> CappedListener<L> {
+    pub fn new(listener: L, most: usize, timeout: Duration) -> Self {
+        Self { listener, free: Arc::new(Semaphore::new(most.clamp(1, Semaphore::MAX_PERMITS))), timeout }
     }
 }
 
-impl<L: Listener> Listener for Seats<L> {
-    type Io = Seated<L::Io>;
+impl<L: Listener> Listener for CappedListener<L> {
+    type Io = CappedConnection<L::Io>;
     type Addr = L::Addr;
 
     async fn accept(&mut self) -> (Self::Io, Self::Addr) {
-        let seat = self.free.clone().acquire_owned().await.ok();
+        let slot = self.free.clone().acquire_owned().await.ok();
         let (socket, address) = self.listener.accept().await;
-        (Seated { socket, patience: self.patience, deadline: Box::pin(sleep(self.patience)), _seat: seat }, address)
+        (
+            CappedConnection { socket, timeout: self.timeout, deadline: Box::pin(sleep(self.timeout)), _slot: slot },
+            address,
+        )
     }
 
     fn local_addr(&self) -> io::Result<Self::Addr> {
@@ -40,14 +43,14 @@ impl<L: Listener> Listener for Seats<L> {
 }
 
 /// A connection that fails once it has been sent nothing for a while. Reading does not count, or a trickle would keep it.
-pub struct Seated<S> {
+pub struct CappedConnection<S> {
     socket: S,
-    patience: Duration,
+    timeout: Duration,
     deadline: Pin<Box<Sleep>>,
-    _seat: Option<OwnedSemaphorePermit>,
+    _slot: Option<OwnedSemaphorePermit>,
 }
 
-impl<S> Seated<S> {
+impl<S> CappedConnection<S> {
     fn in_time<T>(&mut self, context: &mut Context<'_>, polled: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
         if polled.is_ready() {
             polled
@@ -57,7 +60,7 @@ impl<S> Seated<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Seated<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for CappedConnection<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -68,11 +71,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Seated<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Seated<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for CappedConnection<S> {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let (polled, patience) = (Pin::new(&mut self.socket).poll_write(context, bytes), self.patience);
+        let (polled, timeout) = (Pin::new(&mut self.socket).poll_write(context, bytes), self.timeout);
         if polled.is_ready() {
-            self.deadline.as_mut().reset(sleep(patience).deadline());
+            self.deadline.as_mut().reset(sleep(timeout).deadline());
         }
         self.in_time(context, polled)
     }

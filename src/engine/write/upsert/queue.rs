@@ -1,4 +1,4 @@
-//! The line in which a process's upserts to a table wait.
+//! The queue in which a process's upserts to a table wait.
 //!
 //! Each would otherwise read a row that the one ahead of it is replacing, and lose. The small ones that wait
 //! together are resolved in order as one transaction, so a hot key costs no more than any other.
@@ -22,11 +22,11 @@ use crate::format::names::{TableName, fold};
 const MOST_MEMBERS: usize = 1024;
 
 #[derive(Default)]
-pub struct Lines(Mutex<HashMap<[String; 2], Weak<Line>>>);
+pub struct UpsertQueues(Mutex<HashMap<[String; 2], Weak<UpsertQueue>>>);
 
 #[derive(Default)]
-struct Line {
-    turn: tokio::sync::Mutex<()>,
+struct UpsertQueue {
+    lock: tokio::sync::Mutex<()>,
     waiting: Mutex<Vec<(Member, oneshot::Sender<Result<SnapshotId>>)>>,
 }
 
@@ -35,14 +35,14 @@ struct Member {
     options: UpsertOptions,
 }
 
-impl Lines {
-    fn of(&self, name: &TableName) -> Arc<Line> {
-        let (mut lines, name) = (self.0.lock(), [fold(&name.schema), fold(&name.table)]);
-        lines.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let line = Arc::default();
-            lines.retain(|_, line| line.strong_count() > 0);
-            lines.insert(name, Arc::downgrade(&line));
-            line
+impl UpsertQueues {
+    fn of(&self, name: &TableName) -> Arc<UpsertQueue> {
+        let (mut queues, name) = (self.0.lock(), [fold(&name.schema), fold(&name.table)]);
+        queues.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queue = Arc::default();
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            queues.insert(name, Arc::downgrade(&queue));
+            queue
         })
     }
 }
@@ -58,24 +58,24 @@ impl Engine {
         position: Option<&Position>,
     ) -> Result<SnapshotId> {
         self.committer()?;
-        let (member, line) =
+        let (member, queue) =
             (Member { rows: batches.into_held().await?, options: options.clone() }, self.shared.upserts.of(name));
         if position.is_some() || member.rows.len() > SCHEDULED_LIMIT {
-            let _turn = line.turn.lock().await;
+            let _guard = queue.lock.lock().await;
             return self.upsert_all(name, &[&member], position).await;
         }
         let (reply, answer) = oneshot::channel();
-        line.waiting.lock().push((member, reply));
+        queue.waiting.lock().push((member, reply));
         // On a task of its own, a group does not depend on any one caller's staying.
-        tokio::spawn(self.clone().serve(name.clone(), line));
+        tokio::spawn(self.clone().serve(name.clone(), queue));
         answer.await.unwrap_or_else(|_| Err(error!(CommitUnknown, "the runtime stopped during the upsert")))
     }
 
     /// Commits what is waiting, unless an earlier task has.
-    async fn serve(self, name: TableName, line: Arc<Line>) {
-        let _turn = line.turn.lock().await;
+    async fn serve(self, name: TableName, queue: Arc<UpsertQueue>) {
+        let _guard = queue.lock.lock().await;
         let mut group: Vec<_> = {
-            let mut waiting = line.waiting.lock();
+            let mut waiting = queue.waiting.lock();
             let count = waiting.len().min(MOST_MEMBERS);
             waiting.drain(..count).collect()
         };
@@ -106,7 +106,7 @@ impl Engine {
         members: &[&Member],
         position: Option<&Position>,
     ) -> Result<SnapshotId> {
-        let mut attempts = self.attempts(Origin::Append, Start::InTurnAt(name.clone()));
+        let mut attempts = self.attempts(Origin::Append, Start::AfterLock(name.clone()));
         loop {
             let mut transaction = attempts.begin().await?;
             (transaction.position, transaction.writers) = (position.cloned(), members.len());

@@ -23,7 +23,7 @@ const MONTHS: [&str; 12] = [
 
 /// How a column spells what can be read in two ways.
 #[derive(Clone, Copy)]
-pub struct Spelling {
+pub struct ValueFormat {
     pub mark: u8,
     pub day_first: bool,
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 /// A longer gap between two tries is taken for a pause of this process, which says nothing of what it waits for.
 const LONGEST_TRY: Duration = Duration::from_secs(2);
 
-pub struct Patience {
+pub struct RetryBudget {
     left: Duration,
     asked: Instant,
 }
 
-impl Patience {
+impl RetryBudget {
     pub fn new(span: Duration) -> Self {
         Self { left: span, asked: Instant::now() }
     }
@@ -29,10 +29,10 @@ mod tests {
 
     #[test]
     fn a_pause_counts_as_one_try() {
-        let mut patience = Patience::new(Duration::from_secs(5));
+        let mut budget = RetryBudget::new(Duration::from_secs(5));
         let after_pause = |_| {
-            patience.asked -= Duration::from_secs(10);
-            patience.lasts()
+            budget.asked -= Duration::from_secs(10);
+            budget.lasts()
         };
         assert_eq!([1, 2, 3].map(after_pause), [true, true, false]);
     }

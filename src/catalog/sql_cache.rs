@@ -8,17 +8,17 @@ use super::batch::Write;
 const MOST_KEPT: usize = 32;
 
 /// A write without its values, and whether it had several rows of them.
-type Shape = (Write, bool);
+type WriteShape = (Write, bool);
 
 #[derive(Default)]
-pub struct Spellings(VecDeque<(Vec<Shape>, Arc<str>)>);
+pub struct SqlCache(VecDeque<(Vec<WriteShape>, Arc<str>)>);
 
-impl Spellings {
+impl SqlCache {
     /// The text for these writes. It may depend on whether each has several rows, and on nothing else of their values.
     pub fn of(&mut self, writes: &[&Write], spell: impl FnOnce() -> String) -> Arc<str> {
         let fits =
-            |((known, several), write): (&Shape, &&Write)| known.is_like(write) && *several == write.has_several();
-        let all_fit = |shapes: &[Shape]| shapes.len() == writes.len() && shapes.iter().zip(writes).all(fits);
+            |((known, several), write): (&WriteShape, &&Write)| known.is_like(write) && *several == write.has_several();
+        let all_fit = |shapes: &[WriteShape]| shapes.len() == writes.len() && shapes.iter().zip(writes).all(fits);
         if let Some((_, sql)) = self.0.iter().find(|(shapes, _)| all_fit(shapes)) {
             return sql.clone();
         }

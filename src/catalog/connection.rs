@@ -13,7 +13,7 @@ use crate::error::{ErrorKind, Result, bail};
 /// A connection in use. Each call takes the connection out and puts it back only on success, so a
 /// failed or cancelled call closes it, and with it any transaction. No connection returns to the
 /// pool with a transaction open or a reply unread.
-pub struct Link {
+pub struct CatalogConnection {
     pub(super) catalog: Arc<Catalog>,
     connection: Option<Box<dyn Connection>>,
     transaction: Option<Transaction>,
@@ -24,31 +24,31 @@ pub struct Link {
 /// Runs a call that is safe to repeat. The server may have cut the connection while it lay idle,
 /// so outside a transaction a failure on an old connection is tried again on a new one.
 macro_rules! repeatable {
-    ($link:ident, |$connection:ident| $call:expr) => {
+    ($this:ident, |$connection:ident| $call:expr) => {
         loop {
-            let may_be_stale = $link.connection.is_some() && $link.transaction.is_none();
-            let mut $connection = $link.take().await?;
+            let may_be_stale = $this.connection.is_some() && $this.transaction.is_none();
+            let mut $connection = $this.take().await?;
             match $call.await {
                 Err(error) if may_be_stale && error.kind() == ErrorKind::Unavailable && !error.is_blocked() => {}
-                result => break $link.put_back($connection, result),
+                result => break $this.put_back($connection, result),
             }
         }
     };
 }
 
-impl Link {
+impl CatalogConnection {
     pub(super) fn new(catalog: Arc<Catalog>, placement: Placement, slot: Option<OwnedSemaphorePermit>) -> Self {
         let connection = if placement == Placement::Pooled { catalog.pool.take() } else { None };
         Self { catalog, connection, transaction: None, placement, _slot: slot }
     }
 
-    /// Until [`Link::end`], every query sees the same state of the catalog.
+    /// Until [`CatalogConnection::end`], every query sees the same state of the catalog.
     pub async fn begin_read(&mut self) -> Result<()> {
         self.begin(Transaction::Read).await
     }
 
     /// Waits for the lock on which Rowlake's writers queue, and holds it until the commit or
-    /// [`Link::end`]. On PostgreSQL other engines can still commit meanwhile.
+    /// [`CatalogConnection::end`]. On PostgreSQL other engines can still commit meanwhile.
     pub async fn begin_write(&mut self) -> Result<()> {
         self.begin(Transaction::Write).await
     }
@@ -60,10 +60,10 @@ impl Link {
         Ok(())
     }
 
-    /// Waits for other busy committers to have had their stints. Ours lasts until [`Link::end`].
+    /// Waits for other busy committers to have had their commit leases. Ours lasts until [`CatalogConnection::end`].
     /// `false` if the database has no queue for them.
-    pub async fn begin_stint(&mut self) -> Result<bool> {
-        let began = repeatable!(self, |connection| connection.begin_stint())?;
+    pub async fn begin_commit_lease(&mut self) -> Result<bool> {
+        let began = repeatable!(self, |connection| connection.begin_commit_lease())?;
         self.transaction = began.then_some(Transaction::Write);
         Ok(began)
     }
@@ -89,7 +89,7 @@ impl Link {
         // all of them again after each one.
         let is_free = self.placement == Placement::Dedicated && self.transaction.is_none();
         if is_free && !batch.statements.is_empty() && self.catalog.driver.parses_schema_for_each_connection() {
-            return self.catalog.extra_link().commit_here(batch).await;
+            return self.catalog.extra_connection().commit_here(batch).await;
         }
         self.commit_here(batch).await
     }
@@ -182,7 +182,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for CatalogConnection {
     fn drop(&mut self) {
         if self.placement == Placement::Pooled
             && self.transaction.is_none()

@@ -21,17 +21,17 @@ use crate::format::snapshot::Snapshot;
 
 /// What has happened to a data file since it was added.
 #[derive(Debug, Clone, Default)]
-pub struct Fate {
+pub struct FileDeletes {
     pub end: Option<SnapshotId>,
     pub delete_files: Vec<DeleteFile>,
     pub inlined: imbl::Vector<Deletion>,
     /// The same by position, each at its earliest snapshot.
     by_position: imbl::OrdMap<u64, SnapshotId>,
-    /// In a transaction's own picture: the positions that it has deleted.
+    /// In a transaction's own state: the positions that it has deleted.
     pub uncommitted: Option<Arc<RoaringTreemap>>,
 }
 
-impl Fate {
+impl FileDeletes {
     pub fn delete_files_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &DeleteFile> {
         self.delete_files.iter().filter(move |file| file.lifetime.contains(snapshot))
     }
@@ -71,53 +71,56 @@ fn delete_file_bytes(file: &DeleteFile) -> usize {
     size_of::<DeleteFile>() + file.object.path.text.len()
 }
 
-/// A picture that is being read.
-pub(super) struct Reading {
-    pub data: Arc<TableData>,
+/// A table state that is being read.
+pub(super) struct ActiveRead {
+    pub data: Arc<TableState>,
     pub since: SnapshotId,
     /// No file of it had been replaced by this snapshot.
     pub began: SnapshotId,
 }
 
-impl Reading {
+impl ActiveRead {
     pub fn files(&self) -> impl Iterator<Item = &StoredPath> {
-        let files = self.data.files.iter().flat_map(|chunk| &chunk.files).map(|file| (file, self.data.fate(file.id)));
-        files.filter(|(_, fate)| fate.and_then(|fate| fate.end).is_none_or(|end| end > self.since)).flat_map(
-            |(file, fate)| {
-                let deletes =
-                    fate.into_iter().flat_map(|fate| &fate.delete_files).filter(|file| file.lifetime.end > self.since);
+        let files =
+            self.data.files.iter().flat_map(|chunk| &chunk.files).map(|file| (file, self.data.deletes(file.id)));
+        files
+            .filter(|(_, deletes)| deletes.and_then(|deletes| deletes.end).is_none_or(|end| end > self.since))
+            .flat_map(|(file, deletes)| {
+                let deletes = deletes
+                    .into_iter()
+                    .flat_map(|deletes| &deletes.delete_files)
+                    .filter(|file| file.lifetime.end > self.since);
                 deletes.map(|file| &file.object.path).chain([&file.object.path])
-            },
-        )
+            })
     }
 }
 
 /// The catalog's rows for one table as they stood at `head`, less those that ended by `since`.
 ///
-/// That is enough to read any snapshot from `since` to `head`, so a statement can use a picture
+/// That is enough to read any snapshot from `since` to `head`, so a statement can use a table state
 /// that is newer than its snapshot. It has to: a flush back-dates files and removes inlined rows, so
 /// the catalog never shows an earlier snapshot as it was stored. Copies share their contents.
 #[derive(Clone, Default)]
-pub struct TableData {
+pub struct TableState {
     pub since: SnapshotId,
     pub head: Snapshot,
     pub(super) epoch: u64,
     /// An earlier snapshot than this is served only if it has not expired.
     pub(super) whole_from: SnapshotId,
-    /// Whether the inlined rows lack columns. Such a picture serves the one scan that asked for it, and is never cached.
+    /// Whether the inlined rows lack columns. Such a table state serves the one scan that asked for it, and is never cached.
     pub(super) is_narrow: bool,
-    _reading: Option<Arc<Reading>>,
+    _reading: Option<Arc<ActiveRead>>,
     files: Chunks<FileChunk>,
-    fates: imbl::HashMap<FileId, Fate>,
+    file_deletes: imbl::HashMap<FileId, FileDeletes>,
     inlined: Chunks<RowChunk>,
     /// No inlined row has this id or a higher one, and no later insert gives a lower one.
     pub(super) next_row_id: i64,
-    fate_bytes: usize,
+    deletes_bytes: usize,
     pub(super) loaded_stats_bytes: Arc<AtomicUsize>,
 }
 
-impl TableData {
-    pub(super) fn held_by(&self, reading: Arc<Reading>) -> Self {
+impl TableState {
+    pub(super) fn held_by(&self, reading: Arc<ActiveRead>) -> Self {
         Self { _reading: Some(reading), ..self.clone() }
     }
 
@@ -135,19 +138,19 @@ impl TableData {
     }
 
     pub fn sees(&self, file: &DataFile, snapshot: SnapshotId) -> bool {
-        file.begin <= snapshot && self.fate(file.id).and_then(|fate| fate.end).is_none_or(|end| snapshot < end)
+        file.begin <= snapshot && self.deletes(file.id).and_then(|deletes| deletes.end).is_none_or(|end| snapshot < end)
     }
 
     pub fn files_at(&self, snapshot: SnapshotId) -> impl Iterator<Item = &DataFile> {
         self.files.iter().flat_map(|chunk| &chunk.files).filter(move |file| self.sees(file, snapshot))
     }
 
-    pub fn fate(&self, file: FileId) -> Option<&Fate> {
-        self.fates.get(&file)
+    pub fn deletes(&self, file: FileId) -> Option<&FileDeletes> {
+        self.file_deletes.get(&file)
     }
 
-    pub fn fates(&self) -> impl Iterator<Item = (&FileId, &Fate)> {
-        self.fates.iter()
+    pub fn file_deletes(&self) -> impl Iterator<Item = (&FileId, &FileDeletes)> {
+        self.file_deletes.iter()
     }
 
     /// Every inlined row version, ended ones too.
@@ -179,7 +182,7 @@ impl TableData {
         size_of::<Self>()
             + self.files.bytes()
             + self.inlined.bytes()
-            + self.fate_bytes
+            + self.deletes_bytes
             + self.loaded_stats_bytes.load(Ordering::Relaxed)
     }
 
@@ -194,33 +197,37 @@ impl TableData {
             Effect::EraseRows(_, keys) => {
                 self.inlined.rewrite(|chunk| Ok(chunk.rows.without(keys)?.map(RowChunk::from)))?
             }
-            Effect::EndFile(file, at) => self.fate_mut(*file).end = Some(*at),
+            Effect::EndFile(file, at) => self.deletes_mut(*file).end = Some(*at),
             Effect::RetireFiles(retired) => {
                 let ids: BTreeSet<_> = retired.files.iter().map(|(id, _)| *id).collect();
                 self.files.rewrite(|chunk| chunk.without(&ids))?;
-                self.fate_bytes -=
-                    ids.iter().filter_map(|id| self.fates.remove(id)).map(|fate| fate.bytes()).sum::<usize>();
+                self.deletes_bytes -= ids
+                    .iter()
+                    .filter_map(|id| self.file_deletes.remove(id))
+                    .map(|deletes| deletes.bytes())
+                    .sum::<usize>();
                 self.whole_from = self.head.id;
             }
             Effect::EndRows(_, keys, at) => self.end_rows(keys, *at)?,
             Effect::EndDeleteFile(ended, at) => {
-                let files = self.fate_mut(ended.data_file).delete_files.iter_mut();
+                let files = self.deletes_mut(ended.data_file).delete_files.iter_mut();
                 files.filter(|file| file.id == ended.id).for_each(|file| file.lifetime.end = *at);
             }
             Effect::AddDeleteFile(file, _) => self.add_delete_file(file.clone()),
             Effect::RetireDeleteFile(file) => {
-                // One that ended by `since` is not in the picture.
-                let retired = self.fate_mut(file.data_file).delete_files.extract_if(.., |held| held.id == file.id);
-                self.fate_bytes -= retired.map(|file| delete_file_bytes(&file)).sum::<usize>();
+                // One that ended by `since` is not in the table state.
+                let retired = self.deletes_mut(file.data_file).delete_files.extract_if(.., |held| held.id == file.id);
+                self.deletes_bytes -= retired.map(|file| delete_file_bytes(&file)).sum::<usize>();
             }
             Effect::AddDeletion(file, deletion) => self.add_deletion(*file, *deletion),
             Effect::RemoveDeletions(file, last) => {
-                let fate = self.fate_mut(*file);
-                let before = fate.bytes();
-                fate.by_position.clear();
-                let later = std::mem::take(&mut fate.inlined).into_iter().filter(|deletion| deletion.snapshot > *last);
-                later.for_each(|deletion| fate.add(deletion));
-                self.fate_bytes -= before - fate.bytes();
+                let deletes = self.deletes_mut(*file);
+                let before = deletes.bytes();
+                deletes.by_position.clear();
+                let later =
+                    std::mem::take(&mut deletes.inlined).into_iter().filter(|deletion| deletion.snapshot > *last);
+                later.for_each(|deletion| deletes.add(deletion));
+                self.deletes_bytes -= before - deletes.bytes();
             }
         }
         Ok(())
@@ -231,9 +238,9 @@ impl TableData {
         self.inlined.rewrite(|chunk| Ok(chunk.ended(keys, at)))
     }
 
-    /// Hides the positions that a transaction has deleted, in its own copy of the picture.
+    /// Hides the positions that a transaction has deleted, in its own copy of the table state.
     pub fn hide(&mut self, file: FileId, positions: Arc<RoaringTreemap>) {
-        self.fate_mut(file).uncommitted = Some(positions);
+        self.deletes_mut(file).uncommitted = Some(positions);
     }
 
     pub(super) fn add_files(&mut self, files: Vec<(DataFile, SnapshotId)>) -> Result<()> {
@@ -241,7 +248,7 @@ impl TableData {
         while files.peek().is_some() {
             let (chunk, ends): (Vec<_>, Vec<_>) = files.by_ref().take(FULL).unzip();
             for (file, end) in chunk.iter().zip(ends).filter(|(_, end)| *end != SnapshotId::NEVER) {
-                self.fate_mut(file.id).end = Some(end);
+                self.deletes_mut(file.id).end = Some(end);
             }
             self.files.push(FileChunk::new(chunk, Default::default()))?;
         }
@@ -255,22 +262,22 @@ impl TableData {
     }
 
     pub(super) fn add_delete_file(&mut self, file: DeleteFile) {
-        self.fate_bytes += delete_file_bytes(&file);
-        self.fate_mut(file.data_file).delete_files.push(file);
+        self.deletes_bytes += delete_file_bytes(&file);
+        self.deletes_mut(file.data_file).delete_files.push(file);
     }
 
     pub(super) fn forget_delete_files(&mut self, file: FileId) {
-        let forgotten = std::mem::take(&mut self.fate_mut(file).delete_files);
-        self.fate_bytes -= forgotten.iter().map(delete_file_bytes).sum::<usize>();
+        let forgotten = std::mem::take(&mut self.deletes_mut(file).delete_files);
+        self.deletes_bytes -= forgotten.iter().map(delete_file_bytes).sum::<usize>();
     }
 
     pub(super) fn add_deletion(&mut self, file: FileId, deletion: Deletion) {
-        self.fate_bytes += DELETION_BYTES;
-        self.fate_mut(file).add(deletion);
+        self.deletes_bytes += DELETION_BYTES;
+        self.deletes_mut(file).add(deletion);
     }
 
-    fn fate_mut(&mut self, file: FileId) -> &mut Fate {
-        self.fates.entry(file).or_default()
+    fn deletes_mut(&mut self, file: FileId) -> &mut FileDeletes {
+        self.file_deletes.entry(file).or_default()
     }
 }
 
@@ -282,7 +289,7 @@ mod tests {
     use crate::state::Retired;
 
     #[test]
-    fn the_size_counts_only_the_deletes_that_the_picture_holds() {
+    fn the_size_counts_only_the_deletes_that_the_state_holds() {
         let (data_file, snapshot) = (FileId(1), SnapshotId(1));
         let path = StoredPath::relative("deletes.parquet");
         let object = Object { path, size: 1, footer_size: None, format: FileFormat::Parquet, key: None };
@@ -291,7 +298,7 @@ mod tests {
         let absent = DeleteFile { id: FileId(3), ..held.clone() };
         let retired = Retired { files: vec![(data_file, None)], columns: Vec::new() };
 
-        let mut data = TableData::default();
+        let mut data = TableState::default();
         let empty = data.bytes();
         let mut size_after = |effect| data.apply(&effect).map(|()| data.bytes()).unwrap();
         let deleted = size_after(Effect::AddDeletion(data_file, Deletion { position: 0, snapshot }));

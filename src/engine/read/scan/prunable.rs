@@ -10,7 +10,7 @@ use datafusion::physical_expr::expressions::{
 };
 use std::sync::Arc;
 
-pub fn is_harmless(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
+pub fn is_safe_for_pruning(filter: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
     suits_bounds(filter, schema) && seeks_no_zero(filter, schema) && nests_no_case(filter)
 }
 
