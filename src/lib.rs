@@ -37,8 +37,6 @@ mod common;
 
 mod format;
 
-mod cache;
-
 mod catalog;
 
 mod storage;

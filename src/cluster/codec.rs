@@ -26,13 +26,13 @@ use serde::{Deserialize, Serialize};
 use super::Plan;
 use super::settled::Settled;
 use super::write::WriteExec;
-use crate::cache::Cache;
 use crate::engine::Memory;
 use crate::engine::host::remote::{Aggregate, Barrier, FileJob, Function, Op, PortableScan};
 use crate::error::{Error, ErrorKind, bail, error};
 use crate::format::types::LeafType;
 use crate::sql::first_state;
 use crate::storage::Storage;
+use crate::storage::cache::Cache;
 
 type Expr = Arc<dyn PhysicalExpr>;
 

@@ -26,12 +26,12 @@ use super::network::{self, INNER_CONTROL, MESSAGE_BYTES, NETWORK_TIMEOUT, RETRY_
 use super::node::{Node, Stop};
 use super::secret::Secret;
 use super::task::Tasks;
-use crate::cache;
-use crate::cache::Cache;
 use crate::common::listen::bind;
 use crate::engine::Memory;
 use crate::error::{Result, bail, error};
 use crate::storage::Storage;
+use crate::storage::cache;
+use crate::storage::cache::Cache;
 
 /// How often an executor tells its scheduler that it lives.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);

@@ -1,5 +1,6 @@
 //! Small tools that know nothing of lakes.
 
+pub mod cache;
 #[cfg(feature = "iceberg")]
 pub mod capped;
 pub mod holds;

@@ -10,13 +10,13 @@ use tempfile::TempDir;
 use super::ownership::{Mark, Ownership, has_files};
 use super::write::backlog::{Backlogs, Flusher};
 use super::{Engine, Memory, Planner, Pool, Shared, Workers};
-use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
 use crate::commit::Committer;
 use crate::error::{Result, bail, error};
 use crate::format::options::ENCRYPTED;
 use crate::format::snapshot::Clock;
 use crate::state::State;
+use crate::storage::cache::Cache;
 use crate::storage::{MARK, Storage, local_path, normalize_root};
 
 /// Lies in a data path while a restore fills it, and says for which catalog.

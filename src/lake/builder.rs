@@ -21,7 +21,7 @@ impl Lake {
             access: Access::Create,
             data_path: None,
             store: None,
-            cache_bytes: crate::cache::DEFAULT_BYTES,
+            cache_bytes: crate::storage::cache::DEFAULT_BYTES,
             memory_limit: None,
             pool: None,
             encrypted: false,

@@ -32,7 +32,6 @@ pub use lease::{LEASE_TIMEOUT, Lease};
 pub use load::{ALL_HISTORY, Wanted};
 pub use table::{FileDeletes, TableState};
 
-use crate::cache::{Cache, CacheKey};
 use crate::catalog::{Catalog, CatalogConnection, Probe};
 use crate::common::holds::Holds;
 use crate::common::metrics::Counters;
@@ -42,6 +41,7 @@ use crate::format::ids::{ColumnId, SnapshotId, TableId};
 use crate::format::inlined::InlinedRows;
 use crate::format::options::Options;
 use crate::format::snapshot::{Clock, Instant, Point, Snapshot};
+use crate::storage::cache::{Cache, CacheKey};
 
 /// A lake at one snapshot, apart from its tables' rows. Options have no history: they are today's.
 #[derive(Debug, Clone)]

@@ -7,13 +7,13 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 
 use super::{State, StatsArrays, TableState};
-use crate::cache::CacheKey;
 use crate::error::Result;
 use crate::format::column::Column;
 use crate::format::files::DataFile;
 use crate::format::ids::{FileId, TableId};
 use crate::format::stats::FileColumnStats;
 use crate::format::types::LeafType;
+use crate::storage::cache::CacheKey;
 
 /// From so many files on, reading their statistics is worth a connection of its own.
 const MANY_FILES: u64 = 8192;

@@ -11,7 +11,6 @@ use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use roaring::RoaringTreemap;
 
 use super::{FileReader, FileWriter, Staged, Storage, WriteSettings, checksums, puffin, undecodable};
-use crate::cache::CacheKey;
 use crate::error::{Result, bail, error};
 use crate::format::column::ColumnType;
 use crate::format::files::{
@@ -21,6 +20,7 @@ use crate::format::ids::SnapshotId;
 use crate::format::layout::Layout;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::storage::cache::CacheKey;
 
 /// Positions in a data file, each with the snapshot that added or deleted the row there.
 #[derive(Debug)]

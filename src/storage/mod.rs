@@ -4,6 +4,7 @@
 
 mod address;
 mod allowlist;
+pub mod cache;
 mod check;
 mod checksums;
 mod cloud;
@@ -57,10 +58,10 @@ pub use settings::WriteSettings;
 pub use staged::Staged;
 pub use writer::FileWriter;
 
-use crate::cache::Cache;
 use crate::common::holds::Holds;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::files::StoredPath;
+use crate::storage::cache::Cache;
 
 /// The place of a lake's files.
 pub struct Storage {

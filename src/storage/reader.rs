@@ -17,9 +17,9 @@ use super::checksums::Recorded;
 use super::schema::with_raw_intervals;
 use super::sealed::Cipher;
 use super::{Address, Storage, checksums, foreign};
-use crate::cache::{Cache, CacheKey};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::{DataFile, FileFormat, FileKey, Object, StoredPath};
+use crate::storage::cache::{Cache, CacheKey};
 
 /// How much of a file's end is read in the hope of getting its whole footer, if its size is not known.
 const FOOTER_GUESS: u64 = 64 << 10;

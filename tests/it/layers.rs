@@ -5,11 +5,10 @@ use std::path::Path;
 use crate::support::files_under;
 
 /// Each uses only those before it, and none of the crates or modules beside it.
-const LAYERS: [(&str, &[&str]); 17] = [
+const LAYERS: [(&str, &[&str]); 16] = [
     ("error", &["datafusion"]),
     ("common", &["datafusion"]),
     ("format", &["datafusion", "tokio", "futures", "object_store"]),
-    ("cache", &["datafusion"]),
     ("catalog", &["datafusion", "parquet", "object_store"]),
     ("storage", &["datafusion", "catalog"]),
     ("state", &["datafusion", "object_store"]),

@@ -17,13 +17,13 @@ pub(super) use files::{Manifest, Placed, unless_damaged};
 pub(super) use folder::Folder;
 pub(super) use stored::Backup;
 
-use crate::cache::Cache;
 use crate::catalog::{Access, Catalog, Location, Setup};
 use crate::engine::{Engine, EngineSettings, Mark, RESTORING, lake_id};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::StoredPath;
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::options::ENCRYPTED;
+use crate::storage::cache::Cache;
 use crate::storage::{MARK, Storage};
 use files::Copied;
 use folder::{CATALOG, WHOLE_CATALOG};

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 
-use crate::cache::CacheKey;
 use crate::engine::read::scan::{Output, Scan, ScanRows, places};
 use crate::error::Result;
 use crate::format::files::DataFile;
@@ -12,6 +11,7 @@ use crate::format::ids::{PROVISIONAL, SnapshotId};
 use crate::format::key::PrimaryKey;
 use crate::format::types::LeafType;
 use crate::state::{Entries, KeyIndex};
+use crate::storage::cache::CacheKey;
 
 /// Looking for one key without an index costs about as much as indexing so many rows.
 const ROWS_PER_LOOKUP: u64 = 1 << 19;

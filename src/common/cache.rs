@@ -1,0 +1,102 @@
+//! A cache of values of any type under one byte budget.
+
+use std::any::Any;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use hashlink::LinkedHashMap;
+use parking_lot::Mutex;
+
+use super::metrics::Counters;
+
+/// Drops what was used longest ago. Whoever holds a value keeps it alive, so eviction is always safe.
+pub struct LruCache<K> {
+    budget: usize,
+    contents: Mutex<Contents<K>>,
+    /// The whole lake's, since all that counts anything has the cache.
+    pub counters: Counters,
+}
+
+struct Contents<K> {
+    entries: LinkedHashMap<K, (Arc<dyn Any + Send + Sync>, usize)>,
+    bytes: usize,
+}
+
+impl<K: Hash + Eq> LruCache<K> {
+    pub fn new(budget: usize) -> Self {
+        Self {
+            budget,
+            contents: Mutex::new(Contents { entries: LinkedHashMap::new(), bytes: 0 }),
+            counters: Counters::default(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.contents.lock().bytes
+    }
+
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    /// What a key's value takes. This is no use of it.
+    pub fn bytes_of(&self, key: &K) -> usize {
+        self.contents.lock().entries.get(key).map_or(0, |entry| entry.1)
+    }
+
+    pub fn get<T: Any + Send + Sync>(&self, key: &K) -> Option<Arc<T>> {
+        let found = self.contents.lock().entries.to_back(key).map(|entry| entry.0.clone());
+        if found.is_some() { &self.counters.cache_hits } else { &self.counters.cache_misses }.add(1);
+        found?.downcast().ok()
+    }
+
+    pub fn remove(&self, key: &K) {
+        let mut contents = self.contents.lock();
+        contents.bytes -= contents.entries.remove(key).map_or(0, |entry| entry.1);
+    }
+
+    pub fn forget(&self, is_gone: impl Fn(&K) -> bool) {
+        let mut contents = self.contents.lock();
+        contents.entries.retain(|key, _| !is_gone(key));
+        contents.bytes = contents.entries.values().map(|entry| entry.1).sum();
+    }
+
+    /// Replaces the key's value. One larger than the whole budget is not kept.
+    pub fn put<T: Any + Send + Sync>(&self, key: K, value: Arc<T>, bytes: usize) {
+        let mut contents = self.contents.lock();
+        let mut evicted: Vec<_> = contents.entries.remove(&key).into_iter().collect();
+        contents.bytes -= evicted.first().map_or(0, |entry| entry.1);
+        if bytes <= self.budget {
+            contents.entries.insert(key, (value, bytes));
+            contents.bytes += bytes;
+        }
+        while contents.bytes > self.budget
+            && let Some((_, entry)) = contents.entries.pop_front()
+        {
+            contents.bytes -= entry.1;
+            evicted.push(entry);
+        }
+        // Freeing a large table takes a while, and need not hold others up.
+        drop(contents);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_budget_evicts_the_least_recently_used() {
+        let cache = LruCache::new(100);
+        let put = |id, bytes| cache.put(id, Arc::new(id), bytes);
+        let held = |id| cache.get::<i64>(&id).is_some();
+        put(1, 40);
+        put(2, 40);
+        assert!(held(1));
+        put(3, 40);
+        assert_eq!([1, 2, 3].map(held), [true, false, true]);
+        put(3, 101);
+        put(4, 60);
+        assert_eq!([1, 3, 4].map(held), [true, false, true]);
+    }
+}
