@@ -63,18 +63,9 @@ mod server;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 
-// These tests go between the lake and its drivers, which only the crate itself can do.
-#[cfg(test)]
-extern crate self as rowlake;
-#[cfg(test)]
-#[path = "../tests/faults/mod.rs"]
-mod faults;
-#[cfg(test)]
-use faults::support;
-
-#[cfg(any(test, fuzzing))]
-#[path = "../tests/fuzz/parsers.rs"]
-pub mod fuzz;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 
 pub use arrow;
 pub use common::metrics::Metrics;

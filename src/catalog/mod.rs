@@ -11,8 +11,7 @@ mod clock;
 mod connection;
 mod driver;
 mod dump;
-#[cfg(test)]
-#[path = "../../tests/faults/catalog.rs"]
+#[cfg(feature = "testing")]
 mod faults;
 mod identity;
 mod leader;
@@ -82,7 +81,7 @@ impl Catalog {
             Location::Postgres(server) => postgres::connect(server, access).await,
         };
         let (driver, first) = connected.map_err(|error| error.context(format_args!("catalog {location}")))?;
-        #[cfg(test)]
+        #[cfg(feature = "testing")]
         let (driver, first) = faults::around(driver, first);
         let pool = match &location {
             Location::Sqlite(_) => Pool::new(*pool::CONNECTIONS.end(), false, first),

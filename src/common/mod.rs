@@ -3,6 +3,8 @@
 pub mod cache;
 #[cfg(feature = "iceberg")]
 pub mod capped;
+#[cfg(feature = "testing")]
+pub mod faults;
 pub mod holds;
 #[cfg(any(feature = "server", feature = "iceberg", feature = "cluster"))]
 pub mod listen;

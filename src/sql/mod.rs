@@ -5,9 +5,6 @@
 
 mod binder;
 mod functions;
-#[cfg(any(test, fuzzing))]
-#[path = "../../tests/fuzz/sql.rs"]
-mod fuzz;
 mod hosted;
 mod parser;
 mod results;
@@ -18,9 +15,9 @@ pub use crate::common::stop::Stop;
 #[cfg(feature = "cluster")]
 pub use binder::first_state;
 pub use binder::planner::SqlPlanner;
-#[cfg(any(test, fuzzing))]
-pub use fuzz::fuzz;
 pub use hosted::IgnoredClauses;
+#[cfg(feature = "testing")]
+pub use parser::fuzz::fuzz;
 #[cfg(feature = "server")]
 pub use parser::grammar::Direction;
 #[cfg(feature = "server")]

@@ -12,6 +12,8 @@ mod copy;
 mod deletes;
 mod encode;
 mod external;
+#[cfg(feature = "testing")]
+mod faults;
 mod find;
 mod foreign;
 mod mark;
@@ -85,8 +87,8 @@ impl Storage {
     ) -> Result<Self> {
         let root = StoredPath { text: normalize_root(data_path)?, is_relative: false };
         let disk: Arc<dyn ObjectStore> = Arc::new(LocalFileSystem::new());
-        #[cfg(test)]
-        let disk = crate::faults::store::around(disk);
+        #[cfg(feature = "testing")]
+        let disk = faults::around(disk);
         let mut stores = HashMap::from([(String::new(), disk)]);
         stores.extend(store.map(|store| (split_origin(&root.text).0.to_owned(), store)));
         let storage =

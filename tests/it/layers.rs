@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::support::files_under;
 
 /// Each uses only those before it, and none of the crates or modules beside it.
-const LAYERS: [(&str, &[&str]); 16] = [
+const LAYERS: [(&str, &[&str]); 17] = [
     ("error", &["datafusion"]),
     ("common", &["datafusion"]),
     ("format", &["datafusion", "tokio", "futures", "object_store"]),
@@ -21,6 +21,7 @@ const LAYERS: [(&str, &[&str]); 16] = [
     ("lake", &[]),
     ("server", &["catalog", "state", "commit", "maintenance"]),
     ("cluster", &["catalog", "state", "commit", "maintenance", "server"]),
+    ("testing", &[]),
     ("bin", &[]),
 ];
 

@@ -26,8 +26,12 @@ mod damage;
 mod datafusion;
 mod duckdb;
 mod encryption;
+#[cfg(feature = "testing")]
+mod faults;
 mod feed;
 mod files;
+#[cfg(feature = "testing")]
+mod fuzz;
 mod host;
 mod joins;
 mod keys;

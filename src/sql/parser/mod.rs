@@ -2,6 +2,8 @@
 
 pub mod depth;
 pub mod dialect;
+#[cfg(feature = "testing")]
+pub mod fuzz;
 pub mod grammar;
 pub mod parse;
 pub mod portable;

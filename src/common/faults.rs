@@ -7,9 +7,10 @@ use tokio::sync::watch;
 
 tokio::task_local! {
     /// What is opened within this scope follows the plan for the rest of its life.
-    pub static PLAN: Arc<Plan>;
+    pub static PLAN: Arc<FaultPlan>;
 }
 
+/// What goes wrong with one call.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     /// The call has no effect, and fails.
@@ -32,16 +33,17 @@ pub enum Failure {
     Unanswered,
 }
 
+/// The calls that were made, and the fault that one of them is to have.
 #[derive(Default)]
-pub struct Plan {
+pub struct FaultPlan {
     /// The fault, and the number of the call that has it.
     armed: Mutex<Option<(Fault, usize)>>,
     calls: Mutex<Vec<String>>,
     is_hanging: watch::Sender<bool>,
 }
 
-impl Plan {
-    pub fn current() -> Option<Arc<Self>> {
+impl FaultPlan {
+    pub(crate) fn current() -> Option<Arc<Self>> {
         PLAN.try_with(Arc::clone).ok()
     }
 
@@ -58,11 +60,12 @@ impl Plan {
         self.calls.lock().clone()
     }
 
+    /// Waits for a call to hang, or to go on.
     pub async fn until_hanging(&self, is_hanging: bool) {
-        self.is_hanging.subscribe().wait_for(|now| *now == is_hanging).await.unwrap();
+        self.is_hanging.subscribe().wait_for(|now| *now == is_hanging).await.ok();
     }
 
-    pub async fn call<T>(&self, name: &str, call: impl Future<Output = T>) -> Result<T, Failure> {
+    pub(crate) async fn call<T>(&self, name: &str, call: impl Future<Output = T>) -> Result<T, Failure> {
         let number = {
             let mut calls = self.calls.lock();
             calls.push(name.chars().take(100).collect());

@@ -1,23 +1,13 @@
 //! Each operation is run again and again on a copy of one lake, with a fault at each of its calls in turn.
 //! It must then be whole or absent, and whole once after a retry on the same handle.
-//!
-//! These tests are built into the library's, since they wrap its private drivers.
-
-#[macro_use]
-#[path = "../it/support/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the integration tests use the rest")]
-pub mod support;
-
-pub mod plan;
-pub mod store;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rowlake::testing::{Fault, FaultPlan, PLAN};
 use rowlake::{Cleanup, ErrorKind, Lake, Result};
 
-use plan::{Fault, PLAN, Plan};
-use support::{Place, Sql, assert_sound, ids, seeds};
+use crate::support::{self, Place, Sql, assert_sound, ids, seeds};
 
 on_both!(
     commits,
@@ -186,7 +176,7 @@ async fn template(place: &Place) -> PathBuf {
 struct Trial {
     place: Place,
     lake: Lake,
-    plan: Arc<Plan>,
+    plan: Arc<FaultPlan>,
     operation: Operation,
     /// The newest snapshot before the operation.
     base: i64,
@@ -198,7 +188,7 @@ struct Trial {
 
 impl Trial {
     async fn new(like: &Place, template: &Path, prepare: &str, operation: Operation) -> Self {
-        let (place, plan) = (like.another(), Arc::<Plan>::default());
+        let (place, plan) = (like.another(), Arc::<FaultPlan>::default());
         let restored = place.builder().restore(template).await.unwrap();
         if matches!(operation, Operation::Backup | Operation::Restore) {
             restored.backup(place.folder.path().join("backup")).await.unwrap();

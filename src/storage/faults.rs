@@ -1,4 +1,4 @@
-//! An object store whose calls follow a [`Plan`].
+//! An object store whose calls follow a [`FaultPlan`].
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::*;
 
-use super::plan::Plan;
+use crate::common::faults::FaultPlan;
 
 #[derive(Clone)]
-struct Faulty(Arc<dyn ObjectStore>, Arc<Plan>);
+struct Faulty(Arc<dyn ObjectStore>, Arc<FaultPlan>);
 
 pub fn around(store: Arc<dyn ObjectStore>) -> Arc<dyn ObjectStore> {
-    match Plan::current() {
+    match FaultPlan::current() {
         Some(plan) => Arc::new(Faulty(store, plan)),
         None => store,
     }

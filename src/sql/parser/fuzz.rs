@@ -1,7 +1,7 @@
 //! The check of our SQL grammar, its shorthands, and the translation of stored SQL.
 
-use super::parser::parse::{self, Command};
-use super::parser::stored;
+use super::parse::{self, Command};
+use super::stored;
 use crate::format::definitions::Definitions;
 use crate::format::routines::DIALECT;
 

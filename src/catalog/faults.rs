@@ -1,4 +1,4 @@
-//! A catalog driver whose calls follow a [`Plan`].
+//! A catalog driver whose calls follow a [`FaultPlan`].
 
 use std::sync::Arc;
 
@@ -8,20 +8,20 @@ use super::batch::{Batch, Kind, Param};
 use super::driver::{Connection, Driver, Limits, Locking, Placement, TableLock, Transaction};
 use super::rows::Rows;
 use super::{Catalog, LeaderLease};
+use crate::common::faults::{Failure, FaultPlan};
 use crate::error::{Result, bail};
-use crate::faults::plan::{Failure, Plan};
 use crate::format::ids::TableId;
 
-struct Faulty<T>(T, Arc<Plan>);
+struct Faulty<T>(T, Arc<FaultPlan>);
 
 pub fn around(driver: Box<dyn Driver>, first: Box<dyn Connection>) -> (Box<dyn Driver>, Box<dyn Connection>) {
-    match Plan::current() {
+    match FaultPlan::current() {
         Some(plan) => (Box::new(Faulty(driver, plan.clone())), Box::new(Faulty(first, plan))),
         None => (driver, first),
     }
 }
 
-async fn call<T>(plan: &Plan, name: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
+async fn call<T>(plan: &FaultPlan, name: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
     match plan.call(name, call).await {
         Ok(reply) => reply,
         Err(Failure::Unanswered) if name == "commit" => bail!(CommitUnknown, "a planned fault"),

@@ -1,4 +1,6 @@
-//! What each of our own parsers must do with any text. This is built into the library, since they are private.
+//! What each of our own parsers must do with any text.
+
+#![expect(clippy::expect_used, reason = "a check fails by panicking")]
 
 use crate::catalog::Location;
 use crate::format::column::{ColumnType, Container};
@@ -8,7 +10,7 @@ use crate::format::{changes, names, options, partition, text};
 
 type Check = fn(&str);
 
-/// Each parser's name and its check. `seeds/NAME.txt` has an example of its input on each line.
+/// Each parser's name and its check. `tests/fuzz/seeds/NAME.txt` has an example of its input on each line.
 pub const PARSERS: [(&str, Check); 4] =
     [("values", values), ("changes", change_lists), ("connections", connections), ("sql", crate::sql::fuzz)];
 
@@ -72,30 +74,5 @@ fn connections(given: &str) {
             given.contains(['%', '\u{1f511}']) || !(said.contains(PASSWORD) || said.contains("%F0%9F%94%91")),
             "{said}"
         );
-    }
-}
-
-/// The quick form: each example, and seeded splices of them.
-#[test]
-fn mangled_examples_pass_their_checks() {
-    for (mut seed, (name, check)) in
-        PARSERS.into_iter().flat_map(|parser| crate::support::seeds().map(move |seed| (seed, parser)))
-    {
-        let examples =
-            std::fs::read_to_string(format!("{}/tests/fuzz/seeds/{name}.txt", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        examples.lines().for_each(check);
-        for _ in 0..2000 {
-            let mut text: Vec<_> = seed.pick(examples.lines()).chars().collect();
-            for _ in 0..seed.within(1..4) {
-                let other: Vec<_> = seed.pick(examples.lines()).chars().collect();
-                let [old, new] = [text.len(), other.len()].map(|length| {
-                    let start = seed.within(0..length as i64 + 1) as usize;
-                    start..length.min(start + seed.within(0..8) as usize)
-                });
-                text.splice(old, other[new].iter().copied());
-            }
-            let text = String::from_iter(text);
-            assert!(std::panic::catch_unwind(|| check(&text)).is_ok(), "{name} failed on {text:?}");
-        }
     }
 }
