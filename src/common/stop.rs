@@ -27,6 +27,11 @@ impl Stop {
         Self(Some(moment.boxed().shared()))
     }
 
+    /// That of the statement which is running, if any.
+    pub fn current() -> Self {
+        CURRENT.try_with(Self::clone).unwrap_or_default()
+    }
+
     /// Does work that is safe to abandon.
     pub async fn before<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {

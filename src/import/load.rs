@@ -90,14 +90,10 @@ pub async fn import(engine: &Engine, name: TableName, files: Vec<String>, option
     let inputs = Input::find(engine, &files, &reading).await?;
     let progress = Progress::new(2 * inputs.iter().map(|input| input.size).sum::<u64>(), options.observer.clone());
     let survey = Survey::of(inputs, reading, &progress).await?;
-    let mut attempts = engine.attempts(Origin::Sql, Start::Probed);
-    loop {
-        let mut transaction = attempts.begin().await?;
-        let work = import_in(&mut transaction, &name, &survey, options, &progress).await;
-        if let Some(outcome) = attempts.settle(transaction, work).await {
-            return outcome.map(|(imported, snapshot)| Imported { snapshot, ..imported });
-        }
-    }
+    let importing = engine.transact(Origin::Sql, Start::Probed, |attempt| {
+        Box::pin(import_in(&mut attempt.transaction, &name, &survey, options, &progress))
+    });
+    importing.await.map(|(imported, snapshot)| Imported { snapshot, ..imported })
 }
 
 /// Loads files into a table that exists, as a statement of a transaction.

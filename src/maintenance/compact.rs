@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::commit::Origin;
-use crate::engine::{Engine, Past, Scan, Start, Step, Transaction, ZOrder};
+use crate::engine::{Engine, Past, Scan, Step, Transaction, ZOrder};
 use crate::error::{ErrorKind, Result, bail};
 use crate::format::files::DataFile;
 use crate::format::ids::TableId;
@@ -153,7 +153,7 @@ async fn take_steps(engine: &Engine, table: TableId, limits: &Compaction, goal: 
         }
         let mut goes_on = is_cut;
         for step in steps.iter().take(steps_left.try_into().unwrap_or(usize::MAX)) {
-            let mut transaction = engine.attempts(Origin::Maintenance, Start::Probed).begin().await?;
+            let mut transaction = engine.begin(Origin::Maintenance).await?;
             let work = engine.as_compaction(write_step(&mut transaction, table, step)).await;
             match transaction.finish(work).await {
                 Ok(((old, new), _)) => {

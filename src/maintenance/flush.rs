@@ -92,16 +92,14 @@ async fn flush_table(engine: &Engine, table: TableId, superseded: &[String]) -> 
     let flush = |engine: Engine| async move {
         let mut total: Option<Flushed> = None;
         loop {
-            let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
-            let outcome = loop {
-                let mut transaction = attempts.begin().await?;
-                let work = write_files(&mut transaction, table, &superseded).await;
-                if let Some(outcome) = attempts.settle(transaction, work).await {
-                    break outcome?.0;
-                }
+            let flushing = engine.transact(Origin::Maintenance, Start::Probed, |attempt| {
                 // Another process's expiry removes files' rows without a snapshot, and the cache may still have them.
-                engine.state().forget_table(table);
-            };
+                if attempt.is_retry {
+                    engine.state().forget_table(table);
+                }
+                Box::pin(write_files(&mut attempt.transaction, table, &superseded))
+            });
+            let (outcome, _) = flushing.await?;
             let Some((flushed, is_all)) = outcome else { return Ok(total) };
             total = Some(Flushed { rows: flushed.rows + total.map_or(0, |earlier| earlier.rows), ..flushed });
             if is_all {

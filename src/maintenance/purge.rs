@@ -50,14 +50,10 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     let mut spared: HashSet<_> = view.definitions.tables().map(|table| folder(&table.directory)).collect();
     drop(view);
     for id in &tables {
-        let mut attempts = engine.attempts(Origin::Maintenance, Start::AfterLock(name.clone()));
-        let (erased, directory) = loop {
-            let mut transaction = attempts.begin().await?;
-            let work = Box::pin(erase(&mut transaction, *id, condition, *id == tables[0])).await;
-            if let Some(outcome) = attempts.settle(transaction, work).await {
-                break outcome?.0;
-            }
-        };
+        let erasing = engine.transact(Origin::Maintenance, Start::AfterLock(name.clone()), |attempt| {
+            Box::pin(erase(&mut attempt.transaction, *id, condition, *id == tables[0]))
+        });
+        let ((erased, directory), _) = erasing.await?;
         purged.rows += erased.rows;
         purged.beyond_reach.extend(erased.beyond_reach);
         spared.retain(|other| !folder(&directory).starts_with(other));

@@ -92,14 +92,10 @@ pub async fn repair(engine: &Engine, repair: &Repair) -> Result<Repaired> {
             repaired.lost.extend(lost.into_iter().map(|(_, damage)| damage));
             continue;
         }
-        let mut attempts = engine.attempts(Origin::Maintenance, Start::Probed);
-        let done = loop {
-            let mut transaction = attempts.begin().await?;
-            let work = Box::pin(drop_files(&mut transaction, table, &lost)).await;
-            if let Some(outcome) = attempts.settle(transaction, work).await {
-                break outcome?.0;
-            }
-        };
+        let dropping = engine.transact(Origin::Maintenance, Start::Probed, |attempt| {
+            Box::pin(drop_files(&mut attempt.transaction, table, &lost))
+        });
+        let (done, _) = dropping.await?;
         repaired.dropped.extend(done.dropped);
         repaired.lost.extend(done.lost);
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::catalog::Batch;
 use crate::commit::Origin;
-use crate::engine::{Engine, RowChange, Start, time_column};
+use crate::engine::{Engine, RowChange, Start, Transaction, time_column};
 use crate::error::{Error, Result, bail};
 use crate::format::column::ColumnType;
 use crate::format::ids::{SnapshotId, TableId};
@@ -156,25 +156,23 @@ pub async fn vacuum(
 }
 
 async fn delete_outlived(engine: &Engine, name: TableName) -> Result<Option<u64>> {
-    let mut attempts = engine.attempts(Origin::Maintenance, Start::AfterLock(name.clone()));
-    loop {
-        let mut transaction = attempts.begin().await?;
-        let view = transaction.view.clone();
-        let Ok(table) = view.definitions.table(&name) else { return Ok(None) };
-        let (Some(column), Some(Span(life))) =
-            (time_column(table, &view.options), view.options.of(table, TIME_TO_LIVE)?)
-        else {
-            return Ok(None);
-        };
-        let cutoff = Value::Int(engine.state().now().minus(life).0.into());
-        let cutoff = ColumnType::from(LeafType::TimestampTz).repeat(Some(&cutoff), 1)?;
-        let is_outlived = ident(&column.name).lt(lit(ScalarValue::try_from_array(&cutoff, 0)?));
-        let delete = RowChange::delete(table, Some(is_outlived))?;
-        let work = delete.run(&mut transaction, &engine.planner().state()).await;
-        if let Some(outcome) = attempts.settle(transaction, work).await {
-            return Ok(Some(outcome?.0));
-        }
-    }
+    let deleting = engine.transact(Origin::Maintenance, Start::AfterLock(name.clone()), |attempt| {
+        Box::pin(delete_outlived_in(&mut attempt.transaction, &name))
+    });
+    Ok(deleting.await?.0)
+}
+
+async fn delete_outlived_in(transaction: &mut Transaction, name: &TableName) -> Result<Option<u64>> {
+    let (engine, view) = (transaction.engine.clone(), transaction.view.clone());
+    let Ok(table) = view.definitions.table(name) else { return Ok(None) };
+    let (Some(column), Some(Span(life))) = (time_column(table, &view.options), view.options.of(table, TIME_TO_LIVE)?)
+    else {
+        return Ok(None);
+    };
+    let cutoff = Value::Int(engine.state().now().minus(life).0.into());
+    let cutoff = ColumnType::from(LeafType::TimestampTz).repeat(Some(&cutoff), 1)?;
+    let is_outlived = ident(&column.name).lt(lit(ScalarValue::try_from_array(&cutoff, 0)?));
+    RowChange::delete(table, Some(is_outlived))?.run(transaction, &engine.planner().state()).await.map(Some)
 }
 
 /// Removes the tombstones that are past their retention, and all those of dropped tables.

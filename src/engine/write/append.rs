@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::destination::RowIds;
 use crate::commit::{NewRows, Origin, Position};
 use crate::engine::{Engine, Start, Transaction};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 use crate::format::coerce::Coercion;
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
@@ -220,21 +220,22 @@ impl Engine {
     pub async fn append(
         &self,
         name: &TableName,
-        mut batches: Batches,
+        batches: Batches,
         options: &AppendOptions,
         position: Option<&Position>,
     ) -> Result<SnapshotId> {
         let rows = batches.held().map(Held::len);
-        let mut attempts = self.attempts(Origin::Append, rows.map_or(Start::Probed, Start::for_rows));
-        loop {
-            let (mut transaction, again) = (attempts.begin().await?, batches.held().map(Held::read));
-            transaction.position = position.cloned();
-            let inserted = transaction.insert_into(name, batches, options).await;
-            let Some(again) = again else { return Ok(transaction.finish(inserted).await?.1) };
-            match attempts.settle(transaction, inserted).await {
-                Some(outcome) => return Ok(outcome?.1),
-                None => batches = again,
-            }
-        }
+        let mut next = Some(batches);
+        let done = self.transact(Origin::Append, rows.map_or(Start::Probed, Start::for_rows), |attempt| {
+            // A stream can be read only once.
+            let batches = next.take();
+            next = batches.as_ref().and_then(|batches| batches.held().map(Held::read));
+            (attempt.is_last, attempt.transaction.position) = (next.is_none(), position.cloned());
+            Box::pin(async move {
+                let batches = batches.ok_or_else(|| error!(Internal, "a stream was read twice"))?;
+                attempt.transaction.insert_into(name, batches, options).await
+            })
+        });
+        Ok(done.await?.1)
     }
 }

@@ -196,15 +196,11 @@ impl Session {
             let work = stop.before(pin!(self.write_in(&mut fork, write, parameters))).await;
             return self.open()?.join(fork, work).await;
         }
-        let mut attempts =
-            self.engine.attempts(Origin::Sql, write.start(&self.context(self.engine.state().cached(), parameters)));
-        loop {
-            let mut transaction = stop.before(pin!(attempts.begin())).await?;
-            let work = stop.before(pin!(self.write_in(&mut transaction, write, parameters))).await;
-            if let Some(outcome) = attempts.settle(transaction, work).await {
-                return Ok(outcome?.0);
-            }
-        }
+        let (session, start) = (&*self, write.start(&self.context(self.engine.state().cached(), parameters)));
+        let done = session.engine.transact_until(stop, Origin::Sql, start, |attempt| {
+            session.write_in(&mut attempt.transaction, write, parameters).boxed()
+        });
+        Ok(done.await?.0)
     }
 
     async fn write_in(

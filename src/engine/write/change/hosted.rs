@@ -234,25 +234,18 @@ impl DataSink for Sink {
             .state
             .as_ref()
             .ok_or_else(|| error!(Unsupported, "writing to a lake needs DataFusion's own SessionState"))?;
-        let mut attempts = self.engine.attempts(
-            Origin::Sql,
-            if self.reads_target { Start::AfterLock(self.table.name.clone()) } else { Start::Probed },
-        );
-        loop {
-            let mut transaction = attempts.begin().await?;
-            LakeTable::check_planned(&self.table, &transaction.view)?;
-            let work = self.run(&mut transaction, state).await;
-            // Running the same plan again cannot help if a table that it reads has changed.
-            if let Err(error) = &work
-                && error.kind() == crate::error::ErrorKind::Conflict
-            {
-                transaction.rollback().await;
-                return Err(error.clone().into());
-            }
-            if let Some(outcome) = attempts.settle(transaction, work).await {
-                return Ok(outcome?.0);
-            }
-        }
+        let start = if self.reads_target { Start::AfterLock(self.table.name.clone()) } else { Start::Probed };
+        let done = self.engine.transact(Origin::Sql, start, |attempt| {
+            Box::pin(async move {
+                // Running the same plan again cannot help if a table that it reads has changed.
+                attempt.is_last = true;
+                LakeTable::check_planned(&self.table, &attempt.transaction.view)?;
+                let rows = self.run(&mut attempt.transaction, state).await?;
+                attempt.is_last = false;
+                Ok(rows)
+            })
+        });
+        Ok(done.await?.0)
     }
 }
 

@@ -1,23 +1,27 @@
 //! Running a statement again when it loses a race, and locking its table when it keeps losing.
 
 use std::collections::HashMap;
+use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use futures::future::BoxFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::Transaction;
 use crate::catalog::{self, Locking, TableLock};
 use crate::commit::Origin;
+use crate::common::stop::Stop;
 use crate::engine::Engine;
 use crate::engine::write::destination::SCHEDULED_LIMIT;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::ids::{SnapshotId, TableId};
 use crate::format::names::TableName;
 
 /// How long a statement keeps losing before its caller is told of the conflict.
 pub(super) const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
-/// The losses after which a statement takes its table's lock.
+/// The conflicts after which a statement takes its table's lock.
 pub(super) const CONFLICTS_BEFORE_LOCK: u32 = 2;
 
 /// The inserts, and the time, after which one asks whether another process has the lock.
@@ -75,9 +79,38 @@ pub(super) struct HeldTableLock {
 }
 
 impl Engine {
-    /// The transactions in which to try one statement until it commits or fails.
-    pub fn attempts(&self, origin: Origin, start: Start) -> Attempts<'_> {
-        Attempts { engine: self, origin, start, first_loss: None, losses: 0, table_lock: None }
+    /// Does some work in a transaction and commits it, again for as long as that conflicts.
+    pub async fn transact<'a, T>(
+        &self,
+        origin: Origin,
+        start: Start,
+        work: impl for<'t> FnMut(&'t mut Attempt<'a>) -> BoxFuture<'t, Result<T>>,
+    ) -> Result<(T, SnapshotId)> {
+        self.transact_until(&Stop::current(), origin, start, work).await
+    }
+
+    /// As [`Engine::transact`], and `stop` cancels any part but a commit.
+    pub async fn transact_until<'a, T>(
+        &self,
+        stop: &Stop,
+        origin: Origin,
+        start: Start,
+        mut work: impl for<'t> FnMut(&'t mut Attempt<'a>) -> BoxFuture<'t, Result<T>>,
+    ) -> Result<(T, SnapshotId)> {
+        let mut retries = Retries { engine: self, origin, start, first_conflict: None, conflicts: 0, table_lock: None };
+        loop {
+            let transaction = stop.before(pin!(retries.begin())).await?;
+            let may_be_stale = transaction.unconfirmed;
+            let mut attempt =
+                Attempt { transaction, is_retry: retries.conflicts > 0, is_last: false, work: PhantomData };
+            let done = stop.before(work(&mut attempt)).await;
+            // A table or column that the cache lacks may exist by now.
+            let may_be_stale = may_be_stale && done.is_err();
+            match attempt.transaction.finish(done).await {
+                Err(error) if !attempt.is_last && (may_be_stale || retries.may_retry(&error)) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Waits until a table's lock is free, and with `take` takes it. The lock only keeps a
@@ -137,26 +170,29 @@ impl Transaction {
     }
 }
 
-/// Runs a statement again for as long as it conflicts:
-///
-/// ```text
-/// loop {
-///     let mut transaction = attempts.begin().await?;
-///     let work = statement(&mut transaction).await;
-///     if let Some(outcome) = attempts.settle(transaction, work).await { return outcome }
-/// }
-/// ```
-pub struct Attempts<'a> {
+/// One try of [`Engine::transact`]'s work.
+pub struct Attempt<'a> {
+    pub transaction: Transaction,
+    /// Whether an earlier try has conflicted.
+    pub is_retry: bool,
+    /// Set by work that cannot be repeated.
+    pub is_last: bool,
+    /// Lets the work's future borrow what lives for `'a`.
+    work: PhantomData<&'a ()>,
+}
+
+/// How a statement has fared so far.
+struct Retries<'a> {
     engine: &'a Engine,
     origin: Origin,
     start: Start,
-    first_loss: Option<Instant>,
-    losses: u32,
+    first_conflict: Option<Instant>,
+    conflicts: u32,
     table_lock: Option<HeldTableLock>,
 }
 
-impl Attempts<'_> {
-    pub async fn begin(&mut self) -> Result<Transaction> {
+impl Retries<'_> {
+    async fn begin(&mut self) -> Result<Transaction> {
         let cached = self.engine.state().cached();
         match &self.start {
             Start::Cached => {
@@ -166,7 +202,7 @@ impl Attempts<'_> {
             // A table that the cache lacks is in it by the next attempt.
             Start::AfterLock(name) if let (None, Ok(table)) = (&self.table_lock, cached.definitions.table(name)) => {
                 self.table_lock =
-                    Box::pin(self.engine.await_table_lock(table.id, self.losses >= CONFLICTS_BEFORE_LOCK)).await;
+                    Box::pin(self.engine.await_table_lock(table.id, self.conflicts >= CONFLICTS_BEFORE_LOCK)).await;
             }
             _ => {}
         }
@@ -176,21 +212,14 @@ impl Attempts<'_> {
         })
     }
 
-    /// The statement's outcome, or `None` to try again.
-    pub async fn settle<T>(&mut self, transaction: Transaction, work: Result<T>) -> Option<Result<(T, SnapshotId)>> {
-        // A table or column that the cache lacks may exist by now.
-        let may_be_stale = work.is_err() && transaction.unconfirmed;
-        match transaction.finish(work).await {
-            Err(_) if may_be_stale => None,
-            Err(error) if error.kind() == ErrorKind::Conflict => {
-                self.losses += 1;
-                self.engine.state().counters().retries.add(1);
-                // A long statement gets at least the attempts under the lock.
-                let gives_up = self.first_loss.get_or_insert_with(Instant::now).elapsed() > RETRY_TIMEOUT
-                    && self.losses > 2 * CONFLICTS_BEFORE_LOCK;
-                gives_up.then_some(Err(error))
-            }
-            outcome => Some(outcome),
+    fn may_retry(&mut self, error: &Error) -> bool {
+        if error.kind() != ErrorKind::Conflict {
+            return false;
         }
+        self.conflicts += 1;
+        self.engine.state().counters().retries.add(1);
+        // A long statement gets at least the attempts under the lock.
+        self.first_conflict.get_or_insert_with(Instant::now).elapsed() <= RETRY_TIMEOUT
+            || self.conflicts <= 2 * CONFLICTS_BEFORE_LOCK
     }
 }

@@ -106,15 +106,12 @@ impl Engine {
         members: &[&Member],
         position: Option<&Position>,
     ) -> Result<SnapshotId> {
-        let mut attempts = self.attempts(Origin::Append, Start::AfterLock(name.clone()));
-        loop {
-            let mut transaction = attempts.begin().await?;
+        let done = self.transact(Origin::Append, Start::AfterLock(name.clone()), |attempt| {
+            let transaction = &mut attempt.transaction;
             (transaction.position, transaction.writers) = (position.cloned(), members.len());
             let writes: Vec<_> = members.iter().map(|member| (member.rows.read(), &member.options)).collect();
-            let work = transaction.upsert_into(name, writes).await;
-            if let Some(outcome) = attempts.settle(transaction, work).await {
-                return Ok(outcome?.1);
-            }
-        }
+            Box::pin(transaction.upsert_into(name, writes))
+        });
+        Ok(done.await?.1)
     }
 }
