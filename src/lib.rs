@@ -58,6 +58,9 @@ mod sql;
 mod lake;
 
 #[cfg(feature = "server")]
+mod frontend;
+
+#[cfg(feature = "server")]
 mod server;
 
 #[cfg(feature = "cluster")]
@@ -87,4 +90,7 @@ pub use maintenance::{
 pub use object_store;
 #[cfg(feature = "server")]
 pub use server::{Listener, Server};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use sql::Splitter;
 pub use sql::{Output, Session, Transaction};

@@ -1,9 +1,8 @@
 //! A client's transaction, by PostgreSQL's rules.
 
 use super::connection::Connection;
-use super::verb::Verb;
 use crate::error::{Error, Result, error, sqlstate};
-use crate::sql;
+use crate::frontend::Verb;
 
 const MOST_SAVEPOINTS: usize = 1000;
 
@@ -24,7 +23,7 @@ pub enum Block {
 pub struct Savepoint {
     name: String,
     block: Block,
-    transaction: sql::Savepoint,
+    transaction: crate::frontend::Savepoint,
 }
 
 fn none_open() -> Error {
@@ -65,7 +64,7 @@ impl Connection {
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        self.session.engine().committer()?;
+        self.session.check_writable()?;
         if self.block == (Block::Explicit { is_read_only: true }) || self.settings.is_read_only {
             return Err(error!(Invalid, "the transaction is read-only").coded(sqlstate::READ_ONLY));
         }

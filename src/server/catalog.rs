@@ -20,11 +20,9 @@ use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, visit_expressions_mut, visit_relations_mut};
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
-use datafusion_pg_catalog::pg_catalog::{PG_CATALOG_TABLES, setup_pg_catalog};
+use datafusion_pg_catalog::pg_catalog::setup_pg_catalog;
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 
 use super::connection::Connection;
@@ -33,24 +31,9 @@ use super::settings::{SessionSettings, VERSION};
 use super::{NAME, types};
 use crate::common::stack;
 use crate::common::stack::WithStack;
-use crate::engine::runtime::deep;
 use crate::error::{Error, Result, bail, error};
-use crate::format::column::ColumnDefault;
-use crate::sql::{Relation, Statement, table_of};
-
-const PG_CATALOG: &str = "pg_catalog";
-const ACTIVITY: &str = "pg_stat_activity";
-/// The functions that make a query without FROM one of ours.
-const ABOUT_SERVER: [&str; 8] = [
-    "version",
-    "current_database",
-    "current_catalog",
-    "current_schema",
-    "current_schemas",
-    "current_user",
-    "session_user",
-    "current_setting",
-];
+use crate::frontend::values::ColumnDefault;
+use crate::frontend::{ACTIVITY, PG_CATALOG, Relation, Statement, frame_of_plan, table_of};
 
 const ATTRIBUTES: &str = "
     SELECT a.* REPLACE (own.typid AS atttypid, own.typmod AS atttypmod, own.len AS attlen, own.def IS NOT NULL AS atthasdef),
@@ -59,25 +42,6 @@ const ATTRIBUTES: &str = "
     JOIN pg_catalog.pg_class c ON c.oid = a.attrelid
     JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
     JOIN own_attributes own ON own.nsp = n.nspname AND own.rel = c.relname AND own.num = a.attnum";
-
-/// Whether a query is about the server, and not about the lake's rows.
-pub fn is_meant(statement: &Statement) -> bool {
-    let is =
-        |token: &Token, keywords: &[Keyword]| matches!(token, Token::Word(word) if keywords.contains(&word.keyword));
-    let has_from = statement.tokens().any(|token| is(token, &[Keyword::FROM]));
-    let (before, after) =
-        (std::iter::once(&Token::EOF).chain(statement.tokens()), statement.tokens().skip(1).chain([&Token::EOF]));
-    statement.tokens().zip(before.zip(after)).any(|(token, (before, after))| {
-        let Token::Word(word) = token else { return false };
-        let is_one_of = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(&word.value));
-        let is_postgres = word.value.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("pg_"));
-        (is_postgres && (is_one_of(&[PG_CATALOG]) || *after == Token::LParen))
-            || (is_postgres
-                && is(before, &[Keyword::FROM, Keyword::JOIN])
-                && (is_one_of(PG_CATALOG_TABLES) || is_one_of(&[ACTIVITY])))
-            || (!has_from && !is(before, &[Keyword::AS]) && is_one_of(&ABOUT_SERVER))
-    })
-}
 
 /// A table's columns, without its rows.
 #[derive(Debug)]
@@ -239,7 +203,7 @@ impl Catalog {
             .with_allow_dml(false)
             .with_allow_statements(false)
             .verify_plan(&plan)?;
-        deep::frame(state, plan.with_param_values(parameters.to_vec())?)
+        frame_of_plan(state, plan.with_param_values(parameters.to_vec())?)
     }
 }
 
@@ -291,12 +255,12 @@ impl Connection {
         let catalog = match self.catalog.take() {
             Some(catalog) => catalog,
             None => {
-                let runtime = self.session.engine().memory().for_queries();
+                let runtime = self.session.runtime();
                 tokio::task::spawn_blocking(move || Catalog::new(runtime)).await??
             }
         };
         let catalog = self.catalog.insert(catalog);
         catalog.show(schemas, relations, self.settings.clone(), &self.slot).await?;
-        WithStack::new(stack::LARGE, Box::pin(catalog.query(statement.text(), parameters))).await
+        WithStack::new(stack::LARGE, Box::pin(catalog.query(&statement.text, parameters))).await
     }
 }

@@ -20,11 +20,10 @@ use super::execute::Answer;
 use super::sessions::ConnectionSlot;
 use super::settings::SessionSettings;
 use super::types::{self, Sent};
-use super::verb::Verb;
 use super::wire::{self, Bind, Formats, Named, Request, Severity, Wire};
-use super::{Interrupt, dialect, or_never, parameters};
+use super::{Interrupt, or_never, parameters};
 use crate::error::{Error, Result, error};
-use crate::sql::{Session, Statement};
+use crate::frontend::{Session, Statement, Verb};
 
 /// The most prepared statements that a connection holds, and the most portals.
 const MOST_NAMED: usize = 10_000;
@@ -35,7 +34,7 @@ const FINAL_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Prepared {
     /// `None` if it is empty.
-    statement: Option<Arc<(Statement, Verb)>>,
+    statement: Option<Arc<Statement>>,
     types: Vec<u32>,
     /// The names and types of its columns, if the client has been told them. It has none if it was told of no rows.
     promised: Option<Option<Vec<(String, u32)>>>,
@@ -205,24 +204,17 @@ impl Connection {
     }
 
     async fn simple(&mut self, sql: &str) -> Result<()> {
-        let statements = dialect::statements(sql)?;
-        let verbs = statements.iter().map(Verb::of).collect::<Result<Vec<_>>>()?;
-        match statements.len() {
-            0 => return self.wire.put(Reply::EmptyQueryResponse(EmptyQueryResponse::new())),
-            1 => {}
-            _ => statements
-                .iter()
-                .zip(&verbs)
-                .filter(|(_, verb)| verb.is_sessions())
-                .try_for_each(|(statement, _)| statement.check_syntax())?,
+        let statements = Statement::split(sql)?;
+        if statements.is_empty() {
+            return self.wire.put(Reply::EmptyQueryResponse(EmptyQueryResponse::new()));
         }
-        for (index, (statement, verb)) in statements.iter().zip(&verbs).enumerate() {
+        for (index, statement) in statements.iter().enumerate() {
             let (stop, is_last) = (self.stop(), index + 1 == statements.len());
-            let mut answer = self.start((statement, verb), &[], &Formats::default(), !is_last, &stop).await?;
+            let mut answer = self.start(statement, &[], &Formats::default(), !is_last, &stop).await?;
             if let Answer::Rows(rows) = &answer {
                 self.put_columns(Some(&rows.columns))?;
             }
-            let end = self.send(verb, &mut answer, None, &stop).await?;
+            let end = self.send(&statement.verb, &mut answer, None, &stop).await?;
             // The last tag is the client's sign that all is committed.
             if is_last {
                 self.end_batch().await?;
@@ -243,16 +235,12 @@ impl Connection {
 
     fn parse(&mut self, name: String, sql: &str, mut types: Vec<u32>) -> Result<()> {
         check_room(&self.statements, "prepared statement", &name, "42P05")?;
-        let mut statements = dialect::statements(sql)?;
+        let mut statements = Statement::split(sql)?;
         if statements.len() > 1 {
             return Err(Error::syntax("a prepared statement cannot be several"));
         }
-        let statement = statements
-            .pop()
-            .map(|statement| Verb::of(&statement).map(|verb| Arc::new((statement, verb))))
-            .transpose()?;
-        if let Some((statement, verb)) = statement.as_deref() {
-            verb.is_sessions().then(|| statement.check_syntax()).transpose()?;
+        let statement = statements.pop().map(Arc::new);
+        if let Some(statement) = &statement {
             let count = statement.parameter_count()?;
             if count > MOST_PARAMETERS {
                 return Err(error!(Invalid, "a statement can have {MOST_PARAMETERS} parameters").coded("54000"));
@@ -269,7 +257,9 @@ impl Connection {
             self.statements.get(name).ok_or_else(|| missing("prepared statement", name, "26000"))?.clone();
         if prepared.types.iter().copied().any(parameters::is_open) {
             let inferred = match prepared.statement.as_deref() {
-                Some((statement, Verb::Query(_) | Verb::Write(_))) => self.session.parameter_types(statement).await?,
+                Some(statement) if matches!(statement.verb, Verb::Query(_) | Verb::Write(_)) => {
+                    self.session.parameter_types(statement).await?
+                }
                 _ => HashMap::new(),
             };
             for (index, oid) in prepared.types.iter_mut().enumerate().filter(|(_, oid)| parameters::is_open(**oid)) {
@@ -303,13 +293,13 @@ impl Connection {
     async fn describe_statement(&mut self, name: &str) -> Result<()> {
         let mut prepared = self.typed(name).await?;
         let schema = match prepared.statement.as_deref() {
-            Some((statement, verb)) => {
+            Some(statement) => {
                 let nulls = prepared
                     .types
                     .iter()
                     .map(|oid| parameters::decode(None, *oid, false))
                     .collect::<Result<Vec<_>>>()?;
-                self.columns_of(statement, verb, &nulls).await?
+                self.columns_of(statement, &nulls).await?
             }
             None => None,
         };
@@ -324,11 +314,11 @@ impl Connection {
     async fn describe_portal(&mut self, name: String) -> Result<()> {
         let mut portal = self.portals.remove(&name).ok_or_else(|| missing("portal", &name, "34000"))?;
         // A procedure's columns are known only once it has run.
-        if let (Some((statement, verb @ (Verb::Query(_) | Verb::Catalog | Verb::Show(_) | Verb::Other(_)))), None) =
-            (portal.prepared.statement.as_deref(), &portal.answer)
+        if let (Some(statement), None) = (portal.prepared.statement.as_deref(), &portal.answer)
+            && matches!(statement.verb, Verb::Query(_) | Verb::Catalog | Verb::Show(_) | Verb::Other(_))
         {
             portal.answer =
-                Some(self.start((statement, verb), &portal.parameters, &portal.results, false, &self.stop()).await?);
+                Some(self.start(statement, &portal.parameters, &portal.results, false, &self.stop()).await?);
         }
         self.put_columns(if let Some(Answer::Rows(rows)) = &portal.answer { Some(&rows.columns) } else { None })?;
         portal.prepared.promised = None;
@@ -338,18 +328,18 @@ impl Connection {
 
     async fn execute(&mut self, name: String, most_rows: Option<u64>) -> Result<()> {
         let mut portal = self.portals.remove(&name).ok_or_else(|| missing("portal", &name, "34000"))?;
-        let Some((statement, verb)) = portal.prepared.statement.as_deref() else {
+        let Some(statement) = portal.prepared.statement.as_deref() else {
             return self.wire.put(Reply::EmptyQueryResponse(EmptyQueryResponse::new()));
         };
         // A write that is alone in its batch is retried on conflict, and shares its commit with others.
-        let is_followed = matches!(verb, Verb::Write(_)) && self.block == Block::None && {
+        let is_followed = matches!(statement.verb, Verb::Write(_)) && self.block == Block::None && {
             let stop = self.stop();
             stop.before(async { Ok(!self.wire.ends_batch(Duration::MAX).await) }).await?
         };
         let stop = self.stop();
         let mut answer = match portal.answer.take() {
             Some(answer) => answer,
-            None => self.start((statement, verb), &portal.parameters, &portal.results, is_followed, &stop).await?,
+            None => self.start(statement, &portal.parameters, &portal.results, is_followed, &stop).await?,
         };
         match (&answer, &portal.prepared.promised) {
             (Answer::Rows(_), Some(None)) => answer = Answer::Done(None),
@@ -360,7 +350,7 @@ impl Connection {
             }
             _ => {}
         }
-        let end = self.send(verb, &mut answer, most_rows, &stop).await?;
+        let end = self.send(&statement.verb, &mut answer, most_rows, &stop).await?;
         self.portals.insert(name, Portal { answer: Some(answer), ..portal });
         self.wire.put(end)
     }

@@ -11,9 +11,8 @@ use super::connection::Connection;
 use super::execute::ResultStream;
 use super::wire::{self, Formats, Request};
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::import::{Format, Input, ReadOptions, quoted};
-use crate::sql::{Direction, Incoming, Output, Statement, Stop};
-use crate::storage::Scratch;
+use crate::frontend::copy::{Direction, Format, Incoming, Input, ReadOptions, Scratch, quoted};
+use crate::frontend::{Output, Statement, Stop, Verb};
 
 /// How many bytes of incoming rows are gathered before they go to the disk.
 const GATHERED: usize = 1 << 20;
@@ -67,22 +66,23 @@ fn line<T: AsRef<str>>(values: impl Iterator<Item = Option<T>>, dialect: &ReadOp
 
 impl Connection {
     pub async fn copy(&mut self, statement: &Statement, parameters: &[ScalarValue], stop: &Stop) -> Result<Output> {
-        let copy = statement.as_copy()?.ok_or_else(|| error!(Internal, "the statement is no COPY"))?;
+        let copy = statement.as_copy().ok_or_else(|| error!(Internal, "the statement is no COPY"))?;
         if matches!(copy.direction, Direction::In(..)) {
             self.check_writable()?;
         }
         let is_read_only = self.check_writable().is_err();
-        match copy.direction {
+        match &copy.direction {
             _ if copy.file.is_some() => self.session.run_statement(statement, parameters, is_read_only, stop).await,
             Direction::In(table, columns) => {
-                self.copy_in(table, ReadOptions { columns, ..dialect(&copy.options)? }, stop).await
+                self.copy_in(table.clone(), ReadOptions { columns: columns.clone(), ..dialect(&copy.options)? }, stop)
+                    .await
             }
             Direction::Out(query) => {
-                let (query, dialect) = (statement.part(query), dialect(&copy.options)?);
+                let (query, dialect) = (statement.part(query)?, dialect(&copy.options)?);
                 if dialect.quote.is_some() || dialect.escape.is_some() {
                     bail!(Unsupported, "QUOTE and ESCAPE are not supported in COPY TO STDOUT");
                 }
-                if !matches!(super::verb::Verb::of(&query)?, super::verb::Verb::Query(_)) {
+                if !matches!(query.verb, Verb::Query(_)) {
                     bail!(Invalid, "only a table, or a query of the lake, can be copied");
                 }
                 let Output::Rows(frame) = self.session.run_statement(&query, parameters, is_read_only, stop).await?

@@ -16,14 +16,11 @@ use pgwire::messages::response::CommandComplete;
 use super::block::Block;
 use super::connection::Connection;
 use super::types::{Sent, measured};
-use super::verb::Verb;
 use super::wire::{self, Formats, Severity};
 use crate::common::stack;
-use crate::engine::plain_state;
 use crate::error::{Error, ErrorKind, Result, bail, error, sqlstate};
-use crate::format::batches;
-use crate::format::names::quote;
-use crate::sql::{Output, Statement, Stop, frame_of};
+use crate::frontend::values::stack_for;
+use crate::frontend::{Output, Statement, Stop, Verb, frame_of, quote};
 
 pub enum Answer {
     Rows(Box<ResultStream>),
@@ -56,7 +53,7 @@ impl ResultStream {
             .enumerate()
             .map(|(index, field)| Sent::new(field, formats.is_binary(index)))
             .collect();
-        Ok(Self { columns, batches, values: Vec::new(), left: 0..0, stack: batches::stack_for(&schema) })
+        Ok(Self { columns, batches, values: Vec::new(), left: 0..0, stack: stack_for(&schema) })
     }
 
     /// The next row's place in `values`.
@@ -114,14 +111,9 @@ impl Connection {
     }
 
     /// The columns of a statement that is not run.
-    pub async fn columns_of(
-        &mut self,
-        statement: &Statement,
-        verb: &Verb,
-        nulls: &[ScalarValue],
-    ) -> Result<Option<SchemaRef>> {
+    pub async fn columns_of(&mut self, statement: &Statement, nulls: &[ScalarValue]) -> Result<Option<SchemaRef>> {
         let of_frame = |frame: DataFrame| Some(Arc::new(frame.schema().as_arrow().clone()));
-        match verb {
+        match &statement.verb {
             Verb::Query(_) => self.session.describe(statement, &nulls[..statement.parameter_count()?]).await,
             Verb::Catalog => self.query_catalog(statement, nulls).await.map(of_frame),
             Verb::Show(name) => self.show(name).map(of_frame),
@@ -133,19 +125,19 @@ impl Connection {
         let is_read_only = name == "transaction_read_only" && self.check_writable().is_err();
         let value = if is_read_only { "on".to_owned() } else { self.settings.get(name)? };
         let value: ArrayRef = Arc::new(StringArray::from(vec![value]));
-        frame_of(plain_state(), RecordBatch::try_from_iter([(name, value)])?)
+        frame_of(RecordBatch::try_from_iter([(name, value)])?)
     }
 
     /// Runs a statement up to its first row. If it `is_followed` by others of its batch, it is committed with them.
     pub async fn start(
         &mut self,
-        statement: (&Statement, &Verb),
+        statement: &Statement,
         parameters: &[ScalarValue],
         formats: &Formats,
         is_followed: bool,
         stop: &Stop,
     ) -> Result<Answer> {
-        self.slot.set_query(statement.0.text());
+        self.slot.set_query(&statement.text);
         let started = Box::pin(async {
             Ok(match self.answer(statement, parameters, is_followed, stop).await? {
                 None => Answer::RolledBack,
@@ -162,11 +154,12 @@ impl Connection {
     /// `None` for a COMMIT that rolled back.
     async fn answer(
         &mut self,
-        (statement, verb): (&Statement, &Verb),
+        statement: &Statement,
         parameters: &[ScalarValue],
         is_followed: bool,
         stop: &Stop,
     ) -> Result<Option<Output>> {
+        let verb = &statement.verb;
         if self.block == Block::Failed && !matches!(verb, Verb::RollbackTo(_)) {
             if !matches!(verb, Verb::Commit | Verb::Rollback) {
                 return Err(

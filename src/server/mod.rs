@@ -7,14 +7,12 @@ mod block;
 mod catalog;
 mod connection;
 mod copy;
-mod dialect;
 mod execute;
 mod parameters;
 mod sessions;
 mod settings;
 mod startup;
 mod types;
-mod verb;
 mod wire;
 
 use std::collections::HashMap;
@@ -30,9 +28,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::error::{Result, bail};
-use crate::format::limits::STATEMENT_BYTES;
+use crate::frontend::{STATEMENT_BYTES, check_folders};
 use crate::lake::Lake;
-use crate::storage::PathAllowlist;
 
 /// The one user, and the one database.
 const NAME: &str = "rowlake";
@@ -150,8 +147,7 @@ impl Server {
         };
         let (socket, address) = crate::common::listen::bind(address, if_public).await?;
         let (folders, password) = (self.folders.clone(), self.password.clone());
-        let prepare =
-            move || PathAllowlist::default().narrowed_to(&folders).map(|_| password.as_deref().map(startup::salted));
+        let prepare = move || check_folders(&folders).map(|()| password.as_deref().map(startup::salted));
         let password = tokio::task::spawn_blocking(prepare).await??;
         Ok(Listener { address, socket, server: self, password })
     }

@@ -8,11 +8,9 @@ use pgwire::api::Type;
 use super::types::{DAY_MICROS, EPOCH_DAYS, NUMERIC, TYPES};
 use super::wire::{Body, utf8};
 use crate::error::{Result, error, sqlstate};
-use crate::format::column::{ColumnType, Container};
-use crate::format::text;
-use crate::format::types::LeafType;
-use crate::format::value::{Value, in_range, infinity};
-use crate::import::of_postgres;
+use crate::frontend::values::{
+    Coercion, ColumnType, Container, LeafType, Value, in_range, infinity, of_postgres, text,
+};
 
 /// Whether a client has left a parameter's type to us.
 pub fn is_open(oid: u32) -> bool {
@@ -48,7 +46,7 @@ pub fn decode(given: Option<&Bytes>, oid: u32, is_binary: bool) -> Result<Scalar
     };
     let mut values = wrap(read_as).repeat(value.as_ref(), 1)?;
     if *leaf == NUMERIC {
-        values = wrap(number_type(value.as_ref())).coerce(&values, crate::format::coerce::Coercion::Assignment)?;
+        values = wrap(number_type(value.as_ref())).coerce(&values, Coercion::Assignment)?;
     }
     Ok(match value {
         // DataFusion's own literals are not views.

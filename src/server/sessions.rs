@@ -10,7 +10,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf}
 
 use super::{Interrupt, Interrupter, NAME, Shared, interrupt};
 use crate::error::{Result, error};
-use crate::format::snapshot::Instant;
+use crate::frontend::values::Instant;
 
 /// How much of a statement is shown.
 const QUERY_CHARACTERS: usize = 1024;

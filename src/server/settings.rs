@@ -5,10 +5,8 @@ use std::time::Duration;
 
 use super::{NAME, Shared};
 use crate::error::{Result, bail, error};
-use crate::format::names::{self, MAIN_SCHEMA};
-use crate::format::text;
-use crate::format::types::LeafType;
-use crate::format::value::Value;
+use crate::frontend::values::{LeafType, Value, text};
+use crate::frontend::{MAIN_SCHEMA, fold};
 
 /// The version whose catalog and protocol clients are to expect.
 pub const VERSION: &str = "16.0";
@@ -60,7 +58,7 @@ impl SessionSettings {
             labels: labels.into_iter().map(|(name, value)| (name, value.to_owned())).collect(),
         };
         for (name, value) in parameters {
-            match names::fold(name).as_str() {
+            match fold(name).as_str() {
                 // Drivers send their own machine's zone unasked. They are told that it is UTC.
                 "user" | "database" | "timezone" => {}
                 "options" => {
@@ -72,7 +70,7 @@ impl SessionSettings {
                         let (name, value) = option
                             .split_once('=')
                             .ok_or_else(|| error!(Unsupported, "the option {option} is not supported"))?;
-                        settings.set(&names::fold(name).replace('-', "_"), value)?;
+                        settings.set(&fold(name).replace('-', "_"), value)?;
                     }
                 }
                 name => settings.set(name, value)?,
@@ -86,7 +84,7 @@ impl SessionSettings {
             .iter()
             .map(|(name, ..)| *name)
             .chain(["application_name", "default_transaction_read_only"]);
-        names.filter_map(|name| Some((name, self.get(&names::fold(name)).ok()?)))
+        names.filter_map(|name| Some((name, self.get(&fold(name)).ok()?)))
     }
 
     /// By folded name.
@@ -106,7 +104,7 @@ impl SessionSettings {
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let (now, folded, (most, must_be_read_only)) = (self.get(name)?, names::fold(value), self.limits);
+        let (now, folded, (most, must_be_read_only)) = (self.get(name)?, fold(value), self.limits);
         let wrong = || error!(Invalid, "{value:?} is no value of {name}").coded("22023");
         match name {
             "statement_timeout" => {

@@ -11,11 +11,7 @@ use pgwire::api::Type;
 use pgwire::messages::data::FieldDescription;
 
 use crate::error::{Result, bail};
-use crate::format::column::{ColumnType, Container};
-use crate::format::text;
-use crate::format::types::LeafType;
-use crate::format::value::{Value, infinity, rescale};
-use crate::import::{Shown, as_json};
+use crate::frontend::values::{ColumnType, Container, LeafType, Shown, Value, as_json, infinity, rescale, text};
 
 /// PostgreSQL counts from 2000.
 pub const EPOCH_DAYS: i128 = 10_957;

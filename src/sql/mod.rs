@@ -16,10 +16,14 @@ pub use crate::common::stop::Stop;
 pub use binder::first_state;
 pub use binder::planner::SqlPlanner;
 pub use hosted::IgnoredClauses;
+#[cfg(feature = "server")]
+pub use parser::client::{ACTIVITY, PG_CATALOG, Verb};
 #[cfg(feature = "testing")]
 pub use parser::fuzz::fuzz;
 #[cfg(feature = "server")]
 pub use parser::grammar::Direction;
+#[cfg(feature = "cli")]
+pub use parser::splitter::Splitter;
 #[cfg(feature = "server")]
 pub use results::{frame as frame_of, table as table_of};
 #[cfg(feature = "server")]

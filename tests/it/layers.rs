@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::support::files_under;
 
 /// Each uses only those before it, and none of the crates or modules beside it.
-const LAYERS: [(&str, &[&str]); 17] = [
+const LAYERS: [(&str, &[&str]); 18] = [
     ("error", &["datafusion"]),
     ("common", &["datafusion"]),
     ("format", &["datafusion", "tokio", "futures", "object_store"]),
@@ -19,7 +19,11 @@ const LAYERS: [(&str, &[&str]); 17] = [
     ("import", &["sqlparser"]),
     ("sql", &[]),
     ("lake", &[]),
-    ("server", &["catalog", "state", "commit", "maintenance"]),
+    ("frontend", &["catalog", "state", "commit", "maintenance"]),
+    (
+        "server",
+        &["format", "catalog", "storage", "state", "commit", "engine", "interop", "maintenance", "import", "sql"],
+    ),
     ("cluster", &["catalog", "state", "commit", "maintenance", "server"]),
     ("testing", &[]),
     ("bin", &[]),
@@ -79,4 +83,13 @@ fn each_module_uses_only_those_before_it() {
     }
     assert!(uses > 1000, "only {uses} uses were found");
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn only_the_parser_sees_tokens() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let has_tokens = |file: &std::path::PathBuf| std::fs::read_to_string(file).unwrap().contains("tokenizer::");
+    let files = files_under(&source).into_iter().filter(has_tokens);
+    let (parser, others): (Vec<_>, Vec<_>) = files.partition(|file| file.starts_with(source.join("sql/parser")));
+    assert!(!parser.is_empty() && others.is_empty(), "{others:?}");
 }

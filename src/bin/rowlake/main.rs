@@ -15,7 +15,6 @@ mod secrets;
 mod serve;
 mod shell;
 mod signals;
-mod splitter;
 mod status;
 
 use std::io::Write;

@@ -9,8 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use crate::args::{Format, Sql};
 use crate::cluster::{self, Cluster};
 use crate::grid::printable;
-use crate::splitter::Splitter;
 use crate::{Failure, Result, on, print, shell};
+use rowlake::Splitter;
 
 /// How many characters around a syntax error are shown, before it and from it on.
 const EXCERPT: (usize, usize) = (50, 20);

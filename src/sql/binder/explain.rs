@@ -29,10 +29,7 @@ pub async fn explain(context: &Context<'_>, parsed: &Parsed) -> Result<DataFrame
         _ => bail!(Unsupported, "only queries, inserts and row changes can be explained"),
     });
     // DataFusion reads the options from an EXPLAIN of a stand-in, whose place our plan then takes.
-    let stand_in = ExplainStatement {
-        options: options.clone(),
-        statement: parse::statement(parse::tokenize("SELECT 1")?)?.into(),
-    };
+    let stand_in = ExplainStatement { options: options.clone(), statement: parse::stand_in()?.into() };
     let mut explained = context.state().statement_to_plan(Outer::Explain(stand_in)).await?;
     match &mut explained {
         LogicalPlan::Analyze(analyze) => analyze.input = plan,

@@ -34,8 +34,8 @@ pub struct Call<'a> {
 }
 
 fn parse_body(overload: &Overload, kind: MacroKind) -> Result<Parsed> {
-    let tokens = stored::load(&overload.sql, &overload.dialect)?;
-    if kind == MacroKind::Scalar { Parsed::selecting(tokens) } else { Parsed::new(tokens) }
+    let source = stored::load(&overload.sql, &overload.dialect)?;
+    if kind == MacroKind::Scalar { Parsed::selecting(source) } else { Parsed::new(source) }
 }
 
 /// Checks that a body is an expression or a query that DuckDB can parse. What it names is looked up when it is used.
@@ -108,7 +108,7 @@ impl<'a> Scope<'a> {
     pub(super) async fn scalar_macro(&self, routine: &Macro, given: &[FunctionArg]) -> Result<Expr> {
         let binding = async {
             let (body, call) = self.begin(routine, given)?;
-            Scope::stored(self.binder, self.context, &body.tokens, Some(&call)).expr(body.selected()?).await
+            Scope::stored(self.binder, self.context, &body.source, Some(&call)).expr(body.selected()?).await
         };
         WithStack::new(stack::LARGE / 2, Box::pin(binding)).await.map_err(|error| blame(routine, error))
     }
@@ -116,7 +116,7 @@ impl<'a> Scope<'a> {
     pub(super) async fn table_macro(&self, routine: &Macro, given: &[FunctionArg]) -> Result<Relation> {
         let binding = async {
             let (body, call) = self.begin(routine, given)?;
-            Scope::stored(self.binder, self.context, &body.tokens, Some(&call)).query(body.query()?).await
+            Scope::stored(self.binder, self.context, &body.source, Some(&call)).query(body.query()?).await
         };
         WithStack::new(stack::LARGE / 2, Box::pin(binding)).await.map_err(|error| blame(routine, error))
     }

@@ -59,11 +59,12 @@ use crate::engine::runtime::deep;
 use crate::error::{Result, bail, error};
 use crate::format::limits::RELATIONS;
 use crate::format::snapshot::Point;
+use crate::sql::parser::Source;
 use crate::state::LakeSnapshot;
 use context::Context;
 
 /// A longer statement can make a plan that is too deep for an ordinary stack, by a list of tables or of CTEs.
-const FEW_TOKENS: usize = 400;
+const SHORT_STATEMENT: usize = 400;
 
 /// What all the scopes of a statement share, in its views and macros too.
 #[derive(Default)]
@@ -129,7 +130,7 @@ impl Context<'_> {
     ) -> Result<T> {
         let binding = async {
             let binder = Binder::default();
-            let scope = Scope::new(&binder, self, &parsed.tokens);
+            let scope = Scope::new(&binder, self, &parsed.source);
             let queries = scope.named_queries(leading_with(innermost(&parsed.statement)?)).await?;
             work(&scope.with(scope::Layer::Queries(&queries)), &&()).await
         };
@@ -137,7 +138,7 @@ impl Context<'_> {
     }
 
     fn stack_for(&self, parsed: &Parsed) -> usize {
-        let is_large = parsed.tokens.len() > FEW_TOKENS || parsed.may_call_macro(&self.view.definitions);
+        let is_large = parsed.source.size() > SHORT_STATEMENT || parsed.may_call_macro(&self.view.definitions);
         if is_large { stack::LARGE } else { parsed.stack }
     }
 
@@ -156,7 +157,7 @@ impl Context<'_> {
 
     /// The value of an expression that names no column.
     pub async fn constant(&self, expr: &Expr) -> Result<ScalarValue> {
-        Scope::new(&Binder::default(), self, &[]).constant(expr).await
+        Scope::new(&Binder::default(), self, &Source::default()).constant(expr).await
     }
 
     /// The statement's view, or an earlier one.

@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition};
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::Binder;
 use super::context::Context;
@@ -17,6 +16,7 @@ use crate::engine::Output;
 use crate::engine::optimizer::typing::Typer;
 use crate::error::{Result, error, sqlstate};
 use crate::format::names;
+use crate::sql::parser::Source;
 
 /// A bound expression carries the types of its columns, so typing it needs no schema.
 pub fn typer() -> Typer<'static> {
@@ -77,14 +77,9 @@ impl ByName {
     }
 }
 
-fn hidden_in(tokens: &[TokenWithSpan]) -> [bool; Output::HIDDEN.len()] {
-    let names = |token: &TokenWithSpan, hidden: Output| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(hidden.name()));
-    Output::HIDDEN.map(|hidden| tokens.iter().any(|token| names(token, hidden)))
-}
-
 impl<'a> Scope<'a> {
-    pub fn new(binder: &'a Binder, context: &'a Context<'a>, text: &[TokenWithSpan]) -> Self {
-        let (hidden, layer) = (hidden_in(text), Layer::Queries(&[]));
+    pub fn new(binder: &'a Binder, context: &'a Context<'a>, text: &Source) -> Self {
+        let (hidden, layer) = (Output::HIDDEN.map(|hidden| text.mentions(hidden.name())), Layer::Queries(&[]));
         Self {
             binder,
             context,
@@ -102,7 +97,7 @@ impl<'a> Scope<'a> {
     pub(super) fn stored(
         binder: &'a Binder,
         context: &'a Context<'a>,
-        text: &[TokenWithSpan],
+        text: &Source,
         call: Option<&'a Call<'a>>,
     ) -> Self {
         Self { is_stored: true, call, expands: call.is_some(), ..Self::new(binder, context, text) }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -17,7 +16,7 @@ use crate::engine::optimizer::plans::has_subquery;
 use crate::engine::runtime::deep;
 use crate::error::{Error, Result, bail, error};
 use crate::format::routines::{DIALECT, SqlView};
-use crate::sql::parser::depth::stack_for;
+use crate::sql::parser::Source;
 use crate::sql::parser::parse::Parsed;
 use crate::sql::parser::stored;
 use crate::state::LakeSnapshot;
@@ -56,7 +55,7 @@ impl Context<'_> {
             let parsed = Parsed::new(stored::load(&view.sql, &view.dialect)?)?;
             let needed = inner.stack_for(&parsed);
             let binding = async move {
-                let rows = Scope::stored(binder, &inner, &parsed.tokens, None).query(parsed.query()?).await?;
+                let rows = Scope::stored(binder, &inner, &parsed.source, None).query(parsed.query()?).await?;
                 Ok(rows.renamed(view.aliases.iter().map(String::as_str))?.derived())
             };
             WithStack::new(needed, Box::pin(binding)).await
@@ -72,26 +71,26 @@ impl Context<'_> {
     }
 
     /// A statement's own condition on a table's columns, without subqueries.
-    pub fn plan_condition(&self, tokens: &[TokenWithSpan], columns: &SchemaRef) -> Result<Expr> {
-        self.plan_over(tokens.to_vec(), columns, false)
+    pub fn plan_condition(&self, source: &Source, columns: &SchemaRef) -> Result<Expr> {
+        self.plan_over(source.clone(), columns, false)
     }
 
-    fn plan_over(&self, tokens: Vec<TokenWithSpan>, columns: &SchemaRef, is_stored: bool) -> Result<Expr> {
+    fn plan_over(&self, source: Source, columns: &SchemaRef, is_stored: bool) -> Result<Expr> {
         let schema = DFSchema::try_from(columns.clone())?;
         let columns = Vec::from_iter(
             columns.fields().iter().zip(bound(&schema)).map(|(field, value)| Named::new(field.name(), value)),
         );
         let no_tables = || error!(Invalid, "a subquery cannot be used here");
-        stack::with(stack_for(&tokens)?, || {
-            let (parsed, binder) = (Parsed::selecting(tokens)?, Binder::default());
+        stack::with(source.stack()?, || {
+            let (parsed, binder) = (Parsed::selecting(source)?, Binder::default());
             // Such as a LIMIT, which would be read as the query's.
             if !is_stored && parsed.statement.to_string() != format!("SELECT {}", parsed.selected()?) {
                 bail!(Invalid, "no clause can follow this condition");
             }
             let context = Context { explaining: true, ..self.clone() };
             let (scope, place) = match is_stored {
-                true => (Scope::stored(&binder, &context, &parsed.tokens, None), "a stored expression"),
-                false => (Scope::new(&binder, &context, &parsed.tokens), "this condition"),
+                true => (Scope::stored(&binder, &context, &parsed.source, None), "a stored expression"),
+                false => (Scope::new(&binder, &context, &parsed.source), "this condition"),
             };
             // Only a table would be waited for.
             let expr = scope.over(&columns).plain(parsed.selected()?, place).now_or_never().ok_or_else(no_tables)??;

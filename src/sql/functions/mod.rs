@@ -30,6 +30,7 @@ use crate::format::names::{self, fold};
 use crate::format::snapshot::CommitInfo;
 use crate::import::Format;
 use crate::maintenance::Goal;
+use crate::sql::parser::Source;
 use arrow::datatypes::Schema;
 use futures::TryFutureExt;
 
@@ -84,7 +85,9 @@ pub fn adds_files(function: &Function) -> bool {
 }
 
 pub async fn add_data_files(context: &Context<'_>, transaction: &mut Transaction, function: &Function) -> Result<u64> {
-    match evaluate(&Scope::new(&Binder::default(), context, &[]), &function.name, listed(function)?).await? {
+    match evaluate(&Scope::new(&Binder::default(), context, &Source::default()), &function.name, listed(function)?)
+        .await?
+    {
         Some((_, arguments)) => procedures::add_data_files(context, transaction, arguments).await,
         None => Err(unknown("procedure", &function.name)),
     }
@@ -92,7 +95,9 @@ pub async fn add_data_files(context: &Context<'_>, transaction: &mut Transaction
 
 /// Runs `CALL`.
 pub async fn call(context: &Context<'_>, function: &Function) -> Result<Outcome> {
-    match lake_function(&Scope::new(&Binder::default(), context, &[]), &function.name, listed(function)?).await? {
+    match lake_function(&Scope::new(&Binder::default(), context, &Source::default()), &function.name, listed(function)?)
+        .await?
+    {
         Some(outcome) => Ok(outcome),
         None => Err(unknown("procedure", &function.name)),
     }

@@ -106,7 +106,7 @@ pub async fn maintain(engine: &Engine, context: Context<'_>, statement: &Maintai
         Maintain::Optimize { name, filter, z_order } => {
             let filter = filter
                 .as_ref()
-                .map(|tokens| crate::sql::parser::stored::store(tokens, &context.view.definitions))
+                .map(|source| crate::sql::parser::stored::store(source, &context.view.definitions))
                 .transpose()?;
             let table = find(name)?;
             drop(context);

@@ -10,11 +10,11 @@ pub fn fuzz(text: &str) {
     let _ = (stored::load(text, DIALECT), stored::renamed(text, &["a".into()], "b"));
     let Ok((statements, needed)) = parse::split(text) else { return };
     crate::common::stack::with(needed, || {
-        for tokens in statements {
+        for source in statements {
             let is_query =
-                matches!(Command::new(tokens.clone()), Ok(Command::Standard(parsed)) if parsed.query().is_ok());
-            if let (true, Ok(sql)) = (is_query, stored::store(&tokens, &Definitions::default())) {
-                let loaded = stored::load(&sql, DIALECT);
+                matches!(Command::new(source.clone()), Ok(Command::Standard(parsed)) if parsed.query().is_ok());
+            if let (true, Ok(sql)) = (is_query, stored::store(&source, &Definitions::default())) {
+                let loaded = stored::load(&sql, DIALECT).map(drop);
                 assert!(loaded.is_ok(), "{text:?} is stored as {sql:?}, which gives {loaded:?}");
             }
         }

@@ -9,6 +9,7 @@ use super::depth::stack_for;
 use super::dialect::{LakeDialect, within_reason};
 use super::grammar;
 use super::grammar::{Alteration, Copying, Grammar};
+use super::source::Source;
 use crate::common::stack;
 use crate::error::{Error, Result, bail, error};
 use crate::format::definitions::Definitions;
@@ -17,9 +18,9 @@ use crate::format::limits::STATEMENT_BYTES;
 /// Statements of DuckDB that are refused by name even where they do not parse.
 const KNOWN_VERBS: &[&str] = &["alter", "attach", "comment", "detach", "install", "load", "pragma", "summarize"];
 
-/// One statement. The tokens are kept because matching names in any case is done on them.
+/// One statement. Its source has the shorthands written out.
 pub struct Parsed {
-    pub tokens: Vec<TokenWithSpan>,
+    pub source: Source,
     pub statement: Statement,
     /// For a CREATE TABLE, the clauses that are ours and so not in the statement.
     pub table_clauses: Vec<Alteration>,
@@ -40,7 +41,7 @@ pub enum Command {
 
 impl Command {
     /// Needs the stack that [`split`] has found.
-    pub fn new(tokens: Vec<TokenWithSpan>) -> Result<Self> {
+    pub fn new(Source(tokens): Source) -> Result<Self> {
         let end = tokens.last().map_or((1, 1), |last| (last.span.end.line, last.span.end.column));
         Self::parse(tokens).map_err(|error| error.located(end))
     }
@@ -66,12 +67,12 @@ impl Command {
                 _ => None,
             })
         })?;
-        own.map_or_else(|| Ok(Self::Standard(Box::new(Parsed::new(tokens)?))), Ok)
+        own.map_or_else(|| Ok(Self::Standard(Box::new(Parsed::new(Source(tokens))?))), Ok)
     }
 }
 
 /// Without white space and comments.
-pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
+pub(super) fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     if sql.len() > STATEMENT_BYTES {
         bail!(
             Invalid,
@@ -84,8 +85,8 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-/// The tokens of each statement of a text, and the stack that the deepest needs.
-pub fn split(sql: &str) -> Result<(Vec<Vec<TokenWithSpan>>, usize)> {
+/// Each statement of a text, and the stack that the deepest needs.
+pub fn split(sql: &str) -> Result<(Vec<Source>, usize)> {
     let mut statements = vec![Vec::new()];
     for token in tokenize(sql).map_err(|error| error.located((1, 1)))? {
         match (&token.token, statements.last_mut()) {
@@ -96,10 +97,10 @@ pub fn split(sql: &str) -> Result<(Vec<Vec<TokenWithSpan>>, usize)> {
     }
     statements.retain(|tokens| !tokens.is_empty());
     let needed = statements.iter().try_fold(0, |most, tokens| stack_for(tokens).map(|needed| needed.max(most)))?;
-    Ok((statements, needed))
+    Ok((statements.into_iter().map(Source).collect(), needed))
 }
 
-pub fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
+pub(super) fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
     match tokens.get(index).map(|token| &token.token) {
         Some(Token::Word(word)) => word.keyword,
         _ => Keyword::NoKeyword,
@@ -107,14 +108,14 @@ pub fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {
 }
 
 impl Parsed {
-    pub fn new(mut tokens: Vec<TokenWithSpan>) -> Result<Self> {
+    pub fn new(Source(mut tokens): Source) -> Result<Self> {
         let stack = stack_for(&tokens)?;
         let take_clauses = || within_reason(tokens.len(), || grammar::take_table_clauses(&mut tokens));
         let table_clauses = stack::with(stack, take_clauses)?;
         let alias = super::shorthand::take_insert_alias(&mut tokens);
         super::shorthand::expand(&mut tokens)?;
         match stack::with(stack, || statement(tokens.clone())) {
-            Ok(statement) => Ok(Self { tokens, statement, table_clauses, alias, stack }),
+            Ok(statement) => Ok(Self { source: Source(tokens), statement, table_clauses, alias, stack }),
             Err(_) if tokens.first().is_some_and(|verb| KNOWN_VERBS.contains(&&*verb.to_string().to_lowercase())) => {
                 Err(refuse(&tokens))
             }
@@ -125,12 +126,12 @@ impl Parsed {
 
     /// Whether the statement could read a table.
     pub fn has_query(&self, definitions: &Definitions) -> bool {
-        (0..self.tokens.len()).any(|index| matches!(keyword(&self.tokens, index), Keyword::SELECT | Keyword::FROM))
+        (0..self.source.0.len()).any(|index| matches!(keyword(&self.source.0, index), Keyword::SELECT | Keyword::FROM))
             || self.may_call_macro(definitions)
     }
 
     pub fn may_call_macro(&self, definitions: &Definitions) -> bool {
-        self.tokens.windows(2).any(|pair| matches!((&pair[0].token, &pair[1].token), (Token::Word(word), Token::LParen) if definitions.has_macro(&word.value)))
+        self.source.0.windows(2).any(|pair| matches!((&pair[0].token, &pair[1].token), (Token::Word(word), Token::LParen) if definitions.has_macro(&word.value)))
     }
 
     /// The query that a text is, as opposed to any other statement.
@@ -141,9 +142,9 @@ impl Parsed {
         }
     }
 
-    /// `SELECT` before the tokens of an expression.
-    pub fn selecting(expression: Vec<TokenWithSpan>) -> Result<Self> {
-        Self::new([tokenize("SELECT")?, expression].concat())
+    /// `SELECT` before an expression.
+    pub fn selecting(expression: Source) -> Result<Self> {
+        Self::new(Source([tokenize("SELECT")?, expression.0].concat()))
     }
 
     /// The expression that [`Parsed::selecting`] was given.
@@ -154,9 +155,14 @@ impl Parsed {
         }
     }
 
+    /// Whether just these words, in lower case, follow the verb of a SHOW.
+    pub fn shows(&self, words: &[&str]) -> bool {
+        self.source.0.iter().skip(1).map(|token| token.to_string().to_lowercase()).eq(words.iter().copied())
+    }
+
     /// The error for a kind of statement that is not implemented.
     pub fn refuse(&self) -> Error {
-        refuse(&self.tokens)
+        refuse(&self.source.0)
     }
 }
 
@@ -184,22 +190,6 @@ pub fn after_with(statement: &ast::Statement) -> &ast::Statement {
     }
 }
 
-/// Checks that a statement's `$n` are those of `given` parameters.
-pub fn check_parameters(tokens: &[TokenWithSpan], given: usize) -> Result<()> {
-    match parameter_count(tokens)? {
-        highest if highest == given => Ok(()),
-        highest => bail!(Invalid, "the statement takes {highest} parameters, but {given} were given"),
-    }
-}
-
-/// The highest `n` of any `$n`.
-pub fn parameter_count(tokens: &[TokenWithSpan]) -> Result<usize> {
-    tokens.iter().try_fold(0, |highest, token| match &token.token {
-        Token::Placeholder(name) => Ok(highest.max(parameter_index(name)? + 1)),
-        _ => Ok(highest),
-    })
-}
-
 /// The position of `$n` among the parameters.
 pub fn parameter_index(name: &str) -> Result<usize> {
     let index = name.strip_prefix('$').and_then(|number| number.parse::<u32>().ok()?.checked_sub(1));
@@ -208,7 +198,12 @@ pub fn parameter_index(name: &str) -> Result<usize> {
         .ok_or_else(|| error!(Invalid, "{name} is not a parameter: write $1, $2 and so on"))
 }
 
-pub fn statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+/// A query for a statement of DataFusion's to be built around.
+pub fn stand_in() -> Result<Statement> {
+    statement(tokenize("SELECT 1")?)
+}
+
+fn statement(tokens: Vec<TokenWithSpan>) -> Result<Statement> {
     // The depth has been checked. The parser's own limit would be taken for a syntax error, and retried.
     let count = tokens.len();
     let mut parser =

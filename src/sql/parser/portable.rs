@@ -12,10 +12,11 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::Source;
 use super::parse::{Parsed, keyword};
 use crate::error::{Result, bail};
 
-pub fn check(tokens: &[TokenWithSpan], parsed: &Parsed) -> Result<()> {
+pub fn check(Source(tokens): &Source, parsed: &Parsed) -> Result<()> {
     let query = parsed.query()?;
     let search = || foreign_time_travel(tokens).map(str::to_owned).or_else(|| query.visit(&mut Search).break_value());
     match crate::common::stack::with(parsed.stack, search) {

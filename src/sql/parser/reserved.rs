@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::Source;
 use super::parse::{Parsed, keyword};
 
 /// The words that DuckDB 1.5.5 does not take for a column's name unless they are quoted.
@@ -33,8 +34,8 @@ pub fn names(tokens: &[TokenWithSpan]) -> HashMap<usize, bool> {
             word.value = format!("{MARK}{index}{MARK}");
         }
     }
-    let query = Parsed::new(marked.clone()).ok().filter(|parsed| parsed.query().is_ok());
-    let parsed = query.or_else(|| Parsed::selecting(marked).ok());
+    let query = Parsed::new(Source(marked.clone())).ok().filter(|parsed| parsed.query().is_ok());
+    let parsed = query.or_else(|| Parsed::selecting(Source(marked)).ok());
     let printed = parsed.map(|parsed| parsed.statement.to_string()).unwrap_or_default();
     let parts: Vec<_> = printed.split(MARK).collect();
     let name = |pair: &[&str]| {

@@ -18,8 +18,8 @@ use datafusion::sql::sqlparser::ast::{Value, ValueWithSpan, VisitMut, VisitorMut
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
 
-use super::parse;
 use super::parse::keyword;
+use super::{Source, parse};
 use crate::error::{Result, bail};
 use crate::format::definitions::Definitions;
 use crate::format::names::{self, quote, string_literal};
@@ -29,9 +29,9 @@ use crate::sql::CATALOG;
 
 const CATALOG_MARK: &str = "{DUCKLAKE_CATALOG}";
 
-/// Refuses the names that [`tokens_of`] would change. The parser's printing takes a quote after a quote or a
+/// Refuses the names that [`source_of`] would change. The parser's printing takes a quote after a quote or a
 /// backslash for one that is escaped already, and its visitors do not reach names.
-pub fn check_printable(tokens: &[TokenWithSpan]) -> Result<()> {
+fn check_printable(tokens: &[TokenWithSpan]) -> Result<()> {
     for token in tokens {
         if let Token::Word(Word { value, quote_style: Some(mark), .. }) = &token.token
             && [*mark, '\\'].iter().any(|before| value.contains(&format!("{before}{mark}")))
@@ -47,7 +47,7 @@ pub fn check_printable(tokens: &[TokenWithSpan]) -> Result<()> {
 }
 
 /// Does [`check_printable`] for what follows each `DEFAULT` and `SORTED` of a definition.
-pub fn check_defaults_and_keys(tokens: &[TokenWithSpan]) -> Result<()> {
+pub(super) fn check_defaults_and_keys(tokens: &[TokenWithSpan]) -> Result<()> {
     let starts =
         (0..tokens.len()).filter(|index| matches!(keyword(tokens, *index), Keyword::DEFAULT | Keyword::SORTED));
     starts.map(|start| &tokens[start..]).try_for_each(|rest| {
@@ -58,8 +58,8 @@ pub fn check_defaults_and_keys(tokens: &[TokenWithSpan]) -> Result<()> {
     })
 }
 
-/// The tokens of a syntax tree whose names are [printable](check_printable).
-pub fn tokens_of<T: VisitMut + Display>(mut tree: T) -> Result<Vec<TokenWithSpan>> {
+/// The source of a syntax tree whose names are [printable](check_printable).
+pub fn source_of<T: VisitMut + Display>(mut tree: T) -> Result<Source> {
     /// The parser's own printing takes two quotes in a string for one that is escaped already.
     struct Escape;
     impl VisitorMut for Escape {
@@ -74,7 +74,7 @@ pub fn tokens_of<T: VisitMut + Display>(mut tree: T) -> Result<Vec<TokenWithSpan
         }
     }
     let ControlFlow::Continue(()) = tree.visit(&mut Escape);
-    parse::tokenize(&tree.to_string())
+    parse::tokenize(&tree.to_string()).map(Source)
 }
 
 fn token(tokens: &[TokenWithSpan], index: usize) -> &Token {
@@ -135,7 +135,7 @@ fn render(tokens: &[TokenWithSpan], spell: impl Fn(usize) -> Result<Option<Strin
 }
 
 /// A session's SQL as it is stored. What DuckDB could not even parse is refused, since that would keep it from the whole lake.
-pub fn store(tokens: &[TokenWithSpan], definitions: &Definitions) -> Result<String> {
+pub fn store(Source(tokens): &Source, definitions: &Definitions) -> Result<String> {
     let names = crate::common::stack::with(super::depth::stack_for(tokens)?, || super::reserved::names(tokens));
     render(tokens, |index| {
         let ahead = |offset: usize| token(tokens, index + offset);
@@ -199,8 +199,8 @@ pub fn store(tokens: &[TokenWithSpan], definitions: &Definitions) -> Result<Stri
     })
 }
 
-/// The tokens of stored SQL. The binder gives them the meaning that they have in DuckDB.
-pub fn load(sql: &str, dialect: &str) -> Result<Vec<TokenWithSpan>> {
+/// Stored SQL. The binder gives it the meaning that it has in DuckDB.
+pub fn load(sql: &str, dialect: &str) -> Result<Source> {
     if dialect != DIALECT {
         bail!(Unsupported, "the SQL dialect {dialect:?} is not supported");
     }
@@ -216,7 +216,7 @@ pub fn load(sql: &str, dialect: &str) -> Result<Vec<TokenWithSpan>> {
         }
         index += if is_mark { 3 } else { 1 };
     }
-    Ok(tokens)
+    Ok(Source(tokens))
 }
 
 /// A stored expression with a column, or else a nested field, under another name. `None` if it does not use the old one.
@@ -245,7 +245,7 @@ mod tests {
         let ours =
             parse::tokenize("SELECT a/2, E'it\\'s', `b\"`, X'00' FROM lake.main.t ORDER BY a DESC, b DESC NULLS LAST")
                 .unwrap();
-        let stored = store(&ours, &Definitions::default()).unwrap();
+        let stored = store(&Source(ours), &Definitions::default()).unwrap();
         assert_eq!(
             stored,
             r#"SELECT a//2, 'it''s', "b""", '\x00'::BLOB FROM {DUCKLAKE_CATALOG}.main.t ORDER BY a DESC NULLS FIRST, b DESC NULLS LAST"#
@@ -253,7 +253,7 @@ mod tests {
         let loaded =
             load("SELECT a // 2, a / 2, '{DUCKLAKE_CATALOG}' FROM {DUCKLAKE_CATALOG}.t ORDER BY a DESC", DIALECT)
                 .unwrap();
-        let words: Vec<_> = loaded.iter().map(ToString::to_string).collect();
+        let words: Vec<_> = loaded.0.iter().map(ToString::to_string).collect();
         assert_eq!(words.join(" "), "SELECT a // 2 , a / 2 , '{DUCKLAKE_CATALOG}' FROM lake . t ORDER BY a DESC");
     }
 

@@ -11,8 +11,8 @@ use crate::sql::binder::context::Context;
 use crate::sql::functions;
 use crate::sql::functions::Outcome;
 use crate::sql::parser::grammar::{Copying, Direction, Maintain};
-use crate::sql::parser::parse;
 use crate::sql::parser::parse::{Command, Parsed};
+use crate::sql::parser::{Source, parse};
 use crate::sql::statements::copy;
 use crate::sql::statements::copy::Incoming;
 use crate::sql::statements::describe;
@@ -21,8 +21,7 @@ use crate::sql::{Stop, binder, results};
 use crate::state::LakeSnapshot;
 use datafusion::common::ScalarValue;
 use datafusion::sql::parser::Statement as Outer;
-use datafusion::sql::sqlparser::ast::{ObjectType, Set, Statement, Use};
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
+use datafusion::sql::sqlparser::ast::{Set, Statement, Use};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use std::collections::HashMap;
@@ -39,40 +38,39 @@ impl Session {
     }
 
     /// Parses every statement before any of them runs.
-    pub(super) async fn run_each(
-        &mut self,
-        statements: Vec<Vec<TokenWithSpan>>,
-        params: &[ScalarValue],
-        stop: &Stop,
-    ) -> Result<Output> {
-        let statements = statements.into_iter().map(Command::new).collect::<Result<Vec<_>>>()?;
-        if statements.len() != 1 && !params.is_empty() {
-            bail!(Invalid, "parameters go with exactly one statement, and there are {}", statements.len());
+    async fn run_each(&mut self, statements: Vec<Source>, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
+        let commands = statements.into_iter().map(Command::new).collect::<Result<Vec<_>>>()?;
+        if commands.len() != 1 && !params.is_empty() {
+            bail!(Invalid, "parameters go with exactly one statement, and there are {}", commands.len());
         }
         let mut output = Output::Done;
-        for command in &statements {
-            output = match command {
-                Command::Standard(parsed) => {
-                    parse::check_parameters(&parsed.tokens, params.len())?;
-                    self.run(parsed, params, stop).await?
-                }
-                Command::Copy(copy) => Box::pin(self.copy(copy, params, stop)).await?,
-                Command::Maintain(statement) => {
-                    let filter = if let Maintain::Purge { filter, .. } = statement { &filter[..] } else { &[] };
-                    parse::check_parameters(filter, params.len())?;
-                    let (engine, context) = (self.engine.clone(), Box::pin(self.reading(params)).await?);
-                    context.check_writable()?;
-                    let report = stop.before(Box::pin(functions::maintain(&engine, context, statement))).await?;
-                    results::frame(plain_state(), report)?.into()
-                }
-                _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
-                Command::Define(definition) => {
-                    Box::pin(self.write(WriteStatement::Define(definition), params, stop)).await?
-                }
-                Command::Show(show) => describe::show(&Box::pin(self.reading(params)).await?, show)?.into(),
-            };
+        for command in &commands {
+            output = self.run(command, params, stop).await?;
         }
         Ok(output)
+    }
+
+    /// Each kind of statement is boxed, so that the caller's future does not contain them all.
+    pub(super) async fn run(&mut self, command: &Command, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
+        match command {
+            Command::Standard(parsed) => {
+                parsed.source.check_parameters(params.len())?;
+                self.run_standard(parsed, params, stop).await
+            }
+            Command::Copy(copy) => self.copy(copy, params, stop).boxed().await,
+            Command::Maintain(statement) => {
+                let none = Source::default();
+                let filter = if let Maintain::Purge { filter, .. } = statement { filter } else { &none };
+                filter.check_parameters(params.len())?;
+                let (engine, context) = (self.engine.clone(), self.reading(params).boxed().await?);
+                context.check_writable()?;
+                let report = stop.before(functions::maintain(&engine, context, statement).boxed()).await?;
+                Ok(results::frame(plain_state(), report)?.into())
+            }
+            _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
+            Command::Define(definition) => self.write(WriteStatement::Define(definition), params, stop).boxed().await,
+            Command::Show(show) => Ok(describe::show(&self.reading(params).boxed().await?, show)?.into()),
+        }
     }
 
     async fn copy(
@@ -84,11 +82,11 @@ impl Session {
         let file = copy::needs_file(file)?;
         match direction {
             Direction::Out(query) => {
-                parse::check_parameters(query, params.len())?;
+                query.check_parameters(params.len())?;
                 stop.before(copy::out(self.reading(params).await?, query, file, options)).await.map(Output::Changed)
             }
             Direction::In(table, columns) => {
-                parse::check_parameters(&[], params.len())?;
+                Source::default().check_parameters(params.len())?;
                 self.engine.committer()?;
                 let rows = stop.before(Incoming::of_file(&self.engine, table, columns, file, options)).await?;
                 self.write(WriteStatement::Copy(&rows), params, stop).await
@@ -96,36 +94,26 @@ impl Session {
         }
     }
 
-    /// Boxed, so that the caller's future does not contain every kind of statement's.
-    fn run<'a>(
+    fn run_standard<'a>(
         &'a mut self,
         parsed: &'a Parsed,
         parameters: &'a [ScalarValue],
         stop: &'a Stop,
     ) -> BoxFuture<'a, Result<Output>> {
-        let statement = match &parsed.statement {
-            Outer::Statement(statement) => parse::after_with(statement),
-            Outer::Explain(_) => return Box::pin(stop.before(Box::pin(self.read(parsed, parameters)))),
-            _ => return Box::pin(async { Err(parsed.refuse()) }),
-        };
-        match statement {
-            Statement::Insert(_)
-            | Statement::Delete(_)
-            | Statement::Update(_)
-            | Statement::Merge(_)
-            | Statement::Truncate(_)
-            | Statement::CreateTable(_)
-            | Statement::CreateSchema { .. }
-            | Statement::Drop { object_type: ObjectType::Table | ObjectType::View | ObjectType::Schema, .. } => {
-                Box::pin(self.write(WriteStatement::Standard(parsed, statement), parameters, stop))
+        if let Some(write) = WriteStatement::standard(parsed) {
+            return self.write(write, parameters, stop).boxed();
+        }
+        match &parsed.statement {
+            Outer::Statement(statement)
+                if matches!(
+                    **statement,
+                    Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. }
+                ) =>
+            {
+                self.control(statement).boxed()
             }
-            Statement::Call(function) if functions::adds_files(function) => {
-                Box::pin(self.write(WriteStatement::Standard(parsed, statement), parameters, stop))
-            }
-            Statement::StartTransaction { .. } | Statement::Commit { .. } | Statement::Rollback { .. } => {
-                Box::pin(self.control(statement))
-            }
-            _ => Box::pin(stop.before(Box::pin(self.read(parsed, parameters)))),
+            Outer::Statement(_) | Outer::Explain(_) => stop.before(self.read(parsed, parameters).boxed()).boxed(),
+            _ => async { Err(parsed.refuse()) }.boxed(),
         }
     }
 

@@ -5,97 +5,104 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{self, ObjectName};
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use futures::FutureExt;
 
 use crate::common::stack;
 use crate::common::stack::WithStack;
-use crate::engine::Engine;
 use crate::error::{Result, error, sqlstate};
 use crate::format::column::ColumnType;
 use crate::format::table::Table;
 use crate::sql::binder::Inferred;
 use crate::sql::binder::context::Context;
+use crate::sql::parser::client::{self, Verb};
 use crate::sql::parser::grammar::Copying;
-use crate::sql::parser::parse;
 use crate::sql::parser::parse::{Command, Parsed};
+use crate::sql::parser::{Source, parse};
 use crate::sql::statements::copy::Incoming;
 use crate::sql::statements::describe::Relation;
 use crate::sql::statements::write::WriteStatement;
 use crate::sql::statements::{change, describe, insert};
 use crate::sql::{Output, Session, Stop};
 
-#[derive(Clone)]
+/// A client's statement. It is parsed once, however often it runs.
 pub struct Statement {
-    tokens: Vec<TokenWithSpan>,
+    pub verb: Verb,
+    /// As it was written.
+    pub text: String,
+    parameter_count: Result<usize>,
+    /// The tree, if it is for the session.
+    command: Option<Command>,
     stack: usize,
-    /// All that was sent with it.
-    sql: Arc<str>,
 }
 
 impl Statement {
+    /// The statements of a text from one of PostgreSQL's clients.
     pub fn split(sql: &str) -> Result<Vec<Self>> {
-        let (statements, stack) = parse::split(sql)?;
-        let sql: Arc<str> = sql.into();
-        Ok(statements.into_iter().map(|tokens| Self { tokens, stack, sql: sql.clone() }).collect())
+        let (sources, stack) = parse::split(sql)?;
+        let parse = |mut source: Source| {
+            let text = client::text_in(&source, sql).to_owned();
+            client::translate_casts(&mut source);
+            Self::new(source, text, stack)
+        };
+        sources.into_iter().map(parse).collect()
+    }
+
+    fn new(source: Source, text: String, stack: usize) -> Result<Self> {
+        let (parameter_count, tag) = (source.parameter_count(), client::tag(&source));
+        let (verb, command) = match Verb::of_connection(&source)? {
+            Some(verb) => (verb, None),
+            None if tag == "SELECT" && client::is_about_server(&source) => (Verb::Catalog, None),
+            None => {
+                let command = stack::with(stack, || Command::new(source))?;
+                (verb_of(&command, tag), Some(command))
+            }
+        };
+        Ok(Self { verb, text, parameter_count, command, stack })
     }
 
     /// A query that is part of this statement.
-    pub fn part(&self, tokens: Vec<TokenWithSpan>) -> Self {
-        Self { tokens, stack: self.stack, sql: self.sql.clone() }
-    }
-
-    /// As it was written.
-    pub fn text(&self) -> &str {
-        let offset = |place: Location| {
-            let start: usize =
-                self.sql.split_inclusive('\n').take(place.line.saturating_sub(1) as usize).map(str::len).sum();
-            self.sql[start..]
-                .char_indices()
-                .nth(place.column.saturating_sub(1) as usize)
-                .map_or(self.sql.len(), |(offset, _)| start + offset)
-        };
-        let span = self
-            .tokens
-            .first()
-            .zip(self.tokens.last())
-            .map(|(first, last)| offset(first.span.start)..offset(last.span.end));
-        span.and_then(|span| self.sql.get(span)).unwrap_or_default()
-    }
-
-    pub fn tokens(&self) -> impl Iterator<Item = &Token> + Clone {
-        self.tokens.iter().map(|token| &token.token)
-    }
-
-    pub fn tokens_mut(&mut self) -> &mut Vec<TokenWithSpan> {
-        &mut self.tokens
-    }
-
-    /// Its tokens that are outside all brackets.
-    pub fn outermost(&self) -> impl Iterator<Item = &Token> {
-        crate::sql::parser::shorthand::outermost(&self.tokens).map(|index| &self.tokens[index].token)
+    pub fn part(&self, query: &Source) -> Result<Self> {
+        Self::new(query.clone(), String::new(), self.stack)
     }
 
     pub fn parameter_count(&self) -> Result<usize> {
-        parse::parameter_count(&self.tokens)
+        self.parameter_count.clone()
     }
 
-    pub fn check_syntax(&self) -> Result<()> {
-        stack::with(self.stack, || Command::new(self.tokens.clone()).map(drop))
+    pub fn as_copy(&self) -> Option<&Copying> {
+        if let Some(Command::Copy(copy)) = &self.command { Some(copy) } else { None }
     }
+}
 
-    pub fn as_copy(&self) -> Result<Option<Box<Copying>>> {
-        stack::with(self.stack, || {
-            Ok(if let Command::Copy(copy) = Command::new(self.tokens.clone())? { Some(copy) } else { None })
-        })
+impl Drop for Statement {
+    fn drop(&mut self) {
+        stack::with(self.stack, || self.command = None);
+    }
+}
+
+fn verb_of(command: &Command, tag: String) -> Verb {
+    match command {
+        Command::Copy(_) => Verb::Copy,
+        Command::Define(_) => Verb::Write(tag),
+        Command::Standard(parsed) if WriteStatement::standard(parsed).is_some() => Verb::Write(tag),
+        _ => {
+            ["SELECT", "SHOW", "EXPLAIN"].into_iter().find(|query| *query == tag).map_or(Verb::Other(tag), Verb::Query)
+        }
     }
 }
 
 impl Session {
-    pub(crate) fn engine(&self) -> &Engine {
-        &self.engine
+    /// Fails if the lake is read-only or closed.
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.engine.committer().map(drop)
+    }
+
+    /// For a driver's own queries, which share the lake's memory.
+    pub(crate) fn runtime(&self) -> Arc<RuntimeEnv> {
+        self.engine.memory().for_queries()
     }
 
     pub(crate) fn schema(&self) -> &str {
@@ -111,7 +118,8 @@ impl Session {
         stop: &Stop,
     ) -> Result<Output> {
         self.is_read_only = is_read_only;
-        WithStack::new(statement.stack, self.run_each(vec![statement.tokens.clone()], parameters, stop).boxed()).await
+        let command = statement.command.as_ref().ok_or_else(|| error!(Internal, "the statement is not a session's"))?;
+        WithStack::new(statement.stack, self.run(command, parameters, stop).boxed()).await
     }
 
     /// The columns of a query with parameters of these types. Nothing is run.
@@ -142,8 +150,9 @@ impl Session {
     pub(crate) async fn parameter_types(&mut self, statement: &Statement) -> Result<HashMap<usize, ColumnType>> {
         let inferred = Inferred::default();
         let context = Context { explaining: true, inferred: Some(inferred.clone()), ..self.reading(&[]).await? };
-        let inferring = async { infer(&context, &Parsed::new(statement.tokens.clone())?, &inferred).await };
-        drop(WithStack::new(statement.stack, inferring.boxed()).await);
+        if let Some(Command::Standard(parsed)) = &statement.command {
+            drop(WithStack::new(statement.stack, infer(&context, parsed, &inferred).boxed()).await);
+        }
         Ok(inferred.take())
     }
 

@@ -1,13 +1,13 @@
 //! COPY between a table or a query and a file.
 
 use datafusion::sql::sqlparser::ast::ObjectName;
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use crate::engine::{Engine, Transaction};
 use crate::error::{Result, error};
 use crate::import;
 use crate::import::{Export, Input, ReadOptions};
 use crate::sql::binder::context::Context;
+use crate::sql::parser::Source;
 use crate::sql::parser::parse::Parsed;
 
 pub fn needs_file(file: &Option<String>) -> Result<&String> {
@@ -15,13 +15,8 @@ pub fn needs_file(file: &Option<String>) -> Result<&String> {
         .ok_or_else(|| error!(Unsupported, "COPY with STDIN or STDOUT is only for a server's clients; name a file"))
 }
 
-pub async fn out(
-    context: Context<'_>,
-    query: &[TokenWithSpan],
-    file: &str,
-    options: &[(String, String)],
-) -> Result<u64> {
-    let (export, parsed) = (Export::new(file, options)?, Parsed::new(query.to_vec())?);
+pub async fn out(context: Context<'_>, query: &Source, file: &str, options: &[(String, String)]) -> Result<u64> {
+    let (export, parsed) = (Export::new(file, options)?, Parsed::new(query.clone())?);
     parsed.query()?;
     let rows = context.frame(context.plan_query(&parsed).await?)?.execute_stream().await?;
     export.write(context.engine, rows).await

@@ -31,9 +31,6 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
         let key = if let Definition::Table(table) = found { table.key_ids().collect() } else { Vec::new() };
         describe(&columns_of(context, found).await?, &key)
     };
-    let is_show = |words: &[&str]| {
-        parsed.tokens.iter().skip(1).map(|token| token.to_string().to_lowercase()).eq(words.iter().copied())
-    };
     let shown = match statement {
         Statement::ExplainTable {
             describe_alias: DescribeAlias::Describe | DescribeAlias::Desc,
@@ -55,8 +52,8 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
                 definitions.relations(definitions.schema(named.unwrap_or(context.schema))?.id).collect();
             batch([("name", texts(&entries, |entry| Some(entry.name())))])?
         }
-        _ if is_show(&["schemas"]) => schemata(definitions)?.project(&[1])?,
-        _ if is_show(&["all", "tables"]) => tables(definitions)?.project(&[0, 1, 2, 3])?,
+        _ if parsed.shows(&["schemas"]) => schemata(definitions)?.project(&[1])?,
+        _ if parsed.shows(&["all", "tables"]) => tables(definitions)?.project(&[0, 1, 2, 3])?,
         _ => return Err(parsed.refuse()),
     };
     results::frame(context.state(), shown)

@@ -1,6 +1,7 @@
 //! The statements that write, within a transaction.
 
-use datafusion::sql::sqlparser::ast::{Insert, Statement, TableObject, Truncate};
+use datafusion::sql::parser::Statement as Outer;
+use datafusion::sql::sqlparser::ast::{Insert, ObjectType, Statement, TableObject, Truncate};
 
 use super::copy::Incoming;
 use super::{change, conflict, define, insert};
@@ -10,7 +11,7 @@ use crate::format::definitions::Definitions;
 use crate::sql::binder::context::Context;
 use crate::sql::functions;
 use crate::sql::parser::grammar;
-use crate::sql::parser::parse::Parsed;
+use crate::sql::parser::parse::{self, Parsed};
 use crate::sql::session::Output;
 
 #[derive(Clone, Copy)]
@@ -22,6 +23,25 @@ pub enum WriteStatement<'a> {
 }
 
 impl<'a> WriteStatement<'a> {
+    /// `None` if the statement changes no rows and no definitions.
+    pub fn standard(parsed: &'a Parsed) -> Option<Self> {
+        let Outer::Statement(statement) = &parsed.statement else { return None };
+        let statement = parse::after_with(statement);
+        let is_write = match statement {
+            Statement::Insert(_)
+            | Statement::Delete(_)
+            | Statement::Update(_)
+            | Statement::Merge(_)
+            | Statement::Truncate(_)
+            | Statement::CreateTable(_)
+            | Statement::CreateSchema { .. }
+            | Statement::Drop { object_type: ObjectType::Table | ObjectType::View | ObjectType::Schema, .. } => true,
+            Statement::Call(function) => functions::adds_files(function),
+            _ => false,
+        };
+        is_write.then_some(Self::Standard(parsed, statement))
+    }
+
     /// The statement, if it is an insert that reads no table.
     pub fn listed_insert(self, definitions: &Definitions) -> Option<&'a Insert> {
         match self {

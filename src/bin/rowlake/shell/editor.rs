@@ -11,8 +11,8 @@ use rustyline::{Behavior, CompletionType, Config, Context};
 use tokio::sync::{mpsc, oneshot};
 
 use super::complete::{self, ColumnNames};
-use crate::splitter::Splitter;
 use crate::{Result, print};
+use rowlake::Splitter;
 
 /// The session has the names, and only while Tab waits for them is it asked.
 type Request = oneshot::Sender<ColumnNames>;

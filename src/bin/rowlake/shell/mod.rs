@@ -11,9 +11,9 @@ use rowlake::{Output, Session};
 
 use crate::args::Format;
 use crate::script::ScriptOffset;
-use crate::splitter::Splitter;
 use crate::{Result, print, signals};
 use editor::Editor;
+use rowlake::Splitter;
 
 const HELP: &str = r"A statement ends with a semicolon. Tab completes names, Ctrl-R searches the history,
 Ctrl-C cancels a statement, and Ctrl-D leaves.

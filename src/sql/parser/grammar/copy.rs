@@ -1,11 +1,12 @@
 //! COPY, as DuckDB and PostgreSQL spell it.
 
 use datafusion::sql::sqlparser::ast::ObjectName;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::Grammar;
 use crate::error::{Result, bail};
 use crate::format::names::{fold, quote};
+use crate::sql::parser::Source;
 use crate::sql::parser::parse::tokenize;
 
 pub struct Copying {
@@ -18,7 +19,7 @@ pub struct Copying {
 
 pub enum Direction {
     /// From a query's rows.
-    Out(Vec<TokenWithSpan>),
+    Out(Source),
     /// Into a table, or some of its columns.
     In(ObjectName, Vec<String>),
 }
@@ -41,10 +42,10 @@ impl Grammar<'_> {
                 self.expect("TO")?;
                 let listed = Vec::from_iter(columns.iter().map(|column| quote(column))).join(", ");
                 let table = Vec::from_iter(crate::sql::binder::context::parts(&name)?.into_iter().map(quote)).join(".");
-                Direction::Out(tokenize(&format!(
+                Direction::Out(Source(tokenize(&format!(
                     "SELECT {} FROM {table}",
                     if columns.is_empty() { "*" } else { &listed }
-                ))?)
+                ))?))
             }
         };
         let file = match self.parser.peek_token().token {
@@ -63,7 +64,7 @@ impl Grammar<'_> {
     }
 
     /// What is left of a pair of parentheses that has been opened.
-    fn within_parentheses(&mut self) -> Result<Vec<TokenWithSpan>> {
+    fn within_parentheses(&mut self) -> Result<Source> {
         let (start, mut depth) = (self.parser.index(), 1);
         while depth > 0 {
             depth += match self.parser.next_token().token {
@@ -73,7 +74,7 @@ impl Grammar<'_> {
                 _ => 0,
             };
         }
-        Ok(self.tokens.get(start..self.parser.index() - 1).unwrap_or_default().to_vec())
+        Ok(Source(self.tokens.get(start..self.parser.index() - 1).unwrap_or_default().to_vec()))
     }
 
     fn option(&mut self) -> Result<(String, String)> {

@@ -15,7 +15,7 @@ pub use copy::{Copying, Direction};
 pub use tree::{Alteration, Definition, Existing, MacroOverload, Maintain, Moment, Path, Show};
 
 use super::dialect::LakeDialect;
-use super::shorthand;
+use super::{Source, shorthand};
 use crate::error::{Error, Result, bail};
 use crate::format::routines::MacroKind;
 
@@ -96,11 +96,11 @@ impl<'a> Grammar<'a> {
     }
 
     /// The tokens up to the first place outside all brackets where `ends` holds, or to the end.
-    fn until(&mut self, ends: impl Fn(&[TokenWithSpan]) -> bool) -> Vec<TokenWithSpan> {
+    fn until(&mut self, ends: impl Fn(&[TokenWithSpan]) -> bool) -> Source {
         let rest = &self.tokens[self.parser.index().min(self.tokens.len())..];
         let length = shorthand::outermost(rest).find(|index| ends(&rest[*index..])).unwrap_or(rest.len());
         (0..length).for_each(|_| self.parser.advance_token());
-        rest[..length].to_vec()
+        Source(rest[..length].to_vec())
     }
 
     pub fn show(&mut self) -> Result<Option<Show>> {

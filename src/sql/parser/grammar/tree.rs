@@ -1,8 +1,8 @@
 //! The statements that DataFusion's parser does not read, as values.
 
 use crate::format::routines::MacroKind;
+use crate::sql::parser::Source;
 use datafusion::sql::sqlparser::ast::{ColumnDef, DataType, Expr, ObjectName, OrderByExpr};
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 /// A column, or a field within one.
 pub type Path = Vec<String>;
@@ -19,7 +19,7 @@ pub enum Definition {
         name: ObjectName,
         existing: Existing,
         aliases: Vec<String>,
-        query: Vec<TokenWithSpan>,
+        query: Source,
     },
     CreateMacro {
         name: ObjectName,
@@ -46,12 +46,12 @@ pub enum Maintain {
     Checkpoint(Option<String>),
     Optimize {
         name: ObjectName,
-        filter: Option<Vec<TokenWithSpan>>,
+        filter: Option<Source>,
         z_order: Vec<String>,
     },
     Purge {
         name: ObjectName,
-        filter: Vec<TokenWithSpan>,
+        filter: Source,
     },
     Vacuum {
         name: Option<ObjectName>,
@@ -108,5 +108,5 @@ pub enum Alteration {
 pub struct MacroOverload {
     /// Each with its type and its default, if it has them.
     pub parameters: Vec<(String, Option<DataType>, Option<Expr>)>,
-    pub body: Vec<TokenWithSpan>,
+    pub body: Source,
 }

@@ -198,7 +198,7 @@ impl Altering<'_> {
 
     fn sort_by(&mut self, given: &[OrderByExpr]) -> Result<()> {
         let key = |order: &OrderByExpr| {
-            let expression = stored::store(&stored::tokens_of(order.expr.clone())?, &self.context.view.definitions)?;
+            let expression = stored::store(&stored::source_of(order.expr.clone())?, &self.context.view.definitions)?;
             Ok(SortKey {
                 expression,
                 descending: order.options.asc == Some(false),

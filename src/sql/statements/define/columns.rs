@@ -78,9 +78,9 @@ pub fn default(context: &Context<'_>, expr: &Expr, ty: &ColumnType) -> Result<Op
     if let Some(value) = constant {
         return Ok(spelled(value, ty)?.map(ColumnDefault::of_text));
     }
-    let sql = stored::store(&stored::tokens_of(expr.clone())?, &context.view.definitions)?;
-    let tokens = stored::load(&sql, DIALECT)?;
-    portable::check(&tokens, &Parsed::selecting(tokens.clone())?)?;
+    let sql = stored::store(&stored::source_of(expr.clone())?, &context.view.definitions)?;
+    let source = stored::load(&sql, DIALECT)?;
+    portable::check(&source, &Parsed::selecting(source.clone())?)?;
     let default = Some(ColumnDefault::Expression(sql));
     // One that does not work is refused now, and not at each insert.
     context

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::sql::sqlparser::ast::{DataType, Expr, ObjectName};
-use datafusion::sql::sqlparser::tokenizer::TokenWithSpan;
 
 use super::properties;
 use crate::engine::Transaction;
@@ -18,6 +17,7 @@ use crate::format::types::LeafType;
 use crate::sql::binder;
 use crate::sql::binder::context::Context;
 use crate::sql::binder::literal;
+use crate::sql::parser::Source;
 use crate::sql::parser::grammar::{Alteration, Existing, MacroOverload};
 use crate::sql::parser::stored;
 use crate::sql::parser::types::stored_type;
@@ -37,7 +37,7 @@ pub async fn create_view(
     transaction: &mut Transaction,
     (name, existing): (&ObjectName, Existing),
     aliases: &[String],
-    query: &[TokenWithSpan],
+    query: &Source,
 ) -> Result<()> {
     let (name, definitions) = (context.table_name(name)?, &context.view.definitions);
     let schema = definitions.schema(&name.schema)?;

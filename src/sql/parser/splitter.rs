@@ -1,4 +1,7 @@
 //! Cutting a stream of SQL into statements as it arrives.
+//!
+//! The tokenizer needs a whole text, so on a pipe it would read a long statement again for every block that arrives. This
+//! finds only the quotes and comments, and a test holds it to the tokenizer.
 
 /// What the scanner is inside of.
 #[derive(Default)]
@@ -113,6 +116,25 @@ mod tests {
     #[test]
     fn a_doubled_quote_keeps_a_strings_escapes() {
         assert_eq!(Splitter::default().feed(br"E'a''b\';c'; 'a''\';"), [&br"E'a''b\';c'"[..], br" 'a''\'"]);
+    }
+
+    #[test]
+    fn it_cuts_where_the_tokenizer_does() {
+        let pieces =
+            ["'", "''", " E'", "\\", "\"", "`", " $$", " $a$", "--", "\n", "/*", "*/ ", ";", " x ", " $1 ", "é "];
+        let (mut random, mut compared) = (fastrand::Rng::with_seed(1), 0);
+        let count = |sql: &str| super::super::parse::split(sql).ok().map(|(statements, _)| statements.len());
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(1..10)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let Some(whole) = count(&text) else { continue };
+            let mut splitter = Splitter::default();
+            let mut parts = splitter.feed(text.as_bytes());
+            parts.push(splitter.finish());
+            let counts = parts.iter().map(|part| count(str::from_utf8(part).unwrap()).filter(|count| *count <= 1));
+            assert_eq!(counts.sum::<Option<usize>>(), Some(whole), "{text:?}");
+            compared += 1;
+        }
+        assert!(compared > 2000);
     }
 
     #[test]

@@ -2,18 +2,10 @@
 
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::error::Result;
 use crate::format::text;
-use crate::sql::Statement;
+use crate::sql::parser::Source;
 
-/// The statements of a client's text.
-pub fn statements(sql: &str) -> Result<Vec<Statement>> {
-    let mut statements = Statement::split(sql)?;
-    statements.iter_mut().for_each(|statement| translate(statement.tokens_mut()));
-    Ok(statements)
-}
-
-fn translate(tokens: &mut Vec<TokenWithSpan>) {
+pub fn translate_casts(Source(tokens): &mut Source) {
     let mut bare = Vec::new();
     for index in 2..tokens.len() {
         let is_cast = |name: &str| {

@@ -2,9 +2,8 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::catalog;
 use crate::error::{Error, Result, bail, error};
-use crate::sql::Statement;
+use crate::sql::parser::{Source, shorthand};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verb {
@@ -75,39 +74,41 @@ fn modes(mut words: &[&str]) -> Result<Option<bool>> {
     }
 }
 
-impl Verb {
-    pub fn of(statement: &Statement) -> Result<Self> {
-        let first = statement.tokens().next().map(spelled).unwrap_or_default();
-        let is_short =
-            !["insert", "select", "with", "from", "values", "update", "delete", "merge", "("].contains(&&*first);
-        let owned: Vec<_> = statement.tokens().take(if is_short { 64 } else { 1 }).map(spelled).collect();
-        let words: Vec<_> = owned.iter().map(String::as_str).collect();
-        let query = || if catalog::is_meant(statement) { Self::Catalog } else { Self::Query("SELECT") };
-        let write = |tag: &str| Self::Write(tag.to_ascii_uppercase());
-        let value = |words: &[&str]| (words != ["default"]).then(|| words.concat().replace(',', ", "));
-        Ok(match &words[..] {
-            ["select" | "from" | "values" | "("] => query(),
-            ["with"] => {
-                let is_verb =
-                    |word: &String| ["select", "from", "insert", "update", "delete", "merge"].contains(&word.as_str());
-                statement
-                    .outermost()
-                    .map(spelled)
-                    .find(is_verb)
-                    .filter(|verb| verb != "select" && verb != "from")
-                    .map_or_else(query, |verb| write(&verb))
-            }
-            [verb @ ("insert" | "update" | "delete" | "merge" | "comment" | "restore"), ..] => write(verb),
-            ["truncate", ..] => write("truncate table"),
-            [verb @ ("create" | "drop" | "alter"), "or", "replace", object, ..]
-            | [verb @ ("create" | "drop" | "alter"), object, ..] => write(&format!("{verb} {object}")),
-            ["call", rest @ ..]
-                if rest.iter().take_while(|word| **word != "(").any(|word| word.ends_with("add_data_files")) =>
-            {
-                write("call")
-            }
-            ["copy", ..] => Self::Copy,
+/// The first words of a statement, which for most is only the verb.
+fn words(source: &Source) -> Vec<String> {
+    let mut words = source.0.iter().map(|token| spelled(&token.token));
+    let first = words.next().unwrap_or_default();
+    let is_long = ["insert", "select", "with", "from", "values", "update", "delete", "merge", "("].contains(&&*first);
+    [first].into_iter().chain(words.take(if is_long { 0 } else { 63 })).collect()
+}
 
+/// What PostgreSQL calls a session's statement when it reports it done.
+pub fn tag(source: &Source) -> String {
+    let owned = words(source);
+    let tag = match &Vec::from_iter(owned.iter().map(String::as_str))[..] {
+        ["select" | "from" | "values" | "("] => "select".to_owned(),
+        ["with"] => {
+            let is_verb =
+                |word: &String| ["select", "from", "insert", "update", "delete", "merge"].contains(&word.as_str());
+            let verb = shorthand::outermost(&source.0).map(|index| spelled(&source.0[index].token)).find(is_verb);
+            verb.filter(|verb| verb != "from").unwrap_or_else(|| "select".to_owned())
+        }
+        ["truncate", ..] => "truncate table".to_owned(),
+        [verb @ ("create" | "drop" | "alter"), "or", "replace", object, ..]
+        | [verb @ ("create" | "drop" | "alter"), object, ..] => format!("{verb} {object}"),
+        ["describe" | "desc", ..] => "show".to_owned(),
+        ["use", ..] => "set".to_owned(),
+        other => other.first().copied().unwrap_or_default().to_owned(),
+    };
+    tag.to_ascii_uppercase()
+}
+
+impl Verb {
+    /// The statement, if it is about the connection. Any other is for `pg_catalog` or the session.
+    pub fn of_connection(source: &Source) -> Result<Option<Self>> {
+        let owned = words(source);
+        let value = |words: &[&str]| (words != ["default"]).then(|| words.concat().replace(',', ", "));
+        Ok(Some(match &Vec::from_iter(owned.iter().map(String::as_str))[..] {
             ["begin" | "start", rest @ ..] => Self::Begin { is_read_only: modes(rest)? == Some(true) },
             ["commit" | "end"] | ["commit" | "end", "work" | "transaction"] => Self::Commit,
             ["rollback" | "abort"] | ["rollback" | "abort", "work" | "transaction"] => Self::Rollback,
@@ -127,7 +128,7 @@ impl Verb {
                 None => Self::SetTransaction { is_read_only: None },
             },
 
-            ["set", "datafusion", ..] | ["use", ..] => Self::Other("SET".to_owned()),
+            ["set", "datafusion", ..] => return Ok(None),
             ["set", "local", ..] => return Err(error!(Unsupported, "SET LOCAL is not supported")),
             ["set", "time", "zone", rest @ ..] | ["set", "session", "time", "zone", rest @ ..] => {
                 Self::Set("timezone".to_owned(), value(rest))
@@ -146,15 +147,8 @@ impl Verb {
             ["show", "transaction", "isolation", "level"] => Self::Show("transaction_isolation".to_owned()),
             ["show", "time", "zone"] => Self::Show("timezone".to_owned()),
             ["show", name] if !["tables", "schemas"].contains(name) => Self::Show(name.to_ascii_lowercase()),
-            ["show" | "describe" | "desc", ..] => Self::Query("SHOW"),
-            ["explain", ..] => Self::Query("EXPLAIN"),
-            _ => Self::Other(first.to_ascii_uppercase()),
-        })
-    }
-
-    /// Whether the session reads the statement, and so can tell its syntax errors.
-    pub fn is_sessions(&self) -> bool {
-        matches!(self, Self::Query(_) | Self::Write(_) | Self::Other(_) | Self::Copy)
+            _ => return Ok(None),
+        }))
     }
 
     /// The tag of the statement once it has given or changed so many rows.
