@@ -3,7 +3,12 @@
 use arrow::datatypes::IntervalMonthDayNano;
 use bytes::Bytes;
 use datafusion::common::ScalarValue;
+use fallible_iterator::FallibleIterator;
 use pgwire::api::Type;
+use postgres_protocol::types::{
+    array_from_sql, bool_from_sql, date_from_sql, float4_from_sql, float8_from_sql, int2_from_sql, int4_from_sql,
+    int8_from_sql, oid_from_sql, text_from_sql, time_from_sql, timestamp_from_sql, uuid_from_sql,
+};
 
 use super::types::{DAY_MICROS, EPOCH_DAYS, NUMERIC, TYPES};
 use super::wire::{Body, utf8};
@@ -33,8 +38,8 @@ pub fn decode(given: Option<&Bytes>, oid: u32, is_binary: bool) -> Result<Scalar
     let value = match given {
         None => None,
         Some(bytes) if is_binary => {
-            let one = |bytes: Bytes| of_binary(bytes, own, *leaf);
-            let value = if is_array { of_array(Body(bytes.clone()), one) } else { one(bytes.clone()) };
+            let one = |bytes: &[u8]| of_binary(bytes, own, *leaf);
+            let value = if is_array { of_array(bytes, one) } else { one(bytes) };
             Some(value.ok_or_else(|| error!(Invalid, "it is no binary value of type {}", wrap(*leaf)).coded("22P03"))?)
         }
         Some(bytes) => {
@@ -84,60 +89,54 @@ fn number_type(value: Option<&Value<'_>>) -> LeafType {
         .unwrap_or(LeafType::Float64)
 }
 
-fn of_array(mut body: Body, one: impl Fn(Bytes) -> Option<Value<'static>>) -> Option<Value<'static>> {
-    let (dimensions, ..) = (body.int().ok()?, body.int().ok()?, body.int().ok()?);
-    let length = match dimensions {
-        0 => 0,
-        1 => (body.int().ok()?, body.int().ok()?).0,
-        _ => return None,
-    };
-    let items = (0..length).map(|_| body.value().ok()?.map_or(Some(None), |bytes| one(bytes).map(Some)));
+fn of_array(bytes: &[u8], one: impl Fn(&[u8]) -> Option<Value<'static>>) -> Option<Value<'static>> {
+    let array = array_from_sql(bytes).ok().filter(|array| array.dimensions().count().is_ok_and(|count| count <= 1))?;
+    // The library's own `collect` would make room for as many items as the client claims.
+    let items = array.values().iterator().map(|item| item.ok()?.map_or(Some(None), |bytes| one(bytes).map(Some)));
     items.collect::<Option<_>>().map(Value::Items)
 }
 
-fn of_binary(bytes: Bytes, ty: &Type, leaf: LeafType) -> Option<Value<'static>> {
-    let int = |bytes: &[u8]| {
-        bytes.iter().fold(-i128::from(bytes.first().is_some_and(|first| *first > 127)), |int, byte| {
-            int << 8 | i128::from(*byte)
-        })
-    };
-    let size = TYPES.iter().find(|entry| entry.0 == *ty).and_then(|entry| usize::try_from(entry.2).ok());
-    if leaf != LeafType::Varchar && size.is_some_and(|size| size != bytes.len()) {
-        return None;
-    }
+fn of_binary(bytes: &[u8], ty: &Type, leaf: LeafType) -> Option<Value<'static>> {
     // The least and the greatest number are the infinities.
-    let since = |epoch: i128| {
-        infinity(leaf).map(|infinity| {
-            if int(&bytes).abs() >= infinity { int(&bytes).signum() * infinity } else { int(&bytes) + epoch }
-        })
+    let since = |epoch: i128, count: i128| {
+        infinity(leaf).map(|infinity| if count.abs() >= infinity { count.signum() * infinity } else { count + epoch })
     };
     let whole = match leaf {
-        NUMERIC => return of_numeric(Body(bytes)).map(|spelled| Value::Text(spelled.into())),
+        NUMERIC => return of_numeric(Body(Bytes::copy_from_slice(bytes))).map(|spelled| Value::Text(spelled.into())),
         LeafType::Varchar | LeafType::Json => {
-            let text = if *ty == Type::JSONB { bytes.strip_prefix(&[1])? } else { &bytes };
-            return Some(Value::Text(str::from_utf8(text).ok()?.to_owned().into()));
+            let text = if *ty == Type::JSONB { bytes.strip_prefix(&[1])? } else { bytes };
+            return Some(Value::Text(text_from_sql(text).ok()?.to_owned().into()));
         }
-        LeafType::Blob | LeafType::Uuid => return Some(Value::Bytes(bytes.to_vec().into())),
-        LeafType::Float32 => return Some(Value::Float(f32::from_be_bytes(bytes[..].try_into().ok()?).into())),
-        LeafType::Float64 => return Some(Value::Float(f64::from_be_bytes(bytes[..].try_into().ok()?))),
+        LeafType::Blob => return Some(Value::Bytes(bytes.to_vec().into())),
+        LeafType::Uuid => return Some(Value::Bytes(uuid_from_sql(bytes).ok()?.to_vec().into())),
+        LeafType::Float32 => return Some(Value::Float(float4_from_sql(bytes).ok()?.into())),
+        LeafType::Float64 => return Some(Value::Float(float8_from_sql(bytes).ok()?)),
         LeafType::Interval => {
-            let nanoseconds = i64::try_from(int(&bytes[..8]) * 1000).ok()?;
-            return Some(Value::Interval(IntervalMonthDayNano::new(
-                int(&bytes[12..]) as i32,
-                int(&bytes[8..12]) as i32,
-                nanoseconds,
-            )));
+            let (micros, rest) = bytes.split_at_checked(8)?;
+            let (days, months) = rest.split_at_checked(4)?;
+            let (months, days) = (int4_from_sql(months).ok()?, int4_from_sql(days).ok()?);
+            let nanoseconds = int8_from_sql(micros).ok()?.checked_mul(1000)?;
+            return Some(Value::Interval(IntervalMonthDayNano::new(months, days, nanoseconds)));
         }
-        LeafType::UInt32 => (int(&bytes) as u32).into(),
-        LeafType::Date => since(EPOCH_DAYS)?,
-        LeafType::Timestamp(_) | LeafType::TimestampTz => since(EPOCH_DAYS * DAY_MICROS)?,
-        // The zone is in seconds west.
-        LeafType::TimeTz => (int(&bytes[..8]) + int(&bytes[8..]) * 1_000_000).rem_euclid(DAY_MICROS),
-        _ => int(&bytes),
+        LeafType::Boolean => bool_from_sql(bytes).ok()?.into(),
+        LeafType::Int16 => int2_from_sql(bytes).ok()?.into(),
+        LeafType::Int32 => int4_from_sql(bytes).ok()?.into(),
+        LeafType::UInt32 => oid_from_sql(bytes).ok()?.into(),
+        LeafType::Date => since(EPOCH_DAYS, date_from_sql(bytes).ok()?.into())?,
+        LeafType::Timestamp(_) | LeafType::TimestampTz => {
+            since(EPOCH_DAYS * DAY_MICROS, timestamp_from_sql(bytes).ok()?.into())?
+        }
+        LeafType::TimeTz => {
+            let (time, seconds_west) = bytes.split_at_checked(8)?;
+            let (time, seconds_west) = (time_from_sql(time).ok()?, int4_from_sql(seconds_west).ok()?);
+            (i128::from(time) + i128::from(seconds_west) * 1_000_000).rem_euclid(DAY_MICROS)
+        }
+        _ => int8_from_sql(bytes).ok()?.into(),
     };
     in_range(whole, leaf).then_some(Value::Int(whole))
 }
 
+/// No library reads all 38 digits of one.
 fn of_numeric(mut body: Body) -> Option<String> {
     let [count, weight, sign, scale] = [body.short().ok()?, body.short().ok()?, body.short().ok()?, body.short().ok()?];
     let sign = match sign {

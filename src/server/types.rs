@@ -9,8 +9,10 @@ use arrow::datatypes::{Field, TimeUnit};
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
 use pgwire::messages::data::FieldDescription;
+use postgres_protocol::IsNull;
+use postgres_protocol::types::{ArrayDimension, array_to_sql};
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, error};
 use crate::frontend::values::{ColumnType, Container, LeafType, Shown, Value, as_json, infinity, rescale, text};
 
 /// PostgreSQL counts from 2000.
@@ -194,11 +196,13 @@ fn as_text<'a>(value: &'a Value<'_>, ty: &ColumnType) -> Result<Cow<'a, str>> {
 
 fn put_binary(value: &Value<'_>, ty: &ColumnType, out: &mut BytesMut) -> Result<()> {
     if let (Value::Items(items), Some(leaf)) = (value, item_of(ty)) {
-        let dimension = (!items.is_empty()).then_some([items.len() as i32, 1]);
-        let header =
-            [dimension.is_some().into(), items.contains(&None).into(), described(&leaf.into()).0.cast_signed()];
-        header.into_iter().chain(dimension.into_iter().flatten()).for_each(|word| out.put_i32(word));
-        return items.iter().try_for_each(|item| put(item.as_ref(), &leaf.into(), true, out));
+        let dimension = (!items.is_empty()).then_some(ArrayDimension { len: items.len() as i32, lower_bound: 1 });
+        let put_item = |item: &Option<Value<'_>>, out: &mut BytesMut| match item {
+            Some(item) => Ok(put_binary(item, &leaf.into(), out).map(|()| IsNull::No)?),
+            None => Ok(IsNull::Yes),
+        };
+        return array_to_sql(dimension, described(&leaf.into()).0, items, put_item, out)
+            .map_err(|error| error!(Invalid, "{error}"));
     }
     let leaf = ty.leaf().unwrap_or(LeafType::Json);
     match (value, sent_as(leaf)) {

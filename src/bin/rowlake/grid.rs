@@ -1,14 +1,18 @@
 //! Rows as aligned columns that fit a window.
 
-use std::iter::once;
-
+use comfy_table::{CellAlignment, ColumnConstraint, Table, Width, presets};
 use console::measure_text_width as width_of;
 use rowlake::arrow::datatypes::Schema;
 
 /// A column is left out before its text is wrapped to less than this.
 const NARROWEST: usize = 16;
-/// What each column takes besides its text: a bar and two spaces.
-const FRAME: usize = 3;
+const PADDING: usize = 2;
+/// What each column takes besides its text.
+const FRAME: usize = PADDING + 1;
+/// Bars between the columns, and a rule below.
+const STYLE: &str = "|| -    |     +  ++";
+/// A long table is drawn in parts, so that its first lines come at once.
+const ROWS_AT_ONCE: usize = 256;
 
 pub struct Grid {
     columns: Vec<Column>,
@@ -36,26 +40,18 @@ fn widest_line(text: &str) -> usize {
     text.split('\n').map(width_of).max().unwrap_or(0)
 }
 
-/// Breaks after a space where there is one.
-fn wrap(text: &str, width: usize) -> Vec<&str> {
-    let mut lines = Vec::new();
-    for mut rest in text.split('\n') {
-        loop {
-            let mut used = 0;
-            let is_over = |(index, c): &(usize, char)| {
-                used += width_of(c.encode_utf8(&mut [0; 4]));
-                used > width && *index > 0
-            };
-            let end = if rest.len() <= width { None } else { rest.char_indices().find(is_over) };
-            let Some((end, _)) = end.filter(|_| rest.len() > 8 * width || width_of(rest) > width) else { break };
-            let (line, after) =
-                rest.split_at(rest[..end].rfind(' ').filter(|space| *space > 0).map_or(end, |space| space + 1));
-            lines.push(line);
-            rest = after;
-        }
-        lines.push(rest);
+/// Text in lines of at most a window's width.
+fn wrapped(text: &str, window: Option<usize>) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).add_row([text]);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 0)).set_constraint(exactly(window.unwrap_or(text.len()).min(text.len())));
     }
-    lines
+    table.trim_fmt().lines().map(str::to_owned).collect()
+}
+
+fn exactly(width: usize) -> ColumnConstraint {
+    ColumnConstraint::Absolute(Width::Fixed(width.try_into().unwrap_or(u16::MAX)))
 }
 
 impl Grid {
@@ -92,7 +88,7 @@ impl Grid {
             }
             widths.push(least);
         }
-        // What is left goes in turns to those that want more.
+        // What is left is shared among those that want more.
         while left > 0 {
             let wanting = widths.iter_mut().zip(&self.columns).filter(|(width, column)| **width < column.width);
             match wanting.take(left).map(|(width, _)| *width += 1).count() {
@@ -103,41 +99,41 @@ impl Grid {
         widths
     }
 
-    fn row_lines<'a>(&self, cells: impl Iterator<Item = &'a String>, widths: &[usize], is_header: bool) -> Vec<String> {
-        let cells: Vec<_> = cells.zip(widths).map(|(cell, width)| wrap(cell, *width)).collect();
-        let line = |index: usize| {
-            let parts = cells.iter().zip(widths).zip(&self.columns).map(|((lines, width), column)| {
-                let text = lines.get(index).copied().unwrap_or_default();
-                let padding = " ".repeat(width.saturating_sub(width_of(text)));
-                if column.is_number && !is_header {
-                    format!("| {padding}{text} ")
-                } else {
-                    format!("| {text}{padding} ")
-                }
-            });
-            parts.collect::<String>() + "|"
-        };
-        (0..cells.iter().map(Vec::len).max().unwrap_or(0)).map(line).collect()
+    /// Some rows' lines, and then a rule.
+    fn draw(&self, rows: &[Vec<String>], widths: &[usize], is_header: bool) -> Vec<String> {
+        let mut table = Table::new();
+        table.load_preset(STYLE).add_rows(rows.iter().map(|row| &row[..widths.len()]));
+        for ((drawn, column), width) in table.column_iter_mut().zip(&self.columns).zip(widths) {
+            drawn.set_constraint(exactly((*width).max(1) + PADDING));
+            if column.is_number && !is_header {
+                drawn.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table.lines().collect()
     }
 
     /// Without a window, nothing is wrapped or left out.
     pub fn lines(&self, window: Option<usize>) -> impl Iterator<Item = String> {
         let widths = window
             .map_or_else(|| self.columns.iter().map(|column| column.width).collect(), |window| self.widths(window));
-        let rule = widths.iter().map(|width| format!("+{}", "-".repeat(width + 2))).collect::<String>() + "+";
-        let header = self.row_lines(self.columns.iter().map(|column| &column.name), &widths, true);
-        let hidden: Vec<_> = self.columns[widths.len()..].iter().map(|column| column.name.as_str()).collect();
+        let names: Vec<_> = self.columns.iter().map(|column| column.name.clone()).collect();
+        let hidden = &names[widths.len()..];
         let footer = match hidden.len() {
-            0 => String::new(),
-            1 => format!("1 more column does not fit: {}", hidden[0]),
-            count @ ..=30 => format!("{count} more columns do not fit: {}", hidden.join(", ")),
-            count => format!("{count} more columns do not fit: {}, ..", hidden[..30].join(", ")),
+            0 => None,
+            1 => Some(format!("1 more column does not fit: {}", hidden[0])),
+            count @ ..=30 => Some(format!("{count} more columns do not fit: {}", hidden.join(", "))),
+            count => Some(format!("{count} more columns do not fit: {}, ..", hidden[..30].join(", "))),
         };
-        let footer: Vec<_> =
-            wrap(&footer, window.unwrap_or(0)).into_iter().filter(|line| !line.is_empty()).map(str::to_owned).collect();
-        let body = self.rows.iter().flat_map(move |row| self.row_lines(row.iter(), &widths, false));
-        let end = (!self.rows.is_empty()).then(|| rule.clone());
-        once(rule.clone()).chain(header).chain(once(rule)).chain(body).chain(end).chain(footer)
+        let header = self.draw(&[names], &widths, true);
+        let rule = header.last().cloned();
+        let end = rule.clone().filter(|_| !self.rows.is_empty());
+        let body = self.rows.chunks(ROWS_AT_ONCE).flat_map(move |rows| {
+            let mut lines = self.draw(rows, &widths, false);
+            lines.pop();
+            lines
+        });
+        let footer = footer.into_iter().flat_map(move |footer| wrapped(&footer, window));
+        rule.into_iter().chain(header).chain(body).chain(end).chain(footer)
     }
 }
 
@@ -161,7 +157,7 @@ mod tests {
             "|    | from here             |",
             r"|    | so \u{1b}[2J          |",
             "+----+-----------------------+",
-            "1 more column does not fit: ",
+            "1 more column does not fit:",
             "price",
         ];
         assert_eq!(grid.lines(Some(30)).collect::<Vec<_>>(), expected);
