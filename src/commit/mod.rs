@@ -34,6 +34,7 @@ pub use change::*;
 use worker::{Member, Worker};
 
 use crate::catalog::{Catalog, LOCK_TIMEOUT, closed};
+use crate::common::metrics::Timer;
 use crate::common::retry::RetryBudget;
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::format::ids::SnapshotId;
@@ -82,6 +83,7 @@ impl Committer {
     /// Commits durably, and takes the files that the commit names out of `staged`. If this future
     /// is dropped, both happen or neither.
     pub async fn commit(&self, commit: Commit, staged: &Staged) -> Result<SnapshotId> {
+        let _timer = Timer::start("rowlake_commit_seconds");
         let (commit, mut budget) = (Arc::new(commit), RetryBudget::new(LOCK_TIMEOUT));
         loop {
             match self.try_commit(commit.clone(), staged).await {

@@ -322,7 +322,7 @@ impl Worker {
         let (counters, members) = (self.state.counters(), plan.outcomes.iter().flatten().count());
         counters.commits.add(members);
         counters.groups.add(1);
-        counters.largest_group.raise_to(members);
+        counters.largest_group.record(members);
         let mut inlined = 0;
         let mut changed = Vec::with_capacity(plan.tables.len());
         for (table, commit_state, effects) in plan.tables {

@@ -53,12 +53,14 @@ impl<K: Hash + Eq> LruCache<K> {
     pub fn remove(&self, key: &K) {
         let mut contents = self.contents.lock();
         contents.bytes -= contents.entries.remove(key).map_or(0, |entry| entry.1);
+        self.counters.cache_bytes.set(contents.bytes as u64);
     }
 
     pub fn forget(&self, is_gone: impl Fn(&K) -> bool) {
         let mut contents = self.contents.lock();
         contents.entries.retain(|key, _| !is_gone(key));
         contents.bytes = contents.entries.values().map(|entry| entry.1).sum();
+        self.counters.cache_bytes.set(contents.bytes as u64);
     }
 
     /// Replaces the key's value. One larger than the whole budget is not kept.
@@ -76,6 +78,7 @@ impl<K: Hash + Eq> LruCache<K> {
             contents.bytes -= entry.1;
             evicted.push(entry);
         }
+        self.counters.cache_bytes.set(contents.bytes as u64);
         // Freeing a large table takes a while, and need not hold others up.
         drop(contents);
     }

@@ -1,31 +1,89 @@
-//! What a lake counts about its own work.
+//! What a lake counts about its own work: for [`Metrics`], and for whatever recorder the host has given the `metrics` facade.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use crate::error::Error;
 
-#[derive(Debug, Default)]
-pub struct Counter(AtomicU64);
+#[derive(Debug)]
+pub struct Counter {
+    name: &'static str,
+    value: AtomicU64,
+}
 
 impl Counter {
+    fn new(name: &'static str) -> Self {
+        Self { name, value: AtomicU64::new(0) }
+    }
+
     pub fn add(&self, count: usize) {
-        self.0.fetch_add(count as u64, Relaxed);
-    }
-
-    pub fn raise_to(&self, count: usize) {
-        self.0.fetch_max(count as u64, Relaxed);
-    }
-
-    pub fn set(&self, count: u64) {
-        self.0.store(count, Relaxed);
+        self.value.fetch_add(count as u64, Relaxed);
+        metrics::counter!(self.name).increment(count as u64);
     }
 }
 
-macro_rules! metrics {
-    ($($(#[$doc:meta])+ $name:ident,)+) => {
+/// The facade is told of each change, so that it has the sum over the lakes that are open.
+#[derive(Debug)]
+pub struct Gauge {
+    name: &'static str,
+    value: AtomicU64,
+}
+
+impl Gauge {
+    fn new(name: &'static str) -> Self {
+        Self { name, value: AtomicU64::new(0) }
+    }
+
+    pub fn set(&self, value: u64) {
+        let before = self.value.swap(value, Relaxed);
+        metrics::gauge!(self.name).increment(value as f64 - before as f64);
+    }
+}
+
+impl Drop for Gauge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+/// The largest of some values, all of which go to a histogram of the facade.
+#[derive(Debug)]
+pub struct Maximum {
+    name: &'static str,
+    value: AtomicU64,
+}
+
+impl Maximum {
+    fn new(name: &'static str) -> Self {
+        Self { name, value: AtomicU64::new(0) }
+    }
+
+    pub fn record(&self, value: usize) {
+        self.value.fetch_max(value as u64, Relaxed);
+        metrics::histogram!(self.name).record(value as f64);
+    }
+}
+
+/// Records its own life in a histogram of the facade, in seconds.
+pub struct Timer(&'static str, Instant);
+
+impl Timer {
+    pub fn start(name: &'static str) -> Self {
+        Self(name, Instant::now())
+    }
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        metrics::histogram!(self.0).record(self.1.elapsed());
+    }
+}
+
+macro_rules! counters {
+    ($($(#[$doc:meta])+ $name:ident: $kind:ident = $exported:literal,)+) => {
         /// What one open lake and its clones have done since it was opened, from [`Lake::metrics`](crate::Lake::metrics).
         #[derive(Debug, Clone)]
         #[non_exhaustive]
@@ -41,43 +99,49 @@ macro_rules! metrics {
             }
         }
 
-        #[derive(Debug, Default)]
+        #[derive(Debug)]
         pub struct Counters {
-            $(pub $name: Counter,)+
+            $(pub $name: $kind,)+
             pub maintenance_error: Mutex<Option<Error>>,
+        }
+
+        impl Default for Counters {
+            fn default() -> Self {
+                Self { $($name: $kind::new($exported),)+ maintenance_error: Mutex::default() }
+            }
         }
 
         impl Counters {
             pub fn read(&self) -> Metrics {
-                Metrics { $($name: self.$name.0.load(Relaxed),)+ maintenance_error: self.maintenance_error.lock().clone() }
+                Metrics { $($name: self.$name.value.load(Relaxed),)+ maintenance_error: self.maintenance_error.lock().clone() }
             }
         }
     };
 }
 
-metrics! {
+counters! {
     /// Appends, statements and transactions that were committed.
-    commits,
+    commits: Counter = "rowlake_commits_total",
     /// The catalog transactions that they shared.
-    groups,
+    groups: Counter = "rowlake_commit_groups_total",
     /// The most commits in one of those.
-    largest_group,
+    largest_group: Maximum = "rowlake_commit_group_size",
     /// How often a group was planned again, or a statement run again, after a lost race or a failure.
-    retries,
+    retries: Counter = "rowlake_retries_total",
     /// The keys that were read from files into indexes.
-    keys_indexed,
+    keys_indexed: Counter = "rowlake_keys_indexed_total",
     /// The bytes of those indexes, whether or not they are still in the cache.
-    index_bytes,
+    index_bytes: Counter = "rowlake_index_bytes_total",
     /// Inlined rows and deletions, as this process's scheduler last counted them.
-    backlog,
+    backlog: Gauge = "rowlake_backlog_rows",
     /// The memory that the cache uses now.
-    cache_bytes,
+    cache_bytes: Gauge = "rowlake_cache_bytes",
     /// Lookups that the cache answered.
-    cache_hits,
+    cache_hits: Counter = "rowlake_cache_hits_total",
     /// Lookups that it did not.
-    cache_misses,
+    cache_misses: Counter = "rowlake_cache_misses_total",
     /// Files that scans were planned to read.
-    files_read,
+    files_read: Counter = "rowlake_files_read_total",
     /// Files that statistics and partitions spared them.
-    files_pruned,
+    files_pruned: Counter = "rowlake_files_pruned_total",
 }

@@ -69,6 +69,7 @@ impl Cleanup {
         if !self.dry_run && !files.is_empty() {
             engine.check_may_delete(are_orphans).await?;
             engine.storage().delete(&files).await?;
+            metrics::counter!("rowlake_files_deleted_total").increment(files.len() as u64);
         }
         Ok(files.iter().map(|path| engine.storage().full_path(path)).collect())
     }

@@ -157,6 +157,7 @@ async fn take_steps(engine: &Engine, table: TableId, limits: &Compaction, goal: 
             let work = engine.as_compaction(write_step(&mut transaction, table, step)).await;
             match transaction.finish(work).await {
                 Ok(((old, new), _)) => {
+                    metrics::counter!("rowlake_files_compacted_total").increment(old.len() as u64);
                     processed += old.iter().filter(|path| !created.remove(*path)).count() as u64;
                     created.extend(new);
                     steps_left -= 1;

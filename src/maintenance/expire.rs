@@ -115,6 +115,7 @@ pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
         expired.snapshots.extend(chosen);
     }
     if !expiry.dry_run {
+        metrics::counter!("rowlake_snapshots_expired_total").increment(expired.snapshots.len() as u64);
         expired.files = reclaim(engine).await?;
         if !expired.snapshots.is_empty() {
             super::flush::drop_superseded(engine).await?;

@@ -101,6 +101,7 @@ async fn flush_table(engine: &Engine, table: TableId, superseded: &[String]) -> 
             });
             let (outcome, _) = flushing.await?;
             let Some((flushed, is_all)) = outcome else { return Ok(total) };
+            metrics::counter!("rowlake_rows_flushed_total").increment(flushed.rows);
             total = Some(Flushed { rows: flushed.rows + total.map_or(0, |earlier| earlier.rows), ..flushed });
             if is_all {
                 return Ok(total);

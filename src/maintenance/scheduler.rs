@@ -182,6 +182,8 @@ impl Scheduler {
 
     fn report(&self, place: usize, failure: Option<Error>) {
         let mut failures = self.failures.lock();
+        metrics::counter!("rowlake_maintenance_failures_total")
+            .increment(u64::from(failure.is_some() && failures[place].is_none()));
         failures[place] = failure;
         *self.engine.state().counters().maintenance_error.lock() = failures.iter().flatten().next().cloned();
     }

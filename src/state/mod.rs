@@ -134,7 +134,6 @@ impl State {
     }
 
     pub fn metrics(&self) -> crate::common::metrics::Metrics {
-        self.counters().cache_bytes.set(self.cache.bytes() as u64);
         self.counters().read()
     }
 

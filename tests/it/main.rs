@@ -40,6 +40,7 @@ mod layout;
 mod limits;
 mod maintenance;
 mod manual;
+mod metrics;
 mod model;
 mod open;
 mod parameters;

@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout_at};
 
 use super::{Workers, timed_out};
+use crate::common::metrics::Timer;
 use crate::engine::optimizer::physical::RunBy;
 use crate::error::Error;
 
@@ -70,7 +71,9 @@ fn start(
     let limit = workers.pool.query_timeout.unwrap_or(Duration::MAX);
     let (deadline, too_late) = (sleep(limit).deadline(), move |_| timed_out("the query", limit));
     let ((sender, receiver), pool) = (mpsc::channel(2), workers.clone());
+    let timer = Timer::start("rowlake_query_seconds");
     let run = async move {
+        let _timer = timer;
         let (_place, mut rows) = (pool.place().await?, execute()?);
         while let Some(batch) = rows.try_next().await?
             && sender.send(batch).await.is_ok()
