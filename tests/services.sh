@@ -3,11 +3,22 @@
 # Source it from the top of the repository.
 
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/rowlake"
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$cache/target}"
 scratch="$(mktemp -d)"
 postgres_bin=""
 pgbouncer=""
 s3_server=""
 s3_command=()
+
+# Takes an optimization level for Rowlake's own code, which gets every check of a debug build, and then a cargo command.
+# The dependencies are those of a release with all features, so that tests and benchmarks share one build of them.
+checked_cargo() {
+    local setting settings=()
+    for setting in "opt-level=$1" debug-assertions=true overflow-checks=true incremental=true strip=false; do
+        settings+=(--config "profile.release.package.rowlake.$setting")
+    done
+    cargo "$2" --locked --release --all-features "${settings[@]}" "${@:3}"
+}
 
 # PostgreSQL refuses to run as root.
 as_postgres() {

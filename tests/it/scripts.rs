@@ -11,6 +11,8 @@ use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
 
 use crate::support::{Place, Sql, cells, files_under};
 
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sql");
+
 struct Connection(Session);
 
 #[derive(Debug)]
@@ -44,47 +46,76 @@ impl AsyncDB for Connection {
 }
 
 /// Each named connection of a script is a handle of its own, as another process would have.
-async fn run_script(
-    place: Place,
-    script: &Path,
-    inlining: bool,
-    session: &impl AsyncFn(&Lake) -> Session,
-) -> Result<(), String> {
+async fn run_script(place: Place, name: &str, inlining: bool, session: impl AsyncFn(&Lake) -> Session) {
     let limit = if inlining { 20 } else { 0 };
     place.open().await.run(&format!("CALL set_option('data_inlining_row_limit', {limit})")).await;
     let mut runner = Runner::new(|| async { Ok(Connection(session(&place.open().await).await)) });
     if inlining {
         runner.add_label("inlining");
     }
-    runner.run_file_async(script).await.map_err(|error| error.to_string())?;
+    let script = Path::new(FOLDER).join(name).with_extension("slt");
+    runner.run_file_async(script).await.unwrap_or_else(|error| panic!("{error}"));
     let faults = place.open().await.verify(true).await.unwrap();
-    faults.first().map_or(Ok(()), |fault| Err(format!("after {}: {fault}", script.display())))
+    assert!(faults.is_empty(), "{faults:?}");
 }
 
-async fn run_all(place: Place, inlining: bool, session: impl AsyncFn(&Lake) -> Session) {
-    let scripts = files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql"));
-    assert!(!scripts.is_empty());
-    let mut failures = Vec::new();
-    for script in scripts {
-        failures.extend(run_script(place.another(), &script, inlining, &session).await.err());
-    }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+macro_rules! scripts {
+    ($($name:ident),+ $(,)?) => {
+        const NAMES: &[&str] = &[$(stringify!($name)),+];
+
+        $(mod $name {
+            use super::{Place, run_script};
+
+            on_both!(with_inlining, without_inlining);
+
+            async fn with_inlining(place: Place) {
+                run_script(place, stringify!($name), true, async |lake| lake.session()).await;
+            }
+
+            async fn without_inlining(place: Place) {
+                run_script(place, stringify!($name), false, async |lake| lake.session()).await;
+            }
+
+            /// Without inlining, so that every row is in a file and every query has work for the executors.
+            #[cfg(feature = "cluster")]
+            #[tokio::test(flavor = "multi_thread")]
+            async fn on_a_cluster() {
+                let nodes = crate::cluster::Nodes::start(2).await;
+                run_script(Place::sqlite(), stringify!($name), false, async |lake| nodes.session(lake).await).await;
+            }
+        })+
+    };
 }
 
-async fn with_inlining(place: Place) {
-    run_all(place, true, async |lake| lake.session()).await;
-}
+scripts!(
+    definitions,
+    evolution,
+    history,
+    isolation,
+    joins,
+    keys,
+    lineage,
+    maintenance,
+    merge,
+    names,
+    nested,
+    numbers,
+    options,
+    queries,
+    refusals,
+    row_changes,
+    scopes,
+    statistics,
+    subqueries,
+    times,
+    transactions,
+    values,
+    views
+);
 
-async fn without_inlining(place: Place) {
-    run_all(place, false, async |lake| lake.session()).await;
-}
-
-on_both!(with_inlining, without_inlining);
-
-/// Without inlining, so that every row is in a file and every query has work for the executors.
-#[cfg(feature = "cluster")]
-#[tokio::test(flavor = "multi_thread")]
-async fn on_a_cluster() {
-    let nodes = crate::cluster::Nodes::start(2).await;
-    run_all(Place::sqlite(), false, async |lake| nodes.session(lake).await).await;
+#[test]
+fn every_script_is_listed() {
+    let mut found = files_under(Path::new(FOLDER));
+    found.sort();
+    assert_eq!(Vec::from_iter(found.iter().map(|script| script.file_stem().unwrap().to_str().unwrap())), NAMES);
 }
