@@ -26,6 +26,7 @@ use super::network::{self, INNER_CONTROL, MESSAGE_BYTES, NETWORK_TIMEOUT, RETRY_
 use super::node::{Node, Stop};
 use super::secret::Secret;
 use super::task::Tasks;
+use crate::common::boxed;
 use crate::common::listen::bind;
 use crate::engine::Memory;
 use crate::error::{Result, bail, error};
@@ -114,6 +115,11 @@ impl Executor {
         if !(1..=1024).contains(&self.threads) {
             bail!(Invalid, "an executor needs 1 to 1,024 threads");
         }
+        self.spawn(scheduler).await
+    }
+
+    #[boxed]
+    async fn spawn(self, scheduler: &str) -> Result<Node> {
         let scheduler = SchedulerAddress::new(scheduler, &self.secret).await?;
         Node::start("rowlake-executor", |stop| self.join(scheduler, stop)).await
     }

@@ -31,6 +31,7 @@ use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
 use super::secret::{Credentials, Secret};
 use super::stages::job_options;
 use super::{Plan, failure};
+use crate::common::boxed;
 use crate::common::stack;
 use crate::error::{Error, Result, bail, error};
 
@@ -50,6 +51,7 @@ pub struct Client {
 }
 
 impl Client {
+    #[boxed]
     pub async fn connect(address: &str, secret: &Secret) -> Result<Self> {
         let address = SchedulerAddress::new(address, secret).await?;
         let (scheduler, codec) = (address.connect().await?, Codec::for_plans().await?);

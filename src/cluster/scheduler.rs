@@ -21,6 +21,7 @@ use super::node::{Node, Stop};
 use super::secret::Secret;
 use super::slots::FreeSlots;
 use super::stalls;
+use crate::common::boxed;
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// The header of a call that submits a job. Ballista would keep one waiting for ever for a first executor.
@@ -66,6 +67,11 @@ impl Scheduler {
         if self.executor_timeout < 2 * HEARTBEAT {
             bail!(Invalid, "an executor timeout must be at least {:?}, the time of two heartbeats", 2 * HEARTBEAT);
         }
+        self.spawn().await
+    }
+
+    #[boxed]
+    async fn spawn(self) -> Result<Node> {
         Node::start("rowlake-scheduler", |stop| self.listen(stop)).await
     }
 

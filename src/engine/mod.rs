@@ -45,6 +45,7 @@ pub use write::upsert::{KeyedWrite, OnConflict, Rule, Update, UpsertOptions};
 
 use crate::catalog::closed;
 use crate::commit::Committer;
+use crate::common::boxed;
 use crate::error::{Result, error, sqlstate};
 use crate::format::ids::TableId;
 use crate::format::snapshot::Point;
@@ -155,6 +156,7 @@ impl Engine {
     }
 
     /// The view for a statement that begins now.
+    #[boxed]
     pub async fn view(&self) -> Result<Arc<LakeSnapshot>> {
         let newest = self.state().probe().await?;
         match &self.pinned {
@@ -168,6 +170,7 @@ impl Engine {
     }
 
     /// A read-only handle fixed at a point in this one's past.
+    #[boxed]
     pub async fn at(&self, point: Point) -> Result<Self> {
         let view = self.state().view_at(&*self.view().await?, point).await?;
         Ok(Self { pinned: Some(view), ..self.clone() })
@@ -185,6 +188,7 @@ impl Engine {
 
     /// Stops the schedulers, commits what is queued, and closes the connections. A pinned handle
     /// borrows all of those, and so has nothing to close.
+    #[boxed]
     pub async fn close(&self) {
         if self.pinned.is_none() {
             self.shared.closing.send_replace(true);

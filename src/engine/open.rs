@@ -12,6 +12,7 @@ use super::write::backlog::{Backlogs, Flusher};
 use super::{Engine, Memory, Planner, Pool, Shared, Workers};
 use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
 use crate::commit::Committer;
+use crate::common::boxed;
 use crate::error::{Result, bail, error};
 use crate::format::options::ENCRYPTED;
 use crate::format::snapshot::Clock;
@@ -47,6 +48,7 @@ impl EngineSettings {
 
 impl Engine {
     /// `scratch` is the folder of a temporary lake, to be removed when the lake is done with it.
+    #[boxed]
     pub async fn open(
         location: Location,
         settings: EngineSettings,

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::Engine;
 use crate::catalog::{Batch, Identity, closed};
+use crate::common::boxed;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::StoredPath;
 use crate::format::ids::LeaseId;
@@ -250,6 +251,7 @@ impl Engine {
     }
 
     /// Makes this catalog the one that may delete from the data path.
+    #[boxed]
     pub async fn claim_data_path(&self) -> Result<()> {
         self.committer()?;
         let (ownership, storage) = (&self.shared.ownership, self.storage());

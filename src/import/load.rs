@@ -16,6 +16,7 @@ use super::options::ReadOptions;
 use super::rejects::Rejects;
 use super::survey::Survey;
 use crate::commit::Origin;
+use crate::common::boxed;
 use crate::engine::{Engine, Matching, Start, Transaction};
 use crate::error::{Error, Result};
 use crate::format::column::Column;
@@ -81,6 +82,7 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
+#[boxed]
 pub async fn import(engine: &Engine, name: TableName, files: Vec<String>, options: &Import) -> Result<Imported> {
     engine.committer()?;
     let view = engine.view().await?;

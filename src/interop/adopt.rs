@@ -9,6 +9,7 @@ use roaring::RoaringTreemap;
 
 use super::{AdoptOptions, Adopted, TableFormat};
 use crate::commit::Origin;
+use crate::common::boxed;
 use crate::engine::{AddFiles, Engine, Transaction, describe_file};
 use crate::error::{Error, Result, bail};
 use crate::format::column::{self, Column, ColumnType, Container};
@@ -51,6 +52,7 @@ pub struct SourceFile {
 }
 
 #[tracing::instrument(skip(engine, location))]
+#[boxed]
 pub async fn adopt(
     engine: &Engine,
     format: TableFormat,

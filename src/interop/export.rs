@@ -10,6 +10,7 @@ use super::folder::Folder;
 use super::record::{self, ExportSchema, ExportVersion};
 use super::{Exported, TableFormat};
 use crate::catalog::{Batch, ExportId, TableLock};
+use crate::common::boxed;
 use crate::engine::{Engine, Scan};
 use crate::error::{Result, bail, error};
 use crate::format::column::ColumnType;
@@ -184,6 +185,7 @@ async fn trim(
 }
 
 /// Deletes every version of an export, and says whether there was one.
+#[boxed]
 pub async fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<bool> {
     engine.committer()?;
     let (id, _guard) = ((table, format.name()), lock(engine, table).await?);

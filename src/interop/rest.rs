@@ -106,17 +106,7 @@ impl IcebergCatalog {
     }
 
     pub(crate) async fn serve_engine(self, engine: Engine, stop: impl Future<Output = ()>) -> Result<()> {
-        let routes = Router::new()
-            .route("/v1/config", get(async || Json(json!({"defaults": {}, "overrides": {}, "endpoints": ENDPOINTS}))))
-            .route("/v1/namespaces", get(namespaces))
-            .route("/v1/namespaces/{namespace}", get(namespace))
-            .route("/v1/namespaces/{namespace}/tables", get(tables))
-            .route("/v1/namespaces/{namespace}/tables/{table}", get(table))
-            .route("/v1/namespaces/{namespace}/tables/{table}/metrics", post(StatusCode::NO_CONTENT))
-            .fallback(unserved)
-            .method_not_allowed_fallback(unserved)
-            .layer(middleware::from_fn_with_state(self.token, admit))
-            .with_state(engine);
+        let routes = routes(engine, self.token);
         let (tell, stopping) = tokio::sync::oneshot::channel::<()>();
         let stopping = async { drop(stopping.await) };
         let (most, idle) = (self.max_connections, self.idle_timeout);
@@ -181,6 +171,20 @@ fn names_no_other_domain(headers: &HeaderMap) -> bool {
     let host =
         headers.get(header::HOST).and_then(|host| url::Url::parse(&format!("http://{}", host.to_str().ok()?)).ok());
     host.is_none_or(|url| url.domain().is_none_or(|name| name == "localhost"))
+}
+
+fn routes(engine: Engine, token: Option<Vec<u8>>) -> Router {
+    Router::new()
+        .route("/v1/config", get(async || Json(json!({"defaults": {}, "overrides": {}, "endpoints": ENDPOINTS}))))
+        .route("/v1/namespaces", get(namespaces))
+        .route("/v1/namespaces/{namespace}", get(namespace))
+        .route("/v1/namespaces/{namespace}/tables", get(tables))
+        .route("/v1/namespaces/{namespace}/tables/{table}", get(table))
+        .route("/v1/namespaces/{namespace}/tables/{table}/metrics", post(StatusCode::NO_CONTENT))
+        .fallback(unserved)
+        .method_not_allowed_fallback(unserved)
+        .layer(middleware::from_fn_with_state(token, admit))
+        .with_state(engine)
 }
 
 async fn admit(State(token): State<Option<Vec<u8>>>, request: Request, next: Next) -> Response {

@@ -6,7 +6,6 @@ use crate::engine::{Engine, EngineSettings, Pool};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::maintenance::backup::{self};
 use crate::sql::SqlPlanner;
-use futures::FutureExt;
 use object_store::ObjectStore;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -134,7 +133,7 @@ impl LakeBuilder {
             bail!(Invalid, "a restore cannot be read-only");
         }
         let location = self.settle()?;
-        backup::restore(folder.as_ref(), location, &self.settings).boxed().await?;
+        backup::restore(folder.as_ref(), location, &self.settings).await?;
         self.open().await
     }
 
@@ -154,7 +153,6 @@ impl LakeBuilder {
         let location = self.settle()?;
         Ok(Lake {
             engine: Engine::open(location, self.settings, SqlPlanner::for_lake, crate::maintenance::flush_one, scratch)
-                .boxed()
                 .await?,
         })
     }

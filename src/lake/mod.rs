@@ -1,7 +1,8 @@
 //! The public face: opening a lake, and what can be done with one.
 //!
-//! Large futures are boxed here. A caller that spawns one would otherwise have to prove all of DataFusion's
-//! plan types `Send`, which can exceed its crate's recursion limit.
+//! Each method parses its arguments and hands over: [`Lake::append`] to the engine, [`Lake::session`] to `sql`, and those in
+//! [`upkeep`] to `maintenance`. What it awaits is [boxed](crate::common::boxed), so a caller's crate neither compiles that
+//! again nor has to prove all of DataFusion's plan types `Send`.
 
 mod builder;
 mod upkeep;
@@ -11,7 +12,6 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use datafusion::prelude::SessionContext;
-use futures::FutureExt;
 
 pub use builder::LakeBuilder;
 
@@ -90,7 +90,7 @@ impl Lake {
         batches: impl Into<Batches>,
         options: &AppendOptions,
     ) -> Result<SnapshotId> {
-        self.engine.append(&TableName::parse(table)?, batches.into(), options, None).boxed().await
+        self.engine.append(&TableName::parse(table)?, batches.into(), options, None).await
     }
 
     /// As [`Lake::append`], exactly once. The producer's sequence number is committed with the rows. If
@@ -119,7 +119,7 @@ impl Lake {
         options: &AppendOptions,
     ) -> Result<Option<SnapshotId>> {
         let (table, position) = (TableName::parse(table)?, Position::new(producer, sequence)?);
-        self.engine.once(&position, self.engine.append(&table, batches.into(), options, Some(&position))).boxed().await
+        self.engine.once(&position, self.engine.append(&table, batches.into(), options, Some(&position))).await
     }
 
     /// Writes rows to a table with a primary key: one whose key is new is added, and any other replaces the
@@ -152,7 +152,7 @@ impl Lake {
         batches: impl Into<Batches>,
         options: &UpsertOptions,
     ) -> Result<SnapshotId> {
-        self.engine.upsert(&TableName::parse(table)?, batches.into(), options, None).boxed().await
+        self.engine.upsert(&TableName::parse(table)?, batches.into(), options, None).await
     }
 
     /// As [`Lake::upsert_with`], exactly once, in the way of [`Lake::append_once`].
@@ -165,7 +165,7 @@ impl Lake {
         options: &UpsertOptions,
     ) -> Result<Option<SnapshotId>> {
         let (table, position) = (TableName::parse(table)?, Position::new(producer, sequence)?);
-        self.engine.once(&position, self.engine.upsert(&table, batches.into(), options, Some(&position))).boxed().await
+        self.engine.once(&position, self.engine.upsert(&table, batches.into(), options, Some(&position))).await
     }
 
     /// Deletes the rows with these primary keys, in the way of [`Lake::upsert`]. A key that the table lacks is passed over.
@@ -183,21 +183,21 @@ impl Lake {
         options: &Import,
     ) -> Result<Imported> {
         let files = files.into_iter().map(Into::into).collect();
-        import::import(&self.engine, TableName::parse(table)?, files, options).boxed().await
+        import::import(&self.engine, TableName::parse(table)?, files, options).await
     }
 
     /// Flushes a table, and adds a version to its export: another format's metadata over the same Parquet files.
     /// Cleanup keeps the files that the retained versions need. `docs/interop.md` says what carries over.
     pub async fn export(&self, format: TableFormat, table: &str) -> Result<Exported> {
         let table = self.engine.view().await?.definitions.table(&TableName::parse(table)?)?.id;
-        let exported = maintenance::export(&self.engine, table, format, true).boxed().await?;
+        let exported = maintenance::export(&self.engine, table, format, true).await?;
         exported.ok_or_else(|| Error::new(ErrorKind::Internal, "an export made no version"))
     }
 
     /// Deletes every version of a table's export, and so lets cleanup have the files that only they needed.
     pub async fn drop_export(&self, format: TableFormat, table: &str) -> Result<()> {
         let id = self.engine.view().await?.definitions.table(&TableName::parse(table)?)?.id;
-        if !interop::drop_export(&self.engine, id, format).boxed().await? {
+        if !interop::drop_export(&self.engine, id, format).await? {
             bail!(NotFound, "table {table} is not exported as {format}");
         }
         Ok(())
@@ -217,7 +217,7 @@ impl Lake {
         table: &str,
         options: &AdoptOptions,
     ) -> Result<Adopted> {
-        interop::adopt(&self.engine, format, location, &TableName::parse(table)?, options).boxed().await
+        interop::adopt(&self.engine, format, location, &TableName::parse(table)?, options).await
     }
 
     /// The highest sequence number that each producer has committed.
@@ -240,7 +240,7 @@ impl Lake {
     /// Fails if the catalog or the store does not answer, the newest file is missing, or a job of maintenance is failing,
     /// in this process or another.
     pub async fn check_health(&self) -> Result<()> {
-        maintenance::check_health(&self.engine).boxed().await
+        maintenance::check_health(&self.engine).await
     }
 
     /// Starts a transaction at the newest snapshot.
@@ -254,7 +254,7 @@ impl Lake {
     /// and follow after it. If expiry has removed any of the history from there on, this call or the
     /// stream fails with `NotFound`; it never skips a change.
     pub async fn follow(&self, table: &str, after: SnapshotId) -> Result<ChangeStream> {
-        self.engine.follow(TableName::parse(table)?, after).boxed().await
+        self.engine.follow(TableName::parse(table)?, after).await
     }
 
     /// The newest snapshot, or the one that this handle is fixed at.

@@ -7,7 +7,6 @@ use crate::maintenance::backup::{self, BackedUp};
 use crate::maintenance::{
     self, Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Keeper, Repair, Repaired, Schedule, Upkeep, tags,
 };
-use futures::FutureExt;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
@@ -15,45 +14,45 @@ impl Lake {
     /// Moves every table's inlined rows to Parquet, one commit for each. Row ids, and what each
     /// earlier snapshot reads, stay the same. Writers are not held up.
     pub async fn flush_inlined_data(&self) -> Result<Vec<Flushed>> {
-        maintenance::flush_all(&self.engine).boxed().await
+        maintenance::flush_all(&self.engine).await
     }
 
     /// Merges the small files of each partition, in commits of up to 512 files. Row ids, the sort order
     /// and what each snapshot reads stay the same.
     pub async fn merge_adjacent_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
-        maintenance::compact(&self.engine, files, &Goal::Merge).boxed().await
+        maintenance::compact(&self.engine, files, &Goal::Merge).await
     }
 
     /// Copies the live rows of files that have many deleted ones. The old files stay until their snapshots expire.
     pub async fn rewrite_data_files(&self, files: &Compaction) -> Result<Vec<Compacted>> {
-        maintenance::compact(&self.engine, files, &Goal::Rewrite).boxed().await
+        maintenance::compact(&self.engine, files, &Goal::Rewrite).await
     }
 
     /// Forgets snapshots, and returns which. The newest, the tagged and those that any writable handle is reading stay.
     /// Files that no other snapshot needs are left for [`Lake::cleanup_old_files`].
     pub async fn expire_snapshots(&self, expiry: &Expiry) -> Result<Vec<SnapshotId>> {
-        Ok(maintenance::expire(&self.engine, expiry).boxed().await?.ids())
+        Ok(maintenance::expire(&self.engine, expiry).await?.ids())
     }
 
     /// Deletes files that were replaced or whose snapshots expired, and returns their paths.
     pub async fn cleanup_old_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
-        maintenance::delete_replaced(&self.engine, cleanup, &HashSet::new()).boxed().await
+        maintenance::delete_replaced(&self.engine, cleanup, &HashSet::new()).await
     }
 
     /// Deletes every file under the data path that a lake wrote and the catalog does not know, such as a crash
     /// leaves, and returns their paths.
     pub async fn delete_orphaned_files(&self, cleanup: &Cleanup) -> Result<Vec<String>> {
-        maintenance::delete_orphans(&self.engine, cleanup).boxed().await
+        maintenance::delete_orphans(&self.engine, cleanup).await
     }
 
     /// Flushes, expires, merges, rewrites, cleans up and deletes orphans, each with its defaults.
     pub async fn checkpoint(&self) -> Result<Upkeep> {
-        maintenance::checkpoint(&self.engine).boxed().await
+        maintenance::checkpoint(&self.engine).await
     }
 
     /// Does each job of [`Lake::maintain`] now, whether it is due or not.
     pub async fn maintain_once(&self, schedule: &Schedule) -> Result<Upkeep> {
-        maintenance::maintain_once(&self.engine, schedule).boxed().await
+        maintenance::maintain_once(&self.engine, schedule).await
     }
 
     /// Copies the catalog and the files, with all history, into a folder or to an object store's URL while writes go on.
@@ -62,7 +61,7 @@ impl Lake {
     ///
     /// If files of the lake are missing or damaged, all else is saved, and this fails with `Corrupt` and their names.
     pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<BackedUp> {
-        backup::backup(&self.engine, folder.as_ref()).boxed().await
+        backup::backup(&self.engine, folder.as_ref()).await
     }
 
     /// Checks the catalog's invariants, and each file's size, footer and deletions, and returns the faults.
@@ -73,13 +72,13 @@ impl Lake {
 
     /// Reads every file, and deals with those that are missing or damaged as `repair` allows.
     pub async fn repair(&self, repair: &Repair) -> Result<Repaired> {
-        maintenance::repair(&self.engine, repair).boxed().await
+        maintenance::repair(&self.engine, repair).await
     }
 
     /// Makes this catalog the one that may delete files from the data path, once it has taken another's place after a move,
     /// a recovery or a failover. Its cleanup then deletes the files that only the other knows.
     pub async fn claim_data_path(&self) -> Result<()> {
-        self.engine.claim_data_path().boxed().await
+        self.engine.claim_data_path().await
     }
 
     /// Names a snapshot, which Rowlake then never expires. DuckDB's expiry knows nothing of tags.

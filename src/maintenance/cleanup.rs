@@ -7,6 +7,7 @@ use futures::TryStreamExt;
 
 use super::pins;
 use crate::catalog::Batch;
+use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::files::StoredPath;
@@ -78,6 +79,7 @@ impl Cleanup {
 /// Deletes the scheduled files that are old enough, or among `also`. Each goes before its row, so
 /// that a cleanup which is cut short can be run again.
 #[tracing::instrument(name = "cleanup", skip(engine, also))]
+#[boxed]
 pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<FileId>) -> Result<Vec<String>> {
     let (cutoff, catalog) = (cleanup.cutoff(engine).await?, &engine.state().catalog);
     let mut due = catalog.connection().await?.scheduled_files().await?;
@@ -124,6 +126,7 @@ impl InUse {
 
 /// Deletes the files under the data path that a lake wrote, and whose names the catalog does not know.
 #[tracing::instrument(name = "sweep", skip(engine))]
+#[boxed]
 pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<String>> {
     let (cutoff, storage, mut marked) = (cleanup.cutoff(engine).await?, engine.storage(), HashMap::new());
     let (mut in_use, mut listing, mut suspects, mut deleted) =

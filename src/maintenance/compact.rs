@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::commit::Origin;
+use crate::common::boxed;
 use crate::engine::{Engine, Past, Scan, Step, Transaction, ZOrder};
 use crate::error::{ErrorKind, Result, bail};
 use crate::format::files::DataFile;
@@ -95,6 +96,7 @@ pub enum Goal {
     ZOrder(Vec<String>),
 }
 
+#[boxed]
 pub async fn compact(engine: &Engine, limits: &Compaction, goal: &Goal) -> Result<Vec<Compacted>> {
     engine.committer()?;
     if let Some(share) = limits.delete_threshold.filter(|share| !(0.0..=1.0).contains(share)) {

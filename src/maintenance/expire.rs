@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::pins::PinnedSnapshots;
 use crate::catalog::{Batch, CatalogConnection, DeadFile, SnapshotRecord};
+use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::{Result, bail};
 use crate::format::dates;
@@ -75,6 +76,7 @@ impl Expired {
 
 /// The newest snapshot and pinned ones always stay.
 #[tracing::instrument(skip(engine))]
+#[boxed]
 pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
     if !expiry.dry_run {
         engine.committer()?;

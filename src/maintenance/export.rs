@@ -1,6 +1,7 @@
 //! Flushing a table and exporting it, when asked to or when its option says so.
 
 use super::{flush, for_each_table};
+use crate::common::boxed;
 use crate::engine::{Engine, Scan};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
@@ -11,6 +12,7 @@ use crate::interop::{self, Exported, TableFormat};
 const RETRIES: usize = 5;
 
 /// Unless `always`, it gives `None` where the last version has the table's rows.
+#[boxed]
 pub async fn export(engine: &Engine, table: TableId, format: TableFormat, always: bool) -> Result<Option<Exported>> {
     for _ in 0..RETRIES {
         match attempt(engine, table, format, always).await {

@@ -10,6 +10,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use futures::future::BoxFuture;
 
 use crate::commit::{Change, Flush, FlushedDeletions, FlushedFile, Origin};
+use crate::common::boxed;
 use crate::engine::{Engine, Purpose, Scan, Start, Transaction};
 use crate::error::Result;
 use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
@@ -31,6 +32,7 @@ pub struct Flushed {
     pub rows: u64,
 }
 
+#[boxed]
 pub async fn flush_all(engine: &Engine) -> Result<Vec<Flushed>> {
     let tables = engine.view().await?.definitions.tables().map(|table| table.id).collect();
     let flushed = flush(engine, tables).await?;

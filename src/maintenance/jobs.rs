@@ -1,6 +1,7 @@
 //! Storing how the jobs of maintenance end, so that other processes can see one fail.
 
 use crate::catalog::{Batch, JobRecord};
+use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::{Error, Result, bail};
 
@@ -47,6 +48,7 @@ pub(super) async fn forget_errors(engine: &Engine) -> Result<()> {
 }
 
 /// Fails if the catalog or the store does not answer, the newest file is missing, or a job is failing in any process.
+#[boxed]
 pub async fn check_health(engine: &Engine) -> Result<()> {
     engine.view().await?;
     engine.check_storage().await?;

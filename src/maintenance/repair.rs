@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::backup::{Backup, Folder, Manifest, Placed, unless_damaged};
 use crate::catalog::{ListedFile, place_in_copy};
 use crate::commit::Origin;
+use crate::common::boxed;
 use crate::engine::{Engine, Scan, Start, Transaction, Versions};
 use crate::error::{Error, Result, bail, error};
 use crate::format::files::DataFile;
@@ -69,6 +70,7 @@ pub struct Dropped {
 type Lost = Vec<(ListedFile, Error)>;
 
 #[tracing::instrument(skip_all)]
+#[boxed]
 pub async fn repair(engine: &Engine, repair: &Repair) -> Result<Repaired> {
     if repair.backup.is_some() || repair.drop_lost {
         // The files of a disk that is not mounted are not lost.

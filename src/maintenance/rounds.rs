@@ -14,6 +14,7 @@ use super::{
 };
 use crate::catalog::Batch;
 use crate::commit::Origin;
+use crate::common::boxed;
 use crate::engine::{Engine, RowChange, Start, Transaction, time_column};
 use crate::error::{Error, Result, bail};
 use crate::format::column::ColumnType;
@@ -93,6 +94,7 @@ impl Round {
 }
 
 /// All of the scheduler's jobs, whether they are due or not.
+#[boxed]
 pub async fn maintain_once(engine: &Engine, schedule: &Schedule) -> Result<Upkeep> {
     engine.committer()?;
     engine.view().await?;
@@ -114,6 +116,7 @@ pub async fn maintain_once(engine: &Engine, schedule: &Schedule) -> Result<Upkee
     }
 }
 
+#[boxed]
 pub async fn checkpoint(engine: &Engine) -> Result<Upkeep> {
     engine.committer()?;
     let mut round = Round::default();

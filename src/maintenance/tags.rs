@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::catalog::Batch;
+use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::{Error, Result, bail, error};
 use crate::format::ids::SnapshotId;
 use crate::format::names;
 
+#[boxed]
 pub async fn list(engine: &Engine) -> Result<BTreeMap<String, SnapshotId>> {
     engine.state().catalog.connection().await?.snapshot_tags().await
 }
@@ -20,6 +22,7 @@ fn missing(name: &str) -> Error {
     error!(NotFound, "there is no tag {name:?}")
 }
 
+#[boxed]
 pub async fn create(engine: &Engine, name: &str, snapshot: SnapshotId) -> Result<()> {
     engine.committer()?;
     names::check_key("tag", name)?;
@@ -39,6 +42,7 @@ pub async fn create(engine: &Engine, name: &str, snapshot: SnapshotId) -> Result
     }
 }
 
+#[boxed]
 pub async fn drop(engine: &Engine, name: &str) -> Result<()> {
     engine.committer()?;
     find(engine, name).await?;

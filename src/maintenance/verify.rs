@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use crate::catalog::ListedFile;
+use crate::common::boxed;
 use crate::engine::{Engine, Output, Scan, ScanRows, first_duplicate, misplaced, places};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::DataFile;
@@ -35,6 +36,7 @@ fn or_fault<T: Default>(outcome: Result<T>, faults: &mut Vec<Error>) -> Result<T
 }
 
 #[tracing::instrument(skip(engine))]
+#[boxed]
 pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
     let (view, catalog) = (engine.view().await?, &engine.state().catalog);
     let (mut faults, mut damaged) = (Vec::new(), Vec::new());

@@ -20,6 +20,7 @@ use super::sessions::ConnectionSlot;
 use super::settings::SessionSettings;
 use super::wire::{self, Severity};
 use super::{Interrupt, NAME, Shared, interrupt};
+use crate::common::boxed;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 
 /// What a client that has not logged in yet may take.
@@ -33,6 +34,7 @@ pub fn salted(password: &str) -> Password {
     Password::new(Some(salt.to_vec()), gen_salted_password(password, &salt, SCRAM_ITERATIONS))
 }
 
+#[boxed]
 pub async fn welcome(shared: Arc<Shared>, client: TcpStream) {
     let (mut stopping, address) = (shared.stopping.clone(), client.peer_addr().ok());
     // A client whose machine has vanished is found out within a few minutes.

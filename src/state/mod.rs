@@ -33,6 +33,7 @@ pub use load::{ALL_HISTORY, Wanted};
 pub use table::{FileDeletes, TableState};
 
 use crate::catalog::{Catalog, CatalogConnection, Probe};
+use crate::common::boxed;
 use crate::common::holds::Holds;
 use crate::common::metrics::Counters;
 use crate::error::{Error, ErrorKind, Result, bail, error};
@@ -138,6 +139,7 @@ impl State {
     }
 
     /// The last snapshot up to a view's that did anything to a table. Where expiry hides it, a later one.
+    #[boxed]
     pub async fn last_change(&self, table: TableId, view: &LakeSnapshot) -> Result<SnapshotId> {
         let (known, horizon) = {
             let known = self.known.lock();

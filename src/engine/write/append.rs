@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::destination::RowIds;
 use crate::commit::{NewRows, Origin, Position};
+use crate::common::boxed;
 use crate::engine::{Engine, Start, Transaction};
 use crate::error::{Error, Result, error};
 use crate::format::coerce::Coercion;
@@ -170,6 +171,7 @@ impl Matching<'_> {
 }
 
 impl Transaction {
+    #[boxed]
     pub async fn insert_into(&mut self, name: &TableName, batches: Batches, options: &AppendOptions) -> Result<u64> {
         let mut table = self.view.definitions.table(name)?.clone();
         if options.new_columns {
@@ -217,6 +219,7 @@ impl Transaction {
 impl Engine {
     /// Appends rows in one commit, matching their columns by name.
     #[tracing::instrument(level = "debug", skip_all, fields(table = %name))]
+    #[boxed]
     pub async fn append(
         &self,
         name: &TableName,

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use crate::commit::Position;
+use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
 
@@ -34,6 +35,7 @@ impl Drop for Unfinished<'_> {
 
 impl Engine {
     /// The highest sequence number that each producer has committed.
+    #[boxed]
     pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
         self.state().catalog.connection().await?.producers().await
     }

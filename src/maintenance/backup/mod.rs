@@ -18,6 +18,7 @@ pub(super) use folder::Folder;
 pub(super) use stored::Backup;
 
 use crate::catalog::{Access, Catalog, Location, Setup};
+use crate::common::boxed;
 use crate::engine::{Engine, EngineSettings, Mark, RESTORING, lake_id};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::StoredPath;
@@ -46,6 +47,7 @@ pub struct BackedUp {
 }
 
 #[tracing::instrument(skip_all)]
+#[boxed]
 pub async fn backup(engine: &Engine, place: &Path) -> Result<BackedUp> {
     if engine.is_pinned() {
         bail!(Invalid, "a backup is of the whole lake, and this handle is fixed at one snapshot");
@@ -113,6 +115,7 @@ async fn check_continues(engine: &Engine, earlier: &Backup) -> Result<()> {
 
 /// Copies a backup to a catalog that holds no lake, and a data path that holds no files but those of an
 /// unfinished restore to the same catalog.
+#[boxed]
 pub async fn restore(place: &Path, location: Location, settings: &EngineSettings) -> Result<()> {
     let setup = settings.for_new_lake(&location)?;
     let storage = Storage::open(&setup.data_path, settings.store.clone(), None, Arc::new(Cache::new(0))).await?;

@@ -2,6 +2,7 @@
 
 use super::{Output, Session};
 use crate::commit::{Origin, Position};
+use crate::common::boxed;
 use crate::engine::{Transaction, plain_state};
 use crate::error::{Error, Result, bail, error};
 use crate::format::ids::SnapshotId;
@@ -12,6 +13,7 @@ use futures::FutureExt;
 use std::sync::Arc;
 
 impl Session {
+    #[boxed]
     pub(crate) async fn begin(&mut self) -> Result<()> {
         if self.in_transaction() {
             bail!(Invalid, "a transaction is already open");
@@ -25,6 +27,7 @@ impl Session {
         self.transaction.as_mut().ok_or_else(no_transaction)
     }
 
+    #[boxed]
     pub(crate) async fn commit(&mut self) -> Result<SnapshotId> {
         let transaction = self.transaction.take().ok_or_else(no_transaction)?;
         let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
@@ -45,6 +48,7 @@ impl Session {
         Ok(())
     }
 
+    #[boxed]
     pub(crate) async fn rollback(&mut self) -> Result<()> {
         self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
         Ok(())

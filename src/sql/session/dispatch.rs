@@ -2,6 +2,7 @@
 
 use super::{Output, Session};
 use crate::commit::Origin;
+use crate::common::boxed;
 use crate::common::stack::WithStack;
 use crate::engine::{Transaction, plain_state};
 use crate::error::{Result, bail};
@@ -30,6 +31,7 @@ use std::sync::Arc;
 
 impl Session {
     #[tracing::instrument(name = "sql", level = "debug", skip_all)]
+    #[boxed]
     pub(super) async fn run_all(&mut self, sql: &str, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
         match parse::split(sql)? {
             (statements, 0) => self.run_each(statements, params, stop).await,

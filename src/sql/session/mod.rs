@@ -132,7 +132,7 @@ impl Session {
 
     /// As [`Session::sql_with_params`], for a caller that treats rows and counts differently.
     pub async fn execute(&mut self, sql: &str, params: &[ScalarValue]) -> Result<Output> {
-        self.run_all(sql, params, &Stop::default()).boxed().await
+        self.run_all(sql, params, &Stop::default()).await
     }
 
     /// As [`Session::execute`], but gives up with `Cancelled` once `stop` ends. A commit that has begun is waited
@@ -145,7 +145,7 @@ impl Session {
         params: &[ScalarValue],
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Output> {
-        self.run_all(sql, params, &Stop::at(stop)).boxed().await
+        self.run_all(sql, params, &Stop::at(stop)).await
     }
 
     /// Makes a scalar function available to this session's SQL.

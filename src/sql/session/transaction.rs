@@ -2,7 +2,6 @@
 
 use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
-use futures::FutureExt;
 use serde::de::DeserializeOwned;
 
 use crate::commit::Position;
@@ -76,7 +75,7 @@ impl Transaction {
     ) -> Result<u64> {
         let (name, open) = (TableName::parse(table)?, self.0.open()?);
         let mut fork = open.fork();
-        let inserted = fork.insert_into(&name, batches.into(), options).boxed().await;
+        let inserted = fork.insert_into(&name, batches.into(), options).await;
         open.join(fork, inserted).await
     }
 
@@ -94,7 +93,7 @@ impl Transaction {
     ) -> Result<u64> {
         let (name, open) = (TableName::parse(table)?, self.0.open()?);
         let mut fork = open.fork();
-        let written = fork.upsert_into(&name, [(batches.into(), options)]).boxed().await;
+        let written = fork.upsert_into(&name, vec![(batches.into(), options)]).await;
         open.join(fork, written).await
     }
 

@@ -14,6 +14,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::{Feed, FeedKind};
+use crate::common::boxed;
 use crate::common::stack;
 use crate::engine::Engine;
 use crate::error::{Result, bail};
@@ -61,6 +62,7 @@ impl fmt::Debug for ChangeStream {
 }
 
 impl Engine {
+    #[boxed]
     pub async fn follow(&self, name: TableName, after: SnapshotId) -> Result<ChangeStream> {
         let hold = self.state().hold_from(after.max(SnapshotId(0)));
         self.state().publish_holds().await;

@@ -11,6 +11,7 @@ use roaring::RoaringTreemap;
 use super::events::{Events, KeyedWrite, Rule};
 use super::resolve::{Cell, Resolver, RowSource, UNREAD};
 use super::{OnConflict, UpsertOptions};
+use crate::common::boxed;
 use crate::engine::read::keys::{Found, Probe};
 use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::engine::write::append::SLICE_ROWS;
@@ -29,10 +30,11 @@ const ROUND: (usize, usize) = (1 << 20, 64 << 20);
 
 impl Transaction {
     /// Makes writes whose columns are matched by name.
+    #[boxed]
     pub async fn upsert_into<'a>(
         &mut self,
         name: &TableName,
-        writes: impl IntoIterator<Item = (Batches, &'a UpsertOptions)>,
+        writes: Vec<(Batches, &'a UpsertOptions)>,
     ) -> Result<u64> {
         let table = self.view.definitions.table(name)?.clone();
         let writes = writes

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::UpsertOptions;
 use crate::commit::{Origin, Position};
+use crate::common::boxed;
 use crate::engine::write::append::Held;
 use crate::engine::write::destination::SCHEDULED_LIMIT;
 use crate::engine::{Batches, Engine, Start};
@@ -50,6 +51,7 @@ impl UpsertQueues {
 impl Engine {
     /// Writes rows by key in one commit, matching their columns by name.
     #[tracing::instrument(level = "debug", skip_all, fields(table = %name))]
+    #[boxed]
     pub async fn upsert(
         &self,
         name: &TableName,
@@ -110,7 +112,7 @@ impl Engine {
             let transaction = &mut attempt.transaction;
             (transaction.position, transaction.writers) = (position.cloned(), members.len());
             let writes: Vec<_> = members.iter().map(|member| (member.rows.read(), &member.options)).collect();
-            Box::pin(transaction.upsert_into(name, writes))
+            transaction.upsert_into(name, writes)
         });
         Ok(done.await?.1)
     }
