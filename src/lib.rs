@@ -26,7 +26,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Start at [`Lake`]. `docs/architecture.md` follows an INSERT and a SELECT through the modules.
+//! Start at [`Lake`]. `docs/tutorial.md` builds a first service, and `docs/architecture.md`
+//! follows an INSERT and a SELECT through the modules.
 
 #![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used))]
 

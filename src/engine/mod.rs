@@ -1,4 +1,11 @@
 //! Reading and writing tables: DataFusion providers and plans, and transactions.
+//!
+//! An [`Engine`] is one open lake: its cached state, its storage, its committer and its memory. A query takes a snapshot
+//! with [`Engine::view`], wraps each table in a [`LakeTable`], and is planned by the [`optimizer`]. When DataFusion asks the
+//! table for rows, [`read`] prunes its files and scans them beside the inlined rows, on the threads of [`runtime`].
+//!
+//! A write runs in [`Engine::transact`]. It puts rows into a [`Transaction`] through [`write`](mod@write), and the committer takes the
+//! result. [`host`] does both for a plan that someone else's DataFusion has made.
 
 mod error;
 pub mod functions;

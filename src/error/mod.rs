@@ -1,4 +1,7 @@
 //! The one error type, sorted by what the caller should do next.
+//!
+//! A failure becomes an [`Error`] where it happens, by `error!` or `bail!` with an [`ErrorKind`]. Callers add the table or file with
+//! `context`. Passwords and keys are masked ([`secrets`]), and the server reports the [`sqlstate`].
 
 mod secrets;
 pub mod sqlstate;

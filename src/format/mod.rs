@@ -1,4 +1,8 @@
 //! DuckLake 1.0 as plain values and pure functions. Nothing here does I/O.
+//!
+//! An inserted value is checked against its [`column`](mod@column)'s type by [`coerce`], and counted in [`stats`]. If it is inlined it may be
+//! stored as [`text`]. The commit lists what it did in [`changes`]. A later read gives the row its table's present shape with
+//! [`reshape`].
 
 pub mod alter;
 pub mod arrays;

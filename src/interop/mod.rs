@@ -1,6 +1,10 @@
 //! Tables as Iceberg's and Delta Lake's over the same Parquet files, and theirs as ours.
 //!
 //! Each format's folder holds only its spelling. What changed, what can be expressed and what is retained is decided here.
+//!
+//! An [`export`] builds a [`draft`] of the files that changed since the last version, checks that the table [`fit`]s the format, has the
+//! format's [`TableFormatCodec`] write its metadata, and [`record`]s the version. [`adopt`](mod@adopt) goes the other way: the codec lists a
+//! table's files, and one transaction adds them.
 
 #![cfg_attr(not(all(feature = "iceberg", feature = "delta")), allow(dead_code, unused_imports))]
 

@@ -1,4 +1,8 @@
 //! Work that keeps a lake small, quick and whole. Only a purge and a repair change what a remaining snapshot reads.
+//!
+//! The [`scheduler`] of one process holds the leader lease. It runs a [`flush`](mod@flush) when a table's backlog is large or old, and now and
+//! then a round: [`expire`](mod@expire) removes old snapshots, [`compact`](mod@compact) merges files, and [`cleanup`] deletes those that nothing reads. A flush and a
+//! merge commit as any writer does. Whatever removes something asks [`pins`] first.
 
 pub mod backup;
 mod cleanup;

@@ -1,7 +1,11 @@
-//! SQL: DataFusion's for queries, and DuckLake's spelling for everything about the lake.
+//! SQL: from a statement's text to its result.
 //!
-//! [`Session`] parses a statement and dispatches it. DataFusion plans only queries; definitions,
-//! inserts and procedures are carried out here, against the one view that the statement began with.
+//! `SELECT sum(n) FROM t` reaches [`Session::execute`]. The [`parser`] makes a tree of it, and the [`session`] takes the newest
+//! snapshot, or its transaction's. The [`binder`] resolves `t` and `n` against that snapshot and builds a typed plan, which the caller
+//! gets as a `DataFrame`. Nothing is read until that is collected.
+//!
+//! An INSERT, an UPDATE or a definition goes to its file in [`statements`], and runs in a transaction of the engine. A CALL, and a
+//! table function such as `snapshots()`, go to [`functions`].
 
 mod binder;
 mod functions;

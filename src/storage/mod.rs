@@ -1,6 +1,9 @@
 //! Data files and delete files in an object store.
 //!
 //! A file is durable before it is returned to be named in the catalog, and never changes after.
+//!
+//! A [`writer`] encodes batches, adds [`checksums`], and puts the file under a new name. It is [`staged`] until a commit names it,
+//! and deleted if none does. A [`reader`] fetches the footer once, keeps it in the [`cache`], and checks each page that it reads.
 
 mod address;
 mod allowlist;

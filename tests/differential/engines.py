@@ -58,20 +58,20 @@ class Lake:
         self.wire.close()
         self.ask({"close": self.number})
 
-    def run(self, sql, door="session", is_optimized=True):
+    def run(self, sql, interface="session", is_optimized=True):
         # A host's context keeps DataFusion's meaning for a query that reads no table of the lake.
-        if door == "host" and re.match(r"SELECT|WITH|\(", sql) and not reads_lake(sql):
-            door = "both"
-        if self.is_optimized.get(door, True) != is_optimized:
-            self.is_optimized[door] = is_optimized
-            self.run(f"SET datafusion.optimizer.max_passes = {3 * is_optimized}", door, is_optimized)
+        if interface == "host" and re.match(r"SELECT|WITH|\(", sql) and not reads_lake(sql):
+            interface = "both"
+        if self.is_optimized.get(interface, True) != is_optimized:
+            self.is_optimized[interface] = is_optimized
+            self.run(f"SET datafusion.optimizer.max_passes = {3 * is_optimized}", interface, is_optimized)
         sql = re.sub("(SEMI|ANTI) JOIN", r"LEFT \1 JOIN", sql)
-        if door == "host":
+        if interface == "host":
             for ours, theirs in (("UINTEGER", "INTEGER UNSIGNED"), ("BLOB", "BYTEA"), ("MATERIALIZED ", "")):
                 sql = sql.replace(ours, theirs)
-        if door == "server":
+        if interface == "server":
             return over_wire(self.wire, sql)
-        return self.ask({"lake": self.number, "door": door, "sql": sql})["rows"]
+        return self.ask({"lake": self.number, "interface": interface, "sql": sql})["rows"]
 
 
 class DuckDb:

@@ -1,6 +1,6 @@
 """Runs random statements in Rowlake and in DuckDB, and fails on any answer that differs. `tests/it/duckdb` starts it.
 
-Four lakes hold the same rows, each in its own way. Every statement runs in all four, by another door in each, and with the
+Four lakes hold the same rows, each in its own way. Every statement runs in all four, by another interface in each, and with the
 optimizer on in two and off in two. Where DuckDB gives another answer, PostgreSQL decides if it can run the statement.
 """
 
@@ -19,7 +19,7 @@ from values import KIND_OF, TABLES
 
 CASES_PER_LAKE = 100
 MOST_REFUSED = 0.005
-DOORS = ("session", "host", "server", "both")
+INTERFACES = ("session", "host", "server", "both")
 # Each layout's limit of inlined rows.
 LAYOUTS = {"inlined": 1000, "files": 0, "mixed": 3, "deleted": 3}
 SHOWN = [name for name, kind in KIND_OF.items() if kind not in ("blob", "list", "struct")]
@@ -129,12 +129,12 @@ class World:
             return "unjudged"
         return "asked again" if again is not None and same(again) else "wrong"
 
-    def report(self, tree, kinds, layout, door, is_optimized):
+    def report(self, tree, kinds, layout, interface, is_optimized):
         """Shows the least statement that is still answered wrongly. A change is tried in the session alone."""
         lake = self.lakes[layout]
 
         def answers(tree):
-            got = lake.run(str(tree), door, is_optimized) if kinds else self.judged(lake, str(tree), None)
+            got = lake.run(str(tree), interface, is_optimized) if kinds else self.judged(lake, str(tree), None)
             return got, self.wanted(str(tree), kinds)
 
         def is_wrong(tree):
@@ -165,16 +165,16 @@ class Run:
     def __init__(self):
         self.counts, self.refusals = Counter(), {}
 
-    def refuse(self, lake, door, error, tree, is_optimized=True):
+    def refuse(self, lake, interface, error, tree, is_optimized=True):
         """Keeps the least query that is refused in each way. A host's context has less SQL, and may refuse more."""
-        self.counts["refused", door] += 1
-        if door == "host" and "Internal" not in str(error) and not os.environ.get("ROWLAKE_HOST_REFUSALS"):
+        self.counts["refused", interface] += 1
+        if interface == "host" and "Internal" not in str(error) and not os.environ.get("ROWLAKE_HOST_REFUSALS"):
             return
-        way = (door == "host", gist(error))
+        way = (interface == "host", gist(error))
 
         def is_refused(tree):
             try:
-                lake.run(str(tree), door, is_optimized)
+                lake.run(str(tree), interface, is_optimized)
             except Refused as other:
                 return gist(other) == way[1]
             return False
@@ -192,22 +192,22 @@ class Run:
             return True
         self.counts["cases"] += 1
         for index, (layout, lake) in enumerate(world.lakes.items()):
-            door, is_optimized = DOORS[(number + index) % 4], (number // 4 + index) % 2 == 0
+            interface, is_optimized = INTERFACES[(number + index) % 4], (number // 4 + index) % 2 == 0
             # A host's context has no transactions, and so its change is tried once the session's is known to be right.
-            is_tried = not kinds and door == "host"
+            is_tried = not kinds and interface == "host"
             try:
                 if kinds:
-                    got = lake.run(sql, door, is_optimized)
+                    got = lake.run(sql, interface, is_optimized)
                 else:
-                    got = world.judged(Door(lake, "session" if is_tried else door, is_optimized), sql, None)
+                    got = world.judged(Door(lake, "session" if is_tried else interface, is_optimized), sql, None)
             except Refused as error:
-                self.refuse(lake, "session" if is_tried else door, error, tree, is_optimized)
-                verdicts.add("refused" if is_tried or door != "host" else "same")
+                self.refuse(lake, "session" if is_tried else interface, error, tree, is_optimized)
+                verdicts.add("refused" if is_tried or interface != "host" else "same")
                 continue
             verdict = world.verdict(got, wanted, sql, kinds)
             if verdict == "wrong" and "wrong" not in verdicts:
-                say(f"wrong: case {name}, {layout}, {door}, optimizer {'on' if is_optimized else 'off'}")
-                world.report(tree, kinds, layout, door, is_optimized)
+                say(f"wrong: case {name}, {layout}, {interface}, optimizer {'on' if is_optimized else 'off'}")
+                world.report(tree, kinds, layout, interface, is_optimized)
             verdicts.add(verdict)
         if not kinds and verdicts == {"same"}:
             is_alike = self.keep(world, name, tree, wanted, number)
@@ -219,15 +219,15 @@ class Run:
         world.duck.run(sql := str(tree))
         world.history.append(sql)
         for index, (layout, lake) in enumerate(world.lakes.items()):
-            door = DOORS[(number + index) % 4]
+            interface = INTERFACES[(number + index) % 4]
             try:
-                lake.run(sql, door)
+                lake.run(sql, interface)
             except Refused as error:
-                self.refuse(lake, door, error, tree)
+                self.refuse(lake, interface, error, tree)
                 lake.run(sql)
             if not is_same(got := lake.run(WHOLE[0]), wanted, WHOLE[1], False):
                 say(
-                    f"wrong: case {name}, {layout}, {door}, once committed\n  {sql}\n  {[row for row in got if row not in wanted][:2]}"
+                    f"wrong: case {name}, {layout}, {interface}, once committed\n  {sql}\n  {[row for row in got if row not in wanted][:2]}"
                 )
                 return False
         return True
@@ -246,8 +246,8 @@ class Run:
 
 
 class Door:
-    def __init__(self, lake, door, is_optimized):
-        self.run = lambda sql: lake.run(sql, door, is_optimized)
+    def __init__(self, lake, interface, is_optimized):
+        self.run = lambda sql: lake.run(sql, interface, is_optimized)
 
 
 def main(url, *seeds):

@@ -1,4 +1,6 @@
 //! The `rowlake` command: a thin client of the library.
+//!
+//! `args` parses the command line, `main` opens the lake, and the subcommand's file calls the public API and prints.
 
 #![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unreachable, clippy::unwrap_used))]
 

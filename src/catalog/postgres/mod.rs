@@ -1,4 +1,7 @@
 //! The PostgreSQL driver.
+//!
+//! [`server`] reads the URL and connects. A [`session`] sends each query, and each commit as the one [`statement`] that its batch
+//! becomes. [`watch`] tells a slow call from a dead connection, and [`failure`] says what an error means for the caller.
 
 mod failure;
 mod server;

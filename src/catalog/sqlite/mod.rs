@@ -1,4 +1,7 @@
 //! The SQLite driver.
+//!
+//! The file is in WAL mode with `synchronous=FULL`. A commit takes SQLite's write lock, checks its batch's guard, runs each
+//! write as a prepared statement, and syncs once. Table locks and leases are locked files beside the catalog ([`lock`], [`leases`]).
 
 mod guest;
 mod holder;

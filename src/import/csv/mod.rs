@@ -1,4 +1,7 @@
 //! The rows of a delimited text file.
+//!
+//! [`sniff`] tries each delimiter on the file's start, and [`title`] finds any lines before the header. [`fields`] then cuts the
+//! records, which leave here as rows of text.
 
 mod fields;
 mod sniff;

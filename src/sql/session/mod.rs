@@ -1,4 +1,7 @@
 //! A connection's worth of SQL state, as its user sees it.
+//!
+//! [`dispatch`] parses all of a text, and then runs each statement: a read against one snapshot, a write in the open transaction or
+//! in one of its own. [`control`] has BEGIN and COMMIT, and [`transaction`] the same for Rust.
 
 pub mod control;
 mod dispatch;

@@ -1,4 +1,4 @@
-//! The lakes of the differential test, and the doors to them. The test itself is `tests/differential/run.py`, which asks
+//! The lakes of the differential test, and the interfaces to them. The test itself is `tests/differential/run.py`, which asks
 //! for each step in a line of JSON.
 
 use std::collections::HashMap;
@@ -18,7 +18,7 @@ use crate::support::variable;
 const LAKES: u64 = 4;
 const CASE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 
-struct Doors {
+struct Interfaces {
     lake: Lake,
     session: Session,
     host: SessionContext,
@@ -26,7 +26,7 @@ struct Doors {
     server: JoinHandle<rowlake::Result<()>>,
 }
 
-impl Doors {
+impl Interfaces {
     async fn open() -> (Self, String) {
         let lake = Lake::temporary().await.unwrap();
         let host =
@@ -38,8 +38,8 @@ impl Doors {
         (Self { session: lake.session(), both: lake.session_with(&host), host, server, lake }, address)
     }
 
-    async fn run(&mut self, door: &str, sql: &str) -> rowlake::Result<Vec<Vec<Option<String>>>> {
-        let frame = match door {
+    async fn run(&mut self, interface: &str, sql: &str) -> rowlake::Result<Vec<Vec<Option<String>>>> {
+        let frame = match interface {
             "session" => self.session.sql(sql).await?,
             "both" => self.both.sql(sql).await?,
             _ => self.host.sql(sql).await?,
@@ -66,14 +66,14 @@ async fn postgres() {
     python.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/differential")).args(["-B", "run.py"]);
     python.arg(variable("ROWLAKE_TEST_POSTGRES")).args(lakes);
     let mut python = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut replies, mut open) = (python.stdin.take().unwrap(), HashMap::<u64, Doors>::new());
+    let (mut replies, mut open) = (python.stdin.take().unwrap(), HashMap::<u64, Interfaces>::new());
     for (number, request) in (0..).zip(BufReader::new(python.stdout.take().unwrap()).lines()) {
         let request: Value = serde_json::from_str(&request.unwrap()).unwrap();
         let reply = if let Some(lake) = request["lake"].as_u64() {
-            let (mut doors, sql) = (open.remove(&lake).unwrap(), request["sql"].as_str().unwrap().to_owned());
+            let (mut interfaces, sql) = (open.remove(&lake).unwrap(), request["sql"].as_str().unwrap().to_owned());
             let running = async {
                 futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(
-                    doors.run(request["door"].as_str().unwrap(), &sql),
+                    interfaces.run(request["interface"].as_str().unwrap(), &sql),
                 ))
                 .await
             };
@@ -83,15 +83,15 @@ async fn postgres() {
                 Ok(Err(error)) => json!({ "error": format!("{:?}: {error}", error.kind()) }),
                 Err(_) => json!({ "error": "Internal: a panic" }),
             };
-            open.insert(lake, doors);
+            open.insert(lake, interfaces);
             reply
-        } else if let Some(doors) = request["close"].as_u64().and_then(|lake| open.remove(&lake)) {
-            doors.server.abort();
-            doors.lake.close().await.unwrap();
+        } else if let Some(interfaces) = request["close"].as_u64().and_then(|lake| open.remove(&lake)) {
+            interfaces.server.abort();
+            interfaces.lake.close().await.unwrap();
             json!({})
         } else {
-            let (doors, address) = Doors::open().await;
-            open.insert(number, doors);
+            let (interfaces, address) = Interfaces::open().await;
+            open.insert(number, interfaces);
             json!({ "lake": number, "address": address })
         };
         writeln!(replies, "{reply}").unwrap();

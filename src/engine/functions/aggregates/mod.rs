@@ -1,4 +1,7 @@
 //! The aggregates that Rowlake computes itself.
+//!
+//! Typing puts an [`Aggregate`] in the place of a call. One that keeps a running total is in [`folds`], and one that needs all
+//! its values in [`lists`]. Over a sliding window, [`frames`] lets values leave again.
 
 mod folds;
 mod frames;

@@ -1,4 +1,8 @@
 //! Reading a table at a snapshot: its files that pruning leaves, and its inlined rows.
+//!
+//! A [`Scan`] holds the table's state. [`prune`] and [`partitions`] drop the files that cannot match the filters. The rest go to
+//! DataFusion's Parquet reader inside a [`source`], which finds columns by field id ([`mapping`]) and hides deleted rows
+//! ([`mask`]). The plan is the union of that and the inlined rows' batches.
 
 mod file;
 mod hidden;

@@ -1,4 +1,7 @@
 //! The memory that a lake's queries and writes may use.
+//!
+//! A sort, a join or an aggregate reserves bytes from one pool before it holds them. When the pool refuses, the operator
+//! spills to a temporary file, which [`sealed`] encrypts for an encrypted lake, or else its query fails alone.
 
 mod sealed;
 mod spill_pool;

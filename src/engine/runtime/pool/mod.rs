@@ -1,4 +1,7 @@
 //! Threads for a lake's queries and maintenance, so that these never hold up the host's runtime.
+//!
+//! A query that may be heavy is wrapped by [`query`]. When its stream is first polled it waits for a place, runs on the
+//! pool's threads until its timeout, and sends batches back over a short channel. Dropping the stream ends it.
 
 mod query;
 

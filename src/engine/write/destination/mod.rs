@@ -1,4 +1,7 @@
 //! Where new rows go: into the catalog if they are few, else into files.
+//!
+//! A [`RowWriter`] holds rows while they could still be inlined. Past that limit it hands them to [`files`], through the
+//! [`sorter`] if the table has partitions or a sort order, and the finished files join the transaction.
 
 mod files;
 mod sorter;

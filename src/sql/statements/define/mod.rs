@@ -1,4 +1,6 @@
 //! The statements that create, change and drop definitions.
+//!
+//! Each builds the new definition as a value and gives it to the transaction, whose commit writes the catalog rows that differ.
 
 mod alter;
 mod columns;
