@@ -27,22 +27,27 @@ WORKLOADS = {
     "cluster": cluster.cluster,
     "tenfold": tenfold.tenfold,
 }
-CATALOGS = ["SQLite", "PostgreSQL"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benches/run")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
-    parser.add_argument("--catalog", choices=CATALOGS, help="only this one")
+    parser.add_argument("--catalog", choices=report.CATALOGS, help="only this one")
+    parser.add_argument("--save", action="store_true", help=f"put the figures in {report.RESULTS} and the short tables")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}; there are {', '.join(WORKLOADS)}")
-    print(report.HEADER)
+    print(report.header(report.COLUMNS))
     for name in arguments.workloads or WORKLOADS:
-        for catalog in [arguments.catalog] if arguments.catalog else CATALOGS:
+        for catalog in [arguments.catalog] if arguments.catalog else report.CATALOGS:
+            rows = []
             with Bench(catalog) as bench:
                 for figure in WORKLOADS[name](bench):
-                    print(figure.line(catalog), flush=True)
+                    rows.append(figure.row(name, catalog))
+                    print(report.line(rows[-1].values()), flush=True)
+            # Saved as each ends, so that a later failure loses none of them.
+            if arguments.save:
+                report.save(rows, [*WORKLOADS])
 
 
 main()

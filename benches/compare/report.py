@@ -1,8 +1,32 @@
-"""The figures of a run, as a table."""
+"""The figures of a run as a table, and saving them in the docs."""
 
+import pathlib
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-HEADER = "| Workload | Catalog | Rowlake | Against | Ratio | Target | Holds |\n|---|---|---|---|---|---|---|"
+CATALOGS = ["SQLite", "PostgreSQL"]
+COLUMNS = ["Benchmark", "Workload", "Catalog", "Rowlake", "Against", "Ratio", "Target", "Holds"]
+RESULTS = pathlib.Path("docs/results.md")
+
+# The short table, which these pages take from the full one.
+HEADLINE_PAGES = [pathlib.Path("README.md"), pathlib.Path("docs/performance.md")]
+HEADLINE_COLUMNS = ["Workload", *(column for catalog in CATALOGS for column in (f"On {catalog}", "Speedup"))]
+# Each row's label, with the workload whose comparison with DuckDB it shows.
+HEADLINES = {
+    "A durable one-row `INSERT`": "One-row INSERT as text",
+    "One-row appends from 64 tasks": "Appends from 64 tasks",
+    "One-row `INSERT`s from 8 processes": "INSERTs from 8 processes",
+    "A one-row `UPDATE`": "One-row UPDATE in a file of 73,246 rows",
+    "A one-row upsert in 10 million rows, against `MERGE`": "One-row upsert in 10 million rows",
+    "A warm aggregate over 100,000 inlined rows": "Aggregate over 100,000 inlined rows, warm",
+    "A warm point query on 100,000 files": "Point query on 100,000 files, warm",
+    "TPC-H scale 1, geometric mean": "TPC-H scale 1, geometric mean",
+    "The same with 1% of the rows deleted": "TPC-H scale 1 with 1% deleted",
+}
+
+# A cell for each of `COLUMNS`.
+Row = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -14,10 +38,10 @@ class Figure:
     target: str
     holds: bool | None
 
-    def line(self, catalog: str) -> str:
+    def row(self, benchmark: str, catalog: str) -> Row:
         verdict = {True: "yes", False: "**no**", None: ""}[self.holds]
-        cells = [self.workload, catalog, self.ours, self.against, self.ratio, self.target, verdict]
-        return f"| {' | '.join(cells)} |"
+        cells = [benchmark, self.workload, catalog, self.ours, self.against, self.ratio, self.target, verdict]
+        return dict(zip(COLUMNS, cells, strict=True))
 
 
 def short(number: float) -> str:
@@ -42,3 +66,54 @@ def within(workload: str, ours: float, base: str, theirs: float, target: float |
     ratio, against = ours / theirs, f"{base} {spell(theirs, unit)}"
     aim, holds = (f"at most {target}x", ratio <= target) if target else ("", None)
     return Figure(workload, spell(ours, unit), against, f"{short(ratio)}x as much", aim, holds)
+
+
+def line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def header(columns: Sequence[str]) -> str:
+    return f"{line(columns)}\n{'|---' * len(columns)}|"
+
+
+def find_table(page: pathlib.Path, columns: Sequence[str]) -> re.Match[str]:
+    """The page's table with these columns. Its first group is the lines below the header."""
+    found = re.search(rf"{re.escape(header(columns))}\n((?:\|.*\n)*)", page.read_text())
+    if not found:
+        raise RuntimeError(f"{page} has no table with the header {line(columns)}")
+    return found
+
+
+def write_table(page: pathlib.Path, columns: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
+    table, lines = find_table(page, columns), "".join(f"{line(row)}\n" for row in rows)
+    page.write_text(table.string[: table.start(1)] + lines + table.string[table.end(1) :])
+
+
+def saved() -> list[Row]:
+    lines = find_table(RESULTS, COLUMNS)[1].splitlines()
+    return [dict(zip(COLUMNS, map(str.strip, text.split("|")[1:-1]), strict=True)) for text in lines]
+
+
+def headline(rows: Sequence[Row], workload: str, catalog: str) -> list[str]:
+    for row in rows:
+        if (row["Workload"], row["Catalog"]) == (workload, catalog) and row["Against"].startswith("DuckDB"):
+            return [row["Rowlake"], row["Ratio"].removesuffix(" as fast")]
+    return ["", ""]
+
+
+def save(new: Sequence[Row], benchmarks: Sequence[str]) -> None:
+    """Replaces the saved rows of each benchmark and catalog that `new` has. `benchmarks` lists all, in the table's order."""
+
+    def run(row: Row) -> tuple[int, int]:
+        return benchmarks.index(row["Benchmark"]), CATALOGS.index(row["Catalog"])
+
+    replaced = {*map(run, new)}
+    kept = [row for row in saved() if row["Benchmark"] in benchmarks and run(row) not in replaced]
+    rows = sorted([*kept, *new], key=run)
+    write_table(RESULTS, COLUMNS, (row.values() for row in rows))
+    headlines = [
+        [label, *(cell for catalog in CATALOGS for cell in headline(rows, workload, catalog))]
+        for label, workload in HEADLINES.items()
+    ]
+    for page in HEADLINE_PAGES:
+        write_table(page, HEADLINE_COLUMNS, headlines)
