@@ -15,6 +15,7 @@ use ballista_executor::metrics::{ExecutorMetricCollectionPolicy, LoggingMetricsC
 use ballista_executor::shutdown::ShutdownNotifier;
 use ballista_executor::{executor, executor_server};
 use datafusion_proto::protobuf::LogicalPlanNode;
+use futures::future::BoxFuture;
 use object_store::ObjectStore;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
@@ -26,7 +27,6 @@ use super::network::{self, INNER_CONTROL, MESSAGE_BYTES, NETWORK_TIMEOUT, RETRY_
 use super::node::{Node, Stop};
 use super::secret::Secret;
 use super::task::Tasks;
-use crate::common::boxed;
 use crate::common::listen::bind;
 use crate::engine::Memory;
 use crate::error::{Result, bail, error};
@@ -118,10 +118,11 @@ impl Executor {
         self.spawn(scheduler).await
     }
 
-    #[boxed]
-    async fn spawn(self, scheduler: &str) -> Result<Node> {
-        let scheduler = SchedulerAddress::new(scheduler, &self.secret).await?;
-        Node::start("rowlake-executor", |stop| self.join(scheduler, stop)).await
+    fn spawn(self, scheduler: &str) -> BoxFuture<'_, Result<Node>> {
+        Box::pin(async move {
+            let scheduler = SchedulerAddress::new(scheduler, &self.secret).await?;
+            Node::start("rowlake-executor", |stop| self.join(scheduler, stop)).await
+        })
     }
 
     async fn join(

@@ -17,6 +17,7 @@ use ballista_core::serde::protobuf::{
 };
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::prelude::SessionConfig;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
@@ -31,7 +32,6 @@ use super::scheduler::{NEEDS_EXECUTOR, NO_EXECUTOR};
 use super::secret::{Credentials, Secret};
 use super::stages::job_options;
 use super::{Plan, failure};
-use crate::common::boxed;
 use crate::common::stack;
 use crate::error::{Error, Result, bail, error};
 
@@ -51,11 +51,18 @@ pub struct Client {
 }
 
 impl Client {
-    #[boxed]
-    pub async fn connect(address: &str, secret: &Secret) -> Result<Self> {
-        let address = SchedulerAddress::new(address, secret).await?;
-        let (scheduler, codec) = (address.connect().await?, Codec::for_plans().await?);
-        Ok(Self { address, codec, scheduler, session: uuid::Uuid::new_v4().to_string(), jobs: watch::Sender::new(()) })
+    pub fn connect<'a>(address: &'a str, secret: &'a Secret) -> BoxFuture<'a, Result<Self>> {
+        Box::pin(async move {
+            let address = SchedulerAddress::new(address, secret).await?;
+            let (scheduler, codec) = (address.connect().await?, Codec::for_plans().await?);
+            Ok(Self {
+                address,
+                codec,
+                scheduler,
+                session: uuid::Uuid::new_v4().to_string(),
+                jobs: watch::Sender::new(()),
+            })
+        })
     }
 
     pub async fn jobs_ended(&self) {

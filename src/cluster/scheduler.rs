@@ -11,6 +11,7 @@ use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
 use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use futures::future::BoxFuture;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
@@ -21,7 +22,6 @@ use super::node::{Node, Stop};
 use super::secret::Secret;
 use super::slots::FreeSlots;
 use super::stalls;
-use crate::common::boxed;
 use crate::error::{Error, ErrorKind, Result, bail};
 
 /// The header of a call that submits a job. Ballista would keep one waiting for ever for a first executor.
@@ -70,9 +70,8 @@ impl Scheduler {
         self.spawn().await
     }
 
-    #[boxed]
-    async fn spawn(self) -> Result<Node> {
-        Node::start("rowlake-scheduler", |stop| self.listen(stop)).await
+    fn spawn(self) -> BoxFuture<'static, Result<Node>> {
+        Box::pin(async move { Node::start("rowlake-scheduler", |stop| self.listen(stop)).await })
     }
 
     async fn listen(self, stop: Stop) -> Result<(SocketAddr, impl Future<Output = Result<()>>)> {

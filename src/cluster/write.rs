@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, LargeBinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
-use async_trait::async_trait;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
@@ -23,6 +22,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties, collect,
 };
+use futures::future::BoxFuture;
 use futures::stream;
 
 use super::Plan;
@@ -37,21 +37,26 @@ use crate::format::files::NewFile;
 
 pub struct Executors(pub Arc<Client>);
 
-#[async_trait]
 impl Writers for Executors {
-    async fn write(&self, job: FileJob, query: &PlannedQuery) -> crate::error::Result<Option<Vec<NewFile>>> {
-        let options = query.task.session_config().options();
-        let Some(plan) = self.writing(&Arc::new(job), &query.plan, options)? else { return Ok(None) };
-        let mut files = Vec::new();
-        for batch in collect(plan, query.task.clone()).await? {
-            let described = batch.column(0).as_binary_opt::<i64>();
-            for bytes in
-                described.ok_or_else(|| error!(Internal, "a task did not describe its files"))?.iter().flatten()
-            {
-                files.push(codec::unpack(bytes)?);
+    fn write<'a>(
+        &'a self,
+        job: FileJob,
+        query: &'a PlannedQuery,
+    ) -> BoxFuture<'a, crate::error::Result<Option<Vec<NewFile>>>> {
+        Box::pin(async move {
+            let options = query.task.session_config().options();
+            let Some(plan) = self.writing(&Arc::new(job), &query.plan, options)? else { return Ok(None) };
+            let mut files = Vec::new();
+            for batch in collect(plan, query.task.clone()).await? {
+                let described = batch.column(0).as_binary_opt::<i64>();
+                for bytes in
+                    described.ok_or_else(|| error!(Internal, "a task did not describe its files"))?.iter().flatten()
+                {
+                    files.push(codec::unpack(bytes)?);
+                }
             }
-        }
-        Ok(Some(files))
+            Ok(Some(files))
+        })
     }
 }
 

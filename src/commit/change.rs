@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::format::definitions::Definition;
 use crate::format::files::{DataFile, DeleteFile, NewFile};
 use crate::format::ids::{FileId, LeaseId, SnapshotId, TableId};
-use crate::format::inlined::{FormatVersion, InlinedRows, InlinedTable, VersionKey};
+use crate::format::inlined::{InlinedRows, InlinedTable, RowVersion, VersionKey};
 use crate::format::layout::Layout;
 use crate::format::snapshot::CommitInfo;
 use crate::format::stats::{ColumnStats, StatsByColumn};
@@ -223,7 +223,7 @@ pub struct Flush {
 
 pub struct FlushedFile {
     /// The row versions in the file, in its order.
-    pub rows: Vec<FormatVersion>,
+    pub rows: Vec<RowVersion>,
     pub source: Arc<InlinedTable>,
     pub file: NewFile,
     /// The positions of the versions that had ended.

@@ -31,10 +31,6 @@ impl<K: Hash + Eq> LruCache<K> {
         }
     }
 
-    pub fn bytes(&self) -> usize {
-        self.contents.lock().bytes
-    }
-
     pub fn budget(&self) -> usize {
         self.budget
     }

@@ -8,6 +8,7 @@
 //! result. [`host`] does both for a plan that someone else's DataFusion has made.
 
 mod error;
+mod forward;
 pub mod functions;
 pub mod host;
 mod open;
@@ -25,9 +26,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use futures::future::BoxFuture;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
+pub(crate) use forward::forward;
 pub use host::catalog::{LakeCatalog, StatementPin};
 pub use open::{EngineSettings, RESTORING};
 pub use options::time_column;
@@ -52,7 +55,6 @@ pub use write::upsert::{KeyedWrite, OnConflict, Rule, Update, UpsertOptions};
 
 use crate::catalog::closed;
 use crate::commit::Committer;
-use crate::common::boxed;
 use crate::error::{Result, error, sqlstate};
 use crate::format::ids::TableId;
 use crate::format::snapshot::Point;
@@ -163,24 +165,26 @@ impl Engine {
     }
 
     /// The view for a statement that begins now.
-    #[boxed]
-    pub async fn view(&self) -> Result<Arc<LakeSnapshot>> {
-        let newest = self.state().probe().await?;
-        match &self.pinned {
-            None => Ok(newest),
-            // The snapshot may have expired since.
-            Some(view) => match self.state().view_at(&newest, Point::Version(view.snapshot.id)).await? {
-                found if found.snapshot == view.snapshot => Ok(found),
-                _ => Err(crate::state::history_changed()),
-            },
-        }
+    pub fn view(&self) -> BoxFuture<'_, Result<Arc<LakeSnapshot>>> {
+        Box::pin(async move {
+            let newest = self.state().probe().await?;
+            match &self.pinned {
+                None => Ok(newest),
+                // The snapshot may have expired since.
+                Some(view) => match self.state().view_at(&newest, Point::Version(view.snapshot.id)).await? {
+                    found if found.snapshot == view.snapshot => Ok(found),
+                    _ => Err(crate::state::history_changed()),
+                },
+            }
+        })
     }
 
     /// A read-only handle fixed at a point in this one's past.
-    #[boxed]
-    pub async fn at(&self, point: Point) -> Result<Self> {
-        let view = self.state().view_at(&*self.view().await?, point).await?;
-        Ok(Self { pinned: Some(view), ..self.clone() })
+    pub fn at(&self, point: Point) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(async move {
+            let view = self.state().view_at(&*self.view().await?, point).await?;
+            Ok(Self { pinned: Some(view), ..self.clone() })
+        })
     }
 
     pub fn lease_scheduler(&self) -> Result<SchedulerLease> {
@@ -195,19 +199,20 @@ impl Engine {
 
     /// Stops the schedulers, commits what is queued, and closes the connections. A pinned handle
     /// borrows all of those, and so has nothing to close.
-    #[boxed]
-    pub async fn close(&self) {
-        if self.pinned.is_none() {
-            self.shared.closing.send_replace(true);
-            self.shared.closing.closed().await;
-            if let Some(committer) = &self.shared.committer {
-                committer.close().await;
+    pub fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            if self.pinned.is_none() {
+                self.shared.closing.send_replace(true);
+                self.shared.closing.closed().await;
+                if let Some(committer) = &self.shared.committer {
+                    committer.close().await;
+                }
+                if let Some(lease) = &self.state().lease {
+                    lease.close().await;
+                }
+                self.state().catalog.close().await;
             }
-            if let Some(lease) = &self.state().lease {
-                lease.close().await;
-            }
-            self.state().catalog.close().await;
-        }
+        })
     }
 }
 

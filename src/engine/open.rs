@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use object_store::ObjectStore;
 use tempfile::TempDir;
 
@@ -12,7 +13,6 @@ use super::write::backlog::{Backlogs, Flusher};
 use super::{Engine, Memory, Planner, Pool, Shared, Workers};
 use crate::catalog::{Access, Catalog, Location, NewLake, Setup};
 use crate::commit::Committer;
-use crate::common::boxed;
 use crate::error::{Result, bail, error};
 use crate::format::options::ENCRYPTED;
 use crate::format::snapshot::Clock;
@@ -46,135 +46,140 @@ impl EngineSettings {
     }
 }
 
+type MakePlanner = fn(&Memory, Option<&Arc<Workers>>) -> Arc<dyn Planner>;
+
 impl Engine {
     /// `scratch` is the folder of a temporary lake, to be removed when the lake is done with it.
-    #[boxed]
-    pub async fn open(
+    pub fn open(
         location: Location,
         settings: EngineSettings,
-        planner: fn(&Memory, Option<&Arc<Workers>>) -> Arc<dyn Planner>,
+        planner: MakePlanner,
         flush: Flusher,
         scratch: Option<TempDir>,
-    ) -> Result<Self> {
-        let (memory, scratch) = (Memory::new(settings.memory_limit)?, Arc::new(scratch));
-        let cache = Arc::new(Cache::new(settings.cache_bytes));
-        let workers = settings.pool.as_ref().map(Workers::start).transpose()?;
-        let network = workers.as_deref().map(Workers::network);
-        let storage_at = |data_path: String| {
-            let (store, network, cache) = (settings.store.clone(), network.clone(), cache.clone());
-            async move { Storage::open(&data_path, store, network, cache).await }
-        };
-        // A data path that cannot be used is refused before any catalog is made for it.
-        let (given, mut storage) = (settings.data_path.as_deref().map(normalize_root).transpose()?, None);
-        if let Some(given) = &given {
-            let storage = storage.insert(storage_at(given.clone()).await?);
-            match local_path(given)? {
-                Some(folder) if settings.store.is_none() => check_folder(&folder).await?,
-                // A lake that exists can take inlined writes while its store is away.
-                None if settings.access == Access::Create && !Catalog::holds_lake(&location).await => {
-                    storage.check_reachable().await?
-                }
-                _ => {}
-            }
-        }
-
-        let catalog = Catalog::connect(location.clone(), settings.access, network.clone()).await?;
-        let opened = async {
-            let new = async {
-                let new = new_lake(&location, given.clone(), &settings)?;
-                match &storage {
-                    Some(storage) => check_unclaimed(storage, &location).await?,
-                    None => check_unclaimed(&storage_at(new.setup.data_path.clone()).await?, &location).await?,
-                }
-                Ok(new)
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let (memory, scratch) = (Memory::new(settings.memory_limit)?, Arc::new(scratch));
+            let cache = Arc::new(Cache::new(settings.cache_bytes));
+            let workers = settings.pool.as_ref().map(Workers::start).transpose()?;
+            let network = workers.as_deref().map(Workers::network);
+            let storage_at = |data_path: String| {
+                let (store, network, cache) = (settings.store.clone(), network.clone(), cache.clone());
+                async move { Storage::open(&data_path, store, network, cache).await }
             };
-            let setup = catalog.set_up(settings.access, new).await?;
-            let can_write = settings.access != Access::Read && catalog.version().check_writable().is_ok();
-            let keep_alive = can_write.then(|| Box::new(scratch.clone()) as _);
-            let state = State::open(catalog.clone(), cache.clone(), settings.clock.clone(), keep_alive).await?;
-            let is_encrypted = state.cached().options.flag(ENCRYPTED);
-            if settings.encrypted && !is_encrypted {
-                bail!(
-                    Invalid,
-                    "the lake in catalog {location} is not encrypted, and that is fixed when a lake is created"
-                );
-            }
-            let memory = if is_encrypted { memory.encrypting_spills()? } else { memory };
-
-            let (place, stored) = ((location.clone(), setup.clone()), normalize_root(&setup.data_path)?);
-            let (mut own, others) = tokio::task::spawn_blocking(move || own_data_path(&place.0, &place.1)).await??;
-            for other in others {
-                let there = storage_at(other.clone()).await?;
-                if Mark::is_of(&there, &state).await || has_files(&state, &there).await? == Some(true) {
-                    own = other;
-                    break;
-                }
-            }
-            let storage = match storage {
-                Some(storage) => storage,
-                None => storage_at(own.clone()).await?,
-            };
-            let has_followed = setup.data_beside_catalog && own != stored;
-            let has_moved = given.as_ref().is_some_and(|given| *given != own);
-            if (has_moved || has_followed) && !Mark::is_of(&storage, &state).await {
-                match given.filter(|_| has_moved) {
-                    Some(given) => check_moved(&state, &storage, &own, &given).await?,
-                    None if has_files(&state, &storage).await? == Some(false) => {
-                        bail!(
-                            NotFound,
-                            "the lake's files are not under {own}; move or copy their folder with the catalog"
-                        )
+            // A data path that cannot be used is refused before any catalog is made for it.
+            let (given, mut storage) = (settings.data_path.as_deref().map(normalize_root).transpose()?, None);
+            if let Some(given) = &given {
+                let storage = storage.insert(storage_at(given.clone()).await?);
+                match local_path(given)? {
+                    Some(folder) if settings.store.is_none() => check_folder(&folder).await?,
+                    // A lake that exists can take inlined writes while its store is away.
+                    None if settings.access == Access::Create && !Catalog::holds_lake(&location).await => {
+                        storage.check_reachable().await?
                     }
-                    None => {}
+                    _ => {}
                 }
             }
 
-            let (is_on_disk, is_unmarked) =
-                (settings.store.is_none() && local_path(storage.root())?.is_some(), setup.marked_at.is_none());
-            let is_beside = is_on_disk && is_beside(&location, &storage).await?;
-            // A folder beside the catalog is on no other disk, unless it is there to be mounted on.
-            let is_new =
-                is_unmarked || has_moved || (is_beside && !tokio::fs::try_exists(storage.root()).await.unwrap_or(true));
-            let (is_new, is_checked) = (Arc::new(is_new.into()), Arc::default());
-            let ownership = Ownership { state: state.clone(), is_beside, is_new, is_on_disk, is_checked };
-            if can_write && is_unmarked {
-                let marking = async { ownership.check(&storage).await.map(|_| ownership.record(&storage))?.await };
-                match tokio::time::timeout(MARK_TIMEOUT, marking).await {
-                    Ok(Err(error)) if is_on_disk && state.cached().snapshot.id.0 == 0 => return Err(error),
-                    Ok(Ok(())) => {}
-                    _ => tracing::warn!("the data path could not be marked yet"),
+            let catalog = Catalog::connect(location.clone(), settings.access, network.clone()).await?;
+            let opened = async {
+                let new = async {
+                    let new = new_lake(&location, given.clone(), &settings)?;
+                    match &storage {
+                        Some(storage) => check_unclaimed(storage, &location).await?,
+                        None => check_unclaimed(&storage_at(new.setup.data_path.clone()).await?, &location).await?,
+                    }
+                    Ok(new)
+                };
+                let setup = catalog.set_up(settings.access, new).await?;
+                let can_write = settings.access != Access::Read && catalog.version().check_writable().is_ok();
+                let keep_alive = can_write.then(|| Box::new(scratch.clone()) as _);
+                let state = State::open(catalog.clone(), cache.clone(), settings.clock.clone(), keep_alive).await?;
+                let is_encrypted = state.cached().options.flag(ENCRYPTED);
+                if settings.encrypted && !is_encrypted {
+                    bail!(
+                        Invalid,
+                        "the lake in catalog {location} is not encrypted, and that is fixed when a lake is created"
+                    );
+                }
+                let memory = if is_encrypted { memory.encrypting_spills()? } else { memory };
+
+                let (place, stored) = ((location.clone(), setup.clone()), normalize_root(&setup.data_path)?);
+                let (mut own, others) =
+                    tokio::task::spawn_blocking(move || own_data_path(&place.0, &place.1)).await??;
+                for other in others {
+                    let there = storage_at(other.clone()).await?;
+                    if Mark::is_of(&there, &state).await || has_files(&state, &there).await? == Some(true) {
+                        own = other;
+                        break;
+                    }
+                }
+                let storage = match storage {
+                    Some(storage) => storage,
+                    None => storage_at(own.clone()).await?,
+                };
+                let has_followed = setup.data_beside_catalog && own != stored;
+                let has_moved = given.as_ref().is_some_and(|given| *given != own);
+                if (has_moved || has_followed) && !Mark::is_of(&storage, &state).await {
+                    match given.filter(|_| has_moved) {
+                        Some(given) => check_moved(&state, &storage, &own, &given).await?,
+                        None if has_files(&state, &storage).await? == Some(false) => {
+                            bail!(
+                                NotFound,
+                                "the lake's files are not under {own}; move or copy their folder with the catalog"
+                            )
+                        }
+                        None => {}
+                    }
+                }
+
+                let (is_on_disk, is_unmarked) =
+                    (settings.store.is_none() && local_path(storage.root())?.is_some(), setup.marked_at.is_none());
+                let is_beside = is_on_disk && is_beside(&location, &storage).await?;
+                // A folder beside the catalog is on no other disk, unless it is there to be mounted on.
+                let is_new = is_unmarked
+                    || has_moved
+                    || (is_beside && !tokio::fs::try_exists(storage.root()).await.unwrap_or(true));
+                let (is_new, is_checked) = (Arc::new(is_new.into()), Arc::default());
+                let ownership = Ownership { state: state.clone(), is_beside, is_new, is_on_disk, is_checked };
+                if can_write && is_unmarked {
+                    let marking = async { ownership.check(&storage).await.map(|_| ownership.record(&storage))?.await };
+                    match tokio::time::timeout(MARK_TIMEOUT, marking).await {
+                        Ok(Err(error)) if is_on_disk && state.cached().snapshot.id.0 == 0 => return Err(error),
+                        Ok(Ok(())) => {}
+                        _ => tracing::warn!("the data path could not be marked yet"),
+                    }
+                }
+                let committer = (settings.access != Access::Read)
+                    .then(|| Committer::start(state.clone(), scratch.clone()))
+                    .transpose()?;
+                let (closing, schedulers, table_locks, producers, upserts, indexing, overfull) = Default::default();
+                Ok(Shared {
+                    state,
+                    storage: Arc::new(storage.with_write_check(ownership.clone())),
+                    ownership,
+                    planner: planner(&memory, workers.as_ref()),
+                    workers,
+                    memory,
+                    committer,
+                    closing,
+                    schedulers,
+                    table_locks,
+                    producers,
+                    upserts,
+                    indexing,
+                    overfull,
+                    backlogs: Backlogs::new(flush),
+                    _scratch: scratch,
+                })
+            };
+            match opened.await {
+                Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None, allowlist: Default::default() }),
+                Err(error) => {
+                    catalog.close().await;
+                    Err(error)
                 }
             }
-            let committer = (settings.access != Access::Read)
-                .then(|| Committer::start(state.clone(), scratch.clone()))
-                .transpose()?;
-            let (closing, schedulers, table_locks, producers, upserts, indexing, overfull) = Default::default();
-            Ok(Shared {
-                state,
-                storage: Arc::new(storage.with_write_check(ownership.clone())),
-                ownership,
-                planner: planner(&memory, workers.as_ref()),
-                workers,
-                memory,
-                committer,
-                closing,
-                schedulers,
-                table_locks,
-                producers,
-                upserts,
-                indexing,
-                overfull,
-                backlogs: Backlogs::new(flush),
-                _scratch: scratch,
-            })
-        };
-        match opened.await {
-            Ok(shared) => Ok(Self { shared: Arc::new(shared), pinned: None, allowlist: Default::default() }),
-            Err(error) => {
-                catalog.close().await;
-                Err(error)
-            }
-        }
+        })
     }
 
     /// Fails if the store does not answer, or lacks the lake's newest file, as an unmounted disk does.

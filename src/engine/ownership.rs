@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Engine;
 use crate::catalog::{Batch, Identity, closed};
-use crate::common::boxed;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::StoredPath;
 use crate::format::ids::LeaseId;
@@ -251,16 +251,22 @@ impl Engine {
     }
 
     /// Makes this catalog the one that may delete from the data path.
-    #[boxed]
-    pub async fn claim_data_path(&self) -> Result<()> {
-        self.committer()?;
-        let (ownership, storage) = (&self.shared.ownership, self.storage());
-        if let Ok(Some(mark)) = Mark::read(storage).await
-            && mark.lake != lake_id(self.state())?
-            && has_files(self.state(), storage).await? != Some(true)
-        {
-            bail!(Invalid, "data path {} belongs to another lake, that of catalog {}", storage.root(), mark.catalog);
-        }
-        ownership.claim(storage, ownership.new_mark(storage).await?).await.map(drop)
+    pub fn claim_data_path(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.committer()?;
+            let (ownership, storage) = (&self.shared.ownership, self.storage());
+            if let Ok(Some(mark)) = Mark::read(storage).await
+                && mark.lake != lake_id(self.state())?
+                && has_files(self.state(), storage).await? != Some(true)
+            {
+                bail!(
+                    Invalid,
+                    "data path {} belongs to another lake, that of catalog {}",
+                    storage.root(),
+                    mark.catalog
+                );
+            }
+            ownership.claim(storage, ownership.new_mark(storage).await?).await.map(drop)
+        })
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Schema, SchemaRef};
-use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_expr::PhysicalExpr;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::functions::Op;
@@ -28,7 +28,6 @@ use crate::format::table::Table;
 use crate::state::LakeSnapshot;
 
 /// Reads SQL for the engine, which knows none itself.
-#[async_trait]
 pub trait Planner: Send + Sync {
     /// The settings, functions and memory pool that each session of the lake starts from.
     fn state(&self) -> Arc<SessionState>;
@@ -37,13 +36,13 @@ pub trait Planner: Send + Sync {
     fn expression(&self, engine: &Engine, sql: &str, columns: &SchemaRef) -> Result<Expr>;
 
     /// A view for a host's context, where its tables read the snapshot of their statement.
-    async fn view(
-        &self,
-        engine: &Engine,
+    fn view<'a>(
+        &'a self,
+        engine: &'a Engine,
         at: Arc<LakeSnapshot>,
-        view: &SqlView,
+        view: &'a SqlView,
         pin: StatementPin,
-    ) -> Result<Arc<dyn TableProvider>>;
+    ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>>;
 }
 
 impl Engine {

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::json::{Json, Keys};
 use super::options::ReadOptions;
-use super::spelling;
+use super::value_format;
 use super::value_format::{Moment, Number};
 use crate::format::column::{ColumnType, Container};
 use crate::format::text;

@@ -8,6 +8,7 @@ use datafusion::common::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 use tokio::sync::Mutex;
 
 use super::convert::{Converted, convert};
@@ -16,7 +17,6 @@ use super::options::ReadOptions;
 use super::rejects::Rejects;
 use super::survey::Survey;
 use crate::commit::Origin;
-use crate::common::boxed;
 use crate::engine::{Engine, Matching, Start, Transaction};
 use crate::error::{Error, Result};
 use crate::format::column::Column;
@@ -82,20 +82,26 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
-#[boxed]
-pub async fn import(engine: &Engine, name: TableName, files: Vec<String>, options: &Import) -> Result<Imported> {
-    engine.committer()?;
-    let view = engine.view().await?;
-    view.definitions.schema(&name.schema)?;
-    let reading = positional(options.reading.clone(), view.definitions.table(&name).ok());
-    drop(view);
-    let inputs = Input::find(engine, &files, &reading).await?;
-    let progress = Progress::new(2 * inputs.iter().map(|input| input.size).sum::<u64>(), options.observer.clone());
-    let survey = Survey::of(inputs, reading, &progress).await?;
-    let importing = engine.transact(Origin::Sql, Start::Probed, |attempt| {
-        Box::pin(import_in(&mut attempt.transaction, &name, &survey, options, &progress))
-    });
-    importing.await.map(|(imported, snapshot)| Imported { snapshot, ..imported })
+pub fn import<'a>(
+    engine: &'a Engine,
+    name: TableName,
+    files: Vec<String>,
+    options: &'a Import,
+) -> BoxFuture<'a, Result<Imported>> {
+    Box::pin(async move {
+        engine.committer()?;
+        let view = engine.view().await?;
+        view.definitions.schema(&name.schema)?;
+        let reading = positional(options.reading.clone(), view.definitions.table(&name).ok());
+        drop(view);
+        let inputs = Input::find(engine, &files, &reading).await?;
+        let progress = Progress::new(2 * inputs.iter().map(|input| input.size).sum::<u64>(), options.observer.clone());
+        let survey = Survey::of(inputs, reading, &progress).await?;
+        let importing = engine.transact(Origin::Sql, Start::Probed, |attempt| {
+            Box::pin(import_in(&mut attempt.transaction, &name, &survey, options, &progress))
+        });
+        importing.await.map(|(imported, snapshot)| Imported { snapshot, ..imported })
+    })
 }
 
 /// Loads files into a table that exists, as a statement of a transaction.

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, DataFusionError, ScalarValue};
@@ -26,6 +25,7 @@ use parquet::basic::{ColumnOrder, SortOrder};
 use super::input::unreadable;
 use super::parquet::Footer;
 use super::survey::{Survey, Targets};
+use crate::engine::forward;
 use crate::engine::pruning_predicate;
 use crate::error::{Result, bail, error};
 use crate::format::batches;
@@ -112,26 +112,8 @@ impl ParquetFiles {
             )?)
         })
     }
-}
 
-#[async_trait]
-impl TableProvider for ParquetFiles {
-    fn schema(&self) -> SchemaRef {
-        self.layout.arrow.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    fn supports_filters_pushdown(
-        &self,
-        filters: &[&Expr],
-    ) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
-    }
-
-    async fn scan(
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -159,6 +141,25 @@ impl TableProvider for ParquetFiles {
         let shares = if groups.is_empty() { vec![share(&[])] } else { groups.chunks(each).map(share).collect() };
         Ok(Arc::new(StreamingTableExec::try_new(schema, shares, None, [], false, limit)?))
     }
+}
+
+impl TableProvider for ParquetFiles {
+    fn schema(&self) -> SchemaRef {
+        self.layout.arrow.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>, DataFusionError> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    forward!(ParquetFiles: scan => plan_scan);
 }
 
 impl PartitionStream for Share {

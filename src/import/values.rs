@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::json::Json;
 use super::postgres::{is_postgres_hex, of_postgres};
-use super::spelling;
+use super::value_format;
 use super::value_format::ValueFormat;
 use crate::format::coerce::Coercion;
 use crate::format::column::{ColumnType, Container};

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use super::{AdoptOptions, Adopted, TableFormat};
 use crate::commit::Origin;
-use crate::common::boxed;
 use crate::engine::{AddFiles, Engine, Transaction, describe_file};
 use crate::error::{Error, Result, bail};
 use crate::format::column::{self, Column, ColumnType, Container};
@@ -52,25 +52,26 @@ pub struct SourceFile {
 }
 
 #[tracing::instrument(skip(engine, location))]
-#[boxed]
-pub async fn adopt(
-    engine: &Engine,
+pub fn adopt<'a>(
+    engine: &'a Engine,
     format: TableFormat,
-    location: &str,
-    name: &TableName,
-    options: &AdoptOptions,
-) -> Result<Adopted> {
-    let spelling = format.codec()?;
-    engine.committer()?;
-    if engine.is_confined() {
-        bail!(Denied, "a table's metadata can name any file, so a confined lake adopts none");
-    }
-    let source = spelling.read(engine, location).await;
-    let mut source = source.map_err(|error| error.of_input().context(format_args!("{format} table {location}")))?;
-    let mut transaction = engine.begin(Origin::Sql).await?;
-    let work = register(&mut transaction, name, &mut source, options).await;
-    let ((files, rows), snapshot) = transaction.finish(work).await?;
-    Ok(Adopted { snapshot, files, rows, warnings: source.warnings })
+    location: &'a str,
+    name: &'a TableName,
+    options: &'a AdoptOptions,
+) -> BoxFuture<'a, Result<Adopted>> {
+    Box::pin(async move {
+        let codec = format.codec()?;
+        engine.committer()?;
+        if engine.is_confined() {
+            bail!(Denied, "a table's metadata can name any file, so a confined lake adopts none");
+        }
+        let source = codec.read(engine, location).await;
+        let mut source = source.map_err(|error| error.of_input().context(format_args!("{format} table {location}")))?;
+        let mut transaction = engine.begin(Origin::Sql).await?;
+        let work = register(&mut transaction, name, &mut source, options).await;
+        let ((files, rows), snapshot) = transaction.finish(work).await?;
+        Ok(Adopted { snapshot, files, rows, warnings: source.warnings })
+    })
 }
 
 async fn register(

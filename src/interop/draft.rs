@@ -86,8 +86,8 @@ impl<'a> Draft<'a> {
             });
             let (path, count, mut deletes) = (self.path_of(file), hidden.len(), None);
             if count > 0 {
-                let (spelling, target) = (self.format.codec()?, path.clone());
-                let (name, bytes) = tokio::task::spawn_blocking(move || spelling.deletes(&target, hidden)).await??;
+                let (codec, target) = (self.format.codec()?, path.clone());
+                let (name, bytes) = tokio::task::spawn_blocking(move || codec.deletes(&target, hidden)).await??;
                 deletes = Some(Deletes { name: name.clone(), size: bytes.len() as u64, count });
                 self.folder.put(&name, bytes).await?;
             }

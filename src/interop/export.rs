@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::BoxFuture;
+
 use super::draft::Draft;
 use super::folder::Folder;
 use super::record::{self, ExportSchema, ExportVersion};
 use super::{Exported, TableFormat};
 use crate::catalog::{Batch, ExportId, TableLock};
-use crate::common::boxed;
 use crate::engine::{Engine, Scan};
 use crate::error::{Result, bail, error};
 use crate::format::column::ColumnType;
@@ -51,16 +52,12 @@ pub async fn newest_export(engine: &Engine, table: TableId, format: TableFormat)
 }
 
 fn check_expressible(table: &Table, options: &Options, format: TableFormat) -> Result<()> {
-    let spelling = format.codec()?;
+    let codec = format.codec()?;
     table.check_readable()?;
     if options.flag(ENCRYPTED) {
         bail!(Unsupported, "an encrypted lake cannot be exported, since {format}'s readers have no keys");
     }
-    match table
-        .layout
-        .all()
-        .find(|column| matches!(column.ty, ColumnType::Leaf(ty) if spelling.type_name(ty).is_none()))
-    {
+    match table.layout.all().find(|column| matches!(column.ty, ColumnType::Leaf(ty) if codec.type_name(ty).is_none())) {
         Some(column) => Err(table.blame(column, error!(Unsupported, "{format} cannot express type {}", column.ty))),
         None => Ok(()),
     }
@@ -69,7 +66,7 @@ fn check_expressible(table: &Table, options: &Options, format: TableFormat) -> R
 /// Exports the rows of a scan that has none inlined. Unless `always`, it gives `None` where the last version has them.
 #[tracing::instrument(name = "export", skip_all, fields(table = %scan.table.name, %format))]
 pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always: bool) -> Result<Option<Exported>> {
-    let (engine, table, spelling) = (&scan.engine, &scan.table, format.codec()?);
+    let (engine, table, codec) = (&scan.engine, &scan.table, format.codec()?);
     let (id, catalog) = ((table.id, format.name()), &engine.state().catalog);
     check_expressible(table, options, format)?;
     engine.check_may_delete(false).await?;
@@ -80,7 +77,7 @@ pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always:
         if version.snapshot > scan.snapshot.0 {
             bail!(Conflict, "a later snapshot of table {} has been exported meanwhile", table.name);
         }
-        folder = spelling.publish(&recorded, number, &version.head).await?.map(|_| recorded);
+        folder = codec.publish(&recorded, number, &version.head).await?.map(|_| recorded);
     }
     let folder = match folder {
         Some(folder) => folder,
@@ -91,9 +88,9 @@ pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always:
     };
 
     let last = retained.last_key_value();
-    let version = last.map_or(spelling.first_version(), |(number, _)| number + 1);
+    let version = last.map_or(codec.first_version(), |(number, _)| number + 1);
     let count = options.of(table, EXPORT_VERSIONS)?.unwrap_or(DEFAULT_VERSIONS).max(1);
-    let oldest = spelling.base_of((version - (count - 1)).max(0));
+    let oldest = codec.base_of((version - (count - 1)).max(0));
     let mut draft = Draft {
         format,
         scan,
@@ -112,7 +109,7 @@ pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always:
     if !always && !draft.has_changes() {
         return Ok(None);
     }
-    let (head, mut retired) = spelling.write(&draft).await?;
+    let (head, mut retired) = codec.write(&draft).await?;
     retired.extend(draft.ended.values().filter_map(|entry| Some(entry.deletes.as_ref()?.name.clone())));
     let new = ExportVersion {
         folder: folder.path.clone(),
@@ -122,7 +119,7 @@ pub async fn export(scan: &Scan, options: &Options, format: TableFormat, always:
         shape: draft.shape.clone(),
     };
     commit(&draft, &new).await?;
-    let location = spelling.publish(&folder, version, &new.head).await?;
+    let location = codec.publish(&folder, version, &new.head).await?;
     let location =
         location.ok_or_else(|| error!(Corrupt, "export {} was deleted while it was written", folder.path))?;
 
@@ -185,12 +182,13 @@ async fn trim(
 }
 
 /// Deletes every version of an export, and says whether there was one.
-#[boxed]
-pub async fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -> Result<bool> {
-    engine.committer()?;
-    let (id, _guard) = ((table, format.name()), lock(engine, table).await?);
-    let was_there = clear(engine, table, format).await?;
-    forget(engine, id).await.map(|()| was_there)
+pub fn drop_export(engine: &Engine, table: TableId, format: TableFormat) -> BoxFuture<'_, Result<bool>> {
+    Box::pin(async move {
+        engine.committer()?;
+        let (id, _guard) = ((table, format.name()), lock(engine, table).await?);
+        let was_there = clear(engine, table, format).await?;
+        forget(engine, id).await.map(|()| was_there)
+    })
 }
 
 /// Deletes an export's own files, so that its next version begins afresh.

@@ -136,7 +136,7 @@ impl<'a> Stored<'a> {
         shape: &ExportSchema,
         dropped: &BTreeSet<String>,
     ) -> Result<Vec<String>> {
-        let (spelling, path, mut misnamed) = (format.codec()?, &self.file.object.path, Vec::new());
+        let (codec, path, mut misnamed) = (format.codec()?, &self.file.object.path, Vec::new());
         let has_ids = self.has_ids();
         // Delta goes either by name or by id, for all files alike.
         let needs_names = !has_ids || (shape.goes_by_name && format == TableFormat::Delta);
@@ -180,9 +180,7 @@ impl<'a> Stored<'a> {
                 }
                 (Some(field), Some(ty)) if !field.data_type().is_null() => {
                     let stored = LeafType::from_field(field);
-                    if !stored
-                        .is_some_and(|stored| spelling.type_name(stored).is_some() && promotes(format, stored, ty))
-                    {
+                    if !stored.is_some_and(|stored| codec.type_name(stored).is_some() && promotes(format, stored, ty)) {
                         let stored = stored.map_or_else(|| field.data_type().to_string(), |stored| stored.to_string());
                         return Err(refusal(format!("holds {ty} as {stored}")));
                     }

@@ -25,6 +25,7 @@ pub mod rest;
 use std::fmt;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 
 pub use adopt::adopt;
@@ -105,7 +106,7 @@ impl TableFormat {
             #[cfg(feature = "delta")]
             (Self::Delta, &delta::Delta),
         ];
-        let found = built.iter().find(|(format, _)| *format == self).map(|(_, spelling)| *spelling);
+        let found = built.iter().find(|(format, _)| *format == self).map(|(_, codec)| *codec);
         found.ok_or_else(|| error!(Unsupported, "this build has no {self}; build it with the feature {}", self.name()))
     }
 }
@@ -129,7 +130,7 @@ trait TableFormatCodec: Sync {
 
     /// Writes a version where no reader finds it yet. Gives the name of its head, and those of the files
     /// that only earlier versions need.
-    async fn write(&self, draft: &draft::Draft<'_>) -> Result<(String, Vec<String>)>;
+    fn write<'a>(&'a self, draft: &'a draft::Draft<'a>) -> BoxFuture<'a, Result<(String, Vec<String>)>>;
 
     /// Lets readers find a version that the catalog has, and gives what they open. It can be repeated.
     /// `None` if its files are gone.

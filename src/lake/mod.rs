@@ -1,7 +1,7 @@
 //! The public face: opening a lake, and what can be done with one.
 //!
 //! Each method parses its arguments and hands over: [`Lake::append`] to the engine, [`Lake::session`] to `sql`, and those in
-//! [`upkeep`] to `maintenance`. What it awaits is [boxed](crate::common::boxed), so a caller's crate neither compiles that
+//! [`upkeep`] to `maintenance`. What it awaits comes boxed from a plain `fn`, so a caller's crate neither compiles that
 //! again nor has to prove all of DataFusion's plan types `Send`.
 
 mod builder;

@@ -4,10 +4,10 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 
 use super::pins;
 use crate::catalog::Batch;
-use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::format::files::StoredPath;
@@ -79,29 +79,36 @@ impl Cleanup {
 /// Deletes the scheduled files that are old enough, or among `also`. Each goes before its row, so
 /// that a cleanup which is cut short can be run again.
 #[tracing::instrument(name = "cleanup", skip(engine, also))]
-#[boxed]
-pub async fn delete_replaced(engine: &Engine, cleanup: &Cleanup, also: &HashSet<FileId>) -> Result<Vec<String>> {
-    let (cutoff, catalog) = (cleanup.cutoff(engine).await?, &engine.state().catalog);
-    let mut due = catalog.connection().await?.scheduled_files().await?;
-    due.retain(|file| (file.since <= cutoff || also.contains(&file.id)) && cleanup.covers(engine, &file.path));
-    pins::spare_pinned(engine, &mut due).await?;
-    if due.is_empty() {
-        return Ok(Vec::new());
-    }
-    // A file may have been registered again since, and names are the same however a path is spelled.
-    let named = catalog.connection().await?.file_names(false).await?;
-    let is_ours = |path: &StoredPath| engine.storage().contains(path) && !named.contains(path.file_name());
-    due.dedup_by(|a, b| a.id == b.id && a.path == b.path);
-    let mut deleted = Vec::new();
-    for files in due.chunks(STEP) {
-        deleted.extend(
-            cleanup.delete(engine, files.iter().map(|file| file.path.clone()).filter(is_ours).collect(), false).await?,
-        );
-        let mut batch = Batch::default();
-        batch.unschedule(files.iter().map(|file| file.id).filter(|_| !cleanup.dry_run));
-        catalog.connection().await?.apply(batch).await?;
-    }
-    Ok(deleted)
+pub fn delete_replaced<'a>(
+    engine: &'a Engine,
+    cleanup: &'a Cleanup,
+    also: &'a HashSet<FileId>,
+) -> BoxFuture<'a, Result<Vec<String>>> {
+    Box::pin(async move {
+        let (cutoff, catalog) = (cleanup.cutoff(engine).await?, &engine.state().catalog);
+        let mut due = catalog.connection().await?.scheduled_files().await?;
+        due.retain(|file| (file.since <= cutoff || also.contains(&file.id)) && cleanup.covers(engine, &file.path));
+        pins::spare_pinned(engine, &mut due).await?;
+        if due.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A file may have been registered again since, and names are the same however a path is spelled.
+        let named = catalog.connection().await?.file_names(false).await?;
+        let is_ours = |path: &StoredPath| engine.storage().contains(path) && !named.contains(path.file_name());
+        due.dedup_by(|a, b| a.id == b.id && a.path == b.path);
+        let mut deleted = Vec::new();
+        for files in due.chunks(STEP) {
+            deleted.extend(
+                cleanup
+                    .delete(engine, files.iter().map(|file| file.path.clone()).filter(is_ours).collect(), false)
+                    .await?,
+            );
+            let mut batch = Batch::default();
+            batch.unschedule(files.iter().map(|file| file.id).filter(|_| !cleanup.dry_run));
+            catalog.connection().await?.apply(batch).await?;
+        }
+        Ok(deleted)
+    })
 }
 
 /// The files that are in the catalog, or may yet be.
@@ -126,34 +133,35 @@ impl InUse {
 
 /// Deletes the files under the data path that a lake wrote, and whose names the catalog does not know.
 #[tracing::instrument(name = "sweep", skip(engine))]
-#[boxed]
-pub async fn delete_orphans(engine: &Engine, cleanup: &Cleanup) -> Result<Vec<String>> {
-    let (cutoff, storage, mut marked) = (cleanup.cutoff(engine).await?, engine.storage(), HashMap::new());
-    let (mut in_use, mut listing, mut suspects, mut deleted) =
-        (InUse::read(engine, false).await?, storage.list()?, Vec::new(), Vec::new());
-    loop {
-        let next = listing.try_next().await?;
-        let is_last = next.is_none();
-        if let Some((path, written)) = next
-            && written <= cutoff
-            && !in_use.has(&path)
-            && cleanup.covers(engine, &path)
-            && !storage.is_behind_link(&path).await?
-            && !storage.is_in_nested_lake(&path, &mut marked).await?
-        {
-            suspects.push(path);
+pub fn delete_orphans<'a>(engine: &'a Engine, cleanup: &'a Cleanup) -> BoxFuture<'a, Result<Vec<String>>> {
+    Box::pin(async move {
+        let (cutoff, storage, mut marked) = (cleanup.cutoff(engine).await?, engine.storage(), HashMap::new());
+        let (mut in_use, mut listing, mut suspects, mut deleted) =
+            (InUse::read(engine, false).await?, storage.list()?, Vec::new(), Vec::new());
+        loop {
+            let next = listing.try_next().await?;
+            let is_last = next.is_none();
+            if let Some((path, written)) = next
+                && written <= cutoff
+                && !in_use.has(&path)
+                && cleanup.covers(engine, &path)
+                && !storage.is_behind_link(&path).await?
+                && !storage.is_in_nested_lake(&path, &mut marked).await?
+            {
+                suspects.push(path);
+            }
+            if suspects.len() >= 10 * STEP || (is_last && !suspects.is_empty()) {
+                in_use = InUse::read(engine, !cleanup.dry_run).await?;
+                let orphans = suspects.drain(..).filter(|path| !in_use.has(path)).collect();
+                deleted.extend(cleanup.delete(engine, orphans, true).await?);
+            }
+            if is_last {
+                deleted.extend(delete_unfinished(engine, cleanup, cutoff).await?);
+                deleted.sort_unstable();
+                return Ok(deleted);
+            }
         }
-        if suspects.len() >= 10 * STEP || (is_last && !suspects.is_empty()) {
-            in_use = InUse::read(engine, !cleanup.dry_run).await?;
-            let orphans = suspects.drain(..).filter(|path| !in_use.has(path)).collect();
-            deleted.extend(cleanup.delete(engine, orphans, true).await?);
-        }
-        if is_last {
-            deleted.extend(delete_unfinished(engine, cleanup, cutoff).await?);
-            deleted.sort_unstable();
-            return Ok(deleted);
-        }
-    }
+    })
 }
 
 async fn delete_unfinished(engine: &Engine, cleanup: &Cleanup, cutoff: Instant) -> Result<Vec<String>> {

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use futures::future::BoxFuture;
+
 use crate::commit::Origin;
-use crate::common::boxed;
 use crate::engine::{Engine, Past, Scan, Step, Transaction, ZOrder};
 use crate::error::{ErrorKind, Result, bail};
 use crate::format::files::DataFile;
@@ -96,18 +97,23 @@ pub enum Goal {
     ZOrder(Vec<String>),
 }
 
-#[boxed]
-pub async fn compact(engine: &Engine, limits: &Compaction, goal: &Goal) -> Result<Vec<Compacted>> {
-    engine.committer()?;
-    if let Some(share) = limits.delete_threshold.filter(|share| !(0.0..=1.0).contains(share)) {
-        bail!(Invalid, "delete_threshold must be from 0 to 1, not {share}");
-    }
-    let tables = match (&limits.table, engine.view().await?) {
-        (Some(name), view) => vec![view.definitions.table(&TableName::parse(name)?)?.id],
-        (None, _) if limits.filter.is_some() => bail!(Invalid, "a filter needs the name of a table"),
-        (None, view) => automatic(&view),
-    };
-    super::for_each_table(tables, |table| compact_table(engine, table, limits, goal)).await
+pub fn compact<'a>(
+    engine: &'a Engine,
+    limits: &'a Compaction,
+    goal: &'a Goal,
+) -> BoxFuture<'a, Result<Vec<Compacted>>> {
+    Box::pin(async move {
+        engine.committer()?;
+        if let Some(share) = limits.delete_threshold.filter(|share| !(0.0..=1.0).contains(share)) {
+            bail!(Invalid, "delete_threshold must be from 0 to 1, not {share}");
+        }
+        let tables = match (&limits.table, engine.view().await?) {
+            (Some(name), view) => vec![view.definitions.table(&TableName::parse(name)?)?.id],
+            (None, _) if limits.filter.is_some() => bail!(Invalid, "a filter needs the name of a table"),
+            (None, view) => automatic(&view),
+        };
+        super::for_each_table(tables, |table| compact_table(engine, table, limits, goal)).await
+    })
 }
 
 /// The tables that lake-wide compaction includes.

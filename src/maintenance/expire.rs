@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
+
 use super::pins::PinnedSnapshots;
 use crate::catalog::{Batch, CatalogConnection, DeadFile, SnapshotRecord};
-use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::{Result, bail};
 use crate::format::dates;
@@ -76,54 +77,55 @@ impl Expired {
 
 /// The newest snapshot and pinned ones always stay.
 #[tracing::instrument(skip(engine))]
-#[boxed]
-pub async fn expire(engine: &Engine, expiry: &Expiry) -> Result<Expired> {
-    if !expiry.dry_run {
-        engine.committer()?;
-    }
-    let (state, mut expired) = (engine.state(), Expired::default());
-    let (newest, choice) = match (engine.view().await?, &expiry.choice) {
-        (view, Choice::ByOption) => match view.options.span(EXPIRE_OLDER_THAN)? {
-            Some(retention) => (view.snapshot.id, Choice::Retaining(retention)),
-            None => return Ok(expired),
-        },
-        (view, choice) => (view.snapshot.id, choice.clone()),
-    };
-    if let Choice::Versions(versions) = &choice
-        && let Some(unknown) = versions.iter().find(|id| **id > newest)
-    {
-        bail!(NotFound, "snapshot {unknown} does not exist; the newest is {newest}");
-    }
-    let (now, mut next) = (state.now(), Some(SnapshotId(0)));
-    while let Some(first) = next {
-        let mut connection = state.catalog.connection().await?;
-        let page = connection.some_snapshots(first, newest, STEP as u64 + 1).await?;
-        let times = credible_times(&mut connection, &page, newest, now).await?;
-        drop(connection);
-        // Each is looked at with its successor, which the next page starts from.
-        let is_old = |index: &usize| match &choice {
-            Choice::Before(cutoff) => times[*index] < *cutoff,
-            Choice::Retaining(retention) => times[index + 1] <= now.minus(*retention),
-            Choice::Versions(versions) => versions.iter().any(|id| *id >= page[*index].snapshot.id),
-            Choice::ByOption => false,
+pub fn expire<'a>(engine: &'a Engine, expiry: &'a Expiry) -> BoxFuture<'a, Result<Expired>> {
+    Box::pin(async move {
+        if !expiry.dry_run {
+            engine.committer()?;
+        }
+        let (state, mut expired) = (engine.state(), Expired::default());
+        let (newest, choice) = match (engine.view().await?, &expiry.choice) {
+            (view, Choice::ByOption) => match view.options.span(EXPIRE_OLDER_THAN)? {
+                Some(retention) => (view.snapshot.id, Choice::Retaining(retention)),
+                None => return Ok(expired),
+            },
+            (view, choice) => (view.snapshot.id, choice.clone()),
         };
-        let old = (0..page.len().saturating_sub(1)).take_while(is_old).count();
-        next = page.get(STEP).filter(|_| old == STEP).map(|record| record.snapshot.id);
-        let mut chosen: Vec<_> = page.into_iter().take(old).collect();
-        if let Choice::Versions(versions) = &choice {
-            chosen.retain(|record| versions.contains(&record.snapshot.id));
+        if let Choice::Versions(versions) = &choice
+            && let Some(unknown) = versions.iter().find(|id| **id > newest)
+        {
+            bail!(NotFound, "snapshot {unknown} does not exist; the newest is {newest}");
         }
-        remove_snapshots(engine, newest, &mut chosen, expiry.dry_run).await?;
-        expired.snapshots.extend(chosen);
-    }
-    if !expiry.dry_run {
-        metrics::counter!("rowlake_snapshots_expired_total").increment(expired.snapshots.len() as u64);
-        expired.files = reclaim(engine).await?;
-        if !expired.snapshots.is_empty() {
-            super::flush::drop_superseded(engine).await?;
+        let (now, mut next) = (state.now(), Some(SnapshotId(0)));
+        while let Some(first) = next {
+            let mut connection = state.catalog.connection().await?;
+            let page = connection.some_snapshots(first, newest, STEP as u64 + 1).await?;
+            let times = credible_times(&mut connection, &page, newest, now).await?;
+            drop(connection);
+            // Each is looked at with its successor, which the next page starts from.
+            let is_old = |index: &usize| match &choice {
+                Choice::Before(cutoff) => times[*index] < *cutoff,
+                Choice::Retaining(retention) => times[index + 1] <= now.minus(*retention),
+                Choice::Versions(versions) => versions.iter().any(|id| *id >= page[*index].snapshot.id),
+                Choice::ByOption => false,
+            };
+            let old = (0..page.len().saturating_sub(1)).take_while(is_old).count();
+            next = page.get(STEP).filter(|_| old == STEP).map(|record| record.snapshot.id);
+            let mut chosen: Vec<_> = page.into_iter().take(old).collect();
+            if let Choice::Versions(versions) = &choice {
+                chosen.retain(|record| versions.contains(&record.snapshot.id));
+            }
+            remove_snapshots(engine, newest, &mut chosen, expiry.dry_run).await?;
+            expired.snapshots.extend(chosen);
         }
-    }
-    Ok(expired)
+        if !expiry.dry_run {
+            metrics::counter!("rowlake_snapshots_expired_total").increment(expired.snapshots.len() as u64);
+            expired.files = reclaim(engine).await?;
+            if !expired.snapshots.is_empty() {
+                super::flush::drop_superseded(engine).await?;
+            }
+        }
+        Ok(expired)
+    })
 }
 
 /// The date of each snapshot of a page, and perhaps of later ones.

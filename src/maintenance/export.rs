@@ -1,7 +1,8 @@
 //! Flushing a table and exporting it, when asked to or when its option says so.
 
+use futures::future::BoxFuture;
+
 use super::{flush, for_each_table};
-use crate::common::boxed;
 use crate::engine::{Engine, Scan};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::ids::TableId;
@@ -12,15 +13,21 @@ use crate::interop::{self, Exported, TableFormat};
 const RETRIES: usize = 5;
 
 /// Unless `always`, it gives `None` where the last version has the table's rows.
-#[boxed]
-pub async fn export(engine: &Engine, table: TableId, format: TableFormat, always: bool) -> Result<Option<Exported>> {
-    for _ in 0..RETRIES {
-        match attempt(engine, table, format, always).await {
-            Err(error) if error.kind() == ErrorKind::Conflict => {}
-            outcome => return outcome,
+pub fn export(
+    engine: &Engine,
+    table: TableId,
+    format: TableFormat,
+    always: bool,
+) -> BoxFuture<'_, Result<Option<Exported>>> {
+    Box::pin(async move {
+        for _ in 0..RETRIES {
+            match attempt(engine, table, format, always).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                outcome => return outcome,
+            }
         }
-    }
-    attempt(engine, table, format, always).await
+        attempt(engine, table, format, always).await
+    })
 }
 
 async fn attempt(engine: &Engine, id: TableId, format: TableFormat, always: bool) -> Result<Option<Exported>> {

@@ -10,7 +10,6 @@ use arrow::array::{ArrayRef, RecordBatch};
 use futures::future::BoxFuture;
 
 use crate::commit::{Change, Flush, FlushedDeletions, FlushedFile, Origin};
-use crate::common::boxed;
 use crate::engine::{Engine, Purpose, Scan, Start, Transaction};
 use crate::error::Result;
 use crate::format::files::{Deletion, NewFile, ROW_ID, SNAPSHOT_ID, StoredPath};
@@ -32,12 +31,13 @@ pub struct Flushed {
     pub rows: u64,
 }
 
-#[boxed]
-pub async fn flush_all(engine: &Engine) -> Result<Vec<Flushed>> {
-    let tables = engine.view().await?.definitions.tables().map(|table| table.id).collect();
-    let flushed = flush(engine, tables).await?;
-    super::jobs::Job::Flush.record(engine, None).await?;
-    Ok(flushed)
+pub fn flush_all(engine: &Engine) -> BoxFuture<'_, Result<Vec<Flushed>>> {
+    Box::pin(async move {
+        let tables = engine.view().await?.definitions.tables().map(|table| table.id).collect();
+        let flushed = flush(engine, tables).await?;
+        super::jobs::Job::Flush.record(engine, None).await?;
+        Ok(flushed)
+    })
 }
 
 /// Flushes each table that has anything inlined, in a commit of its own.

@@ -1,7 +1,8 @@
 //! Storing how the jobs of maintenance end, so that other processes can see one fail.
 
+use futures::future::BoxFuture;
+
 use crate::catalog::{Batch, JobRecord};
-use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::{Error, Result, bail};
 
@@ -48,18 +49,19 @@ pub(super) async fn forget_errors(engine: &Engine) -> Result<()> {
 }
 
 /// Fails if the catalog or the store does not answer, the newest file is missing, or a job is failing in any process.
-#[boxed]
-pub async fn check_health(engine: &Engine) -> Result<()> {
-    engine.view().await?;
-    engine.check_storage().await?;
-    engine.state().metrics().maintenance_error.map_or(Ok(()), Err)?;
-    for JobRecord { name, since, error } in engine.state().catalog.connection().await?.jobs().await? {
-        if let Some(error) = error {
-            bail!(
-                Unavailable,
-                "the job {name} has been failing since {since}: {error}; a scheduler or `rowlake maintain` tries it again"
-            );
+pub fn check_health(engine: &Engine) -> BoxFuture<'_, Result<()>> {
+    Box::pin(async move {
+        engine.view().await?;
+        engine.check_storage().await?;
+        engine.state().metrics().maintenance_error.map_or(Ok(()), Err)?;
+        for JobRecord { name, since, error } in engine.state().catalog.connection().await?.jobs().await? {
+            if let Some(error) = error {
+                bail!(
+                    Unavailable,
+                    "the job {name} has been failing since {since}: {error}; a scheduler or `rowlake maintain` tries it again"
+                );
+            }
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::backup::{Backup, Folder, Manifest, Placed, unless_damaged};
 use crate::catalog::{ListedFile, place_in_copy};
 use crate::commit::Origin;
-use crate::common::boxed;
 use crate::engine::{Engine, Scan, Start, Transaction, Versions};
 use crate::error::{Error, Result, bail, error};
 use crate::format::files::DataFile;
@@ -70,38 +70,39 @@ pub struct Dropped {
 type Lost = Vec<(ListedFile, Error)>;
 
 #[tracing::instrument(skip_all)]
-#[boxed]
-pub async fn repair(engine: &Engine, repair: &Repair) -> Result<Repaired> {
-    if repair.backup.is_some() || repair.drop_lost {
-        // The files of a disk that is not mounted are not lost.
-        engine.check_may_delete(false).await?;
-    }
-    let (mut lost, mut repaired) = (find_lost(engine).await?, Repaired::default());
-    if let Some(place) = &repair.backup {
-        let folder = Folder::at(engine.storage(), place).await?;
-        let manifest = Backup::with(&folder, async |backup| Ok(backup.manifest.clone())).await?;
-        for (file, damage) in std::mem::take(&mut lost) {
-            match unless_damaged(take_from(engine, &file, &folder, &manifest).await)? {
-                Ok(path) => repaired.restored.push(path),
-                Err(cause) => lost.push((file, error!(Corrupt, "{damage}, and {cause}"))),
+pub fn repair<'a>(engine: &'a Engine, repair: &'a Repair) -> BoxFuture<'a, Result<Repaired>> {
+    Box::pin(async move {
+        if repair.backup.is_some() || repair.drop_lost {
+            // The files of a disk that is not mounted are not lost.
+            engine.check_may_delete(false).await?;
+        }
+        let (mut lost, mut repaired) = (find_lost(engine).await?, Repaired::default());
+        if let Some(place) = &repair.backup {
+            let folder = Folder::at(engine.storage(), place).await?;
+            let manifest = Backup::with(&folder, async |backup| Ok(backup.manifest.clone())).await?;
+            for (file, damage) in std::mem::take(&mut lost) {
+                match unless_damaged(take_from(engine, &file, &folder, &manifest).await)? {
+                    Ok(path) => repaired.restored.push(path),
+                    Err(cause) => lost.push((file, error!(Corrupt, "{damage}, and {cause}"))),
+                }
             }
         }
-    }
-    let mut by_table = BTreeMap::<_, Lost>::new();
-    lost.into_iter().for_each(|lost| by_table.entry(lost.0.table).or_default().push(lost));
-    for (table, lost) in by_table {
-        if !repair.drop_lost {
-            repaired.lost.extend(lost.into_iter().map(|(_, damage)| damage));
-            continue;
+        let mut by_table = BTreeMap::<_, Lost>::new();
+        lost.into_iter().for_each(|lost| by_table.entry(lost.0.table).or_default().push(lost));
+        for (table, lost) in by_table {
+            if !repair.drop_lost {
+                repaired.lost.extend(lost.into_iter().map(|(_, damage)| damage));
+                continue;
+            }
+            let dropping = engine.transact(Origin::Maintenance, Start::Probed, |attempt| {
+                Box::pin(drop_files(&mut attempt.transaction, table, &lost))
+            });
+            let (done, _) = dropping.await?;
+            repaired.dropped.extend(done.dropped);
+            repaired.lost.extend(done.lost);
         }
-        let dropping = engine.transact(Origin::Maintenance, Start::Probed, |attempt| {
-            Box::pin(drop_files(&mut attempt.transaction, table, &lost))
-        });
-        let (done, _) = dropping.await?;
-        repaired.dropped.extend(done.dropped);
-        repaired.lost.extend(done.lost);
-    }
-    Ok(repaired)
+        Ok(repaired)
+    })
 }
 
 async fn find_lost(engine: &Engine) -> Result<Lost> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ident, lit};
+use futures::future::BoxFuture;
 
 use super::compact::{automatic, compact_table};
 use super::export::export_scheduled;
@@ -14,7 +15,6 @@ use super::{
 };
 use crate::catalog::Batch;
 use crate::commit::Origin;
-use crate::common::boxed;
 use crate::engine::{Engine, RowChange, Start, Transaction, time_column};
 use crate::error::{Error, Result, bail};
 use crate::format::column::ColumnType;
@@ -94,37 +94,39 @@ impl Round {
 }
 
 /// All of the scheduler's jobs, whether they are due or not.
-#[boxed]
-pub async fn maintain_once(engine: &Engine, schedule: &Schedule) -> Result<Upkeep> {
-    engine.committer()?;
-    engine.view().await?;
-    let (mut round, mut failures) = (Round::default(), Vec::new());
-    round.delete_outlived(engine).await;
-    let flushed = flush_all(engine).await;
-    round.tidy(engine, schedule, automatic(&engine.cached_view()), Goal::Merge).await;
-    let tables = engine.cached_view().definitions.tables().map(|table| table.id).collect();
-    let exported = export_scheduled(engine, tables).await;
-    for (job, failure) in
-        Job::ALL.into_iter().zip([flushed.as_ref().err(), round.failure.as_ref(), exported.as_ref().err()])
-    {
-        let recorded = job.record(engine, failure).await;
-        failures.extend(failure.cloned().or(recorded.err()));
-    }
-    match failures.into_iter().next() {
-        Some(failure) => Err(failure),
-        None => Ok(Upkeep { flushed: flushed?, exported: exported?, ..round.done }),
-    }
+pub fn maintain_once<'a>(engine: &'a Engine, schedule: &'a Schedule) -> BoxFuture<'a, Result<Upkeep>> {
+    Box::pin(async move {
+        engine.committer()?;
+        engine.view().await?;
+        let (mut round, mut failures) = (Round::default(), Vec::new());
+        round.delete_outlived(engine).await;
+        let flushed = flush_all(engine).await;
+        round.tidy(engine, schedule, automatic(&engine.cached_view()), Goal::Merge).await;
+        let tables = engine.cached_view().definitions.tables().map(|table| table.id).collect();
+        let exported = export_scheduled(engine, tables).await;
+        for (job, failure) in
+            Job::ALL.into_iter().zip([flushed.as_ref().err(), round.failure.as_ref(), exported.as_ref().err()])
+        {
+            let recorded = job.record(engine, failure).await;
+            failures.extend(failure.cloned().or(recorded.err()));
+        }
+        match failures.into_iter().next() {
+            Some(failure) => Err(failure),
+            None => Ok(Upkeep { flushed: flushed?, exported: exported?, ..round.done }),
+        }
+    })
 }
 
-#[boxed]
-pub async fn checkpoint(engine: &Engine) -> Result<Upkeep> {
-    engine.committer()?;
-    let mut round = Round::default();
-    round.done.flushed = round.take(flush_all(engine).await);
-    round.tidy(engine, &Schedule::default(), automatic(&engine.cached_view()), Goal::Merge).await;
-    let orphans = round.take(delete_orphans(engine, &Cleanup::default()).await);
-    round.done.deleted.extend(orphans);
-    round.finish()
+pub fn checkpoint(engine: &Engine) -> BoxFuture<'_, Result<Upkeep>> {
+    Box::pin(async move {
+        engine.committer()?;
+        let mut round = Round::default();
+        round.done.flushed = round.take(flush_all(engine).await);
+        round.tidy(engine, &Schedule::default(), automatic(&engine.cached_view()), Goal::Merge).await;
+        let orphans = round.take(delete_orphans(engine, &Cleanup::default()).await);
+        round.done.deleted.extend(orphans);
+        round.finish()
+    })
 }
 
 /// Expires what is past a retention, and at once deletes the files that only that needed.

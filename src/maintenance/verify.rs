@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Scalar};
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::datatypes::{DataType, UInt64Type};
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use crate::catalog::ListedFile;
-use crate::common::boxed;
 use crate::engine::{Engine, Output, Scan, ScanRows, first_duplicate, misplaced, places};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::DataFile;
@@ -36,44 +36,45 @@ fn or_fault<T: Default>(outcome: Result<T>, faults: &mut Vec<Error>) -> Result<T
 }
 
 #[tracing::instrument(skip(engine))]
-#[boxed]
-pub async fn verify(engine: &Engine, deep: bool) -> Result<Vec<Error>> {
-    let (view, catalog) = (engine.view().await?, &engine.state().catalog);
-    let (mut faults, mut damaged) = (Vec::new(), Vec::new());
-    let broken = or_fault(catalog.connection().await?.faults().await, &mut faults)?;
-    faults.extend(broken);
-    let misdated = or_fault(misdated(engine, view.snapshot.id).await, &mut faults)?;
-    faults.extend(misdated);
-    let wrong = or_fault(catalog.connection().await?.wrong_summaries(view.snapshot.id).await, &mut faults)?;
-    faults.extend(wrong);
-    let listed = stream::iter(or_fault(catalog.connection().await?.listed_files().await, &mut faults)?);
-    let check = async |file: ListedFile| {
-        let path = file.path();
-        (async { engine.storage().locate(&path)?.check_size(file.object.size).await }.await, path)
-    };
-    let mut checks = listed.map(check).buffered(CHECKERS).boxed();
-    while let Some((outcome, path)) = checks.next().await {
-        damaged.extend(fault(outcome)?.map(|fault| (path.file_name().to_owned(), fault)));
-    }
-    if !damaged.is_empty() {
-        // A cleanup may have taken some since they were listed.
-        let named = or_fault(catalog.connection().await?.file_names(false).await.map(Some), &mut faults)?;
-        damaged.retain(|(name, _)| named.as_ref().is_none_or(|named| named.contains(name)));
-    }
-    for table in view.definitions.tables().filter(|table| table.damage.is_none()).collect::<Vec<_>>() {
-        let mut found = Vec::new();
-        let last = fault(check_table(engine, &view, table, deep, &mut found).await)?;
-        let is_new = |fault: &Error| damaged.iter().all(|(name, _)| !fault.to_string().contains(name));
-        faults.extend(
-            found
-                .into_iter()
-                .chain(last)
-                .filter(is_new)
-                .map(|fault| fault.context(format_args!("table {}", table.name))),
-        );
-    }
-    faults.extend(damaged.into_iter().map(|(_, fault)| fault));
-    Ok(faults)
+pub fn verify(engine: &Engine, deep: bool) -> BoxFuture<'_, Result<Vec<Error>>> {
+    Box::pin(async move {
+        let (view, catalog) = (engine.view().await?, &engine.state().catalog);
+        let (mut faults, mut damaged) = (Vec::new(), Vec::new());
+        let broken = or_fault(catalog.connection().await?.faults().await, &mut faults)?;
+        faults.extend(broken);
+        let misdated = or_fault(misdated(engine, view.snapshot.id).await, &mut faults)?;
+        faults.extend(misdated);
+        let wrong = or_fault(catalog.connection().await?.wrong_summaries(view.snapshot.id).await, &mut faults)?;
+        faults.extend(wrong);
+        let listed = stream::iter(or_fault(catalog.connection().await?.listed_files().await, &mut faults)?);
+        let check = async |file: ListedFile| {
+            let path = file.path();
+            (async { engine.storage().locate(&path)?.check_size(file.object.size).await }.await, path)
+        };
+        let mut checks = listed.map(check).buffered(CHECKERS).boxed();
+        while let Some((outcome, path)) = checks.next().await {
+            damaged.extend(fault(outcome)?.map(|fault| (path.file_name().to_owned(), fault)));
+        }
+        if !damaged.is_empty() {
+            // A cleanup may have taken some since they were listed.
+            let named = or_fault(catalog.connection().await?.file_names(false).await.map(Some), &mut faults)?;
+            damaged.retain(|(name, _)| named.as_ref().is_none_or(|named| named.contains(name)));
+        }
+        for table in view.definitions.tables().filter(|table| table.damage.is_none()).collect::<Vec<_>>() {
+            let mut found = Vec::new();
+            let last = fault(check_table(engine, &view, table, deep, &mut found).await)?;
+            let is_new = |fault: &Error| damaged.iter().all(|(name, _)| !fault.to_string().contains(name));
+            faults.extend(
+                found
+                    .into_iter()
+                    .chain(last)
+                    .filter(is_new)
+                    .map(|fault| fault.context(format_args!("table {}", table.name))),
+            );
+        }
+        faults.extend(damaged.into_iter().map(|(_, fault)| fault));
+        Ok(faults)
+    })
 }
 
 async fn misdated(engine: &Engine, newest: SnapshotId) -> Result<Option<Error>> {

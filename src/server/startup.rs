@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::{SinkExt, StreamExt};
 use pgwire::api::auth::sasl::SCRAM_SHA_256_METHOD;
 use pgwire::api::auth::sasl::scram::{SCRAM_ITERATIONS, ScramServerAuth, gen_salted_password};
@@ -20,7 +21,6 @@ use super::sessions::ConnectionSlot;
 use super::settings::SessionSettings;
 use super::wire::{self, Severity};
 use super::{Interrupt, NAME, Shared, interrupt};
-use crate::common::boxed;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 
 /// What a client that has not logged in yet may take.
@@ -34,29 +34,31 @@ pub fn salted(password: &str) -> Password {
     Password::new(Some(salt.to_vec()), gen_salted_password(password, &salt, SCRAM_ITERATIONS))
 }
 
-#[boxed]
-pub async fn welcome(shared: Arc<Shared>, client: TcpStream) {
-    let (mut stopping, address) = (shared.stopping.clone(), client.peer_addr().ok());
-    // A client whose machine has vanished is found out within a few minutes.
-    let probes = socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
-    socket2::SockRef::from(&client).set_tcp_keepalive(&probes).ok();
-    let admission = async {
-        let mut socket = negotiate_tls(client, shared.server.tls.clone()).await.ok()??;
-        match admit(&shared, &mut socket, address).await {
-            Ok(admitted) => Some((socket.into_parts(), admitted?)),
-            Err(error) => {
-                tracing::debug!(%error, "a client was turned away");
-                socket.send(wire::report(Severity::Fatal, &error, None)).await.ok().and(None)
+pub fn welcome(shared: Arc<Shared>, client: TcpStream) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        let (mut stopping, address) = (shared.stopping.clone(), client.peer_addr().ok());
+        // A client whose machine has vanished is found out within a few minutes.
+        let probes =
+            socket2::TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+        socket2::SockRef::from(&client).set_tcp_keepalive(&probes).ok();
+        let admission = async {
+            let mut socket = negotiate_tls(client, shared.server.tls.clone()).await.ok()??;
+            match admit(&shared, &mut socket, address).await {
+                Ok(admitted) => Some((socket.into_parts(), admitted?)),
+                Err(error) => {
+                    tracing::debug!(%error, "a client was turned away");
+                    socket.send(wire::report(Severity::Fatal, &error, None)).await.ok().and(None)
+                }
             }
+        };
+        let admitted = tokio::select! {
+            admitted = tokio::time::timeout(HANDSHAKE_TIMEOUT, admission) => admitted.ok().flatten(),
+            _ = stopping.wait_for(|stopping| *stopping) => None,
+        };
+        if let Some((socket, (slot, settings))) = admitted {
+            on_own_thread(Connection::run(socket.io, socket.read_buf, slot, settings)).await;
         }
-    };
-    let admitted = tokio::select! {
-        admitted = tokio::time::timeout(HANDSHAKE_TIMEOUT, admission) => admitted.ok().flatten(),
-        _ = stopping.wait_for(|stopping| *stopping) => None,
-    };
-    if let Some((socket, (slot, settings))) = admitted {
-        on_own_thread(Connection::run(socket.io, socket.read_buf, slot, settings)).await;
-    }
+    })
 }
 
 /// Planning a statement never yields, and on a shared thread would hold other clients up. Dropping this ends the work.

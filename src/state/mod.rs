@@ -22,6 +22,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use table::ActiveRead;
 
@@ -33,7 +34,6 @@ pub use load::{ALL_HISTORY, Wanted};
 pub use table::{FileDeletes, TableState};
 
 use crate::catalog::{Catalog, CatalogConnection, Probe};
-use crate::common::boxed;
 use crate::common::holds::Holds;
 use crate::common::metrics::Counters;
 use crate::error::{Error, ErrorKind, Result, bail, error};
@@ -139,21 +139,22 @@ impl State {
     }
 
     /// The last snapshot up to a view's that did anything to a table. Where expiry hides it, a later one.
-    #[boxed]
-    pub async fn last_change(&self, table: TableId, view: &LakeSnapshot) -> Result<SnapshotId> {
-        let (known, horizon) = {
-            let known = self.known.lock();
-            (known.last_changes.get(&table).copied(), known.horizon)
-        };
-        if let Some(changed) = known.filter(|changed| *changed <= view.snapshot.id) {
-            return Ok(changed);
-        }
-        let found = load::last_change(&mut self.catalog.connection().await?, table, view.snapshot.id).await?;
-        let mut known = self.known.lock();
-        if known.horizon == horizon && view.snapshot.id >= horizon {
-            known.last_changes.entry(table).or_insert(found);
-        }
-        Ok(found)
+    pub fn last_change<'a>(&'a self, table: TableId, view: &'a LakeSnapshot) -> BoxFuture<'a, Result<SnapshotId>> {
+        Box::pin(async move {
+            let (known, horizon) = {
+                let known = self.known.lock();
+                (known.last_changes.get(&table).copied(), known.horizon)
+            };
+            if let Some(changed) = known.filter(|changed| *changed <= view.snapshot.id) {
+                return Ok(changed);
+            }
+            let found = load::last_change(&mut self.catalog.connection().await?, table, view.snapshot.id).await?;
+            let mut known = self.known.lock();
+            if known.horizon == horizon && view.snapshot.id >= horizon {
+                known.last_changes.entry(table).or_insert(found);
+            }
+            Ok(found)
+        })
     }
 
     pub fn now(&self) -> Instant {

@@ -199,7 +199,7 @@ class Run:
                 if kinds:
                     got = lake.run(sql, interface, is_optimized)
                 else:
-                    got = world.judged(Door(lake, "session" if is_tried else interface, is_optimized), sql, None)
+                    got = world.judged(Interface(lake, "session" if is_tried else interface, is_optimized), sql, None)
             except Refused as error:
                 self.refuse(lake, "session" if is_tried else interface, error, tree, is_optimized)
                 verdicts.add("refused" if is_tried or interface != "host" else "same")
@@ -245,7 +245,7 @@ class Run:
         return counts["wrong"] == 0 and counts["refused"] <= max(3, MOST_REFUSED * counts["cases"])
 
 
-class Door:
+class Interface:
     def __init__(self, lake, interface, is_optimized):
         self.run = lambda sql: lake.run(sql, interface, is_optimized)
 

@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -20,6 +19,7 @@ use datafusion::physical_plan::{
 use futures::StreamExt;
 
 use super::statement::state_for;
+use crate::engine::forward;
 use crate::engine::optimizer::physical::{Plan, plan_optimized, state_of};
 use crate::engine::optimizer::plans;
 use crate::engine::runtime::deep;
@@ -52,19 +52,8 @@ impl Enclosed {
     pub(super) fn scan_of(plan: LogicalPlan) -> Result<LogicalPlan> {
         plans::behind_table("lake query", plan, |plan, schema| Arc::new(Self { plan, schema, is_view: false }))
     }
-}
 
-#[async_trait]
-impl TableProvider for Enclosed {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::View
-    }
-
-    async fn scan(
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -83,6 +72,18 @@ impl TableProvider for Enclosed {
             .with_partitioning(Partitioning::UnknownPartitioning(parts));
         Ok(Arc::new(Finished { plan, columns, properties: properties.into() }))
     }
+}
+
+impl TableProvider for Enclosed {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    forward!(Enclosed: scan => plan_scan);
 }
 
 /// A plan as a leaf, which no rule changes.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::compute::SortOptions;
 use arrow::datatypes::Schema;
-use async_trait::async_trait;
 use datafusion::common::DataFusionError;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::PhysicalExpr;
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -35,10 +35,9 @@ use crate::storage::{Staged, Storage, WriteSettings};
 const LOOKUPS: usize = 32;
 
 /// Other processes that write a query's rows.
-#[async_trait]
 pub trait Writers: Send + Sync {
     /// The files that hold each of the rows once. `None` if the query is not theirs to write.
-    async fn write(&self, job: FileJob, query: &PlannedQuery) -> Result<Option<Vec<NewFile>>>;
+    fn write<'a>(&'a self, job: FileJob, query: &'a PlannedQuery) -> BoxFuture<'a, Result<Option<Vec<NewFile>>>>;
 }
 
 /// The extension of a session's configuration that gives it writers.

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{DFSchemaRef, DataFusionError, Result};
@@ -24,6 +23,7 @@ use tokio::sync::OnceCell;
 use super::physical::plan_part;
 use super::plans;
 use super::typing::{Typer, has_leaf};
+use crate::engine::forward;
 use crate::format::batches;
 
 /// The aggregates whose value does not depend on the order of the rows, unless they add floats.
@@ -141,17 +141,8 @@ struct Run {
     rows: Arc<std::sync::OnceLock<futures::future::Shared<futures::future::BoxFuture<'static, Materialized>>>>,
 }
 
-#[async_trait]
-impl TableProvider for Kept {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
+impl Kept {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -165,6 +156,18 @@ impl TableProvider for Kept {
         let run = self.run.get_or_try_init(planning).await?.clone();
         Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![run], projection, [], false, limit)?))
     }
+}
+
+impl TableProvider for Kept {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    forward!(Kept: scan => plan_scan);
 }
 
 impl PartitionStream for Run {

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TransformedResult, TreeNode, TreeNodeRecursion};
@@ -23,6 +22,7 @@ use super::joins::{self, spilling};
 use super::pacing::paced;
 use super::rules::SIMPLIFY;
 use crate::engine::Workers;
+use crate::engine::forward;
 use crate::engine::write::change;
 use crate::error::error;
 
@@ -81,11 +81,8 @@ impl PhysicalPlanner {
             })
         }))
     }
-}
 
-#[async_trait]
-impl QueryPlanner for PhysicalPlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+    async fn plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let (state, mut plan) = (state_of(session)?, Cow::Borrowed(plan));
         if state.config_options().optimizer.max_passes == 0 {
             plan =
@@ -101,6 +98,10 @@ impl QueryPlanner for PhysicalPlanner {
             None => Ok(physical),
         }
     }
+}
+
+impl QueryPlanner for PhysicalPlanner {
+    forward!(PhysicalPlanner: create_physical_plan => plan);
 }
 
 pub fn state_of(session: &dyn Session) -> Result<&SessionState> {

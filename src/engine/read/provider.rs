@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::dml::InsertOp;
@@ -15,6 +14,7 @@ use datafusion::physical_plan::union::UnionExec;
 use futures::future::OptionFuture;
 
 use super::scan::{Output, Scan};
+use crate::engine::forward;
 use crate::engine::host::catalog::StatementPin;
 use crate::engine::write::transaction::{Overlay, Reads};
 use crate::engine::{Engine, InsertTarget, Transaction};
@@ -126,37 +126,8 @@ impl LakeTable {
         Self::check_planned(&self.table, &view)?;
         Ok(view.snapshot.id)
     }
-}
 
-impl fmt::Debug for LakeTable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LakeTable({})", self.table.name)
-    }
-}
-
-#[async_trait]
-impl TableProvider for LakeTable {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    fn get_column_default(&self, column: &str) -> Option<&Expr> {
-        match &self.binding {
-            Binding::Fixed(_) => None,
-            Binding::Statement { defaults, .. } => defaults.get(column),
-        }
-    }
-
-    /// Filters only prune: DataFusion still applies each of them to the rows.
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
-    }
-
-    async fn scan(
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -182,7 +153,7 @@ impl TableProvider for LakeTable {
     }
 
     /// Reached only by a plan that did not pass the rule which `Lake::register` installs.
-    async fn insert_into(
+    async fn plan_insert(
         &self,
         session: &dyn Session,
         input: Arc<dyn ExecutionPlan>,
@@ -194,4 +165,36 @@ impl TableProvider for LakeTable {
             .insert_into(session, input, op)
             .await
     }
+}
+
+impl fmt::Debug for LakeTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "LakeTable({})", self.table.name)
+    }
+}
+
+impl TableProvider for LakeTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        match &self.binding {
+            Binding::Fixed(_) => None,
+            Binding::Statement { defaults, .. } => defaults.get(column),
+        }
+    }
+
+    /// Filters only prune: DataFusion still applies each of them to the rows.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    forward!(LakeTable: scan => plan_scan);
+
+    forward!(LakeTable: insert_into => plan_insert);
 }

@@ -6,7 +6,6 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{Schema, SchemaRef};
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DataFusionError;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -21,6 +20,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::common::stack;
 use crate::common::stack::WithStack;
+use crate::engine::forward;
 use crate::engine::optimizer::physical::{plan_optimized, state_of};
 use crate::engine::optimizer::plans::behind_table;
 use crate::error::{Result, bail, error};
@@ -187,17 +187,8 @@ impl std::fmt::Debug for Query {
     }
 }
 
-#[async_trait]
-impl TableProvider for Hidden {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::View
-    }
-
-    async fn scan(
+impl Hidden {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -207,6 +198,18 @@ impl TableProvider for Hidden {
         let rows = Arc::new(Scanned(self.0.clone(), Arc::new(state_of(session)?.clone())));
         Ok(Arc::new(StreamingTableExec::try_new(self.schema(), vec![rows], projection, [], false, limit)?))
     }
+}
+
+impl TableProvider for Hidden {
+    fn schema(&self) -> SchemaRef {
+        self.0.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    forward!(Hidden: scan => plan_scan);
 }
 
 impl PartitionStream for Scanned {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SendableRecordBatchStream;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::destination::RowIds;
 use crate::commit::{NewRows, Origin, Position};
-use crate::common::boxed;
 use crate::engine::{Engine, Start, Transaction};
 use crate::error::{Error, Result, error};
 use crate::format::coerce::Coercion;
@@ -171,15 +171,21 @@ impl Matching<'_> {
 }
 
 impl Transaction {
-    #[boxed]
-    pub async fn insert_into(&mut self, name: &TableName, batches: Batches, options: &AppendOptions) -> Result<u64> {
-        let mut table = self.view.definitions.table(name)?.clone();
-        if options.new_columns {
-            let mut wider = Table::clone(&table);
-            batches.schemas().iter().try_for_each(|schema| wider.add_missing(&[], schema.fields()))?;
-            table = self.alter_table(&table, wider)?;
-        }
-        self.insert(&table, Matching::Names, batches).await
+    pub fn insert_into<'a>(
+        &'a mut self,
+        name: &'a TableName,
+        batches: Batches,
+        options: &'a AppendOptions,
+    ) -> BoxFuture<'a, Result<u64>> {
+        Box::pin(async move {
+            let mut table = self.view.definitions.table(name)?.clone();
+            if options.new_columns {
+                let mut wider = Table::clone(&table);
+                batches.schemas().iter().try_for_each(|schema| wider.add_missing(&[], schema.fields()))?;
+                table = self.alter_table(&table, wider)?;
+            }
+            self.insert(&table, Matching::Names, batches).await
+        })
     }
 
     /// Adds rows, writing their files now if they need any, and returns how many there were.
@@ -219,26 +225,27 @@ impl Transaction {
 impl Engine {
     /// Appends rows in one commit, matching their columns by name.
     #[tracing::instrument(level = "debug", skip_all, fields(table = %name))]
-    #[boxed]
-    pub async fn append(
-        &self,
-        name: &TableName,
+    pub fn append<'a>(
+        &'a self,
+        name: &'a TableName,
         batches: Batches,
-        options: &AppendOptions,
-        position: Option<&Position>,
-    ) -> Result<SnapshotId> {
-        let rows = batches.held().map(Held::len);
-        let mut next = Some(batches);
-        let done = self.transact(Origin::Append, rows.map_or(Start::Probed, Start::for_rows), |attempt| {
-            // A stream can be read only once.
-            let batches = next.take();
-            next = batches.as_ref().and_then(|batches| batches.held().map(Held::read));
-            (attempt.is_last, attempt.transaction.position) = (next.is_none(), position.cloned());
-            Box::pin(async move {
-                let batches = batches.ok_or_else(|| error!(Internal, "a stream was read twice"))?;
-                attempt.transaction.insert_into(name, batches, options).await
-            })
-        });
-        Ok(done.await?.1)
+        options: &'a AppendOptions,
+        position: Option<&'a Position>,
+    ) -> BoxFuture<'a, Result<SnapshotId>> {
+        Box::pin(async move {
+            let rows = batches.held().map(Held::len);
+            let mut next = Some(batches);
+            let done = self.transact(Origin::Append, rows.map_or(Start::Probed, Start::for_rows), |attempt| {
+                // A stream can be read only once.
+                let batches = next.take();
+                next = batches.as_ref().and_then(|batches| batches.held().map(Held::read));
+                (attempt.is_last, attempt.transaction.position) = (next.is_none(), position.cloned());
+                Box::pin(async move {
+                    let batches = batches.ok_or_else(|| error!(Internal, "a stream was read twice"))?;
+                    attempt.transaction.insert_into(name, batches, options).await
+                })
+            });
+            Ok(done.await?.1)
+        })
     }
 }

@@ -8,8 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
+use futures::future::BoxFuture;
+
 use crate::commit::Position;
-use crate::common::boxed;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail};
 
@@ -35,9 +36,8 @@ impl Drop for Unfinished<'_> {
 
 impl Engine {
     /// The highest sequence number that each producer has committed.
-    #[boxed]
-    pub async fn producers(&self) -> Result<BTreeMap<String, i64>> {
-        self.state().catalog.connection().await?.producers().await
+    pub fn producers(&self) -> BoxFuture<'_, Result<BTreeMap<String, i64>>> {
+        Box::pin(async move { self.state().catalog.connection().await?.producers().await })
     }
 
     /// Makes a write that carries this position, after the producer's earlier ones. `None` if it is a repeat.

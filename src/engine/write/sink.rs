@@ -14,6 +14,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use crate::commit::Origin;
+use crate::engine::forward;
 use crate::engine::{Engine, Matching};
 use crate::error::{Error, bail};
 use crate::format::table::Table;
@@ -32,6 +33,13 @@ pub struct InsertTarget {
 impl InsertTarget {
     pub fn new(engine: Engine, table: Arc<Table>, targets: Vec<usize>, input: &Schema) -> Self {
         Self { engine, table, targets, schema: Arc::new(input.clone()) }
+    }
+
+    async fn write_rows(&self, data: SendableRecordBatchStream, _: &Arc<TaskContext>) -> Result<u64> {
+        let mut transaction = self.engine.begin(Origin::Sql).await?;
+        let inserted = transaction.insert(&self.table, Matching::Positions(&self.targets), data.into()).await;
+        let committed: Result<_, Error> = transaction.finish(inserted).await;
+        Ok(committed?.0)
     }
 }
 
@@ -70,18 +78,12 @@ impl TableProvider for InsertTarget {
     }
 }
 
-#[async_trait]
 impl DataSink for InsertTarget {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    async fn write_all(&self, data: SendableRecordBatchStream, _: &Arc<TaskContext>) -> Result<u64> {
-        let mut transaction = self.engine.begin(Origin::Sql).await?;
-        let inserted = transaction.insert(&self.table, Matching::Positions(&self.targets), data.into()).await;
-        let committed: Result<_, Error> = transaction.finish(inserted).await;
-        Ok(committed?.0)
-    }
+    forward!(InsertTarget: write_all => write_rows);
 }
 
 impl DisplayAs for InsertTarget {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::fields::Record;
-use crate::import::spelling;
+use crate::import::value_format;
 
 /// The most records that are taken for a title.
 const LONGEST: usize = 30;

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use delta_kernel::{KernelError, Snapshot, SnapshotRef};
 use delta_kernel_default_engine::DefaultEngineBuilder;
 use delta_kernel_default_engine::executor::tokio::TokioMultiThreadExecutor;
+use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 
 use super::TableFormatCodec;
@@ -99,12 +100,16 @@ impl TableFormatCodec for Delta {
         write::deletion_vector(positions)
     }
 
-    async fn write(&self, draft: &Draft<'_>) -> Result<(String, Vec<String>)> {
-        let before = draft.version - 1;
-        let retired =
-            draft.previous.iter().flat_map(|_| checkpoint_name(before).into_iter().chain([log_name(before, "json")]));
-        let retired = retired.collect();
-        Ok((write::stage(draft).await?, retired))
+    fn write<'a>(&'a self, draft: &'a Draft<'a>) -> BoxFuture<'a, Result<(String, Vec<String>)>> {
+        Box::pin(async move {
+            let before = draft.version - 1;
+            let retired = draft
+                .previous
+                .iter()
+                .flat_map(|_| checkpoint_name(before).into_iter().chain([log_name(before, "json")]));
+            let retired = retired.collect();
+            Ok((write::stage(draft).await?, retired))
+        })
     }
 
     async fn publish(&self, folder: &Folder<'_>, version: i64, head: &str) -> Result<Option<String>> {

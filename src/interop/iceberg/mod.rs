@@ -7,6 +7,7 @@ mod read;
 
 use arrow::datatypes::TimeUnit;
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 
 use super::TableFormatCodec;
@@ -66,8 +67,8 @@ impl TableFormatCodec for Iceberg {
         Ok((format!("data/{}-deletes.parquet", uuid::Uuid::new_v4()), deletes::encode(path, positions)?))
     }
 
-    async fn write(&self, draft: &Draft<'_>) -> Result<(String, Vec<String>)> {
-        metadata::write(draft).await
+    fn write<'a>(&'a self, draft: &'a Draft<'a>) -> BoxFuture<'a, Result<(String, Vec<String>)>> {
+        Box::pin(async move { metadata::write(draft).await })
     }
 
     async fn publish(&self, folder: &Folder<'_>, _: i64, head: &str) -> Result<Option<String>> {

@@ -12,13 +12,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 
 pub(super) use files::{Manifest, Placed, unless_damaged};
 pub(super) use folder::Folder;
 pub(super) use stored::Backup;
 
 use crate::catalog::{Access, Catalog, Location, Setup};
-use crate::common::boxed;
 use crate::engine::{Engine, EngineSettings, Mark, RESTORING, lake_id};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::files::StoredPath;
@@ -47,58 +47,59 @@ pub struct BackedUp {
 }
 
 #[tracing::instrument(skip_all)]
-#[boxed]
-pub async fn backup(engine: &Engine, place: &Path) -> Result<BackedUp> {
-    if engine.is_pinned() {
-        bail!(Invalid, "a backup is of the whole lake, and this handle is fixed at one snapshot");
-    }
-    let (state, folder) = (engine.state(), Folder::at(engine.storage(), place).await?);
-    engine.view().await?;
-    let _guard = if folder.is_in_a_store() {
-        state.catalog.table_lock(STORE_LOCK, crate::catalog::Locking::Sole).await?
-    } else {
-        None
-    };
-    let _lock = folder.claim(lake_id(state)?, engine.storage().real_root().await?).await?;
-    let earlier = Backup::with(&folder, async |earlier| {
-        engine.check_may_replace(&folder.files).await?;
-        check_continues(engine, earlier).await.map(|()| (earlier.manifest.clone(), earlier.is_whole))
-    });
-    let (held, was_whole) = match earlier.await {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => Default::default(),
-        found => {
-            found.map_err(|error| error.context(format_args!("the backup in {} cannot be continued", folder.name)))?
+pub fn backup<'a>(engine: &'a Engine, place: &'a Path) -> BoxFuture<'a, Result<BackedUp>> {
+    Box::pin(async move {
+        if engine.is_pinned() {
+            bail!(Invalid, "a backup is of the whole lake, and this handle is fixed at one snapshot");
         }
-    };
+        let (state, folder) = (engine.state(), Folder::at(engine.storage(), place).await?);
+        engine.view().await?;
+        let _guard = if folder.is_in_a_store() {
+            state.catalog.table_lock(STORE_LOCK, crate::catalog::Locking::Sole).await?
+        } else {
+            None
+        };
+        let _lock = folder.claim(lake_id(state)?, engine.storage().real_root().await?).await?;
+        let earlier = Backup::with(&folder, async |earlier| {
+            engine.check_may_replace(&folder.files).await?;
+            check_continues(engine, earlier).await.map(|()| (earlier.manifest.clone(), earlier.is_whole))
+        });
+        let (held, was_whole) = match earlier.await {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Corrupt) => Default::default(),
+            found => found
+                .map_err(|error| error.context(format_args!("the backup in {} cannot be continued", folder.name)))?,
+        };
 
-    Mark::of_backup(engine, &folder.files).await?;
-    let all_files = state.hold_all_files();
-    state.publish_holds().await;
-    let setup = Setup {
-        data_path: folder.files.root().to_owned(),
-        data_beside_catalog: !folder.is_in_a_store(),
-        marked_at: None,
-    };
-    let source = Side { storage: engine.storage(), manifest: &Manifest::new() };
-    let target = Target { files: Side { storage: &folder.files, manifest: &held }, setup: &setup, is_backup: true };
-    let (snapshot, copied) =
-        copy((&state.catalog, source), Location::Sqlite(folder.new_catalog()), target, async { Ok(()) }).await?;
-    drop(all_files);
+        Mark::of_backup(engine, &folder.files).await?;
+        let all_files = state.hold_all_files();
+        state.publish_holds().await;
+        let setup = Setup {
+            data_path: folder.files.root().to_owned(),
+            data_beside_catalog: !folder.is_in_a_store(),
+            marked_at: None,
+        };
+        let source = Side { storage: engine.storage(), manifest: &Manifest::new() };
+        let target = Target { files: Side { storage: &folder.files, manifest: &held }, setup: &setup, is_backup: true };
+        let (snapshot, copied) =
+            copy((&state.catalog, source), Location::Sqlite(folder.new_catalog()), target, async { Ok(()) }).await?;
+        drop(all_files);
 
-    folder.switch(copied.lost.is_empty(), was_whole).await?;
-    let mut advice = "run `rowlake repair` on the lake".to_owned();
-    if folder.has_whole_catalog().await? {
-        advice += &format!(", or rename {WHOLE_CATALOG} to {CATALOG} in the backup to have the last whole one again");
-    }
-    copied.check(&format!("the backup reaches snapshot {snapshot}, but"), &advice)?;
-    let (kept, mut present): (HashSet<_>, _) =
-        (copied.whole.iter().map(|(path, _)| path.file_name()).collect(), folder.files.list()?);
-    while let Some((path, _)) = present.try_next().await? {
-        if !kept.contains(path.file_name()) {
-            folder.files.delete(&[path]).await?;
+        folder.switch(copied.lost.is_empty(), was_whole).await?;
+        let mut advice = "run `rowlake repair` on the lake".to_owned();
+        if folder.has_whole_catalog().await? {
+            advice +=
+                &format!(", or rename {WHOLE_CATALOG} to {CATALOG} in the backup to have the last whole one again");
         }
-    }
-    Ok(BackedUp { snapshot, files: copied.whole.len() as u64, files_copied: copied.new })
+        copied.check(&format!("the backup reaches snapshot {snapshot}, but"), &advice)?;
+        let (kept, mut present): (HashSet<_>, _) =
+            (copied.whole.iter().map(|(path, _)| path.file_name()).collect(), folder.files.list()?);
+        while let Some((path, _)) = present.try_next().await? {
+            if !kept.contains(path.file_name()) {
+                folder.files.delete(&[path]).await?;
+            }
+        }
+        Ok(BackedUp { snapshot, files: copied.whole.len() as u64, files_copied: copied.new })
+    })
 }
 
 /// A lake that was set back to an earlier state must not replace the backup of what it has lost.
@@ -115,40 +116,44 @@ async fn check_continues(engine: &Engine, earlier: &Backup) -> Result<()> {
 
 /// Copies a backup to a catalog that holds no lake, and a data path that holds no files but those of an
 /// unfinished restore to the same catalog.
-#[boxed]
-pub async fn restore(place: &Path, location: Location, settings: &EngineSettings) -> Result<()> {
-    let setup = settings.for_new_lake(&location)?;
-    let storage = Storage::open(&setup.data_path, settings.store.clone(), None, Arc::new(Cache::new(0))).await?;
-    let folder = Folder::at(&storage, place).await?;
-    let claim = format!("{} into {location}\n", folder.files.real_root().await?);
-    let is_rerun = storage.read_note(RESTORING).await?.as_ref() == Some(&claim);
-    let copied = Backup::with(&folder, async |backup| {
-        if settings.encrypted && !backup.catalog.connection().await?.options().await?.flag(ENCRYPTED) {
-            bail!(
-                Invalid,
-                "the lake in backup {} is not encrypted, and that is fixed when a lake is created",
-                folder.name
-            );
-        }
-        if Catalog::holds_lake(&location).await {
-            if !is_rerun {
-                bail!(AlreadyExists, "catalog {location} already holds a lake");
+pub fn restore<'a>(place: &'a Path, location: Location, settings: &'a EngineSettings) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        let setup = settings.for_new_lake(&location)?;
+        let storage = Storage::open(&setup.data_path, settings.store.clone(), None, Arc::new(Cache::new(0))).await?;
+        let folder = Folder::at(&storage, place).await?;
+        let claim = format!("{} into {location}\n", folder.files.real_root().await?);
+        let is_rerun = storage.read_note(RESTORING).await?.as_ref() == Some(&claim);
+        let copied = Backup::with(&folder, async |backup| {
+            if settings.encrypted && !backup.catalog.connection().await?.options().await?.flag(ENCRYPTED) {
+                bail!(
+                    Invalid,
+                    "the lake in backup {} is not encrypted, and that is fixed when a lake is created",
+                    folder.name
+                );
             }
-            return Ok(Copied::default());
-        }
-        if !is_rerun
-            && (storage.list()?.try_next().await?.is_some() || storage.exists(&StoredPath::relative(MARK)).await?)
-        {
-            bail!(AlreadyExists, "data path {} already holds files, which may be another lake's", setup.data_path);
-        }
-        let source = Side { storage: &folder.files, manifest: &backup.manifest };
-        let target =
-            Target { files: Side { storage: &storage, manifest: &Manifest::new() }, setup: &setup, is_backup: false };
-        Ok(copy((&backup.catalog, source), location.clone(), target, storage.write_note(RESTORING, claim)).await?.1)
-    });
-    let copied = copied.await?;
-    storage.delete(&[StoredPath::relative(RESTORING)]).await?;
-    copied.check("the lake is restored, but", "`rowlake repair` can take them from another backup, or drop them")
+            if Catalog::holds_lake(&location).await {
+                if !is_rerun {
+                    bail!(AlreadyExists, "catalog {location} already holds a lake");
+                }
+                return Ok(Copied::default());
+            }
+            if !is_rerun
+                && (storage.list()?.try_next().await?.is_some() || storage.exists(&StoredPath::relative(MARK)).await?)
+            {
+                bail!(AlreadyExists, "data path {} already holds files, which may be another lake's", setup.data_path);
+            }
+            let source = Side { storage: &folder.files, manifest: &backup.manifest };
+            let target = Target {
+                files: Side { storage: &storage, manifest: &Manifest::new() },
+                setup: &setup,
+                is_backup: false,
+            };
+            Ok(copy((&backup.catalog, source), location.clone(), target, storage.write_note(RESTORING, claim)).await?.1)
+        });
+        let copied = copied.await?;
+        storage.delete(&[StoredPath::relative(RESTORING)]).await?;
+        copied.check("the lake is restored, but", "`rowlake repair` can take them from another backup, or drop them")
+    })
 }
 
 /// A data path, and what is known of the files in it.

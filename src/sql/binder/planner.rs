@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
+use futures::future::BoxFuture;
 
 use super::context::Context;
 use crate::engine::host::enclosed::Enclosed;
@@ -24,7 +24,6 @@ impl SqlPlanner {
     }
 }
 
-#[async_trait]
 impl Planner for SqlPlanner {
     fn state(&self) -> Arc<SessionState> {
         self.0.clone()
@@ -34,14 +33,16 @@ impl Planner for SqlPlanner {
         Context::new(engine, engine.cached_view(), MAIN_SCHEMA, &self.0).plan_expression(sql, columns)
     }
 
-    async fn view(
-        &self,
-        engine: &Engine,
+    fn view<'a>(
+        &'a self,
+        engine: &'a Engine,
         at: Arc<LakeSnapshot>,
-        view: &SqlView,
+        view: &'a SqlView,
         pin: StatementPin,
-    ) -> Result<Arc<dyn TableProvider>> {
-        let context = Context { pin: Some(pin), ..Context::new(engine, at, MAIN_SCHEMA, &self.0) };
-        context.plan_view(view).await.map(Enclosed::view)
+    ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
+        Box::pin(async move {
+            let context = Context { pin: Some(pin), ..Context::new(engine, at, MAIN_SCHEMA, &self.0) };
+            context.plan_view(view).await.map(Enclosed::view)
+        })
     }
 }

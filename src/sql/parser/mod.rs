@@ -15,7 +15,7 @@ pub mod grammar;
 pub mod parse;
 pub mod portable;
 mod reserved;
-mod shorthand;
+pub mod shorthand;
 mod source;
 #[cfg(feature = "cli")]
 pub mod splitter;

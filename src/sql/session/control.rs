@@ -1,8 +1,9 @@
 //! Beginning and ending a session's transaction.
 
+use futures::future::BoxFuture;
+
 use super::{Output, Session};
 use crate::commit::{Origin, Position};
-use crate::common::boxed;
 use crate::engine::{Transaction, plain_state};
 use crate::error::{Error, Result, bail, error};
 use crate::format::ids::SnapshotId;
@@ -13,28 +14,30 @@ use futures::FutureExt;
 use std::sync::Arc;
 
 impl Session {
-    #[boxed]
-    pub(crate) async fn begin(&mut self) -> Result<()> {
-        if self.in_transaction() {
-            bail!(Invalid, "a transaction is already open");
-        }
-        self.engine.state().take_lease().await;
-        self.transaction = Some(self.engine.begin(Origin::Sql).await?);
-        Ok(())
+    pub(crate) fn begin(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            if self.in_transaction() {
+                bail!(Invalid, "a transaction is already open");
+            }
+            self.engine.state().take_lease().await;
+            self.transaction = Some(self.engine.begin(Origin::Sql).await?);
+            Ok(())
+        })
     }
 
     pub(super) fn open(&mut self) -> Result<&mut Transaction> {
         self.transaction.as_mut().ok_or_else(no_transaction)
     }
 
-    #[boxed]
-    pub(crate) async fn commit(&mut self) -> Result<SnapshotId> {
-        let transaction = self.transaction.take().ok_or_else(no_transaction)?;
-        let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
-        match position {
-            Some(position) => Ok(self.engine.once(&position, commit).boxed().await?.ok_or_else(Error::repeat)?.1),
-            None => Ok(commit.await?.1),
-        }
+    pub(crate) fn commit(&mut self) -> BoxFuture<'_, Result<SnapshotId>> {
+        Box::pin(async move {
+            let transaction = self.transaction.take().ok_or_else(no_transaction)?;
+            let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
+            match position {
+                Some(position) => Ok(self.engine.once(&position, commit).boxed().await?.ok_or_else(Error::repeat)?.1),
+                None => Ok(commit.await?.1),
+            }
+        })
     }
 
     pub(super) fn set_position(&mut self, position: Position) -> Result<()> {
@@ -48,10 +51,11 @@ impl Session {
         Ok(())
     }
 
-    #[boxed]
-    pub(crate) async fn rollback(&mut self) -> Result<()> {
-        self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
-        Ok(())
+    pub(crate) fn rollback(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
+            Ok(())
+        })
     }
 
     pub(super) async fn control(&mut self, statement: &Statement) -> Result<Output> {

@@ -2,7 +2,6 @@
 
 use super::{Output, Session};
 use crate::commit::Origin;
-use crate::common::boxed;
 use crate::common::stack::WithStack;
 use crate::engine::{Transaction, plain_state};
 use crate::error::{Result, bail};
@@ -31,12 +30,18 @@ use std::sync::Arc;
 
 impl Session {
     #[tracing::instrument(name = "sql", level = "debug", skip_all)]
-    #[boxed]
-    pub(super) async fn run_all(&mut self, sql: &str, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
-        match parse::split(sql)? {
-            (statements, 0) => self.run_each(statements, params, stop).await,
-            (statements, needed) => WithStack::new(needed, self.run_each(statements, params, stop).boxed()).await,
-        }
+    pub(super) fn run_all<'a>(
+        &'a mut self,
+        sql: &'a str,
+        params: &'a [ScalarValue],
+        stop: &'a Stop,
+    ) -> BoxFuture<'a, Result<Output>> {
+        Box::pin(async move {
+            match parse::split(sql)? {
+                (statements, 0) => self.run_each(statements, params, stop).await,
+                (statements, needed) => WithStack::new(needed, self.run_each(statements, params, stop).boxed()).await,
+            }
+        })
     }
 
     /// Parses every statement before any of them runs.

@@ -16,7 +16,7 @@ use datafusion::common::ScalarValue;
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{AggregateUDF, LogicalPlanBuilder, ScalarUDF, WindowUDF};
-use futures::{FutureExt, TryStreamExt};
+use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 
 use super::{Stop, results};

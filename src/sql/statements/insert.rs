@@ -10,9 +10,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, TableObject};
 
 use super::conflict;
-use crate::engine::{
-    Batches, InsertTarget, Matching, PlannedQuery, RowChange, Transaction, WriteStatement, plain_state,
-};
+use crate::engine::{Batches, InsertTarget, KeyedWrite, Matching, PlannedQuery, RowChange, Transaction, plain_state};
 use crate::error::{Result, bail};
 use crate::format::batches;
 use crate::format::column::Column;
@@ -60,7 +58,7 @@ pub async fn run(
         (Source::Query(query), _) => Box::pin(transaction.insert_query(table, columns, query)).await,
         (Source::Rows(rows), None) => transaction.insert(table, Matching::Positions(columns), rows).await,
         (Source::Rows(rows), Some(rule)) => {
-            Box::pin(transaction.upsert(table, vec![WriteStatement::of_columns(rows, columns, rule)])).await
+            Box::pin(transaction.upsert(table, vec![KeyedWrite::of_columns(rows, columns, rule)])).await
         }
     }
 }

@@ -10,11 +10,11 @@ use std::time::Duration;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, partition, take_record_batch};
 use arrow::datatypes::Int64Type;
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::{Feed, FeedKind};
-use crate::common::boxed;
 use crate::common::stack;
 use crate::engine::Engine;
 use crate::error::{Result, bail};
@@ -62,38 +62,43 @@ impl fmt::Debug for ChangeStream {
 }
 
 impl Engine {
-    #[boxed]
-    pub async fn follow(&self, name: TableName, after: SnapshotId) -> Result<ChangeStream> {
-        let hold = self.state().hold_from(after.max(SnapshotId(0)));
-        self.state().publish_holds().await;
-        let view = self.view().await?;
-        if !(0..=view.snapshot.id.0).contains(&after.0) {
-            bail!(NotFound, "snapshot {after} does not exist; the newest is {}", view.snapshot.id);
-        }
-        let table = view.definitions.table(&name)?;
-        // An expired position is refused now, and not at the first poll.
-        let next = SnapshotId(after.0 + 1);
-        Feed::new(self, table, next, next.min(view.snapshot.id), FeedKind::Changes).await?;
-        let namings = self.state().catalog.connection().await?.namings(table.id).await?;
-        let [created, named] = [namings.first(), namings.last()].map(|snapshot| snapshot.copied().unwrap_or_default());
-        // Resuming across a replacement would pass the new table off as the old one.
-        let first_position = if named == created { SnapshotId(created.0 - 1) } else { named };
-        if after < first_position
-            && means_another(&*self.state().view_at(&view, Point::Version(after)).await?, &name, table.id)
-        {
-            bail!(NotFound, "table {name} was replaced at snapshot {named}; follow the new one after {first_position}");
-        }
+    pub fn follow(&self, name: TableName, after: SnapshotId) -> BoxFuture<'_, Result<ChangeStream>> {
+        Box::pin(async move {
+            let hold = self.state().hold_from(after.max(SnapshotId(0)));
+            self.state().publish_holds().await;
+            let view = self.view().await?;
+            if !(0..=view.snapshot.id.0).contains(&after.0) {
+                bail!(NotFound, "snapshot {after} does not exist; the newest is {}", view.snapshot.id);
+            }
+            let table = view.definitions.table(&name)?;
+            // An expired position is refused now, and not at the first poll.
+            let next = SnapshotId(after.0 + 1);
+            Feed::new(self, table, next, next.min(view.snapshot.id), FeedKind::Changes).await?;
+            let namings = self.state().catalog.connection().await?.namings(table.id).await?;
+            let [created, named] =
+                [namings.first(), namings.last()].map(|snapshot| snapshot.copied().unwrap_or_default());
+            // Resuming across a replacement would pass the new table off as the old one.
+            let first_position = if named == created { SnapshotId(created.0 - 1) } else { named };
+            if after < first_position
+                && means_another(&*self.state().view_at(&view, Point::Version(after)).await?, &name, table.id)
+            {
+                bail!(
+                    NotFound,
+                    "table {name} was replaced at snapshot {named}; follow the new one after {first_position}"
+                );
+            }
 
-        let done = after.max(SnapshotId(created.0 - 1));
-        let follower =
-            Follower { engine: self.clone(), table: table.id, name, named, done, epoch: view.epoch, _hold: hold };
-        let windows = stream::try_unfold(follower, |mut follower| async move {
-            Ok::<_, crate::error::Error>(Some((follower.next_window().await?, follower)))
-        });
-        let until_error = windows.try_flatten().scan(false, |failed, item| {
-            std::future::ready((!std::mem::replace(failed, item.is_err())).then_some(item))
-        });
-        Ok(ChangeStream(until_error.boxed()))
+            let done = after.max(SnapshotId(created.0 - 1));
+            let follower =
+                Follower { engine: self.clone(), table: table.id, name, named, done, epoch: view.epoch, _hold: hold };
+            let windows = stream::try_unfold(follower, |mut follower| async move {
+                Ok::<_, crate::error::Error>(Some((follower.next_window().await?, follower)))
+            });
+            let until_error = windows.try_flatten().scan(false, |failed, item| {
+                std::future::ready((!std::mem::replace(failed, item.is_err())).then_some(item))
+            });
+            Ok(ChangeStream(until_error.boxed()))
+        })
     }
 }
 

@@ -9,7 +9,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result};
@@ -24,6 +23,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::{Action, Clause, RowChange, When};
 use crate::commit::Origin;
+use crate::engine::forward;
 use crate::engine::host::statement::state_for;
 use crate::engine::optimizer::physical::state_of;
 use crate::engine::{Engine, LakeTable, Matching, Start, Transaction};
@@ -190,19 +190,8 @@ impl Sink {
         let rows = crate::engine::runtime::deep::frame(state.clone(), rows)?.execute_stream().await?;
         transaction.insert(&self.table, Matching::Positions(&columns), rows.into()).await
     }
-}
 
-#[async_trait]
-impl TableProvider for Sink {
-    fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    async fn scan(
+    async fn plan_scan(
         &self,
         _: &dyn Session,
         _: Option<&Vec<usize>>,
@@ -212,7 +201,7 @@ impl TableProvider for Sink {
         bail!(Internal, "a write is not read")
     }
 
-    async fn insert_into(
+    async fn plan_insert(
         &self,
         session: &dyn Session,
         input: Arc<dyn ExecutionPlan>,
@@ -221,15 +210,8 @@ impl TableProvider for Sink {
         let sink = Self { state: Some(state_for(state_of(session)?)), ..self.clone() };
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(sink), None)))
     }
-}
 
-#[async_trait]
-impl DataSink for Sink {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    async fn write_all(&self, _: SendableRecordBatchStream, _: &Arc<TaskContext>) -> Result<u64> {
+    async fn write_rows(&self, _: SendableRecordBatchStream, _: &Arc<TaskContext>) -> Result<u64> {
         let state = self
             .state
             .as_ref()
@@ -247,6 +229,28 @@ impl DataSink for Sink {
         });
         Ok(done.await?.0)
     }
+}
+
+impl TableProvider for Sink {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    forward!(Sink: scan => plan_scan);
+
+    forward!(Sink: insert_into => plan_insert);
+}
+
+impl DataSink for Sink {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    forward!(Sink: write_all => write_rows);
 }
 
 impl DisplayAs for Sink {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use arrow::array::Int64Array;
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 use roaring::RoaringTreemap;
 
 use super::events::{Events, KeyedWrite, Rule};
 use super::resolve::{Cell, Resolver, RowSource, UNREAD};
 use super::{OnConflict, UpsertOptions};
-use crate::common::boxed;
 use crate::engine::read::keys::{Found, Probe};
 use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
 use crate::engine::write::append::SLICE_ROWS;
@@ -30,18 +30,19 @@ const ROUND: (usize, usize) = (1 << 20, 64 << 20);
 
 impl Transaction {
     /// Makes writes whose columns are matched by name.
-    #[boxed]
-    pub async fn upsert_into<'a>(
-        &mut self,
-        name: &TableName,
+    pub fn upsert_into<'a>(
+        &'a mut self,
+        name: &'a TableName,
         writes: Vec<(Batches, &'a UpsertOptions)>,
-    ) -> Result<u64> {
-        let table = self.view.definitions.table(name)?.clone();
-        let writes = writes
-            .into_iter()
-            .map(|(batches, options)| KeyedWrite::by_name(batches, &table, options))
-            .collect::<Result<_>>()?;
-        self.upsert(&table, writes).await
+    ) -> BoxFuture<'a, Result<u64>> {
+        Box::pin(async move {
+            let table = self.view.definitions.table(name)?.clone();
+            let writes = writes
+                .into_iter()
+                .map(|(batches, options)| KeyedWrite::by_name(batches, &table, options))
+                .collect::<Result<_>>()?;
+            self.upsert(&table, writes).await
+        })
     }
 
     /// Makes writes in order, and returns how many of their rows had an effect.

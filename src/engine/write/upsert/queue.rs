@@ -6,12 +6,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::UpsertOptions;
 use crate::commit::{Origin, Position};
-use crate::common::boxed;
 use crate::engine::write::append::Held;
 use crate::engine::write::destination::SCHEDULED_LIMIT;
 use crate::engine::{Batches, Engine, Start};
@@ -51,26 +51,27 @@ impl UpsertQueues {
 impl Engine {
     /// Writes rows by key in one commit, matching their columns by name.
     #[tracing::instrument(level = "debug", skip_all, fields(table = %name))]
-    #[boxed]
-    pub async fn upsert(
-        &self,
-        name: &TableName,
+    pub fn upsert<'a>(
+        &'a self,
+        name: &'a TableName,
         batches: Batches,
-        options: &UpsertOptions,
-        position: Option<&Position>,
-    ) -> Result<SnapshotId> {
-        self.committer()?;
-        let (member, queue) =
-            (Member { rows: batches.into_held().await?, options: options.clone() }, self.shared.upserts.of(name));
-        if position.is_some() || member.rows.len() > SCHEDULED_LIMIT {
-            let _guard = queue.lock.lock().await;
-            return self.upsert_all(name, &[&member], position).await;
-        }
-        let (reply, answer) = oneshot::channel();
-        queue.waiting.lock().push((member, reply));
-        // On a task of its own, a group does not depend on any one caller's staying.
-        tokio::spawn(self.clone().serve(name.clone(), queue));
-        answer.await.unwrap_or_else(|_| Err(error!(CommitUnknown, "the runtime stopped during the upsert")))
+        options: &'a UpsertOptions,
+        position: Option<&'a Position>,
+    ) -> BoxFuture<'a, Result<SnapshotId>> {
+        Box::pin(async move {
+            self.committer()?;
+            let (member, queue) =
+                (Member { rows: batches.into_held().await?, options: options.clone() }, self.shared.upserts.of(name));
+            if position.is_some() || member.rows.len() > SCHEDULED_LIMIT {
+                let _guard = queue.lock.lock().await;
+                return self.upsert_all(name, &[&member], position).await;
+            }
+            let (reply, answer) = oneshot::channel();
+            queue.waiting.lock().push((member, reply));
+            // On a task of its own, a group does not depend on any one caller's staying.
+            tokio::spawn(self.clone().serve(name.clone(), queue));
+            answer.await.unwrap_or_else(|_| Err(error!(CommitUnknown, "the runtime stopped during the upsert")))
+        })
     }
 
     /// Commits what is waiting, unless an earlier task has.
