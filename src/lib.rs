@@ -71,6 +71,9 @@ pub mod cluster;
 #[doc(hidden)]
 pub mod testing;
 
+#[cfg(doctest)]
+mod manual;
+
 pub use arrow;
 pub use common::metrics::Metrics;
 pub use datafusion;

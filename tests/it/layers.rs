@@ -63,7 +63,9 @@ fn named(file: &Path, depth: usize) -> (Vec<String>, Vec<String>) {
 fn each_module_uses_only_those_before_it() {
     let (source, mut faults, mut uses) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new(), 0);
     let rank = |name: &str| LAYERS.iter().position(|(layer, _)| *layer == name);
-    for file in files_under(&source).into_iter().filter(|file| !file.ends_with("lib.rs")) {
+    for file in
+        files_under(&source).into_iter().filter(|file| !file.ends_with("lib.rs") && !file.ends_with("manual.rs"))
+    {
         let within = file.strip_prefix(&source).unwrap().with_extension("");
         let own = within.iter().next().unwrap().to_str().unwrap();
         let own_rank = rank(own).unwrap_or_else(|| panic!("{own} has no place among the layers"));

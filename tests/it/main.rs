@@ -39,6 +39,7 @@ mod layers;
 mod layout;
 mod limits;
 mod maintenance;
+#[cfg(all(unix, feature = "cli"))]
 mod manual;
 mod metrics;
 mod model;

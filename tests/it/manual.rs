@@ -3,6 +3,17 @@
 use std::path::Path;
 use std::process::Command;
 
+use crate::support::files_under;
+
+const TOP: &str = env!("CARGO_MANIFEST_DIR");
+
+/// The language and the text of each of a page's blocks of code.
+fn blocks(page: impl AsRef<Path>) -> Vec<(String, String)> {
+    let page = std::fs::read_to_string(Path::new(TOP).join(page)).unwrap();
+    let blocks = page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
+    blocks.map(|(language, text)| (language.to_owned(), text.to_owned())).collect()
+}
+
 /// What a shell's command prints, to either stream.
 fn output_of(folder: &Path, script: &str, sql: &str) -> String {
     let programs = Path::new(env!("CARGO_BIN_EXE_rowlake")).parent().unwrap();
@@ -22,7 +33,7 @@ fn steady(text: &str) -> Vec<String> {
 
 /// A block of `sql` must succeed, and print any block of `text` that is next. A `console` block has its own output.
 fn check(page: &str) {
-    let blocks = super::blocks(page);
+    let blocks = blocks(page);
     let (folder, mut checked) = (tempfile::tempdir().unwrap(), 0);
     for (index, (language, block)) in blocks.iter().enumerate() {
         if language == "sql" {
@@ -63,4 +74,34 @@ fn keyed_tables() {
 #[test]
 fn importing() {
     check("docs/import.md");
+}
+
+#[test]
+fn the_tutorial() {
+    check("docs/tutorial.md");
+}
+
+#[test]
+fn erasing() {
+    check("docs/guides/erase.md");
+}
+
+#[test]
+fn undoing() {
+    check("docs/guides/undo.md");
+}
+
+#[test]
+fn following() {
+    check("docs/guides/follow.md");
+}
+
+#[test]
+fn every_page_with_rust_is_a_doctest() {
+    let pages = files_under(&Path::new(TOP).join("docs")).into_iter().filter(|page| page.extension().unwrap() == "md");
+    let mut pages: Vec<_> = pages.map(|page| page.strip_prefix(TOP).unwrap().to_owned()).collect();
+    pages.retain(|page| blocks(page).iter().any(|(language, _)| language.starts_with("rust")));
+    assert!(!pages.is_empty());
+    pages.retain(|page| !include_str!("../../src/manual.rs").contains(page.to_str().unwrap()));
+    assert!(pages.is_empty(), "{pages:?}");
 }
