@@ -58,7 +58,7 @@ class Rest(Case):
         self.serve("--iceberg-rest", "127.0.0.1:0", "--max-connections", "1", "--idle-timeout", "2")
         address = ("127.0.0.1", int(self.server.stderr.readline().rsplit(":", 1)[1]))
         silent, later = (self.enterContext(socket.create_connection(address, timeout=60)) for _ in range(2))
-        later.sendall(b"GET /v1/config HTTP/1.1\r\nHost: lake\r\n\r\n")
+        later.sendall(b"GET /v1/config HTTP/1.1\r\nHost: localhost\r\n\r\n")
         self.assertIn(b"200 OK", later.recv(100))
         silent.setblocking(False)
         self.assertEqual(silent.recv(100), b"")

@@ -77,6 +77,11 @@ fn importing() {
 }
 
 #[test]
+fn the_readme() {
+    check("README.md");
+}
+
+#[test]
 fn the_tutorial() {
     check("docs/tutorial.md");
 }

@@ -8,19 +8,23 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
+use futures::StreamExt;
 use futures::future::OptionFuture;
 
 use super::joins::{self, spilling};
 use super::pacing::paced;
 use super::rules::SIMPLIFY;
+use crate::common::metrics::Timer;
 use crate::engine::Workers;
 use crate::engine::forward;
 use crate::engine::write::change;
@@ -89,19 +93,48 @@ impl PhysicalPlanner {
                 Cow::Owned(plan.into_owned().transform_up_with_subqueries(|node| SIMPLIFY.rewrite(node, state))?.data);
         }
         let plan = &*plan;
-        let physical = match change::plan_filtered(plan, session).await? {
-            Some(physical) => physical.transform_up(paced).data()?,
-            None => self.with_joins_arranged(plan, state).await?,
-        };
-        match &self.workers {
-            Some(workers) => workers.take_on(plan, physical),
-            None => Ok(physical),
+        match change::plan_filtered(plan, session).await? {
+            Some(physical) => physical.transform_up(paced).data(),
+            None => self.with_joins_arranged(plan, state).await,
         }
+    }
+
+    /// A whole query runs on the pool, if there is one, and is timed until its plan and its streams are dropped.
+    async fn plan_query(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        if !may_be_heavy(plan)? {
+            return self.plan(plan, session).await;
+        }
+        let timer = Arc::new(Timer::start("rowlake_query_seconds"));
+        let mut physical = self.plan(plan, session).await?;
+        if let Some(workers) = &self.workers {
+            physical = workers.take_on(physical);
+        }
+        Ok(RunBy::new("TimedExec", physical, move |input, partition, context| {
+            let timer = timer.clone();
+            let rows = input.execute(partition, context)?.inspect(move |_| {
+                let _held = &timer;
+            });
+            Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)))
+        }))
     }
 }
 
+/// The values of a small insert, and a procedure's report, must not queue behind heavy queries.
+fn may_be_heavy(plan: &LogicalPlan) -> Result<bool> {
+    use LogicalPlan::*;
+    let mut is_heavy = false;
+    plan.apply_with_subqueries(|node| {
+        is_heavy |= match node {
+            TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|table| table.is::<MemTable>()),
+            other => !matches!(other, Values(_) | EmptyRelation(_) | Projection(_) | SubqueryAlias(_) | Explain(_)),
+        };
+        Ok(if matches!(node, Explain(_)) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+    })?;
+    Ok(is_heavy)
+}
+
 impl QueryPlanner for PhysicalPlanner {
-    forward!(PhysicalPlanner: create_physical_plan => plan);
+    forward!(PhysicalPlanner: create_physical_plan => plan_query);
 }
 
 pub fn state_of(session: &dyn Session) -> Result<&SessionState> {
@@ -111,7 +144,7 @@ pub fn state_of(session: &dyn Session) -> Result<&SessionState> {
 
 /// Plans an optimized part of a query. The plan around it has taken any place in the pool.
 pub async fn plan_optimized(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
-    PhysicalPlanner::of(state).create_physical_plan(plan, state).await
+    PhysicalPlanner::of(state).plan(plan, state).await
 }
 
 pub async fn plan_part(plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {

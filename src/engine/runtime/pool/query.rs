@@ -4,11 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -17,25 +14,17 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout_at};
 
 use super::{Workers, timed_out};
-use crate::common::metrics::Timer;
 use crate::engine::optimizer::physical::RunBy;
 use crate::error::Error;
 
 impl Workers {
-    /// Makes a query's physical plan run on the pool, unless the query is sure to be light.
-    pub(in crate::engine) fn take_on(
-        self: &Arc<Self>,
-        query: &LogicalPlan,
-        mut plan: Arc<dyn ExecutionPlan>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        if !may_be_heavy(query)? {
-            return Ok(plan);
-        }
+    /// Makes a query's physical plan run on the pool.
+    pub(in crate::engine) fn take_on(self: &Arc<Self>, mut plan: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
         if plan.output_partitioning().partition_count() > 1 {
             plan = Arc::new(CoalescePartitionsExec::new(plan));
         }
         let workers = self.clone();
-        Ok(RunBy::new("PooledExec", plan, move |input, partition, context| {
+        RunBy::new("PooledExec", plan, move |input, partition, context| {
             // What runs on the pool already is maintenance, or part of a query that has its place.
             if workers.is_here() {
                 return input.execute(partition, context);
@@ -44,22 +33,8 @@ impl Workers {
             let rows =
                 async move { Ok::<_, DataFusionError>(start(workers, move || input.execute(partition, context))) };
             Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(rows).try_flatten())))
-        }))
+        })
     }
-}
-
-/// The values of a small insert, and a procedure's report, must not queue behind heavy queries.
-fn may_be_heavy(plan: &LogicalPlan) -> Result<bool> {
-    use LogicalPlan::*;
-    let mut is_heavy = false;
-    plan.apply_with_subqueries(|node| {
-        is_heavy |= match node {
-            TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|table| table.is::<MemTable>()),
-            other => !matches!(other, Values(_) | EmptyRelation(_) | Projection(_) | SubqueryAlias(_) | Explain(_)),
-        };
-        Ok(if matches!(node, Explain(_)) { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
-    })?;
-    Ok(is_heavy)
 }
 
 /// Runs a query for as long as its stream is kept. Both ends watch the time: the pool may be too busy
@@ -71,9 +46,7 @@ fn start(
     let limit = workers.pool.query_timeout.unwrap_or(Duration::MAX);
     let (deadline, too_late) = (sleep(limit).deadline(), move |_| timed_out("the query", limit));
     let ((sender, receiver), pool) = (mpsc::channel(2), workers.clone());
-    let timer = Timer::start("rowlake_query_seconds");
     let run = async move {
-        let _timer = timer;
         let (_place, mut rows) = (pool.place().await?, execute()?);
         while let Some(batch) = rows.try_next().await?
             && sender.send(batch).await.is_ok()
