@@ -80,7 +80,7 @@ impl Driver for Faulty<Box<dyn Driver>> {
     }
 
     async fn try_leader_lease(&self, lease: &mut LeaderLease) -> Result<bool> {
-        call(&self.1, "lead", self.0.try_leader_lease(lease)).await
+        call(&self.1, "leader lease", self.0.try_leader_lease(lease)).await
     }
 
     async fn holder(&self, catalog: &Arc<Catalog>) -> Option<String> {

@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
 
     fn stamp(&self, file: &DataFile) -> String {
         let Some(deletes) = self.scan.data.deletes(file.id) else { return "[] 0".into() };
-        let filed: Vec<_> = deletes.delete_files_at(self.scan.snapshot).map(|deletes| deletes.id.0).collect();
+        let filed: Vec<_> = deletes.delete_files_at(self.scan.snapshot).map(|file| file.id.0).collect();
         format!("{filed:?} {}", deletes.inlined_at(self.scan.snapshot).count())
     }
 
@@ -114,8 +114,8 @@ impl<'a> Draft<'a> {
         let Scan { engine, table, data, snapshot, .. } = self.scan;
         let filed: Vec<_> =
             data.deletes(file.id).into_iter().flat_map(|deletes| deletes.delete_files_at(*snapshot)).collect();
-        for deletes in filed {
-            let row_snapshots = engine.storage().deletions(&table.directory, deletes, file).await?;
+        for delete_file in filed {
+            let row_snapshots = engine.storage().deletions(&table.directory, delete_file, file).await?;
             if row_snapshots.within((std::ops::Bound::Excluded(*snapshot), std::ops::Bound::Unbounded)).next().is_some()
             {
                 return Ok(false);

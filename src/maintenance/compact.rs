@@ -147,7 +147,7 @@ pub(super) async fn compact_table(
 
 async fn take_steps(engine: &Engine, table: TableId, limits: &Compaction, goal: &Goal) -> Result<Option<Compacted>> {
     let (mut name, mut processed, mut created) = (None, 0, HashSet::new());
-    let (mut steps_left, mut losses) = (limits.max_steps.unwrap_or(u64::MAX), 0);
+    let (mut steps_left, mut conflicts) = (limits.max_steps.unwrap_or(u64::MAX), 0);
     loop {
         let Some(CompactionPlan { name: present, steps, is_cut }) =
             CompactionPlan::new(engine, table, limits, goal).await?
@@ -171,8 +171,8 @@ async fn take_steps(engine: &Engine, table: TableId, limits: &Compaction, goal: 
                     steps_left -= 1;
                 }
                 // Someone else has moved the files, or altered the table.
-                Err(error) if error.kind() == ErrorKind::Conflict && losses < 8 => {
-                    (losses, goes_on) = (losses + 1, true);
+                Err(error) if error.kind() == ErrorKind::Conflict && conflicts < 8 => {
+                    (conflicts, goes_on) = (conflicts + 1, true);
                     break;
                 }
                 Err(error) => return Err(error),

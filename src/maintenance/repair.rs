@@ -137,7 +137,7 @@ async fn drop_files(transaction: &mut Transaction, table: TableId, lost: &Lost) 
     for (listed, damage) in lost {
         let Some(file) = history.data.file(listed.data_file) else { continue };
         let mut delete_files = history.data.deletes(file.id).into_iter().flat_map(|deletes| &deletes.delete_files);
-        match delete_files.find(|deletes| deletes.object == listed.object).map(|deletes| deletes.lifetime) {
+        match delete_files.find(|known| known.object == listed.object).map(|known| known.lifetime) {
             Some(lifetime) if history.data.sees(file, history.snapshot) && !lifetime.contains(history.snapshot) => {
                 let (first, last) = (lifetime.begin, lifetime.end.0 - 1);
                 done.lost.push(error!(Corrupt, "{damage}; only snapshots {first} to {last} need it, so expire those"));

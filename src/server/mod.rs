@@ -4,7 +4,7 @@
 //! it would take any size of them, and replace what is not UTF-8.
 //!
 //! [`startup`] admits a client, and its [`connection`] reads one request at a time from the [`wire`]. The text becomes statements
-//! through [`frontend`](crate::frontend), which is the server's only way into the lake. [`execute`] runs each by the rules of the client's
+//! through [`frontend`](crate::frontend), which is all that the server knows beyond the public API. [`execute`] runs each by the rules of the client's
 //! transaction ([`block`]) or answers it from [`catalog`], and sends the rows as [`types`] encodes them.
 
 mod block;

@@ -86,11 +86,11 @@ impl ActiveRead {
         files
             .filter(|(_, deletes)| deletes.and_then(|deletes| deletes.end).is_none_or(|end| end > self.since))
             .flat_map(|(file, deletes)| {
-                let deletes = deletes
+                let delete_files = deletes
                     .into_iter()
                     .flat_map(|deletes| &deletes.delete_files)
                     .filter(|file| file.lifetime.end > self.since);
-                deletes.map(|file| &file.object.path).chain([&file.object.path])
+                delete_files.map(|file| &file.object.path).chain([&file.object.path])
             })
     }
 }

@@ -25,7 +25,7 @@ pub fn as_folder(given: &str) -> Result<String> {
 }
 
 impl PathAllowlist {
-    /// Only these folders, which must be within reach now.
+    /// Only these folders, which must be allowed now.
     pub fn narrowed_to(&self, folders: &[String]) -> Result<Self> {
         let allow = |folder: &String| {
             self.check(folder)?;
@@ -41,7 +41,7 @@ impl PathAllowlist {
         self.0.is_some()
     }
 
-    /// Refuses a path, a pattern or a URL out of reach, in the same words whether or not it exists.
+    /// Refuses a path, a pattern or a URL that is not allowed, in the same words whether or not it exists.
     pub fn check(&self, given: &str) -> Result<()> {
         let Some(folders) = &self.0 else { return Ok(()) };
         let place = as_folder(given)?;

@@ -142,7 +142,7 @@ async fn a_killed_watcher_is_succeeded() {
     let lake = place.with("CREATE TABLE t AS SELECT 1").await;
     let mut watcher = rowlake(&place).args(["maintain", "--watch"]).spawn().unwrap();
     let lock = format!("{}-lock-scheduler", place.catalog);
-    crate::support::eventually("its lead", async || {
+    crate::support::eventually("its leader lease", async || {
         std::fs::File::open(&lock).is_ok_and(|file| file.try_lock().is_err())
     })
     .await;

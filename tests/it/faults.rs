@@ -245,7 +245,7 @@ impl Trial {
 
     /// What the operation bears on, as a new handle finds it. The handle that had the fault must agree.
     async fn observe(&self) -> Vec<String> {
-        let own = self.picture(&self.lake).await;
+        let own = self.contents(&self.lake).await;
         let builder = match self.operation {
             Operation::Backup => Lake::builder(self.backup().join("lake.sqlite")),
             Operation::Restore => self.target.builder(),
@@ -257,28 +257,28 @@ impl Trial {
             }
             opened => opened.unwrap(),
         };
-        let found = self.picture(&fresh).await;
+        let found = self.contents(&fresh).await;
         assert!(found == own || self.operation == Operation::Backup, "{own:#?} on the handle, but {found:#?}");
         assert_sound(&fresh).await;
         fresh.close().await.unwrap();
         found
     }
 
-    async fn picture(&self, lake: &Lake) -> Vec<String> {
+    async fn contents(&self, lake: &Lake) -> Vec<String> {
         let old = format!("SELECT snapshot_id FROM snapshots() WHERE snapshot_id BETWEEN 4 AND {}", self.base);
-        let mut picture = vec![format!("{:?}", lake.producers().await.unwrap())];
-        picture.extend(lake.run("SELECT count(data_file), count(delete_file) FROM list_files('t')").await);
-        picture.push(lake.run("SELECT rowid, * FROM t ORDER BY rowid").await.join(", "));
-        picture.extend(lake.attempt("SELECT count(*), sum(id), sum(v) FROM adopted").await.unwrap_or_default());
+        let mut contents = vec![format!("{:?}", lake.producers().await.unwrap())];
+        contents.extend(lake.run("SELECT count(data_file), count(delete_file) FROM list_files('t')").await);
+        contents.push(lake.run("SELECT rowid, * FROM t ORDER BY rowid").await.join(", "));
+        contents.extend(lake.attempt("SELECT count(*), sum(id), sum(v) FROM adopted").await.unwrap_or_default());
         if let Operation::Export(format) = self.operation {
-            picture.extend(self.read_export(format).await);
+            contents.extend(self.read_export(format).await);
         }
         for snapshot in lake.run(&old).await {
             let mut rows = lake.run(&format!("FROM t AT (VERSION => {snapshot})")).await;
             rows.sort();
-            picture.push(format!("{snapshot}: {}", rows.join(", ")));
+            contents.push(format!("{snapshot}: {}", rows.join(", ")));
         }
-        picture
+        contents
     }
 
     /// The rows that a reader of the table's export finds, if it finds a version.

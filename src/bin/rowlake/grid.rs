@@ -1,6 +1,6 @@
 //! Rows as aligned columns that fit a window.
 
-use comfy_table::{CellAlignment, ColumnConstraint, Table, Width, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, Table, Width};
 use console::measure_text_width as width_of;
 use rowlake::arrow::datatypes::Schema;
 
@@ -9,6 +9,8 @@ const NARROWEST: usize = 16;
 const PADDING: usize = 2;
 /// What each column takes besides its text.
 const FRAME: usize = PADDING + 1;
+/// The most that the library can draw.
+const WIDEST: usize = u16::MAX as usize - PADDING;
 /// Bars between the columns, and a rule below.
 const STYLE: &str = "|| -    |     +  ++";
 /// A long table is drawn in parts, so that its first lines come at once.
@@ -40,18 +42,26 @@ fn widest_line(text: &str) -> usize {
     text.split('\n').map(width_of).max().unwrap_or(0)
 }
 
-/// Text in lines of at most a window's width.
-fn wrapped(text: &str, window: Option<usize>) -> Vec<String> {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).add_row([text]);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 0)).set_constraint(exactly(window.unwrap_or(text.len()).min(text.len())));
+/// Breaks after a space where there is one. The library's own wrapping drops indentation, and is quadratic in a word's length.
+fn wrap(text: &str, width: usize) -> Vec<&str> {
+    let mut lines = Vec::new();
+    for mut rest in text.split('\n') {
+        loop {
+            let mut used = 0;
+            let is_over = |(index, c): &(usize, char)| {
+                used += width_of(c.encode_utf8(&mut [0; 4]));
+                used > width && *index > 0
+            };
+            let end = if rest.len() <= width { None } else { rest.char_indices().find(is_over) };
+            let Some((end, _)) = end.filter(|_| rest.len() > 8 * width || width_of(rest) > width) else { break };
+            let (line, after) =
+                rest.split_at(rest[..end].rfind(' ').filter(|space| *space > 0).map_or(end, |space| space + 1));
+            lines.push(line);
+            rest = after;
+        }
+        lines.push(rest);
     }
-    table.trim_fmt().lines().map(str::to_owned).collect()
-}
-
-fn exactly(width: usize) -> ColumnConstraint {
-    ColumnConstraint::Absolute(Width::Fixed(width.try_into().unwrap_or(u16::MAX)))
+    lines
 }
 
 impl Grid {
@@ -59,7 +69,7 @@ impl Grid {
         let columns = schema.fields().iter().map(|field| {
             let (name, ty) = (printable(field.name()), field.data_type());
             let wraps = ty.is_string() || ty.is_binary() || ty.is_nested();
-            Column { width: widest_line(&name), name, is_number: ty.is_numeric(), wraps }
+            Column { width: widest_line(&name).clamp(1, WIDEST), name, is_number: ty.is_numeric(), wraps }
         });
         Self { columns: columns.collect(), rows: Vec::new() }
     }
@@ -70,7 +80,7 @@ impl Grid {
             self.columns
                 .iter_mut()
                 .zip(&cells)
-                .for_each(|(column, cell)| column.width = column.width.max(widest_line(cell)));
+                .for_each(|(column, cell)| column.width = column.width.max(widest_line(cell).min(WIDEST)));
             self.rows.push(cells);
         }
     }
@@ -80,7 +90,7 @@ impl Grid {
         let (mut widths, mut left) = (Vec::new(), window.saturating_sub(1));
         for (index, column) in self.columns.iter().enumerate() {
             let values = self.rows.iter().filter(|_| !column.wraps).map(|row| widest_line(&row[index]));
-            let least = values.fold(column.width.min(NARROWEST), usize::max);
+            let least = values.fold(column.width.min(NARROWEST), usize::max).min(WIDEST);
             match left.checked_sub(least + FRAME) {
                 Some(after) => left = after,
                 None if index == 0 => return vec![left.saturating_sub(FRAME).max(2)],
@@ -102,9 +112,10 @@ impl Grid {
     /// Some rows' lines, and then a rule.
     fn draw(&self, rows: &[Vec<String>], widths: &[usize], is_header: bool) -> Vec<String> {
         let mut table = Table::new();
-        table.load_preset(STYLE).add_rows(rows.iter().map(|row| &row[..widths.len()]));
+        let wrapped = |(cell, width): (&String, &usize)| wrap(cell, *width).join("\n");
+        table.load_preset(STYLE).add_rows(rows.iter().map(|row| row.iter().zip(widths).map(wrapped)));
         for ((drawn, column), width) in table.column_iter_mut().zip(&self.columns).zip(widths) {
-            drawn.set_constraint(exactly((*width).max(1) + PADDING));
+            drawn.set_constraint(ColumnConstraint::Absolute(Width::Fixed((width + PADDING) as u16)));
             if column.is_number && !is_header {
                 drawn.set_cell_alignment(CellAlignment::Right);
             }
@@ -112,7 +123,7 @@ impl Grid {
         table.lines().collect()
     }
 
-    /// Without a window, nothing is wrapped or left out.
+    /// Without a window nothing is left out, and only what is over [`WIDEST`] is wrapped.
     pub fn lines(&self, window: Option<usize>) -> impl Iterator<Item = String> {
         let widths = window
             .map_or_else(|| self.columns.iter().map(|column| column.width).collect(), |window| self.widths(window));
@@ -132,7 +143,12 @@ impl Grid {
             lines.pop();
             lines
         });
-        let footer = footer.into_iter().flat_map(move |footer| wrapped(&footer, window));
+        let footer = footer.unwrap_or_default();
+        let footer: Vec<_> = wrap(&footer, window.unwrap_or(WIDEST))
+            .into_iter()
+            .filter(|line| !line.is_empty())
+            .map(str::to_owned)
+            .collect();
         rule.into_iter().chain(header).chain(body).chain(end).chain(footer)
     }
 }
@@ -157,11 +173,23 @@ mod tests {
             "|    | from here             |",
             r"|    | so \u{1b}[2J          |",
             "+----+-----------------------+",
-            "1 more column does not fit:",
+            "1 more column does not fit: ",
             "price",
         ];
         assert_eq!(grid.lines(Some(30)).collect::<Vec<_>>(), expected);
         assert!((6..80).all(|window| grid.lines(Some(window)).all(|line| width_of(&line) <= window)));
         assert_eq!(grid.lines(None).count(), 6);
+    }
+
+    #[test]
+    fn a_long_value_keeps_every_character() {
+        let mut grid = Grid::new(&Schema::new(["", "b"].map(|name| Field::new(name, DataType::Utf8, true)).to_vec()));
+        let value = format!("   {}", "a".repeat(1_000_000));
+        grid.extend(vec![vec![Some(String::new()), Some(value)]]);
+        for (window, width) in [(Some(25), 25), (None, WIDEST + 1 + 2 * FRAME + 1)] {
+            let lines: Vec<_> = grid.lines(window).collect();
+            assert!(lines.iter().all(|line| line.len() == width));
+            assert_eq!(lines.concat().matches('a').count(), 1_000_000);
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
+use std::task::Poll;
 
 use datafusion::catalog::Session;
 use datafusion::common::Result;
@@ -18,8 +19,8 @@ use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
-use futures::StreamExt;
 use futures::future::OptionFuture;
+use futures::{StreamExt, stream};
 
 use super::joins::{self, spilling};
 use super::pacing::paced;
@@ -99,7 +100,7 @@ impl PhysicalPlanner {
         }
     }
 
-    /// A whole query runs on the pool, if there is one, and is timed until its plan and its streams are dropped.
+    /// A whole query runs on the pool, if there is one, and is timed until its plan is dropped and its streams have ended.
     async fn plan_query(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         if !may_be_heavy(plan)? {
             return self.plan(plan, session).await;
@@ -110,9 +111,11 @@ impl PhysicalPlanner {
             physical = workers.take_on(physical);
         }
         Ok(RunBy::new("TimedExec", physical, move |input, partition, context| {
-            let timer = timer.clone();
-            let rows = input.execute(partition, context)?.inspect(move |_| {
-                let _held = &timer;
+            let (mut rows, mut timer) = (input.execute(partition, context)?, Some(timer.clone()));
+            let rows = stream::poll_fn(move |task| {
+                let polled = rows.poll_next_unpin(task);
+                timer.take_if(|_| matches!(polled, Poll::Ready(None | Some(Err(_)))));
+                polled
             });
             Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)))
         }))

@@ -1,4 +1,7 @@
 //! Delta Lake. The log's JSON is written here. Its kernel writes the checkpoints, and reads other writers' tables.
+//!
+//! An export's draft becomes one commit of the log in [`write`](mod@write), which is copied into place once the catalog has the version.
+//! For an adoption, [`read`] lists a table's live files.
 
 mod read;
 mod write;

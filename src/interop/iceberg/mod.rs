@@ -1,4 +1,6 @@
 //! Apache Iceberg: format version 2 is written, and versions 1 to 3 are read. Its crate does the Avro.
+//!
+//! An export's draft becomes [`deletes`] files, [`manifests`] and one [`metadata`] file. For an adoption, [`read`] lists a table's live files.
 
 mod deletes;
 mod manifests;

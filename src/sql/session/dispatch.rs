@@ -204,7 +204,7 @@ impl Session {
         write: WriteStatement<'_>,
         parameters: &[ScalarValue],
     ) -> Result<Output> {
-        let overlays = if write.listed_insert(&transaction.view.definitions).is_some() {
+        let overlays = if write.values_insert(&transaction.view.definitions).is_some() {
             HashMap::new()
         } else {
             transaction.overlays()?

@@ -90,7 +90,7 @@ pub async fn infer(
     insert: &Insert,
     inferred: &crate::sql::binder::Inferred,
 ) -> Result<()> {
-    let (target, rows, mut is_direct) = (Target::of(context, insert)?, listed_rows(insert), true);
+    let (target, rows, mut is_direct) = (Target::of(context, insert)?, values_rows(insert), true);
     for (cell, column) in rows.into_iter().flatten().flat_map(|row| row.content.iter().zip(&target.columns)) {
         match cell {
             Expr::Value(value) if let datafusion::sql::sqlparser::ast::Value::Placeholder(name) = &value.value => {
@@ -106,7 +106,7 @@ pub async fn infer(
 }
 
 /// The rows of a plain `VALUES`.
-pub fn listed_rows(insert: &Insert) -> Option<&[ValuesRow]> {
+pub fn values_rows(insert: &Insert) -> Option<&[ValuesRow]> {
     match insert.source.as_deref()? {
         Query { with: None, order_by: None, limit_clause: None, fetch: None, body, pipe_operators, .. }
             if pipe_operators.is_empty() =>
@@ -182,7 +182,7 @@ impl Target {
         if insert.source.is_none() {
             return batches::new(Arc::new(Schema::empty()), Vec::new(), 1).map(Some);
         }
-        let Some(rows) = listed_rows(insert) else { return Ok(None) };
+        let Some(rows) = values_rows(insert) else { return Ok(None) };
         rows.iter().try_for_each(|row| self.check_width(row.content.len()))?;
         let columns: Vec<&Column> = self.columns.iter().map(|&index| &self.table.columns()[index]).collect();
 

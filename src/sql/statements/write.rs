@@ -43,7 +43,7 @@ impl<'a> WriteStatement<'a> {
     }
 
     /// The statement, if it is an insert that reads no table.
-    pub fn listed_insert(self, definitions: &Definitions) -> Option<&'a Insert> {
+    pub fn values_insert(self, definitions: &Definitions) -> Option<&'a Insert> {
         match self {
             WriteStatement::Standard(parsed, Statement::Insert(insert)) if !parsed.has_query(definitions) => {
                 Some(insert)
@@ -55,10 +55,10 @@ impl<'a> WriteStatement<'a> {
     /// How the attempts of a statement outside BEGIN begin.
     pub fn start(self, cached: &Context<'_>) -> Start {
         if let Some(insert) = self
-            .listed_insert(&cached.view.definitions)
+            .values_insert(&cached.view.definitions)
             .filter(|insert| !insert.overwrite && !conflict::is_upsert(insert))
         {
-            return Start::for_rows(insert::listed_rows(insert).map_or(usize::MAX, <[_]>::len));
+            return Start::for_rows(insert::values_rows(insert).map_or(usize::MAX, <[_]>::len));
         }
         let name = match self {
             WriteStatement::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))

@@ -1,4 +1,6 @@
 //! `rowlake sql` on a terminal.
+//!
+//! The `editor` reads lines until a statement is whole, with names from `complete`. Each statement then runs until it ends or Ctrl-C comes.
 
 mod complete;
 mod editor;

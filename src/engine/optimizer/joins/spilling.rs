@@ -14,7 +14,7 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, UnboundedMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SendableRecordBatchStream as Rows, SessionState, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::functions_table::generate_series::GenerateSeriesTable;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
@@ -126,12 +126,12 @@ pub fn with_spills(node: Plan) -> Result<Transformed<Plan>> {
 fn as_rows(
     schema: arrow::datatypes::SchemaRef,
     batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
-) -> Rows {
+) -> SendableRecordBatchStream {
     Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 /// Opens a file's rows.
-type Bucket = Box<dyn FnOnce() -> Result<Rows> + Send>;
+type Bucket = Box<dyn FnOnce() -> Result<SendableRecordBatchStream> + Send>;
 
 #[derive(Clone)]
 struct Division {
@@ -145,13 +145,17 @@ impl Division {
         self.join.downcast_ref().ok_or_else(|| DataFusionError::Internal("a join that spills is no hash join".into()))
     }
 
-    fn joined(self, held: Rows, probing: Rows) -> Rows {
+    fn joined(self, held: SendableRecordBatchStream, probing: SendableRecordBatchStream) -> SendableRecordBatchStream {
         let schema = self.join.schema();
-        let starting: BoxFuture<'static, Result<Rows>> = Box::pin(self.start(held, probing));
+        let starting: BoxFuture<'static, Result<SendableRecordBatchStream>> = Box::pin(self.start(held, probing));
         as_rows(schema, stream::once(starting).try_flatten())
     }
 
-    async fn start(self, mut held: Rows, probing: Rows) -> Result<Rows> {
+    async fn start(
+        self,
+        mut held: SendableRecordBatchStream,
+        probing: SendableRecordBatchStream,
+    ) -> Result<SendableRecordBatchStream> {
         if self.depth == MOST_DIVISIONS {
             return self.in_memory(held, probing, self.context.clone());
         }
@@ -196,12 +200,17 @@ impl Division {
         ))
     }
 
-    fn in_memory(&self, held: Rows, probing: Rows, context: Arc<TaskContext>) -> Result<Rows> {
+    fn in_memory(
+        &self,
+        held: SendableRecordBatchStream,
+        probing: SendableRecordBatchStream,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let join = self.hash_join()?.builder().reset_state().with_partition_mode(PartitionMode::CollectLeft);
         join.with_new_children(vec![reading(held), reading(probing)])?.build_exec()?.execute(0, context)
     }
 
-    async fn divide(&self, mut rows: Rows, keys: &[Arc<dyn PhysicalExpr>]) -> Result<Vec<Bucket>> {
+    async fn divide(&self, mut rows: SendableRecordBatchStream, keys: &[Arc<dyn PhysicalExpr>]) -> Result<Vec<Bucket>> {
         let (schema, metrics) = (rows.schema(), SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0));
         let (spills, mut files) = (SpillManager::new(self.context.runtime_env(), metrics, schema.clone()), Vec::new());
         for _ in 0..BUCKETS {

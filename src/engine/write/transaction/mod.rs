@@ -229,7 +229,7 @@ impl Transaction {
         self.engine.state().check_epoch(self.view.epoch)?;
         // The first try assumes that nothing has happened since the snapshot.
         let (mut newest, began) = (self.view.clone(), Instant::now());
-        let (mut losses, mut table_lock) = (0, None);
+        let (mut conflicts, mut table_lock) = (0, None);
         loop {
             let mut changes: Vec<Change> = self
                 .guards
@@ -271,13 +271,15 @@ impl Transaction {
             }
             match self.engine.committer()?.commit(commit, &self.staged).await {
                 Err(error) if error.is_stale() && began.elapsed() < attempts::RETRY_TIMEOUT => {
-                    losses += 1;
+                    conflicts += 1;
                     // A stream of deletes from its files would otherwise starve a compaction, and one of inserts a large load.
                     let claimed =
                         || self.tables.values().find(|pending| pending.claims_keys).map(|pending| pending.table.id);
                     let table = self.moved.as_ref().map(|moved| moved.table().id).or_else(claimed);
                     if let Some(table) = table.filter(|_| {
-                        losses >= attempts::CONFLICTS_BEFORE_LOCK && table_lock.is_none() && self.table_lock.is_none()
+                        conflicts >= attempts::CONFLICTS_BEFORE_LOCK
+                            && table_lock.is_none()
+                            && self.table_lock.is_none()
                     }) {
                         table_lock = Box::pin(self.engine.await_table_lock(table, true)).await;
                     }

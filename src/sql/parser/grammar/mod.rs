@@ -1,4 +1,7 @@
 //! The statements that the parser has no grammar for, or not DuckLake's: ALTER, COMMENT, COPY, RESTORE, views, macros and maintenance.
+//!
+//! A [`Grammar`] takes our own keywords, and leaves names, types and expressions to sqlparser. It gives a value of [`tree`], or `None`
+//! if the statement is of another kind.
 
 mod alter;
 mod copy;
