@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Decimal128Array, Decimal256Array};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Decimal256Array, Float64Array};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{Decimal128Type, Decimal256Type, Float64Type, Int64Type, i256};
+use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Int64Type, i256};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
@@ -206,9 +206,30 @@ pub fn round(way: Rounding, value: &Operand, places: &Operand, ty: LeafType) -> 
     Ok(Arc::new(values.with_data_type(ty.arrow())))
 }
 
-pub fn above_zero(name: &str, may_be_zero: bool, value: &Operand) -> Result<ArrayRef> {
-    let is_outside = |value: &f64| *value < 0.0 || (*value == 0.0 && !may_be_zero);
-    if let Some(outside) = value.primitive::<Float64Type>()?.iter().flatten().find(is_outside) {
+/// A float that is too large to be scaled has no places to lose.
+pub fn round_float(way: Rounding, value: &Operand, places: &Operand) -> Result<ArrayRef> {
+    let whole = if way == Rounding::Trunc { f64::trunc } else { f64::round };
+    let rounded = |value: f64, places: i64| {
+        let unit = 10f64.powf(places.unsigned_abs() as f64);
+        let rounded = if places < 0 { whole(value / unit) * unit } else { whole(value * unit) / unit };
+        let otherwise = if places < 0 && unit.is_infinite() && value.is_finite() { 0.0 } else { value };
+        Some(if rounded.is_finite() { rounded } else { otherwise })
+    };
+    let values: Float64Array = zip(value.primitive::<Float64Type>()?, places.primitive::<Int64Type>()?, rounded)
+        .map_err(|_| error!(Internal, "a float could not be rounded"))?;
+    Ok(Arc::new(values))
+}
+
+/// The floats themselves, unless the named function has no value for one.
+pub fn in_domain(name: &str, value: &Operand) -> Result<ArrayRef> {
+    let is_outside: fn(&f64) -> bool = match name {
+        "sqrt" => |value| *value < 0.0,
+        "asin" | "acos" | "atanh" => |value| value.abs() > 1.0,
+        "sin" | "cos" | "tan" | "cot" => |value| value.is_infinite(),
+        _ => |value| *value <= 0.0,
+    };
+    let doubles = arrow::compute::cast(&value.values, &DataType::Float64)?;
+    if let Some(outside) = doubles.as_primitive::<Float64Type>().iter().flatten().find(is_outside) {
         bail!(Invalid, "{name} has no value for {outside}");
     }
     Ok(value.values.clone())

@@ -44,8 +44,8 @@ pub enum Op {
     Arithmetic(Arithmetic),
     /// Of an exact number, to so many places.
     Round(Rounding),
-    /// Its argument, or an error if the named function has no value there: below zero, or with `false` also at it.
-    AboveZero(String, bool),
+    /// Its argument, or an error if the named function has no value there.
+    InDomain(String),
     Cast,
     TryCast,
     /// Reads a file's column, whose fields have these ids.
@@ -146,8 +146,11 @@ impl Function {
     fn evaluate(&self, arguments: &[Operand]) -> Result<ArrayRef> {
         match (&self.op, arguments, &self.ty) {
             (Op::Arithmetic(op), [left, right], _) => arithmetic::evaluate(*op, left, right, self.leaf()?),
+            (Op::Round(way), [value, places], _) if self.leaf()?.is_float() => {
+                arithmetic::round_float(*way, value, places)
+            }
             (Op::Round(way), [value, places], _) => arithmetic::round(*way, value, places, self.leaf()?),
-            (Op::AboveZero(name, may_be_zero), [value], _) => arithmetic::above_zero(name, *may_be_zero, value),
+            (Op::InDomain(name), [value], _) => arithmetic::in_domain(name, value),
             (Op::Cast, [value], Some(to)) => convert(&value.values, value.leaf(), to),
             (Op::TryCast, [value], Some(to)) => cast::try_convert(&value.values, value.leaf(), to),
             (Op::Stored(ids), [value], Some(to)) => {
@@ -186,7 +189,7 @@ impl Function {
     pub fn can_fail(&self) -> bool {
         match self.op {
             Op::Arithmetic(_) => !self.leaf().is_ok_and(LeafType::is_float),
-            _ => matches!(self.op, Op::Cast | Op::AboveZero(..) | Op::Strptime | Op::OnlyValue | Op::AtTimeZone),
+            _ => matches!(self.op, Op::Cast | Op::InDomain(_) | Op::Strptime | Op::OnlyValue | Op::AtTimeZone),
         }
     }
 

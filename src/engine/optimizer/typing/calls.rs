@@ -137,14 +137,11 @@ impl Typer<'_> {
     fn replacement(self, name: &str, args: &mut Vec<Expr>) -> Result<Option<Expr>> {
         let first = args.first().map(|first| self.leaf(first)).transpose()?.flatten();
         let double = |expr: &Expr| self.to_leaf(expr.clone(), Float64);
-        let positive = |expr: &Expr| match double(expr)? {
-            checked if matches!(Function::called_by(&checked), Some((Function { op: Op::AboveZero(..), .. }, _))) => {
-                Ok(checked)
-            }
-            value => Ok::<_, datafusion::common::DataFusionError>(
-                Op::AboveZero(name.to_owned(), name == "sqrt").call(vec![value]),
-            ),
+        let in_domain = |value: Expr| match Function::called_by(&value) {
+            Some((Function { op: Op::InDomain(checked), .. }, _)) if checked == name => value,
+            _ => Op::InDomain(name.to_owned()).call(vec![value]),
         };
+        let positive = |expr: &Expr| double(expr).map(in_domain);
         let texts = |args: &[Expr]| args.iter().map(|argument| self.text(argument.clone())).collect::<Result<Vec<_>>>();
         let with_flags = |args: &[Expr], count: usize| {
             Ok::<_, datafusion::common::DataFusionError>(
@@ -181,8 +178,13 @@ impl Typer<'_> {
             {
                 self.rounded(name, (value, ty), places.first())?
             }
-            ("sqrt" | "ln" | "log10" | "log2", [value]) if first != Some(Float32) => {
-                plain(name, vec![positive(value)?])
+            ("round" | "trunc", [value, places]) if let Some(ty @ (Float32 | Float64)) = first => {
+                let way = if name == "round" { Rounding::Round } else { Rounding::Trunc };
+                let arguments = vec![double(value)?, self.to_leaf(places.clone(), Int64)?];
+                self.to_leaf(Op::Round(way).giving(Float64).call(arguments), ty)?
+            }
+            ("sqrt" | "ln" | "log10" | "log2" | "asin" | "acos" | "atanh" | "sin" | "cos" | "tan" | "cot", [value]) => {
+                plain(name, vec![in_domain(if first == Some(Float32) { value.clone() } else { double(value)? })])
             }
             ("log", [value]) => plain("log10", vec![positive(value)?]),
             ("log", [base, value]) => {
