@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn the_budget_evicts_the_least_recently_used() {
         let cache = LruCache::new(100);
-        let put = |id, bytes| cache.put(id, Arc::new(id), bytes);
+        let put = |id: i64, bytes| cache.put(id, Arc::new(id), bytes);
         let held = |id| cache.get::<i64>(&id).is_some();
         put(1, 40);
         put(2, 40);
