@@ -12,7 +12,7 @@ pub fn of_write_lock(catalog: &Path) -> Option<String> {
     let mut shared = catalog.canonicalize().ok()?.into_os_string();
     shared.push("-shm");
     let file = format!(":{}", Path::new(&shared).metadata().ok()?.ino());
-    std::fs::read_to_string("/proc/locks").ok()?.lines().find_map(|line| {
+    let in_line = |line: &str| {
         let [_, "POSIX", _, "WRITE", process, place, first, last] = Vec::from_iter(line.split_whitespace())[..] else {
             return None;
         };
@@ -20,7 +20,9 @@ pub fn of_write_lock(catalog: &Path) -> Option<String> {
             let name = std::fs::read_to_string(format!("/proc/{process}/comm")).unwrap_or_default();
             format!("process {process} ({})", name.trim())
         })
-    })
+    };
+    // The list is read by position, so a lock is skipped if one before it is released meanwhile.
+    (0..8).find_map(|_| std::fs::read_to_string("/proc/locks").ok()?.lines().find_map(in_line))
 }
 
 #[cfg(not(target_os = "linux"))]
