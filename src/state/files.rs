@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
-use arrow::compute::{concat, filter};
+use arrow::compute::kernels::cmp;
+use arrow::compute::{concat, filter, nullif};
 use parking_lot::Mutex;
 
 use super::chunks::Chunk;
@@ -36,9 +37,14 @@ impl StatsArrays {
                     .map(|stats| Ok(stats.and_then(|stats| bound(stats, pick(stats).as_deref()?, ty, outward)))),
             )
         };
+        let (mut min, mut max) = (bounds(|stats| &stats.min, f64::min)?, bounds(|stats| &stats.max, f64::max)?);
+        // Bounds that cross are damaged, and would prune the file from every query.
+        if let Some(crossed) = cmp::gt(&min, &max).ok().filter(|crossed| crossed.true_count() > 0) {
+            (min, max) = (nullif(&min, &crossed)?, nullif(&max, &crossed)?);
+        }
         Ok(Self {
-            min: bounds(|stats| &stats.min, f64::min)?,
-            max: bounds(|stats| &stats.max, f64::max)?,
+            min,
+            max,
             null_counts: Arc::new(UInt64Array::from_iter(
                 files.iter().map(|stats| stats.and_then(|stats| stats.null_count)),
             )),

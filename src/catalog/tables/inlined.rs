@@ -7,7 +7,7 @@ use arrow::array::Int64Array;
 use crate::catalog::batch::{Action, Field, Kind, Param, Role, Write, row};
 use crate::catalog::rows::{Cell, Row, Rows};
 use crate::catalog::{Batch, Catalog, CatalogConnection};
-use crate::error::{Result, bail};
+use crate::error::{ErrorKind, Result, bail};
 use crate::format::column::{Column, ColumnType};
 use crate::format::files::Deletion;
 use crate::format::ids::{FileId, SnapshotId, TableId};
@@ -251,7 +251,11 @@ impl CatalogConnection {
     ) -> Result<Vec<InlinedRows>> {
         let values: Vec<_> = source.layout.columns.iter().map(selected).collect();
         let columns = [&self.system_columns()[..], &values].concat().join(", ");
-        let rows: Rows = self.select(&columns, &source.name, chosen, params).await?;
+        let rows: Rows =
+            self.select(&columns, &source.name, chosen, params).await.map_err(|error| match error.kind() {
+                ErrorKind::Corrupt => error.context(&source.name),
+                _ => error,
+            })?;
         let mut parts = Vec::new();
         for start in (0..rows.len()).step_by(PART_ROWS) {
             if start > 0 {

@@ -10,6 +10,7 @@ use crate::support::{Place, Sql, assert_sound, seeds};
 on_both!(
     nonsense_changes_no_answer_unnoticed,
     a_damaged_inlined_value_is_named,
+    bounds_that_cross_prune_nothing,
     a_senseless_row_is_kept_for_repair,
     no_table_is_compacted_while_a_row_has_lost_its_own
 );
@@ -73,8 +74,12 @@ const OPTIONAL: [&str; 10] = [
 ];
 const NAMES: [&str; 8] =
     ["schema_name", "table_name", "column_name", "view_name", "macro_name", "parameter_name", "source_name", "name"];
-/// Where any number is SQL.
-const SQL: [(&str, &str); 2] = [("ducklake_macro_impl", "sql"), ("ducklake_macro_parameters", "default_value")];
+/// Where any number is SQL, or a default that makes sense.
+const SQL: [(&str, &str); 3] = [
+    ("ducklake_column", "initial_default"),
+    ("ducklake_macro_impl", "sql"),
+    ("ducklake_macro_parameters", "default_value"),
+];
 
 /// Each catalog table and its columns, with the condition that picks the victim's rows.
 async fn cells(place: &Place) -> Vec<(String, String, String)> {
@@ -205,6 +210,12 @@ async fn judge(place: &Place, case: &str, is_tie: bool, right: &[Vec<String>]) -
         assert_bystander_works(&lake, case).await;
     }
     None
+}
+
+async fn bounds_that_cross_prune_nothing(place: Place) {
+    place.with("CREATE TABLE t AS SELECT value AS id FROM range(100)").await;
+    place.raw("UPDATE ducklake_file_column_stats SET max_value = '-7'").await;
+    assert_eq!(place.open().await.one("SELECT count(*) FROM t WHERE id > 90").await, "9");
 }
 
 async fn a_damaged_inlined_value_is_named(place: Place) {
