@@ -20,6 +20,7 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
@@ -84,6 +85,10 @@ pub fn paced(node: Plan) -> Result<Transformed<Plan>> {
         [input] if let Some(unnest) = node.downcast_ref::<UnnestExec>() => {
             let lists = unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect();
             step(&over(vec![step(input, Cut::ByLists(lists))])?, Cut::ByText)
+        }
+        // A repartition gathers the small batches into full ones again.
+        [input] if node.is::<RepartitionExec>() && input.exists(|below| Ok(below.is::<UnnestExec>()))? => {
+            step(&node, Cut::ByText)
         }
         [input] if node.downcast_ref().is_some_and(has_costly_frames) => {
             over(vec![step(input, Cut::ByTime(FEW_ROWS))])?
