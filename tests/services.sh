@@ -14,7 +14,7 @@ s3_command=()
 # The dependencies are those of a release with all features, so that tests and benchmarks share one build of them.
 checked_cargo() {
     local setting settings=()
-    for setting in "opt-level=$1" debug-assertions=true overflow-checks=true strip=false; do
+    for setting in "opt-level=$1" debug-assertions=true overflow-checks=true strip=false codegen-units=256; do
         settings+=(--config "profile.release.package.rowlake.$setting")
     done
     cargo "$2" --locked --release --all-features "${settings[@]}" "${@:3}"

@@ -46,37 +46,43 @@ impl<K: Hash + Eq> LruCache<K> {
         found?.downcast().ok()
     }
 
-    pub fn remove(&self, key: &K) {
+    /// Neither the host's recorder nor the freeing of what a change returns holds the lock.
+    fn change<T>(&self, change: impl FnOnce(&mut Contents<K>) -> T) -> T {
         let mut contents = self.contents.lock();
-        contents.bytes -= contents.entries.remove(key).map_or(0, |entry| entry.1);
-        self.counters.cache_bytes.set(contents.bytes as u64);
+        let (before, removed, after) = (contents.bytes, change(&mut contents), contents.bytes);
+        drop(contents);
+        self.counters.cache_bytes.change(before, after);
+        removed
+    }
+
+    pub fn remove(&self, key: &K) {
+        self.change(|contents| contents.entries.remove(key).inspect(|entry| contents.bytes -= entry.1));
     }
 
     pub fn forget(&self, is_gone: impl Fn(&K) -> bool) {
-        let mut contents = self.contents.lock();
-        contents.entries.retain(|key, _| !is_gone(key));
-        contents.bytes = contents.entries.values().map(|entry| entry.1).sum();
-        self.counters.cache_bytes.set(contents.bytes as u64);
+        self.change(|contents| {
+            contents.entries.retain(|key, _| !is_gone(key));
+            contents.bytes = contents.entries.values().map(|entry| entry.1).sum();
+        });
     }
 
     /// Replaces the key's value. One larger than the whole budget is not kept.
     pub fn put<T: Any + Send + Sync>(&self, key: K, value: Arc<T>, bytes: usize) {
-        let mut contents = self.contents.lock();
-        let mut evicted: Vec<_> = contents.entries.remove(&key).into_iter().collect();
-        contents.bytes -= evicted.first().map_or(0, |entry| entry.1);
-        if bytes <= self.budget {
-            contents.entries.insert(key, (value, bytes));
-            contents.bytes += bytes;
-        }
-        while contents.bytes > self.budget
-            && let Some((_, entry)) = contents.entries.pop_front()
-        {
-            contents.bytes -= entry.1;
-            evicted.push(entry);
-        }
-        self.counters.cache_bytes.set(contents.bytes as u64);
-        // Freeing a large table takes a while, and need not hold others up.
-        drop(contents);
+        self.change(|contents| {
+            let mut evicted: Vec<_> = contents.entries.remove(&key).into_iter().collect();
+            contents.bytes -= evicted.first().map_or(0, |entry| entry.1);
+            if bytes <= self.budget {
+                contents.entries.insert(key, (value, bytes));
+                contents.bytes += bytes;
+            }
+            while contents.bytes > self.budget
+                && let Some((_, entry)) = contents.entries.pop_front()
+            {
+                contents.bytes -= entry.1;
+                evicted.push(entry);
+            }
+            evicted
+        });
     }
 }
 

@@ -8,38 +8,40 @@ use parking_lot::Mutex;
 
 use crate::error::Error;
 
+/// A number that the lake keeps, and its name in the facade.
 #[derive(Debug)]
-pub struct Counter {
+struct Reading {
     name: &'static str,
     value: AtomicU64,
 }
 
-impl Counter {
-    fn new(name: &'static str) -> Self {
-        Self { name, value: AtomicU64::new(0) }
-    }
+#[derive(Debug)]
+pub struct Counter(Reading);
 
+impl Counter {
     pub fn add(&self, count: usize) {
-        self.value.fetch_add(count as u64, Relaxed);
-        metrics::counter!(self.name).increment(count as u64);
+        self.0.value.fetch_add(count as u64, Relaxed);
+        metrics::counter!(self.0.name).increment(count as u64);
     }
 }
 
 /// The facade is told of each change, so that it has the sum over the lakes that are open.
 #[derive(Debug)]
-pub struct Gauge {
-    name: &'static str,
-    value: AtomicU64,
-}
+pub struct Gauge(Reading);
 
 impl Gauge {
-    fn new(name: &'static str) -> Self {
-        Self { name, value: AtomicU64::new(0) }
+    pub fn set(&self, value: u64) {
+        self.report(self.0.value.swap(value, Relaxed), value);
     }
 
-    pub fn set(&self, value: u64) {
-        let before = self.value.swap(value, Relaxed);
-        metrics::gauge!(self.name).increment(value as f64 - before as f64);
+    /// Adds the difference of two values. Several changes can come in any order.
+    pub fn change(&self, from: usize, to: usize) {
+        self.0.value.fetch_add((to as u64).wrapping_sub(from as u64), Relaxed);
+        self.report(from as u64, to as u64);
+    }
+
+    fn report(&self, from: u64, to: u64) {
+        metrics::gauge!(self.0.name).increment(to as f64 - from as f64);
     }
 }
 
@@ -51,19 +53,12 @@ impl Drop for Gauge {
 
 /// The largest of some values, all of which go to a histogram of the facade.
 #[derive(Debug)]
-pub struct Maximum {
-    name: &'static str,
-    value: AtomicU64,
-}
+pub struct Maximum(Reading);
 
 impl Maximum {
-    fn new(name: &'static str) -> Self {
-        Self { name, value: AtomicU64::new(0) }
-    }
-
     pub fn record(&self, value: usize) {
-        self.value.fetch_max(value as u64, Relaxed);
-        metrics::histogram!(self.name).record(value as f64);
+        self.0.value.fetch_max(value as u64, Relaxed);
+        metrics::histogram!(self.0.name).record(value as f64);
     }
 }
 
@@ -107,13 +102,14 @@ macro_rules! counters {
 
         impl Default for Counters {
             fn default() -> Self {
-                Self { $($name: $kind::new($exported),)+ maintenance_error: Mutex::default() }
+                Self { $($name: $kind(Reading { name: $exported, value: AtomicU64::new(0) }),)+ maintenance_error: Mutex::default() }
             }
         }
 
         impl Counters {
             pub fn read(&self) -> Metrics {
-                Metrics { $($name: self.$name.value.load(Relaxed),)+ maintenance_error: self.maintenance_error.lock().clone() }
+                // A gauge is below zero for a moment if a fall overtakes the rise before it.
+                Metrics { $($name: self.$name.0.value.load(Relaxed).cast_signed().max(0).cast_unsigned(),)+ maintenance_error: self.maintenance_error.lock().clone() }
             }
         }
     };

@@ -120,7 +120,7 @@ async fn read(
         }
     };
 
-    let (range, newest) = ((data.since, probe.newest.id), probe.newest.id);
+    let (range, newest) = ((data.since, probe.newest), probe.newest.id);
     let among = first_file.map_or(Among::All, Among::From);
     let files = connection.data_files(table, range, among).await?;
     // A transaction can delete from a file that it adds itself.
@@ -164,7 +164,7 @@ async fn catch_up(
         data.apply(&super::Effect::EndFile(file, end))?;
         changed.insert(file);
     }
-    data.add_files(connection.data_files(table, (data.since, newest.id), Among::From(first_new)).await?)?;
+    data.add_files(connection.data_files(table, (data.since, newest), Among::From(first_new)).await?)?;
     // A new delete file ends or replaces the earlier ones.
     changed.iter().for_each(|file| data.forget_delete_files(*file));
     for files in Vec::from_iter(changed).chunks(MOST_NAMED) {
@@ -232,7 +232,7 @@ pub async fn files_with_deletions(connection: &mut CatalogConnection, table: Tab
             .await?
             .into_iter()
             .for_each(|file| data.add_delete_file(file));
-        data.add_files(connection.data_files(table, (ALL_HISTORY, data.head.id), files).await?)?;
+        data.add_files(connection.data_files(table, (ALL_HISTORY, data.head), files).await?)?;
     }
     Ok(data)
 }

@@ -131,7 +131,7 @@ fn maintain_does_the_schedulers_jobs() {
         run(&place, &["--encrypted", "--memory-limit", "64MiB", "sql", "--format", "jsonl", script]).1,
         "{\"m\":{\"1\":\"a\"}}\n"
     );
-    let report = "main.t: flushed 1 rows\nmain.t: replaced 2 files with 1\n0 rows outlived, 0 snapshots expired, 0 files deleted\n";
+    let report = "main.t: flushed 1 row\nmain.t: replaced 2 files with 1\nremoved 0 rows past their time to live, 0 old snapshots and 0 unused files\n";
     assert_eq!(run(&place, &["maintain"]), (0, String::new(), report.into()));
     assert!(place.objects().iter().all(|file| std::fs::read(file).unwrap().starts_with(b"PARE")));
 }

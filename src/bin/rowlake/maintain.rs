@@ -11,7 +11,7 @@ use crate::{Result, print, signals};
 pub async fn once(lake: &Lake) -> Result<()> {
     let done = lake.maintain_once(&Schedule::default()).await?;
     for table in &done.flushed {
-        print::note(format_args!("{}.{}: flushed {} rows", table.schema, table.table, table.rows));
+        print::note(format_args!("{}.{}: flushed {}", table.schema, table.table, print::counted(table.rows, "row")));
     }
     for table in &done.compacted {
         print::note(format_args!(
@@ -23,10 +23,10 @@ pub async fn once(lake: &Lake) -> Result<()> {
         print::note(format_args!("exported version {} to {}", export.version, export.location));
     }
     print::note(format_args!(
-        "{} rows outlived, {} snapshots expired, {} files deleted",
-        done.outlived,
-        done.expired.len(),
-        done.deleted.len()
+        "removed {} past their time to live, {} and {}",
+        print::counted(done.outlived, "row"),
+        print::counted(done.expired.len() as u64, "old snapshot"),
+        print::counted(done.deleted.len() as u64, "unused file")
     ));
     Ok(())
 }

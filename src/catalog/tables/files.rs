@@ -92,9 +92,10 @@ impl CatalogConnection {
     pub async fn data_files(
         &mut self,
         table: TableId,
-        (since, newest): (SnapshotId, SnapshotId),
+        (since, head): (SnapshotId, Snapshot),
         among: Among<'_>,
     ) -> Result<Vec<(DataFile, SnapshotId)>> {
+        let newest = head.id;
         let columns = format!(
             "{OBJECT}, file_format, data_file_id, begin_snapshot, end_snapshot, record_count, row_id_start, partial_max, \
              mapping_id, partition_id"
@@ -113,7 +114,7 @@ impl CatalogConnection {
             })
         };
         rows.map(|row| {
-            let id = row.get(6)?;
+            let id = row.up_to(6, head.next_file_id - 1)?;
             let file = DataFile {
                 id,
                 object: object(row)?,
