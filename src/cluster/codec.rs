@@ -27,9 +27,8 @@ use super::Plan;
 use super::settled::Settled;
 use super::write::WriteExec;
 use crate::engine::Memory;
-use crate::engine::host::remote::{Aggregate, Barrier, FileJob, Function, Op, PortableScan};
+use crate::engine::host::remote::{Aggregate, Barrier, FileJob, Function, PortableScan};
 use crate::error::{Error, ErrorKind, bail, error};
-use crate::format::types::LeafType;
 use crate::sql::first_state;
 use crate::storage::Storage;
 use crate::storage::cache::Cache;
@@ -163,10 +162,6 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_encode_udf(&self, function: &ScalarUDF, out: &mut Vec<u8>) -> Result<()> {
         match Function::of(function) {
-            // It tells JSON from text by its argument's metadata, which expressions lose on the way.
-            Some(Function { op: Op::Cast | Op::TryCast, ty: Some(ty) }) if ty.leaf() == Some(LeafType::Variant) => {
-                check_known(function, None)
-            }
             Some(ours) => pack(ours).map(|bytes| out.extend(bytes)),
             None => check_known(function, self.state.scalar_functions().get(function.name())),
         }

@@ -7,10 +7,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, IntervalMonthDayNanoArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, IntervalMonthDayNano, TimeUnit};
+use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, IntervalMonthDayNano, TimeUnit};
 
+use super::column::ColumnType;
+use super::document::{Document, Strictness};
 use super::types::LeafType;
 use super::value::{Value, in_range, in_wide_range, infinity, rescale};
+use super::zones::Zone;
 use super::{arrays, text, variant, wkb};
 use crate::error::{Error, Result, bail, error, sqlstate};
 
@@ -33,9 +36,10 @@ pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<Array
     }
     match to {
         LeafType::Variant => return variant::from_array(array),
-        LeafType::Json if given.is_nested() && coercion == Coercion::Assignment => return variant::to_json(array),
-        LeafType::Varchar if variant::is_storage(given) && coercion == Coercion::Assignment => {
-            return variant::to_text(array);
+        _ if coercion == Coercion::Assignment
+            && (variant::is_storage(given) || (given.is_nested() && to == LeafType::Json)) =>
+        {
+            return of_documents(array, to);
         }
         _ if is_stored && *given == to.arrow() => return Ok(array.clone()),
         // DataFusion reads a binary column as text if a string column has its name now.
@@ -60,6 +64,34 @@ pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<Array
         arrays::build(to, (0..array.len()).map(convert))?
     };
     if is_stored { Ok(array) } else { storable(array, to) }
+}
+
+/// Variants as values of a type, or nested values as JSON.
+fn of_documents(array: &ArrayRef, to: LeafType) -> Result<ArrayRef> {
+    let from = match variant::is_storage(array.data_type()) {
+        true => LeafType::Variant.into(),
+        false => ColumnType::from_field(&Field::new("", array.data_type().clone(), true))
+            .ok_or_else(|| error!(Invalid, "a value of Arrow type {} does not fit type {to}", array.data_type()))?,
+    };
+    documents(&from.coerce(array, Coercion::Stored)?, &from, &to.into(), Strictness::Exact, None)
+}
+
+/// Converts each value of an array as a [`Document`].
+pub fn documents(
+    array: &ArrayRef,
+    from: &ColumnType,
+    to: &ColumnType,
+    strictness: Strictness,
+    zone: Option<Zone>,
+) -> Result<ArrayRef> {
+    if (from.leaf(), to.leaf()) == (Some(LeafType::Json), Some(LeafType::Variant)) && strictness != Strictness::Lenient
+    {
+        return variant::from_json(array);
+    }
+    to.build((0..array.len()).map(|row| {
+        let value = from.value_at(array, row);
+        Ok(Document::typed(value.as_ref(), from)?.read(to, strictness, zone)?.map(Value::into_owned))
+    }))
 }
 
 /// Parquet's intervals: months, days and milliseconds, each in four bytes.
@@ -258,7 +290,7 @@ fn storable(array: ArrayRef, ty: LeafType) -> Result<ArrayRef> {
                 Value::Wide(int) if !in_wide_range(*int, ty) => {
                     bail!(Invalid, "{int} is outside the range of type {ty}")
                 }
-                Value::Text(json) if serde_json::from_str::<serde::de::IgnoredAny>(json).is_err() => {
+                Value::Text(json) if !super::json::is_valid(json) => {
                     return Err(misfit(&value, ty, ty));
                 }
                 Value::Bytes(bytes) if !wkb::is_valid(bytes) => {

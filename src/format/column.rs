@@ -97,6 +97,10 @@ impl ColumnType {
         Self::Nested(container, children.into_iter().enumerate().map(child).collect())
     }
 
+    pub fn list(element: impl Into<Self>) -> Self {
+        Self::nested(Container::List, [(String::new(), element.into())])
+    }
+
     /// The type that a column made from an Arrow field gets.
     pub fn from_field(field: &Field) -> Option<Self> {
         if let Some(leaf) = LeafType::from_field(field) {

@@ -308,6 +308,14 @@ impl LeafType {
         matches!(self, TimeTz | TimestampTz | TimestampTzNs)
     }
 
+    pub fn is_instant(self) -> bool {
+        matches!(self, TimestampTz | TimestampTzNs)
+    }
+
+    pub fn is_document(self) -> bool {
+        matches!(self, Json | Variant)
+    }
+
     pub fn is_timestamp(self) -> bool {
         matches!(self, Timestamp(_) | TimestampTz | TimestampTzNs)
     }

@@ -43,6 +43,15 @@ impl Value<'_> {
         }
     }
 
+    /// The same value, without a copy of its text or bytes.
+    pub fn borrowed(&self) -> Value<'_> {
+        match self {
+            Value::Text(text) => Value::Text(Cow::Borrowed(text)),
+            Value::Bytes(bytes) => Value::Bytes(Cow::Borrowed(bytes)),
+            other => other.clone(),
+        }
+    }
+
     /// The order of two values of one type that has bounds. NaN is above everything.
     pub fn compare(&self, other: &Value<'_>) -> Ordering {
         match (self, other) {

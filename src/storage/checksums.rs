@@ -94,6 +94,11 @@ fn entry<'a>(footer: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
     entries.iter().find(|entry| entry.key == key)?.value.as_deref()
 }
 
+/// Whether Rowlake wrote a file, unless it is encrypted.
+pub fn is_ours(footer: &ParquetMetaData) -> bool {
+    entry(footer, NAME).is_some()
+}
+
 fn extent(chunk: &ColumnChunkMetaData) -> Range<u64> {
     let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).cast_unsigned();
     start..start.saturating_add(chunk.compressed_size().cast_unsigned())

@@ -18,6 +18,7 @@ use crate::format::ids::ColumnId;
 use crate::format::layout::Layout;
 use crate::format::stats::{ColumnStats, StatsByColumn};
 use crate::format::types::LeafType;
+use crate::format::variant::shredding::Shredding;
 
 /// How many of a column's values in a row group are looked at, to choose its encoding.
 const SAMPLE: usize = 1024;
@@ -28,6 +29,8 @@ const ROWS_PER_ENTRY: usize = 8;
 pub struct Encoder {
     pub layout: Arc<Layout>,
     pub form: Form,
+    /// For the columns of variants that are shredded, by their position.
+    shreddings: BTreeMap<usize, Shredding>,
     arrow: SchemaRef,
     parquet: SchemaDescriptor,
     settings: WriteSettings,
@@ -53,7 +56,7 @@ impl RowGroup {
     }
 }
 
-/// The leaf that each of a column's Parquet columns belongs to. A variant has two.
+/// The leaf that each of a column's Parquet columns belongs to. A variant that is not shredded has two.
 fn chunk_owners(column: &Column) -> Vec<ColumnId> {
     let count = |column: &Column| column.ty.leaf().map_or(0, |leaf| if leaf == LeafType::Variant { 2 } else { 1 });
     flatten(std::slice::from_ref(column))
@@ -80,8 +83,31 @@ fn is_varied(batches: &[RecordBatch], column: usize, rows: usize) -> Result<bool
 
 impl Encoder {
     pub fn new(layout: Arc<Layout>, form: Form, settings: &WriteSettings) -> Result<Self> {
-        let (arrow, parquet) = form.schemas(&layout)?;
-        Ok(Self { layout, form, arrow: Arc::new(arrow), parquet, settings: settings.clone() })
+        Self::with_shreddings(layout, form, BTreeMap::new(), settings)
+    }
+
+    fn with_shreddings(
+        layout: Arc<Layout>,
+        form: Form,
+        shreddings: BTreeMap<usize, Shredding>,
+        settings: &WriteSettings,
+    ) -> Result<Self> {
+        let (arrow, parquet) = form.schemas(&layout, &shreddings)?;
+        Ok(Self { layout, form, shreddings, arrow: Arc::new(arrow), parquet, settings: settings.clone() })
+    }
+
+    /// One that shreds the paths that are common in these rows. `None` if there are none.
+    pub fn shredding(&self, batches: &[RecordBatch]) -> Result<Option<Self>> {
+        let mut shreddings = BTreeMap::new();
+        for (index, _) in
+            self.layout.columns.iter().enumerate().filter(|(_, column)| column.ty.leaf() == Some(LeafType::Variant))
+        {
+            let chosen = Shredding::choose(&Vec::from_iter(batches.iter().map(|batch| batch.column(index))))?;
+            shreddings.extend(chosen.map(|shredding| (index, shredding)));
+        }
+        (!shreddings.is_empty())
+            .then(|| Self::with_shreddings(self.layout.clone(), self.form, shreddings, &self.settings))
+            .transpose()
     }
 
     /// A file in memory for these row groups. The Parquet schema is the only one stored, as in DuckDB's files.
@@ -108,20 +134,29 @@ impl Encoder {
         let factory = ArrowRowGroupWriterFactory::new(&self.file_with(&varied)?, self.arrow.clone());
         let mut all_writers = factory.create_column_writers(0)?.into_iter().enumerate();
         for (index, column) in self.layout.columns.iter().enumerate() {
-            let mut writers: Vec<_> = chunk_owners(column).into_iter().zip(all_writers.by_ref()).collect();
+            let shredding = self.shreddings.get(&index);
+            let leaves =
+                || (0..self.parquet.num_columns()).filter(|leaf| self.parquet.get_column_root_idx(*leaf) == index);
+            let owners = if shredding.is_some() { leaves().map(|_| column.id).collect() } else { chunk_owners(column) };
+            let mut writers: Vec<_> = owners.into_iter().zip(all_writers.by_ref()).collect();
             if !wanted(index) {
                 continue;
             }
             for batch in batches {
                 ColumnStats::gather(&mut group.stats, column, batch.column(index))?;
-                let leaves =
-                    compute_leaves(self.arrow.field(index), &self.form.store(&column.ty, batch.column(index))?)?;
+                let stored = match shredding {
+                    Some(shredding) => shredding.apply(batch.column(index))?,
+                    None => self.form.store(&column.ty, batch.column(index))?,
+                };
+                let leaves = compute_leaves(self.arrow.field(index), &stored)?;
                 writers.iter_mut().zip(&leaves).try_for_each(|((_, (_, writer)), leaf)| writer.write(leaf))?;
             }
             for (owner, (place, writer)) in writers {
                 let mut chunk = writer.close()?;
                 // Parquet's bounds leave NaN out, and DuckDB would skip the row group by them.
-                if group.stats.get(&owner).is_some_and(|stats| stats.contains_nan || stats.lacks_bounds()) {
+                if shredding.is_none()
+                    && group.stats.get(&owner).is_some_and(|stats| stats.contains_nan || stats.lacks_bounds())
+                {
                     let closed = chunk.close_mut();
                     closed.metadata = closed.metadata.clone().into_builder().clear_statistics().build()?;
                     closed.column_index = None;

@@ -46,6 +46,7 @@ use tokio::runtime::Handle;
 
 pub use address::Address;
 pub use allowlist::{PathAllowlist, as_folder, resolved};
+pub use checksums::is_ours;
 pub use deletes::Dating;
 pub use external::{Footer, fields_as_read};
 pub use find::Wanted;

@@ -21,7 +21,7 @@ pub struct ParquetEncoder {
 
 impl ParquetEncoder {
     pub fn new(layout: Arc<Layout>, compression: Compression) -> Result<Self> {
-        let (stored, schema) = Form::Spelled.schemas(&layout)?;
+        let (stored, schema) = Form::Spelled.schemas(&layout, &Default::default())?;
         let properties = WriterProperties::builder()
             .set_compression(compression)
             .set_max_row_group_row_count(Some(122_880))

@@ -182,7 +182,7 @@ impl FileReader {
         )
     }
 
-    async fn metadata(&mut self) -> Result<Arc<ParquetMetaData>> {
+    pub async fn metadata(&mut self) -> Result<Arc<ParquetMetaData>> {
         let footer = self.footer().await?;
         self.checked_by.get_or_init(|| footer.clone());
         let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());

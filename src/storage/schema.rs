@@ -1,5 +1,6 @@
 //! How columns are held in Parquet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, FixedSizeBinaryArray, StringViewArray};
@@ -15,6 +16,7 @@ use crate::format::layout::Layout;
 use crate::format::nested::{self, Parts};
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::format::variant::shredding::{METADATA, Shredding, VALUE};
 use crate::format::{arrays, text};
 
 /// How a file holds intervals and 128-bit integers.
@@ -101,24 +103,27 @@ impl Form {
     }
 
     /// The Arrow schema of what [`Form::store`] gives, and the Parquet schema that it is written under.
-    pub fn schemas(self, layout: &Layout) -> Result<(Schema, SchemaDescriptor)> {
-        let field = |column: &Column| {
-            let stored = self.store(&column.ty, &column.ty.repeat(None, 0)?)?;
-            Ok(Field::new(&column.name, DataType::clone(stored.data_type()), true))
-        };
-        let fields = layout.columns.iter().map(field).collect::<Result<Vec<_>>>()?;
-        let types = layout
-            .columns
-            .iter()
-            .map(|column| self.parquet_type(column, Repetition::OPTIONAL))
-            .collect::<Result<_>>()?;
+    pub fn schemas(
+        self,
+        layout: &Layout,
+        shreddings: &BTreeMap<usize, Shredding>,
+    ) -> Result<(Schema, SchemaDescriptor)> {
+        let (mut fields, mut types) = (Vec::new(), Vec::new());
+        for (index, column) in layout.columns.iter().enumerate() {
+            let stored = match shreddings.get(&index) {
+                Some(shredding) => DataType::Struct(shredding.column_fields()),
+                None => self.store(&column.ty, &column.ty.repeat(None, 0)?)?.data_type().clone(),
+            };
+            fields.push(Field::new(&column.name, stored, true));
+            types.push(self.parquet_type(column, Repetition::OPTIONAL, shreddings.get(&index))?);
+        }
         Ok((
             Schema::new(fields),
             SchemaDescriptor::new(Type::group_type_builder("schema").with_fields(types).build()?.into()),
         ))
     }
 
-    fn parquet_type(self, column: &Column, repetition: Repetition) -> Result<TypePtr> {
+    fn parquet_type(self, column: &Column, repetition: Repetition, shredding: Option<&Shredding>) -> Result<TypePtr> {
         let (name, id) = (column.name.as_str(), i32::try_from(column.id.0).ok());
         let group = |logical, fields| {
             Type::group_type_builder(name)
@@ -133,7 +138,7 @@ impl Form {
             let is_key = |index| index == 0 && matches!(column.ty, ColumnType::Nested(Container::Map, _));
             let each = column.ty.children().iter().enumerate();
             each.map(|(index, child)| {
-                self.parquet_type(child, if is_key(index) { Repetition::REQUIRED } else { Repetition::OPTIONAL })
+                self.parquet_type(child, if is_key(index) { Repetition::REQUIRED } else { Repetition::OPTIONAL }, None)
             })
             .collect::<Result<Vec<_>>>()
         };
@@ -153,10 +158,14 @@ impl Form {
             (ColumnType::Nested(Container::List, _), _) => group(Some(LogicalType::List), repeated("list")?),
             (ColumnType::Nested(Container::Map, _), _) => group(Some(LogicalType::Map), repeated("key_value")?),
             (_, None) => group(None, children()?),
-            (_, Some(LeafType::Variant)) => group(
-                Some(LogicalType::variant(Some(1))),
-                vec![part("metadata", Repetition::REQUIRED)?, part("value", Repetition::OPTIONAL)?],
-            ),
+            (_, Some(LeafType::Variant)) => {
+                let mut parts = vec![part(METADATA, Repetition::REQUIRED)?, part(VALUE, Repetition::OPTIONAL)?];
+                if let Some(shredding) = shredding {
+                    let typed = ArrowSchemaConverter::new().convert(&Schema::new(vec![shredding.typed_field()]))?;
+                    parts.extend_from_slice(typed.root_schema().get_fields());
+                }
+                group(Some(LogicalType::variant(Some(1))), parts)
+            }
             (_, Some(LeafType::Geometry)) => {
                 primitive(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::geometry(None))).build()
             }

@@ -170,7 +170,7 @@ impl<'a> FileWriter<'a> {
             batch = batch.slice(taken, batch.num_rows() - taken);
             if taken == room {
                 self.drain(*ENCODERS - 1).await?;
-                self.encode_group(1);
+                self.encode_group(1)?;
             }
         }
         Ok(())
@@ -193,14 +193,21 @@ impl<'a> FileWriter<'a> {
     pub async fn finish(mut self) -> Result<Vec<NewFile>> {
         // No more row groups come to keep the other cores busy.
         let idle = ENCODERS.saturating_sub(self.encoding.len());
-        self.encode_group(idle.min(self.group.2 / BYTES_PER_TASK).max(1));
+        self.encode_group(idle.min(self.group.2 / BYTES_PER_TASK).max(1))?;
         self.drain(0).await?;
         self.finish_file().await?;
         Ok(std::mem::take(&mut self.files))
     }
 
-    fn encode_group(&mut self, tasks: usize) {
+    fn encode_group(&mut self, tasks: usize) -> Result<()> {
         let group: Arc<[RecordBatch]> = std::mem::take(&mut self.group).0.into();
+        // A file has one schema, so its first rows decide.
+        if self.open.is_none()
+            && self.encoding.is_empty()
+            && let Some(encoder) = self.encoder.shredding(&group)?
+        {
+            self.encoder = Arc::new(encoder);
+        }
         let task = |number| {
             let (encoder, group) = (self.encoder.clone(), group.clone());
             let needed = encoder.layout.stack();
@@ -211,6 +218,7 @@ impl<'a> FileWriter<'a> {
         if !group.is_empty() {
             self.encoding.push_back((0..tasks).map(task).collect());
         }
+        Ok(())
     }
 
     /// Appends encoded row groups until no more than `left` are still being encoded.

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::arithmetic::{Arithmetic, overflow};
 use super::keys::length;
 use super::operand::{Operand, zip};
+use super::zones::Zones;
 use crate::error::{Result, bail, error};
 use crate::format::limits::SERIES_LENGTH;
 use crate::format::types::LeafType;
@@ -84,7 +85,7 @@ impl Part {
     }
 
     /// For the parts of a day.
-    fn nanos(self) -> Option<i64> {
+    pub fn nanos(self) -> Option<i64> {
         Some(match self {
             Self::Hour => 3600 * SECOND,
             Self::Minute => 60 * SECOND,
@@ -92,6 +93,19 @@ impl Part {
             Self::Millisecond => 1_000_000,
             Self::Microsecond => 1000,
             Self::Nanosecond => 1,
+            _ => return None,
+        })
+    }
+
+    /// For the parts that are made of months.
+    pub(super) fn months(self) -> Option<i64> {
+        Some(match self {
+            Self::Month => 1,
+            Self::Quarter => 3,
+            Self::Year => 12,
+            Self::Decade => 120,
+            Self::Century => 1200,
+            Self::Millennium => 12_000,
             _ => return None,
         })
     }
@@ -173,13 +187,13 @@ impl Day {
     }
 
     /// Since the start of year 0.
-    fn months(self) -> i64 {
+    pub(super) fn months(self) -> i64 {
         self.year() * 12 + i64::from(self.date.month0())
     }
 }
 
 /// The days since 1970 of a day in a month since year 0, or of that month's last day if it is shorter.
-fn day_in(months: i64, day: u32) -> Option<i64> {
+pub(super) fn day_in(months: i64, day: u32) -> Option<i64> {
     let (year, month) = (months.div_euclid(12), months.rem_euclid(12) as u32 + 1);
     let first = NaiveDate::from_ymd_opt(year.rem_euclid(400) as i32, month, 1)?;
     let day = day.min(first.num_days_in_month().into());
@@ -241,17 +255,12 @@ impl Clock {
             Part::Day => return self.join(days, 0),
             // 1970 began on a Thursday.
             Part::Week => return self.join(days - (days + 3).rem_euclid(7), 0),
-            Part::Month => 1,
-            Part::Quarter => 3,
-            Part::Year => 12,
-            Part::Decade => 120,
-            Part::Century => 1200,
-            _ => 12_000,
+            _ => part.months()?,
         };
         self.join(day_in(Day::new(days).months().div_euclid(months) * months, 1)?, 0)
     }
 
-    fn shift(self, ticks: i64, span: Span) -> Option<i64> {
+    pub(super) fn shift(self, ticks: i64, span: Span) -> Option<i64> {
         if !self.is_finite(ticks) {
             return Some(ticks);
         }
@@ -396,13 +405,20 @@ pub fn bin(width: &Operand, value: &Operand, origin: &Operand) -> Result<ArrayRe
 }
 
 /// For each row, the list of the moments from a start towards an end.
-pub fn series(start: &Operand, end: &Operand, step: &Operand, includes_end: bool) -> Result<ArrayRef> {
+pub fn series(
+    start: &Operand,
+    end: &Operand,
+    step: &Operand,
+    zone: Option<&Operand>,
+    includes_end: bool,
+) -> Result<ArrayRef> {
     use arrow::array::AsArray;
     let (clock, ty) = (Clock::of_operand(start)?, start.ty()?);
     let ticks = |operand: &Operand| Ok::<_, crate::error::Error>(cast(&operand.each()?, &DataType::Int64)?);
     let (starts, ends, steps) = (ticks(start)?, ticks(end)?, step.each()?);
     let bounds = starts.as_primitive::<Int64Type>().iter().zip(ends.as_primitive::<Int64Type>());
-    let (mut moments, mut lengths) = (Vec::new(), Vec::new());
+    let (mut moments, mut lengths, zone) =
+        (Vec::new(), Vec::new(), zone.map(|zone| Zones::of(Some(zone))).transpose()?.and_then(|zones| zones.at(0)));
     for ((start, end), step) in bounds.zip(steps.as_primitive::<IntervalMonthDayNanoType>()) {
         let Some(((start, end), step)) = start.zip(end).zip(step) else {
             lengths.push(None);
@@ -415,7 +431,9 @@ pub fn series(start: &Operand, end: &Operand, step: &Operand, includes_end: bool
         }
         let is_within =
             |moment: &i64| if *moment == end { includes_end } else { (*moment < end) == signs.contains(&1) };
-        let (before, each) = (moments.len(), std::iter::successors(Some(start), |moment| clock.shift(*moment, step)));
+        let next =
+            |moment: &i64| zone.map_or_else(|| clock.shift(*moment, step), |zone| clock.shift_in(zone, *moment, step));
+        let (before, each) = (moments.len(), std::iter::successors(Some(start), next));
         moments.extend(each.take_while(is_within).take(SERIES_LENGTH + 1 - before));
         if moments.len() > SERIES_LENGTH {
             bail!(Invalid, "a series of times has more than {SERIES_LENGTH} values");

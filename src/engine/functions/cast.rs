@@ -21,7 +21,6 @@ fn by_arrow(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
 pub fn convert(values: &ArrayRef, from: Option<LeafType>, to: &ColumnType) -> Result<ArrayRef> {
     match (from, to.leaf()) {
         _ if values.data_type().is_null() => Ok(new_null_array(&to.arrow(), values.len())),
-        (Some(Json), Some(Variant)) => variant::from_json(values),
         (None, Some(Varchar)) if !variant::is_storage(values.data_type()) => nested_as_text(values),
         (Some(from), Some(leaf)) if let Some(Ok(converted)) = quickly(values, from, leaf) => Ok(converted),
         (Some(from @ Varchar), Some(leaf @ (Interval | Date))) => match to.coerce(values, Coercion::Assignment) {
@@ -87,6 +86,12 @@ fn quickly(values: &ArrayRef, from: LeafType, to: LeafType) -> Option<Result<Arr
         (Float64, _) if wanted.is_integer() => {
             by_arrow(&values.as_primitive_opt::<Float64Type>()?.unary::<_, Float64Type>(f64::round_ties_even), wanted)
         }
+        // What Arrow does not read, such as `1.5` or ` 1`, goes the general way.
+        (Varchar, _) if wanted.is_integer() => by_arrow(values, wanted),
+        (Varchar, Float64) => by_arrow(values, wanted)
+            .ok()
+            .filter(|floats| floats.as_primitive::<Float64Type>().values().iter().all(|float| float.is_finite()))
+            .map(Ok)?,
         (Decimal { .. }, Float64) => Ok(Arc::new(doubles(values.as_primitive_opt()?, from.scale()))),
         _ => {
             let convert = Clock::of(from)?.converter(Clock::of(to)?)?;

@@ -1,4 +1,4 @@
-//! Values that are equal though their bits differ: the two zeros, all NaNs, and intervals of one length.
+//! Values that are equal though their bits differ: the two zeros, all NaNs, intervals of one length, and variants.
 //!
 //! DataFusion compares, hashes and sorts by bits. So a key is first made [`canonical`].
 
@@ -32,8 +32,13 @@ const NULLS_LAST: SortOptions = SortOptions { descending: false, nulls_first: fa
 /// Whether equal values of a type can have different bits.
 pub fn has_several_spellings(ty: &DataType) -> bool {
     matches!(ty, DataType::Float32 | DataType::Float64 | DataType::Interval(IntervalUnit::MonthDayNano))
+        || is_variant(ty)
         || Container::of_arrow(ty)
             .is_some_and(|(_, children)| children.iter().any(|child| has_several_spellings(child.data_type())))
+}
+
+fn is_variant(ty: &DataType) -> bool {
+    matches!(ty, DataType::Struct(fields) if fields.len() == 2 && *fields == crate::format::variant::fields())
 }
 
 /// In nanoseconds, with 30 days to a month.
@@ -64,6 +69,7 @@ pub fn canonical(values: &ArrayRef) -> Result<ArrayRef> {
                 ))
             })?)
         }
+        ty if is_variant(ty) => super::variants::canonical(values)?,
         ty if has_several_spellings(ty) => {
             let data = values.to_data();
             let children = data.child_data().iter().map(|child| Ok(canonical(&make_array(child.clone()))?.to_data()));
@@ -81,6 +87,9 @@ pub fn one_nan(values: &ArrayRef) -> ArrayRef {
 
 /// A NULL within a value comes after all else. DataFusion puts it first in comparisons, and in sorts where NULLs go.
 pub fn sort_key(values: &ArrayRef) -> Result<ArrayRef> {
+    if is_variant(values.data_type()) {
+        return super::variants::sort_key(values);
+    }
     let converter = RowConverter::new(vec![SortField::new_with_options(values.data_type().clone(), NULLS_LAST)])?;
     let (offsets, bytes, _) = converter.convert_columns(&[canonical(values)?])?.try_into_binary()?.into_parts();
     Ok(Arc::new(BinaryArray::try_new(offsets, bytes, values.logical_nulls())?))

@@ -1,18 +1,30 @@
-//! The functions that Rowlake evaluates itself, because DataFusion's own give another answer than SQL should.
+//! The functions that Rowlake evaluates itself, because DataFusion lacks them or gives another answer than SQL should.
 //!
-//! None is called by name. [`typing`](super::optimizer::typing) puts a [`Function`] in the place of an operator, a cast
-//! or a call, with arguments of just the types that it takes. DataFusion then runs it as any other.
+//! [`typing`](super::optimizer::typing) or the binder puts a [`Function`] in the place of an operator, a cast or a call, with
+//! arguments of just the types that it takes. DataFusion then runs it as any other. Those that the optimizer has to know
+//! have an [`Op`] of their own, and the rest are [`kernel`]s, in a file for each family.
 
 pub mod aggregates;
 mod arithmetic;
 pub mod builtin;
 mod calendar;
+pub mod carry;
 mod cast;
+mod dates;
+mod formats;
+mod funnels;
+mod json;
+mod kernel;
 mod keys;
+mod lists;
+mod numbers;
 mod operand;
 mod patterns;
 mod regexps;
 pub mod sizes;
+mod strptime;
+mod texts;
+mod variants;
 mod zones;
 
 use std::fmt::Write;
@@ -29,12 +41,18 @@ use serde::{Deserialize, Serialize};
 
 pub use arithmetic::{Arithmetic, Rounding};
 pub use calendar::{Clock, Part};
-pub use cast::convert;
+pub use cast::{convert, try_convert};
+pub use json::node_type;
+pub use kernel::Kernel;
 pub use keys::{Pick, canonical, has_several_spellings};
+pub use variants::Reading;
 
 use crate::error::{ErrorKind, Result, bail, error};
+use crate::format::coerce::{self, Coercion};
 use crate::format::column::ColumnType;
+use crate::format::document::Strictness;
 use crate::format::nested::Parts;
+use crate::format::path::Step;
 use crate::format::reshape::FieldIds;
 use crate::format::types::LeafType;
 use operand::Operand;
@@ -57,8 +75,21 @@ pub enum Op {
     Between,
     /// DataFusion's function of this name, without what it tells the optimizer, with one NaN for all, and of a bounded size.
     Plain(String),
-    RegexpReplace,
-    RegexpMatch,
+    Kernel(String),
+    /// A cast of a document, or one that depends on a time zone, which is then its second argument.
+    Convert(ColumnType, Strictness),
+    /// Its argument as it is, under a type that tells JSON from text.
+    Label,
+    /// What a variant has at a path.
+    Path(Vec<Step>),
+    /// Reads a path from a file's shredded columns.
+    Shredded(Reading),
+    /// Reads a path from whole variants.
+    Read(Reading),
+    /// Its first argument, unless the second has an error for some row.
+    Checked,
+    /// An aggregate of each row's list.
+    Fold(aggregates::Aggregate),
     Pick(Pick),
     /// A struct's field, by its position.
     Field(usize),
@@ -75,7 +106,7 @@ pub enum Op {
     AtTimeZone,
     Strftime,
     ToChar,
-    /// Reads text by the first of some patterns that fits.
+    /// Reads text by the first of some patterns that fits. The zone comes before them all.
     Strptime,
     /// A moment from a count of so many parts of a second.
     FromEpoch(i64),
@@ -97,6 +128,11 @@ impl Op {
     pub fn call(self, arguments: Vec<Expr>) -> Expr {
         Function { op: self, ty: None }.call(arguments)
     }
+}
+
+/// A call of a kernel, whose arguments have the types that it takes.
+pub fn kernel(name: &str, gives: impl Into<ColumnType>, arguments: Vec<Expr>) -> Expr {
+    Op::Kernel(name.to_owned()).giving(gives).call(arguments)
 }
 
 impl Function {
@@ -133,6 +169,11 @@ impl Function {
             Op::Round(way) => format!("{way:?}"),
             Op::Pick(which) => format!("{which:?}"),
             Op::Plain(name) => name.clone(),
+            // One kernel can give several types.
+            Op::Kernel(name) => format!("{name}_{}", ty()),
+            Op::Convert(from, strictness) => format!("{from}_{strictness:?}_to_{}", ty()),
+            Op::Label => format!("as_{}", ty()),
+            Op::Path(_) | Op::Shredded(_) | Op::Read(_) | Op::Fold(_) => return format!("{:?}", self.op),
             Op::Part(_) => "date_part".to_owned(),
             other => format!("{other:?}"),
         }
@@ -159,8 +200,18 @@ impl Function {
             (Op::Canonical, [value], _) => canonical(&value.values),
             (Op::SortKey, [value], _) => keys::sort_key(&value.values),
             (Op::Between, [value, low, high], _) => keys::between(value, low, high),
-            (Op::RegexpReplace, [text, pattern, by, flags], _) => regexps::replace(text, pattern, by, flags),
-            (Op::RegexpMatch, [text, pattern, flags], _) => regexps::first_match(text, pattern, flags),
+            (Op::Kernel(name), _, Some(to)) if let Some(kernel) = Kernel::named(name) => kernel.evaluate(arguments, to),
+            (Op::Convert(from, strictness), [value, zone @ ..], Some(to)) => {
+                let zone =
+                    zone.first().map(|zone| zones::Zones::of(Some(zone))).transpose()?.and_then(|zones| zones.at(0));
+                coerce::documents(&value.each()?, from, to, *strictness, zone)
+            }
+            (Op::Label, [value], Some(to)) => to.coerce(&value.values, Coercion::Stored),
+            (Op::Path(steps), [value], _) => variants::at_path(&value.values, steps),
+            (Op::Shredded(reading), [typed, encoded @ ..], _) => reading.of_shredded(typed, encoded),
+            (Op::Read(reading), [value], _) => reading.of_variants(&value.values),
+            (Op::Checked, [values, errors], _) => variants::checked(values, errors),
+            (Op::Fold(aggregate), _, Some(to)) => to.coerce(&lists::aggregate(aggregate, arguments)?, Coercion::Stored),
             (Op::Pick(which), [first, rest @ ..], _) => keys::pick(*which, first, rest),
             (Op::Field(index), [value], _) => Parts::of(&value.values)?
                 .and_then(|parts| parts.children.into_iter().nth(*index))
@@ -175,27 +226,70 @@ impl Function {
             (Op::Part(part), [_, value], _) => calendar::extract(*part, value),
             (Op::Truncate(part), [value], _) => calendar::truncate(*part, value),
             (Op::Bin, [width, value, origin], _) => calendar::bin(width, value, origin),
-            (Op::Series { includes_end }, [start, end, step], _) => calendar::series(start, end, step, *includes_end),
+            (Op::Series { includes_end }, [start, end, step, zone @ ..], _) => {
+                calendar::series(start, end, step, zone.first(), *includes_end)
+            }
             (Op::AtTimeZone, [value, zone], _) => zones::at_time_zone(value, zone, self.leaf()?),
-            (Op::Strftime, [value, pattern], _) => patterns::format(value, pattern, patterns::strftime),
-            (Op::ToChar, [value, pattern], _) => patterns::format(value, pattern, patterns::to_char),
-            (Op::Strptime, [text, patterns @ ..], _) => patterns::parse(text, patterns, self.leaf()?),
+            (Op::Strftime, [value, pattern, zone @ ..], _) => {
+                patterns::format(value, pattern, zone.first(), patterns::strftime)
+            }
+            (Op::ToChar, [value, pattern, zone @ ..], _) => {
+                patterns::format(value, pattern, zone.first(), patterns::to_char)
+            }
+            (Op::Strptime, [zone, text, patterns @ ..], _) => patterns::parse(zone, text, patterns, self.leaf()?),
             (Op::FromEpoch(per_second), [count], _) => calendar::from_epoch(count, *per_second, self.leaf()?),
             _ => bail!(Internal, "{} cannot be evaluated for {} arguments", self.name(), arguments.len()),
         }
+    }
+
+    /// Its value, if all the arguments are literals.
+    pub fn of_literals(&self, arguments: &[Expr]) -> Result<Option<ScalarValue>> {
+        let operand =
+            |value: &ScalarValue| Operand::new(value.clone().into(), Field::new("", value.data_type(), true).into(), 1);
+        let Some(operands) =
+            arguments.iter().map(|argument| argument.as_literal().map(operand)).collect::<Option<Result<Vec<_>>>>()
+        else {
+            return Ok(None);
+        };
+        Ok(Some(ScalarValue::try_from_array(&self.evaluate(&operands?)?, 0)?))
     }
 
     /// Whether some values give an error.
     pub fn can_fail(&self) -> bool {
         match self.op {
             Op::Arithmetic(_) => !self.leaf().is_ok_and(LeafType::is_float),
-            _ => matches!(self.op, Op::Cast | Op::InDomain(_) | Op::Strptime | Op::OnlyValue | Op::AtTimeZone),
+            Op::Convert(_, strictness) => strictness != Strictness::Lenient,
+            _ => matches!(
+                self.op,
+                Op::Kernel(_)
+                    | Op::Checked
+                    | Op::Fold(_)
+                    | Op::Cast
+                    | Op::InDomain(_)
+                    | Op::Strptime
+                    | Op::OnlyValue
+                    | Op::AtTimeZone
+            ),
         }
     }
 
     /// Whether its value is NULL wherever an argument is.
     fn is_strict(&self) -> bool {
-        !matches!(self.op, Op::Pick(_) | Op::OnlyValue | Op::Now | Op::Strptime | Op::Between | Op::Plain(_))
+        if let Op::Kernel(name) = &self.op {
+            return matches!(Kernel::named(name), Some(Kernel::Row(_)));
+        }
+        !matches!(
+            self.op,
+            Op::Shredded(_)
+                | Op::Checked
+                | Op::Fold(_)
+                | Op::Pick(_)
+                | Op::OnlyValue
+                | Op::Now
+                | Op::Strptime
+                | Op::Between
+                | Op::Plain(_)
+        )
     }
 }
 
@@ -239,9 +333,9 @@ impl ScalarUDFImpl for Udf {
         }
         let Function { op, ty } = &self.function;
         // Infinity has no parts and no spelling, and a variant that holds a null becomes NULL.
-        let makes_nulls =
-            matches!(op, Op::TryCast | Op::Field(_) | Op::OnlyValue | Op::Part(_) | Op::ToChar | Op::RegexpMatch)
-                || ty.as_ref().is_some_and(|ty| ty.leaf() == Some(LeafType::Variant));
+        let makes_nulls = matches!(op, Op::TryCast | Op::Field(_) | Op::OnlyValue | Op::Part(_) | Op::ToChar)
+            || matches!(op, Op::Kernel(_) | Op::Convert(..) | Op::Shredded(_) | Op::Read(_) | Op::Fold(_))
+            || ty.as_ref().is_some_and(|ty| ty.leaf() == Some(LeafType::Variant));
         let mut given = call.arg_fields.iter().map(|field| field.is_nullable());
         let is_nullable = match op {
             Op::Pick(_) => given.all(|is_nullable| is_nullable),

@@ -32,6 +32,23 @@ impl Operand {
         self.values.len() != self.rows
     }
 
+    /// Where a row's value is.
+    pub fn index(&self, row: usize) -> usize {
+        if self.is_constant() { 0 } else { row }
+    }
+
+    /// For each row.
+    pub fn nulls(&self) -> Option<NullBuffer> {
+        let nulls = self.values.logical_nulls().filter(|nulls| nulls.null_count() > 0)?;
+        Some(if self.is_constant() { NullBuffer::new_null(self.rows) } else { nulls })
+    }
+
+    /// For an argument that typing has given the Arrow type of some column type. JSON counts as text.
+    pub fn column_type(&self) -> Result<ColumnType> {
+        let plain = arrow::datatypes::Field::new("", self.values.data_type().clone(), true);
+        ColumnType::from_field(&plain).ok_or_else(|| self.unexpected())
+    }
+
     pub fn leaf(&self) -> Option<LeafType> {
         LeafType::from_field(&self.field)
     }
@@ -69,7 +86,7 @@ impl Operand {
 
     /// A row's value, for an error.
     pub fn shown(&self, row: usize) -> String {
-        let (ty, row) = (ColumnType::from_field(&self.field), if self.is_constant() { 0 } else { row });
+        let (ty, row) = (ColumnType::from_field(&self.field), self.index(row));
         ty.and_then(|ty| Some(text::nested::format(&ty.value_at(&self.values, row)?, &ty))).unwrap_or_default()
     }
 }

@@ -9,10 +9,13 @@ use arrow::datatypes::{DataType, Int64Type};
 use chrono::format::{Parsed, StrftimeItems};
 use chrono::{Datelike, NaiveTime, Timelike};
 
-use super::calendar::{Clock, Day, of_ticks};
+use super::calendar::{Clock, DAY_NANOS, Day, of_ticks};
 use super::operand::Operand;
+use super::zones::Zones;
 use crate::error::{Result, bail, error, sqlstate};
+use crate::format::text::format_offset;
 use crate::format::types::LeafType;
+use crate::format::zones::Zone;
 
 const MONTHS: [&str; 12] = [
     "January",
@@ -34,10 +37,15 @@ pub struct Moment {
     day: Day,
     days: i64,
     time: NaiveTime,
-    is_zoned: bool,
+    /// For an instant, the zone that shows it and how many seconds that is east of UTC.
+    zone: Option<(Zone, i32)>,
 }
 
 impl Moment {
+    fn offset(&self) -> i32 {
+        self.zone.map_or(0, |(_, offset)| offset)
+    }
+
     fn iso_year(&self) -> i64 {
         self.day.year() + i64::from(self.day.date.iso_week().year() - self.day.date.year())
     }
@@ -59,8 +67,9 @@ impl Moment {
 /// Writes a moment by a pattern, or else gives the text of an infinite one.
 type Writer = fn(Result<&Moment, i64>, &str, &mut String) -> Result<bool>;
 
-pub fn format(value: &Operand, patterns: &Operand, write: Writer) -> Result<ArrayRef> {
-    let (clock, is_zoned) = (Clock::of_operand(value)?, value.ty()?.is_zoned());
+pub fn format(value: &Operand, patterns: &Operand, zone: Option<&Operand>, write: Writer) -> Result<ArrayRef> {
+    let (clock, zone) =
+        (Clock::of_operand(value)?, Zones::of(zone)?.at(0).filter(|_| value.ty().is_ok_and(LeafType::is_zoned)));
     let (moments, mut texts, mut text) = (cast(&value.each()?, &DataType::Int64)?, StringBuilder::new(), String::new());
     for given in moments.as_primitive::<Int64Type>().iter().zip(&patterns.texts()?) {
         let (Some(ticks), Some(pattern)) = given else {
@@ -68,8 +77,11 @@ pub fn format(value: &Operand, patterns: &Operand, write: Writer) -> Result<Arra
             continue;
         };
         let (days, nanos) = clock.split(ticks);
+        let zone = zone.map(|zone| (zone, zone.offset_at(days, nanos).unwrap_or(0)));
+        let nanos = nanos + zone.map_or(0, |(_, offset)| i64::from(offset) * 1_000_000_000);
+        let (days, nanos) = (days + nanos.div_euclid(DAY_NANOS), nanos.rem_euclid(DAY_NANOS));
         let time = NaiveTime::MIN + chrono::TimeDelta::nanoseconds(nanos);
-        let moment = Moment { day: Day::new(days), days, time, is_zoned };
+        let moment = Moment { day: Day::new(days), days, time, zone };
         text.clear();
         let has_text = write(if clock.is_finite(ticks) { Ok(&moment) } else { Err(ticks) }, pattern, &mut text)?;
         texts.append_option(has_text.then_some(&text));
@@ -122,8 +134,8 @@ pub fn strftime(moment: Result<&Moment, i64>, pattern: &str, out: &mut String) -
             'g' => number(out, time.nanosecond() / 1_000_000, 3),
             'f' => number(out, time.nanosecond() / 1000, 6),
             'n' => number(out, time.nanosecond(), 9),
-            'z' => out.push_str("+00"),
-            'Z' => out.push_str(if moment.is_zoned { "UTC" } else { "" }),
+            'z' => out.push_str(&format_offset(moment.offset())),
+            'Z' => out.extend(moment.zone.map(|(zone, _)| zone.to_string())),
             'c' => drop(strftime(Ok(moment), "%Y-%m-%d %H:%M:%S", out)?),
             'x' | 'F' => drop(strftime(Ok(moment), "%Y-%m-%d", out)?),
             'X' | 'T' => drop(strftime(Ok(moment), "%H:%M:%S", out)?),
@@ -138,7 +150,7 @@ enum Field {
     Number(i64, usize),
     /// It takes the case of its pattern, and is padded to a width.
     Name(&'static str, usize),
-    Fixed(&'static str),
+    Fixed(String),
     Unsupported,
 }
 
@@ -190,10 +202,11 @@ fn field(moment: &Moment, pattern: &str) -> Option<(Field, usize)> {
         "CC" => Number((year - 1) / 100 + 1, 2),
         "J" => Number(moment.days + 2_440_588, 0),
         "Q" => Number((date.month0() / 3 + 1).into(), 0),
-        "TZ" => Name(if moment.is_zoned { "UTC" } else { "" }, 0),
-        "TZH" | "OF" => Fixed("+00"),
-        "TZM" => Fixed("00"),
-        "FX" => Fixed(""),
+        "TZ" if moment.zone.is_none_or(|(zone, _)| zone == Zone::UTC) => Name(moment.zone.map_or("", |_| "UTC"), 0),
+        "OF" => Fixed(format_offset(moment.offset() / 60 * 60)),
+        "TZH" => Fixed(format_offset(moment.offset())[..3].to_owned()),
+        "TZM" => Fixed(format!("{:02}", moment.offset().abs() / 60 % 60)),
+        "FX" => Fixed(String::new()),
         _ => Unsupported,
     };
     Some((field, name.len()))
@@ -240,17 +253,18 @@ pub fn to_char(moment: Result<&Moment, i64>, pattern: &str, out: &mut String) ->
                 };
                 let _ = write!(out, "{name:0$}", if is_padded { width } else { 0 });
             }
-            Field::Fixed(text) => out.push_str(text),
+            Field::Fixed(text) => out.push_str(&text),
             Field::Unsupported => bail!(Unsupported, "{given} is not supported in the pattern {pattern:?} of to_char"),
         }
     }
     Ok(!pattern.is_empty())
 }
 
-/// The patterns are chrono's, as in DataFusion. A time that names no offset is in UTC.
-pub fn parse(texts: &Operand, patterns: &[Operand], ty: LeafType) -> Result<ArrayRef> {
+/// The patterns are chrono's, as in DataFusion. A time that names no offset is in the zone.
+pub fn parse(zone: &Operand, texts: &Operand, patterns: &[Operand], ty: LeafType) -> Result<ArrayRef> {
     let clock = Clock::of(ty).ok_or_else(|| error!(Internal, "{ty} is no type of moments"))?;
     let patterns = patterns.iter().map(Operand::texts).collect::<Result<Vec<_>>>()?;
+    let zone = Zones::of(Some(zone))?.at(0).unwrap_or(Zone::UTC);
     let by = |text: &str, pattern: &str| {
         let mut parsed = Parsed::new();
         chrono::format::parse(&mut parsed, text, StrftimeItems::new(pattern)).ok()?;
@@ -264,7 +278,9 @@ pub fn parse(texts: &Operand, patterns: &[Operand], ty: LeafType) -> Result<Arra
         };
         let local = parsed.to_naive_datetime_with_offset(offset).ok().or_else(midnight)?;
         let seconds = i64::from(local.num_seconds_from_midnight()) - i64::from(offset);
-        clock.join(local.date().to_epoch_days().into(), seconds * 1_000_000_000 + i64::from(local.nanosecond()))
+        let ticks =
+            clock.join(local.date().to_epoch_days().into(), seconds * 1_000_000_000 + i64::from(local.nanosecond()))?;
+        if parsed.offset().is_some() || parsed.timestamp().is_some() { Some(ticks) } else { clock.instant(zone, ticks) }
     };
     let parse = |row: usize, text: &str| {
         let mut given = patterns.iter().filter(|patterns| patterns.is_valid(row)).map(|patterns| patterns.value(row));

@@ -1,46 +1,88 @@
-//! The functions on regular expressions that DataFusion gets wrong: it reads `$` in a replacement as the name of a
-//! group, and leaves out the groups that took no part in a match.
+//! Functions on regular expressions. DataFusion's read `$` in a replacement as the name of a group, and leave out the groups
+//! that took no part in a match.
 
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
 
-use arrow::array::{Array, ArrayRef, ListBuilder, StringViewArray, StringViewBuilder};
+use arrow::array::ArrayRef;
 use regex::{Regex, RegexBuilder};
 
+use super::kernel::{Cell, Family, Kernel, Row, each_row, int, list, text};
 use super::operand::Operand;
 use crate::error::{Result, bail, error};
+use crate::format::column::ColumnType;
 
-/// Compiles a pattern again only when it differs from the last row's.
-struct Patterns<'a> {
-    patterns: &'a StringViewArray,
-    flags: &'a StringViewArray,
-    last: Option<((&'a str, &'a str), Regex)>,
+/// Each takes the text first, then the pattern, and the flags last.
+pub const KERNELS: Family = &[
+    ("regexp_replace", Kernel::Batch(replace)),
+    ("regexp_match", Kernel::Batch(|given, to| each_text(given, to, false, &mut groups))),
+    (
+        "regexp_matches",
+        Kernel::Batch(|given, to| each_text(given, to, false, &mut |regex, row| int(regex.is_match(row.text(0)?)))),
+    ),
+    (
+        "regexp_full_match",
+        Kernel::Batch(|given, to| each_text(given, to, true, &mut |regex, row| int(regex.is_match(row.text(0)?)))),
+    ),
+    ("regexp_extract", Kernel::Batch(extract)),
+    ("regexp_extract_all", Kernel::Batch(|given, to| each_text(given, to, false, &mut extract_all))),
+    ("regexp_split", Kernel::Batch(|given, to| each_text(given, to, false, &mut split))),
+    ("regexp_escape", Kernel::Row(escape)),
+];
+
+/// How many compiled patterns a thread keeps. Compiling one can take longer than running it on a whole batch.
+const KEPT: usize = 8;
+
+fn compiled(pattern: &str, flags: &str, is_whole: bool) -> Result<Rc<Regex>> {
+    type Known = ((String, String), Rc<Regex>);
+    thread_local!(static KNOWN: RefCell<VecDeque<Known>> = RefCell::default());
+    let pattern = if flags.contains('l') { regex::escape(pattern) } else { pattern.to_owned() };
+    let key = (if is_whole { format!(r"\A(?:{pattern})\z") } else { pattern }, flags.to_owned());
+    if let Some(known) =
+        KNOWN.with_borrow(|known| known.iter().find(|(own, _)| *own == key).map(|(_, regex)| regex.clone()))
+    {
+        return Ok(known);
+    }
+    let mut builder = RegexBuilder::new(&key.0);
+    for flag in flags.chars() {
+        match flag {
+            'g' | 'l' | 'n' | 'p' => &mut builder,
+            'i' | 'c' => builder.case_insensitive(flag == 'i'),
+            'm' => builder.multi_line(true),
+            's' => builder.dot_matches_new_line(true),
+            'x' => builder.ignore_whitespace(true),
+            'R' => builder.crlf(true),
+            'U' => builder.swap_greed(true),
+            other => bail!(Unsupported, "the flag {other} of a regular expression is not supported"),
+        };
+    }
+    let regex = Rc::new(builder.build().map_err(|cause| error!(Invalid, "{cause}"))?);
+    KNOWN.with_borrow_mut(|known| {
+        known.truncate(KEPT - 1);
+        known.push_front((key, regex.clone()));
+    });
+    Ok(regex)
 }
 
-impl Patterns<'_> {
-    /// With whether every match is meant.
-    fn at(&mut self, row: usize) -> Result<Option<(&Regex, bool)>> {
-        if self.patterns.is_null(row) || self.flags.is_null(row) {
-            return Ok(None);
+fn flags(row: Row<'_>) -> Result<&str> {
+    row.text(row.arguments.len() - 1)
+}
+
+fn each_text<'a>(
+    given: &'a [Operand],
+    to: &ColumnType,
+    is_whole: bool,
+    kernel: &mut dyn FnMut(&Regex, Row<'a>) -> Cell<'a>,
+) -> Result<ArrayRef> {
+    let mut last: Option<((&str, &str), Rc<Regex>)> = None;
+    each_row(given, to, &mut |row| {
+        let wanted @ (pattern, flags) = (row.text(1)?, flags(row)?);
+        match &last {
+            Some((known, regex)) if *known == wanted => kernel(regex, row),
+            _ => kernel(&last.insert((wanted, compiled(pattern, flags, is_whole)?)).1, row),
         }
-        let given @ (pattern, flags) = (self.patterns.value(row), self.flags.value(row));
-        if self.last.as_ref().is_none_or(|(known, _)| *known != given) {
-            let mut builder = RegexBuilder::new(pattern);
-            for flag in flags.chars() {
-                match flag {
-                    'g' => &mut builder,
-                    'i' | 'c' => builder.case_insensitive(flag == 'i'),
-                    'm' => builder.multi_line(true),
-                    's' => builder.dot_matches_new_line(true),
-                    'x' => builder.ignore_whitespace(true),
-                    'R' => builder.crlf(true),
-                    'U' => builder.swap_greed(true),
-                    other => bail!(Unsupported, "the flag {other} of a regular expression is not supported"),
-                };
-            }
-            self.last = Some((given, builder.build().map_err(|cause| error!(Invalid, "{cause}"))?));
-        }
-        Ok(self.last.as_ref().map(|(_, regex)| (regex, flags.contains('g'))))
-    }
+    })
 }
 
 /// In a replacement `\1` is a group, `\0` or `\&` the whole match, and `\\` a backslash.
@@ -57,35 +99,68 @@ fn template(replacement: &str) -> String {
     template
 }
 
-pub fn replace(texts: &Operand, patterns: &Operand, replacements: &Operand, flags: &Operand) -> Result<ArrayRef> {
-    let (texts, replacements, mut replaced) = (texts.texts()?, replacements.texts()?, StringViewBuilder::new());
-    let mut patterns = Patterns { patterns: &patterns.texts()?, flags: &flags.texts()?, last: None };
+fn replace(given: &[Operand], to: &ColumnType) -> Result<ArrayRef> {
     let mut last = ("", String::new());
-    for (row, (text, replacement)) in texts.iter().zip(&replacements).enumerate() {
-        let (Some(text), Some(replacement), Some((regex, is_global))) = (text, replacement, patterns.at(row)?) else {
-            replaced.append_null();
-            continue;
-        };
-        if last.0 != replacement {
-            last = (replacement, template(replacement));
+    each_text(given, to, false, &mut |regex, row| {
+        if last.0 != row.text(2)? {
+            last = (row.text(2)?, template(row.text(2)?));
         }
-        replaced.append_value(regex.replacen(text, usize::from(!is_global), &last.1));
-    }
-    Ok(Arc::new(replaced.finish()))
+        text(regex.replacen(row.text(0)?, usize::from(!flags(row)?.contains('g')), &last.1))
+    })
 }
 
 /// The groups of the first match, or all of it if the pattern has none.
-pub fn first_match(texts: &Operand, patterns: &Operand, flags: &Operand) -> Result<ArrayRef> {
-    let mut patterns = Patterns { patterns: &patterns.texts()?, flags: &flags.texts()?, last: None };
-    let mut lists = ListBuilder::new(StringViewBuilder::new());
-    for (row, text) in texts.texts()?.iter().enumerate() {
-        let groups = match text.zip(patterns.at(row)?) {
-            Some((_, (_, true))) => bail!(Invalid, "regexp_match finds one match, and so does not take the flag g"),
-            given => given.and_then(|(text, (regex, _))| regex.captures(text)),
-        };
-        lists.append_option(groups.as_ref().map(|groups| {
-            groups.iter().skip(usize::from(groups.len() > 1)).map(|group| group.map(|group| group.as_str()))
-        }));
+fn groups<'a>(regex: &Regex, row: Row<'a>) -> Cell<'a> {
+    if flags(row)?.contains('g') {
+        bail!(Invalid, "regexp_match finds one match, and so does not take the flag g");
     }
-    Ok(Arc::new(lists.finish()))
+    let Some(groups) = regex.captures(row.text(0)?) else { return Ok(None) };
+    list(
+        groups
+            .iter()
+            .skip(usize::from(groups.len() > 1))
+            .map(|group| group.map_or(Ok(None), |group| text(group.as_str()))),
+    )
+}
+
+fn group(row: Row<'_>) -> Result<usize> {
+    usize::try_from(row.int(2)?).map_err(|_| error!(Invalid, "the number of a group cannot be negative"))
+}
+
+/// Without a match it is the empty text.
+fn extract(given: &[Operand], to: &ColumnType) -> Result<ArrayRef> {
+    each_text(given, to, false, &mut |regex, row| {
+        let found = match group(row)? {
+            0 => regex.find(row.text(0)?),
+            group => regex.captures(row.text(0)?).and_then(|groups| groups.get(group)),
+        };
+        text(found.map_or("", |found| found.as_str()))
+    })
+}
+
+fn extract_all<'a>(regex: &Regex, row: Row<'a>) -> Cell<'a> {
+    let group = group(row)?;
+    if group >= regex.captures_len() {
+        bail!(Invalid, "the pattern has {} groups, and so no group {group}", regex.captures_len() - 1);
+    }
+    list(
+        regex
+            .captures_iter(row.text(0)?)
+            .map(|groups| groups.get(group).map_or(Ok(None), |found| text(found.as_str()))),
+    )
+}
+
+/// An empty match parts characters, but not from the ends of the text.
+fn split<'a>(regex: &Regex, row: Row<'a>) -> Cell<'a> {
+    let (whole, mut parts, mut start) = (row.text(0)?, Vec::new(), 0);
+    for found in regex.find_iter(whole).filter(|found| !found.is_empty() || (1..whole.len()).contains(&found.start())) {
+        parts.push(&whole[std::mem::replace(&mut start, found.end())..found.start()]);
+    }
+    list(parts.into_iter().chain([&whole[start..]]).map(text))
+}
+
+fn escape(row: Row<'_>) -> Cell<'_> {
+    // An escaped angle bracket would be the edge of a word.
+    let is_special = |c: &char| c.is_ascii() && !c.is_ascii_alphanumeric() && !"_<>".contains(*c);
+    text(String::from_iter(row.text(0)?.chars().flat_map(|c| is_special(&c).then_some('\\').into_iter().chain([c]))))
 }

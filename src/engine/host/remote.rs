@@ -13,8 +13,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::commit::NewRows;
+pub use crate::engine::functions::Function;
 pub use crate::engine::functions::aggregates::Aggregate;
-pub use crate::engine::functions::{Function, Op};
 pub use crate::engine::optimizer::fixes::orders::Barrier;
 pub use crate::engine::optimizer::physical::{RunBy, is_join};
 pub use crate::engine::optimizer::rules::Physical;

@@ -10,6 +10,7 @@ pub mod joins;
 pub mod keys;
 pub mod once;
 pub mod pacing;
+mod paths;
 pub mod physical;
 pub mod plans;
 mod ranges;

@@ -11,6 +11,7 @@ use super::typing::Typer;
 use crate::common::stack;
 use crate::engine::functions::{Clock, Function, Op, Part};
 use crate::format::types::LeafType;
+use crate::format::zones::Zone;
 
 pub fn in_filters(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
@@ -36,26 +37,52 @@ struct Rising<'a> {
     of: Box<dyn Fn(i64) -> Option<i64> + 'a>,
     /// Whether it is NULL for an infinite moment.
     is_finite: bool,
+    /// With a zone, `of` takes what its clocks show, and not the column's instant.
+    zone: Option<Zone>,
+    /// Whether its values are the starts of days.
+    is_daily: bool,
 }
 
 fn rising<'a>(expr: &'a Expr, typer: Typer<'_>) -> Option<Rising<'a>> {
     let ty = |expr: &Expr| LeafType::of_exact(&typer.ty(expr).ok()?);
-    let Some((Function { op, .. }, [.., moment])) = Function::called_by(expr) else {
-        return Some(Rising {
-            column: expr,
-            ty: ty(expr).filter(|_| expr.try_as_col().is_some())?,
-            of: Box::new(Some),
-            is_finite: false,
-        });
+    let (op, moment, zone) = match Function::called_by(expr) {
+        Some((Function { op: op @ Op::AtTimeZone, .. }, [moment, zone])) => {
+            (op, moment, Zone::named(zone.as_literal()?.try_as_str()??))
+        }
+        Some((Function { op, .. }, [.., moment])) => (op, moment, None),
+        _ => {
+            return Some(Rising {
+                column: expr,
+                ty: ty(expr).filter(|_| expr.try_as_col().is_some())?,
+                of: Box::new(Some),
+                is_finite: false,
+                zone: None,
+                is_daily: false,
+            });
+        }
     };
     let (inner, clock) = (rising(moment, typer)?, Clock::of(ty(moment)?)?);
     let step: Box<dyn Fn(i64) -> Option<i64>> = match op {
         Op::Cast => Box::new(clock.converter(Clock::of(ty(expr)?)?)?),
         Op::Truncate(part) => Box::new(move |ticks| clock.truncate(*part, ticks)),
         Op::Part(Part::Year) => Box::new(move |ticks| clock.extract(Part::Year, ticks)),
+        // Clocks go back within a day, but not from the start of one to the start of the next.
+        Op::AtTimeZone => match (zone?, ty(expr)?.is_zoned()) {
+            (_, false) if moment == inner.column => return Some(Rising { zone, ..inner }),
+            (zone, false) if inner.is_daily => Box::new(move |instant| clock.local(zone, instant)),
+            (zone, true) if inner.is_daily => Box::new(move |local| clock.instant(zone, local)),
+            _ => return None,
+        },
         _ => return None,
     };
-    Some(Rising { of: Box::new(move |ticks| step((inner.of)(ticks)?)), is_finite: matches!(op, Op::Part(_)), ..inner })
+    let is_daily =
+        inner.is_daily || ty(expr)? == LeafType::Date || matches!(op, Op::Truncate(part) if part.nanos().is_none());
+    Some(Rising {
+        of: Box::new(move |ticks| step((inner.of)(ticks)?)),
+        is_finite: matches!(op, Op::Part(_)),
+        is_daily,
+        ..inner
+    })
 }
 
 fn range(BinaryExpr { left, op, right }: &BinaryExpr, typer: Typer<'_>) -> Option<Expr> {
@@ -63,7 +90,7 @@ fn range(BinaryExpr { left, op, right }: &BinaryExpr, typer: Typer<'_>) -> Optio
     let ScalarValue::Int64(Some(value)) = right.as_literal()?.cast_to(&LeafType::Int64.arrow()).ok()? else {
         return None;
     };
-    let Rising { column, ty, of, is_finite } = rising(left, typer)?;
+    let Rising { column, ty, of, is_finite, zone, .. } = rising(left, typer)?;
     let end = Clock::of(ty)?.infinity;
     // The first finite moment that passes a test of the function's value. One without a value is too far out.
     let first = |passes: &dyn Fn(i64) -> bool| {
@@ -72,7 +99,9 @@ fn range(BinaryExpr { left, op, right }: &BinaryExpr, typer: Typer<'_>) -> Optio
             let middle = ((i128::from(low) + i128::from(high)) >> 1) as i64;
             (low, high) = if of(middle).map_or(middle > 0, passes) { (low, middle) } else { (middle + 1, high) };
         }
-        (low.abs() < end - 1 && of(low).is_some() && of(low - 1).is_some()).then_some(low)
+        (low.abs() < end - 1 && of(low).is_some() && of(low - 1).is_some())
+            .then_some(low)
+            .and_then(|first| zone.map_or(Some(first), |zone| zone.first_showing(first)))
     };
     let moment = |ticks: i64| match ty {
         LeafType::Date => Some(lit(ScalarValue::Date32(ticks.try_into().ok()))),

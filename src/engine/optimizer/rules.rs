@@ -22,11 +22,11 @@ use super::fixes::{
 };
 use super::physical::{PhysicalPlanner, Plan};
 use super::plans::NameGenerator;
-use super::{distinct, keys, once, ranges, subqueries, typing, windows};
+use super::{distinct, keys, once, paths, ranges, subqueries, typing, windows};
 use crate::common::stop;
 use crate::engine::Workers;
 
-/// Settings that no `SET` changes, because their other values give wrong answers, or none.
+/// Settings that no `SET` of their own name changes, because their other values give wrong answers, or none.
 pub const SETTINGS: [(&str, &str); 8] = [
     ("datafusion.execution.time_zone", "UTC"),
     // A repartition that has two spill files open can wait for ever on the one that gets no more rows.
@@ -105,6 +105,12 @@ impl AnalyzerRule for Meaning {
     }
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        typing::zone::with(typing::zone::of(options), || Self::of(plan, options))
+    }
+}
+
+impl Meaning {
+    fn of(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let (names, plan) = (NameGenerator::of_analysis(&plan), ResolveGroupingFunction::new().analyze(plan, options)?);
         let plan = typing::plans::typed(plan, &|part, _| Ok(stop::check().map(|()| part)?))?;
         let plan = plan.transform_up_with_subqueries(|node| keys::by_values(node, &names)).data()?;
@@ -143,6 +149,7 @@ fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     let keep_keys = || Arc::new(Logical("keys_as_conditions", down, join_keys::as_conditions));
     vec![
         Arc::new(logical::optimize_unions::OptimizeUnions::new()),
+        Arc::new(Logical("paths_into_scans", Some(ApplyOrder::BottomUp), paths::into_scans)),
         Arc::new(SIMPLIFY),
         Arc::new(Logical("ranges_of_moments", down, ranges::in_filters)),
         find_keys(),

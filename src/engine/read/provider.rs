@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::logical_expr::dml::InsertOp;
@@ -13,8 +13,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 use futures::future::OptionFuture;
 
+use super::scan::paths::{Part, PathColumn};
 use super::scan::{Output, Scan};
 use crate::engine::forward;
+use crate::engine::functions::{Function, Op};
 use crate::engine::host::catalog::StatementPin;
 use crate::engine::write::transaction::{Overlay, Reads};
 use crate::engine::{Engine, InsertTarget, Transaction};
@@ -43,6 +45,8 @@ pub struct LakeTable {
     reads: Option<Reads>,
     /// What follows the table's own columns.
     extra: Vec<Output>,
+    /// And then those.
+    paths: Arc<[PathColumn]>,
     schema: SchemaRef,
 }
 
@@ -53,7 +57,16 @@ impl LakeTable {
 
     fn new(engine: Engine, table: Arc<Table>, binding: Binding) -> Self {
         let schema = table.layout.arrow.clone();
-        Self { engine, table, binding, overlay: Overlay::default(), reads: None, extra: Vec::new(), schema }
+        Self {
+            engine,
+            table,
+            binding,
+            overlay: Overlay::default(),
+            reads: None,
+            extra: Vec::new(),
+            paths: Arc::default(),
+            schema,
+        }
     }
 
     pub fn hosted(engine: Engine, table: Arc<Table>, pin: StatementPin) -> Self {
@@ -76,6 +89,20 @@ impl LakeTable {
         let extra: Vec<_> = extra.collect();
         let all: Vec<_> = Output::columns(&self.table).chain(extra.iter().copied()).collect();
         Self { schema: Output::schema(&self.table, &all), extra, ..self }
+    }
+
+    /// The table with a column for a part of one of its own, and where that is.
+    pub fn with_part(&self, whole: &str, part: &Part) -> Option<(Self, usize)> {
+        let (whole, count) =
+            (self.table.columns().iter().position(|column| column.name == whole)?, self.schema.fields().len());
+        if let Some(known) = self.paths.iter().position(|path| path.whole == whole && path.part == *part) {
+            return Some((self.clone(), count - self.paths.len() + known));
+        }
+        let path = PathColumn::new(&self.table, whole, part.clone(), self.paths.len())?;
+        let fields = self.schema.fields().iter().cloned().chain([path.column.ty.field(&path.column.name, true).into()]);
+        let (schema, paths) =
+            (Schema::new(Vec::from_iter(fields)).into(), self.paths.iter().cloned().chain([path]).collect());
+        Some((Self { schema, paths, ..self.clone() }, count))
     }
 
     /// A host's handle as the transaction's. `None` for any other, and for another lake's.
@@ -134,11 +161,17 @@ impl LakeTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        self.reads.iter().for_each(|reads| reads.note(&self.table, filters));
-        let all: Vec<_> = Output::columns(&self.table).chain(self.extra.iter().copied()).collect();
+        let (own, is_path) =
+            (self.table.columns().len(), |name: &str| self.paths.iter().any(|path| path.column.name == name));
+        let on_columns =
+            filters.iter().filter(|filter| !filter.column_refs().iter().any(|column| is_path(&column.name)));
+        self.reads.iter().for_each(|reads| reads.note(&self.table, &Vec::from_iter(on_columns.clone().cloned())));
+        let paths = (own..own + self.paths.len()).map(Output::Column);
+        let all: Vec<_> = Output::columns(&self.table).chain(self.extra.iter().copied()).chain(paths).collect();
         let outputs = projection.map_or(all.clone(), |projection| projection.iter().map(|index| all[*index]).collect());
+        let whole = |index: usize| index.checked_sub(own).map_or(index, |path| self.paths[path].whole);
         let only: Vec<_> =
-            outputs.iter().filter_map(Output::column).map(|index| self.table.columns()[index].id).collect();
+            outputs.iter().filter_map(Output::column).map(|index| self.table.columns()[whole(index)].id).collect();
         let (state, id) = (self.engine.state(), self.table.id);
         let tested =
             filters.iter().flat_map(Expr::column_refs).find_map(|tested| self.table.find_column(&tested.name).ok());
@@ -147,7 +180,15 @@ impl LakeTable {
         let (ahead, scans, mut parts) = (ahead.transpose()?.flatten(), scans?, Vec::new());
         ahead.iter().zip(&scans).try_for_each(|(stats, committed)| state.keep_stats(id, &committed.data, stats))?;
         for scan in scans {
-            parts.push(scan.narrowed_by(filters).await?.plan(session, &outputs, filters, limit).await?);
+            let mut scan = scan.narrowed_by(filters).await?;
+            if self.paths.is_empty() {
+                parts.push(scan.plan(session, &outputs, filters, limit).await?);
+                continue;
+            }
+            let layout = self.table.layout.with(self.paths.iter().map(|path| path.column.clone()));
+            (scan.table, scan.paths) = (Arc::new(Table { layout, ..Table::clone(&self.table) }), self.paths.clone());
+            let filters = filters.iter().cloned().map(unchecked).collect::<Result<Vec<_>>>()?;
+            parts.push(scan.plan(session, &outputs, &filters, limit).await?);
         }
         UnionExec::try_new(parts)
     }
@@ -165,6 +206,14 @@ impl LakeTable {
             .insert_into(session, input, op)
             .await
     }
+}
+
+/// A filter as far as it prunes. A row group with a value that does not convert has no bounds.
+fn unchecked(filter: Expr) -> Result<Expr> {
+    crate::engine::optimizer::plans::replaced(filter, |part| match Function::called_by(part)? {
+        (Function { op: Op::Checked, .. }, [values, _]) => Some(values.clone()),
+        _ => None,
+    })
 }
 
 impl fmt::Debug for LakeTable {

@@ -10,11 +10,12 @@ mod temporal;
 
 use std::fmt::Write;
 
-pub use temporal::calendar;
+pub use temporal::{calendar, format_offset};
 
 use self::temporal::Offsets;
 use super::types::LeafType;
 use super::value::{Value, in_range, in_wide_range};
+use super::zones::Zone;
 
 /// The text of `value`, which has the type `ty`.
 pub fn format(value: &Value<'_>, ty: LeafType) -> String {
@@ -32,6 +33,20 @@ pub fn format(value: &Value<'_>, ty: LeafType) -> String {
         }
         (Value::Bytes(bytes), _) => escape(bytes),
     }
+}
+
+/// As [`format`], with an instant as the clocks of a zone show it.
+pub fn format_in(value: &Value<'_>, ty: LeafType, zone: Option<Zone>) -> String {
+    let local = match (value, zone) {
+        (Value::Int(int), Some(zone)) if ty.is_instant() => temporal::format_in(*int, ty, zone),
+        _ => None,
+    };
+    local.unwrap_or_else(|| format(value, ty))
+}
+
+/// As [`parse`], for an instant whose text may leave its zone out.
+pub fn parse_instant(text: &str, ty: LeafType, zone: Zone) -> Option<Value<'static>> {
+    temporal::parse(text.trim(), ty, Offsets::Or(zone)).filter(|int| in_range(*int, ty)).map(Value::Int)
 }
 
 /// The value that `text` spells, with surplus digits rounded. `None` if it is not one of type `ty`.

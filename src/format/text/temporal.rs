@@ -31,6 +31,22 @@ pub fn format(int: i128, ty: LeafType) -> String {
     }
 }
 
+/// `None` for an infinite instant.
+pub fn format_in(int: i128, ty: LeafType, zone: Zone) -> Option<String> {
+    let offset = zone.offset_of(int, ty, true).filter(|_| infinity(ty) != Some(int.abs()))?;
+    Some(
+        format(int + offset, ty).strip_suffix("+00")?.to_owned()
+            + &format_offset((offset / 10i128.pow(ty.scale())) as i32),
+    )
+}
+
+/// Seconds east of UTC, with only the parts that are needed: `+01` or `-03:30`.
+pub fn format_offset(seconds: i32) -> String {
+    let time = format_time(seconds.abs().into(), 0);
+    let (hours, rest) = time.split_at(2);
+    format!("{}{hours}{}", if seconds < 0 { '-' } else { '+' }, rest.trim_end_matches(":00"))
+}
+
 /// The year, month and day of a day since 1970. The year before 1 is 0.
 pub fn calendar(days: i128) -> (i128, u32, u32) {
     let date = NaiveDate::from_epoch_days(days.rem_euclid(CYCLE_DAYS) as i32).unwrap_or_default();
@@ -59,6 +75,8 @@ pub fn format_time(int: i128, scale: u32) -> String {
 pub enum Offsets {
     Applied,
     Ignored,
+    /// They are applied, and text without one is in this zone.
+    Or(Zone),
 }
 
 pub fn parse(text: &str, ty: LeafType, offsets: Offsets) -> Option<i128> {
@@ -77,12 +95,14 @@ pub fn parse(text: &str, ty: LeafType, offsets: Offsets) -> Option<i128> {
         }
         time
     } else {
-        let (days, mut time) = (rest.date()?, 0);
-        if rest.take(" ") || rest.take("T") || rest.take("t") {
-            time = rest.time(ty.scale())?;
-            let offset = rest.zone(days, time / unit)?;
-            time -= if ty.is_zoned() || offsets == Offsets::Applied { offset * unit } else { 0 };
-        }
+        let (days, has_time) = (rest.date()?, rest.take(" ") || rest.take("T") || rest.take("t"));
+        let mut time = if has_time { rest.time(ty.scale())? } else { 0 };
+        let offset = match offsets {
+            Offsets::Or(zone) if rest.0.is_empty() => zone.offset_of(days * DAY_SECONDS * unit + time, ty, false)?,
+            _ if has_time => rest.zone(days, time / unit)? * unit,
+            _ => 0,
+        };
+        time -= if ty.is_zoned() || offsets == Offsets::Applied { offset } else { 0 };
         if ty == LeafType::Date { days } else { days * DAY_SECONDS * unit + time }
     };
     // A finite instant must not land on the number that means infinity.

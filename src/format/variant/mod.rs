@@ -1,6 +1,8 @@
 //! VARIANT values, in Parquet's encoding. They are held whole, however a file has shredded them.
 
+mod encoding;
 mod order;
+pub mod shredding;
 
 use std::sync::Arc;
 
@@ -9,10 +11,15 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Fields};
 use parquet::variant::{
-    Variant, VariantArray, VariantArrayBuilder, VariantBuilderExt, cast_to_variant, json_to_variant, unshred_variant,
-    variant_to_json,
+    Variant, VariantArray, VariantArrayBuilder, VariantBuilderExt, cast_to_variant, unshred_variant,
 };
 
+pub use encoding::encode;
+pub(super) use encoding::{encode_one, shape};
+
+use super::document::{Document, Strictness};
+use super::path::{Step, position};
+use super::types::LeafType;
 use super::value::Value;
 use crate::error::{Result, bail, error};
 
@@ -34,7 +41,7 @@ pub fn is_storage(data_type: &DataType) -> bool {
 /// Variants in any of their forms, or any other values, as variants of our one form.
 pub fn from_array(array: &ArrayRef) -> Result<ArrayRef> {
     if !is_storage(array.data_type()) {
-        return from_array(&encode(array)?.into());
+        return from_array(&of_plain(array)?.into());
     }
     let whole = unshred_variant(&VariantArray::try_new(&order::mend(array)?)?)?;
     let [metadata, values] =
@@ -53,7 +60,7 @@ pub fn from_array(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(StructArray::try_new(fields(), vec![metadata, values], Some(nulls))?))
 }
 
-fn encode(array: &ArrayRef) -> Result<VariantArray> {
+fn of_plain(array: &ArrayRef) -> Result<VariantArray> {
     let Some(uuids) = array.as_fixed_size_binary_opt().filter(|bytes| bytes.value_length() == 16) else {
         return cast_to_variant(array).map_err(|cause| {
             error!(Invalid, "a value of Arrow type {} does not fit type VARIANT: {cause}", array.data_type())
@@ -69,40 +76,54 @@ fn encode(array: &ArrayRef) -> Result<VariantArray> {
     Ok(variants.build())
 }
 
-/// The first whole number in JSON that is too large for 64 bits, and so would be rounded.
-fn huge_integer(json: &str) -> Option<&str> {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let mut numbers = json.split(|c: char| {
-        in_string ^= c == '"' && !is_escaped;
-        is_escaped = in_string && c == '\\' && !is_escaped;
-        in_string || !(c.is_ascii_digit() || "+-.eE".contains(c))
-    });
-    numbers.find(|number| number.len() > 18 && !number.contains(['.', 'e', 'E']) && number.parse::<i64>().is_err())
-}
-
 pub fn from_json(json: &ArrayRef) -> Result<ArrayRef> {
-    if let Some(number) = cast(json, &DataType::Utf8View)?.as_string_view().iter().flatten().find_map(huge_integer) {
-        bail!(Invalid, "the integer {number:.80} does not fit type VARIANT without losing digits");
-    }
-    from_array(&json_to_variant(json)?.into())
+    encode(cast(json, &DataType::Utf8View)?.as_string_view().iter().map(|json| Ok(json.map(Document::of_json))), false)
 }
 
 /// Variants, or any other values, as JSON text.
 pub fn to_json(array: &ArrayRef) -> Result<ArrayRef> {
-    let (fields, parts, nulls) = from_array(array)?.as_struct().clone().into_parts();
-    // The encoder takes plain binary only.
-    let fields = fields.iter().map(|field| (**field).clone().with_data_type(DataType::Binary)).collect();
-    let parts = parts.iter().map(|part| cast(part, &DataType::Binary)).collect::<Result<_, _>>()?;
-    let plain: ArrayRef = Arc::new(StructArray::try_new(fields, parts, nulls)?);
-    Ok(cast(&variant_to_json(&plain)?, &DataType::Utf8View)?)
+    super::coerce::documents(
+        &from_array(array)?,
+        &LeafType::Variant.into(),
+        &LeafType::Json.into(),
+        Strictness::Exact,
+        None,
+    )
 }
 
-/// As [`to_json`], but a variant that is a string gives just that.
-pub fn to_text(array: &ArrayRef) -> Result<ArrayRef> {
-    let text = |json: &str| serde_json::from_str::<String>(json).unwrap_or_else(|_| json.to_owned());
-    Ok(Arc::new(arrow::array::StringViewArray::from_iter(
-        to_json(array)?.as_string_view().iter().map(|json| json.map(text)),
-    )))
+/// Each variant of an array in our one form.
+pub fn each(array: &dyn Array) -> Result<impl ExactSizeIterator<Item = Result<Option<Variant<'_, '_>>>>> {
+    let part =
+        |index| array.as_struct_opt()?.columns().get(index).and_then(|part: &ArrayRef| part.as_binary_view_opt());
+    let (metadata, values) =
+        part(0).zip(part(1)).ok_or_else(|| error!(Internal, "{} is no variant", array.data_type()))?;
+    Ok((0..array.len()).map(|row| {
+        Ok(array.is_valid(row).then(|| Variant::try_new(metadata.value(row), values.value(row))).transpose()?)
+    }))
+}
+
+pub(super) fn decode<'a>(value: &'a Value<'_>) -> Result<Variant<'a, 'a>> {
+    let [metadata, value] = parts(value)?;
+    Ok(Variant::try_new(metadata, value)?)
+}
+
+fn parts<'a>(value: &'a Value<'_>) -> Result<[&'a [u8]; 2]> {
+    match value {
+        Value::Items(parts) if let [Some(Value::Bytes(metadata)), Some(Value::Bytes(value))] = &parts[..] => {
+            Ok([metadata, value])
+        }
+        _ => bail!(Invalid, "a value is not a variant"),
+    }
+}
+
+/// What a variant has at a path of keys and indexes. A null there counts as nothing.
+pub fn find<'a>(variant: Variant<'a, 'a>, steps: &[Step]) -> Option<Variant<'a, 'a>> {
+    let found = steps.iter().try_fold(variant, |variant, step| match (variant, step) {
+        (Variant::Object(object), Step::Key(key)) => object.get(key),
+        (Variant::List(list), Step::Index(index)) => list.get(position(*index, list.len())?),
+        _ => None,
+    });
+    found.filter(|found| *found != Variant::Null)
 }
 
 pub(super) fn value_at(array: &dyn Array, row: usize) -> Option<Value<'static>> {
@@ -111,19 +132,9 @@ pub(super) fn value_at(array: &dyn Array, row: usize) -> Option<Value<'static>> 
 }
 
 pub(super) fn build(values: Vec<Option<Value<'_>>>) -> Result<ArrayRef> {
-    let mut pairs = Vec::with_capacity(values.len());
-    for value in &values {
-        pairs.push(match value {
-            None => None,
-            Some(Value::Items(parts)) if let [Some(Value::Bytes(metadata)), Some(Value::Bytes(value))] = &parts[..] => {
-                Some([metadata, value])
-            }
-            Some(other) => bail!(Invalid, "{other:?} is not a variant"),
-        });
-    }
-    let part = |index: usize| {
-        Arc::new(BinaryViewArray::from_iter(pairs.iter().map(|pair| pair.map(|pair| &pair[index][..])))) as _
-    };
+    let pairs = values.iter().map(|value| value.as_ref().map(parts).transpose()).collect::<Result<Vec<_>>>()?;
+    let part =
+        |index: usize| Arc::new(BinaryViewArray::from_iter(pairs.iter().map(|pair| pair.map(|pair| pair[index])))) as _;
     let nulls = pairs.iter().map(Option::is_some).collect();
     Ok(Arc::new(StructArray::try_new(fields(), vec![part(0), part(1)], Some(nulls))?))
 }

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::keywords::Keyword::*;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan};
 
 use super::parse::keyword;
-use crate::error::{Result, bail};
+use crate::error::Result;
 
 /// An action of MERGE that names no columns. It is parsed as setting a column of this made-up name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,7 +103,7 @@ pub fn bracket_structs(tokens: &mut [TokenWithSpan]) {
 }
 
 /// Tokens for words and punctuation separated by spaces.
-fn spell(text: &str) -> impl Iterator<Item = TokenWithSpan> {
+pub(super) fn spell(text: &str) -> impl Iterator<Item = TokenWithSpan> {
     text.split(' ')
         .map(|word| match word {
             "(" => Token::LParen,
@@ -135,13 +135,6 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
                 .chain([TokenWithSpan::wrap(Token::SingleQuotedString(name))])
                 .chain(spell(")")),
         );
-    }
-    if keyword(tokens, 0) == INSERT
-        && (1..tokens.len().min(9))
-            .take_while(|index| !matches!(keyword(tokens, *index), SELECT | FROM | VALUES | WITH))
-            .any(|index| (keyword(tokens, index), keyword(tokens, index + 1)) == (BY, NAME))
-    {
-        bail!(Unsupported, "INSERT .. BY NAME is not supported; list the columns");
     }
     if (0..tokens.len())
         .any(|index| keyword(tokens, index) == MERGE && (index == 0 || keyword(tokens, index + 1) == INTO))

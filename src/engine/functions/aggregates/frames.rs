@@ -29,8 +29,8 @@ pub fn sliding(aggregate: Arc<AggregateUDF>, call: &AccumulatorArgs<'_>) -> Resu
         is_distinct,
     })?;
     let is_small = |ty: &arrow::datatypes::DataType| ty.is_primitive() || *ty == arrow::datatypes::DataType::Boolean;
-    let has_small_state =
-        state.iter().all(|field| is_small(field.data_type())) || ["min", "max"].contains(&aggregate.name());
+    let has_small_state = state.iter().all(|field| is_small(field.data_type()))
+        || ["min", "max", "arg_min", "arg_max"].contains(&aggregate.name());
     let make: Make = Box::new(move || {
         aggregate.accumulator(AccumulatorArgs {
             return_field: return_field.clone(),

@@ -184,7 +184,10 @@ impl Lists {
     }
 }
 
-fn repeated(groups: impl Iterator<Item = usize>, lengths: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+pub(super) fn repeated(
+    groups: impl Iterator<Item = usize>,
+    lengths: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = usize> {
     groups.zip(lengths).flat_map(|(group, length)| std::iter::repeat_n(group, length))
 }
 

@@ -3,9 +3,12 @@
 //! Typing puts an [`Aggregate`] in the place of a call. One that keeps a running total is in [`folds`], and one that needs all
 //! its values in [`lists`]. Over a sliding window, [`frames`] lets values leave again.
 
+mod best;
 mod folds;
 mod frames;
+mod histogram;
 mod lists;
+mod single;
 
 use std::sync::Arc;
 
@@ -22,6 +25,9 @@ use serde::{Deserialize, Serialize};
 use crate::error::{bail, error};
 use crate::format::types::LeafType;
 
+/// For many groups at once these lose their digits.
+pub const INEXACT_IN_GROUPS: [&str; 2] = ["corr", "regr_r2"];
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Aggregate {
     /// With the type of its result. Its total is wider, so that the order of the rows decides nothing.
@@ -37,6 +43,11 @@ pub enum Aggregate {
         /// The type of a value between two, or `None` to take one of them.
         between: Option<LeafType>,
     },
+    /// Takes a value and a key.
+    Best {
+        is_greatest: bool,
+    },
+    Histogram,
     /// DataFusion's aggregate of this name, without its shortcuts: it is not run backwards, nor on many groups at once,
     /// and no row is taken out of it.
     Plain(String),
@@ -47,12 +58,27 @@ impl Aggregate {
         udaf.inner().downcast_ref::<Udaf>().map(|udaf| &udaf.aggregate)
     }
 
+    /// With DataFusion's shortcuts, if it is one of its own.
+    pub(super) fn function(&self) -> Result<Arc<AggregateUDF>> {
+        match self {
+            Self::Plain(name)
+                if let Some(inner) =
+                    super::builtin::aggregate(name).filter(|_| !INEXACT_IN_GROUPS.contains(&name.as_str())) =>
+            {
+                Ok(inner.clone())
+            }
+            _ => self.clone().udaf(),
+        }
+    }
+
     pub fn udaf(self) -> Result<Arc<AggregateUDF>> {
         let (name, inner) = match &self {
             Self::Sum(_) => ("sum".to_owned(), None),
             Self::Avg(_) => ("avg".to_owned(), None),
             Self::Min => ("min".to_owned(), None),
             Self::Max => ("max".to_owned(), None),
+            Self::Best { is_greatest } => (if *is_greatest { "arg_max" } else { "arg_min" }.to_owned(), None),
+            Self::Histogram => ("histogram".to_owned(), None),
             Self::Percentile { fraction, is_descending, between } => {
                 let kind = if between.is_some() { "cont" } else { "disc" };
                 (
@@ -84,6 +110,17 @@ struct Udaf {
 }
 
 impl Udaf {
+    /// The accumulator of an aggregate that has one only for many groups.
+    fn of_groups(&self, fields: &[FieldRef]) -> Result<Option<Box<dyn GroupsAccumulator>>> {
+        Ok(match (&self.aggregate, fields) {
+            (Aggregate::Best { is_greatest }, [value, key]) => {
+                Some(Box::new(best::Best::new(value.data_type(), key.data_type(), *is_greatest)?))
+            }
+            (Aggregate::Histogram, [value]) => Some(Box::new(histogram::Histogram::new(value.data_type())?)),
+            _ => None,
+        })
+    }
+
     fn needs_all_values(&self, is_distinct: bool) -> bool {
         is_distinct || matches!(self.aggregate, Aggregate::Percentile { .. })
     }
@@ -108,7 +145,8 @@ impl AggregateUDFImpl for Udaf {
             (Aggregate::Sum(ty) | Aggregate::Avg(ty) | Aggregate::Percentile { between: Some(ty), .. }, ..) => {
                 Ok(ty.arrow())
             }
-            (.., [only]) => Ok(only.clone()),
+            (Aggregate::Histogram, _, [value]) => Ok(histogram::map_type(value)),
+            (Aggregate::Best { .. }, _, [only, _]) | (.., [only]) => Ok(only.clone()),
             _ => bail!(Invalid, "{} takes one argument", self.name),
         }
     }
@@ -122,9 +160,11 @@ impl AggregateUDFImpl for Udaf {
             return inner.state_fields(call);
         }
         let given = input(call.input_fields)?;
-        let types = match self.needs_all_values(call.is_distinct) {
-            true => vec![DataType::new_large_list(given.clone(), true)],
-            false => vec![folds::total_type(given), DataType::Int64],
+        let types = match self.aggregate {
+            Aggregate::Best { .. } => vec![DataType::Binary; 2],
+            Aggregate::Histogram => vec![histogram::map_type(given)],
+            _ if self.needs_all_values(call.is_distinct) => vec![DataType::new_large_list(given.clone(), true)],
+            _ => vec![folds::total_type(given), DataType::Int64],
         };
         let field = |(index, ty)| Arc::new(Field::new(format!("{}[{index}]", call.name), ty, true));
         Ok(types.into_iter().enumerate().map(field).collect())
@@ -134,6 +174,7 @@ impl AggregateUDFImpl for Udaf {
         match (&self.inner, input(call.expr_fields)?) {
             (Some(inner), _) if self.name == "regr_r2" => Ok(Box::new(Determination(inner.accumulator(call)?))),
             (Some(inner), _) => inner.accumulator(call),
+            _ if let Some(groups) = self.of_groups(call.expr_fields)? => single::Single::of(groups, call.expr_fields),
             (_, given) if self.needs_all_values(call.is_distinct) => {
                 Ok(Box::new(lists::Lists::new(&self.aggregate, given, call.is_distinct)))
             }
@@ -142,7 +183,8 @@ impl AggregateUDFImpl for Udaf {
     }
 
     fn create_sliding_accumulator(&self, call: AccumulatorArgs<'_>) -> Result<Box<dyn Accumulator>> {
-        match (&self.inner, self.needs_all_values(call.is_distinct)) {
+        let is_fold = !matches!(self.aggregate, Aggregate::Best { .. } | Aggregate::Histogram);
+        match (&self.inner, self.needs_all_values(call.is_distinct) || !is_fold) {
             (Some(_), _) | (None, true) => frames::sliding(self.aggregate.clone().udaf()?, &call),
             (None, false) => Ok(folds::new(&self.aggregate, input(call.expr_fields)?, true)?),
         }
@@ -154,9 +196,12 @@ impl AggregateUDFImpl for Udaf {
 
     fn create_groups_accumulator(&self, call: AccumulatorArgs<'_>) -> Result<Box<dyn GroupsAccumulator>> {
         let given = input(call.expr_fields)?;
-        match self.needs_all_values(call.is_distinct) {
-            true => Ok(Box::new(lists::Lists::new(&self.aggregate, given, call.is_distinct))),
-            false => Ok(folds::new(&self.aggregate, given, false)?),
+        match self.of_groups(call.expr_fields)? {
+            Some(groups) => Ok(groups),
+            None if self.needs_all_values(call.is_distinct) => {
+                Ok(Box::new(lists::Lists::new(&self.aggregate, given, call.is_distinct)))
+            }
+            None => Ok(folds::new(&self.aggregate, given, false)?),
         }
     }
 

@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
 use super::Typer;
 use super::common::{MICROSECONDS, Purpose, exactly};
 use super::numbers::{Digits, number};
-use crate::engine::functions::aggregates::Aggregate;
+use crate::engine::functions::aggregates::{Aggregate, INEXACT_IN_GROUPS};
 use crate::engine::functions::builtin;
 use crate::engine::optimizer::{constant, this_moment};
 use crate::error::{bail, error};
@@ -99,7 +99,7 @@ impl Typer<'_> {
         }
         // Run backwards, the first two forget to turn their result round. For many groups at once, corr loses its digits.
         if (call.is_distinct && !call.order.is_empty() && ["array_agg", "string_agg"].contains(&name))
-            || ["corr", "regr_r2"].contains(&name)
+            || INEXACT_IN_GROUPS.contains(&name)
         {
             call.function = Aggregate::Plain(name.to_owned()).udaf()?;
         }
@@ -112,6 +112,9 @@ impl Typer<'_> {
         let ty = match self.leaf(value)? {
             None if self.ty(value)?.is_null() && !["min", "max"].contains(&name) => Int64,
             None => return Ok(None),
+            Some(Variant) if ["min", "max"].contains(&name) => {
+                bail!(Invalid, "there is no function {name}(VARIANT); cast its argument")
+            }
             Some(ty) => ty,
         };
         let is_integer = ty.arrow().is_integer();
@@ -221,6 +224,10 @@ impl Typer<'_> {
                         Some(Digits { whole: 38, scale: places }.decimal())
                     }
                     Some(Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32) => Some(Int64),
+                    Some(ty) if super::zone::argument(ty).is_some() && bounds.iter().any(has_days) => bail!(
+                        Unsupported,
+                        "outside UTC a RANGE of days or months is not supported for a key of type {ty}; give hours, or cast the key to TIMESTAMP"
+                    ),
                     Some(ty) if ty == Interval || ty.is_time() => {
                         bail!(Unsupported, "a RANGE with an offset is not supported for a key of type {ty}")
                     }
@@ -250,6 +257,12 @@ impl Typer<'_> {
         let [start, end] = bounds;
         Ok((WindowFrame::new_bounds(units, start, end), self.sort_keys(order)?))
     }
+}
+
+/// Whether an offset is an interval whose length depends on the calendar.
+fn has_days(bound: &WindowFrameBound) -> bool {
+    let (WindowFrameBound::Preceding(offset) | WindowFrameBound::Following(offset)) = bound else { return false };
+    matches!(offset.cast_to(&Interval.arrow()), Ok(ScalarValue::IntervalMonthDayNano(Some(span))) if span.months != 0 || span.days != 0)
 }
 
 /// Those of an offset that is a number.

@@ -10,9 +10,11 @@ use super::casts::{leaf_of, type_name};
 use super::common::{MICROSECONDS, Purpose, is_moment, quoted};
 use super::numbers::Digits;
 use super::operators::fine;
-use super::{Typer, plain_field};
+use super::{Typer, plain_field, zone};
 use crate::engine::functions::sizes::GROWING;
-use crate::engine::functions::{Arithmetic, Function, Op, Part, Pick, Rounding, builtin, has_several_spellings};
+use crate::engine::functions::{
+    Arithmetic, Function, Op, Part, Pick, Rounding, builtin, has_several_spellings, kernel,
+};
 use crate::error::{bail, error, sqlstate};
 use crate::format::column::{ColumnType, Container};
 use crate::format::names;
@@ -144,9 +146,12 @@ impl Typer<'_> {
         let positive = |expr: &Expr| double(expr).map(in_domain);
         let texts = |args: &[Expr]| args.iter().map(|argument| self.text(argument.clone())).collect::<Result<Vec<_>>>();
         let with_flags = |args: &[Expr], count: usize| {
-            Ok::<_, datafusion::common::DataFusionError>(
-                texts(args)?.into_iter().chain([lit("")]).take(count).collect(),
-            )
+            args.iter()
+                .cloned()
+                .chain([lit("")])
+                .take(count)
+                .map(|text| self.to_leaf(text, Varchar))
+                .collect::<Result<Vec<_>>>()
         };
         Ok(Some(match (name, &args[..]) {
             ("get_field", [value, path @ ..]) => return self.fields(value, path),
@@ -206,12 +211,8 @@ impl Typer<'_> {
                     )?,
                 )
             }
-            ("regexp_replace", [_, _, _] | [_, _, _, _]) => {
-                Op::RegexpReplace.giving(Varchar).call(with_flags(args, 4)?)
-            }
-            ("regexp_match", [_, _] | [_, _, _]) => Op::RegexpMatch
-                .giving(ColumnType::nested(Container::List, [(String::new(), Varchar.into())]))
-                .call(with_flags(args, 3)?),
+            ("regexp_replace", [_, _, _] | [_, _, _, _]) => kernel(name, Varchar, with_flags(args, 4)?),
+            ("regexp_match", [_, _] | [_, _, _]) => kernel(name, ColumnType::list(Varchar), with_flags(args, 3)?),
             ("regexp_instr", [_, _, _, nth, _, _]) if *nth != lit(1_i64) => {
                 bail!(Unsupported, "regexp_instr of a group is supported only in the first match")
             }
@@ -247,6 +248,10 @@ impl Typer<'_> {
     fn fields(self, value: &Expr, path: &[Expr]) -> Result<Option<Expr>> {
         let mut value = value.clone();
         for name in path {
+            if let Some(member) = self.member(&value, name)? {
+                value = member;
+                continue;
+            }
             let (DataType::Struct(fields), Some(name)) = (self.ty(&value)?, text_of(name)) else { return Ok(None) };
             let in_any_case = || fields.iter().position(|field| field.name().eq_ignore_ascii_case(name));
             let Some(index) = fields.find(name).map(|(index, _)| index).or_else(in_any_case) else {
@@ -276,12 +281,12 @@ impl Typer<'_> {
         Ok(Op::Round(way).giving(result.decimal()).call(vec![self.to_leaf(value.clone(), ty)?, places]))
     }
 
-    /// An argument that should be a moment, in its own plain type. Text is taken for a timestamp in UTC.
+    /// An argument that should be a moment, in its own plain type. Text is taken for an instant.
     fn moment(self, name: &str, expr: &Expr, to: impl Fn(LeafType) -> LeafType) -> Result<(Expr, LeafType)> {
         let ty = match self.leaf(expr)? {
             Some(ty) if is_moment(ty) => to(ty),
             Some(Varchar) => {
-                let ty = to(MICROSECONDS);
+                let ty = to(if zone::current().is_some() { TimestampTz } else { MICROSECONDS });
                 return Ok((self.to_leaf(self.to_leaf(expr.clone(), TimestampTz)?, ty)?, ty));
             }
             None if self.ty(expr)?.is_null() => to(MICROSECONDS),
@@ -301,9 +306,14 @@ impl Typer<'_> {
         // DuckDB takes the two in either order.
         let (value, pattern) =
             if self.leaf(pattern)?.is_some_and(is_moment) { (pattern, value) } else { (value, pattern) };
-        Ok(Op::Strftime
+        self.formatted(Op::Strftime, "strftime", value, pattern)
+    }
+
+    fn formatted(self, op: Op, name: &str, value: &Expr, pattern: &Expr) -> Result<Expr> {
+        let (value, ty) = self.moment(name, value, |own| own)?;
+        Ok(op
             .giving(Varchar)
-            .call(vec![self.moment("strftime", value, |own| own)?.0, self.text(pattern.clone())?]))
+            .call([value, self.text(pattern.clone())?].into_iter().chain(zone::argument(ty)).collect()))
     }
 
     fn of_time(self, name: &str, args: &[Expr], first: Option<LeafType>) -> Result<Option<Expr>> {
@@ -334,6 +344,7 @@ impl Typer<'_> {
                     Part::Nanosecond => Int64,
                     _ => Int32,
                 };
+                let value = if part == Part::Epoch { value } else { self.local(value, ty)?.0 };
                 Op::Part(part).giving(result).call(vec![lit(part.name()), value])
             }
             ("date_trunc", [unit, value]) if !is_clock_time(value) => {
@@ -341,11 +352,11 @@ impl Typer<'_> {
                 let unit = Some(part(unit)?)
                     .filter(|part| part.is_unit())
                     .ok_or_else(|| error!(Unsupported, "date_trunc to {unit} is not supported"))?;
-                Op::Truncate(unit).giving(ty).call(vec![value])
+                self.truncated(unit, value, ty)?
             }
             ("date_bin", [width, value, origin @ ..]) if origin.len() < 2 && !is_clock_time(value) => {
                 let (value, ty) = self.moment(name, value, fine)?;
-                let origin = self.to_leaf(origin.first().cloned().unwrap_or(lit("1970-01-01")), ty)?;
+                let origin = self.to_leaf(origin.first().cloned().unwrap_or(lit("1970-01-01 00:00:00+00")), ty)?;
                 Op::Bin.giving(ty).call(vec![self.to_leaf(width.clone(), Interval)?, value, origin])
             }
             ("generate_series" | "range", [start, end, step])
@@ -355,15 +366,21 @@ impl Typer<'_> {
                     .unify(vec![self.moment(name, start, fine)?.0, self.moment(name, end, fine)?.0], Purpose::Value)?;
                 let item = self.leaf(&ends[0])?.unwrap_or(MICROSECONDS);
                 ends.push(self.to_leaf(step.clone(), Interval)?);
-                Op::Series { includes_end: name != "range" }
-                    .giving(ColumnType::nested(Container::List, [(String::new(), item.into())]))
-                    .call(ends)
+                ends.extend(zone::argument(item));
+                Op::Series { includes_end: name != "range" }.giving(ColumnType::list(item)).call(ends)
             }
             // With a `%` the pattern is DataFusion's own.
-            ("to_char", [value, pattern]) if !text_of(pattern).is_some_and(|pattern| pattern.contains('%')) => {
-                Op::ToChar
-                    .giving(Varchar)
-                    .call(vec![self.moment(name, value, |own| own)?.0, self.text(pattern.clone())?])
+            ("to_char", [value, pattern])
+                if !text_of(pattern).is_some_and(|pattern| pattern.contains('%'))
+                    || first.and_then(zone::argument).is_some() =>
+            {
+                self.formatted(Op::ToChar, name, value, pattern)?
+            }
+            ("to_date", [value]) if first.and_then(zone::argument).is_some() => self.to_leaf(value.clone(), Date)?,
+            ("to_time", [value]) if first.and_then(zone::argument).is_some() => self.to_leaf(value.clone(), Time)?,
+            // DataFusion's would label their results with the zone.
+            ("to_timestamp_nanos", _) if zone::current().is_some() => {
+                bail!(Unsupported, "{name} is not supported outside UTC")
             }
             ("to_unixtime", [value]) if first.is_some_and(is_moment) => {
                 let whole = self.call_named("date_trunc", vec![lit("second"), value.clone()])?;
@@ -384,9 +401,9 @@ impl Typer<'_> {
             }
             (_, [value, patterns @ ..]) if let Some((ty, per_second)) = counted => {
                 let moment = match first {
-                    _ if !patterns.is_empty() => Op::Strptime
-                        .giving(ty)
-                        .call(args.iter().map(|text| self.text(text.clone())).collect::<Result<_>>()?),
+                    _ if !patterns.is_empty() => Op::Strptime.giving(ty).call(
+                        [zone::name()].iter().chain(args).map(|text| self.text(text.clone())).collect::<Result<_>>()?,
+                    ),
                     Some(own) if own.is_number() => Op::FromEpoch(per_second).giving(ty).call(vec![
                         self.to_leaf(value.clone(), if own.arrow().is_integer() { Int64 } else { Float64 })?,
                     ]),
@@ -457,15 +474,35 @@ impl Typer<'_> {
         Ok(None)
     }
 
-    /// `container[index]`, of a list, a map or a struct.
+    /// `container[index]`, of a list, a map, a struct, a document or text.
     pub fn element(self, container: Expr, index: Expr) -> Result<Expr> {
-        match Container::of_arrow(&self.ty(&container)?) {
+        if let Some(member) = self.member(&container, &index)? {
+            return Ok(member);
+        }
+        let (ty, item) =
+            (self.ty(&container)?, self.type_of(&container)?.and_then(|ty| Some(ty.children().last()?.ty.clone())));
+        let element = match Container::of_arrow(&ty) {
             Some((Container::Map, [keys, _])) => {
                 let values = plain("map_extract", vec![container, self.coerce(index, keys.data_type())?]);
-                self.call_named("array_element", vec![values, lit(1_i64)])
+                self.call_named("array_element", vec![values, lit(1_i64)])?
             }
-            Some((Container::Struct, _)) => self.call_named("get_field", vec![container, index]),
-            _ => self.call_named("array_element", vec![container, index]),
-        }
+            Some((Container::Struct, fields)) if let Some(ScalarValue::Int64(Some(position))) = index.as_literal() => {
+                let index = usize::try_from(position - 1).ok().filter(|index| *index < fields.len());
+                return Ok(Op::Field(index.ok_or_else(|| error!(Invalid, "the struct has no field {position}"))?)
+                    .call(vec![container]));
+            }
+            Some((Container::Struct, _)) => return self.call_named("get_field", vec![container, index]),
+            None if ty.is_string() && !self.ty(&index)?.is_string() => {
+                return Ok(kernel(
+                    "text_element",
+                    Varchar,
+                    vec![self.to_leaf(container, Varchar)?, self.to_leaf(index, Int64)?],
+                ));
+            }
+            _ => self.call_named("array_element", vec![container, index])?,
+        };
+        item.into_iter()
+            .filter(|item| item.leaf() == Some(Json))
+            .try_fold(element, |element, item| self.labelled(element, item))
     }
 }

@@ -7,9 +7,9 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::expr::{FieldMetadata, Placeholder};
 use datafusion::logical_expr::{Cast, Expr, TryCast, cast};
 
-use super::{Typer, plain_field};
+use super::{Typer, plain_field, type_of};
 use crate::engine::functions::{Op, convert};
-use crate::format::column::ColumnType;
+use crate::format::document::Strictness;
 use crate::format::types::LeafType;
 use crate::format::variant;
 
@@ -25,8 +25,7 @@ pub fn leaf_of(field: &Field) -> Option<LeafType> {
 }
 
 pub fn type_name(field: &Field) -> String {
-    let known = ColumnType::from_field(field).filter(|_| !field.data_type().is_null());
-    known.map_or_else(|| field.data_type().to_string(), |ty| ty.to_string())
+    type_of(field).map_or_else(|| field.data_type().to_string().to_ascii_uppercase(), |ty| ty.to_string())
 }
 
 /// Whether Arrow's cast is right, and keeps all values apart and in order. Large integers come to one float, which
@@ -48,7 +47,7 @@ fn is_lossless(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-fn literal(value: ScalarValue, field: &Field) -> Expr {
+pub(super) fn literal(value: ScalarValue, field: &Field) -> Expr {
     Expr::Literal(value, (!field.metadata().is_empty()).then(|| FieldMetadata::from(field.metadata())))
 }
 
@@ -66,14 +65,17 @@ impl Typer<'_> {
     pub fn cast(self, expr: Expr, to: &FieldRef) -> Result<Expr> {
         let (from, wanted) = (self.field(&expr)?, to.data_type());
         let (leaf, is_plain) = (leaf_of(&from), to.metadata().is_empty());
-        let target =
-            leaf_of(to).map(ColumnType::from).or_else(|| ColumnType::from_field(to)).filter(|_| !wanted.is_null());
-        match (&expr, target) {
+        match (&expr, type_of(to)) {
             _ if from.data_type() == wanted && leaf == leaf_of(to) => Ok(expr),
             (Expr::Placeholder(parameter), _) if parameter.field.is_none() => {
                 Ok(Expr::Placeholder(Placeholder::new_with_field(parameter.id.clone(), Some(to.clone()))))
             }
             (Expr::Literal(value, _), _) if value.is_null() => Ok(literal(ScalarValue::try_from(wanted)?, to)),
+            (_, Some(target))
+                if (target.arrow() == *wanted || wanted.is_string()) && self.needs_cast(&expr, &target)? =>
+            {
+                self.coerce(self.special_cast(expr, &target, Strictness::Exact)?, wanted)
+            }
             (Expr::Literal(value, _), _) if is_plain && is_lossless(from.data_type(), wanted) => {
                 Ok(literal(value.cast_to(wanted)?, to))
             }
@@ -103,9 +105,11 @@ impl Typer<'_> {
     }
 
     pub(super) fn try_cast(self, expr: Expr, to: &FieldRef) -> Result<Expr> {
-        let target = leaf_of(to).map(ColumnType::from).or_else(|| ColumnType::from_field(to));
-        match target {
+        match type_of(to) {
             _ if to.metadata().is_empty() && is_lossless(&self.ty(&expr)?, to.data_type()) => self.cast(expr, to),
+            Some(target) if self.needs_cast(&expr, &target)? => {
+                self.coerce(self.special_cast(expr, &target, Strictness::Lenient)?, to.data_type())
+            }
             Some(target) => self.coerce(Op::TryCast.giving(target).call(vec![expr]), to.data_type()),
             None => Ok(Expr::TryCast(TryCast::new_from_field(expr.into(), Arc::clone(to)))),
         }

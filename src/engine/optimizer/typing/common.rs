@@ -26,7 +26,7 @@ pub(super) fn is_moment(ty: LeafType) -> bool {
 }
 
 /// The text of a quoted literal, or of a parameter that was given as one. It takes the type that it meets.
-pub(super) fn quoted(expr: &Expr) -> Option<&str> {
+pub fn quoted(expr: &Expr) -> Option<&str> {
     if let Expr::Literal(ScalarValue::Utf8(Some(text)), None) = expr { Some(text) } else { None }
 }
 
@@ -42,6 +42,17 @@ fn of_leaves(a: LeafType, b: LeafType, purpose: Purpose) -> Option<DataType> {
         },
         _ if a.is_time() && b.is_time() => std::cmp::max_by_key(a, b, |ty| ty.scale()),
         (Varchar | Json, Varchar | Json) => Varchar,
+        // A variant's number keeps its fraction.
+        (Variant, other) | (other, Variant) if purpose == Purpose::Comparison && other.exact_range().is_some() => {
+            Decimal { precision: 38, scale: 18 }
+        }
+        (Variant, other) | (other, Variant) => {
+            if purpose == Purpose::Value {
+                Variant
+            } else {
+                other
+            }
+        }
         (Varchar, other) | (other, Varchar) if purpose == Purpose::Value && other.is_number() => Varchar,
         (Varchar, other) | (other, Varchar) => other,
         _ => return None,
@@ -97,8 +108,27 @@ pub(super) fn exactly(value: &ScalarValue, to: LeafType) -> Option<ScalarValue> 
         ScalarValue::try_from_array(&convert(&value.to_array().ok()?, Some(from), &to.into()).ok()?, 0).ok()
     };
     let is_alike = (from.is_number() && to.is_number()) || (is_moment(from) && is_moment(to));
+    let is_alike = is_alike && !(super::zone::current().is_some() && crate::format::zones::decides_cast(from, to));
     let converted = is_alike.then(|| as_type(value, from, to))??;
     (to.is_float() || as_type(&converted, to, from)? == *value).then_some(converted)
+}
+
+/// The type in which variants are compared with literals of one kind. A scan can read it from a shredded column, and prune by it.
+fn type_beside_variant(exprs: &[Expr], types: &[DataType]) -> Option<LeafType> {
+    if !types.iter().any(crate::format::variant::is_storage) {
+        return None;
+    }
+    let others = exprs.iter().zip(types).filter(|(_, ty)| !crate::format::variant::is_storage(ty) && !ty.is_null());
+    let kind = |(expr, _): (&Expr, _)| match expr.as_literal()?.cast_to(&DataType::Float64) {
+        _ if quoted(expr).is_some() => Some(Varchar),
+        Ok(ScalarValue::Float64(Some(number)))
+            if expr.as_literal()?.data_type().is_numeric() && number.abs() < 2f64.powi(53) =>
+        {
+            Some(Float64)
+        }
+        _ => None,
+    };
+    others.map(kind).reduce(|a, b| a.filter(|_| a == b))?
 }
 
 impl Typer<'_> {
@@ -107,6 +137,11 @@ impl Typer<'_> {
         let mut types = exprs.iter().map(|expr| self.ty(expr)).collect::<Result<Vec<_>>>()?;
         if types.iter().all(|ty| *ty == types[0]) {
             return Ok(exprs);
+        }
+        if purpose == Purpose::Comparison
+            && let Some(ty) = type_beside_variant(&exprs, &types)
+        {
+            return exprs.into_iter().map(|expr| self.to_leaf(expr, ty)).collect();
         }
         let common_among = |exprs: &[Expr], types: &[DataType], counts: &dyn Fn(&Expr) -> bool| {
             let mut counted = exprs.iter().zip(types).filter(|(expr, _)| counts(expr)).map(|(_, ty)| ty);

@@ -12,9 +12,11 @@ mod aggregates;
 mod calls;
 mod casts;
 mod common;
+mod documents;
 mod numbers;
 mod operators;
 pub mod plans;
+pub mod zone;
 
 use std::sync::Arc;
 
@@ -24,7 +26,9 @@ use datafusion::common::{ExprSchema, Result};
 use datafusion::logical_expr::{Between, Case, Expr, ExprSchemable, Like, Operator, binary_expr, lit};
 
 pub use calls::has_leaf;
-pub use common::Purpose;
+pub use casts::type_name;
+pub use common::{Purpose, quoted};
+pub use documents::{type_of, with_leaves};
 pub use numbers::number;
 pub use operators::{balanced, row};
 
@@ -41,7 +45,7 @@ pub fn plain_field(ty: DataType) -> FieldRef {
 }
 
 /// Whether an operand can be evaluated twice. A large one would double with each level that copies it.
-fn may_be_copied(operand: &Expr) -> bool {
+pub fn may_be_copied(operand: &Expr) -> bool {
     let mut parts = 0;
     let is_unfit = |part: &Expr| {
         parts += 1;
@@ -74,7 +78,7 @@ impl Typer<'_> {
     }
 
     /// `None` for a nested value, and for a bare NULL.
-    fn leaf(self, expr: &Expr) -> Result<Option<LeafType>> {
+    pub fn leaf(self, expr: &Expr) -> Result<Option<LeafType>> {
         Ok(casts::leaf_of(&*self.field(expr)?))
     }
 
@@ -111,7 +115,7 @@ impl Typer<'_> {
     pub fn condition(self, expr: Expr) -> Result<Expr> {
         let field = self.field(&expr)?;
         match casts::leaf_of(&field) {
-            Some(LeafType::Boolean | LeafType::Varchar) => {}
+            Some(LeafType::Boolean | LeafType::Varchar | LeafType::Json | LeafType::Variant) => {}
             ty if field.data_type().is_null() || ty.is_some_and(LeafType::is_number) => {}
             _ => bail!(Invalid, "a condition must be of type BOOLEAN, not {}", casts::type_name(&field)),
         }
@@ -164,8 +168,13 @@ impl Typer<'_> {
 
     /// An untyped parameter is text here.
     fn like(self, like: Like) -> Result<Expr> {
-        let operand =
-            |expr: Box<Expr>| if self.ty(&expr)?.is_null() { self.text(*expr).map(Box::new) } else { Ok(expr) };
+        let operand = |expr: Box<Expr>| {
+            if self.ty(&expr)?.is_null() || self.leaf(&expr)? == Some(LeafType::Variant) {
+                self.text(*expr).map(Box::new)
+            } else {
+                Ok(expr)
+            }
+        };
         Ok(Expr::Like(Like { expr: operand(like.expr)?, pattern: operand(like.pattern)?, ..like }))
     }
 

@@ -10,7 +10,7 @@ use super::Typer;
 use super::casts::type_name;
 use super::common::{MICROSECONDS, Purpose, is_moment, of_numbers, quoted};
 use super::numbers::{self, Digits, Operand};
-use crate::engine::functions::{Arithmetic, Op, builtin};
+use crate::engine::functions::{Arithmetic, Op, builtin, kernel};
 use crate::engine::optimizer::plans::has_subquery;
 use crate::error::{bail, error, sqlstate};
 use crate::format::types::LeafType::{self, *};
@@ -171,6 +171,10 @@ impl Typer<'_> {
             (Date, Add, _) if b.is_time() => {
                 let since_midnight = self.arithmetic(right, Subtract, self.to_leaf(lit("00:00"), b)?)?;
                 self.arithmetic(left, Add, since_midnight)
+            }
+            (_, Add | Subtract, Interval) if let Some(zone) = super::zone::argument(a) => {
+                let span = if op == Add { self.to_leaf(right, b)? } else { self.negative(right)? };
+                Ok(kernel("shift", a, vec![self.to_leaf(left, a)?, span, zone]))
             }
             (_, Add | Subtract, Interval) if is_moment(a) => call([fine(a), b], fine(a), left, right),
             (_, Add | Subtract, Interval) if a.is_time() => {

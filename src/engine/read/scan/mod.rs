@@ -12,6 +12,7 @@ mod mask;
 mod opening;
 mod pages;
 mod partitions;
+pub mod paths;
 #[cfg(feature = "cluster")]
 pub mod portable;
 mod prunable;
@@ -51,6 +52,7 @@ pub use partitions::misplaced;
 pub use prune::pruning_predicate;
 
 use file::{ScanFile, Wanted};
+use paths::PathColumn;
 use prune::Pruned;
 use source::{Facts, LakeSource};
 
@@ -62,6 +64,8 @@ pub struct Scan {
     pub data: Arc<TableState>,
     pub snapshot: SnapshotId,
     pub rows: ScanRows,
+    /// The last of the table's columns, if they are parts of its others.
+    pub paths: Arc<[PathColumn]>,
 }
 
 /// Which rows a scan reads.
@@ -122,7 +126,14 @@ impl Scan {
     }
 
     pub fn new(engine: &Engine, table: &Arc<Table>, data: Arc<TableState>, snapshot: SnapshotId) -> Self {
-        Self { engine: engine.clone(), table: table.clone(), data, snapshot, rows: ScanRows::Visible }
+        Self {
+            engine: engine.clone(),
+            table: table.clone(),
+            data,
+            snapshot,
+            rows: ScanRows::Visible,
+            paths: Arc::default(),
+        }
     }
 
     /// Another part of the same table.
@@ -133,6 +144,7 @@ impl Scan {
             data: self.data.clone(),
             snapshot: self.snapshot,
             rows,
+            paths: self.paths.clone(),
         }
     }
 
@@ -190,6 +202,11 @@ impl Scan {
         UnionExec::try_new(parts)
     }
 
+    /// The path that a column of the table is, if it is one.
+    fn path(&self, column: usize) -> Option<&PathColumn> {
+        self.paths.get((column + self.paths.len()).checked_sub(self.table.columns().len())?)
+    }
+
     fn reads(&self, file: &DataFile) -> bool {
         match &self.rows {
             ScanRows::Visible | ScanRows::Narrowed { .. } => self.data.sees(file, self.snapshot),
@@ -210,7 +227,10 @@ impl Scan {
         for (rows, mask) in parts {
             let count = mask.as_ref().map_or(rows.len(), BooleanArray::true_count);
             let column = |output: &Output| {
-                let values = output.of_inlined(&self.table, rows)?;
+                let values = match output.column().and_then(|column| self.path(column)) {
+                    Some(path) => path.of_whole(Output::Column(path.whole).of_inlined(&self.table, rows)?)?,
+                    None => output.of_inlined(&self.table, rows)?,
+                };
                 Ok(mask.iter().try_fold(values, |values, mask| arrow::compute::filter(&values, mask))?)
             };
             if count > 0 {
@@ -238,6 +258,8 @@ impl Scan {
             files_kept: pruned.files.len(),
             files_total: pruned.total,
             nan_columns: pruned.nan_columns,
+            paths: self.paths.clone(),
+            path_predicate: pruned.path_predicate,
         };
         let storage = self.engine.storage();
         let describe = |file: &&DataFile| {

@@ -95,6 +95,44 @@ impl LakeMorselizer {
 
 impl Morselizer for LakeMorselizer {
     fn plan_file(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
+        if self.readers.facts.paths.is_empty() {
+            self.plan_rows(file)
+        } else {
+            Ok(Box::new(LoadFooter(self.clone(), file)))
+        }
+    }
+}
+
+/// For a scan of paths, since the footer tells which of their leaves and row groups are needed.
+#[derive(Debug)]
+struct LoadFooter(LakeMorselizer, PartitionedFile);
+
+impl MorselPlanner for LoadFooter {
+    fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
+        let Self(LakeMorselizer { opener, readers, .. }, mut file) = *self;
+        Ok(Some(MorselPlan::new().with_pending_planner(async move {
+            let (mut reader, Facts { table, paths, path_predicate, is_filtered, .. }) =
+                (readers.reader(&file)?, &readers.facts);
+            reader = reader.with_page_index(*is_filtered);
+            let footer = reader.metadata().await.map_err(|error| reader.address.blame(error))?;
+            // A choice of row groups does not go together with a selection of rows.
+            let is_whole =
+                matches!(ScanFile::of(&file)?, ScanFile { wanted: Wanted::All, file } if file.mapping.is_none());
+            if let Some(groups) = path_predicate
+                .as_ref()
+                .filter(|_| is_whole)
+                .and_then(|test| super::paths::row_groups((table, paths), test, &footer))
+            {
+                file = file.with_extension(groups);
+            }
+            let opener = Arc::new(opener.for_file(footer));
+            LakeMorselizer { by_id: opener.plain(None)?.into(), opener, readers }.plan_rows(file)
+        })))
+    }
+}
+
+impl LakeMorselizer {
+    fn plan_rows(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
         match ScanFile::of(&file)?.wanted.clone() {
             // A row selection switches some of the reader's pruning off, so whole files get none.
             Wanted::All => self.open(file),

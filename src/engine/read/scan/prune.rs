@@ -14,6 +14,7 @@ use datafusion::physical_expr::utils::conjunction_opt;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
 use super::partitions::Partitions;
+use super::paths::PathColumn;
 use super::{Scan, ScanRows};
 use crate::engine::optimizer;
 use crate::error::Result;
@@ -29,12 +30,16 @@ pub struct Pruned<'a> {
     pub is_filtered: bool,
     /// The float columns that may hold NaN in a kept file.
     pub nan_columns: HashSet<String>,
+    /// For the row groups of those files, if a filter is on a path.
+    pub path_predicate: Option<Arc<PruningPredicate>>,
 }
 
 pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) -> Result<Pruned<'a>> {
     let (table, data) = (&scan.table, &scan.data);
     let named: HashSet<&str> = filters.iter().flat_map(Expr::column_refs).map(|column| column.name()).collect();
-    let columns: Vec<_> = table.columns().iter().filter(|column| named.contains(column.name.as_str())).collect();
+    let has_stats = |index: &usize| scan.path(*index).is_none_or(PathColumn::has_statistics);
+    let columns = (0..table.columns().len()).filter(has_stats).map(|index| &table.columns()[index]);
+    let columns: Vec<_> = columns.filter(|column| named.contains(column.name.as_str())).collect();
     for column in &columns {
         scan.engine.state().load_stats(table.id, data, column).await?;
     }
@@ -45,11 +50,15 @@ pub async fn prune<'a>(scan: &'a Scan, session: &dyn Session, filters: &[Expr]) 
     let mut partitions = Partitions::new(table, filters);
     let narrowed = if let ScanRows::Narrowed { files, .. } = &scan.rows { Some(files) } else { None };
     let is_filtered = predicate.is_some() || narrowed.is_some();
-    let mut pruned = Pruned { files: Vec::new(), total: 0, is_filtered, nan_columns: HashSet::new() };
+    let path_predicate =
+        predicate.clone().filter(|_| scan.paths.iter().any(|path| named.contains(path.column.name.as_str())));
+    let mut pruned = Pruned { files: Vec::new(), total: 0, is_filtered, nan_columns: HashSet::new(), path_predicate };
     for chunk in data.file_chunks() {
         let stats = columns.iter().filter_map(|column| Some((column.name.as_str(), chunk.stats(column)?))).collect();
         // Statistics only save work: if they cannot be evaluated, every file is read.
-        let may_match = predicate.as_ref().and_then(|predicate| predicate.prune(&ChunkStats { chunk, stats }).ok());
+        let may_match = predicate
+            .as_ref()
+            .and_then(|predicate| predicate.prune(&ChunkStats { chunk, stats, paths: &scan.paths }).ok());
         let mut kept = Vec::new();
         for (index, file) in chunk.files.iter().enumerate().filter(|(_, file)| scan.reads(file)) {
             pruned.total += 1;
@@ -112,6 +121,7 @@ pub fn pruning_predicate(schema: SchemaRef, session: &dyn Session, filters: &[Ex
 struct ChunkStats<'a> {
     chunk: &'a FileChunk,
     stats: HashMap<&'a str, Arc<StatsArrays>>,
+    paths: &'a [PathColumn],
 }
 
 impl PruningStatistics for ChunkStats<'_> {
@@ -124,7 +134,9 @@ impl PruningStatistics for ChunkStats<'_> {
     }
 
     fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
-        Some(self.stats.get(column.name())?.null_counts.clone())
+        // Writers differ in whether a field's count has the rows whose struct is NULL.
+        let is_field = self.paths.iter().any(|path| path.column.name == column.name);
+        Some(self.stats.get(column.name()).filter(|_| !is_field)?.null_counts.clone())
     }
 
     fn row_counts(&self) -> Option<ArrayRef> {

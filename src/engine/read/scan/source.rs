@@ -15,6 +15,7 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use datafusion::physical_plan::{DisplayFormatType, SortOrderPushdownResult};
@@ -22,11 +23,13 @@ use datafusion::prelude::SessionConfig;
 use datafusion_datasource::TableSchema;
 use datafusion_datasource::morsel::Morselizer;
 use object_store::ObjectStore;
+use parquet::file::metadata::ParquetMetaData;
 use serde::{Deserialize, Serialize};
 
 use super::mapping::FieldIdMapping;
 use super::mask::Deferred;
 use super::opening::{LakeMorselizer, Readers};
+use super::paths::PathColumn;
 use super::prunable::is_safe_for_pruning;
 use super::{Scan, lineage};
 use crate::format::ids::SnapshotId;
@@ -48,6 +51,10 @@ pub struct Facts {
     pub files_total: usize,
     /// The float columns that may hold NaN in a kept file.
     pub nan_columns: HashSet<String>,
+    pub paths: Arc<[PathColumn]>,
+    /// It only saves work, so another process can do without it.
+    #[serde(skip)]
+    pub path_predicate: Option<Arc<PruningPredicate>>,
 }
 
 #[derive(Clone)]
@@ -93,14 +100,21 @@ impl LakeSource {
 }
 
 /// Makes DataFusion's morselizers for one partition of a scan.
+#[derive(Clone)]
 pub struct Opener {
     source: LakeSource,
     store: Arc<dyn ObjectStore>,
     config: FileScanConfig,
     partition: usize,
+    /// That of the one file that it is for, if it is known.
+    footer: Option<Arc<ParquetMetaData>>,
 }
 
 impl Opener {
+    pub fn for_file(&self, footer: Arc<ParquetMetaData>) -> Self {
+        Self { footer: Some(footer), ..self.clone() }
+    }
+
     /// For a file with this name mapping and path, or else for files with field ids. An adapter is not
     /// told which file it is for, so each file with a mapping needs one of its own.
     pub fn plain(&self, by_name: Option<(Arc<NameMapping>, Arc<str>)>) -> Result<Box<dyn Morselizer>> {
@@ -126,6 +140,8 @@ impl Opener {
             layout: self.source.layout.clone(),
             nan_columns: self.source.readers.facts.nan_columns.clone(),
             by_name,
+            paths: self.source.readers.facts.paths.clone(),
+            footer: self.footer.clone(),
         }));
         config
     }
@@ -140,7 +156,7 @@ impl FileSource for LakeSource {
     ) -> Result<Box<dyn Morselizer>> {
         let mut config = config.clone();
         config.file_groups = Vec::new();
-        let opener = Arc::new(Opener { source: self.clone(), store, config, partition });
+        let opener = Arc::new(Opener { source: self.clone(), store, config, partition, footer: None });
         Ok(Box::new(LakeMorselizer { by_id: opener.plain(None)?.into(), opener, readers: self.readers.clone() }))
     }
 
@@ -153,8 +169,10 @@ impl FileSource for LakeSource {
         config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn FileSource>>> {
         let not_applied = vec![PushedDown::No; filters.len()];
-        let nan_columns = &self.readers.facts.nan_columns;
-        filters.retain(|filter| collect_columns(filter).iter().all(|column| !nan_columns.contains(column.name())));
+        let Facts { nan_columns, paths, .. } = &self.readers.facts;
+        // The reader has no bounds for a path, whose row groups are chosen when the file is opened.
+        let is_withheld = |name: &str| nan_columns.contains(name) || paths.iter().any(|path| path.column.name == name);
+        filters.retain(|filter| !collect_columns(filter).iter().any(|column| is_withheld(column.name())));
         let schema = self.table_schema().table_schema();
         filters.retain(|filter| is_safe_for_pruning(filter, schema));
         let updated_node =

@@ -1,0 +1,152 @@
+//! Letting a scan read one field of a struct, or one path of a variant, as a column of its own.
+//!
+//! In `SELECT v.page::VARCHAR FROM t`, the scan of `t` gets a column for `v.page` as text, and the expression becomes that
+//! column. The usual rules then push filters on it down, and drop `v` if nothing else needs it.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, JoinType, Result};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection, TableScan};
+use datafusion::optimizer::OptimizerConfig;
+
+use super::plans::{self, STEP};
+use crate::common::stack;
+use crate::engine::LakeTable;
+use crate::engine::functions::{Function, Op, Reading};
+use crate::engine::read::scan::paths::Part;
+use crate::format::document::Strictness;
+use crate::format::types::LeafType;
+
+/// The column that an expression takes a part of, and that part.
+fn part_of(expr: &Expr) -> Option<(&Column, Part)> {
+    let (Function { op, ty }, [whole, zone @ ..]) = Function::called_by(expr)? else { return None };
+    let (column, mut part) = match whole {
+        Expr::Column(column) => (column, Part::default()),
+        _ => part_of(whole)?,
+    };
+    match (op, &mut part.reading) {
+        (Op::Field(index), None) => part.fields.push(*index),
+        (Op::Path(steps), None) => {
+            part.reading =
+                Some(Reading { steps: steps.clone(), ty: LeafType::Variant, gives_errors: false, zone: None })
+        }
+        (Op::Convert(..), Some(reading @ Reading { ty: LeafType::Variant, .. })) => {
+            reading.ty = ty.as_ref()?.leaf().filter(|ty| *ty != LeafType::Variant)?;
+            reading.zone = zone.first().and_then(|zone| Some(zone.as_literal()?.try_as_str()??.to_owned()));
+        }
+        _ => return None,
+    }
+    Some((column, part))
+}
+
+/// What else is read for a cast that can fail. The error is raised where the cast stood, for the rows that get there.
+fn errors_of(expr: &Expr, part: &Part) -> Option<Part> {
+    let is_strict = matches!(Function::called_by(expr)?.0.op, Op::Convert(_, Strictness::Strict | Strictness::Exact));
+    let reading = part
+        .reading
+        .clone()
+        .filter(|reading| is_strict && ![LeafType::Varchar, LeafType::Json].contains(&reading.ty))?;
+    Some(Part { reading: Some(Reading { gives_errors: true, ..reading }), fields: part.fields.clone() })
+}
+
+pub fn into_scans(node: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+    let computes = matches!(
+        node,
+        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_)
+    );
+    let is_part =
+        |expr: &Expr| matches!(Function::called_by(expr), Some((Function { op: Op::Field(_) | Op::Path(_), .. }, _)));
+    let (true, [input]) = (computes && plans::any_part(&node, is_part), &node.inputs()[..]) else {
+        return Ok(Transformed::no(node));
+    };
+    let (mut input, names, mut failure, mut is_changed) =
+        (LogicalPlan::clone(input), NamePreserver::new(&node), None, false);
+    let mut column_for = |expr: &Expr| {
+        let (column, part) = part_of(expr)?;
+        let mut columns = Vec::new();
+        for part in [errors_of(expr, &part), Some(part)].into_iter().flatten() {
+            let (wider, added) = supply(&input, column, &part).map_err(|error| failure = Some(error)).ok()??;
+            columns.insert(0, Expr::Column(added));
+            (input, is_changed) = (wider, true);
+        }
+        if columns.len() > 1 { Some(Op::Checked.call(columns)) } else { columns.pop() }
+    };
+    let rewritten = |expr: Expr| Ok(names.save(&expr).restore(plans::replaced(expr, &mut column_for)?));
+    let exprs = match &node {
+        // The keys of grouping sets take no aliases.
+        LogicalPlan::Aggregate(groups) if groups.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) => {
+            return Ok(Transformed::no(node));
+        }
+        _ => node.expressions().into_iter().map(rewritten).collect::<Result<Vec<_>>>()?,
+    };
+    match failure {
+        Some(error) => Err(error),
+        None if !is_changed => Ok(Transformed::no(node)),
+        None => {
+            let wider = node.with_new_exprs(exprs, vec![input])?;
+            plans::project_as(wider, plans::columns(node.schema()), node.schema()).map(Transformed::yes)
+        }
+    }
+}
+
+/// The plan with a column for a part of one that it has, if that comes straight from a table of the lake.
+fn supply(plan: &LogicalPlan, whole: &Column, part: &Part) -> Result<Option<(LogicalPlan, Column)>> {
+    let Some(index) = plan.schema().maybe_index_of_column(whole) else { return Ok(None) };
+    let below = |input: &LogicalPlan, whole: &Column| stack::with(STEP, || supply(input, whole, part));
+    let rebuilt = |inputs| plan.with_new_exprs(plan.expressions(), inputs);
+    Ok(match plan {
+        LogicalPlan::TableScan(scan) => {
+            let table = source_as_provider(&scan.source).ok();
+            let Some((table, added)) =
+                table.as_ref().and_then(|table| table.downcast_ref::<LakeTable>()?.with_part(&whole.name, part))
+            else {
+                return Ok(None);
+            };
+            let mut projection = scan.projection.clone();
+            projection.iter_mut().filter(|own| !own.contains(&added)).for_each(|own| own.push(added));
+            let source = provider_as_source(Arc::new(table));
+            let added = Column::new(Some(scan.table_name.clone()), source.schema().field(added).name());
+            let wider = datafusion::logical_expr::TableScanBuilder::new(scan.table_name.clone(), source);
+            let wider: TableScan =
+                wider.with_projection(projection).with_filters(scan.filters.clone()).with_fetch(scan.fetch).build()?;
+            Some((LogicalPlan::TableScan(wider), added))
+        }
+        LogicalPlan::SubqueryAlias(alias) => {
+            let Some((input, added)) = below(&alias.input, &alias.input.schema().qualified_field(index).into())? else {
+                return Ok(None);
+            };
+            let (position, wider) = (input.schema().index_of_column(&added)?, rebuilt(vec![input])?);
+            let added = wider.schema().qualified_field(position).into();
+            Some((wider, added))
+        }
+        LogicalPlan::Projection(Projection { expr, input, .. }) => {
+            let Expr::Column(whole) = expr[index].clone().unalias() else { return Ok(None) };
+            let Some((input, added)) = below(input, &whole)? else { return Ok(None) };
+            let is_new = !plan.schema().has_column(&added);
+            Some((
+                plans::project(input, expr.iter().cloned().chain(is_new.then(|| added.clone().into())).collect())?,
+                added,
+            ))
+        }
+        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
+            match below(plan.inputs()[0], whole)? {
+                Some((input, added)) => Some((rebuilt(vec![input])?, added)),
+                None => None,
+            }
+        }
+        // A part of a NULL is NULL, so an outer join's rows are the same either way.
+        LogicalPlan::Join(join) if !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark) => {
+            let (mut sides, side) = (
+                vec![LogicalPlan::clone(&join.left), LogicalPlan::clone(&join.right)],
+                usize::from(!join.left.schema().has_column(whole)),
+            );
+            let Some((input, added)) = below(&sides[side], whole)? else { return Ok(None) };
+            sides[side] = input;
+            Some((rebuilt(sides)?, added))
+        }
+        _ => None,
+    })
+}

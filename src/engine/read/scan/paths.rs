@@ -1,0 +1,230 @@
+//! Fields of structs and paths of variants as columns of a scan.
+//!
+//! The scan's table gets a column for each, after its own. In a file only the leaves that the path needs are decoded, and
+//! their statistics rule row groups out. A path that a file does not hold apart is taken from the whole value.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column as Name, ScalarValue};
+use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::file::metadata::ParquetMetaData;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::functions::{Reading, try_convert};
+use crate::error::{Result, error};
+use crate::format::column::{Column, ColumnType};
+use crate::format::ids::ColumnId;
+use crate::format::nested::Parts;
+use crate::format::path::Step;
+use crate::format::reshape::FieldIds;
+use crate::format::table::Table;
+use crate::format::types::LeafType;
+use crate::format::variant::shredding::{METADATA, TYPED, VALUE};
+
+/// A part of a column's values: a field of a field, by positions, and then perhaps a path of the variant there.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub fields: Vec<usize>,
+    pub reading: Option<Reading>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PathColumn {
+    /// The position of the table's column.
+    pub whole: usize,
+    pub part: Part,
+    /// What the scan gives. A field keeps its id, by which the catalog has its statistics.
+    pub column: Column,
+}
+
+impl PathColumn {
+    /// `None` unless the part is one value, and not a container of more.
+    pub fn new(table: &Table, whole: usize, part: Part, number: usize) -> Option<Self> {
+        let mut field = table.columns().get(whole)?;
+        let mut name = field.name.clone();
+        for index in &part.fields {
+            field = field.ty.children().get(*index)?;
+            name = format!("{name}.{}", field.name);
+        }
+        let (id, ty) = match (&part.reading, field.ty.leaf()?) {
+            (Some(reading), LeafType::Variant) => (ColumnId(-1 - number as i64), reading.result()),
+            (None, ty) if !part.fields.is_empty() => (field.id, ty),
+            _ => return None,
+        };
+        let keys = part.reading.iter().flat_map(|reading| &reading.steps);
+        name.extend(keys.filter_map(|step| if let Step::Key(key) = step { Some(format!(".{key}")) } else { None }));
+        Some(Self { whole, part, column: Column::new(id, format!("{name}\u{b7}path{number}"), ty) })
+    }
+
+    pub fn has_statistics(&self) -> bool {
+        self.part.reading.is_none()
+    }
+
+    pub(super) fn of_whole(&self, whole: ArrayRef) -> Result<ArrayRef> {
+        let field = |value: ArrayRef, index: &usize| {
+            let found = Parts::of(&value)?.and_then(|parts| parts.children.into_iter().nth(*index));
+            found.ok_or_else(|| error!(Internal, "a value has no field {index}"))
+        };
+        let value = self.part.fields.iter().try_fold(whole, field)?;
+        self.part.reading.iter().try_fold(value, |variants, reading| reading.of_variants(&variants))
+    }
+
+    /// Where a file has the part apart from the rest of its column, which is `stored` there with these ids within it.
+    pub(super) fn find<'f>(&self, whole: &Column, mut stored: &'f FieldRef, mut ids: &FieldIds) -> Option<Leaves<'f>> {
+        let (mut column, mut names) = (whole, vec![stored.name().as_str()]);
+        for index in &self.part.fields {
+            let position;
+            column = column.ty.children().get(*index)?;
+            (position, ids) = ids.find(column.id)?;
+            // Under a NULL struct, a field that cannot be NULL has an arbitrary value.
+            stored = members(stored)?.get(position).filter(|field| field.is_nullable())?;
+            names.push(stored.name());
+        }
+        let Some(reading) = &self.part.reading else {
+            return (!stored.data_type().is_nested()).then_some(Leaves {
+                typed: Some((names, stored)),
+                encoded: None,
+                steps_taken: 0,
+            });
+        };
+        let (metadata, mut steps_taken) = ([&names[..], &[member(stored, METADATA)?.name()]].concat(), 0);
+        while let Some(Step::Key(key)) = reading.steps.get(steps_taken)
+            && let Some(shredded) = member(stored, TYPED).and_then(|typed| member(typed, key))
+        {
+            names.extend([TYPED, shredded.name()]);
+            (stored, steps_taken) = (shredded, steps_taken + 1);
+        }
+        // An object keeps the keys that are not shredded in `value`.
+        let typed = match (member(stored, TYPED), reading.steps.get(steps_taken)) {
+            (Some(typed), None) if !typed.data_type().is_nested() => Some(([&names[..], &[TYPED]].concat(), typed)),
+            (Some(typed), None | Some(Step::Index(_))) if typed.data_type().is_nested() => return None,
+            _ => None,
+        };
+        let encoded = member(stored, VALUE).map(|_| [metadata, [&names[..], &[VALUE]].concat()]);
+        Some(Leaves { typed, encoded, steps_taken })
+    }
+}
+
+fn members(field: &FieldRef) -> Option<&[FieldRef]> {
+    if let DataType::Struct(fields) = field.data_type() { Some(fields) } else { None }
+}
+
+fn member<'f>(field: &'f FieldRef, name: &str) -> Option<&'f FieldRef> {
+    members(field)?.iter().find(|member| member.name() == name)
+}
+
+/// Columns of a file, each by the names that lead to it.
+pub(super) struct Leaves<'f> {
+    pub typed: Option<(Vec<&'f str>, &'f FieldRef)>,
+    /// A variant's metadata, and the values that are not in the typed column.
+    pub encoded: Option<[Vec<&'f str>; 2]>,
+    /// How many steps of a variant's path lead there.
+    pub steps_taken: usize,
+}
+
+fn leaf(footer: &ParquetMetaData, names: &[&str]) -> Option<usize> {
+    footer.file_metadata().schema_descr().columns().iter().position(|column| column.path().parts() == names)
+}
+
+impl Leaves<'_> {
+    /// For each row group, whether the typed column is known to have all the values.
+    pub fn are_all_typed(&self, footer: &ParquetMetaData) -> Vec<bool> {
+        let encoded = self.encoded.as_ref().map(|[_, values]| leaf(footer, values));
+        let is_empty = |group: &parquet::file::metadata::RowGroupMetaData| {
+            let nulls = |leaf: Option<usize>| group.column(leaf?).statistics()?.null_count_opt();
+            encoded.is_none_or(|leaf| nulls(leaf) == Some(group.num_rows().cast_unsigned()))
+        };
+        footer.row_groups().iter().map(is_empty).collect()
+    }
+
+    /// The least or else the greatest value of each row group, as a type in which values keep their order.
+    fn bounds(&self, footer: &ParquetMetaData, to: LeafType, is_least: bool) -> Option<ArrayRef> {
+        let (names, field) = self.typed.as_ref()?;
+        let from =
+            if field.data_type().is_string() { LeafType::Varchar } else { LeafType::of_exact(field.data_type())? };
+        if !((from == to && to.has_bounds()) || (from.arrow().is_numeric() && to.arrow().is_numeric())) {
+            return None;
+        }
+        let (field, groups) = (Field::new("", from.arrow(), true), footer.row_groups());
+        let converter =
+            StatisticsConverter::from_column_index(leaf(footer, names)?, &field, footer.file_metadata().schema_descr())
+                .ok()?;
+        let bounds =
+            if is_least { converter.row_group_mins(groups) } else { converter.row_group_maxes(groups) }.ok()?;
+        let is_partial =
+            BooleanArray::from_iter(self.are_all_typed(footer).into_iter().map(|is_whole| Some(!is_whole)));
+        arrow::compute::nullif(&try_convert(&bounds, Some(from), &ColumnType::from(to)).ok()?, &is_partial).ok()
+    }
+}
+
+/// The row groups in which the paths' bounds leave room for a row that passes a filter. `None` if that is all of them.
+pub(super) fn row_groups(
+    (table, paths): (&Table, &[PathColumn]),
+    predicate: &PruningPredicate,
+    footer: &Arc<ParquetMetaData>,
+) -> Option<ParquetAccessPlan> {
+    let schema = parquet::arrow::parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None).ok()?;
+    let ids = FieldIds::of_file(schema.fields());
+    // Another writer's bounds of floats may leave a NaN out.
+    let is_ours = crate::storage::is_ours(footer);
+    let leaves = paths
+        .iter()
+        .filter(|path| !path.part.reading.as_ref().is_some_and(|reading| reading.gives_errors))
+        .filter_map(|path| {
+            let whole = &table.columns()[path.whole];
+            let (index, within) = ids.find(whole.id)?;
+            let leaves = path.find(whole, &schema.fields()[index], within)?;
+            (is_ours || !leaves.typed.as_ref()?.1.data_type().is_floating()).then_some((&path.column, leaves))
+        });
+    let may_match = predicate
+        .prune(&Bounds { footer, leaves: leaves.collect() })
+        .ok()
+        .filter(|may_match| may_match.contains(&false))?;
+    let mut plan = ParquetAccessPlan::new_all(may_match.len());
+    may_match.into_iter().enumerate().filter(|(_, may_match)| !may_match).for_each(|(group, _)| plan.skip(group));
+    Some(plan)
+}
+
+struct Bounds<'a> {
+    footer: &'a ParquetMetaData,
+    leaves: Vec<(&'a Column, Leaves<'a>)>,
+}
+
+impl Bounds<'_> {
+    fn of(&self, name: &Name, is_least: bool) -> Option<ArrayRef> {
+        let (column, leaves) = self.leaves.iter().find(|(column, _)| column.name == name.name)?;
+        leaves.bounds(self.footer, column.ty.leaf()?, is_least)
+    }
+}
+
+impl PruningStatistics for Bounds<'_> {
+    fn min_values(&self, column: &Name) -> Option<ArrayRef> {
+        self.of(column, true)
+    }
+
+    fn max_values(&self, column: &Name) -> Option<ArrayRef> {
+        self.of(column, false)
+    }
+
+    fn null_counts(&self, _: &Name) -> Option<ArrayRef> {
+        None
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        None
+    }
+
+    fn num_containers(&self) -> usize {
+        self.footer.num_row_groups()
+    }
+
+    fn contained(&self, _: &Name, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}
