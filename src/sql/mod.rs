@@ -10,6 +10,7 @@
 mod binder;
 mod functions;
 mod hosted;
+mod library;
 mod parser;
 mod results;
 mod session;

@@ -1,4 +1,4 @@
-//! The window function of an ASOF join: for each row, the last value so far that is not NULL.
+//! The window function of an ASOF join: for each row, the value of the last row so far whose mark is not NULL.
 
 use std::sync::{Arc, LazyLock};
 
@@ -12,7 +12,7 @@ use crate::error::error;
 
 pub fn udwf() -> Arc<WindowUDF> {
     static CARRY: LazyLock<Arc<WindowUDF>> =
-        LazyLock::new(|| Arc::new(Carry(Signature::any(1, Volatility::Immutable)).into()));
+        LazyLock::new(|| Arc::new(Carry(Signature::any(2, Volatility::Immutable)).into()));
     CARRY.clone()
 }
 
@@ -34,15 +34,15 @@ impl WindowUDFImpl for Carry {
 
     fn field(&self, call: WindowUDFFieldArgs) -> Result<FieldRef> {
         let given = call.get_input_field(0).ok_or_else(|| error!(Internal, "carry has no argument"))?;
-        Ok(Field::new(call.name(), given.data_type().clone(), true).into())
+        Ok(Field::clone(&given).with_name(call.name()).with_nullable(true).into())
     }
 }
 
 impl PartitionEvaluator for Carry {
     fn evaluate_all(&mut self, values: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
-        let values = values.first().ok_or_else(|| error!(Internal, "carry has no argument"))?;
+        let [values, marks] = values else { return Err(error!(Internal, "carry takes a value and a mark").into()) };
         let last = (0..rows).scan(None, |last, row| {
-            *last = values.is_valid(row).then_some(row as u64).or(*last);
+            *last = marks.is_valid(row).then_some(row as u64).or(*last);
             Some(*last)
         });
         Ok(arrow::compute::take(values, &UInt64Array::from_iter(last), None)?)

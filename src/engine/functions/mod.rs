@@ -20,6 +20,7 @@ mod lists;
 mod numbers;
 mod operand;
 mod patterns;
+pub mod reduce;
 mod regexps;
 pub mod sizes;
 mod strptime;

@@ -69,7 +69,9 @@ impl Scope<'_> {
                 }
                 ast::Expr::BinaryOp { left, op, right } => deeper(self.binary(left, op, right)).await,
                 ast::Expr::Function(call) => deeper(self.call(call)).await,
-                test @ ast::Expr::InList { .. } => Ok(self.typed(deeper(self.untyped(test)).await?)?),
+                test @ (ast::Expr::InList { .. } | ast::Expr::Case { .. }) => {
+                    Ok(self.typed(deeper(self.untyped(test)).await?)?)
+                }
                 other => Ok(typer().typed(deeper(self.untyped(other)).await?)?),
             }
         })
@@ -231,7 +233,16 @@ impl Scope<'_> {
                 typer().at_time_zone(self.expr(timestamp).await?, self.expr(time_zone).await?)?
             }
             Sql::Tuple(items) if !items.is_empty() => typer().call_named("struct", self.exprs(items).await?)?,
-            Sql::Array(list) => typer().call_named("make_array", self.exprs(&list.elem).await?)?,
+            Sql::Array(list) => self.builtin("make_array", self.exprs(&list.elem).await?)?,
+            Sql::Lambda(lambda) => {
+                bail!(Invalid, "{lambda} is a lambda, which cannot stand here; for a JSON path write json_extract")
+            }
+            Sql::Extract { field, expr, .. }
+                if let name @ ("timezone" | "timezone_hour" | "timezone_minute" | "yearweek" | "era" | "julian") =
+                    &*field.to_string().to_ascii_lowercase().replace('\'', "") =>
+            {
+                self.library_call(name, vec![self.expr(expr).await?], &Default::default()).await?
+            }
             Sql::CompoundFieldAccess { root, access_chain } => self.accessed(root, access_chain).await?,
             Sql::Subquery(query) => match self.subquery(query).await? {
                 query if query.subquery.schema().fields().len() == 1 => Expr::ScalarSubquery(query),
@@ -268,12 +279,28 @@ impl Scope<'_> {
 
     /// Fields, elements and slices of a value.
     async fn accessed(&self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Expr> {
-        let mut value = match (root, chain) {
-            // The parser takes `main.f(..)[1]` for a field of `main`.
-            (ast::Expr::Identifier(schema), [AccessExpr::Dot(ast::Expr::Function(call)), rest @ ..]) => {
-                chain = rest;
-                let name = ast::ObjectName([ast::ObjectName::from(schema.clone()).0, call.name.0.clone()].concat());
-                deeper(self.call(&ast::Function { name, ..call.clone() })).await?
+        let last_call = chain.iter().enumerate().rev().find_map(|(index, access)| match access {
+            AccessExpr::Dot(ast::Expr::Function(call)) => Some((index, call)),
+            _ => None,
+        });
+        let mut value = match (root, last_call) {
+            (_, Some((index, call))) => {
+                let call = match root {
+                    // The parser takes `main.f(..)[1]` for a field of `main`.
+                    ast::Expr::Identifier(first) if index == 0 => ast::Function {
+                        name: ast::ObjectName([ast::ObjectName::from(first.clone()).0, call.name.0.clone()].concat()),
+                        ..call.clone()
+                    },
+                    _ => super::calls::with_receiver(
+                        call,
+                        ast::Expr::CompoundFieldAccess {
+                            root: root.clone().into(),
+                            access_chain: chain[..index].to_vec(),
+                        },
+                    ),
+                };
+                chain = &chain[index + 1..];
+                self.call_again(&call).await?
             }
             (ast::Expr::Identifier(first), _) => {
                 let mut path = vec![first.clone()];
@@ -300,7 +327,13 @@ impl Scope<'_> {
                             lit(otherwise)
                         });
                     }
-                    typer().call_named("array_slice", arguments)?
+                    match (typer().ty(&arguments[0])?.is_string(), stride) {
+                        (true, Some(_)) => bail!(Unsupported, "a slice of text is not supported with a step"),
+                        (true, None) => {
+                            self.library_call("array_slice", arguments[..3].to_vec(), &Default::default()).await?
+                        }
+                        (false, _) => self.builtin("array_slice", arguments)?,
+                    }
                 }
                 AccessExpr::Dot(other) => bail!(Unsupported, "{other} is not supported after a dot"),
             };

@@ -10,6 +10,7 @@ use super::relation::{Named, Relation, Visibility, all_local, extended};
 use super::scope::{only, typer};
 use crate::engine::optimizer::plans;
 use crate::error::{Result, bail, error, sqlstate};
+use crate::sql::parser::queries;
 
 impl Scope<'_> {
     pub async fn from(&self, items: &[TableWithJoins]) -> Result<Relation> {
@@ -34,7 +35,6 @@ impl Scope<'_> {
     pub(super) async fn join(&self, left: Relation, join: &Join, before: &[Named]) -> Result<Relation> {
         use JoinOperator::*;
         let (kind, constraint) = match &join.join_operator {
-            _ if join.global => bail!(Unsupported, "GLOBAL JOIN is not supported"),
             Join(on) | Inner(on) | CrossJoin(on) => (JoinType::Inner, on),
             Left(on) | LeftOuter(on) => (JoinType::Left, on),
             Right(on) | RightOuter(on) => (JoinType::Right, on),
@@ -64,7 +64,10 @@ impl Scope<'_> {
             JoinConstraint::None if kind == JoinType::Inner => Vec::new(),
             JoinConstraint::None => bail!(Invalid, "a {kind} join needs ON or USING"),
         };
-        pair(left, kind, right, tests)
+        match queries::is_asof(join) {
+            true => self.asof(left, kind, right, tests, !matches!(constraint, JoinConstraint::On(_))),
+            false => pair(left, kind, right, tests),
+        }
     }
 
     /// The rows with a column of the plan for each of theirs, so that an outer join makes all of them NULL.

@@ -8,7 +8,9 @@
 //! plain columns when the node is built ([`relation::local`]), and the rest are what a subquery takes from around it.
 
 mod aggregates;
+mod asof;
 mod calls;
+mod columns;
 pub mod context;
 pub mod explain;
 mod expr;
@@ -17,21 +19,26 @@ mod from;
 mod grouping;
 mod inferred;
 mod joins;
+mod json;
 mod lambdas;
+mod library;
 pub mod literal;
 mod macros;
+mod natives;
 mod operators;
 mod pipes;
+mod pivot;
 pub mod planner;
 mod query;
 pub mod relation;
+mod sample;
 mod scope;
 mod select;
 mod session_values;
 mod star;
 mod state;
 mod stored;
-mod synonyms;
+mod summarize;
 mod unnest;
 mod views;
 mod windows;

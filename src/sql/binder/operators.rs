@@ -13,7 +13,7 @@ use super::scope::typer;
 use crate::engine::functions::Arithmetic;
 use crate::engine::optimizer::typing::balanced;
 use crate::engine::optimizer::{self, plans};
-use crate::error::{Result, bail, error};
+use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::types::LeafType;
 
 /// A longer chain is made a shallow tree. DataFusion's time for a chain grows with its square.
@@ -59,6 +59,10 @@ impl Scope<'_> {
         }
         match (arithmetic, op) {
             (Some(op), _) => Ok(typer().arithmetic(left, op, right)?),
+            (_, Custom(arrow)) if arrow == "->" => {
+                self.library_call("json_extract", vec![left, right], &Default::default()).await
+            }
+            (_, LongArrow) => self.library_call("json_extract_string", vec![left, right], &Default::default()).await,
             (_, BitwiseXor | PGExp) => Ok(typer().call_named("power", vec![left, right])?),
             (_, StringConcat)
                 if let Some(list) =
@@ -77,7 +81,13 @@ impl Scope<'_> {
 
     fn operator(&self, op: &BinaryOperator, operands: Vec<Expr>) -> Result<Expr> {
         let [left, right] = [0, 1].map(|index| Box::new(ast::Expr::Identifier(Operands::name(index))));
-        self.planned(ast::Expr::BinaryOp { left, op: op.clone(), right }, operands)
+        // DataFusion's error would show its own name for the operator.
+        self.planned(ast::Expr::BinaryOp { left, op: op.clone(), right }, operands).map_err(|error| {
+            match error.kind() {
+                ErrorKind::Unsupported => error!(Unsupported, "the operator {op} is not supported"),
+                _ => error,
+            }
+        })
     }
 
     async fn chain(&self, mut rest: &ast::Expr, op: &BinaryOperator, last: &ast::Expr) -> Result<Expr> {
@@ -151,11 +161,9 @@ impl Scope<'_> {
             let test = Expr::SetComparison(SetComparison::new(value.into(), plans::subquery(rows), op, quantifier));
             return Ok(when(list.is_not_null(), test).end()?);
         }
-        let is_member = match optimizer::constant(list.clone(), self.context.state().execution_props())? {
-            Some(ScalarValue::List(items)) if let Some(Some(items)) = items.iter().next() => {
-                let items = (0..items.len())
-                    .map(|index| ScalarValue::try_from_array(&items, index).map(lit))
-                    .collect::<Result<Vec<_>, _>>()?;
+        let is_member = match super::natives::constant_items(&list)? {
+            Some(items) => {
+                let items = Vec::from_iter(items.into_iter().map(lit));
                 if items.is_empty() {
                     lit(false)
                 } else {
@@ -180,25 +188,15 @@ impl Scope<'_> {
     pub(super) async fn like(
         &self,
         text: &ast::Expr,
-        (is_negated, ignores_case): (bool, bool),
+        kind: (bool, bool),
         pattern: &ast::Expr,
         escape: Option<&Value>,
     ) -> Result<Expr> {
-        let escape = match escape.map(|given| given.clone().into_string().map(|text| Vec::from_iter(text.chars()))) {
+        let escape = match escape.map(|given| given.clone().into_string()) {
             None => (!self.is_stored).then_some('\\'),
-            Some(Some(given)) if given.len() < 2 => given.first().copied(),
-            Some(_) => bail!(Invalid, "ESCAPE takes one character in quotes"),
+            Some(given) => escape_of(&given.ok_or_else(|| error!(Invalid, "ESCAPE takes one character in quotes"))?)?,
         };
-        let (text, pattern) = (self.expr(text).await?, self.expr(pattern).await?);
-        let pattern = match (pattern.as_literal().and_then(|pattern| pattern.try_as_str()?), escape) {
-            (Some(given), _) => lit(with_backslashes(given, escape)?),
-            (None, Some('\\')) => pattern,
-            (None, None) => typer().call_named("replace", vec![pattern, lit("\\"), lit("\\\\")])?,
-            (None, Some(other)) => {
-                bail!(Unsupported, "ESCAPE '{other}' is supported only after a pattern that is a literal")
-            }
-        };
-        Ok(Expr::Like(Like::new(is_negated, text.into(), pattern.into(), None, ignores_case)))
+        like(self.expr(text).await?, kind, self.expr(pattern).await?, escape)
     }
 
     pub(super) async fn interval(&self, interval: &Interval) -> Result<Expr> {
@@ -221,8 +219,32 @@ impl Scope<'_> {
     }
 }
 
+pub(super) fn escape_of(given: &str) -> Result<Option<char>> {
+    if given.chars().count() > 1 {
+        bail!(Invalid, "ESCAPE takes one character in quotes");
+    }
+    Ok(given.chars().next())
+}
+
+pub(super) fn like(
+    text: Expr,
+    (is_negated, ignores_case): (bool, bool),
+    pattern: Expr,
+    escape: Option<char>,
+) -> Result<Expr> {
+    let pattern = match (pattern.as_literal().and_then(|pattern| pattern.try_as_str()?), escape) {
+        (Some(given), _) => lit(with_backslashes(given, escape)?),
+        (None, Some('\\')) => pattern,
+        (None, None) => typer().call_named("replace", vec![pattern, lit("\\"), lit("\\\\")])?,
+        (None, Some(other)) => {
+            bail!(Unsupported, "ESCAPE '{other}' is supported only after a pattern that is a literal")
+        }
+    };
+    Ok(Expr::Like(Like::new(is_negated, text.into(), pattern.into(), None, ignores_case)))
+}
+
 /// An interval of so many of a unit. Only seconds have fractions.
-pub(super) fn span_of(count: Expr, unit: &str) -> Result<Expr> {
+fn span_of(count: Expr, unit: &str) -> Result<Expr> {
     let (one, count) = (
         typer().to_leaf(lit(format!("1 {}", unit.to_lowercase())), LeafType::Interval)?,
         typer().to_leaf(count, LeafType::Float64)?,

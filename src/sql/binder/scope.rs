@@ -8,6 +8,8 @@ use datafusion::logical_expr::Expr;
 use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition};
 
 use super::Binder;
+use super::aggregates::Clauses;
+use super::columns::Expansion;
 use super::context::Context;
 use super::macros::Call;
 use super::relation::{Named, Visibility};
@@ -16,6 +18,7 @@ use crate::engine::Output;
 use crate::engine::optimizer::typing::Typer;
 use crate::error::{Result, error, sqlstate};
 use crate::format::names;
+use crate::format::types::LeafType;
 use crate::sql::parser::Source;
 
 /// A bound expression carries the types of its columns, so typing it needs no schema.
@@ -37,6 +40,12 @@ pub struct Scope<'a> {
     /// Whether it is that, or an argument of the call.
     pub(super) expands: bool,
     pub(super) in_aggregate: bool,
+    /// In an expression of the library, the clauses of the call that it stands for.
+    pub(super) library: Option<&'a Clauses>,
+    /// How many lambdas, macros and expressions of the library lie around it.
+    pub(super) depth: usize,
+    /// Which column `COLUMNS (..)` stands for at present.
+    pub(super) expansion: Option<&'a Expansion>,
     pub(super) layer: Layer<'a>,
     pub(super) outer: Option<&'a Scope<'a>>,
 }
@@ -58,6 +67,8 @@ pub struct Clause<'a> {
     /// The same by name, where many are named.
     pub by_name: Option<&'a ByName>,
     pub aliases: &'a [Named],
+    /// Those of the items before this one, or in WHERE of all. They count after the columns of the queries around.
+    pub earlier: &'a [Named],
     pub windows: &'a [NamedWindowDefinition],
 }
 
@@ -88,6 +99,9 @@ impl<'a> Scope<'a> {
             call: None,
             expands: false,
             in_aggregate: false,
+            library: None,
+            depth: 0,
+            expansion: None,
             layer,
             outer: None,
         }
@@ -100,11 +114,17 @@ impl<'a> Scope<'a> {
         text: &Source,
         call: Option<&'a Call<'a>>,
     ) -> Self {
-        Self { is_stored: true, call, expands: call.is_some(), ..Self::new(binder, context, text) }
+        Self {
+            is_stored: true,
+            call,
+            expands: call.is_some(),
+            depth: call.map_or(0, |call| call.caller.depth + 1),
+            ..Self::new(binder, context, text)
+        }
     }
 
     pub(super) fn with(&'a self, layer: Layer<'a>) -> Self {
-        Self { layer, outer: Some(self), ..*self }
+        Self { layer, outer: Some(self), depth: self.depth + usize::from(matches!(layer, Layer::Lambda(_))), ..*self }
     }
 
     pub fn over(&'a self, columns: &'a [Named]) -> Self {
@@ -159,7 +179,7 @@ impl<'a> Scope<'a> {
                     only(names, |column| column.visibility == visibility && column.is_named(&first.value), &path[..1])?
                 {
                     // A table's name comes before a column's that has no fields.
-                    if fields.is_empty() || typer().ty(&found.value)?.is_nested() {
+                    if fields.is_empty() || has_fields(&found.value)? {
                         return Ok((found.clone(), fields));
                     }
                 }
@@ -172,8 +192,13 @@ impl<'a> Scope<'a> {
             if let Some(found) = only(columns, is_synonym, path)? {
                 return Ok((Named { name: name.clone(), ..found.clone() }, &[]));
             }
+            // To DuckDB an alias is nearer than an outer column.
+            if let Some(found) = earlier(layer, first).filter(|_| self.is_stored).transpose()? {
+                return Ok((found, fields));
+            }
         }
-        Err(self.no_column(path))
+        let found = self.layers().find_map(|layer| earlier(layer, first)).transpose()?;
+        found.map(|found| (found, fields)).ok_or_else(|| self.no_column(path))
     }
 
     fn no_column(&self, path: &[Ident]) -> crate::error::Error {
@@ -194,6 +219,18 @@ impl<'a> Scope<'a> {
         };
         error!(Invalid, "column {} does not exist{hint}", dotted(path)).coded(sqlstate::NO_COLUMN)
     }
+}
+
+fn has_fields(value: &Expr) -> Result<bool> {
+    Ok(typer().ty(value)?.is_nested() || typer().leaf(value)? == Some(LeafType::Json))
+}
+
+fn earlier(layer: Layer<'_>, name: &Ident) -> Option<Result<Named>> {
+    let Layer::Clause(clause) = layer else { return None };
+    let found = clause.earlier.iter().rfind(|item| item.is_named(&name.value))?;
+    Some(
+        super::library::check_copyable(&found.value, &format_args!("the alias {}", found.name)).map(|()| found.clone()),
+    )
 }
 
 fn dotted(path: &[Ident]) -> String {

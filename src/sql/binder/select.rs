@@ -7,6 +7,7 @@ use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, SortExpr};
 use datafusion::sql::sqlparser::ast::{self, OrderBy, Select, SelectItem};
 
+use super::columns::Expansion;
 use super::expr::{bare, check_plain};
 use super::grouping::Grouping;
 use super::relation::{Named, Relation, all_local, bound, local};
@@ -15,6 +16,7 @@ use super::{Clause, Scope};
 use crate::engine::optimizer::keys;
 use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::error::{Result, bail};
+use crate::sql::parser::queries::{self, Marked};
 
 /// With more items than this, a table of the columns' names saves more than it costs.
 const MANY_ITEMS: usize = 32;
@@ -85,20 +87,34 @@ fn check_clauses(select: &Select) -> Result<()> {
 impl Scope<'_> {
     pub(super) async fn select(&self, select: &Select, order: Option<&OrderBy>) -> Result<Relation> {
         check_clauses(select)?;
-        let mut rows = self.from(&select.from).await?;
+        let outer = Scope { in_aggregate: false, expansion: None, ..*self };
+        let mut rows = outer.sampled_from(&select.from).await?;
+        if let Some((statement, arguments)) = queries::marked(select) {
+            let rows = match statement {
+                Marked::Pivot => outer.pivot_statement(rows, arguments, select).await?,
+                Marked::Unpivot => outer.unpivot_statement(rows, arguments, select).await?,
+                Marked::Summarize => outer.summary(rows).await?,
+            };
+            return outer.ordered(rows, order).await;
+        }
         let columns = std::mem::take(&mut rows.columns);
-        let outer = Scope { in_aggregate: false, ..*self };
         let by_name = (select.projection.len() > MANY_ITEMS).then(|| ByName::of(&columns));
         let clause =
             Clause { columns: &columns, by_name: by_name.as_ref(), windows: &select.named_window, ..Clause::default() };
-        let scope = outer.with(Layer::Clause(clause));
+        let (items, aliased) = outer.items_in(clause, &select.projection).await?;
         if let Some(test) = &select.selection {
-            let test = typer().condition(scope.expr(test).await?)?;
-            super::grouping::check_ungrouped(&test, &rows, "WHERE")?;
-            rows = rows.filtered(Some(test))?;
+            let (scope, expansion) =
+                (outer.with(Layer::Clause(Clause { earlier: &aliased, ..clause })), Expansion::default());
+            loop {
+                let test = typer().condition(Scope { expansion: Some(&expansion), ..scope }.expr(test).await?)?;
+                super::grouping::check_ungrouped(&test, &rows, "WHERE")?;
+                rows = rows.filtered(Some(test))?;
+                if !expansion.advance() {
+                    break;
+                }
+            }
         }
 
-        let items = scope.items(&select.projection, &columns).await?;
         let clause = Clause { aliases: &items, ..clause };
         let mut grouping = outer.with(Layer::Clause(clause)).grouping(&select.group_by, &items, &rows).await?;
         let is_grouped = grouping.is_some()
@@ -167,20 +183,34 @@ impl Scope<'_> {
     }
 
     pub(super) async fn items(&self, given: &[SelectItem], columns: &[Named]) -> Result<Vec<Named>> {
-        let mut items = Vec::new();
+        Ok(self.items_in(Clause { columns, ..Clause::default() }, given).await?.0)
+    }
+
+    /// All the items, and those of them that have an alias.
+    async fn items_in(&self, clause: Clause<'_>, given: &[SelectItem]) -> Result<(Vec<Named>, Vec<Named>)> {
+        let (mut items, mut aliased) = (Vec::new(), Vec::new());
         for item in given {
+            let (first, expansion) = (items.len(), Expansion::default());
+            let scope = self.with(Layer::Clause(Clause { earlier: &aliased, ..clause }));
             let (expr, alias) = match item {
                 SelectItem::UnnamedExpr(expr) => (expr, None),
                 SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias)),
                 _ => {
-                    items.extend(self.star(item, columns).await?);
+                    items.extend(scope.star(item, clause.columns).await?);
                     continue;
                 }
             };
-            let item = self.item(expr, alias).await?;
-            items.extend(super::unnest::fields_of(&item.value)?.unwrap_or_else(|| vec![item]));
+            loop {
+                let mut item = Scope { expansion: Some(&expansion), ..scope }.item(expr, alias).await?;
+                item.name = expansion.name(alias).unwrap_or(item.name);
+                items.extend(super::unnest::fields_of(&item.value)?.unwrap_or_else(|| vec![item]));
+                if !expansion.advance() {
+                    break;
+                }
+            }
+            aliased.extend(items[first..].iter().filter(|_| alias.is_some()).cloned());
         }
-        Ok(items)
+        Ok((items, aliased))
     }
 
     /// Without an alias, a column or a field keeps its name, and anything else is named by its text.

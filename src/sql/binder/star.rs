@@ -2,7 +2,8 @@
 
 use arrow::datatypes::DataType;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Ident, ObjectName, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
+    ExcludeSelectItem, Ident, IdentWithAlias, ObjectName, RenameSelectItem, SelectItem,
+    SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
 
 use super::Scope;
@@ -17,7 +18,7 @@ fn path(name: &ObjectName) -> Vec<Ident> {
 
 /// The fields of a struct as columns. `None` for any other value.
 pub(super) fn fields(value: &datafusion::logical_expr::Expr) -> Result<Option<Vec<Named>>> {
-    let DataType::Struct(fields) = typer().ty(value)? else { return Ok(None) };
+    let (DataType::Struct(fields), None) = (typer().ty(value)?, typer().leaf(value)?) else { return Ok(None) };
     Ok(Some(
         fields
             .iter()
@@ -41,7 +42,7 @@ impl Scope<'_> {
         };
         let WildcardAdditionalOptions {
             opt_ilike: None,
-            opt_rename: None,
+            opt_rename,
             opt_alias: None,
             opt_exclude,
             opt_except,
@@ -49,7 +50,7 @@ impl Scope<'_> {
             ..
         } = options
         else {
-            bail!(Unsupported, "ILIKE, RENAME and AS are not supported after *");
+            bail!(Unsupported, "ILIKE and AS are not supported after *");
         };
         let excluded = match opt_exclude {
             Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
@@ -69,6 +70,16 @@ impl Scope<'_> {
             let (name, value) = (&replacement.column_name, self.expr(&replacement.expr).await?);
             let column = shown.iter_mut().find(|column| column.is_named(&name.value)).ok_or_else(|| missing(name))?;
             *column = Named::new(&column.name, value);
+        }
+        let renamed = match opt_rename {
+            Some(RenameSelectItem::Single(one)) => std::slice::from_ref(one),
+            Some(RenameSelectItem::Multiple(several)) => several,
+            None => &[],
+        };
+        let old = if renamed.is_empty() { Vec::new() } else { shown.clone() };
+        for IdentWithAlias { ident, alias } in renamed {
+            let index = old.iter().position(|column| column.is_named(&ident.value)).ok_or_else(|| missing(ident))?;
+            shown[index] = Named::new(&alias.value, old[index].value.clone());
         }
         Ok(shown)
     }

@@ -11,12 +11,17 @@ use crate::engine::functions::{Op, builtin};
 use crate::engine::optimizer::typing::row;
 use crate::error::{Result, bail};
 
-/// DuckDB drops or ignores NULL elements in the first four, and counts bytes in the last.
+/// DuckDB drops or ignores NULL elements in the first four, and counts bytes in the last. The library has DuckDB's meaning
+/// for their usual forms.
 const REFUSED: [&str; 5] = ["array_distinct", "array_intersect", "array_has_all", "array_resize", "levenshtein"];
 
 impl Scope<'_> {
     /// Types a node whose operands are typed.
     pub(super) fn typed(&self, node: Expr) -> datafusion::common::Result<Expr> {
+        super::json::keeping_json(node, |node| self.with_meaning(node))
+    }
+
+    fn with_meaning(&self, node: Expr) -> datafusion::common::Result<Expr> {
         match node {
             Expr::ScalarFunction(call) if self.is_stored => Ok(scalar(call)?),
             _ if self.is_stored

@@ -12,6 +12,7 @@ use super::scope::typer;
 use super::select::Outputs;
 use crate::engine::optimizer::plans::{self, NameGenerator};
 use crate::error::{Result, bail};
+use crate::format::column::ColumnType;
 use crate::format::types::LeafType;
 
 /// With `keeps_empty`, a list that is empty or NULL gives one NULL.
@@ -21,7 +22,17 @@ pub(super) fn call(value: Expr, keeps_empty: bool) -> Result<Expr> {
         ty if ty.is_list() || matches!(ty, arrow::datatypes::DataType::Struct(_)) => value,
         _ => bail!(Invalid, "unnest takes a list or a struct"),
     };
-    Ok(Expr::Unnest(Call { expr: value.into(), outer: keeps_empty }))
+    element_of(&value, Expr::Unnest(Call { expr: value.clone().into(), outer: keeps_empty }))
+}
+
+/// DataFusion's elements lose their JSON.
+fn element_of(list: &Expr, element: Expr) -> Result<Expr> {
+    let json = ColumnType::from(LeafType::Json);
+    Ok(if typer().type_of(list)? == Some(ColumnType::list(json.clone())) {
+        typer().labelled(element, json)?
+    } else {
+        element
+    })
 }
 
 /// The columns of an item that unnests a struct.
@@ -30,7 +41,7 @@ pub(super) fn fields_of(item: &Expr) -> Result<Option<Vec<Named>>> {
 }
 
 /// The rows for each position of some lists, and the columns of their elements.
-fn side_by_side(
+pub(super) fn side_by_side(
     plan: LogicalPlan,
     lists: Vec<Expr>,
     nulls: NullHandling,
@@ -98,7 +109,9 @@ impl Scope<'_> {
             lists.push(positions(&lists)?);
             titles.push("ordinality");
         }
-        let (plan, elements) = side_by_side(plans::one_row(), lists, NullHandling::Drop, &self.binder.names)?;
+        let (plan, elements) = side_by_side(plans::one_row(), lists.clone(), NullHandling::Drop, &self.binder.names)?;
+        let elements =
+            lists.iter().zip(elements).map(|(list, element)| element_of(list, element)).collect::<Result<Vec<_>>>()?;
         let columns = titles.into_iter().zip(elements).map(|(title, element)| Named::new(title, element)).collect();
         let mut rows = Relation::new(plan, columns).derived().of_table([title.to_owned()].into()).aliased(alias)?;
         if let (Some(alias), [only]) = (alias.filter(|alias| alias.columns.is_empty()), &rows.columns[..])

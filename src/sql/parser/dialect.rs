@@ -148,6 +148,6 @@ impl Dialect for LakeDialect {
 
     enable! {
         supports_table_versioning supports_lambda_functions supports_order_by_all
-        supports_column_definition_trailing_commas supports_numeric_literal_underscores
+        supports_select_wildcard_rename supports_column_definition_trailing_commas supports_numeric_literal_underscores
     }
 }

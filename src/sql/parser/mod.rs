@@ -12,8 +12,10 @@ pub mod dialect;
 #[cfg(feature = "testing")]
 pub mod fuzz;
 pub mod grammar;
+mod lambdas;
 pub mod parse;
 pub mod portable;
+pub mod queries;
 mod reserved;
 pub mod shorthand;
 mod source;

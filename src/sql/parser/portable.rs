@@ -57,11 +57,10 @@ fn stop_at_first<const N: usize>(forms: [(bool, &str); N]) -> ControlFlow<String
 fn has_foreign_join(table: &TableWithJoins) -> bool {
     use JoinOperator::*;
     table.joins.iter().any(|join| {
-        join.global
-            || matches!(
-                join.join_operator,
-                CrossApply | OuterApply | AsOf { .. } | StraightJoin(_) | ArrayJoin | LeftArrayJoin | InnerArrayJoin
-            )
+        matches!(
+            join.join_operator,
+            CrossApply | OuterApply | AsOf { .. } | StraightJoin(_) | ArrayJoin | LeftArrayJoin | InnerArrayJoin
+        )
     })
 }
 
@@ -90,6 +89,7 @@ impl Visitor for Search {
         };
         let arranges = !(select.sort_by.is_empty() && select.cluster_by.is_empty() && select.distribute_by.is_empty());
         stop_at_first([
+            (super::queries::marked(select).is_some(), "PIVOT, UNPIVOT or SUMMARIZE"),
             (select.top.is_some(), "TOP"),
             (select.into.is_some(), "INTO"),
             (select.select_modifiers.is_some() || select.value_table_mode.is_some(), "a modifier of SELECT"),
@@ -138,20 +138,21 @@ fn is_read(expr: &Expr) -> bool {
         TypedString(typed) => !typed.uses_odbc_syntax,
         Extract { .. } | Position { .. } | Trim { .. } | Overlay { .. } => true,
         Like { any, .. } | ILike { any, .. } => !any,
-        BinaryOp { op, .. } => !matches!(
-            op,
-            BinaryOperator::Match
-                | BinaryOperator::PGBitwiseXor
-                | BinaryOperator::HashArrow
-                | BinaryOperator::HashLongArrow
-                | BinaryOperator::HashMinus
-                | BinaryOperator::AtQuestion
-                | BinaryOperator::Question
-                | BinaryOperator::QuestionAnd
-                | BinaryOperator::QuestionPipe
-                | BinaryOperator::Overlaps
-                | BinaryOperator::Custom(_)
-        ),
+        BinaryOp { op, .. } => {
+            !matches!(
+                op,
+                BinaryOperator::Match
+                    | BinaryOperator::PGBitwiseXor
+                    | BinaryOperator::HashArrow
+                    | BinaryOperator::HashLongArrow
+                    | BinaryOperator::HashMinus
+                    | BinaryOperator::AtQuestion
+                    | BinaryOperator::Question
+                    | BinaryOperator::QuestionAnd
+                    | BinaryOperator::QuestionPipe
+                    | BinaryOperator::Overlaps
+            ) && !matches!(op, BinaryOperator::Custom(sign) if sign != "->")
+        }
         UnaryOp { op, .. } => matches!(op, UnaryOperator::Plus | UnaryOperator::Minus | UnaryOperator::Not),
         Cast { kind, array, format, .. } => *kind != CastKind::SafeCast && !array && format.is_none(),
         Ceil { field, .. } | Floor { field, .. } => {

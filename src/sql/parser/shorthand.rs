@@ -108,6 +108,8 @@ pub(super) fn spell(text: &str) -> impl Iterator<Item = TokenWithSpan> {
         .map(|word| match word {
             "(" => Token::LParen,
             ")" => Token::RParen,
+            "," => Token::Comma,
+            ":" => Token::Colon,
             "=" => Token::Eq,
             "*" => Token::Mul,
             _ => Token::make_keyword(word),
@@ -141,6 +143,8 @@ pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     {
         expand_merge(tokens);
     }
+    super::lambdas::expand(tokens)?;
+    super::queries::expand(tokens)?;
     if (0..tokens.len()).any(|index| keyword(tokens, index) == FROM) {
         add_selects(tokens);
     }

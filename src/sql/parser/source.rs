@@ -22,7 +22,15 @@ impl Source {
 
     /// Whether a name, in any case, stands anywhere in it.
     pub fn mentions(&self, name: &str) -> bool {
-        self.0.iter().any(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name)))
+        self.count(name) > 0
+    }
+
+    /// How often it does.
+    pub fn count(&self, name: &str) -> usize {
+        self.0
+            .iter()
+            .filter(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name)))
+            .count()
     }
 
     /// The highest `n` of any `$n`.

@@ -8,6 +8,7 @@
 //! | `a / b` | `a // b`, since its `/` never divides as integers |
 //! | `DESC` | `DESC NULLS FIRST`, since its NULLs come last either way |
 //! | `LIKE 'a\_'` | `LIKE 'a\_' ESCAPE '\'`, since it has no escape character by default |
+//! | `a AND j->>'k' = b` | `a AND (j->>'k') = b`, since its arrows bind more loosely than AND |
 //! | `lake.` | `{DUCKLAKE_CATALOG}.`, since it attaches a lake under any name |
 
 use std::convert::Infallible;
@@ -19,6 +20,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Span, Token, TokenWithSpan, Word};
 
 use super::parse::keyword;
+use super::queries::token;
 use super::{Source, parse};
 use crate::error::{Result, bail};
 use crate::format::definitions::Definitions;
@@ -77,10 +79,6 @@ pub fn source_of<T: VisitMut + Display>(mut tree: T) -> Result<Source> {
     parse::tokenize(&tree.to_string()).map(Source)
 }
 
-fn token(tokens: &[TokenWithSpan], index: usize) -> &Token {
-    tokens.get(index).map_or(&Token::EOF, |token| &token.token)
-}
-
 /// Whether the token is a DESC that does not say where NULLs go.
 fn is_bare_desc(tokens: &[TokenWithSpan], index: usize) -> bool {
     let follows_value = index > 0
@@ -136,6 +134,7 @@ fn render(tokens: &[TokenWithSpan], spell: impl Fn(usize) -> Result<Option<Strin
 
 /// A session's SQL as it is stored. What DuckDB could not even parse is refused, since that would keep it from the whole lake.
 pub fn store(Source(tokens): &Source, definitions: &Definitions) -> Result<String> {
+    let tokens = &super::lambdas::bracketed(tokens)?;
     let names = crate::common::stack::with(super::depth::stack_for(tokens)?, || super::reserved::names(tokens));
     render(tokens, |index| {
         let ahead = |offset: usize| token(tokens, index + offset);

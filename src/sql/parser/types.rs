@@ -42,8 +42,16 @@ pub fn stored_type(sql: &DataType) -> Result<ColumnType> {
     column_type(sql).ok_or_else(|| error!(Unsupported, "type {sql} is not supported"))
 }
 
-fn named(name: &str) -> Option<LeafType> {
+pub fn named(name: &str) -> Option<LeafType> {
     leaf_type(&Parser::new(&LakeDialect).try_with_sql(name).ok()?.parse_data_type().ok()?)
+}
+
+/// The type that all of a text spells.
+pub fn parsed(text: &str) -> Option<ColumnType> {
+    let mut tokens = super::parse::tokenize(text).ok()?;
+    super::shorthand::bracket_structs(&mut tokens);
+    let mut parser = Parser::new(&LakeDialect).with_tokens_with_locations(tokens);
+    column_type(&parser.parse_data_type().ok()?).filter(|_| parser.peek_token() == Token::EOF)
 }
 
 pub fn begins_type(token: &Token) -> bool {
