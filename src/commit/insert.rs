@@ -47,6 +47,9 @@ impl Draft<'_> {
         if table.key_ids().next().is_some() && !table.key_ids().eq(seen.key_ids()) {
             return Err(no_longer_fits(error!(Conflict, "table {} has a primary key now", table.name)));
         }
+        if !table.checks_no_more_than(seen) {
+            return Err(no_longer_fits(error!(Conflict, "table {} has other CHECK constraints now", table.name)));
+        }
         match rows {
             NewRows::File(file, deleted) => {
                 let first_id = self.table(table.id).growth.take_row_ids(file.record_count);

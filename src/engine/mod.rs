@@ -97,6 +97,7 @@ struct Shared {
     /// The tables whose backlog is at its cap, so that their writes go to files.
     overfull: RwLock<HashSet<TableId>>,
     backlogs: write::backlog::Backlogs,
+    checks: write::checks::CompiledChecks,
     _scratch: Arc<Option<tempfile::TempDir>>,
 }
 

@@ -169,6 +169,7 @@ impl Engine {
                     indexing,
                     overfull,
                     backlogs: Backlogs::new(flush),
+                    checks: Default::default(),
                     _scratch: scratch,
                 })
             };

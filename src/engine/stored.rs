@@ -1,4 +1,6 @@
-//! The SQL that a lake stores, as far as the engine has to run it: defaults, sort keys and views.
+//! The SQL that a lake stores, as far as the engine has to run it: defaults, sort keys, constraints and views.
+//!
+//! An expression is read in UTC, whatever the zone of the session that writes.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,7 +17,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::functions::Op;
-use super::optimizer::typing::Typer;
+use super::optimizer::typing::{Typer, zone};
 use super::optimizer::{self, this_moment};
 use super::{Engine, StatementPin};
 use crate::error::Result;
@@ -46,24 +48,20 @@ pub trait Planner: Send + Sync {
 }
 
 impl Engine {
-    fn parsed(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
-        self.planner()
-            .expression(self, sql, columns)
+    pub(super) fn parsed(&self, sql: &str, columns: &SchemaRef) -> Result<Expr> {
+        zone::with(None, || self.planner().expression(self, sql, columns))
             .map_err(|error| error.context(format_args!("the expression {sql}")))
     }
 
     /// A condition on a table's rows. Its `now()` is this moment.
     pub fn condition(&self, sql: &str, table: &Table) -> Result<Expr> {
-        as_condition(self.parsed(sql, &table.layout.arrow)?, sql, table)
+        zone::with(None, || as_condition(self.parsed(sql, &table.layout.arrow)?, sql, table))
     }
 
     /// A stored expression, ready to evaluate. Its `now()` is this moment.
     pub fn compile(&self, sql: &str, columns: &SchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
-        Ok(optimizer::compile(
-            self.parsed(sql, columns)?,
-            &DFSchema::try_from(columns.clone())?.into(),
-            &this_moment(),
-        )?)
+        let (expr, columns) = (self.parsed(sql, columns)?, DFSchema::try_from(columns.clone())?.into());
+        Ok(zone::with(None, || optimizer::compile(expr, &columns, &this_moment()))?)
     }
 
     /// What a column gets when a write gives it no value, for a plan to evaluate.

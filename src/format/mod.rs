@@ -10,6 +10,7 @@ pub mod batches;
 pub mod changes;
 pub mod coerce;
 pub mod column;
+pub mod constraints;
 pub mod dates;
 pub mod definitions;
 pub mod document;

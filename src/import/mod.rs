@@ -28,7 +28,7 @@ pub use encode::{Shown, as_json, quoted};
 pub use export::Export;
 pub use input::Input;
 pub use load::{Import, Imported, import, load};
-pub use options::{Format, ReadOptions};
+pub use options::{Format, ReadOptions, flag};
 #[cfg(feature = "server")]
 pub use postgres::of_postgres;
 pub use table::table;

@@ -33,6 +33,7 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     engine.check_may_delete(false).await?;
     let view = engine.view().await?;
     let mut named = engine.state().catalog.connection().await?.tables_named(name, view.snapshot.id).await?;
+    view.definitions.table(name).map_or(Ok(()), |table| table.check_rows_removable("purged"))?;
     let present = view.definitions.table(name).map(|table| table.id);
     let newest =
         present.or_else(|missing| named.iter().max_by_key(|(_, last)| **last).map(|(id, _)| *id).ok_or(missing));
@@ -84,6 +85,7 @@ async fn erase(
     let (history, mut purged) = (transaction.history_of(id).await?, Purged::default());
     let table = &history.table;
     table.check_readable()?;
+    transaction.view.definitions.table_by_id(id).map_or(Ok(()), |live| live.check_rows_removable("purged"))?;
     let condition = match condition(table) {
         Err(error) if !must_fit => {
             purged.beyond_reach.push(format!("an earlier table of this name, until its snapshots expire ({error})"));

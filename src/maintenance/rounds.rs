@@ -174,6 +174,7 @@ async fn delete_outlived_in(transaction: &mut Transaction, name: &TableName) -> 
     else {
         return Ok(None);
     };
+    table.check_rows_removable("given a time to live")?;
     let cutoff = Value::Int(engine.state().now().minus(life).0.into());
     let cutoff = ColumnType::from(LeafType::TimestampTz).repeat(Some(&cutoff), 1)?;
     let is_outlived = ident(&column.name).lt(lit(ScalarValue::try_from_array(&cutoff, 0)?));

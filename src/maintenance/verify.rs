@@ -135,9 +135,10 @@ async fn check_table(
         }
     }
     if !deep || !faults.is_empty() {
-        return table.key().map(drop);
+        return table.key().and(engine.checks(table)).map(drop);
     }
     faults.extend(fault(check_key(&scan).await)?);
+    faults.extend(fault(scan.check_constraints().await)?);
     check_rows(scan, table).await
 }
 

@@ -20,6 +20,7 @@ pub use crate::engine::optimizer::physical::{RunBy, is_join};
 pub use crate::engine::optimizer::rules::Physical;
 pub use crate::engine::read::scan::portable::{PortableScan, bytes_scanned};
 use crate::engine::stored::default_values;
+use crate::engine::write::checks::{Check, Checks};
 use crate::engine::write::destination::{Purpose, Site, TableWriter};
 use crate::engine::{Memory, PlannedQuery, Transaction};
 use crate::error::{Result, bail};
@@ -54,6 +55,7 @@ pub struct FileJob<E = Arc<dyn PhysicalExpr>> {
     defaults: BTreeMap<ColumnId, E>,
     /// Each with whether it descends, and whether NULL comes first.
     sort_keys: Vec<(E, (bool, bool))>,
+    checks: Vec<Check<E>>,
 }
 
 impl<E> FileJob<E> {
@@ -65,8 +67,10 @@ impl<E> FileJob<E> {
         let columns = self.table.layout.bare().arrow.clone();
         let defaults = self.defaults.iter().map(|(column, expr)| Ok((*column, convert(expr, &columns)?)));
         let sort_keys = self.sort_keys.iter().map(|(expr, order)| Ok((convert(expr, &columns)?, *order)));
+        let check = |check: &Check<E>| Ok(check.with(convert(&check.condition, &check.layout(&self.table).arrow)?));
         Ok(FileJob {
             table: self.table.clone(),
+            checks: self.checks.iter().map(check).collect::<Result<_, DataFusionError>>()?,
             options: self.options.clone(),
             targets: self.targets.clone(),
             defaults: defaults.collect::<Result<_, DataFusionError>>()?,
@@ -93,12 +97,14 @@ impl FileJob {
         let sort_keys =
             sort_keys.map(|(key, (descending, nulls_first))| (key, SortOptions { descending, nulls_first }));
         let mut writer = TableWriter::new(site, table.layout.clone(), sort_keys.collect(), Purpose::Insert)?;
+        let checks = Checks { table: self.table.clone(), each: self.checks.clone() };
         while let Some(batch) = rows.try_next().await? {
             let (given, count) = ((batch.columns(), &self.targets[..]), batch.num_rows());
             let default = |column: &Column| default_values(column, self.defaults.get(&column.id), count);
             let full = table.conform(given, count, Coercion::Assignment, default)?;
             if count > 0 {
                 table.check_sizes(&full)?;
+                checks.check(&full)?;
                 writer.write(full).await?;
             }
         }
@@ -151,6 +157,7 @@ impl Transaction {
             table: self.engine.storage().located(table),
             options: self.view.options.clone(),
             targets: targets.to_vec(),
+            checks: self.engine.checks(table)?.map(|checks| checks.each.clone()).unwrap_or_default(),
             defaults,
             sort_keys: sort_keys.map(|(key, order)| (key, (order.descending, order.nulls_first))).collect(),
         })

@@ -145,8 +145,8 @@ impl Transaction {
         self.record(Change::Unlisted(table.clone(), Arc::new(paths.iter().cloned().collect())))
     }
 
-    /// Reads the columns that a footer cannot answer for: those that forbid NULL, and those that say
-    /// which partition the file is in.
+    /// Reads the columns that a footer cannot answer for: those that forbid NULL or have a CHECK, and those that
+    /// say which partition the file is in.
     async fn check_rows(&self, table: &Table, mut file: NewFile) -> Result<NewFile> {
         let partitioner = Partitioner::of(table)?;
         let is_unknown =
@@ -156,7 +156,7 @@ impl Transaction {
                 || partitioner.columns().any(|key| key.id == table.columns()[*index].id)
         };
         let positions: Vec<_> = (0..table.columns().len()).filter(wanted).collect();
-        if positions.is_empty() {
+        if positions.is_empty() && table.checks().next().is_none() {
             return Ok(file);
         }
         let (mut data, snapshot) = (TableState::default(), self.view.snapshot.id);
@@ -167,7 +167,12 @@ impl Transaction {
         }))?;
         let layout = Layout::new(positions.iter().map(|index| table.columns()[*index].clone()).collect());
         let outputs: Vec<_> = positions.into_iter().map(Output::Column).collect();
-        let mut rows = Scan::new(&self.engine, &table.relaxed(), Arc::new(data), snapshot).read(&outputs, &[]).await?;
+        let scan = Scan::new(&self.engine, &table.relaxed(), Arc::new(data), snapshot);
+        scan.check_constraints().await?;
+        if outputs.is_empty() {
+            return Ok(file);
+        }
+        let mut rows = scan.read(&outputs, &[]).await?;
         let mut found: Option<Partition> = None;
         while let Some(batch) = rows.try_next().await? {
             if let Some((column, _)) = layout

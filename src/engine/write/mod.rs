@@ -6,6 +6,7 @@ pub mod amend;
 pub mod append;
 pub mod backlog;
 pub mod change;
+pub mod checks;
 pub mod compact;
 pub mod destination;
 pub mod producers;

@@ -48,10 +48,10 @@ fn check_printable(tokens: &[TokenWithSpan]) -> Result<()> {
     Ok(())
 }
 
-/// Does [`check_printable`] for what follows each `DEFAULT` and `SORTED` of a definition.
+/// Does [`check_printable`] for what follows each `DEFAULT`, `SORTED` and `CHECK` of a definition.
 pub(super) fn check_defaults_and_keys(tokens: &[TokenWithSpan]) -> Result<()> {
-    let starts =
-        (0..tokens.len()).filter(|index| matches!(keyword(tokens, *index), Keyword::DEFAULT | Keyword::SORTED));
+    let starts = (0..tokens.len())
+        .filter(|index| matches!(keyword(tokens, *index), Keyword::DEFAULT | Keyword::SORTED | Keyword::CHECK));
     starts.map(|start| &tokens[start..]).try_for_each(|rest| {
         let ends = |index: &usize| {
             matches!(rest[*index].token, Token::Comma | Token::RParen) || keyword(rest, *index) == Keyword::AS

@@ -111,9 +111,20 @@ fn create_statement(context: &Context<'_>, relation: &Definition) -> String {
             };
             let property = |(key, value)| format!("{} = {}", string_literal(key), string_literal(value));
             let key = Some(clause("PRIMARY KEY", table.key_names())).filter(|key| !key.is_empty());
+            let checks =
+                table.checks().map(|(name, sql)| format!("CONSTRAINT {} CHECK ({sql})", quote_if_needed(name)));
             [
                 format!("CREATE TABLE {}", qualified(&table.name)),
-                clause("", table.columns().iter().map(|column| column_definition(table, column)).chain(key).collect()),
+                clause(
+                    "",
+                    table
+                        .columns()
+                        .iter()
+                        .map(|column| column_definition(table, column))
+                        .chain(key)
+                        .chain(checks)
+                        .collect(),
+                ),
                 clause(" PARTITIONED BY", partition_keys(table)),
                 clause(" SORTED BY", table.sorting.iter().flat_map(|spec| &spec.keys).map(sort_key).collect()),
                 clause(" TBLPROPERTIES", properties(&context.view.options, table).into_iter().map(property).collect()),

@@ -33,6 +33,9 @@ impl RowChange {
     pub async fn run(&self, transaction: &mut Transaction, state: &SessionState) -> Result<u64> {
         let table = &self.table;
         transaction.check_rows_writable(table)?;
+        if self.has(|clause| matches!(clause.action, Action::Delete | Action::Update(_))) {
+            table.check_rows_removable("updated or deleted")?;
+        }
         let unread = self.drop_covered_files(transaction, state).await?;
 
         let target = self.target_in(transaction).await?;

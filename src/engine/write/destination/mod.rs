@@ -19,6 +19,7 @@ pub use zorder::ZOrder;
 
 use crate::commit::NewRows;
 use crate::engine::Engine;
+use crate::engine::write::checks::Checks;
 use crate::error::{Error, Result, bail};
 use crate::format::files::{Deletion, NewFile, ROW_ID, StoredPath};
 use crate::format::layout::Layout;
@@ -68,7 +69,15 @@ impl<'a> Destination<'a> {
 
     pub fn row_writer(self, ids: RowIds) -> Result<RowWriter<'a>> {
         let limit = if self.engine.state().catalog.can_inline(&self.table.layout) { self.inlining_limit()? } else { 0 };
-        Ok(RowWriter { destination: self, ids, room: (limit, inlined::MAX_BYTES), held: Vec::new(), files: None })
+        let checks = self.engine.checks(self.table)?;
+        Ok(RowWriter {
+            destination: self,
+            ids,
+            checks,
+            room: (limit, inlined::MAX_BYTES),
+            held: Vec::new(),
+            files: None,
+        })
     }
 
     pub fn table_writer(self, layout: Arc<Layout>, purpose: Purpose) -> Result<TableWriter<'a>> {
@@ -113,6 +122,7 @@ impl<'a> Destination<'a> {
 pub struct RowWriter<'a> {
     destination: Destination<'a>,
     ids: RowIds,
+    checks: Option<Arc<Checks>>,
     /// The rows and bytes that may still be inlined.
     room: (usize, usize),
     held: Vec<RecordBatch>,
@@ -125,6 +135,7 @@ impl RowWriter<'_> {
             return Ok(());
         }
         self.destination.table.check_sizes(&batch)?;
+        self.checks.iter().try_for_each(|checks| checks.check(&batch))?;
         let left = self.room.0.checked_sub(batch.num_rows()).zip(self.room.1.checked_sub(batches::value_bytes(&batch)));
         let left = left.filter(|_| inlined::can_hold_values(&self.destination.table.layout, &batch));
         self.held.push(batch);

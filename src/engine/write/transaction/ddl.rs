@@ -149,6 +149,32 @@ impl Transaction {
         }
     }
 
+    /// Fails if a row violates a constraint that the table did not have as `old`, or had on other types. Such a row
+    /// that another commit adds meanwhile makes this transaction's commit conflict.
+    pub async fn check_new_constraints(&mut self, old: &Table, table: &Arc<Table>) -> Result<()> {
+        let is_retyped = |position: &usize| {
+            let column = &table.columns()[*position];
+            old.layout.column(column.id).is_none_or(|before| before.ty != column.ty)
+        };
+        if table.checks_no_more_than(old) {
+            return Ok(());
+        }
+        let Some(checks) = self.engine.checks(table)? else { return Ok(()) };
+        for check in &checks.each {
+            if old.has_check(&check.name) && !check.columns.iter().any(is_retyped) {
+                continue;
+            }
+            for scan in self.scans(table).await? {
+                check.check_scan(&scan).await?;
+            }
+            let violated = self.engine.plan_check(table, &check.name, &check.sql)?.condition.is_false();
+            let pending = self.pending(table);
+            pending.reads.push_back(violated);
+            pending.decisive = pending.reads.len();
+        }
+        Ok(())
+    }
+
     /// Fails if a column cannot be read as `table` defines it, or has a NULL that it forbids. A NULL
     /// that another commit adds meanwhile makes this transaction's commit conflict.
     pub async fn check_column(&mut self, table: &Arc<Table>, position: usize) -> Result<()> {

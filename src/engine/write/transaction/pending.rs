@@ -201,6 +201,9 @@ impl Transaction {
 
     /// Deletes rows by their places in [`Transaction::overlay_to_change`].
     pub(in crate::engine) fn delete(&mut self, table: &Arc<Table>, deleted: Deleted) -> Result<()> {
+        if !(deleted.files.is_empty() && deleted.inlined.is_empty() && deleted.whole_files.is_empty()) {
+            table.check_rows_removable("updated or deleted")?;
+        }
         let snapshot = self.view.snapshot.id;
         self.pending(table).delete(deleted, snapshot)
     }

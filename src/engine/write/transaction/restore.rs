@@ -6,7 +6,7 @@ use datafusion::execution::SessionState;
 
 use super::Transaction;
 use crate::engine::{Matching, Output, RowChange, Scan, time_column};
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::format::definitions::Definition;
 use crate::format::names::TableName;
 use crate::format::options::{Scope, TIME_COLUMN};
@@ -27,6 +27,7 @@ impl Transaction {
             .table(name)
             .or_else(|error| renamed.ok_or_else(|| error.context(format_args!("at snapshot {}", then.snapshot.id))))?;
         old.check_readable()?;
+        present.into_iter().try_for_each(|table| table.check_rows_removable("restored"))?;
         let data = self.engine.state().table(old.id, then.snapshot.id).await?;
         let table = match present {
             Some(table) if table.id == old.id && table.layout == old.layout && table.key_ids().eq(old.key_ids()) => {
@@ -34,6 +35,13 @@ impl Transaction {
                 table.clone()
             }
             _ => {
+                if let Some((lost, _)) = present.and_then(|table| table.checks().find(|(name, _)| !old.has_check(name)))
+                {
+                    bail!(
+                        Invalid,
+                        "table {name} would get its old definition, which lacks the constraint {lost}; drop that first"
+                    );
+                }
                 present.into_iter().try_for_each(|table| self.undefine(&Definition::Table(table.clone())))?;
                 self.recreate(name, old)?
             }

@@ -41,19 +41,38 @@ impl Grammar<'_> {
     }
 
     fn alteration(&mut self) -> Result<Vec<Alteration>> {
+        let name = self.take("ADD CONSTRAINT").then(|| self.word()).transpose()?;
+        let mut adds = |what: &str| if name.is_some() { self.take(what) } else { self.take(&format!("ADD {what}")) };
         // A key has no name to keep.
-        let is_named = self.parser.peek_keyword(Keyword::ADD)
-            && parse::keyword(self.tokens, self.parser.index() + 3) == Keyword::PRIMARY
-            && self.take("ADD CONSTRAINT");
-        if self.take("ADD PRIMARY KEY") || (is_named && self.word().is_ok() && self.take("PRIMARY KEY")) {
+        if adds("PRIMARY KEY") {
             return Ok(vec![Alteration::AddKey(self.in_parentheses(Self::word)?)]);
+        }
+        if adds("CHECK") {
+            self.parser.expect_token(&Token::LParen)?;
+            let condition = self.parser.parse_expr()?;
+            self.parser.expect_token(&Token::RParen)?;
+            if self.take("NOT VALID") || self.take("NOT ENFORCED") {
+                bail!(Unsupported, "NOT VALID and NOT ENFORCED are not supported: a CHECK holds for every row");
+            }
+            return Ok(vec![Alteration::AddCheck(name, condition.into())]);
+        }
+        if let Some(kind) = ["FOREIGN KEY", "UNIQUE"].into_iter().find(|kind| adds(kind)) {
+            bail!(Unsupported, "ALTER TABLE .. ADD {kind} is not supported");
+        }
+        if name.is_some() {
+            return self.expected("CHECK or PRIMARY KEY");
+        }
+        if self.take("DROP CONSTRAINT") {
+            let (if_exists, name) = (self.take("IF EXISTS"), self.word()?);
+            let _ = self.take("CASCADE") || self.take("RESTRICT");
+            return Ok(vec![Alteration::DropCheck { name, if_exists }]);
         }
         if self.take("DROP PRIMARY KEY") {
             return Ok(vec![Alteration::DropKey { if_exists: self.take("IF EXISTS") }]);
         }
-        let names_constraint =
-            |verb| ["CONSTRAINT", "FOREIGN KEY", "UNIQUE", "CHECK"].map(|what| format!("{verb} {what}"));
-        if let Some(words) = ["ADD", "DROP"].into_iter().flat_map(names_constraint).find(|words| self.take(words)) {
+        if let Some(words) =
+            ["DROP FOREIGN KEY", "DROP UNIQUE", "DROP CHECK"].into_iter().find(|words| self.take(words))
+        {
             bail!(Unsupported, "ALTER TABLE .. {words} is not supported");
         }
         Ok(if self.take("ADD COLUMNS") || self.take("ADD COLUMN") || self.take("ADD") {

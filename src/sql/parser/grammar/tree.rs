@@ -98,6 +98,12 @@ pub enum Alteration {
     DropKey {
         if_exists: bool,
     },
+    /// With its name, if it is given one.
+    AddCheck(Option<String>, Box<Expr>),
+    DropCheck {
+        name: String,
+        if_exists: bool,
+    },
     SetProperty(String, String),
     UnsetProperty {
         key: String,

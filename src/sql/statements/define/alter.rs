@@ -6,7 +6,7 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::sql::sqlparser::ast::{ColumnDef, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, OrderByExpr};
 
-use super::{columns, properties};
+use super::{checks, columns, properties};
 use crate::engine::Transaction;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::ColumnType;
@@ -36,6 +36,7 @@ pub async fn table(
         for position in columns_to_check(&old, &table) {
             transaction.check_column(&table, position).await?;
         }
+        transaction.check_new_constraints(&old, &table).await?;
         if table.key_ids().next().is_some() && old.key_ids().next().is_none() {
             transaction.check_new_key(&table).await?;
         }
@@ -85,6 +86,8 @@ impl Altering<'_> {
                 if self.sort_keys_with(path, "")?.is_some() {
                     return Err(blame(path, error!(Invalid, "the table is sorted by it; change the sort order first")));
                 }
+                checks::follow_column(self.context, old, &mut self.new, path, None)
+                    .map_err(|error| blame(path, error))?;
                 properties::follow_column(self.transaction, old, path, None)?;
             }
             Alteration::RenameColumn(path, name) => {
@@ -92,6 +95,8 @@ impl Altering<'_> {
                 if let Some(keys) = self.sort_keys_with(path, name)? {
                     self.new.sorting = self.spec(keys);
                 }
+                checks::follow_column(self.context, old, &mut self.new, path, Some(name))
+                    .map_err(|error| blame(path, error))?;
                 properties::follow_column(self.transaction, old, path, Some(name))?;
             }
             Alteration::Retype(path, ty) => {
@@ -117,6 +122,11 @@ impl Altering<'_> {
                     return Err(old.no_key());
                 }
             }
+            Alteration::AddCheck(name, condition) => {
+                checks::add(self.context, &mut self.new, name.as_deref(), condition)?
+            }
+            Alteration::DropCheck { name, if_exists: true } if !old.has_check(name) => {}
+            Alteration::DropCheck { name, .. } => self.new.drop_check(name)?,
             Alteration::SetProperty(key, value) => {
                 properties::set(self.transaction, old, &mut self.new.tags, key, Some(value))?
             }
@@ -161,6 +171,7 @@ impl Altering<'_> {
             (true, [_]) => self.new.add_key(path)?,
             (true, _) => return Err(blame(error!(Unsupported, "PRIMARY KEY is not supported on a nested field"))),
         }
+        checks::of_column(definition).try_for_each(|check| self.apply(&check?))?;
         columns::comment(definition).map_or(Ok(()), |text| self.comment(path, Some(&text)))
     }
 

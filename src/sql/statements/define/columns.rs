@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOption, Expr, IndexColumn, PrimaryKeyConstraint};
 
+use crate::engine::optimizer::typing::zone;
 use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
 use crate::format::ids::ColumnId;
@@ -18,12 +19,12 @@ use crate::sql::parser::parse::Parsed;
 use crate::sql::parser::types::stored_type;
 use crate::sql::parser::{portable, stored};
 
-/// Without its ids, its initial default, its comment and any key.
+/// Without its ids, its initial default, its comment, its CHECKs and any key.
 pub fn column(context: &Context<'_>, definition: &ColumnDef) -> Result<Column> {
     let mut column = Column::new(ColumnId(0), &definition.name.value, stored_type(&definition.data_type)?);
     for option in &definition.options {
         match &option.option {
-            ColumnOption::Null | ColumnOption::Comment(_) | ColumnOption::PrimaryKey(_) => {}
+            ColumnOption::Null | ColumnOption::Comment(_) | ColumnOption::PrimaryKey(_) | ColumnOption::Check(_) => {}
             ColumnOption::NotNull => column.nullable = false,
             ColumnOption::Default(expr) => column.default = default(context, expr, &column.ty)?,
             other => bail!(Unsupported, "{other} is not supported"),
@@ -71,7 +72,7 @@ fn spelled(value: Option<Value<'_>>, ty: &ColumnType) -> Result<Option<String>> 
 }
 
 pub fn default(context: &Context<'_>, expr: &Expr, ty: &ColumnType) -> Result<Option<ColumnDefault>> {
-    let constant = literal(expr, ty, context.parameters).transpose()?;
+    let constant = zone::with(None, || literal(expr, ty, context.parameters)).transpose()?;
     if constant != Some(None) && matches!(ty.leaf(), None | Some(LeafType::Variant | LeafType::Geometry)) {
         bail!(Unsupported, "a default is not supported for type {ty}");
     }

@@ -3,6 +3,7 @@
 //! Each builds the new definition as a value and gives it to the transaction, whose commit writes the catalog rows that differ.
 
 mod alter;
+mod checks;
 mod columns;
 mod properties;
 mod routines;

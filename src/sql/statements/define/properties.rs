@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::engine::Transaction;
 use crate::error::{Result, bail};
+use crate::format::constraints::{APPEND_ONLY_TAG, CHECK_TAG};
 use crate::format::key::KEY_TAG;
 use crate::format::names::{self, fold};
 use crate::format::options::{self, BLOOM_FILTER_COLUMNS, Options, Scope};
@@ -21,6 +22,15 @@ fn option_for(key: &str) -> Option<String> {
     options::can_be_set(key).then(|| key.to_owned())
 }
 
+fn is_append_only(key: &str) -> bool {
+    [APPEND_ONLY_TAG, "delta.appendonly"].contains(&fold(key).as_str())
+}
+
+/// Whether a tag is a constraint, which has statements of its own.
+fn is_constraint(key: &str) -> bool {
+    key == KEY_TAG || key.starts_with(CHECK_TAG)
+}
+
 /// A table's tags, and the options that are set for it alone.
 pub fn properties<'a>(options: &'a Options, table: &'a Table) -> BTreeMap<&'a str, &'a str> {
     let own = options.iter().filter(|(scope, ..)| *scope == Scope::Table(table.id));
@@ -31,13 +41,14 @@ pub fn properties<'a>(options: &'a Options, table: &'a Table) -> BTreeMap<&'a st
     table
         .tags
         .iter()
-        .filter(|(key, _)| *key != KEY_TAG)
+        .filter(|(key, _)| !is_constraint(key))
         .map(|(key, value)| (key.as_str(), value.as_str()))
         .chain(own)
         .collect()
 }
 
 pub fn is_set(options: &Options, table: &Table, key: &str) -> bool {
+    let key = if is_append_only(key) { APPEND_ONLY_TAG } else { key };
     properties(options, table).contains_key(option_for(key).as_deref().unwrap_or(key))
 }
 
@@ -51,8 +62,15 @@ pub fn set(
 ) -> Result<()> {
     match option_for(key) {
         Some(option) => transaction.set_table_option(table, &option, value),
+        None if is_append_only(key) => {
+            let is_on = value.map(|value| crate::import::flag(key, value)).transpose()? == Some(true);
+            if is_on && crate::engine::time_column(table, &transaction.view.options).is_some() {
+                bail!(Invalid, "table {} has a time to live, and so cannot be append-only", table.name);
+            }
+            set_tag(tags, APPEND_ONLY_TAG, is_on.then_some("true"))
+        }
         // These ask for behaviour, which a tag would only pretend.
-        None if (value.is_some() || key == KEY_TAG)
+        None if (value.is_some() || is_constraint(key))
             && ["delta.", "rowlake_"].iter().any(|prefix| fold(key).starts_with(prefix)) =>
         {
             bail!(Unsupported, "the property {key} is not supported")

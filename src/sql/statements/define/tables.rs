@@ -6,7 +6,7 @@ use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement, TableConstraint};
 
-use super::{alter, columns};
+use super::{alter, checks, columns};
 use crate::engine::{PlannedQuery, Transaction, time_column};
 use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
@@ -104,13 +104,14 @@ async fn create_table(
         _ => {}
     }
     let replaced = (exists && create.or_replace).then(|| definitions.table(&name)).transpose()?;
+    replaced.into_iter().try_for_each(|old| old.check_rows_removable("replaced"))?;
     replaced.into_iter().try_for_each(|old| transaction.undefine(&Definition::Table(old.clone())))?;
     let targets: Vec<usize> = (0..columns.len()).collect();
     let table = transaction.create_table(&name, columns)?;
     let comment = |definition: &ColumnDef| {
         Some(Alteration::Comment(vec![definition.name.value.clone()], Some(columns::comment(definition)?)))
     };
-    let alterations: Vec<_> = create.columns.iter().filter_map(comment).chain(keys(create)?).collect();
+    let alterations: Vec<_> = create.columns.iter().filter_map(comment).chain(constraints(create)?).collect();
     let table = alter::table(context, transaction, table, &alterations).await?;
     let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
     if replaced.is_some_and(|old| has_time_to_live(old, &context.view.options))
@@ -131,19 +132,21 @@ fn has_time_to_live(table: &Table, options: &Options) -> bool {
     time_column(table, options).is_some() && matches!(options.of::<Span>(table, TIME_TO_LIVE), Ok(Some(_)))
 }
 
-/// Refuses any other constraint.
-fn keys(create: &CreateTable) -> Result<Vec<Alteration>> {
-    let mut keys = Vec::new();
+/// The key and the CHECKs. Any other constraint is refused.
+fn constraints(create: &CreateTable) -> Result<Vec<Alteration>> {
+    let mut all = Vec::new();
     for definition in &create.columns {
-        keys.extend(columns::is_key(definition)?.then(|| vec![definition.name.value.clone()]));
+        all.extend(columns::is_key(definition)?.then(|| Alteration::AddKey(vec![definition.name.value.clone()])));
+        all.extend(checks::of_column(definition).collect::<Result<Vec<_>>>()?);
     }
     for constraint in &create.constraints {
-        let TableConstraint::PrimaryKey(key) = constraint else {
-            bail!(Unsupported, "the constraint {constraint} is not supported")
-        };
-        keys.push(columns::key_names(key)?);
+        all.push(match constraint {
+            TableConstraint::PrimaryKey(key) => Alteration::AddKey(columns::key_names(key)?),
+            TableConstraint::Check(check) => checks::alteration(check, None)?,
+            _ => bail!(Unsupported, "the constraint {constraint} is not supported"),
+        });
     }
-    Ok(keys.into_iter().map(Alteration::AddKey).collect())
+    Ok(all)
 }
 
 /// Refuses whatever the statement says beyond a name, columns, constraints and a query.
