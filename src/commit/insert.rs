@@ -50,6 +50,11 @@ impl Draft<'_> {
         if !table.checks_no_more_than(seen) {
             return Err(no_longer_fits(error!(Conflict, "table {} has other CHECK constraints now", table.name)));
         }
+        let stats = match rows {
+            NewRows::File(file, _) => &file.stats,
+            NewRows::Inlined { stats, .. } => stats,
+        };
+        crate::format::records::check_widened(&table, &seen.layout, stats).map_err(no_longer_fits)?;
         match rows {
             NewRows::File(file, deleted) => {
                 let first_id = self.table(table.id).growth.take_row_ids(file.record_count);

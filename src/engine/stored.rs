@@ -11,7 +11,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -29,10 +29,22 @@ use crate::format::routines::SqlView;
 use crate::format::table::Table;
 use crate::state::LakeSnapshot;
 
+/// A function that a program has registered with its lake.
+pub enum OwnFunction {
+    Scalar(Arc<ScalarUDF>),
+    Aggregate(Arc<AggregateUDF>),
+    Window(Arc<WindowUDF>),
+}
+
 /// Reads SQL for the engine, which knows none itself.
 pub trait Planner: Send + Sync {
     /// The settings, functions and memory pool that each session of the lake starts from.
     fn state(&self) -> Arc<SessionState>;
+
+    fn register(&self, function: OwnFunction) -> Result<()>;
+
+    /// Gives a session's state the registered functions that it does not have yet.
+    fn add_functions(&self, state: &mut Arc<SessionState>) -> Result<()>;
 
     /// An expression in DuckDB's dialect, over these columns.
     fn expression(&self, engine: &Engine, sql: &str, columns: &SchemaRef) -> Result<Expr>;

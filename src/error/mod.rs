@@ -55,6 +55,7 @@ pub struct Error {
     signal: Option<Signal>,
     sqlstate: Option<&'static str>,
     position: Option<(u32, u32)>,
+    row: Option<usize>,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -82,9 +83,18 @@ impl Error {
         self.position.map(|(line, column)| (line as usize, column as usize))
     }
 
+    /// The row that an append or an upsert was refused for: its place among all the rows that were given, from 0.
+    pub fn row(&self) -> Option<usize> {
+        self.row
+    }
+
+    pub(crate) fn of_row(self, index: usize) -> Self {
+        Self { row: Some(index), ..self.context(format_args!("row {index}")) }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = secrets::hide(message.into());
-        Self { kind, message, signal: None, sqlstate: None, position: None, cause: None }
+        Self { kind, message, signal: None, sqlstate: None, position: None, row: None, cause: None }
     }
 
     pub(crate) fn syntax(cause: impl fmt::Display) -> Self {

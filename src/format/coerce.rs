@@ -57,7 +57,9 @@ pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<Array
     let relabel = from.is_timestamp() && to.is_timestamp() && from.scale() == to.scale();
     let array = if (from == to || relabel) && to != LeafType::Interval {
         retype(&array, &to.arrow())?
-    } else if from.arrow().is_integer() && to.arrow().is_integer() && fits(&array, from, to) {
+    } else if from.arrow().is_integer()
+        && ((is_stored && to.is_float()) || (to.arrow().is_integer() && fits(&array, from, to)))
+    {
         cast(&array, &to.arrow())?
     } else {
         let convert = |row| arrays::value_at(&array, from, row).map(|v| value(v, from, to, coercion)).transpose();

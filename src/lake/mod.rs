@@ -5,7 +5,9 @@
 //! again nor has to prove all of DataFusion's plan types `Send`.
 
 mod builder;
+mod functions;
 mod upkeep;
+mod valid;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -18,7 +20,7 @@ pub use builder::LakeBuilder;
 use crate::commit::Position;
 use crate::common::metrics::Metrics;
 use crate::engine::host::statement::hook_into;
-use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, LakeCatalog, UpsertOptions};
+use crate::engine::{AppendOptions, Batches, ChangeStream, Engine, LakeCatalog, OnBadRow, UpsertOptions};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
@@ -52,7 +54,8 @@ impl Lake {
     }
 
     /// A session that also has a context's tables, functions, object stores and rules. Where both have a table of some
-    /// name, it means the lake's. Tables that are registered later are seen too, and functions are not.
+    /// name, it means the lake's. Tables that are registered later are seen too, and functions are not. A function
+    /// that is [registered with the lake](Lake::register_udf) replaces the context's of the same name.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> rowlake::Result<()> {
@@ -77,6 +80,8 @@ impl Lake {
     /// Columns are matched by name, in any order and case; those left out get their defaults. A
     /// value may have another width, unit or encoding than its column, if nothing of it is lost.
     ///
+    /// One bad row fails the append, and [`Error::row`] says which. [`Lake::append_valid`] commits the others instead.
+    ///
     /// Appends that wait at the same time share a catalog transaction, and may share a snapshot.
     /// If the future is dropped, the append is either whole or absent.
     pub async fn append(&self, table: &str, batches: impl Into<Batches>) -> Result<SnapshotId> {
@@ -90,7 +95,7 @@ impl Lake {
         batches: impl Into<Batches>,
         options: &AppendOptions,
     ) -> Result<SnapshotId> {
-        self.engine.append(&TableName::parse(table)?, batches.into(), options, None).await
+        Ok(self.engine.append(&TableName::parse(table)?, batches.into(), (options, OnBadRow::Name), None).await?.0)
     }
 
     /// As [`Lake::append`], exactly once. The producer's sequence number is committed with the rows. If
@@ -119,7 +124,8 @@ impl Lake {
         options: &AppendOptions,
     ) -> Result<Option<SnapshotId>> {
         let (table, position) = (TableName::parse(table)?, Position::new(producer, sequence)?);
-        self.engine.once(&position, self.engine.append(&table, batches.into(), options, Some(&position))).await
+        let append = self.engine.append(&table, batches.into(), (options, OnBadRow::Name), Some(&position));
+        Ok(self.engine.once(&position, append).await?.map(|(snapshot, _)| snapshot))
     }
 
     /// Writes rows to a table with a primary key: one whose key is new is added, and any other replaces the
@@ -152,7 +158,7 @@ impl Lake {
         batches: impl Into<Batches>,
         options: &UpsertOptions,
     ) -> Result<SnapshotId> {
-        self.engine.upsert(&TableName::parse(table)?, batches.into(), options, None).await
+        Ok(self.engine.upsert(&TableName::parse(table)?, batches.into(), (options, OnBadRow::Name), None).await?.0)
     }
 
     /// As [`Lake::upsert_with`], exactly once, in the way of [`Lake::append_once`].
@@ -165,7 +171,8 @@ impl Lake {
         options: &UpsertOptions,
     ) -> Result<Option<SnapshotId>> {
         let (table, position) = (TableName::parse(table)?, Position::new(producer, sequence)?);
-        self.engine.once(&position, self.engine.upsert(&table, batches.into(), options, Some(&position))).await
+        let upsert = self.engine.upsert(&table, batches.into(), (options, OnBadRow::Name), Some(&position));
+        Ok(self.engine.once(&position, upsert).await?.map(|(snapshot, _)| snapshot))
     }
 
     /// Deletes the rows with these primary keys, in the way of [`Lake::upsert`]. A key that the table lacks is passed over.

@@ -27,6 +27,7 @@ mod datafusion;
 mod duckdb;
 mod encryption;
 #[cfg(feature = "testing")]
+mod events;
 mod faults;
 mod feed;
 mod files;

@@ -134,12 +134,13 @@ async fn what_does_not_fit_is_named() {
         (json!({}), ErrorKind::Invalid, "NOT NULL"),
         (json!({"id": 1, "typo": 1}), ErrorKind::Invalid, "typo"),
         (json!({"id": 1, "s": {"b": 1}}), ErrorKind::Invalid, "no field \"b\""),
-        (json!({"id": 1, "j": "{"}), ErrorKind::Invalid, "not a value of type JSON"),
         (json!({"id": 1, "m": {"1": 1, "01": 2}}), ErrorKind::Invalid, "key '1' twice"),
         (json!(1), ErrorKind::Invalid, "a row must be a struct or a map"),
     ] {
-        assert_error(append(&lake, json!([{"id": 0}, row])).await, kind, naming);
+        assert_eq!(assert_error(append(&lake, json!([{"id": 0}, row])).await, kind, naming).row(), Some(1));
     }
+    let text = Batches::from_rows([BTreeMap::from([("id", "1"), ("j", "{")])]).unwrap();
+    assert_error(lake.append("t", text).await, ErrorKind::Invalid, "not a value of type JSON");
     let mut session = lake.session();
     assert_eq!(session.query::<u64>("SELECT count(*) FROM t", &[]).await.unwrap(), [0]);
     assert_error(session.query::<u64>("SELECT 1, 2", &[]).await, ErrorKind::Invalid, "2 columns need a struct");

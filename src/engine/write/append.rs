@@ -3,150 +3,49 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::execution::SendableRecordBatchStream;
+use arrow::datatypes::TimeUnit;
+use futures::TryStreamExt;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
 
+use super::bad_rows::{BadRow, BadRows, OnBadRow};
+use super::batches::{Batches, Held, SLICE_ROWS, Slice};
 use super::destination::RowIds;
+use super::duplicates::Duplicates;
 use crate::commit::{NewRows, Origin, Position};
-use crate::engine::{Engine, Start, Transaction};
-use crate::error::{Error, Result, error};
+use crate::engine::{Defaults, Engine, Start, Transaction};
+use crate::error::{ErrorKind, Result, error};
 use crate::format::coerce::Coercion;
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
-use crate::format::records::{self, Record};
+use crate::format::records::Conversion;
 use crate::format::table::Table;
 
-/// Rows converted between two chances for other tasks to run.
-pub(super) const SLICE_ROWS: usize = 8192;
-
-/// The rows of an append: a `RecordBatch`, several of them, a DataFusion stream of them, or
-/// [`serde` structs](Batches::from_rows).
-pub struct Batches(Source);
-
-enum Source {
-    Held(Held),
-    Streamed(SendableRecordBatchStream),
-}
-
-/// Rows in memory, which unlike a stream can be read again.
-#[derive(Clone)]
-pub(super) enum Held {
-    Batches(Vec<RecordBatch>),
-    Records(Arc<[Record]>),
-}
-
-impl Held {
-    pub fn len(&self) -> usize {
-        match self {
-            Held::Batches(batches) => batches.iter().map(RecordBatch::num_rows).sum(),
-            Held::Records(records) => records.len(),
-        }
-    }
-
-    pub fn read(&self) -> Batches {
-        Batches(Source::Held(self.clone()))
-    }
-}
-
-impl From<RecordBatch> for Batches {
-    fn from(batch: RecordBatch) -> Self {
-        vec![batch].into()
-    }
-}
-
-impl From<Vec<RecordBatch>> for Batches {
-    fn from(batches: Vec<RecordBatch>) -> Self {
-        Self(Source::Held(Held::Batches(batches)))
-    }
-}
-
-impl<const N: usize> From<[RecordBatch; N]> for Batches {
-    fn from(batches: [RecordBatch; N]) -> Self {
-        Vec::from(batches).into()
-    }
-}
-
-impl From<&[RecordBatch]> for Batches {
-    fn from(batches: &[RecordBatch]) -> Self {
-        batches.to_vec().into()
-    }
-}
-
-impl From<SendableRecordBatchStream> for Batches {
-    fn from(stream: SendableRecordBatchStream) -> Self {
-        Self(Source::Streamed(stream))
-    }
-}
-
-impl std::fmt::Debug for Batches {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Batches").finish_non_exhaustive()
-    }
-}
+/// With new columns on, a stream of up to so many bytes is held, so that its append can be run again.
+const HELD_BYTES: usize = 64 << 20;
 
 /// How [`Lake::append_with`](crate::Lake::append_with) treats its rows.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct AppendOptions {
     new_columns: bool,
+    epoch_unit: Option<TimeUnit>,
 }
 
 impl AppendOptions {
     /// Whether to add the columns and struct fields that the rows have and the table lacks, in the
     /// same commit. Earlier rows have NULL there. By default such rows are refused.
+    ///
+    /// A value that suggests no type, such as `null`, `[]` or `{}`, adds nothing. What was added in this way is widened
+    /// for a number that it cannot hold, if every value that it has stays the same.
     pub fn with_new_columns(mut self, new_columns: bool) -> Self {
         self.new_columns = new_columns;
         self
     }
-}
 
-impl Batches {
-    /// Rows from structs or maps, whose fields are matched to columns by name. One that a row leaves
-    /// out gets its default.
-    ///
-    /// Values are converted as an `INSERT` converts them: text is parsed, so the date, decimal and UUID
-    /// types of other crates fit, and surplus digits are rounded, though an integer column refuses a
-    /// fraction. A `JSON` column takes any value, and takes a string to be JSON already.
-    pub fn from_rows(rows: impl IntoIterator<Item = impl Serialize>) -> Result<Self> {
-        Ok(Self(Source::Held(Held::Records(rows.into_iter().map(Record::new).collect::<Result<_>>()?))))
-    }
-
-    fn held(&self) -> Option<&Held> {
-        if let Source::Held(held) = &self.0 { Some(held) } else { None }
-    }
-
-    pub(super) async fn into_held(self) -> Result<Held> {
-        match self.0 {
-            Source::Held(held) => Ok(held),
-            Source::Streamed(stream) => Ok(Held::Batches(stream.try_collect().await?)),
-        }
-    }
-
-    fn schemas(&self) -> Vec<SchemaRef> {
-        match &self.0 {
-            Source::Held(Held::Batches(batches)) => batches.iter().map(RecordBatch::schema).collect(),
-            Source::Held(Held::Records(records)) => vec![records::fields(records).into()],
-            Source::Streamed(stream) => vec![stream.schema()],
-        }
-    }
-
-    pub(super) fn into_stream(self, table: &Table) -> BoxStream<'_, Result<RecordBatch>> {
-        let (records, mut done) = match self.0 {
-            Source::Held(Held::Batches(batches)) => return stream::iter(batches).map(Ok).boxed(),
-            Source::Streamed(stream) => return stream.map_err(Error::from).boxed(),
-            Source::Held(Held::Records(records)) => (records, 0),
-        };
-        let next_run = move || {
-            let rest = &records[done..];
-            let run = rest[..rest.len().min(SLICE_ROWS)].chunk_by(Record::has_same_fields).next()?;
-            done += run.len();
-            Some(records::to_batch(run, table))
-        };
-        stream::iter(std::iter::from_fn(next_run)).boxed()
+    /// Takes a number for a timestamp or a date to count this unit from the start of 1970 in UTC. By default it is refused.
+    pub fn with_epoch_unit(mut self, unit: TimeUnit) -> Self {
+        self.epoch_unit = Some(unit);
+        self
     }
 }
 
@@ -170,46 +69,99 @@ impl Matching<'_> {
     }
 }
 
+/// Makes full rows of a table from those of one write.
+pub(super) struct Intake<'a> {
+    table: &'a Arc<Table>,
+    matching: Matching<'a>,
+    conversion: Option<Conversion>,
+    defaults: Defaults<'a>,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        table: &'a Arc<Table>,
+        matching: Matching<'a>,
+        options: Option<&AppendOptions>,
+    ) -> Self {
+        let conversion = options.map(|options| Conversion::new(table, options.epoch_unit, options.new_columns));
+        Self { table, matching, conversion, defaults: engine.defaults() }
+    }
+
+    fn rows(&self, slice: &Slice) -> Result<RecordBatch> {
+        let batch = slice.to_batch(self.table, self.conversion.as_ref())?;
+        let ((targets, coercion), rows) = (self.matching.targets(self.table, &batch)?, batch.num_rows());
+        self.table.conform((batch.columns(), &targets), rows, coercion, |column| self.defaults.values(column, rows))
+    }
+
+    /// The same, with the checks that writing them would make.
+    pub fn checked(&self, slice: &Slice) -> Result<RecordBatch> {
+        let rows = self.rows(slice)?;
+        self.table.check_sizes(&rows).map(|()| rows)
+    }
+}
+
 impl Transaction {
+    /// Adds rows whose columns are matched by name. Returns how many, and those that were skipped.
     pub fn insert_into<'a>(
         &'a mut self,
         name: &'a TableName,
         batches: Batches,
         options: &'a AppendOptions,
-    ) -> BoxFuture<'a, Result<u64>> {
+        on_bad_row: OnBadRow,
+    ) -> BoxFuture<'a, Result<(u64, Vec<BadRow>)>> {
         Box::pin(async move {
-            let mut table = self.view.definitions.table(name)?.clone();
+            let (mut table, mut bad) = (self.view.definitions.table(name)?.clone(), BadRows::new(on_bad_row));
             if options.new_columns {
-                let mut wider = Table::clone(&table);
-                batches.schemas().iter().try_for_each(|schema| wider.add_missing(&[], schema.fields()))?;
-                table = self.alter_table(&table, wider)?;
+                let rows = (batches.held().cloned(), batches.schemas());
+                table = Box::pin(self.grow(&table, rows, options, &mut bad)).await?;
             }
-            self.insert(&table, Matching::Names, batches).await
+            let count = self.insert_rows(&table, (Matching::Names, Some(options)), batches, &mut bad).await?;
+            Ok((count, bad.into_vec()))
         })
     }
 
     /// Adds rows, writing their files now if they need any, and returns how many there were.
     pub async fn insert(&mut self, table: &Arc<Table>, matching: Matching<'_>, batches: Batches) -> Result<u64> {
+        self.insert_rows(table, (matching, None), batches, &mut BadRows::new(OnBadRow::Fail)).await
+    }
+
+    async fn insert_rows(
+        &mut self,
+        table: &Arc<Table>,
+        (matching, options): (Matching<'_>, Option<&AppendOptions>),
+        batches: Batches,
+        bad: &mut BadRows,
+    ) -> Result<u64> {
         self.check_rows_writable(table)?;
         self.respect_table_lock(table.id).await;
         let mut writer = self.destination(table).row_writer(RowIds::New)?;
-        let (mut batches, defaults, mut unyielded) = (batches.into_stream(table), self.engine.defaults(), 0);
-        while let Some(batch) = batches.try_next().await? {
-            let (targets, coercion) = matching.targets(table, &batch)?;
-            // An empty batch gives one empty slice, so that its types are checked too.
-            for start in (0..batch.num_rows().max(1)).step_by(SLICE_ROWS) {
-                if unyielded >= SLICE_ROWS {
-                    unyielded = 0;
-                    tokio::task::yield_now().await;
+        let (intake, mut duplicates) =
+            (Intake::new(&self.engine, table, matching, options), Duplicates::new(self, table, bad)?);
+        let (mut slices, mut unyielded) = (batches.into_slices(), 0);
+        while let Some(slice) = slices.try_next().await? {
+            if unyielded >= SLICE_ROWS {
+                unyielded = 0;
+                tokio::task::yield_now().await;
+            }
+            unyielded += slice.indexes.len();
+            // The writer checks the rows too, but cannot leave one out.
+            let convert = if bad.action == OnBadRow::Skip { Intake::checked } else { Intake::rows };
+            for (first, mut rows) in bad.sift(&slice, |slice| convert(&intake, slice))? {
+                if let Some(duplicates) = &mut duplicates {
+                    rows = Box::pin(duplicates.pass(first, rows, bad)).await?;
                 }
-                let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
-                let (given, rows) = ((slice.columns(), &targets[..]), slice.num_rows());
-                unyielded += rows;
-                writer.write(table.conform(given, rows, coercion, |column| defaults.values(column, rows))?).await?;
+                if let Err(error) = writer.write(rows).await {
+                    return Err(bad.sift(&slice, |slice| intake.checked(slice)).err().unwrap_or(error));
+                }
             }
         }
         let rows = writer.finish().await?;
-        self.end_insert(table, rows).await
+        drop(intake);
+        match (self.end_insert(table, rows).await, duplicates) {
+            (Err(error), Some(mut duplicates)) => Err(Box::pin(duplicates.name_row(error, bad)).await),
+            (outcome, _) => outcome,
+        }
     }
 
     /// Takes in what an insert has written, and returns how many rows that is.
@@ -228,24 +180,38 @@ impl Engine {
     pub fn append<'a>(
         &'a self,
         name: &'a TableName,
-        batches: Batches,
-        options: &'a AppendOptions,
+        mut batches: Batches,
+        (options, on_bad_row): (&'a AppendOptions, OnBadRow),
         position: Option<&'a Position>,
-    ) -> BoxFuture<'a, Result<SnapshotId>> {
+    ) -> BoxFuture<'a, Result<(SnapshotId, Vec<BadRow>)>> {
         Box::pin(async move {
-            let rows = batches.held().map(Held::len);
-            let mut next = Some(batches);
-            let done = self.transact(Origin::Append, rows.map_or(Start::Probed, Start::for_rows), |attempt| {
-                // A stream can be read only once.
-                let batches = next.take();
-                next = batches.as_ref().and_then(|batches| batches.held().map(Held::read));
-                (attempt.is_last, attempt.transaction.position) = (next.is_none(), position.cloned());
-                Box::pin(async move {
-                    let batches = batches.ok_or_else(|| error!(Internal, "a stream was read twice"))?;
-                    attempt.transaction.insert_into(name, batches, options).await
-                })
-            });
-            Ok(done.await?.1)
+            if options.new_columns {
+                batches = Box::pin(batches.held_within(HELD_BYTES)).await?;
+            }
+            // No row may be skipped for what only the cache says.
+            let rows = batches.held().map(Held::len).filter(|_| on_bad_row != OnBadRow::Skip);
+            let (mut start, mut next) = (rows.map_or(Start::Probed, Start::for_rows), Some(batches));
+            loop {
+                // An append that alters its table can keep losing to others, unless it may take the table's lock.
+                let may_lock_next = options.new_columns && !matches!(start, Start::AfterLock(_));
+                let done = self.transact(Origin::Append, start, |attempt| {
+                    // A stream can be read only once.
+                    let batches = next.take();
+                    next = batches.as_ref().and_then(|batches| batches.held().map(Held::read));
+                    attempt.is_last = next.is_none() || (may_lock_next && attempt.is_retry);
+                    attempt.transaction.position = position.cloned();
+                    Box::pin(async move {
+                        let batches = batches.ok_or_else(|| error!(Internal, "a stream was read twice"))?;
+                        attempt.transaction.insert_into(name, batches, options, on_bad_row).await
+                    })
+                });
+                match done.await {
+                    Err(error) if error.kind() == ErrorKind::Conflict && may_lock_next && next.is_some() => {
+                        start = Start::AfterLock(name.clone())
+                    }
+                    done => return done.map(|((_, bad), snapshot)| (snapshot, bad)),
+                }
+            }
         })
     }
 }

@@ -9,11 +9,13 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde_value::{DeserializerError, Value as Wanted};
 
+use super::given::Clock;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::coerce::Coercion;
 use crate::format::column::{ColumnType, Container};
+use crate::format::document::{Document, Shape};
 use crate::format::types::LeafType;
-use crate::format::value::Value;
+use crate::format::value::{Value, infinity};
 use crate::format::{arrays, text, variant};
 
 /// Reads a batch's rows as structs or maps, by the columns' names in any case, or as tuples. A row
@@ -21,7 +23,7 @@ use crate::format::{arrays, text, variant};
 ///
 /// Dates and times are given in RFC 3339, and decimals, 128-bit integers, UUIDs and intervals as text,
 /// which is how `chrono`, `jiff`, `rust_decimal` and `uuid` read them. A field that is a number takes a decimal too.
-/// JSON and variants are parsed.
+/// A `SystemTime` takes a timestamp, and a `Duration` an interval without months. JSON and variants are parsed.
 pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
     let (fields, mut names) = (batch.schema_ref().fields(), HashSet::new());
     if let Some(twice) = fields.iter().find(|field| !names.insert(field.name())) {
@@ -83,9 +85,7 @@ fn convert_leaf(value: Value<'_>, ty: LeafType) -> Result<Wanted> {
         (Value::Bytes(bytes), LeafType::Blob | LeafType::Geometry) => {
             Wanted::Seq(bytes.iter().copied().map(Wanted::U8).collect())
         }
-        (Value::Text(json), LeafType::Json) => {
-            serde_json::from_str(&json).map_err(|error| Error::wrap(ErrorKind::Invalid, error))?
-        }
+        (Value::Text(json), LeafType::Json) => of_document(&Document::of_json(&json))?,
         (value, LeafType::Variant) => {
             let json = variant::to_json(&arrays::build(ty, [Ok(Some(value))].into_iter())?)?;
             convert(arrays::value_at(&json, LeafType::Json, 0), &LeafType::Json.into())?
@@ -94,6 +94,51 @@ fn convert_leaf(value: Value<'_>, ty: LeafType) -> Result<Wanted> {
         (value, _) if ty.is_number() => Wanted::Newtype(Wanted::String(text::format(&value, ty)).into()),
         (value, _) => Wanted::String(text::format(&value, ty)),
     })
+}
+
+/// `serde_json`'s own parser may miss a float's last bit.
+fn of_document(document: &Document<'_>) -> Result<Wanted> {
+    Ok(match document.shape()? {
+        Shape::Scalar(Value::Int(int), LeafType::Boolean) => Wanted::Bool(int != 0),
+        Shape::Scalar(Value::Int(int), _) => {
+            let whole = int.try_into().map(Wanted::U64).or_else(|_| int.try_into().map(Wanted::I64));
+            whole.unwrap_or(Wanted::F64(int as f64))
+        }
+        Shape::Scalar(Value::Float(float), _) if float.is_infinite() && document.is_huge_number() => {
+            bail!(Invalid, "the number {:.80} is too large for an f64", document.to_json(None)?)
+        }
+        Shape::Scalar(Value::Float(float), _) => Wanted::F64(float),
+        Shape::Scalar(Value::Text(text), _) => Wanted::String(text.into_owned()),
+        Shape::Scalar(..) | Shape::Null => Wanted::Unit,
+        Shape::List(items) => Wanted::Seq(items.iter().map(of_document).collect::<Result<_>>()?),
+        Shape::Object(members) => {
+            let entries = members.iter().map(|(key, value)| Ok((Wanted::String(key.to_string()), of_document(value)?)));
+            Wanted::Map(entries.collect::<Result<_>>()?)
+        }
+    })
+}
+
+/// The text of a timestamp or an interval, as the seconds and nanoseconds of one of the standard library's types.
+fn as_clock(clock: Clock, spelled: &str) -> Read<Wanted> {
+    let instant = |ty: LeafType| match text::parse(spelled, ty)? {
+        Value::Int(ticks) if infinity(ty) != Some(ticks) => Some(ticks * 10i128.pow(9 - ty.scale())),
+        _ => None,
+    };
+    let nanos = match (clock, text::parse(spelled, LeafType::Interval)) {
+        (Clock::SystemTime, _) => instant(LeafType::TimestampTzNs).or_else(|| instant(LeafType::TimestampTz)),
+        (Clock::Duration, Some(Value::Interval(span))) if span.months == 0 => {
+            Some(i128::from(span.days) * 86_400_000_000_000 + i128::from(span.nanoseconds))
+        }
+        _ => None,
+    };
+    let Some(nanos) = nanos.filter(|nanos| *nanos >= 0) else {
+        let needs = match clock {
+            Clock::SystemTime => "a SystemTime, which needs a time from 1970 on",
+            Clock::Duration => "a Duration, which needs an interval that has no months and is not negative",
+        };
+        return Err(DeserializerError::custom(format_args!("'{spelled:.80}' does not fit {needs}")));
+    };
+    Ok(Wanted::Seq([nanos / 1_000_000_000, nanos % 1_000_000_000].map(|part| Wanted::U64(part as u64)).into()))
 }
 
 /// The struct's own spelling of a name. Otherwise an optional field would be left empty without a word.
@@ -149,7 +194,10 @@ impl<'de> Deserializer<'de> for Given {
         }
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: FieldNames, visitor: V) -> Read<V::Value> {
+    fn deserialize_struct<V: Visitor<'de>>(self, name: &str, fields: FieldNames, visitor: V) -> Read<V::Value> {
+        if let (Some(clock), Wanted::String(spelled)) = (Clock::of_struct(name, fields), &self.0) {
+            return as_clock(clock, spelled)?.deserialize_any(visitor);
+        }
         let Wanted::Map(entries) = self.0 else { return self.deserialize_any(visitor) };
         let respell = |(key, value)| match key {
             Wanted::String(name) => (Wanted::String(spelled(&name, fields).to_owned()), Given(value)),
@@ -228,7 +276,10 @@ impl<'de> Deserializer<'de> for RowDeserializer<'_> {
         MapDeserializer::new(self.into_cells()).deserialize_any(visitor)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, _: &str, fields: FieldNames, visitor: V) -> Read<V::Value> {
+    fn deserialize_struct<V: Visitor<'de>>(self, name: &'static str, fields: FieldNames, visitor: V) -> Read<V::Value> {
+        if self.cells.len() == 1 && Clock::of_struct(name, fields).is_some() {
+            return self.only_value()?.deserialize_struct(name, fields, visitor);
+        }
         MapDeserializer::new(self.into_cells().map(|(name, value)| (spelled(name, fields), value)))
             .deserialize_any(visitor)
     }

@@ -1,209 +1,243 @@
 //! From a program's structs to a table's columns.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::datatypes::{IntervalMonthDayNano, Schema, TimeUnit};
 use serde::Serialize;
-use serde_value::Value as Given;
 
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use super::capture::capture;
+use super::epoch;
+use super::given::{Clock, Given};
+use crate::error::{Error, Result, bail, error, sqlstate};
 use crate::format::coerce::{self, Coercion};
 use crate::format::column::{Column, ColumnType, Container};
+use crate::format::document::Document;
+use crate::format::ids::ColumnId;
 use crate::format::table::Table;
 use crate::format::types::LeafType;
-use crate::format::value::Value;
-use crate::format::{arrays, batches, text, variant};
+use crate::format::value::{Value, in_range, rescale};
+use crate::format::{batches, text, variant};
 
-/// One row: its fields by name.
-pub struct Record(BTreeMap<String, Given>);
+/// One row: its fields in the order of their names, or why it is no row.
+pub struct Record(Result<Vec<(Given, Given)>, Box<Error>>);
 
 impl Record {
-    pub fn new(row: impl Serialize) -> Result<Self> {
-        let mut row = serde_value::to_value(row).map_err(|error| Error::wrap(ErrorKind::Invalid, error))?;
-        while let Given::Newtype(inner) = row {
-            row = *inner;
+    pub fn new(row: impl Serialize) -> Self {
+        Self(capture(&row).and_then(Self::fields_of).map_err(Box::new))
+    }
+
+    fn fields_of(row: Given) -> Result<Vec<(Given, Given)>> {
+        match if let Given::Json(json) = row { Given::parse(&json)? } else { row } {
+            Given::Object(fields) => fields.iter().try_for_each(|(key, _)| key.name().map(drop)).map(|()| fields),
+            _ => bail!(Invalid, "a row must be a struct or a map"),
         }
-        let Given::Map(fields) = row else { bail!(Invalid, "a row must be a struct or a map") };
-        let named = fields.into_iter().map(|(key, value)| Ok((name(&key)?.to_owned(), value)));
-        named.collect::<Result<_>>().map(Self)
+    }
+
+    pub(super) fn fields(&self) -> Result<&[(Given, Given)]> {
+        self.0.as_deref().map_err(|error| Error::clone(error))
     }
 
     pub fn has_same_fields(&self, other: &Self) -> bool {
-        self.0.keys().eq(other.0.keys())
+        let (Ok(own), Ok(others)) = (&self.0, &other.0) else { return false };
+        own.len() == others.len() && own.iter().zip(others).all(|(a, b)| a.0.text() == b.0.text())
     }
 }
 
-fn name(key: &Given) -> Result<&str> {
-    match bare(key) {
-        Some(Given::String(name)) => Ok(name),
-        _ => bail!(Invalid, "the name of a column or a field must be text"),
+/// How the values of one write become those of a table's columns.
+pub struct Conversion {
+    pub(super) epoch_unit: Option<TimeUnit>,
+    /// Whether the table has been given what the rows need, so that a value without a column is an empty one.
+    pub(super) new_columns: bool,
+    inferred: BTreeSet<ColumnId>,
+}
+
+type Converted = Result<Option<Value<'static>>>;
+
+impl Conversion {
+    pub fn new(table: &Table, epoch_unit: Option<TimeUnit>, new_columns: bool) -> Self {
+        Self { epoch_unit, new_columns, inferred: table.inferred() }
     }
-}
 
-/// The value without its wrappers, or `None` for NULL.
-fn bare(given: &Given) -> Option<&Given> {
-    match given {
-        Given::Unit | Given::Option(None) => None,
-        Given::Option(Some(inner)) | Given::Newtype(inner) => bare(inner),
-        other => Some(other),
-    }
-}
-
-/// The columns that a row's own values suggest. NULL suggests none.
-pub fn fields(records: &[Record]) -> Schema {
-    let given = records.iter().flat_map(|record| &record.0).map(|(name, given)| (name.as_str(), given));
-    Schema::new(Vec::from_iter(own_types(given).iter().map(|(name, ty)| ty.field(name, true))))
-}
-
-fn own_types<'a>(fields: impl Iterator<Item = (&'a str, &'a Given)>) -> Vec<(String, ColumnType)> {
-    let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    fields.for_each(|(name, given)| by_name.entry(name).or_default().push(given));
-    by_name.into_iter().filter_map(|(name, values)| Some((name.to_owned(), own_type(values)?))).collect()
-}
-
-/// The type of the first value, widened for the other numbers.
-fn own_type(values: Vec<&Given>) -> Option<ColumnType> {
-    let values: Vec<_> = values.into_iter().filter_map(bare).collect();
-    Some(match values.first()? {
-        Given::Seq(_) => {
-            let items = values.iter().filter_map(|list| if let Given::Seq(items) = list { Some(items) } else { None });
-            ColumnType::nested(Container::List, [(String::new(), own_type(items.flatten().collect())?)])
-        }
-        Given::Map(_) => {
-            let maps = values.iter().filter_map(|map| if let Given::Map(entries) = map { Some(entries) } else { None });
-            let fields = own_types(maps.flatten().filter_map(|(key, value)| Some((name(key).ok()?, value))));
-            (!fields.is_empty()).then(|| ColumnType::nested(Container::Struct, fields))?
-        }
-        _ => {
-            // JSON gives every whole number from zero up as a `u64`.
-            let signed = |(value, ty)| match value {
-                Value::Int(int) if ty == LeafType::UInt64 && i64::try_from(int).is_ok() => LeafType::Int64,
-                _ => ty,
+    /// Rows that all have the same fields, as those columns of a table.
+    pub fn to_batch(&self, records: &[Record], table: &Table) -> Result<RecordBatch> {
+        let rows: Vec<_> = records.iter().map(Record::fields).collect::<Result<_>>()?;
+        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+        for (index, (name, _)) in rows.first().copied().unwrap_or_default().iter().enumerate() {
+            let (name, given) = (name.name()?, rows.iter().map(|row| &row[index].1));
+            let column = match table.find_column(name) {
+                Err(_) if self.new_columns && given.clone().all(Given::is_empty) => continue,
+                position => &table.columns()[position?],
             };
-            values.into_iter().filter_map(scalar).map(signed).reduce(wider)?.into()
+            let values = given.map(|given| self.convert(given, column));
+            columns.push(column.ty.build(values).map_err(|error| table.blame(column, error))?);
+            fields.push(column.ty.field(name, true));
         }
+        batches::new(Arc::new(Schema::new(fields)), columns, records.len())
+    }
+
+    /// Whether `[]` and `{}` are NULL where they do not fit. They would have been, had they come before the column.
+    pub(super) fn takes_empty_as_null(&self, column: &Column) -> bool {
+        self.new_columns && self.inferred.contains(&column.id) && !column.ty.leaf().is_some_and(LeafType::is_document)
+    }
+
+    fn convert(&self, given: &Given, column: &Column) -> Converted {
+        let items = match (&column.ty, given) {
+            (_, Given::Null) => return Ok(None),
+            (ColumnType::Leaf(to), _) if to.is_document() => return document(given, *to).map(Some),
+            (ty, Given::Json(json)) => {
+                return match Given::parse(json)? {
+                    Given::Json(digits) => bail!(Invalid, "the number {digits:.80} does not fit type {ty}"),
+                    parsed => self.convert(&parsed, column),
+                };
+            }
+            (ColumnType::Nested(Container::List, item), Given::List(items)) => {
+                items.iter().map(|given| self.convert(given, &item[0])).collect()
+            }
+            (ColumnType::Nested(Container::Map, pair), Given::Object(entries)) => entries
+                .iter()
+                .flat_map(|(key, value)| [self.convert(key, &pair[0]), self.convert(value, &pair[1])])
+                .collect(),
+            (ty @ ColumnType::Nested(Container::Struct, _), Given::Object(entries)) => self.convert_struct(entries, ty),
+            (ColumnType::Nested(..), Given::Clock(clock, seconds, nanos)) => {
+                return self.convert(&clock.as_struct(*seconds, *nanos), column);
+            }
+            _ if given.is_empty() && self.takes_empty_as_null(column) => return Ok(None),
+            (ColumnType::Leaf(to), _) => return self.convert_leaf(given, column, *to).map(Some),
+            (ty, _) => Err(misfit(given, ty)),
+        };
+        Ok(Some(Value::Items(items?)))
+    }
+
+    fn convert_struct(&self, entries: &[(Given, Given)], ty: &ColumnType) -> Result<Vec<Option<Value<'static>>>> {
+        let mut found = vec![None; ty.children().len()];
+        for (key, given) in entries {
+            let name = key.name()?;
+            match ty.children().iter().position(|field| field.name.eq_ignore_ascii_case(name)) {
+                Some(position) if found[position].replace(given).is_none() => {}
+                Some(_) => bail!(Invalid, "field {name:?} is given twice"),
+                None if self.new_columns && given.is_empty() => {}
+                None => bail!(Invalid, "type {ty} has no field {name:?}"),
+            }
+        }
+        let value = |(field, given): (&Column, Option<&Given>)| {
+            let value = given.map_or_else(|| field.default_value(), |given| self.convert(given, field));
+            value.map_err(|error| error.context(format_args!("field {:?}", field.name)))
+        };
+        ty.children().iter().zip(found).map(value).collect()
+    }
+
+    fn convert_leaf(&self, given: &Given, column: &Column, to: LeafType) -> Result<Value<'static>> {
+        match (given.scalar(), given) {
+            (Some(number), _) if number.1.is_number() && epoch::is_moment(to) => {
+                epoch::moment(number, epoch::stated(self.epoch_unit, to)?, to, Coercion::Assignment)
+            }
+            // Nobody chose this type, and so nobody agreed to its rounding.
+            (Some((value, from)), _)
+                if from != to
+                    && (to.is_number() || to == LeafType::Boolean)
+                    && self.inferred.contains(&column.id)
+                    && let Some(number) = as_number(given) =>
+            {
+                match number.scalar().filter(|_| holds(to, &number)) {
+                    Some((Value::Float(float), _)) if to.is_float() => Ok(Value::Float(float)),
+                    Some((value, from)) => coerce::value(value, from, to, Coercion::Assignment).map(Value::into_owned),
+                    None => Err(error!(
+                        Invalid,
+                        "{:.80} does not fit type {to} without losing digits",
+                        text::format(&value, from)
+                    )
+                    .coded(sqlstate::OUT_OF_RANGE)),
+                }
+            }
+            (Some((Value::Float(float), _)), _) if float.fract() != 0.0 && to.arrow().is_integer() => {
+                bail!(Invalid, "{float} is not a whole number, which type {to} needs")
+            }
+            // A program's time with an offset is an instant, as one of Arrow's is.
+            (Some((Value::Text(ref spelled), _)), _)
+                if to.is_timestamp()
+                    && let Some(instant) = text::parse(spelled, to) =>
+            {
+                Ok(instant.into_owned())
+            }
+            (Some((value, from)), _) => coerce::value(value, from, to, Coercion::Assignment).map(Value::into_owned),
+            (None, Given::Clock(clock, seconds, nanos)) => {
+                let nanos = i128::from(*seconds) * 1_000_000_000 + i128::from(*nanos);
+                let value = match clock {
+                    Clock::SystemTime if epoch::is_moment(to) => epoch::of_nanos(nanos, to).map(|at| Value::Int(at.0)),
+                    Clock::Duration if to == LeafType::Interval => rescale(nanos, 9, 6)
+                        .and_then(|(micros, _)| (micros * 1000).try_into().ok())
+                        .map(|nanos| Value::Interval(IntervalMonthDayNano::new(0, 0, nanos))),
+                    _ => return Err(misfit(given, &column.ty)),
+                };
+                value.ok_or_else(|| error!(Invalid, "{seconds} seconds are outside the range of type {to}"))
+            }
+            (None, Given::List(items)) if matches!(to, LeafType::Blob | LeafType::Geometry) => {
+                let byte = |item: &Given| match item {
+                    Given::Int(int, ty) if ty.is_number() => u8::try_from(*int).ok(),
+                    _ => None,
+                };
+                let bytes = items.iter().map(byte).collect::<Option<_>>();
+                bytes.map(Value::Bytes).ok_or_else(|| misfit(given, &column.ty))
+            }
+            _ => Err(misfit(given, &column.ty)),
+        }
+    }
+}
+
+/// A value for a JSON or a VARIANT column.
+fn document(given: &Given, to: LeafType) -> Result<Value<'static>> {
+    Ok(match (given, given.scalar(), to) {
+        (Given::Json(json), _, LeafType::Json) => Value::Text(json.clone().into()),
+        (Given::Word(_), _, LeafType::Json) | (_, None, LeafType::Json) => Value::Text(given.to_json()?.into()),
+        (_, Some((value, from)), LeafType::Json) => coerce::value(value, from, to, Coercion::Assignment)?.into_owned(),
+        (_, Some((value, from)), _) => variant::encode_one(&Document::Typed(Some(&value), &from.into()))?,
+        (_, None, _) => variant::encode_one(&Document::of_json(&given.to_json()?))?,
     })
 }
 
-fn wider(first: LeafType, next: LeafType) -> LeafType {
-    let both = [first, next];
-    if first == next || !both.iter().all(|ty| ty.arrow().is_numeric()) {
-        first
-    } else if both.iter().any(|ty| ty.is_float()) {
-        LeafType::Float64
-    } else if both.contains(&LeafType::UInt64) {
-        LeafType::UInt64
-    } else {
-        LeafType::Int64
-    }
-}
-
-fn scalar(given: &Given) -> Option<(Value<'_>, LeafType)> {
-    let int = |int: i128, ty| (Value::Int(int), ty);
-    Some(match *given {
-        Given::Bool(value) => int(value.into(), LeafType::Boolean),
-        Given::I8(value) => int(value.into(), LeafType::Int8),
-        Given::I16(value) => int(value.into(), LeafType::Int16),
-        Given::I32(value) => int(value.into(), LeafType::Int32),
-        Given::I64(value) => int(value.into(), LeafType::Int64),
-        Given::U8(value) => int(value.into(), LeafType::UInt8),
-        Given::U16(value) => int(value.into(), LeafType::UInt16),
-        Given::U32(value) => int(value.into(), LeafType::UInt32),
-        Given::U64(value) => int(value.into(), LeafType::UInt64),
-        Given::F32(value) => (Value::Float(value.into()), LeafType::Float32),
-        Given::F64(value) => (Value::Float(value), LeafType::Float64),
-        Given::Char(value) => (Value::Text(value.to_string().into()), LeafType::Varchar),
-        Given::String(ref text) => (Value::Text(text.into()), LeafType::Varchar),
-        Given::Bytes(ref bytes) => (Value::Bytes(bytes.into()), LeafType::Blob),
-        _ => return None,
-    })
-}
-
-/// Rows that all have the same fields, as those columns of a table.
-pub fn to_batch(records: &[Record], table: &Table) -> Result<RecordBatch> {
-    let (mut fields, mut columns) = (Vec::new(), Vec::new());
-    for name in records.iter().take(1).flat_map(|first| first.0.keys()) {
-        let column = &table.columns()[table.find_column(name)?];
-        let values =
-            records.iter().map(|record| record.0.get(name).map_or(Ok(None), |given| convert(given, &column.ty)));
-        columns.push(column.ty.build(values).map_err(|error| table.blame(column, error))?);
-        fields.push(column.ty.field(name, true));
-    }
-    batches::new(Arc::new(Schema::new(fields)), columns, records.len())
-}
-
-fn convert(given: &Given, ty: &ColumnType) -> Result<Option<Value<'static>>> {
-    let Some(given) = bare(given) else { return Ok(None) };
-    let items = match (ty, given) {
-        (ColumnType::Leaf(leaf), _) => return convert_leaf(given, *leaf),
-        (ColumnType::Nested(Container::List, item), Given::Seq(items)) => {
-            items.iter().map(|given| convert(given, &item[0].ty)).collect()
-        }
-        (ColumnType::Nested(Container::Map, pair), Given::Map(entries)) => {
-            entries.iter().flat_map(|(key, value)| [convert(key, &pair[0].ty), convert(value, &pair[1].ty)]).collect()
-        }
-        (ColumnType::Nested(Container::Struct, fields), Given::Map(entries)) => convert_struct(entries, ty, fields),
-        _ => Err(misfit(given, ty)),
-    };
-    Ok(Some(Value::Items(items?)))
-}
-
-fn convert_struct(
-    entries: &BTreeMap<Given, Given>,
-    ty: &ColumnType,
-    fields: &[Column],
-) -> Result<Vec<Option<Value<'static>>>> {
-    let mut found = vec![None; fields.len()];
-    for (key, given) in entries {
-        let name = name(key)?;
-        match fields.iter().position(|field| field.name.eq_ignore_ascii_case(name)) {
-            Some(position) if found[position].replace(given).is_none() => {}
-            Some(_) => bail!(Invalid, "field {name:?} is given twice"),
-            None => bail!(Invalid, "type {ty} has no field {name:?}"),
+/// A number, or the one that some text spells.
+pub(super) fn as_number(given: &Given) -> Option<Given> {
+    match *given {
+        Given::Int(int, ty) if ty.is_number() => Some(Given::Int(int, ty)),
+        Given::Float(float, ty) => Some(Given::Float(float, ty)),
+        _ => {
+            let digits = given.text()?.trim();
+            let whole = digits.parse().map(|int| Given::Int(int, LeafType::Decimal { precision: 38, scale: 0 }));
+            let finite = || digits.parse().ok().filter(|float: &f64| float.is_finite());
+            whole.ok().or_else(|| Some(Given::Float(finite()?, LeafType::Float64)))
         }
     }
-    let value = |(field, given): (&Column, Option<&Given>)| {
-        let value = given.map_or_else(|| field.default_value(), |given| convert(given, &field.ty));
-        value.map_err(|error| error.context(format_args!("field {:?}", field.name)))
-    };
-    fields.iter().zip(found).map(value).collect()
 }
 
-fn convert_leaf(given: &Given, to: LeafType) -> Result<Option<Value<'static>>> {
-    let one = |value: Value<'_>, ty| arrays::build(ty, [Ok(Some(value))].into_iter());
-    let json = || serde_json::to_string(given).map_err(|error| Error::wrap(ErrorKind::Invalid, error));
-    let variants = match (scalar(given), given, to) {
-        (Some((value, from)), _, LeafType::Variant) => variant::from_array(&one(value, from)?)?,
-        (None, _, LeafType::Variant) => variant::from_json(&one(Value::Text(json()?.into()), LeafType::Json)?)?,
-        (None, _, LeafType::Json) => return Ok(Some(Value::Text(json()?.into()))),
-        (Some((Value::Float(float), _)), ..) if float.fract() != 0.0 && to.arrow().is_integer() => {
-            bail!(Invalid, "{float} is not a whole number, which type {} needs", ColumnType::from(to))
+/// Whether a number is exactly a value of a type.
+pub(super) fn holds(ty: LeafType, number: &Given) -> bool {
+    match (number, ty) {
+        (Given::Float(..), LeafType::Float64) => true,
+        (&Given::Float(float, _), LeafType::Float32) => f64::from(float as f32) == float || float.is_nan(),
+        (&Given::Int(int, _), LeafType::Float64) => int as f64 as i128 == int && int != i128::MAX,
+        (&Given::Int(int, _), LeafType::Float32) => int as f32 as i128 == int && int != i128::MAX,
+        (&Given::Int(int, _), _) if ty.scale() == 0 && !ty.is_wide() => in_range(int, ty),
+        (&Given::Float(float, _), _) if ty.scale() == 0 => {
+            float.fract() == 0.0
+                && !super::inferred::is_large(float as i128)
+                && (ty.is_wide() || in_range(float as i128, ty))
         }
-        // A program's time with an offset is an instant, as one of Arrow's is.
-        (Some((Value::Text(ref spelled), _)), ..)
-            if to.is_timestamp()
-                && let Some(instant) = text::parse(spelled, to) =>
-        {
-            return Ok(Some(instant.into_owned()));
-        }
-        (Some((value, from)), ..) => {
-            return Ok(Some(coerce::value(value, from, to, Coercion::Assignment)?.into_owned()));
-        }
-        (None, Given::Seq(items), LeafType::Blob | LeafType::Geometry) => {
-            let byte = |item: &Given| item.clone().deserialize_into::<u8>().map_err(|_| misfit(given, &to.into()));
-            return Ok(Some(Value::Bytes(items.iter().map(byte).collect::<Result<_>>()?)));
-        }
-        _ => return Err(misfit(given, &to.into())),
-    };
-    Ok(arrays::value_at(&variants, to, 0).map(Value::into_owned))
+        // Only Arrow's rows add a column of such a type.
+        _ => number.scalar().is_some_and(|(value, from)| {
+            let there = coerce::value(value.clone(), from, ty, Coercion::Assignment);
+            there.and_then(|there| coerce::value(there, ty, from, Coercion::Assignment)).is_ok_and(|back| back == value)
+        }),
+    }
 }
 
 fn misfit(given: &Given, ty: &ColumnType) -> Error {
     let what = match given {
-        Given::Seq(_) => "a sequence",
-        Given::Map(_) => "a struct or a map",
+        Given::List(_) => "a sequence",
+        Given::Object(_) => "a struct or a map",
+        Given::Clock(Clock::SystemTime, ..) => "a SystemTime",
+        Given::Clock(Clock::Duration, ..) => "a Duration",
         _ => "a single value",
     };
     error!(Invalid, "{what} does not fit type {ty}")

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
 use parquet::variant::{
     ObjectFieldBuilder, Variant, VariantArrayBuilder, VariantBuilder, VariantBuilderExt, VariantDecimal16,
+    VariantMetadata,
 };
 
 use crate::error::{Result, bail, error};
@@ -144,8 +145,12 @@ pub fn encode<'a>(
 }
 
 pub fn encode_one(document: &Document<'_>) -> Result<Value<'static>> {
-    let mut builder = VariantBuilder::new();
-    append(&mut builder, document, false, 0)?;
-    let (metadata, value) = builder.finish();
+    let build = |mut builder: VariantBuilder| append(&mut builder, document, false, 0).map(|()| builder.finish());
+    let (mut metadata, mut value) = build(VariantBuilder::new())?;
+    // The reader takes an empty key only from a sorted dictionary.
+    if VariantMetadata::new(&metadata).iter().any(str::is_empty) {
+        let names = std::collections::BTreeSet::from_iter(VariantMetadata::new(&metadata).iter());
+        (metadata, value) = build(VariantBuilder::new().with_field_names(names))?;
+    }
     Ok(Value::Items(vec![Some(Value::Bytes(metadata.into())), Some(Value::Bytes(value.into()))]))
 }

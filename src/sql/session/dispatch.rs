@@ -59,6 +59,7 @@ impl Session {
 
     /// Each kind of statement is boxed, so that the caller's future does not contain them all.
     pub(super) async fn run(&mut self, command: &Command, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
+        self.engine.planner().add_functions(&mut self.state)?;
         match command {
             Command::Standard(parsed) => {
                 parsed.source.check_parameters(params.len())?;

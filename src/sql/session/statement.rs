@@ -148,6 +148,7 @@ impl Session {
     /// The types that the statement suggests for its parameters, by their index. Whatever is wrong with it
     /// shows when it runs.
     pub(crate) async fn parameter_types(&mut self, statement: &Statement) -> Result<HashMap<usize, ColumnType>> {
+        self.engine.planner().add_functions(&mut self.state)?;
         let inferred = Inferred::default();
         let context = Context { explaining: true, inferred: Some(inferred.clone()), ..self.reading(&[]).await? };
         if let Some(Command::Standard(parsed)) = &statement.command {

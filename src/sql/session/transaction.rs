@@ -5,7 +5,7 @@ use datafusion::dataframe::DataFrame;
 use serde::de::DeserializeOwned;
 
 use crate::commit::Position;
-use crate::engine::{AppendOptions, Batches, Engine, UpsertOptions};
+use crate::engine::{AppendOptions, BadRow, Batches, Engine, OnBadRow, UpsertOptions};
 use crate::error::{Error, Result};
 use crate::format::ids::SnapshotId;
 use crate::format::names::TableName;
@@ -73,9 +73,29 @@ impl Transaction {
         batches: impl Into<Batches>,
         options: &AppendOptions,
     ) -> Result<u64> {
+        Ok(self.insert_into(table, batches.into(), options, OnBadRow::Name).await?.0)
+    }
+
+    /// Adds the good rows as [`Lake::append_valid`](crate::Lake::append_valid) does. Returns how many, and the bad ones.
+    pub async fn append_valid(
+        &mut self,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &AppendOptions,
+    ) -> Result<(u64, Vec<BadRow>)> {
+        self.insert_into(table, batches.into(), options, OnBadRow::Skip).await
+    }
+
+    async fn insert_into(
+        &mut self,
+        table: &str,
+        batches: Batches,
+        options: &AppendOptions,
+        on_bad_row: OnBadRow,
+    ) -> Result<(u64, Vec<BadRow>)> {
         let (name, open) = (TableName::parse(table)?, self.0.open()?);
         let mut fork = open.fork();
-        let inserted = fork.insert_into(&name, batches.into(), options).await;
+        let inserted = fork.insert_into(&name, batches, options, on_bad_row).await;
         open.join(fork, inserted).await
     }
 
@@ -91,9 +111,30 @@ impl Transaction {
         batches: impl Into<Batches>,
         options: &UpsertOptions,
     ) -> Result<u64> {
+        Ok(self.upsert_into(table, batches.into(), options, OnBadRow::Name).await?.0)
+    }
+
+    /// Writes the good rows as [`Lake::upsert_valid`](crate::Lake::upsert_valid) does. Returns how many had an effect, and
+    /// the bad ones.
+    pub async fn upsert_valid(
+        &mut self,
+        table: &str,
+        batches: impl Into<Batches>,
+        options: &UpsertOptions,
+    ) -> Result<(u64, Vec<BadRow>)> {
+        self.upsert_into(table, batches.into(), options, OnBadRow::Skip).await
+    }
+
+    async fn upsert_into(
+        &mut self,
+        table: &str,
+        batches: Batches,
+        options: &UpsertOptions,
+        on_bad_row: OnBadRow,
+    ) -> Result<(u64, Vec<BadRow>)> {
         let (name, open) = (TableName::parse(table)?, self.0.open()?);
         let mut fork = open.fork();
-        let written = fork.upsert_into(&name, vec![(batches.into(), options)]).await;
+        let written = fork.upsert_into(&name, vec![(batches, options)], on_bad_row).await;
         open.join(fork, written).await
     }
 

@@ -20,6 +20,7 @@ mod attempts;
 mod check;
 mod concurrent;
 mod ddl;
+mod exact;
 mod keys;
 mod pending;
 mod prepare;

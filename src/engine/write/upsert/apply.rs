@@ -14,10 +14,11 @@ use super::resolve::{Cell, Resolver, RowSource, UNREAD};
 use super::{OnConflict, UpsertOptions};
 use crate::engine::read::keys::{Found, Probe};
 use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows, places};
-use crate::engine::write::append::SLICE_ROWS;
+use crate::engine::write::bad_rows::BadRows;
+use crate::engine::write::batches::SLICE_ROWS;
 use crate::engine::write::destination::RowIds;
 use crate::engine::write::transaction::Deleted;
-use crate::engine::{Batches, Transaction};
+use crate::engine::{BadRow, Batches, OnBadRow, Transaction};
 use crate::error::{Result, error};
 use crate::format::batches;
 use crate::format::ids::PROVISIONAL;
@@ -29,49 +30,59 @@ use crate::format::table::Table;
 const ROUND: (usize, usize) = (1 << 20, 64 << 20);
 
 impl Transaction {
-    /// Makes writes whose columns are matched by name.
+    /// Makes writes whose columns are matched by name. Only a write that is alone can skip rows.
     pub fn upsert_into<'a>(
         &'a mut self,
         name: &'a TableName,
         writes: Vec<(Batches, &'a UpsertOptions)>,
-    ) -> BoxFuture<'a, Result<u64>> {
+        on_bad_row: OnBadRow,
+    ) -> BoxFuture<'a, Result<(u64, Vec<BadRow>)>> {
         Box::pin(async move {
             let table = self.view.definitions.table(name)?.clone();
             let writes = writes
                 .into_iter()
                 .map(|(batches, options)| KeyedWrite::by_name(batches, &table, options))
                 .collect::<Result<_>>()?;
-            self.upsert(&table, writes).await
+            let mut bad = BadRows::new(on_bad_row);
+            Ok((self.upsert_rows(&table, writes, &mut bad).await?, bad.into_vec()))
         })
     }
 
     /// Makes writes in order, and returns how many of their rows had an effect.
     pub async fn upsert(&mut self, table: &Arc<Table>, writes: Vec<KeyedWrite<'_>>) -> Result<u64> {
+        self.upsert_rows(table, writes, &mut BadRows::new(OnBadRow::Fail)).await
+    }
+
+    async fn upsert_rows(&mut self, table: &Arc<Table>, writes: Vec<KeyedWrite<'_>>, bad: &mut BadRows) -> Result<u64> {
         self.check_rows_writable(table)?;
         let (key, relaxed, engine) =
             (table.key()?.ok_or_else(|| table.no_key())?, table.relaxed(), self.engine.clone());
         let (mut round, mut size, mut count) = (Vec::new(), (0, 0), 0);
         for write in writes {
             let (batches, reader) = write.open(&relaxed)?;
-            let mut batches = batches.into_stream(&reader.fields);
-            while let Some(batch) = batches.try_next().await? {
-                // An empty batch gives one empty slice, so that its types are checked too.
-                for start in (0..batch.num_rows().max(1)).step_by(SLICE_ROWS) {
-                    let slice = batch.slice(start, SLICE_ROWS.min(batch.num_rows() - start));
-                    let events = reader.events(&slice, &key, &engine.defaults())?;
-                    size = (size.0 + slice.num_rows(), size.1 + batches::value_bytes(&events.rows));
+            let mut slices = batches.into_slices();
+            while let Some(slice) = slices.try_next().await? {
+                let defaults = engine.defaults();
+                for (_, events) in bad.sift(&slice, |slice| reader.events(slice, &key, &defaults))? {
+                    size = (size.0 + events.rows.num_rows(), size.1 + batches::value_bytes(&events.rows));
                     round.push(events);
                     if size.0 >= ROUND.0 || size.1 >= ROUND.1 {
                         size = (0, 0);
-                        count += self.resolve(&key, &relaxed, std::mem::take(&mut round)).await?;
+                        count += self.resolve(&key, &relaxed, std::mem::take(&mut round), bad).await?;
                     }
                 }
             }
         }
-        Ok(count + self.resolve(&key, &relaxed, round).await?)
+        Ok(count + self.resolve(&key, &relaxed, round, bad).await?)
     }
 
-    async fn resolve(&mut self, key: &PrimaryKey, relaxed: &Arc<Table>, round: Vec<Events>) -> Result<u64> {
+    async fn resolve(
+        &mut self,
+        key: &PrimaryKey,
+        relaxed: &Arc<Table>,
+        round: Vec<Events>,
+        bad: &mut BadRows,
+    ) -> Result<u64> {
         let (table, mut probe, mut numbers) = (&key.table, Probe::new(key), Vec::new());
         for events in &round {
             numbers.push(Vec::from_iter(probe.add(key.of_rows(&events.rows)).into_iter().flatten()));
@@ -104,7 +115,7 @@ impl Transaction {
         }
         Box::pin(self.find_tombstones(&probe, round.iter().zip(&numbers), &mut resolver)).await?;
         for (events, keys) in round.iter().zip(&numbers) {
-            resolver.apply(events, keys)?;
+            resolver.apply(events, keys, bad)?;
             yield_if_large(events).await;
         }
         let old: Vec<_> = old.into_iter().map(|old| old.map(|(place, _)| place)).collect();

@@ -8,12 +8,14 @@ use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::{OnConflict, Operation, UpsertOptions};
+use crate::engine::write::batches::Slice;
 use crate::engine::{Batches, Defaults, Matching};
 use crate::error::{Result, bail, error};
 use crate::format::coerce::Coercion;
 use crate::format::column::{Column, ColumnType};
 use crate::format::ids::ColumnId;
 use crate::format::key::PrimaryKey;
+use crate::format::records::Conversion;
 use crate::format::table::Table;
 use crate::format::types::LeafType;
 
@@ -43,10 +45,13 @@ pub struct KeyedWrite<'a> {
     rule: Rule,
     ordering: Option<usize>,
     operation: Operation,
+    conversion: Option<Conversion>,
 }
 
 /// Some rows of a write.
 pub struct Events {
+    /// The index of the first among the write's.
+    pub first: usize,
     /// With the defaults of the columns that the write lacks, and perhaps NULL where the table forbids it.
     pub rows: RecordBatch,
     pub deletes: BooleanBuffer,
@@ -59,7 +64,8 @@ pub struct Events {
 impl<'a> KeyedWrite<'a> {
     /// As SQL gives it, for the table's columns at these positions.
     pub fn of_columns(batches: Batches, columns: &'a [usize], rule: Rule) -> Self {
-        Self { batches, matching: Matching::Positions(columns), rule, ordering: None, operation: Operation::None }
+        let matching = Matching::Positions(columns);
+        Self { batches, matching, rule, ordering: None, operation: Operation::None, conversion: None }
     }
 
     pub fn by_name(batches: Batches, table: &Table, options: &UpsertOptions) -> Result<Self> {
@@ -74,12 +80,13 @@ impl<'a> KeyedWrite<'a> {
             }
         }
         let (rule, operation) = (Rule::Given(options.on_conflict), options.operation.clone());
-        Ok(Self { batches, matching: Matching::Names, rule, ordering, operation })
+        let conversion = Some(Conversion::new(table, options.epoch_unit, false));
+        Ok(Self { batches, matching: Matching::Names, rule, ordering, operation, conversion })
     }
 
     /// The write's batches, and what makes events of them. `relaxed` is the table without NOT NULL.
     pub(super) fn open(self, relaxed: &Arc<Table>) -> Result<(Batches, Reader<'a>)> {
-        let Self { batches, matching, rule, ordering, operation } = self;
+        let Self { batches, matching, rule, ordering, operation, conversion } = self;
         let mut fields = relaxed.clone();
         if let Operation::ByColumn(name) = &operation
             && relaxed.find_column(name).is_err()
@@ -87,18 +94,19 @@ impl<'a> KeyedWrite<'a> {
             Arc::make_mut(&mut fields).layout =
                 relaxed.layout.with([Column::new(ColumnId(i64::MAX), name, LeafType::Varchar)]);
         }
-        Ok((batches, Reader { relaxed: relaxed.clone(), fields, matching, rule, ordering, operation }))
+        Ok((batches, Reader { relaxed: relaxed.clone(), fields, matching, rule, ordering, operation, conversion }))
     }
 }
 
 pub struct Reader<'a> {
     relaxed: Arc<Table>,
     /// The same with any column of operations: all that a row may have.
-    pub fields: Arc<Table>,
+    fields: Arc<Table>,
     matching: Matching<'a>,
     rule: Rule,
     ordering: Option<usize>,
     operation: Operation,
+    conversion: Option<Conversion>,
 }
 
 fn deletes(name: &str, operations: &ArrayRef) -> Result<BooleanBuffer> {
@@ -116,7 +124,8 @@ fn deletes(name: &str, operations: &ArrayRef) -> Result<BooleanBuffer> {
 }
 
 impl Reader<'_> {
-    pub fn events(&self, batch: &RecordBatch, key: &PrimaryKey, defaults: &Defaults<'_>) -> Result<Events> {
+    pub(super) fn events(&self, slice: &Slice, key: &PrimaryKey, defaults: &Defaults<'_>) -> Result<Events> {
+        let batch = &slice.to_batch(&self.fields, self.conversion.as_ref())?;
         let (table, count, width) = (&key.table, batch.num_rows(), key.table.columns().len());
         let (mut targets, coercion) = self.matching.targets(&self.fields, batch)?;
         let mut given = batch.columns().to_vec();
@@ -155,10 +164,11 @@ impl Reader<'_> {
         if let Some(position) = self.ordering.filter(|position| rows.column(*position).null_count() > 0) {
             return Err(table.blame(&table.columns()[position], error!(Invalid, "an ordering column cannot be NULL")));
         }
+        table.check_sizes(&rows)?;
         let mut sets = vec![false; width];
         let set = if let Rule::Set(columns) = &self.rule { columns } else { &targets };
         set.iter().chain(&key.positions).for_each(|position| sets[*position] = true);
-        Ok(Events { rows, deletes, sets, rule: self.rule.clone(), ordering: self.ordering })
+        Ok(Events { first: slice.indexes.start, rows, deletes, sets, rule: self.rule.clone(), ordering: self.ordering })
     }
 }
 

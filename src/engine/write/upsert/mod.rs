@@ -10,6 +10,8 @@ mod queue;
 mod resolve;
 mod tombstones;
 
+use arrow::datatypes::TimeUnit;
+
 pub use events::{KeyedWrite, Rule, Update};
 pub use queue::UpsertQueues;
 
@@ -33,6 +35,7 @@ pub struct UpsertOptions {
     on_conflict: OnConflict,
     ordering: Option<String>,
     operation: Operation,
+    epoch_unit: Option<TimeUnit>,
 }
 
 /// Which rows of a write are deletes.
@@ -63,6 +66,11 @@ impl UpsertOptions {
     /// `upsert`, `update_postimage`, `i`, `u`, `c`, `r`, `+I` and `+U` all upsert. Case does not matter.
     pub fn with_operation_column(self, column: impl Into<String>) -> Self {
         Self { operation: Operation::ByColumn(column.into()), ..self }
+    }
+
+    /// As [`AppendOptions::with_epoch_unit`](crate::AppendOptions::with_epoch_unit).
+    pub fn with_epoch_unit(self, unit: TimeUnit) -> Self {
+        Self { epoch_unit: Some(unit), ..self }
     }
 
     pub(crate) fn deleting() -> Self {

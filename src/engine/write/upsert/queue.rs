@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 
 use super::UpsertOptions;
 use crate::commit::{Origin, Position};
-use crate::engine::write::append::Held;
+use crate::engine::write::batches::Held;
 use crate::engine::write::destination::SCHEDULED_LIMIT;
-use crate::engine::{Batches, Engine, Start};
+use crate::engine::{BadRow, Batches, Engine, OnBadRow, Start};
 use crate::error::{ErrorKind, Result, error};
 use crate::format::ids::SnapshotId;
 use crate::format::names::{TableName, fold};
@@ -28,8 +28,10 @@ pub struct UpsertQueues(Mutex<HashMap<[String; 2], Weak<UpsertQueue>>>);
 #[derive(Default)]
 struct UpsertQueue {
     lock: tokio::sync::Mutex<()>,
-    waiting: Mutex<Vec<(Member, oneshot::Sender<Result<SnapshotId>>)>>,
+    waiting: Mutex<Vec<(Member, Reply)>>,
 }
+
+type Reply = oneshot::Sender<Result<(SnapshotId, Vec<BadRow>)>>;
 
 struct Member {
     rows: Held,
@@ -55,16 +57,16 @@ impl Engine {
         &'a self,
         name: &'a TableName,
         batches: Batches,
-        options: &'a UpsertOptions,
+        (options, on_bad_row): (&'a UpsertOptions, OnBadRow),
         position: Option<&'a Position>,
-    ) -> BoxFuture<'a, Result<SnapshotId>> {
+    ) -> BoxFuture<'a, Result<(SnapshotId, Vec<BadRow>)>> {
         Box::pin(async move {
             self.committer()?;
             let (member, queue) =
                 (Member { rows: batches.into_held().await?, options: options.clone() }, self.shared.upserts.of(name));
-            if position.is_some() || member.rows.len() > SCHEDULED_LIMIT {
+            if position.is_some() || on_bad_row == OnBadRow::Skip || member.rows.len() > SCHEDULED_LIMIT {
                 let _guard = queue.lock.lock().await;
-                return self.upsert_all(name, &[&member], position).await;
+                return self.upsert_all(name, &[&member], position, on_bad_row).await;
             }
             let (reply, answer) = oneshot::channel();
             queue.waiting.lock().push((member, reply));
@@ -86,7 +88,10 @@ impl Engine {
         if group.is_empty() {
             return;
         }
-        match self.upsert_all(&name, &Vec::from_iter(group.iter().map(|(member, _)| member)), None).await {
+        match self
+            .upsert_all(&name, &Vec::from_iter(group.iter().map(|(member, _)| member)), None, OnBadRow::Name)
+            .await
+        {
             // One member's fault must not fail the others.
             Err(error)
                 if group.len() > 1
@@ -96,7 +101,7 @@ impl Engine {
                     ) =>
             {
                 for (member, reply) in group {
-                    let _ = reply.send(self.upsert_all(&name, &[&member], None).await);
+                    let _ = reply.send(self.upsert_all(&name, &[&member], None, OnBadRow::Name).await);
                 }
             }
             outcome => group.into_iter().for_each(|(_, reply)| drop(reply.send(outcome.clone()))),
@@ -108,13 +113,14 @@ impl Engine {
         name: &TableName,
         members: &[&Member],
         position: Option<&Position>,
-    ) -> Result<SnapshotId> {
+        on_bad_row: OnBadRow,
+    ) -> Result<(SnapshotId, Vec<BadRow>)> {
         let done = self.transact(Origin::Append, Start::AfterLock(name.clone()), |attempt| {
             let transaction = &mut attempt.transaction;
             (transaction.position, transaction.writers) = (position.cloned(), members.len());
             let writes: Vec<_> = members.iter().map(|member| (member.rows.read(), &member.options)).collect();
-            transaction.upsert_into(name, writes)
+            transaction.upsert_into(name, writes, on_bad_row)
         });
-        Ok(done.await?.1)
+        done.await.map(|((_, bad), snapshot)| (snapshot, bad))
     }
 }

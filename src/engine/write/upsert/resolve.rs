@@ -9,6 +9,7 @@ use arrow::compute::{filter_record_batch, interleave};
 use super::OnConflict;
 use super::events::{Events, Rule, Update};
 use super::tombstones::{Ordered, Tombstone};
+use crate::engine::write::bad_rows::BadRows;
 use crate::error::{Result, error};
 use crate::format::batches;
 use crate::format::coerce::Coercion;
@@ -88,7 +89,7 @@ impl Resolver {
     }
 
     /// `keys` has the number of each event's key.
-    pub fn apply(&mut self, events: &Events, keys: &[usize]) -> Result<()> {
+    pub fn apply(&mut self, events: &Events, keys: &[usize], bad: &mut BadRows) -> Result<()> {
         self.pool.push(events.rows.clone());
         let (batch, width, mut waiting) = (self.pool.len() - 1, events.sets.len(), Vec::new());
         // Checked for each event, so that a later one, perhaps of another write, hides no fault.
@@ -128,7 +129,8 @@ impl Resolver {
             if let Some(column) = version.iter().find_map(|version| {
                 strict.iter().find(|column| version.cell(**column) == new && self.is_null(new, **column))
             }) {
-                return Err(self.table.null_in(&self.table.columns()[*column]));
+                bad.reject(events.first + row, self.table.null_in(&self.table.columns()[*column]))?;
+                continue;
             }
             self.set(key, version);
         }

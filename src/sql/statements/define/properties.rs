@@ -42,6 +42,7 @@ pub fn properties<'a>(options: &'a Options, table: &'a Table) -> BTreeMap<&'a st
         .tags
         .iter()
         .filter(|(key, _)| !is_constraint(key))
+        .filter(|(key, _)| *key != crate::format::records::INFERRED_TAG)
         .map(|(key, value)| (key.as_str(), value.as_str()))
         .chain(own)
         .collect()
