@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 
 use super::bad_rows::{BadRow, BadRows, OnBadRow};
 use super::batches::{Batches, Held, SLICE_ROWS, Slice};
+use super::checks::Checks;
 use super::destination::RowIds;
 use super::duplicates::Duplicates;
 use crate::commit::{NewRows, Origin, Position};
@@ -75,6 +76,7 @@ pub(super) struct Intake<'a> {
     matching: Matching<'a>,
     conversion: Option<Conversion>,
     defaults: Defaults<'a>,
+    checks: Option<Arc<Checks>>,
 }
 
 impl<'a> Intake<'a> {
@@ -83,9 +85,9 @@ impl<'a> Intake<'a> {
         table: &'a Arc<Table>,
         matching: Matching<'a>,
         options: Option<&AppendOptions>,
-    ) -> Self {
+    ) -> Result<Self> {
         let conversion = options.map(|options| Conversion::new(table, options.epoch_unit, options.new_columns));
-        Self { table, matching, conversion, defaults: engine.defaults() }
+        Ok(Self { table, matching, conversion, defaults: engine.defaults(), checks: engine.checks(table)? })
     }
 
     fn rows(&self, slice: &Slice) -> Result<RecordBatch> {
@@ -97,7 +99,8 @@ impl<'a> Intake<'a> {
     /// The same, with the checks that writing them would make.
     pub fn checked(&self, slice: &Slice) -> Result<RecordBatch> {
         let rows = self.rows(slice)?;
-        self.table.check_sizes(&rows).map(|()| rows)
+        self.table.check_sizes(&rows)?;
+        self.checks.iter().try_for_each(|checks| checks.check(&rows)).map(|()| rows)
     }
 }
 
@@ -137,7 +140,7 @@ impl Transaction {
         self.respect_table_lock(table.id).await;
         let mut writer = self.destination(table).row_writer(RowIds::New)?;
         let (intake, mut duplicates) =
-            (Intake::new(&self.engine, table, matching, options), Duplicates::new(self, table, bad)?);
+            (Intake::new(&self.engine, table, matching, options)?, Duplicates::new(self, table, bad)?);
         let (mut slices, mut unyielded) = (batches.into_slices(), 0);
         while let Some(slice) = slices.try_next().await? {
             if unyielded >= SLICE_ROWS {

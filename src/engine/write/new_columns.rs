@@ -33,10 +33,10 @@ impl Transaction {
             for (index, record) in records.iter().enumerate() {
                 while let Some(wider) = growth.for_record(record) {
                     let Some(wider) = self.if_exact(table, wider, &mut growth).await? else { continue };
-                    let intake = Intake::new(&engine, &wider, Matching::Names, Some(options));
+                    let intake = || Intake::new(&engine, &wider, Matching::Names, Some(options));
                     match wider
                         .check_columns()
-                        .and_then(|()| intake.checked(&Slice::of_records(&records, index..index + 1)))
+                        .and_then(|()| intake()?.checked(&Slice::of_records(&records, index..index + 1)))
                     {
                         Ok(_) => growth.keep(wider.clone()),
                         Err(error) => {

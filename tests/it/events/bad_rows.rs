@@ -9,6 +9,7 @@ use crate::support::{Place, Sql, assert_error, ids};
 on_both!(
     a_failed_write_names_its_row,
     good_rows_are_committed_and_bad_ones_returned,
+    a_check_refuses_single_rows,
     a_taken_key_is_a_bad_row,
     an_upsert_goes_on_without_its_bad_rows,
     bad_rows_go_with_producers_and_transactions,
@@ -69,6 +70,25 @@ async fn good_rows_are_committed_and_bad_ones_returned(place: Place) {
 
     let unknown = batches(&lake, "SELECT 1 AS id, 2 AS typo").await;
     assert_error(lake.append_valid("t", unknown, &AppendOptions::default()).await, ErrorKind::Invalid, "typo");
+}
+
+async fn a_check_refuses_single_rows(place: Place) {
+    let lake = place
+        .with("CREATE TABLE t (id BIGINT PRIMARY KEY CHECK (id <> 9000), low INT, high INT, CHECK (low <= high))")
+        .await;
+    for outcome in [lake.append("t", stream(vec![ids(1..9999)])).await, lake.upsert("t", ids(1..9999)).await] {
+        assert_eq!(assert_error(outcome, ErrorKind::Invalid, "CHECK").row(), Some(8999));
+    }
+    let given = json!([{"id": 1, "low": 2, "high": 1, "junk": 1}, {"id": 1, "low": 1, "high": 5}, {"id": 9000}]);
+    let (_, bad) = lake.append_valid("t", rows(given), &AppendOptions::default().with_new_columns(true)).await.unwrap();
+    assert_bad(&bad, &[(0, "CHECK (low <= high)"), (2, "CHECK (id <> 9000)")]);
+
+    // An upsert is judged by the row that it leaves, even if a later one would mend that.
+    let given = || rows(json!([{"id": 1, "low": 4}, {"id": 1, "low": 6}, {"id": 1, "high": 7}, {"id": 1, "high": 3}]));
+    assert_eq!(assert_error(lake.upsert("t", given()).await, ErrorKind::Invalid, "CHECK").row(), Some(1));
+    let (_, bad) = lake.upsert_valid("t", given(), &UpsertOptions::default()).await.unwrap();
+    assert_bad(&bad, &[(1, "(6, 5)"), (3, "(4, 3)")]);
+    assert_eq!(lake.one("FROM t").await, "1 4 7");
 }
 
 async fn a_taken_key_is_a_bad_row(place: Place) {

@@ -90,7 +90,8 @@ impl Transaction {
         }
         let needed: Vec<_> =
             (0..table.columns().len()).filter(|column| round.iter().any(|events| events.needs_old(*column))).collect();
-        let (mut resolver, mut found) = (Resolver::new(table, relaxed, probe.len())?, Vec::new());
+        let (mut resolver, mut found) =
+            (Resolver::new(table, relaxed, self.engine.checks(table)?, probe.len())?, Vec::new());
         for scan in self.scans(table).await? {
             let here = scan.find(&probe).await?;
             let cells = if needed.is_empty() {

@@ -10,6 +10,7 @@ use super::OnConflict;
 use super::events::{Events, Rule, Update};
 use super::tombstones::{Ordered, Tombstone};
 use crate::engine::write::bad_rows::BadRows;
+use crate::engine::write::checks::{Check, Checks};
 use crate::error::{Result, error};
 use crate::format::batches;
 use crate::format::coerce::Coercion;
@@ -51,6 +52,7 @@ pub struct Slot {
 pub struct Resolver {
     table: Arc<Table>,
     relaxed: Arc<Table>,
+    checks: Option<Arc<Checks>>,
     /// Rows in the columns of `relaxed`.
     pool: Vec<RecordBatch>,
     /// By the keys' numbers.
@@ -61,9 +63,10 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn new(table: &Arc<Table>, relaxed: &Arc<Table>, keys: usize) -> Result<Self> {
+    pub fn new(table: &Arc<Table>, relaxed: &Arc<Table>, checks: Option<Arc<Checks>>, keys: usize) -> Result<Self> {
         let (table, relaxed, slots) = (table.clone(), relaxed.clone(), vec![Slot::default(); keys]);
-        let mut resolver = Self { table, relaxed, pool: Vec::new(), slots, tombstones: HashMap::new(), count: 0 };
+        let mut resolver =
+            Self { table, relaxed, checks, pool: Vec::new(), slots, tombstones: HashMap::new(), count: 0 };
         resolver.keep(&[], &[], 1).map(|_| resolver)
     }
 
@@ -96,6 +99,7 @@ impl Resolver {
         let strict: Vec<_> = (0..width)
             .filter(|column| !self.table.columns()[*column].nullable && events.rows.column(*column).null_count() > 0)
             .collect();
+        let pass_alone = self.checks.iter().all(|checks| checks.check(&events.rows).is_ok());
         let patches = matches!(events.rule, Rule::Given(OnConflict::Patch));
         for (row, key) in keys.iter().copied().enumerate() {
             if let (true, Rule::Compute(update)) = (self.slots[key].is_waiting, &events.rule) {
@@ -132,9 +136,26 @@ impl Resolver {
                 bad.reject(events.first + row, self.table.null_in(&self.table.columns()[*column]))?;
                 continue;
             }
-            self.set(key, version);
+            match version.iter().try_for_each(|version| self.check(version, new, pass_alone)) {
+                Ok(()) => self.set(key, version),
+                Err(error) => bad.reject(events.first + row, error)?,
+            }
         }
         if let Rule::Compute(update) = &events.rule { self.compute(update, waiting) } else { Ok(()) }
+    }
+
+    /// Refuses the row that an event leaves, if that violates a CHECK. With `passes_alone`, the event's own values do not.
+    fn check(&self, version: &RowSource, event: Cell, passes_alone: bool) -> Result<()> {
+        let is_in_doubt = |check: &Check| {
+            let taken = check.columns.iter().filter(|column| version.cell(**column) == event).count();
+            taken > 0 && !(passes_alone && taken == check.columns.len())
+        };
+        match self.checks.as_ref().filter(|checks| checks.each.iter().any(is_in_doubt)) {
+            Some(checks) => {
+                checks.check(&batches::new(self.relaxed.layout.arrow.clone(), self.columns(&[version])?, 1)?)
+            }
+            None => Ok(()),
+        }
     }
 
     /// Whether an event is older than its key's row, or than the delete of that.
