@@ -1,11 +1,13 @@
 """Runs the workloads that are named, or all, and prints a table. `benches/run` sets up what this needs."""
 
 import argparse
+from collections.abc import Callable, Iterator
+from functools import partial
 
-from . import cluster, growth, inlined, report, tenfold, tpch, upserts, writes
+from . import cluster, events, growth, inlined, report, tenfold, tpch, upserts, writes
 from .engines import Bench
 
-WORKLOADS = {
+WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
     "insert": writes.insert,
     "tasks": writes.tasks,
     "processes": writes.processes,
@@ -17,6 +19,7 @@ WORKLOADS = {
     "tpch": tpch.queries,
     "deletes": tpch.deletes,
     "loading": tpch.loading,
+    "events": events.events,
     "snapshots": growth.snapshots,
     "history": growth.history,
     "updater": growth.updater,
@@ -34,7 +37,10 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--catalog", choices=report.CATALOGS, help="only this one")
     parser.add_argument("--save", action="store_true", help=f"put the figures in {report.RESULTS} and the short tables")
+    parser.add_argument("--events", type=int, metavar="COUNT", help="the rows of that workload, in place of 10 million")
     arguments = parser.parse_args()
+    if arguments.events:
+        WORKLOADS["events"] = partial(events.events, count=arguments.events)
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}; there are {', '.join(WORKLOADS)}")
     print(report.header(report.COLUMNS))
