@@ -11,7 +11,10 @@ pub use crate::engine::runtime::deep::frame as frame_of_plan;
 use crate::error::Result;
 pub use crate::format::limits::STATEMENT_BYTES;
 pub use crate::format::names::{MAIN_SCHEMA, fold, quote};
-pub use crate::sql::{ACTIVITY, Output, PG_CATALOG, Relation, Savepoint, Session, Statement, Stop, Verb, table_of};
+pub use crate::sql::{
+    ACTIVITY, Output, PG_CATALOG, Relation, SESSION_SETTINGS, Savepoint, Session, Statement, Stop, TIME_ZONE, Verb,
+    table_of,
+};
 use crate::storage::PathAllowlist;
 
 /// The lake's types, and single values of them.
@@ -23,6 +26,7 @@ pub mod values {
     pub use crate::format::text;
     pub use crate::format::types::LeafType;
     pub use crate::format::value::{Value, in_range, infinity, rescale};
+    pub use crate::format::zones::Zone;
     pub use crate::import::{Shown, as_json, of_postgres};
 }
 

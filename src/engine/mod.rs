@@ -51,6 +51,7 @@ pub use write::change::{Action, Clause, RowChange, When};
 pub use write::compact::{Past, Step};
 pub use write::destination::{Purpose, ZOrder};
 pub use write::query::PlannedQuery;
+pub use write::returned::Returned;
 pub use write::sink::InsertTarget;
 pub use write::transaction::{Overlay, Reads, Start, Transaction};
 pub use write::upsert::{KeyedWrite, OnConflict, Rule, Update, UpsertOptions};

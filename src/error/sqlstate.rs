@@ -20,6 +20,7 @@ pub const NO_KEY: &str = "42P10";
 pub const BAD_VALUE: &str = "22P02";
 pub const OUT_OF_RANGE: &str = "22003";
 pub const DIVISION_BY_ZERO: &str = "22012";
+pub const USED_UP: &str = "2200H";
 pub const BLOCKED: &str = "55P03";
 pub const READ_ONLY: &str = "25006";
 pub const IN_TRANSACTION: &str = "25001";

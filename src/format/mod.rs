@@ -30,6 +30,7 @@ pub mod path;
 pub mod records;
 pub mod reshape;
 pub mod routines;
+pub mod sequence;
 pub mod snapshot;
 pub mod stats;
 pub mod table;

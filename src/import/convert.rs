@@ -14,14 +14,17 @@ use super::postgres::of_postgres;
 use super::rejects::Reject;
 use super::row::{Decoder, Fault, TextCell, TextRow};
 use super::survey::{File, Survey, Targets, TextRows};
+use super::value_format::{ValueFormat, moment};
 use super::values::{Typed, exactly, of_json, of_text};
 use crate::engine::Engine;
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::batches;
 use crate::format::coerce::Coercion;
 use crate::format::column::Column;
+use crate::format::column::ColumnType;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::format::{text, zones};
 
 /// A batch ends at so many rows, or bytes of text, or values.
 const BATCH: (usize, usize, usize) = (8192, 8 << 20, 1 << 18);
@@ -105,6 +108,7 @@ impl Converter<'_> {
                 self.take_typed(&columns, rows, done - rows as u64)
             });
         }
+        self.columns().try_for_each(|column| self.check_zone(column, None))?;
         let mut decoder = Decoder::new(Some(self.file.encoding));
         let mut rows = TextRows::open(opened, self.reading, &mut decoder)?;
         let (mut held, mut bytes) = (Vec::new(), 0);
@@ -142,7 +146,7 @@ impl Converter<'_> {
                 None if column.default.is_some() => (Some(self.default(column)?), ""),
                 None | Some(TextCell::Null) => (Some(None), ""),
                 Some(TextCell::Text(text)) if self.reading.is_exact => {
-                    (of_postgres(text, &column.ty).map(Some), &**text)
+                    (of_postgres(text, &column.ty, None).map(Some), &**text)
                 }
                 Some(TextCell::Text(text)) => (of_text(text, &column.ty, *spelling), &**text),
                 Some(TextCell::Json(value)) => {
@@ -151,10 +155,38 @@ impl Converter<'_> {
             };
             values.push(match value.ok_or_else(|| misfit(column, given))? {
                 None if !column.nullable => return Err(null_in(column, given)),
-                value => value,
+                value => value.map(|value| self.in_zone(value, given, column, *spelling)),
             });
         }
         Ok(values)
+    }
+
+    /// Reads the text of an instant again, in case it has no offset.
+    fn in_zone(&self, value: Value<'static>, given: &str, column: &Column, spelling: ValueFormat) -> Value<'static> {
+        let Some((zone, leaf)) = self.reading.zone.zip(column.ty.leaf().filter(|leaf| leaf.is_instant())) else {
+            return value;
+        };
+        let given = given.trim_matches('"').trim();
+        let plain = moment(given, spelling.day_first).map_or(given.into(), |moment| moment.plain);
+        text::parse_instant(&plain, leaf, zone).unwrap_or(value)
+    }
+
+    /// Refuses a column whose values would depend on the time zone, where only UTC is followed. `given` is the type in the file.
+    fn check_zone(&self, column: &Column, given: Option<ColumnType>) -> Result<()> {
+        let has_instant = |ty: &ColumnType| ty.contains(&|ty| ty.leaf().is_some_and(LeafType::is_instant));
+        let depends = || match (&given, column.ty.leaf()) {
+            (None, leaf) => leaf.is_none() && has_instant(&column.ty),
+            (Some(ColumnType::Leaf(from)), Some(to)) => zones::decides_cast(*from, to),
+            (Some(from), _) => has_instant(from) != has_instant(&column.ty),
+        };
+        match self.reading.zone.filter(|_| depends()) {
+            Some(zone) => bail!(
+                Unsupported,
+                "converting column {:?} in time zone {zone} is not supported here; cast it in a query, or RESET TimeZone",
+                column.name
+            ),
+            None => Ok(()),
+        }
     }
 
     fn default(&self, column: &Column) -> Result<Typed, Fault> {
@@ -167,6 +199,12 @@ impl Converter<'_> {
     fn take_typed(&self, given: &[ArrayRef], rows: usize, before: u64) -> Result<()> {
         if given.len() != self.targets.len() {
             bail!(Invalid, "it was changed while it was being read");
+        }
+        for (column, values) in self.columns().zip(given).filter(|(_, values)| !values.data_type().is_null()) {
+            self.check_zone(
+                column,
+                ColumnType::from_field(&arrow::datatypes::Field::new("", values.data_type().clone(), true)),
+            )?;
         }
         if let Ok(columns) = self.columns().zip(given).map(|(column, values)| fitted(column, values)).collect() {
             return self.send_rows(columns, rows);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::error::Result;
@@ -15,11 +15,14 @@ use crate::format::limits::TYPE_DEPTH;
 use crate::format::reshape::FieldIds;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::format::zones::Zone;
 use crate::format::{batches, names, text, variant};
 
 /// A column of a result in the nearest of the lake's types, or else as text.
 pub struct Shown {
     pub column: Column,
+    /// For a column of instants, the zone that it is labelled with, unless that is UTC.
+    pub zone: Option<Zone>,
     is_foreign: bool,
 }
 
@@ -30,7 +33,24 @@ impl Shown {
         });
         let mut column = Column::new(ColumnId(0), field.name(), own.clone().unwrap_or(LeafType::Varchar.into()));
         column.number(&mut ColumnId(0));
-        Self { column, is_foreign: own.is_none() }
+        let zone = match field.data_type() {
+            DataType::Timestamp(_, Some(zone)) if !["UTC", "+00:00"].contains(&&**zone) => Zone::named(zone),
+            _ => None,
+        };
+        Self { column, zone, is_foreign: own.is_none() }
+    }
+
+    /// An instant as its zone's clocks show it, in ISO 8601. Any other value is left as it is.
+    fn local<'a>(&self, value: Value<'a>) -> Value<'a> {
+        let Some(leaf) = self.column.ty.leaf().filter(|leaf| leaf.is_instant() && self.zone.is_some()) else {
+            return value;
+        };
+        let text = text::format_in(&value, leaf, self.zone);
+        let has_minutes = text.rsplit(['+', '-']).next().is_some_and(|offset| offset.contains(':'));
+        match text.contains("BC") || text.ends_with("infinity") {
+            true => Value::Text(text.into()),
+            false => Value::Text((text.replacen(' ', "T", 1) + if has_minutes { "" } else { ":00" }).into()),
+        }
     }
 
     pub fn values(&self, array: &ArrayRef) -> Result<ArrayRef> {
@@ -192,8 +212,12 @@ impl RowEncoder {
     /// Each row's values as CSV has them, but without quotes. `None` is NULL.
     pub fn cells(&self, batch: &RecordBatch) -> Result<Vec<Vec<Option<String>>>> {
         let values = self.values(batch)?;
-        let cell = |Shown { column, .. }: &Shown, values: &ArrayRef, row| {
-            column.ty.value_at(values, row).map(|value| Ok(as_text(&value, &column.ty)?.into_owned())).transpose()
+        let cell = |shown @ Shown { column, .. }: &Shown, values: &ArrayRef, row| {
+            column
+                .ty
+                .value_at(values, row)
+                .map(|value| Ok(as_text(&shown.local(value), &column.ty)?.into_owned()))
+                .transpose()
         };
         let row = |row| self.columns.iter().zip(&values).map(|(shown, values)| cell(shown, values, row)).collect();
         crate::common::stack::with(batches::stack_for(batch.schema_ref()), || (0..batch.num_rows()).map(row).collect())
@@ -209,9 +233,9 @@ impl RowEncoder {
                     (std::mem::replace(&mut self.has_rows, true) && self.format == TextFormat::Json).then_some(','),
                 );
                 text.extend((!is_csv).then_some('{'));
-                for (index, (Shown { column, .. }, values)) in self.columns.iter().zip(&values).enumerate() {
+                for (index, (shown @ Shown { column, .. }, values)) in self.columns.iter().zip(&values).enumerate() {
                     text.extend((index > 0).then_some(if is_csv { self.delimiter.into() } else { ',' }));
-                    match column.ty.value_at(values, row) {
+                    match column.ty.value_at(values, row).map(|value| shown.local(value)) {
                         Some(value) if is_csv => text.push_str(&self.field(&as_text(&value, &column.ty)?)),
                         None if is_csv => {}
                         value => {

@@ -5,6 +5,7 @@ use encoding_rs::Encoding;
 use crate::error::{Result, bail, error};
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::format::zones::Zone;
 use crate::format::{names, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,6 +78,8 @@ pub struct ReadOptions {
     pub has_backslashes: bool,
     /// Whether the options are given in SQL, and so should be named as there.
     pub is_sql: bool,
+    /// That of a time without an offset, where its column is of instants. `None` is UTC.
+    pub zone: Option<Zone>,
 }
 
 const NAMES: [&str; 13] = [

@@ -6,6 +6,7 @@ use crate::format::column::{ColumnType, Container};
 use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::format::zones::Zone;
 
 /// PostgreSQL spells bytes with one `\x` before all their digits, and the lake with one before each unprintable byte's.
 pub fn is_postgres_hex(given: &str) -> bool {
@@ -15,8 +16,11 @@ pub fn is_postgres_hex(given: &str) -> bool {
 }
 
 /// `None` if it is no value of the type.
-pub fn of_postgres(given: &str, ty: &ColumnType) -> Option<Value<'static>> {
+pub fn of_postgres(given: &str, ty: &ColumnType, zone: Option<Zone>) -> Option<Value<'static>> {
     match (ty, given.strip_suffix(" BC")) {
+        (ColumnType::Leaf(leaf), None) if let Some(zone) = zone.filter(|_| leaf.is_instant()) => {
+            text::parse_instant(given, *leaf, zone)
+        }
         (ColumnType::Leaf(LeafType::Blob), _) => Some(Value::Bytes(match given.strip_prefix(r"\x") {
             Some(hex) => text::from_hex(hex)?.into(),
             None => Some(given).filter(|plain| !plain.contains('\\'))?.as_bytes().to_vec().into(),
@@ -32,8 +36,9 @@ pub fn of_postgres(given: &str, ty: &ColumnType) -> Option<Value<'static>> {
         }
         (ColumnType::Leaf(LeafType::Variant), _) => of_variant(given)?,
         (ColumnType::Nested(Container::List, within), _) if let Some(items) = array_items(given) => {
-            let item =
-                |item: Option<String>| item.map_or(Some(None), |text| of_postgres(&text, &within[0].ty).map(Some));
+            let item = |item: Option<String>| {
+                item.map_or(Some(None), |text| of_postgres(&text, &within[0].ty, zone).map(Some))
+            };
             items.into_iter().map(item).collect::<Option<_>>().map(Value::Items)
         }
         (ColumnType::Nested(..), _) if let Ok(json) = serde_json::from_str(given) => {

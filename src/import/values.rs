@@ -77,7 +77,7 @@ pub fn of_text(given: &str, ty: &ColumnType, ValueFormat { mark, day_first }: Va
     let (spelled, leaf) = (given.trim(), ty.leaf());
     match leaf {
         Some(LeafType::Varchar) => return Some(Some(Value::Text(given.to_owned().into()))),
-        Some(LeafType::Blob) if is_postgres_hex(given) => return of_postgres(given, ty).map(Some),
+        Some(LeafType::Blob) if is_postgres_hex(given) => return of_postgres(given, ty, None).map(Some),
         Some(LeafType::Blob) => return Some(Some(text::parse(given, LeafType::Blob)?.into_owned())),
         Some(LeafType::Json) if let Some(json) = checked(ty, &as_array(given)) => return Some(json),
         _ if value_format::is_missing(spelled)
@@ -86,7 +86,7 @@ pub fn of_text(given: &str, ty: &ColumnType, ValueFormat { mark, day_first }: Va
             return Some(None);
         }
         None if matches!(ty, ColumnType::Nested(Container::List, _)) && spelled.starts_with('{') => {
-            return of_postgres(spelled, ty).map(Some);
+            return of_postgres(spelled, ty, None).map(Some);
         }
         _ => {}
     }

@@ -105,6 +105,7 @@ impl Connection {
     }
 
     async fn converse(&mut self) -> Result<()> {
+        self.reset_session(|_| true).await?;
         self.apply_settings(|_| true).await?;
         self.ready().await?;
         let (mut interrupts, mut is_idle, mut skips) = (self.slot.interrupter.subscribe(), true, false);
@@ -282,7 +283,7 @@ impl Connection {
         }
         formats.check(values.len())?;
         let decode = |(index, (value, oid)): (usize, (&Option<_>, &u32))| {
-            parameters::decode(value.as_ref(), *oid, formats.is_binary(index))
+            parameters::decode(value.as_ref(), *oid, formats.is_binary(index), self.session.values.zone)
                 .map_err(|error| error.context(format_args!("parameter ${}", index + 1)))
         };
         let parameters = values.iter().zip(&prepared.types).enumerate().map(decode).collect::<Result<_>>()?;
@@ -297,7 +298,7 @@ impl Connection {
                 let nulls = prepared
                     .types
                     .iter()
-                    .map(|oid| parameters::decode(None, *oid, false))
+                    .map(|oid| parameters::decode(None, *oid, false, None))
                     .collect::<Result<Vec<_>>>()?;
                 self.columns_of(statement, &nulls).await?
             }
@@ -320,7 +321,16 @@ impl Connection {
             portal.answer =
                 Some(self.start(statement, &portal.parameters, &portal.results, false, &self.stop()).await?);
         }
-        self.put_columns(if let Some(Answer::Rows(rows)) = &portal.answer { Some(&rows.columns) } else { None })?;
+        match (portal.prepared.statement.as_deref(), &portal.answer) {
+            (_, Some(Answer::Rows(rows))) => self.put_columns(Some(&rows.columns))?,
+            // A write waits for its Execute.
+            (Some(statement), None) => {
+                let schema = self.session.describe_write(statement, &portal.parameters).await?;
+                let columns = schema.map(|schema| Sent::all(&schema, &portal.results)).transpose()?;
+                self.put_columns(columns.as_deref())?
+            }
+            _ => self.put_columns(None)?,
+        }
         portal.prepared.promised = None;
         self.portals.insert(name, portal);
         Ok(())

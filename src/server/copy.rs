@@ -67,7 +67,7 @@ fn line<T: AsRef<str>>(values: impl Iterator<Item = Option<T>>, dialect: &ReadOp
 impl Connection {
     pub async fn copy(&mut self, statement: &Statement, parameters: &[ScalarValue], stop: &Stop) -> Result<Output> {
         let copy = statement.as_copy().ok_or_else(|| error!(Internal, "the statement is no COPY"))?;
-        if matches!(copy.direction, Direction::In(..)) {
+        if matches!(copy.direction, Direction::In(..)) && !self.session.is_temporary(statement)? {
             self.check_writable()?;
         }
         let is_read_only = self.check_writable().is_err();

@@ -20,7 +20,7 @@ use super::wire::{self, Formats, Severity};
 use crate::common::stack;
 use crate::error::{Error, ErrorKind, Result, bail, error, sqlstate};
 use crate::frontend::values::stack_for;
-use crate::frontend::{Output, Statement, Stop, Verb, frame_of, quote};
+use crate::frontend::{Output, SESSION_SETTINGS, Statement, Stop, TIME_ZONE, Verb, frame_of, quote};
 
 pub enum Answer {
     Rows(Box<ResultStream>),
@@ -43,16 +43,7 @@ impl ResultStream {
     pub async fn of(frame: DataFrame, formats: &Formats) -> Result<Self> {
         let batches = frame.execute_stream().await?;
         let schema = batches.schema();
-        formats.check(schema.fields().len())?;
-        if i16::try_from(schema.fields().len()).is_err() {
-            bail!(Invalid, "the result has more columns than the protocol allows");
-        }
-        let columns = schema
-            .fields()
-            .iter()
-            .enumerate()
-            .map(|(index, field)| Sent::new(field, formats.is_binary(index)))
-            .collect();
+        let columns = Sent::all(&schema, formats)?;
         Ok(Self { columns, batches, values: Vec::new(), left: 0..0, stack: stack_for(&schema) })
     }
 
@@ -110,11 +101,34 @@ impl Connection {
         Ok(())
     }
 
+    /// Gives some of the session's own settings the values that they had as the client logged in.
+    pub async fn reset_session(&mut self, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+        let chosen = Vec::from_iter(SESSION_SETTINGS.into_iter().filter(|name| is_chosen(name)));
+        for name in chosen.iter().rev() {
+            self.session.set(name, None).await?;
+        }
+        for name in chosen {
+            if let Some(value) = self.first_settings.of_session.get(name) {
+                self.session.set(name, Some(&value.as_str().into())).await?;
+            }
+        }
+        self.follow_session();
+        Ok(())
+    }
+
+    /// Notes the session's own settings, and says whether the time zone has changed.
+    fn follow_session(&mut self) -> bool {
+        let now = SESSION_SETTINGS.into_iter().filter_map(|name| Some((name, self.session.values.setting(name)?)));
+        let before = std::mem::replace(&mut self.settings.of_session, now.collect());
+        before.get(TIME_ZONE) != self.settings.of_session.get(TIME_ZONE)
+    }
+
     /// The columns of a statement that is not run.
     pub async fn columns_of(&mut self, statement: &Statement, nulls: &[ScalarValue]) -> Result<Option<SchemaRef>> {
         let of_frame = |frame: DataFrame| Some(Arc::new(frame.schema().as_arrow().clone()));
         match &statement.verb {
             Verb::Query(_) => self.session.describe(statement, &nulls[..statement.parameter_count()?]).await,
+            Verb::Write(_) => self.session.describe_write(statement, nulls).await,
             Verb::Catalog => self.query_catalog(statement, nulls).await.map(of_frame),
             Verb::Show(name) => self.show(name).map(of_frame),
             _ => Ok(None),
@@ -169,7 +183,7 @@ impl Connection {
             self.roll_back().await;
             return Ok(None);
         }
-        if matches!(verb, Verb::Write(_)) {
+        if matches!(verb, Verb::Write(_)) && !self.session.is_temporary(statement)? {
             self.check_writable()?;
         }
         if is_followed && self.block == Block::None && matches!(verb, Verb::Write(_) | Verb::Copy) {
@@ -183,6 +197,9 @@ impl Connection {
                 let used = &parameters[..parameters.len().min(statement.parameter_count()?)];
                 let output = self.session.run_statement(statement, used, is_read_only, stop).await?;
                 self.session.schema().clone_into(&mut self.settings.schema);
+                if matches!(verb, Verb::Other(_)) && self.follow_session() {
+                    self.apply_settings(|known| known.eq_ignore_ascii_case(TIME_ZONE)).await?;
+                }
                 return Ok(Some(output));
             }
             Verb::Catalog => {
@@ -198,6 +215,17 @@ impl Connection {
             | Verb::Savepoint(_)
             | Verb::Release(_)
             | Verb::RollbackTo(_) => self.control(verb).await?,
+            Verb::Set(name, None) if SESSION_SETTINGS.contains(&name.as_str()) => {
+                self.reset_session(|known| known == name).await?;
+                self.apply_settings(|known| known.eq_ignore_ascii_case(name)).await?;
+            }
+            Verb::Set(name, Some(value))
+                if let Some(known) = SESSION_SETTINGS.into_iter().find(|known| known == name) =>
+            {
+                self.session.set(known, Some(&value.as_str().into())).await?;
+                self.follow_session();
+                self.apply_settings(|known| known.eq_ignore_ascii_case(name)).await?;
+            }
             Verb::Set(name, value) => {
                 let value = value.clone().map_or_else(|| self.first_settings.get(name), Ok)?;
                 self.settings.set(name, &value)?;
@@ -220,6 +248,7 @@ impl Connection {
                     self.statements.retain(|name, _| name.is_empty());
                 }
                 self.settings = self.first_settings.clone();
+                self.reset_session(|_| true).await?;
                 self.apply_settings(|_| true).await?;
             }
         }

@@ -14,7 +14,7 @@ use super::types::{DAY_MICROS, EPOCH_DAYS, NUMERIC, TYPES};
 use super::wire::{Body, utf8};
 use crate::error::{Result, error, sqlstate};
 use crate::frontend::values::{
-    Coercion, ColumnType, Container, LeafType, Value, in_range, infinity, of_postgres, text,
+    Coercion, ColumnType, Container, LeafType, Value, Zone, in_range, infinity, of_postgres, text,
 };
 
 /// Whether a client has left a parameter's type to us.
@@ -27,7 +27,7 @@ fn list_of(leaf: LeafType) -> ColumnType {
 }
 
 /// A parameter of PostgreSQL's type `oid`. `None` is NULL.
-pub fn decode(given: Option<&Bytes>, oid: u32, is_binary: bool) -> Result<ScalarValue> {
+pub fn decode(given: Option<&Bytes>, oid: u32, is_binary: bool, zone: Option<Zone>) -> Result<ScalarValue> {
     let known = TYPES.iter().find(|(own, array, ..)| [own.oid(), array.oid()].contains(&oid));
     let (own, array, _, leaf) =
         known.ok_or_else(|| error!(Unsupported, "parameters of the type with OID {oid} are not supported"))?;
@@ -46,7 +46,7 @@ pub fn decode(given: Option<&Bytes>, oid: u32, is_binary: bool) -> Result<Scalar
             let text = utf8(bytes)?;
             let misfit =
                 || error!(Invalid, "'{text:.80}' is not a value of type {}", wrap(*leaf)).coded(sqlstate::BAD_VALUE);
-            Some(of_postgres(text, &wrap(read_as)).ok_or_else(misfit)?)
+            Some(of_postgres(text, &wrap(read_as), zone).ok_or_else(misfit)?)
         }
     };
     let mut values = wrap(read_as).repeat(value.as_ref(), 1)?;

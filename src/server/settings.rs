@@ -6,19 +6,18 @@ use std::time::Duration;
 use super::{NAME, Shared};
 use crate::error::{Result, bail, error};
 use crate::frontend::values::{LeafType, Value, text};
-use crate::frontend::{MAIN_SCHEMA, fold};
+use crate::frontend::{MAIN_SCHEMA, SESSION_SETTINGS, TIME_ZONE, fold};
 
 /// The version whose catalog and protocol clients are to expect.
 pub const VERSION: &str = "16.0";
 
 /// Each setting that never changes, its value, and the other ways to spell that.
-const FIXED: [(&str, &str, &[&str]); 17] = [
+const FIXED: [(&str, &str, &[&str]); 16] = [
     ("server_version", VERSION, &[]),
     ("server_encoding", "UTF8", &[]),
     ("client_encoding", "UTF8", &["utf-8", "unicode", "sql_ascii", "'utf-8'"]),
     ("DateStyle", "ISO, YMD", &["iso", "iso, mdy", "iso, dmy"]),
     ("IntervalStyle", "postgres", &[]),
-    ("TimeZone", "UTC", &["etc/utc", "gmt", "+00:00", "0"]),
     ("integer_datetimes", "on", &[]),
     ("standard_conforming_strings", "on", &["true"]),
     ("session_authorization", NAME, &[]),
@@ -32,13 +31,15 @@ const FIXED: [(&str, &str, &[&str]); 17] = [
     ("transaction_isolation", "repeatable read", &[]),
     ("default_transaction_isolation", "repeatable read", &["read committed", "read uncommitted"]),
 ];
-const ANNOUNCED: usize = 11;
+const ANNOUNCED: usize = 10;
 
 #[derive(Clone)]
 pub struct SessionSettings {
     pub statement_timeout: Duration,
     pub is_read_only: bool,
     pub schema: String,
+    /// Those that the session keeps, as they were last seen there or are to be given to it.
+    pub of_session: BTreeMap<&'static str, String>,
     /// The most that a client may set, and whether the lake is read-only.
     limits: (Duration, bool),
     /// Those that change nothing: floats always have all their digits, and warnings are few.
@@ -54,6 +55,7 @@ impl SessionSettings {
             statement_timeout,
             is_read_only,
             schema: MAIN_SCHEMA.to_owned(),
+            of_session: BTreeMap::new(),
             limits: (statement_timeout, is_read_only),
             labels: labels.into_iter().map(|(name, value)| (name, value.to_owned())).collect(),
         };
@@ -80,10 +82,11 @@ impl SessionSettings {
     }
 
     pub fn announced(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let names = FIXED[..ANNOUNCED]
-            .iter()
-            .map(|(name, ..)| *name)
-            .chain(["application_name", "default_transaction_read_only"]);
+        let names = FIXED[..ANNOUNCED].iter().map(|(name, ..)| *name).chain([
+            "TimeZone",
+            "application_name",
+            "default_transaction_read_only",
+        ]);
         names.filter_map(|name| Some((name, self.get(&fold(name)).ok()?)))
     }
 
@@ -95,6 +98,9 @@ impl SessionSettings {
                 if self.is_read_only { "on" } else { "off" }.to_owned()
             }
             "search_path" => self.schema.clone(),
+            _ if let Some(value) = self.of_session.get(name) => value.clone(),
+            TIME_ZONE => "UTC".to_owned(),
+            _ if SESSION_SETTINGS.contains(&name) => String::new(),
             _ if let Some(label) = self.labels.get(name) => label.clone(),
             _ if let Some((_, value, _)) = FIXED.iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)) => {
                 (*value).to_owned()
@@ -127,6 +133,9 @@ impl SessionSettings {
                 bail!(Unsupported, "a search_path of several schemas is not supported")
             }
             "search_path" => value.clone_into(&mut self.schema),
+            _ if let Some(known) = SESSION_SETTINGS.into_iter().find(|known| *known == name) => {
+                drop(self.of_session.insert(known, value.to_owned()))
+            }
             _ if let Some(label) = self.labels.get_mut(name) => *label = value.chars().take(200).collect(),
             _ if now.eq_ignore_ascii_case(value)
                 || FIXED

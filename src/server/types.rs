@@ -5,15 +5,16 @@
 use std::borrow::Cow;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{Field, TimeUnit};
+use arrow::datatypes::{Field, Schema, TimeUnit};
 use bytes::{BufMut, BytesMut};
 use pgwire::api::Type;
 use pgwire::messages::data::FieldDescription;
 use postgres_protocol::IsNull;
 use postgres_protocol::types::{ArrayDimension, array_to_sql};
 
+use super::wire::Formats;
 use crate::error::{Result, bail, error};
-use crate::frontend::values::{ColumnType, Container, LeafType, Shown, Value, as_json, infinity, rescale, text};
+use crate::frontend::values::{ColumnType, Container, LeafType, Shown, Value, Zone, as_json, infinity, rescale, text};
 
 /// PostgreSQL counts from 2000.
 pub const EPOCH_DAYS: i128 = 10_957;
@@ -92,6 +93,19 @@ impl Sent {
         Self { shown: Shown::of(field), is_binary }
     }
 
+    pub fn all(schema: &Schema, formats: &Formats) -> Result<Vec<Self>> {
+        formats.check(schema.fields().len())?;
+        if i16::try_from(schema.fields().len()).is_err() {
+            bail!(Invalid, "the result has more columns than the protocol allows");
+        }
+        Ok(schema
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(index, field)| Self::new(field, formats.is_binary(index)))
+            .collect())
+    }
+
     pub fn identity(&self) -> (String, u32) {
         (self.shown.column.name.clone(), described(&self.shown.column.ty).0)
     }
@@ -115,12 +129,22 @@ impl Sent {
 
     pub fn text(&self, values: &ArrayRef, row: usize) -> Result<Option<String>> {
         let ty = &self.shown.column.ty;
-        ty.value_at(values, row).map(|value| as_text(&value, ty).map(Cow::into_owned)).transpose()
+        ty.value_at(values, row).map(|value| as_text(&value, ty, self.shown.zone).map(Cow::into_owned)).transpose()
     }
 
     /// Writes a value after its length.
     pub fn put(&self, values: &ArrayRef, row: usize, out: &mut BytesMut) -> Result<()> {
-        put(self.shown.column.ty.value_at(values, row).as_ref(), &self.shown.column.ty, self.is_binary, out)
+        let ty = &self.shown.column.ty;
+        match &ty.value_at(values, row) {
+            None => {
+                out.put_i32(-1);
+                Ok(())
+            }
+            Some(value) if self.is_binary => measured(out, 0, |out| put_binary(value, ty, out)),
+            Some(value) => {
+                measured(out, 0, |out| as_text(value, ty, self.shown.zone).map(|text| out.put_slice(text.as_bytes())))
+            }
+        }
     }
 }
 
@@ -136,17 +160,6 @@ pub fn measured(out: &mut BytesMut, own: usize, body: impl FnOnce(&mut BytesMut)
     Ok(())
 }
 
-fn put(value: Option<&Value<'_>>, ty: &ColumnType, is_binary: bool, out: &mut BytesMut) -> Result<()> {
-    match value {
-        None => {
-            out.put_i32(-1);
-            Ok(())
-        }
-        Some(value) if is_binary => measured(out, 0, |out| put_binary(value, ty, out)),
-        Some(value) => measured(out, 0, |out| as_text(value, ty).map(|text| out.put_slice(text.as_bytes()))),
-    }
-}
-
 /// A time or a timestamp in microseconds. Its infinities stay as they are.
 fn micros(int: i128, leaf: LeafType) -> i128 {
     if infinity(leaf) == Some(int.abs()) {
@@ -156,12 +169,12 @@ fn micros(int: i128, leaf: LeafType) -> i128 {
     }
 }
 
-fn as_text<'a>(value: &'a Value<'_>, ty: &ColumnType) -> Result<Cow<'a, str>> {
+fn as_text<'a>(value: &'a Value<'_>, ty: &ColumnType, zone: Option<Zone>) -> Result<Cow<'a, str>> {
     let Some(leaf) = ty.leaf().filter(|leaf| *leaf != LeafType::Variant) else {
         let (Value::Items(items), Some(leaf)) = (value, item_of(ty)) else { return Ok(as_json(value, ty)?.into()) };
         let item = |item: &Option<Value<'_>>| {
             let Some(item) = item else { return Ok("NULL".to_owned()) };
-            let text = as_text(item, &leaf.into())?;
+            let text = as_text(item, &leaf.into(), zone)?;
             let is_plain = !text.is_empty()
                 && !text.eq_ignore_ascii_case("null")
                 && !text.contains(|c: char| c.is_whitespace() || "{},\"\\".contains(c));
@@ -184,10 +197,8 @@ fn as_text<'a>(value: &'a Value<'_>, ty: &ColumnType) -> Result<Cow<'a, str>> {
         }
         Value::Interval(_) => text::format(value, leaf).replace("month", "mon").into(),
         Value::Int(int) if !leaf.is_number() => {
-            let spelled = text::format(
-                &Value::Int(if leaf == LeafType::Date { *int } else { micros(*int, leaf) }),
-                sent_as(leaf),
-            );
+            let int = if leaf == LeafType::Date { *int } else { micros(*int, leaf) };
+            let spelled = text::format_in(&Value::Int(int), sent_as(leaf), zone);
             if spelled.contains("(BC)") { spelled.replace(" (BC)", "") + " BC" } else { spelled }.into()
         }
         _ => text::format(value, leaf).into(),
@@ -234,7 +245,7 @@ fn put_binary(value: &Value<'_>, ty: &ColumnType, out: &mut BytesMut) -> Result<
             out.put_i32(span.months);
         }
         (Value::Bytes(bytes), _) => out.put_slice(bytes),
-        _ => out.put_slice(as_text(value, ty)?.as_bytes()),
+        _ => out.put_slice(as_text(value, ty, None)?.as_bytes()),
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ pub use parser::client::{ACTIVITY, PG_CATALOG, Verb};
 #[cfg(feature = "testing")]
 pub use parser::fuzz::fuzz;
 #[cfg(feature = "server")]
-pub use parser::grammar::Direction;
+pub use parser::grammar::{Direction, SESSION_SETTINGS, TIME_ZONE};
 #[cfg(feature = "cli")]
 pub use parser::splitter::Splitter;
 #[cfg(feature = "server")]

@@ -129,7 +129,7 @@ class Driver(Case):
             "SAVEPOINT s": "25P01",
             "SELECT count(*), pg_backend_pid() FROM main.t": "0A000",
             "SELECT pg_backend_pid() FROM t": "0A000",
-            "SET TIME ZONE 'Asia/Tokyo'": "0A000",
+            "SET TIME ZONE 'Asia/Nowhere'": "22000",
             "BEGIN ISOLATION LEVEL SERIALIZABLE": "0A000",
         }.items():
             self.fails(self.client, sql, sqlstate)

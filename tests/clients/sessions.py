@@ -22,6 +22,57 @@ class Sessions(Case):
         self.assertFalse(self.has_room())
         eventually(self.has_room)
 
+    def test_a_time_zone_is_set_announced_and_reset(self):
+        self.serve()
+        client = self.connect()
+
+        def zone():
+            return client.info.parameter_status("TimeZone")
+
+        client.execute("CREATE TABLE t (seen TIMESTAMPTZ); SET TIME ZONE 'europe/oslo'")
+        self.assertEqual((zone(), client.execute("SHOW TimeZone").fetchone()), ("Europe/Oslo", ("Europe/Oslo",)))
+        client.execute("INSERT INTO t VALUES (%s)", ["2026-07-01 12:00"])
+        with client.cursor().copy("COPY t FROM STDIN") as rows:
+            rows.write("2026-01-01 12:00\n")
+        result = client.execute("FROM t ORDER BY seen").pgresult
+        self.assertEqual(
+            [result.get_value(row, 0) for row in (0, 1)], [b"2026-01-01 12:00:00+01", b"2026-07-01 12:00:00+02"]
+        )
+        for reset in ("RESET TimeZone", "SET TIME ZONE DEFAULT", "RESET ALL", "DISCARD ALL"):
+            client.execute("SET TimeZone TO 'Asia/Tokyo'")
+            client.execute(reset)
+            self.assertEqual((zone(), client.execute("SELECT hour(min(seen)) FROM t").fetchone()), ("UTC", (11,)))
+        asked = self.connect(options="-c TimeZone=Asia/Tokyo")
+        asked.execute("SET TimeZone = UTC; RESET ALL")
+        self.assertEqual(asked.execute("SELECT hour(min(seen)) FROM t").fetchone(), (20,))
+
+    def test_a_fixed_session_reads_the_past_and_has_temporary_tables(self):
+        self.sql("CREATE TABLE t AS FROM range(2); CALL create_tag('report'); DELETE FROM t")
+        self.serve()
+        client = self.connect(options="-c snapshot_tag=report")
+        self.fails(client, "DELETE FROM t", "25006")
+        client.execute("SET VARIABLE most = 1; CREATE TEMP TABLE mine AS FROM t")
+        client.execute("BEGIN; SAVEPOINT s; DELETE FROM mine; ROLLBACK TO s; COMMIT")
+        deleted = client.execute("DELETE FROM mine WHERE value < getvariable('most') + %s RETURNING value", [0])
+        self.assertEqual(deleted.fetchall(), [(0,)])
+        client.execute("SET snapshot_version = 2")
+        self.assertEqual(client.execute("FROM t").fetchall(), [])
+        client.execute("DISCARD ALL")
+        self.assertEqual(client.execute("SELECT count(*) FROM t").fetchone(), (2,))
+        self.fails(client, "FROM mine", "42P01")
+
+    def test_returning_is_described_before_it_runs(self):
+        self.serve()
+        client = self.connect()
+        client.execute("CREATE TABLE t (id INT CHECK (id > 0), kind VARCHAR DEFAULT 'click')")
+        for options in ({}, {"prepare": True}, {"binary": True}):
+            rows = client.execute("INSERT INTO t (id) VALUES (%s) RETURNING *", [1], **options)
+            self.assertEqual((rows.fetchall(), rows.statusmessage), ([(1, "click")], "INSERT 0 1"))
+        client.pgconn.prepare(b"emptying", b"DELETE FROM t RETURNING kind")
+        self.assertEqual(client.pgconn.describe_prepared(b"emptying").fname(0), b"kind")
+        self.assertEqual(client.execute("UPDATE t SET id = 2 RETURNING id").statusmessage, "UPDATE 3")
+        self.fails(client, "UPDATE t SET id = 0", "23514")
+
     def test_an_idle_transaction_is_rolled_back(self):
         self.serve("--idle-transaction-timeout", "1")
         idle, watcher = self.connect(), self.connect()

@@ -18,6 +18,7 @@ mod clients;
 mod cluster;
 mod compaction;
 mod concurrency;
+mod constraints;
 #[cfg(feature = "postgres")]
 mod costs;
 #[cfg(unix)]
@@ -61,6 +62,7 @@ mod scripts;
 #[cfg(all(feature = "server", feature = "postgres"))]
 mod server;
 mod service;
+mod sessions;
 mod stored;
 mod text;
 mod transactions;

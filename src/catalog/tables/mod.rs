@@ -18,6 +18,7 @@ mod marks;
 mod options;
 mod partitions;
 mod routines;
+mod sequences;
 mod snapshots;
 mod stats;
 mod tags;

@@ -15,6 +15,7 @@ mod duplicates;
 mod new_columns;
 pub mod producers;
 pub mod query;
+pub mod returned;
 pub mod sink;
 pub mod transaction;
 pub mod upsert;

@@ -37,7 +37,9 @@ impl Transaction {
     /// Adds a query's rows as the columns at these positions, and returns how many there were.
     pub async fn insert_query(&mut self, table: &Arc<Table>, targets: &[usize], query: PlannedQuery) -> Result<u64> {
         #[cfg(feature = "cluster")]
-        if let Some(count) = Box::pin(self.insert_remotely(table, targets, &query)).await? {
+        if self.returned.is_none()
+            && let Some(count) = Box::pin(self.insert_remotely(table, targets, &query)).await?
+        {
             return Ok(count);
         }
         self.insert(table, Matching::Positions(targets), execute_stream(query.plan, query.task)?.into()).await

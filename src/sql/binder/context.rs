@@ -1,5 +1,6 @@
 //! What a statement is read against: one view of the lake, the session's settings, its parameters.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
@@ -7,7 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
-use super::Inferred;
+use super::{Inferred, SessionValues};
 use crate::engine::{Engine, LakeTable, Overlay, Reads, StatementPin};
 use crate::error::{Error, Result, bail, error, sqlstate};
 use crate::format::definitions::Definitions;
@@ -15,6 +16,7 @@ use crate::format::ids::{TableId, ViewId};
 use crate::format::names::{MAIN_SCHEMA, TableName};
 use crate::format::table::Table;
 use crate::sql::CATALOG;
+use crate::sql::statements::returning::ReturnedTable;
 use crate::state::LakeSnapshot;
 
 #[derive(Clone)]
@@ -41,6 +43,25 @@ pub struct Context<'a> {
     pub pin: Option<StatementPin>,
     /// Where to note the parameters' types, if the statement is planned only to find them.
     pub inferred: Option<Inferred>,
+    /// `None` for stored SQL outside any session.
+    pub session: Option<&'a SessionValues>,
+    /// The session's temporary tables, if it has made any. They are a lake of their own.
+    pub temporary: Option<Arc<Context<'a>>>,
+    /// In the context of a statement that is about a temporary table, that of the session's lake.
+    pub lake: Option<Arc<Context<'a>>>,
+    /// What RETURNING reads.
+    pub returned: Option<ReturnedTable>,
+}
+
+/// The catalog of the temporary tables.
+pub const TEMPORARY: &str = "temp";
+
+/// Reads `table`, `temp.table` or `temp.main.table`.
+fn temporary_name(parts: &[&str]) -> Option<TableName> {
+    let (table, before) = parts.split_last()?;
+    let is_within = before.len() <= 2
+        && before.iter().zip([TEMPORARY, MAIN_SCHEMA]).all(|(given, own)| given.eq_ignore_ascii_case(own));
+    is_within.then(|| TableName::new(MAIN_SCHEMA, *table))
 }
 
 /// The parts of a dotted name.
@@ -86,6 +107,10 @@ impl<'a> Context<'a> {
             within: Vec::new(),
             pin: None,
             inferred: None,
+            session: None,
+            temporary: None,
+            lake: None,
+            returned: None,
         }
     }
 
@@ -95,6 +120,9 @@ impl<'a> Context<'a> {
 
     /// DataFusion's state with this statement's `now()`. It is copied only if something is planned.
     pub fn state(&self) -> &SessionState {
+        if let Some(lake) = &self.lake {
+            return lake.state();
+        }
         self.statement_state.get_or_init(|| {
             let mut state = self.session_state.clone();
             state.mark_start_execution();
@@ -105,6 +133,9 @@ impl<'a> Context<'a> {
     /// The same, for a query whose rows must keep their order: it is not spread over cores, and a subquery's
     /// ORDER BY stays.
     pub fn keeping_order(&self) -> Self {
+        if let Some(lake) = &self.lake {
+            return Self { lake: Some(lake.keeping_order().into()), ..self.clone() };
+        }
         let mut state = self.state().clone();
         let options = state.config_mut().options_mut();
         options.execution.target_partitions = 1;
@@ -122,8 +153,52 @@ impl<'a> Context<'a> {
         self.reads.iter().fold(provider, |provider, reads| provider.noting(reads.clone()))
     }
 
+    /// Where the statement's expressions and queries find their names.
+    pub fn for_queries(&self) -> &Self {
+        self.lake.as_deref().unwrap_or(self)
+    }
+
+    /// The temporary table that a name means. It hides any of the lake's.
+    pub fn temporary_table(&self, parts: &[&str]) -> Option<(&Self, &Arc<Table>)> {
+        let temporary = self.temporary.as_deref()?;
+        let name = temporary_name(parts).filter(|name| temporary.view.definitions.find(name).is_some())?;
+        Some((temporary, temporary.view.definitions.table(&name).ok()?))
+    }
+
+    pub fn is_temporary(&self, name: &ObjectName) -> bool {
+        self.temporary.is_some() && parts(name).is_ok_and(|parts| self.temporary_table(&parts).is_some())
+    }
+
+    /// The context of a statement about a temporary table if it `is_temporary`, and else this one.
+    pub fn about(&self, is_temporary: bool) -> Cow<'_, Self> {
+        match self.temporary.as_deref().filter(|_| is_temporary) {
+            None => Cow::Borrowed(self),
+            Some(temporary) => Cow::Owned(Self {
+                lake: Some(Arc::new(self.clone())),
+                parameters: self.parameters,
+                in_transaction: self.in_transaction,
+                inferred: self.inferred.clone(),
+                ..temporary.clone()
+            }),
+        }
+    }
+
+    /// The name of something that the statement acts on.
     pub fn table_name(&self, name: &ObjectName) -> Result<TableName> {
-        self.table_name_in(&self.view.definitions, &parts(name)?)
+        if self.is_temporary(name) {
+            bail!(Unsupported, "{name} is a temporary table, which is not supported in this statement");
+        }
+        self.new_name(name)
+    }
+
+    /// The name of something that the statement creates, which a temporary table does not hide.
+    pub fn new_name(&self, name: &ObjectName) -> Result<TableName> {
+        match self.lake {
+            None => self.table_name_in(&self.view.definitions, &parts(name)?),
+            Some(_) => temporary_name(&parts(name)?).ok_or_else(|| {
+                error!(Invalid, "{name} cannot be a temporary table, which is in no schema of the lake")
+            }),
+        }
     }
 
     /// Reads `table`, `schema.table`, `lake.table` or `lake.schema.table`.

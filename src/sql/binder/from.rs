@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArguments, ObjectName, TableAlias, TableVersion};
 
 use super::Scope;
-use super::context::parts;
+use super::context::{TEMPORARY, parts};
 use super::relation::{Relation, Visibility};
 use super::scope::typer;
 use crate::engine::{LakeTable, Output};
@@ -22,7 +22,9 @@ use crate::format::table::Table;
 use crate::format::types::LeafType;
 use crate::sql::CATALOG;
 use crate::sql::functions::{self, Arguments};
+use crate::sql::parser::clauses::{DESCRIBED, RETURNED};
 use crate::sql::statements::describe;
+use crate::sql::statements::returning::ReturnedTable;
 
 impl Scope<'_> {
     pub(super) async fn named(
@@ -39,7 +41,17 @@ impl Scope<'_> {
                 }
                 return Ok(self.read(query)?.of_table([only.to_owned()].into()));
             }
+            if let Some(returned) = context.returned.as_ref().filter(|_| only == RETURNED) {
+                return self.returned(returned);
+            }
             self.check_not_captured(only)?;
+        }
+        if let Some((temporary, table)) = context.temporary_table(&parts).filter(|_| !self.is_stored) {
+            if version.is_some() {
+                bail!(Invalid, "{name} is a temporary table, and so has no past");
+            }
+            let path = [TEMPORARY, &table.name.schema, &table.name.table].map(str::to_owned).into();
+            return Ok(self.lake_table(table, temporary.provider(table), alias)?.of_table(path));
         }
         let point = match version {
             Some(version) => Some(self.point(version).await?),
@@ -79,6 +91,23 @@ impl Scope<'_> {
             LakeTable::at(context.engine.clone(), table.clone(), &view)
         };
         self.lake_table(table, provider, alias)
+    }
+
+    fn returned(&self, returned: &ReturnedTable) -> Result<Relation> {
+        let mut rows = self.scan(returned.rows.clone(), returned.path.clone(), None)?;
+        if let Some(action) = rows.columns.last_mut().filter(|_| returned.has_action) {
+            (action.name, action.visibility) = ("merge_action".to_owned(), Visibility::Hidden);
+        }
+        Ok(rows)
+    }
+
+    /// The rows of a DESCRIBE or a SHOW.
+    async fn described(&self, given: &[FunctionArg]) -> Result<Arc<dyn TableProvider>> {
+        let [argument] = given else { bail!(Invalid, "DESCRIBE takes one table or query") };
+        crate::sql::results::table(match super::calls::split(argument)?.1 {
+            ast::Expr::Subquery(query) => describe::of_plan(&self.query(query).await?.result()?)?,
+            text => describe::of_text(self.context, &self.context.constant_text(text).await?).await?,
+        })
     }
 
     /// With those of its hidden columns that the text may name.
@@ -146,6 +175,11 @@ impl Scope<'_> {
         alias: Option<&TableAlias>,
     ) -> Result<Relation> {
         let own = fold(parts(name)?.last().unwrap_or(&""));
+        if own == DESCRIBED {
+            return self
+                .scan(Box::pin(self.described(given)).await?, ["described".to_owned()].into(), alias)?
+                .aliased(alias);
+        }
         let routine = self.find_macro(name, MacroKind::Table);
         let known =
             self.context.session_state.table_functions().get(&own).filter(|_| name.0.len() == 1 || self.is_stored);

@@ -3,12 +3,15 @@
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::{self, CastKind, Expr, UnaryOperator};
 
+use crate::engine::optimizer::typing::zone;
+use crate::engine::optimizer::{evaluate, this_moment};
 use crate::error::{Result, error, sqlstate};
-use crate::format::coerce::{self, Coercion};
+use crate::format::coerce::Coercion;
 use crate::format::column::{Column, ColumnType, Container};
 use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
+use crate::format::zones;
 use crate::sql::parser::parse::parameter_index;
 use crate::sql::parser::types::column_type;
 
@@ -53,11 +56,14 @@ fn nested_literal(
 }
 
 fn leaf_literal(expr: &Expr, to: LeafType, parameters: &[ScalarValue]) -> Option<Literal> {
-    let assign = |value: Value<'_>, from| {
-        coerce::value(value, from, to, Coercion::Assignment).map(|value| Some(value.into_owned()))
-    };
+    let assign =
+        |value: Value<'_>, from| zones::cast(value, from, to, zone::current()).map(|value| Some(value.into_owned()));
     let typed = |expr: &Expr, sql_type| {
         let from = column_type(sql_type)?.leaf().filter(|from| *from != LeafType::Variant)?;
+        // Between JSON and another type, a cast reads or writes a document.
+        if from != to && (from == LeafType::Json || to == LeafType::Json) {
+            return None;
+        }
         // DataFusion casts anything but text in its own way, such as cutting a fraction off.
         string(expr)?;
         Some(
@@ -104,7 +110,20 @@ pub fn of_scalar(scalar: &ScalarValue, to: impl Into<ColumnType>) -> Literal {
         return Ok(None);
     }
     let to = to.into();
-    Ok(to.value_at(&to.coerce(&scalar.to_array()?, Coercion::Assignment)?, 0).map(Value::into_owned))
+    let is_plain = zone::current().is_none()
+        && !scalar.data_type().is_nested()
+        && !to.contains(&|ty| ty.leaf().is_some_and(LeafType::is_document));
+    let cast =
+        (!is_plain).then(|| super::typer().assigned(datafusion::logical_expr::lit(scalar.clone()), &to)).transpose()?;
+    let cast = cast
+        .map(|cast| match cast {
+            datafusion::logical_expr::Expr::Literal(value, _) => Ok(value),
+            call => evaluate(call, &this_moment()),
+        })
+        .transpose()?;
+    Ok(to
+        .value_at(&to.coerce(&cast.as_ref().unwrap_or(scalar).to_array()?, Coercion::Assignment)?, 0)
+        .map(Value::into_owned))
 }
 
 fn string(expr: &Expr) -> Option<&str> {

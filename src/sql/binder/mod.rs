@@ -58,6 +58,7 @@ use parking_lot::Mutex;
 pub use inferred::Inferred;
 pub use macros::check_macro_body;
 pub use scope::{Clause, Scope, typer};
+pub use session_values::SessionValues;
 pub use state::{configure, first_state};
 
 use super::parser::parse;

@@ -93,7 +93,7 @@ impl<'a> Scope<'a> {
         let (hidden, layer) = (Output::HIDDEN.map(|hidden| text.mentions(hidden.name())), Layer::Queries(&[]));
         Self {
             binder,
-            context,
+            context: context.for_queries(),
             is_stored: false,
             hidden,
             call: None,

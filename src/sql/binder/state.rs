@@ -30,8 +30,11 @@ pub fn configure(state: &mut SessionState, name: &str, value: &str) -> Result<()
     if !tunes || SETTINGS.iter().any(|(fixed, _)| *fixed == name) {
         bail!(Unsupported, "setting {name} is not supported; a lake's options are set with set_option");
     }
-    state.config_mut().options_mut().set(&name, value)?;
+    let options = state.config_mut().options_mut();
+    let zone = options.execution.time_zone.clone();
+    options.set(&name, value)?;
     // One setting can switch on several others.
-    rules::fix_settings(state.config_mut().options_mut());
+    rules::fix_settings(options);
+    options.execution.time_zone = zone;
     Ok(())
 }

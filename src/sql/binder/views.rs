@@ -50,6 +50,7 @@ impl Context<'_> {
                 (inner.overlays, inner.reads, inner.pin) =
                     (self.overlays.clone(), self.reads.clone(), self.pin.clone());
             }
+            inner.session = self.session;
             // Using a view must not run a procedure.
             (inner.explaining, inner.within) = (true, [&self.within[..], &[view.id]].concat());
             let parsed = Parsed::new(stored::load(&view.sql, &view.dialect)?)?;

@@ -16,5 +16,6 @@ pub async fn read(context: &Context<'_>, mut arguments: Arguments, format: Forma
         arguments.take_rest()?.iter().try_for_each(|(name, value)| reading.set(name, value))?;
     }
     arguments.finish()?;
+    reading.zone = crate::engine::optimizer::typing::zone::current();
     import::table(context.engine, &paths, reading).await
 }

@@ -54,6 +54,13 @@ pub fn current_snapshot(context: &Context<'_>, arguments: Arguments) -> Result<R
     batch([("id", Arc::new(UInt64Array::from(vec![context.view.snapshot.id.0.cast_unsigned()])))])
 }
 
+/// The snapshot of the session's last commit, or NULL.
+pub fn last_committed_snapshot(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
+    arguments.finish()?;
+    let last = context.session.and_then(|session| session.last_commit).map(|id| id.0.cast_unsigned());
+    batch([("id", Arc::new(UInt64Array::from(vec![last])))])
+}
+
 pub async fn table_info(context: &Context<'_>, arguments: Arguments) -> Result<RecordBatch> {
     arguments.finish()?;
     let mut connection = context.engine.state().catalog.connection().await?;

@@ -6,6 +6,7 @@ mod arguments;
 mod external;
 mod health;
 mod history;
+mod listings;
 mod metadata;
 mod procedures;
 mod status;
@@ -17,7 +18,7 @@ use arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
 use datafusion::sql::sqlparser::ast::{Function, FunctionArg, FunctionArguments, ObjectName};
 
-pub use arguments::{Arguments, point};
+pub use arguments::{Arguments, as_text, point};
 pub use upkeep::maintain;
 
 use super::binder::context::{Context, check_catalog, parts};
@@ -60,13 +61,17 @@ const IMMEDIATE: [&str; 10] = [
 const ADD_DATA_FILES: &str = "add_data_files";
 
 /// The other functions, for suggesting one.
-const OTHERS: &str = "snapshots current_snapshot table_info table_status list_files options macros table_history \
+const OTHERS: &str = "snapshots current_snapshot last_committed_snapshot table_info table_status list_files options \
+    macros table_history \
     table_changes table_insertions table_deletions tags producers set_producer set_commit_message add_data_files \
     metrics check_health jobs history_status read_csv read_json read_parquet range generate_series";
 
 fn unknown(kind: &str, name: &ObjectName) -> Error {
     let own = parts(name).ok().and_then(|parts| Some(fold(parts.last()?))).unwrap_or_default();
-    let hint = names::suggestion(own.trim_start_matches("ducklake_"), IMMEDIATE.into_iter().chain(OTHERS.split(' ')));
+    let hint = names::suggestion(
+        own.trim_start_matches("ducklake_"),
+        IMMEDIATE.into_iter().chain(OTHERS.split(' ')).chain(listings::NAMES),
+    );
     error!(Unsupported, "{kind} {name} is not supported{hint}").coded(sqlstate::NO_FUNCTION)
 }
 
@@ -157,6 +162,11 @@ async fn lake_function(scope: &Scope<'_>, name: &ObjectName, arguments: &[Functi
     let rows = match function {
         "snapshots" => metadata::snapshots(context, arguments).await?,
         "current_snapshot" => metadata::current_snapshot(context, arguments)?,
+        "last_committed_snapshot" => metadata::last_committed_snapshot(context, arguments)?,
+        _ if listings::NAMES.contains(&function) => {
+            arguments.finish()?;
+            Box::pin(listings::list(context, function)).await?
+        }
         "table_info" => metadata::table_info(context, arguments).await?,
         "table_status" => Box::pin(status::table_status(context, arguments)).await?,
         "metrics" => health::metrics(context, arguments)?,

@@ -5,6 +5,7 @@
 //! DataFusion's parser once [`shorthand`] has written out DuckDB's short forms. The body of a view or a macro stays a
 //! `Source`, which [`stored`] turns into the text that a lake keeps.
 
+pub mod clauses;
 #[cfg(feature = "server")]
 pub mod client;
 mod depth;

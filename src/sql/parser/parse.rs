@@ -5,6 +5,7 @@ use datafusion::sql::sqlparser::ast::{self, SetExpr};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
+use super::clauses;
 use super::depth::stack_for;
 use super::dialect::{LakeDialect, within_reason};
 use super::grammar;
@@ -26,6 +27,12 @@ pub struct Parsed {
     pub table_clauses: Vec<Alteration>,
     /// For an INSERT, what it calls its table, which is not in the statement either.
     pub alias: Option<String>,
+    /// For an INSERT, whether it says BY NAME.
+    pub is_by_name: bool,
+    /// For a CREATE TABLE, whether it says WITH NO DATA.
+    pub has_no_data: bool,
+    /// For a write, its RETURNING as a query.
+    pub returning: Option<Box<Parsed>>,
     /// What work on the tree needs beyond the usual.
     pub stack: usize,
 }
@@ -37,6 +44,8 @@ pub enum Command {
     Show(grammar::Show),
     Maintain(grammar::Maintain),
     Copy(Box<Copying>),
+    Setting(grammar::Setting),
+    Sequence(grammar::SequenceChange),
 }
 
 impl Command {
@@ -57,6 +66,12 @@ impl Command {
         let own = within_reason(tokens.len(), || {
             Ok::<_, Error>(match verb.as_str() {
                 "COPY" => Some(Self::Copy(Box::new(Grammar::new(&tokens).copy()?))),
+                "SET" | "RESET" | "SHOW" if let Some(setting) = Grammar::new(&tokens).setting()? => {
+                    Some(Self::Setting(setting))
+                }
+                "CREATE" | "DROP" if let Some(change) = Grammar::new(&tokens).sequence()? => {
+                    Some(Self::Sequence(change))
+                }
                 "SHOW" => Grammar::new(&tokens).show()?.map(Self::Show),
                 "ALTER" | "COMMENT" | "CREATE" | "DROP" | "RESTORE" => {
                     Grammar::new(&tokens).definition()?.map(Self::Define)
@@ -113,9 +128,26 @@ impl Parsed {
         let take_clauses = || within_reason(tokens.len(), || grammar::take_table_clauses(&mut tokens));
         let table_clauses = stack::with(stack, take_clauses)?;
         let alias = super::shorthand::take_insert_alias(&mut tokens);
+        let (is_by_name, has_no_data) = (clauses::take_by_name(&mut tokens), clauses::take_no_data(&mut tokens));
+        let returning =
+            clauses::take_returning(&mut tokens)?.map(|query| Self::new(Source(query)).map(Box::new)).transpose()?;
+        clauses::expand_described(&mut tokens);
         super::shorthand::expand(&mut tokens)?;
         match stack::with(stack, || statement(tokens.clone())) {
-            Ok(statement) => Ok(Self { source: Source(tokens), statement, table_clauses, alias, stack }),
+            Ok(statement) => {
+                // Its parameters and its subqueries count as the statement's.
+                tokens.extend(returning.iter().flat_map(|query| query.source.0.clone()));
+                Ok(Self {
+                    source: Source(tokens),
+                    statement,
+                    table_clauses,
+                    alias,
+                    is_by_name,
+                    has_no_data,
+                    returning,
+                    stack,
+                })
+            }
             Err(_) if tokens.first().is_some_and(|verb| KNOWN_VERBS.contains(&&*verb.to_string().to_lowercase())) => {
                 Err(refuse(&tokens))
             }
@@ -153,6 +185,15 @@ impl Parsed {
             Some(([ast::SelectItem::UnnamedExpr(expr)], true)) => Ok(expr),
             _ => bail!(Invalid, "this is not one expression: {}", self.statement),
         }
+    }
+
+    /// The same, if no clause follows it.
+    pub fn only_selected(&self) -> Result<&ast::Expr> {
+        let expr = self.selected()?;
+        if self.statement.to_string() != format!("SELECT {expr}") {
+            bail!(Invalid, "no clause can follow this expression");
+        }
+        Ok(expr)
     }
 
     /// Whether just these words, in lower case, follow the verb of a SHOW.

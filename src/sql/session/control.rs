@@ -32,12 +32,30 @@ impl Session {
     pub(crate) fn commit(&mut self) -> BoxFuture<'_, Result<SnapshotId>> {
         Box::pin(async move {
             let transaction = self.transaction.take().ok_or_else(no_transaction)?;
+            let (temporary, read) = (self.take_temporary_work(), transaction.view.snapshot.id);
             let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
-            match position {
-                Some(position) => Ok(self.engine.once(&position, commit).boxed().await?.ok_or_else(Error::repeat)?.1),
-                None => Ok(commit.await?.1),
+            let snapshot = match position {
+                Some(position) => self.engine.once(&position, commit).boxed().await?.ok_or_else(Error::repeat)?.1,
+                None => commit.await?.1,
+            };
+            self.note_commit(read, snapshot);
+            if let Some(temporary) = temporary {
+                let kept = temporary.finish(Ok(())).boxed().await;
+                kept.map_err(|error| {
+                    error
+                        .with_kind(crate::error::ErrorKind::Internal)
+                        .context("the commit is done, but the temporary tables lost their part of it")
+                })?;
             }
+            Ok(snapshot)
         })
+    }
+
+    /// A transaction that changed nothing gives the snapshot that it `read`.
+    pub(super) fn note_commit(&mut self, read: SnapshotId, snapshot: SnapshotId) {
+        if snapshot != read {
+            self.values.last_commit = Some(snapshot);
+        }
     }
 
     pub(super) fn set_position(&mut self, position: Position) -> Result<()> {
@@ -53,7 +71,11 @@ impl Session {
 
     pub(crate) fn rollback(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            self.transaction.take().ok_or_else(no_transaction)?.rollback().await;
+            let work =
+                [self.transaction.take().ok_or_else(no_transaction)?].into_iter().chain(self.take_temporary_work());
+            for transaction in work {
+                transaction.rollback().await;
+            }
             Ok(())
         })
     }
@@ -94,16 +116,18 @@ impl Session {
 
 /// A transaction as it was. The files that it writes afterwards are deleted at its end, unless it still names them.
 #[cfg(feature = "server")]
-pub struct Savepoint(Transaction);
+pub struct Savepoint(Transaction, Option<super::temporary::Open>);
 
 #[cfg(feature = "server")]
 impl Session {
     pub(crate) fn savepoint(&mut self) -> Result<Savepoint> {
-        Ok(Savepoint(self.open()?.clone()))
+        Ok(Savepoint(self.open()?.clone(), self.temporary.as_ref().and_then(|temporary| temporary.open.clone())))
     }
 
     pub(crate) fn return_to(&mut self, savepoint: &Savepoint) -> Result<()> {
-        self.open().map(|open| open.clone_from(&savepoint.0))
+        self.open()?.clone_from(&savepoint.0);
+        self.temporary.iter_mut().for_each(|temporary| temporary.open.clone_from(&savepoint.1));
+        Ok(())
     }
 }
 

@@ -1,8 +1,9 @@
 //! Which part of the lake carries out each statement of a session.
 
-use super::{Output, Session};
+use super::{Output, Session, labels};
 use crate::commit::Origin;
 use crate::common::stack::WithStack;
+use crate::engine::optimizer::typing::zone;
 use crate::engine::{Transaction, plain_state};
 use crate::error::{Result, bail};
 use crate::format::names::MAIN_SCHEMA;
@@ -15,15 +16,15 @@ use crate::sql::parser::parse::{Command, Parsed};
 use crate::sql::parser::{Source, parse};
 use crate::sql::statements::copy;
 use crate::sql::statements::copy::Incoming;
-use crate::sql::statements::describe;
 use crate::sql::statements::write::WriteStatement;
+use crate::sql::statements::{describe, sequences};
 use crate::sql::{Stop, binder, results};
 use crate::state::LakeSnapshot;
 use datafusion::common::ScalarValue;
 use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{Set, Statement, Use};
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
@@ -57,9 +58,17 @@ impl Session {
         Ok(output)
     }
 
-    /// Each kind of statement is boxed, so that the caller's future does not contain them all.
     pub(super) async fn run(&mut self, command: &Command, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
         self.engine.planner().add_functions(&mut self.state)?;
+        let own = self.values.zone;
+        match zone::during(own, self.dispatch(command, params, stop)).await? {
+            Output::Rows(rows) if own.is_some() => labels::in_zone(*rows, own).map(Output::from),
+            other => Ok(other),
+        }
+    }
+
+    /// Each kind of statement is boxed, so that the caller's future does not contain them all.
+    async fn dispatch(&mut self, command: &Command, params: &[ScalarValue], stop: &Stop) -> Result<Output> {
         match command {
             Command::Standard(parsed) => {
                 parsed.source.check_parameters(params.len())?;
@@ -75,9 +84,17 @@ impl Session {
                 let report = stop.before(functions::maintain(&engine, context, statement).boxed()).await?;
                 Ok(results::frame(plain_state(), report)?.into())
             }
+            Command::Setting(setting) => stop.before(self.setting(setting, params).boxed()).await,
             _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
+            Command::Sequence(change) => {
+                let context = self.reading(params).boxed().await?;
+                sequences::run(&context, change).boxed().await.map(|()| Output::Done)
+            }
             Command::Define(definition) => self.write(WriteStatement::Define(definition), params, stop).boxed().await,
-            Command::Show(show) => Ok(describe::show(&self.reading(params).boxed().await?, show)?.into()),
+            Command::Show(show) => {
+                let context = self.reading(params).boxed().await?;
+                Ok(results::frame(context.state(), describe::show(&context, show)?)?.into())
+            }
         }
     }
 
@@ -95,7 +112,9 @@ impl Session {
             }
             Direction::In(table, columns) => {
                 Source::default().check_parameters(params.len())?;
-                self.engine.committer()?;
+                if !self.context(self.engine.cached_view(), params).is_temporary(table) {
+                    self.engine.committer()?;
+                }
                 let rows = stop.before(Incoming::of_file(&self.engine, table, columns, file, options)).await?;
                 self.write(WriteStatement::Copy(&rows), params, stop).await
             }
@@ -169,7 +188,7 @@ impl Session {
             }
             statement => {
                 context.explaining = true;
-                return describe::run(&context, parsed, statement).await.map(Output::from);
+                return Ok(results::frame(context.state(), describe::run(&context, parsed, statement).await?)?.into());
             }
         }
         Ok(Output::Done)
@@ -182,6 +201,9 @@ impl Session {
         parameters: &[ScalarValue],
         stop: &Stop,
     ) -> Result<Output> {
+        if self.writes_temporary(write)? {
+            return self.write_temporary(write, parameters, stop).boxed().await;
+        }
         if self.is_read_only {
             return Err(context::read_only());
         }
@@ -194,9 +216,12 @@ impl Session {
         }
         let (session, start) = (&*self, write.start(&self.context(self.engine.state().cached(), parameters)));
         let done = session.engine.transact_until(stop, Origin::Sql, start, |attempt| {
-            session.write_in(&mut attempt.transaction, write, parameters).boxed()
+            let read = attempt.transaction.view.snapshot.id;
+            session.write_in(&mut attempt.transaction, write, parameters).map_ok(move |output| (output, read)).boxed()
         });
-        Ok(done.await?.0)
+        let ((output, read), snapshot) = done.await?;
+        self.note_commit(read, snapshot);
+        Ok(output)
     }
 
     async fn write_in(
@@ -218,10 +243,12 @@ impl Session {
         write.run(&context, transaction).await
     }
 
-    fn context<'a>(&'a self, view: Arc<LakeSnapshot>, parameters: &'a [ScalarValue]) -> Context<'a> {
+    pub(super) fn context<'a>(&'a self, view: Arc<LakeSnapshot>, parameters: &'a [ScalarValue]) -> Context<'a> {
         Context {
             parameters,
             in_transaction: self.in_transaction(),
+            session: Some(&self.values),
+            temporary: self.temporary.as_ref().map(|temporary| temporary.context(&self.state).into()),
             ..Context::new(&self.engine, view, &self.schema, &self.state)
         }
     }

@@ -1,12 +1,16 @@
 //! A connection's worth of SQL state, as its user sees it.
 //!
 //! [`dispatch`] parses all of a text, and then runs each statement: a read against one snapshot, a write in the open transaction or
-//! in one of its own. [`control`] has BEGIN and COMMIT, and [`transaction`] the same for Rust.
+//! in one of its own. [`control`] has BEGIN and COMMIT, and [`transaction`] the same for Rust. [`settings`] has SET, and
+//! [`temporary`] the temporary tables.
 
 pub mod control;
 mod dispatch;
+pub mod labels;
+mod settings;
 #[cfg(feature = "server")]
 pub mod statement;
+mod temporary;
 pub mod transaction;
 
 use std::sync::Arc;
@@ -19,6 +23,7 @@ use datafusion::logical_expr::{AggregateUDF, LogicalPlanBuilder, ScalarUDF, Wind
 use futures::TryStreamExt;
 use serde::de::DeserializeOwned;
 
+use super::binder::SessionValues;
 use super::{Stop, results};
 use crate::engine::{Engine, Transaction, plain_state};
 use crate::error::Result;
@@ -49,7 +54,11 @@ impl From<DataFrame> for Output {
 /// Between `BEGIN` and `COMMIT` they all see the snapshot of the `BEGIN`, and become one commit.
 /// Dropping the session rolls an open transaction back.
 pub struct Session {
+    /// At the snapshot that the session is fixed to, if any.
     pub(super) engine: Engine,
+    pub(super) unfixed: Engine,
+    pub(crate) values: SessionValues,
+    temporary: Option<Box<temporary::Temporary>>,
     pub(crate) state: Arc<SessionState>,
     pub(super) schema: String,
     pub(super) transaction: Option<Transaction>,
@@ -72,6 +81,9 @@ impl Session {
     pub(crate) fn new(engine: Engine) -> Self {
         Self {
             state: engine.planner().state(),
+            unfixed: engine.clone(),
+            values: SessionValues::default(),
+            temporary: None,
             engine,
             schema: MAIN_SCHEMA.to_owned(),
             transaction: None,

@@ -12,17 +12,19 @@ use futures::FutureExt;
 
 use crate::common::stack;
 use crate::common::stack::WithStack;
+use crate::engine::optimizer::typing::zone;
 use crate::error::{Result, error, sqlstate};
 use crate::format::column::ColumnType;
 use crate::format::table::Table;
 use crate::sql::binder::Inferred;
 use crate::sql::binder::context::Context;
 use crate::sql::parser::client::{self, Verb};
-use crate::sql::parser::grammar::Copying;
+use crate::sql::parser::grammar::{Copying, Direction};
 use crate::sql::parser::parse::{Command, Parsed};
 use crate::sql::parser::{Source, parse};
 use crate::sql::statements::copy::Incoming;
 use crate::sql::statements::describe::Relation;
+use crate::sql::statements::returning::Returning;
 use crate::sql::statements::write::WriteStatement;
 use crate::sql::statements::{change, describe, insert};
 use crate::sql::{Output, Session, Stop};
@@ -72,6 +74,14 @@ impl Statement {
         self.parameter_count.clone()
     }
 
+    fn as_write(&self) -> Option<WriteStatement<'_>> {
+        match self.command.as_ref()? {
+            Command::Standard(parsed) => WriteStatement::standard(parsed),
+            Command::Define(definition) => Some(WriteStatement::Define(definition)),
+            _ => None,
+        }
+    }
+
     pub fn as_copy(&self) -> Option<&Copying> {
         if let Some(Command::Copy(copy)) = &self.command { Some(copy) } else { None }
     }
@@ -98,6 +108,31 @@ impl Session {
     /// Fails if the lake is read-only or closed.
     pub(crate) fn check_writable(&self) -> Result<()> {
         self.engine.committer().map(drop)
+    }
+
+    /// Whether a write is to a temporary table, which even a read-only session can make.
+    pub(crate) fn is_temporary(&self, statement: &Statement) -> Result<bool> {
+        match (statement.as_write(), statement.as_copy().map(|copy| &copy.direction)) {
+            (Some(write), _) => self.writes_temporary(write),
+            (_, Some(Direction::In(table, _))) => Ok(self.context(self.engine.cached_view(), &[]).is_temporary(table)),
+            _ => Ok(false),
+        }
+    }
+
+    /// The columns of a write's RETURNING, if it has one. Nothing is run.
+    pub(crate) async fn describe_write(
+        &mut self,
+        statement: &Statement,
+        nulls: &[ScalarValue],
+    ) -> Result<Option<SchemaRef>> {
+        let Some(write @ WriteStatement::Standard(Parsed { returning: Some(_), .. }, _)) = statement.as_write() else {
+            return Ok(None);
+        };
+        let (own, context) = (self.values.zone, Context { explaining: true, ..self.reading(nulls).await? });
+        let context = context.about(write.is_temporary(&context)?);
+        let Some(returning) = Returning::of(&context, write)? else { return Ok(None) };
+        let plan = WithStack::new(statement.stack, zone::during(own, returning.plan(&context)).boxed()).await?;
+        Ok(Some(plan.schema().inner().clone()))
     }
 
     /// For a driver's own queries, which share the lake's memory.
@@ -151,6 +186,7 @@ impl Session {
         self.engine.planner().add_functions(&mut self.state)?;
         let inferred = Inferred::default();
         let context = Context { explaining: true, inferred: Some(inferred.clone()), ..self.reading(&[]).await? };
+        let context = context.about(statement.as_write().map_or(Ok(false), |write| write.is_temporary(&context))?);
         if let Some(Command::Standard(parsed)) = &statement.command {
             drop(WithStack::new(statement.stack, infer(&context, parsed, &inferred).boxed()).await);
         }
@@ -159,13 +195,14 @@ impl Session {
 
     pub(crate) async fn table(&mut self, name: &ObjectName) -> Result<Arc<Table>> {
         let context = self.reading(&[]).await?;
+        let context = context.about(context.is_temporary(name));
         Ok(context.view.definitions.table(&context.table_name(name)?)?.clone())
     }
 
     /// The caller has found that the client may write.
     pub(crate) async fn copy_in(&mut self, rows: &Incoming, stop: &Stop) -> Result<Output> {
         self.is_read_only = false;
-        self.write(WriteStatement::Copy(rows), &[], stop).boxed().await
+        zone::during(self.values.zone, self.write(WriteStatement::Copy(rows), &[], stop).boxed()).await
     }
 }
 

@@ -14,7 +14,7 @@ use crate::engine::{Action, Clause, RowChange, When};
 use crate::error::{Result, bail, error};
 use crate::format::table::Table;
 use crate::sql::binder::context::{Context, parts};
-use crate::sql::binder::relation::{Named, Relation, all_local, local};
+use crate::sql::binder::relation::{Named, Relation, local};
 use crate::sql::binder::{Scope, typer};
 use crate::sql::parser::parse::Parsed;
 use crate::sql::parser::shorthand::Shorthand;
@@ -70,7 +70,10 @@ pub async fn lower(context: &Context<'_>, parsed: &Parsed, statement: &Statement
                 }
                 let target = scope.lake_table(&table, context.provider(&table), alias)?.aliased(alias)?;
                 let alias = alias.map_or(&table.name.table, |alias| &alias.name.value);
-                Lowering { scope, target, alias, table: &table }.statement(statement).await
+                Lowering { scope, target, alias, table: &table }
+                    .statement(statement)
+                    .await
+                    .map(|change| RowChange { returns: parsed.returning.is_some(), ..change })
             })
         })
         .await
@@ -114,7 +117,10 @@ impl<'a> Sides<'a> {
         for (index, given) in settings {
             let column = &table.columns()[index];
             let value = match given {
-                Some(given) => self.finished(self.scope.over(&self.columns).plain(given, "a row change").await?)?,
+                Some(given) => {
+                    let value = self.scope.over(&self.columns).plain(given, "a row change").await?;
+                    self.finished(typer().assigned(value, &column.ty)?)?
+                }
                 None => context.engine.default_expr(column).map_err(|error| table.blame(column, error))?,
             };
             context.inferred.iter().for_each(|inferred| inferred.note(&value, || Some(column.ty.clone())));
@@ -146,7 +152,7 @@ impl Lowering<'_> {
             }
             _ => bail!(
                 Unsupported,
-                "RETURNING, ORDER BY, LIMIT and OR are not supported in a row change, and MERGE needs a WHEN"
+                "OUTPUT, ORDER BY, LIMIT and OR are not supported in a row change, and MERGE needs a WHEN"
             ),
         }
     }
@@ -196,6 +202,7 @@ impl Lowering<'_> {
             condition,
             clauses,
             is_merge: true,
+            returns: false,
         })
     }
 
@@ -248,10 +255,11 @@ impl Lowering<'_> {
             false => (0..self.table.columns().len()).collect(),
         };
         check_width(self.table, columns.len(), source.shown().count())?;
-        Ok(columns
-            .into_iter()
-            .zip(all_local(source.shown().map(|column| column.value.clone()), source.plan.schema())?)
-            .collect())
+        let value = |(index, given): (usize, &Named)| {
+            let value = typer().assigned(given.value.clone(), &self.table.columns()[index].ty)?;
+            Ok((index, local(value, source.plan.schema())?))
+        };
+        columns.into_iter().zip(source.shown()).map(value).collect()
     }
 }
 

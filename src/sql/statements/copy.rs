@@ -2,6 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::ObjectName;
 
+use crate::engine::optimizer::typing::zone;
 use crate::engine::{Engine, Transaction};
 use crate::error::{Result, error};
 use crate::import;
@@ -18,7 +19,9 @@ pub fn needs_file(file: &Option<String>) -> Result<&String> {
 pub async fn out(context: Context<'_>, query: &Source, file: &str, options: &[(String, String)]) -> Result<u64> {
     let (export, parsed) = (Export::new(file, options)?, Parsed::new(query.clone())?);
     parsed.query()?;
-    let rows = context.frame(context.plan_query(&parsed).await?)?.execute_stream().await?;
+    let rows =
+        crate::sql::session::labels::in_zone(context.frame(context.plan_query(&parsed).await?)?, zone::current())?;
+    let rows = rows.execute_stream().await?;
     export.write(context.engine, rows).await
 }
 
@@ -53,6 +56,12 @@ impl Incoming {
 
     pub async fn load(&self, context: &Context<'_>, transaction: &mut Transaction) -> Result<u64> {
         let table = context.view.definitions.table(&context.table_name(&self.table)?)?;
-        import::load(transaction, table, self.inputs.clone(), self.reading.clone()).await
+        import::load(
+            transaction,
+            table,
+            self.inputs.clone(),
+            ReadOptions { zone: zone::current(), ..self.reading.clone() },
+        )
+        .await
     }
 }

@@ -6,11 +6,12 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::FieldRef;
 use datafusion::catalog::information_schema::InformationSchemaProvider;
 use datafusion::catalog::{SchemaProvider, TableProvider};
-use datafusion::dataframe::DataFrame;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{DescribeAlias, ObjectName, ShowStatementOptions, Statement};
 
 use super::define::properties;
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
 use crate::format::definitions::{Definition, Definitions};
 use crate::format::ids::ColumnId;
@@ -18,20 +19,21 @@ use crate::format::names::{self, TableName, quote_if_needed, string_literal};
 use crate::format::partition::{SortKey, Transform};
 use crate::format::table::{COMMENT, Table};
 use crate::sql::CATALOG;
-use crate::sql::binder::context::{Context, check_catalog, schema_name};
+use crate::sql::binder::context::{Context, TEMPORARY, check_catalog, schema_name};
 use crate::sql::parser::grammar::Show;
-use crate::sql::parser::parse::Parsed;
+use crate::sql::parser::parse::{self, Command, Parsed};
 use crate::sql::results;
 use crate::sql::results::{batch, ints, texts};
 
-pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Result<DataFrame> {
+pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) -> Result<RecordBatch> {
     let definitions = &context.view.definitions;
     let of_table = async |name| {
+        let context = &*context.about(context.is_temporary(name));
         let found = relation(context, name)?;
         let key = if let Definition::Table(table) = found { table.key_ids().collect() } else { Vec::new() };
         describe(&columns_of(context, found).await?, &key)
     };
-    let shown = match statement {
+    Ok(match statement {
         Statement::ExplainTable {
             describe_alias: DescribeAlias::Describe | DescribeAlias::Desc,
             hive_format: None,
@@ -42,21 +44,52 @@ pub async fn run(context: &Context<'_>, parsed: &Parsed, statement: &Statement) 
             of_table(within(parsed, show_options)?.ok_or_else(|| parsed.refuse())?).await?
         }
         Statement::Explain { analyze: false, statement, .. } if matches!(**statement, Statement::Query(_)) => {
-            let plan = context.plan_query(parsed).await?;
-            describe(&plan.schema().fields().iter().map(as_column).collect::<Vec<_>>(), &[])?
+            of_plan(&context.plan_query(parsed).await?)?
         }
         Statement::ShowTables { show_options, .. } => {
             let named = within(parsed, show_options)?.map(schema_name).transpose()?;
             let named = named.filter(|name| check_catalog(name).is_err() || definitions.find_schema(name).is_some());
-            let entries: Vec<_> =
+            let mut entries: Vec<_> =
                 definitions.relations(definitions.schema(named.unwrap_or(context.schema))?.id).collect();
+            entries.extend(
+                context
+                    .temporary
+                    .iter()
+                    .filter(|_| named.is_none())
+                    .flat_map(|temporary| temporary.view.definitions.all())
+                    .filter(|found| found.place().is_some()),
+            );
+            entries.sort_by_key(|entry| names::fold(entry.name()));
             batch([("name", texts(&entries, |entry| Some(entry.name())))])?
         }
         _ if parsed.shows(&["schemas"]) => schemata(definitions)?.project(&[1])?,
-        _ if parsed.shows(&["all", "tables"]) => tables(definitions)?.project(&[0, 1, 2, 3])?,
+        _ if parsed.shows(&["all", "tables"]) => tables(context)?.project(&[0, 1, 2, 3])?,
         _ => return Err(parsed.refuse()),
-    };
-    results::frame(context.state(), shown)
+    })
+}
+
+pub fn of_plan(plan: &LogicalPlan) -> Result<RecordBatch> {
+    describe(&plan.schema().fields().iter().map(as_column).collect::<Vec<_>>(), &[])
+}
+
+/// For a DESCRIBE or a SHOW that is a subquery.
+pub async fn of_text(context: &Context<'_>, sql: &str) -> Result<RecordBatch> {
+    let context = &Context { explaining: true, ..context.clone() };
+    match parse::split(sql)?.0.pop().map(Command::new).transpose()? {
+        Some(Command::Show(wanted)) => show(context, &wanted),
+        Some(Command::Standard(ref parsed)) if let Outer::Statement(statement) = &parsed.statement => {
+            run(context, parsed, statement).await
+        }
+        _ => bail!(Unsupported, "{sql} is not supported as a subquery"),
+    }
+}
+
+/// The lake, and any temporary tables, each with its catalog's name.
+pub fn catalogs<'a, 'c>(context: &'a Context<'c>) -> Vec<(&'static str, &'a Context<'c>)> {
+    [(CATALOG, context)]
+        .into_iter()
+        .chain(context.temporary.as_deref().map(|temporary| (TEMPORARY, temporary)))
+        .collect()
 }
 
 fn relation<'a>(context: &'a Context<'_>, name: &ObjectName) -> Result<&'a Definition> {
@@ -64,7 +97,7 @@ fn relation<'a>(context: &'a Context<'_>, name: &ObjectName) -> Result<&'a Defin
     context.view.definitions.find(&name).ok_or_else(|| context.view.definitions.missing_relation("table", &name))
 }
 
-async fn columns_of(context: &Context<'_>, relation: &Definition) -> Result<Vec<Column>> {
+pub async fn columns_of(context: &Context<'_>, relation: &Definition) -> Result<Vec<Column>> {
     Ok(match relation {
         Definition::Table(table) => table.columns().to_vec(),
         Definition::View(view) => context.plan_view(view).await?.schema().fields().iter().map(as_column).collect(),
@@ -72,8 +105,10 @@ async fn columns_of(context: &Context<'_>, relation: &Definition) -> Result<Vec<
     })
 }
 
-pub fn show(context: &Context<'_>, show: &Show) -> Result<DataFrame> {
-    let shown = match show {
+pub fn show(context: &Context<'_>, show: &Show) -> Result<RecordBatch> {
+    let (Show::Create(name) | Show::Properties(name)) = show;
+    let context = &*context.about(context.is_temporary(name));
+    Ok(match show {
         Show::Create(name) => {
             batch([("statement", texts(&[relation(context, name)?], |found| Some(create_statement(context, found))))])?
         }
@@ -84,11 +119,10 @@ pub fn show(context: &Context<'_>, show: &Show) -> Result<DataFrame> {
                     .collect();
             batch([("key", texts(&rows, |(key, _)| Some(key))), ("value", texts(&rows, |(_, value)| Some(value)))])?
         }
-    };
-    results::frame(context.state(), shown)
+    })
 }
 
-fn create_statement(context: &Context<'_>, relation: &Definition) -> String {
+pub fn create_statement(context: &Context<'_>, relation: &Definition) -> String {
     let qualified = |name: &TableName| format!("{}.{}", quote_if_needed(&name.schema), quote_if_needed(&name.table));
     let clause = |words: &str, items: Vec<String>| {
         if items.is_empty() { String::new() } else { format!("{words} ({})", items.join(", ")) }
@@ -114,7 +148,10 @@ fn create_statement(context: &Context<'_>, relation: &Definition) -> String {
             let checks =
                 table.checks().map(|(name, sql)| format!("CONSTRAINT {} CHECK ({sql})", quote_if_needed(name)));
             [
-                format!("CREATE TABLE {}", qualified(&table.name)),
+                match context.lake {
+                    None => format!("CREATE TABLE {}", qualified(&table.name)),
+                    Some(_) => format!("CREATE TEMPORARY TABLE {}", quote_if_needed(&table.name.table)),
+                },
                 clause(
                     "",
                     table
@@ -202,7 +239,7 @@ pub async fn information(context: &Context<'_>, name: &str) -> Result<Arc<dyn Ta
     let name = name.to_ascii_lowercase();
     results::table(match name.as_str() {
         "schemata" => schemata(definitions)?,
-        "tables" => tables(definitions)?,
+        "tables" => tables(context)?,
         "views" => views(definitions)?,
         "columns" => columns(context).await?,
         _ => {
@@ -220,20 +257,23 @@ fn schemata(definitions: &Definitions) -> Result<RecordBatch> {
     ])
 }
 
-fn tables(definitions: &Definitions) -> Result<RecordBatch> {
-    let relations = definitions.schemas().flat_map(|schema| definitions.relations(schema.id));
-    let rows: Vec<_> = relations
-        .filter_map(|found| match found {
-            Definition::Table(table) => Some((&table.name, "BASE TABLE", &table.tags)),
-            Definition::View(view) => Some((&view.name, "VIEW", &view.tags)),
+fn tables(context: &Context<'_>) -> Result<RecordBatch> {
+    let mut rows = Vec::new();
+    for (catalog, holder) in catalogs(context) {
+        let (definitions, kind) =
+            (&holder.view.definitions, if catalog == CATALOG { "BASE TABLE" } else { "LOCAL TEMPORARY" });
+        let relations = definitions.schemas().flat_map(|schema| definitions.relations(schema.id));
+        rows.extend(relations.filter_map(|found| match found {
+            Definition::Table(table) => Some((catalog, &table.name, kind, &table.tags)),
+            Definition::View(view) => Some((catalog, &view.name, "VIEW", &view.tags)),
             _ => None,
-        })
-        .collect();
+        }));
+    }
     batch([
-        ("table_catalog", texts(&rows, |_| Some(CATALOG))),
-        ("table_schema", texts(&rows, |(name, ..)| Some(&name.schema))),
-        ("table_name", texts(&rows, |(name, ..)| Some(&name.table))),
-        ("table_type", texts(&rows, |(_, kind, _)| Some(kind))),
+        ("table_catalog", texts(&rows, |(catalog, ..)| Some(catalog))),
+        ("table_schema", texts(&rows, |(_, name, ..)| Some(&name.schema))),
+        ("table_name", texts(&rows, |(_, name, ..)| Some(&name.table))),
+        ("table_type", texts(&rows, |(.., kind, _)| Some(kind))),
         ("table_comment", texts(&rows, |(.., tags)| tags.get(COMMENT))),
     ])
 }
@@ -274,16 +314,20 @@ pub async fn relations(context: &Context<'_>) -> Vec<Relation> {
 }
 
 async fn columns(context: &Context<'_>) -> Result<RecordBatch> {
-    let (relations, mut rows) = (relations(context).await, Vec::new());
-    for Relation { name, is_view, columns } in &relations {
-        let table = (!is_view).then(|| context.view.definitions.table(name)).transpose()?;
-        let comment = |column: &Column| table?.column_comments.get(&column.id);
-        rows.extend(columns.iter().zip(1i64..).map(|(column, place)| (name, column, place, comment(column))));
+    let mut rows = Vec::new();
+    for (catalog, holder) in catalogs(context) {
+        for Relation { name, is_view, columns } in relations(holder).await {
+            let table = (!is_view).then(|| holder.view.definitions.table(&name)).transpose()?;
+            for (column, place) in columns.into_iter().zip(1i64..) {
+                let comment = table.and_then(|table| table.column_comments.get(&column.id));
+                rows.push(((catalog, name.clone()), column, place, comment));
+            }
+        }
     }
     batch([
-        ("table_catalog", texts(&rows, |_| Some(CATALOG))),
-        ("table_schema", texts(&rows, |(name, ..)| Some(&name.schema))),
-        ("table_name", texts(&rows, |(name, ..)| Some(&name.table))),
+        ("table_catalog", texts(&rows, |((catalog, _), ..)| Some(catalog))),
+        ("table_schema", texts(&rows, |((_, name), ..)| Some(&name.schema))),
+        ("table_name", texts(&rows, |((_, name), ..)| Some(&name.table))),
         ("column_name", texts(&rows, |(_, column, ..)| Some(&column.name))),
         ("ordinal_position", ints(&rows, |(_, _, place, _)| *place)),
         ("column_default", texts(&rows, |(_, column, ..)| column.default.as_ref().map(ColumnDefault::sql))),

@@ -10,6 +10,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{Expr, Insert, Parens, Query, SetExpr, TableObject};
 
 use super::conflict;
+use crate::engine::optimizer::plans;
 use crate::engine::{Batches, InsertTarget, KeyedWrite, Matching, PlannedQuery, RowChange, Transaction, plain_state};
 use crate::error::{Result, bail};
 use crate::format::batches;
@@ -19,6 +20,8 @@ use crate::format::value::Value;
 use crate::sql::binder::context::{Context, parts};
 use crate::sql::binder::literal;
 use crate::sql::binder::literal::Literal;
+use crate::sql::binder::relation::{bound, local};
+use crate::sql::binder::typer;
 use crate::sql::parser::parse::Parsed;
 use crate::sql::results;
 
@@ -28,6 +31,8 @@ type ValuesRow = Parens<Vec<Expr>>;
 struct Target {
     table: Arc<Table>,
     columns: Vec<usize>,
+    /// The query, if it had to be planned to name the columns.
+    planned: Option<LogicalPlan>,
 }
 
 enum Source {
@@ -42,7 +47,7 @@ pub async fn run(
     parsed: &Parsed,
     insert: &Insert,
 ) -> Result<u64> {
-    let target = Target::of(context, insert)?;
+    let target = Target::of(context, parsed, insert).await?;
     transaction.check_rows_writable(&target.table)?;
     let rule = conflict::rule(context, parsed, insert, &target.table).await?;
     let source = match target.listed(context, parsed, insert).await? {
@@ -53,7 +58,7 @@ pub async fn run(
     if insert.overwrite {
         Box::pin(RowChange::truncate(&target.table)?.run(transaction, context.state())).await?;
     }
-    let Target { table, columns } = &target;
+    let Target { table, columns, .. } = &target;
     match (source, rule) {
         (Source::Query(query), _) => Box::pin(transaction.insert_query(table, columns, query)).await,
         (Source::Rows(rows), None) => transaction.insert(table, Matching::Positions(columns), rows).await,
@@ -65,7 +70,7 @@ pub async fn run(
 
 /// The insert as a plan, for EXPLAIN.
 pub async fn plan(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<LogicalPlan> {
-    let target = Target::of(context, insert)?;
+    let target = Target::of(context, parsed, insert).await?;
     context.check_writable()?;
     if insert.overwrite || context.in_transaction || conflict::is_upsert(insert) {
         bail!(
@@ -90,7 +95,7 @@ pub async fn infer(
     insert: &Insert,
     inferred: &crate::sql::binder::Inferred,
 ) -> Result<()> {
-    let (target, rows, mut is_direct) = (Target::of(context, insert)?, values_rows(insert), true);
+    let (target, rows, mut is_direct) = (Target::of(context, parsed, insert).await?, values_rows(insert), true);
     for (cell, column) in rows.into_iter().flatten().flat_map(|row| row.content.iter().zip(&target.columns)) {
         match cell {
             Expr::Value(value) if let datafusion::sql::sqlparser::ast::Value::Placeholder(name) = &value.value => {
@@ -123,7 +128,7 @@ pub fn values_rows(insert: &Insert) -> Option<&[ValuesRow]> {
 
 fn check_clauses(insert: &Insert) -> Result<()> {
     for (present, clause) in [
-        (insert.returning.is_some() || insert.output.is_some(), "RETURNING"),
+        (insert.returning.is_some() || insert.output.is_some(), "OUTPUT"),
         (insert.partitioned.is_some() || !insert.after_columns.is_empty(), "PARTITION"),
         (!insert.assignments.is_empty(), "INSERT .. SET"),
         (insert.ignore || insert.priority.is_some() || insert.insert_alias.is_some(), "MySQL's INSERT modifiers"),
@@ -136,10 +141,22 @@ fn check_clauses(insert: &Insert) -> Result<()> {
 }
 
 impl Target {
-    fn of(context: &Context<'_>, insert: &Insert) -> Result<Self> {
+    async fn of(context: &Context<'_>, parsed: &Parsed, insert: &Insert) -> Result<Self> {
         check_clauses(insert)?;
         let TableObject::TableName(name) = &insert.table else { bail!(Invalid, "{} is not a table", insert.table) };
         let table = context.view.definitions.table(&context.table_name(name)?)?.clone();
+        if parsed.is_by_name {
+            if insert.source.is_none() || values_rows(insert).is_some() || !insert.columns.is_empty() {
+                bail!(
+                    Invalid,
+                    "INSERT .. BY NAME takes the columns' names from a query, and so has no list of them and no VALUES"
+                );
+            }
+            let ordered = conflict::is_upsert(insert).then(|| context.keeping_order());
+            let plan = Box::pin(ordered.as_ref().unwrap_or(context).plan_query(parsed)).await?;
+            let columns = table.find_columns(plan.schema().fields().iter().map(|field| field.name().as_str()))?;
+            return Ok(Self { table, columns, planned: Some(plan) });
+        }
         let columns = match (&insert.source, &insert.columns[..]) {
             (None, _) => Vec::new(),
             (_, []) => (0..table.columns().len()).collect(),
@@ -148,7 +165,7 @@ impl Target {
                 table.find_columns(names.iter().map(String::as_str))?
             }
         };
-        Ok(Self { table, columns })
+        Ok(Self { table, columns, planned: None })
     }
 
     fn check_width(&self, given: usize) -> Result<()> {
@@ -164,9 +181,12 @@ impl Target {
     }
 
     async fn query(&self, context: &Context<'_>, parsed: &Parsed) -> Result<LogicalPlan> {
-        let plan = context.plan_query(parsed).await?;
+        let plan = match &self.planned {
+            Some(plan) => plan.clone(),
+            None => context.plan_query(parsed).await?,
+        };
         self.check_width(plan.schema().fields().len())?;
-        Ok(plan)
+        assigned(plan, self.columns.iter().map(|index| &self.table.columns()[*index]))
     }
 
     async fn selected(&self, context: &Context<'_>, parsed: &Parsed, is_upsert: bool) -> Result<Source> {
@@ -209,6 +229,19 @@ impl Target {
     }
 }
 
+/// A query's rows with the casts that these columns would not make themselves.
+pub fn assigned<'a>(plan: LogicalPlan, columns: impl Iterator<Item = &'a Column>) -> Result<LogicalPlan> {
+    let given = Vec::from_iter(bound(plan.schema()));
+    let cast = given.iter().zip(columns).map(|(value, column)| Ok(typer().assigned(value.clone(), &column.ty)?));
+    let cast: Vec<_> = cast.collect::<Result<_>>()?;
+    if cast == given {
+        return Ok(plan);
+    }
+    let (cast, names) = (cast.into_iter().map(|value| local(value, plan.schema())), plan.schema().clone());
+    let cast: Vec<_> = cast.collect::<Result<_>>()?;
+    Ok(plans::project_as(plan, cast, &names)?)
+}
+
 /// Evaluates the cells that are not literals.
 async fn evaluate_rest(
     context: &Context<'_>,
@@ -223,7 +256,7 @@ async fn evaluate_rest(
         .bind(parsed, |scope, _| {
             Box::pin(async move {
                 for ((expr, column), cell) in open {
-                    *cell = Some(literal::of_scalar(&scope.constant(expr).await?, column.ty.clone()));
+                    *cell = Some(literal::of_scalar(&scope.constant_for(expr, &column.ty).await?, column.ty.clone()));
                 }
                 Ok(())
             })

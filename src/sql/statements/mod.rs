@@ -9,4 +9,6 @@ pub mod copy;
 pub mod define;
 pub mod describe;
 pub mod insert;
+pub mod returning;
+pub mod sequences;
 pub mod write;

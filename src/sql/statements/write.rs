@@ -1,9 +1,10 @@
 //! The statements that write, within a transaction.
 
 use datafusion::sql::parser::Statement as Outer;
-use datafusion::sql::sqlparser::ast::{Insert, ObjectType, Statement, TableObject, Truncate};
+use datafusion::sql::sqlparser::ast::{Insert, ObjectName, ObjectType, Statement, TableObject, Truncate};
 
 use super::copy::Incoming;
+use super::returning::Returning;
 use super::{change, conflict, define, insert};
 use crate::engine::{RowChange, Start, Transaction};
 use crate::error::{Result, bail};
@@ -60,26 +61,67 @@ impl<'a> WriteStatement<'a> {
         {
             return Start::for_rows(insert::values_rows(insert).map_or(usize::MAX, <[_]>::len));
         }
-        let name = match self {
-            WriteStatement::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
-            | WriteStatement::Define(grammar::Definition::Alter { name, .. } | grammar::Definition::Restore(name, _)) => {
-                Some(name)
+        let reads_target = match self {
+            WriteStatement::Standard(_, Statement::CreateTable(create)) => {
+                let replaced =
+                    (create.or_replace && create.query.is_some()).then(|| cached.new_name(&create.name).ok());
+                return replaced.flatten().map_or(Start::Probed, Start::AfterLock);
             }
-            WriteStatement::Standard(_, Statement::CreateTable(create))
-                if create.or_replace && create.query.is_some() =>
-            {
-                Some(&create.name)
-            }
-            WriteStatement::Standard(_, Statement::Truncate(truncate)) => {
-                truncate.table_names.first().map(|table| &table.name)
-            }
-            WriteStatement::Standard(_, statement) => change::target(statement).ok().map(|(name, _)| name),
-            WriteStatement::Define(_) | WriteStatement::Copy(_) => None,
+            WriteStatement::Standard(_, Statement::Drop { .. }) | WriteStatement::Copy(_) => false,
+            _ => true,
         };
-        name.and_then(|name| cached.table_name(name).ok()).map_or(Start::Probed, Start::AfterLock)
+        let name = self.targets().first().filter(|_| reads_target).and_then(|name| cached.table_name(name).ok());
+        name.map_or(Start::Probed, Start::AfterLock)
+    }
+
+    /// The tables that it changes or drops.
+    pub fn targets(self) -> Vec<&'a ObjectName> {
+        use grammar::Definition::{Alter, Restore};
+        match self {
+            WriteStatement::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
+            | WriteStatement::Define(Alter { name, .. } | Restore(name, _))
+            | WriteStatement::Copy(Incoming { table: name, .. }) => vec![name],
+            WriteStatement::Standard(_, Statement::Truncate(truncate)) => {
+                truncate.table_names.iter().map(|table| &table.name).collect()
+            }
+            WriteStatement::Standard(_, Statement::Drop { object_type: ObjectType::Table, names, .. }) => {
+                names.iter().collect()
+            }
+            WriteStatement::Standard(_, statement) => {
+                change::target(statement).into_iter().map(|(name, _)| name).collect()
+            }
+            WriteStatement::Define(_) => Vec::new(),
+        }
+    }
+
+    pub fn creates_temporary(self) -> bool {
+        match self {
+            WriteStatement::Standard(_, Statement::CreateTable(create)) => create.temporary,
+            WriteStatement::Define(grammar::Definition::CreateLike { is_temporary, .. }) => *is_temporary,
+            _ => false,
+        }
+    }
+
+    /// Whether it writes to the session's temporary tables, and so not to the lake.
+    pub fn is_temporary(self, context: &Context<'_>) -> Result<bool> {
+        let targets = self.targets();
+        match targets.iter().filter(|name| context.is_temporary(name)).count() {
+            _ if matches!(self, WriteStatement::Define(grammar::Definition::Restore(..))) => Ok(false),
+            0 => Ok(self.creates_temporary()),
+            all if all == targets.len() => Ok(true),
+            _ => bail!(Unsupported, "changing both a temporary table and the lake's in one statement is not supported"),
+        }
     }
 
     pub async fn run(self, context: &Context<'_>, transaction: &mut Transaction) -> Result<Output> {
+        match Returning::of(context, self)? {
+            Some(returning) => Box::pin(returning.run(self, context, transaction)).await,
+            None => self.change(context, transaction).await,
+        }
+    }
+
+    /// Runs it without any RETURNING.
+    pub(super) async fn change(self, context: &Context<'_>, transaction: &mut Transaction) -> Result<Output> {
         let count = match self {
             WriteStatement::Define(definition) => {
                 return Box::pin(define::run(context, transaction, definition)).await.map(|()| Output::Done);

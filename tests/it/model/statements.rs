@@ -100,6 +100,11 @@ impl Generator {
                     let count = std::mem::take(&mut table.rows).len();
                     (Kind::Change, (format!("TRUNCATE {}", table.name()), Some(count)))
                 }
+                163 => {
+                    let Some(taken) = self.seed.try_pick(table.rows.keys().copied()) else { continue };
+                    let sql = format!("ALTER TABLE {} ADD CHECK (k <> {taken})", table.name());
+                    return Statement { sql, kind: Kind::Define, table: id, count: None, world: None };
+                }
                 161..163 => (Kind::Define, (format!("DROP TABLE {}", world.0.remove(&id).unwrap().name()), None)),
                 _ => {
                     let name = table.name();

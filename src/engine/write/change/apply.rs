@@ -19,7 +19,7 @@ use crate::commit::NewRows;
 use crate::engine::read::scan::{Output, Scan, places};
 use crate::engine::write::destination::{RowIds, RowWriter};
 use crate::engine::write::transaction::Deleted;
-use crate::engine::{Defaults, LakeTable, Transaction};
+use crate::engine::{Defaults, LakeTable, Returned, Transaction};
 use crate::error::{Result, bail, error};
 use crate::format::coerce::Coercion;
 use crate::format::ids::PROVISIONAL;
@@ -49,6 +49,7 @@ impl RowChange {
         let destination = transaction.destination(table);
         let mut sink = Sink {
             change: self,
+            returned: destination.returned.filter(|_| self.returns),
             defaults: transaction.engine.defaults(),
             with_ids: destination.layout_with_ids().arrow.clone(),
             deleted: Deleted::default(),
@@ -81,7 +82,7 @@ impl RowChange {
 
     /// Deletes the files whose statistics show that a DELETE takes every row, and counts those rows.
     async fn drop_covered_files(&self, transaction: &mut Transaction, state: &SessionState) -> Result<u64> {
-        if self.source.is_some() || !self.has(|clause| matches!(clause.action, Action::Delete)) {
+        if self.source.is_some() || self.returns || !self.has(|clause| matches!(clause.action, Action::Delete)) {
             return Ok(0);
         }
         let (overlay, snapshot) = (transaction.overlay_to_change(&self.table).await?, transaction.view.snapshot.id);
@@ -129,6 +130,7 @@ fn whole_filter(plan: &LogicalPlan) -> Option<Expr> {
 
 struct Sink<'a> {
     change: &'a RowChange,
+    returned: Option<&'a Returned>,
     defaults: Defaults<'a>,
     with_ids: SchemaRef,
     deleted: Deleted,
@@ -144,7 +146,7 @@ impl Sink<'_> {
         let (change, table) = (self.change, &*self.change.table);
         let width = table.columns().len();
         let old = CLAUSE_COLUMN + 1;
-        let mut next_value = if change.updates() { old + width } else { old };
+        let mut next_value = if change.reads_old() { old + width } else { old };
         for (number, clause) in (0..).zip(&change.clauses) {
             let assigned = clause.action.values();
             let values = next_value..next_value + assigned.len();
@@ -161,6 +163,9 @@ impl Sink<'_> {
             let (mut given, mut targets) =
                 (rows.columns()[values].to_vec(), assigned.iter().map(|(column, _)| *column).collect::<Vec<_>>());
             match clause.action {
+                Action::Delete if let Some(returned) = self.returned => {
+                    returned.add(&rows.columns()[old..], rows.num_rows(), "DELETE")?
+                }
                 Action::Nothing | Action::Delete => {}
                 Action::Insert(_) => self.inserted.write(self.conform((&given, &targets), rows.num_rows())?).await?,
                 Action::Update(_) => {

@@ -121,6 +121,7 @@ fn lower(dml: &DmlStatement, target: &LakeTable) -> Result<(HostedWrite, bool)> 
             condition: Some(merge.on.clone()),
             clauses: merge.clauses.iter().map(|merged| clause(table, merged)).collect::<Result<_, _>>()?,
             is_merge: true,
+            returns: false,
         },
         (op, _) => bail!(Unsupported, "{op} is not supported for table {}", table.name),
     };

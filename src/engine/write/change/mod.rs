@@ -34,6 +34,8 @@ pub struct RowChange {
     pub clauses: Vec<Clause>,
     /// Whether a row that is matched twice is an error. Otherwise it is changed once.
     pub is_merge: bool,
+    /// Whether the rows that it deletes are wanted for a RETURNING.
+    pub returns: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -80,7 +82,7 @@ impl RowChange {
         action: Action,
     ) -> Self {
         let clauses = vec![Clause { when: When::Matched, condition: None, action }];
-        Self { table, target, source, condition, clauses, is_merge: false }
+        Self { table, target, source, condition, clauses, is_merge: false, returns: false }
     }
 
     pub fn truncate(table: &Arc<Table>) -> Result<Self> {
@@ -102,6 +104,11 @@ impl RowChange {
             self.table.is_in_key(self.table.columns()[*position].id) && *value != self.column(*position)
         };
         self.has(|clause| matches!(&clause.action, Action::Update(values) if values.iter().any(is_new_key)))
+    }
+
+    /// Whether its query gives the rows' old values.
+    fn reads_old(&self) -> bool {
+        self.returns || self.updates()
     }
 
     fn updates(&self) -> bool {

@@ -1,7 +1,7 @@
 //! A row change as a query.
 //!
 //! Its result has, in order: the row's place; the number of the clause that takes the row; for an
-//! update, the row's old values; each clause's values, NULL in other clauses' rows; and a MERGE's
+//! update or a RETURNING, the row's old values; each clause's values, NULL in other clauses' rows; and a MERGE's
 //! keys. Each value keeps its own type, to be converted as an insert would convert it.
 
 use std::sync::Arc;
@@ -91,7 +91,7 @@ impl RowChange {
     pub(super) fn result_of(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
         let mut result: Vec<Expr> = Output::PLACE.map(|place| ident(place.name())).into();
         result.push(if self.is_merge { ident(CLAUSE) } else { lit(0i64).alias(CLAUSE) });
-        if self.updates() {
+        if self.reads_old() {
             result.extend((0..self.table.columns().len()).map(|index| self.column(index)));
         }
         let mut computed = Vec::new();

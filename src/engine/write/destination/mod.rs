@@ -20,6 +20,7 @@ pub use zorder::ZOrder;
 use crate::commit::NewRows;
 use crate::engine::Engine;
 use crate::engine::write::checks::Checks;
+use crate::engine::write::returned::Returned;
 use crate::error::{Error, Result, bail};
 use crate::format::files::{Deletion, NewFile, ROW_ID, StoredPath};
 use crate::format::layout::Layout;
@@ -44,6 +45,7 @@ pub struct Destination<'a> {
     pub staged: Option<&'a Staged>,
     /// How many writers' rows come together, each of whom may inline some.
     pub writers: usize,
+    pub returned: Option<&'a Returned>,
 }
 
 /// What is known of the ids of rows to be written. Unless nothing is, they follow the values as a column.
@@ -136,6 +138,13 @@ impl RowWriter<'_> {
         }
         self.destination.table.check_sizes(&batch)?;
         self.checks.iter().try_for_each(|checks| checks.check(&batch))?;
+        if let Some(returned) = self.destination.returned {
+            returned.add(
+                batch.columns(),
+                batch.num_rows(),
+                if self.ids == RowIds::New { "INSERT" } else { "UPDATE" },
+            )?;
+        }
         let left = self.room.0.checked_sub(batch.num_rows()).zip(self.room.1.checked_sub(batches::value_bytes(&batch)));
         let left = left.filter(|_| inlined::can_hold_values(&self.destination.table.layout, &batch));
         self.held.push(batch);

@@ -19,6 +19,7 @@
 mod attempts;
 mod check;
 mod concurrent;
+mod copies;
 mod ddl;
 mod exact;
 mod keys;
@@ -37,6 +38,7 @@ pub use reads::Reads;
 
 use super::compact::Moved;
 use super::destination::Destination;
+use super::returned::Returned;
 use crate::commit::{Change, Commit, Edit, NewRows, Origin, Position, Tombstones};
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Result, bail, error};
@@ -81,6 +83,8 @@ pub struct Transaction {
     pub(super) moved: Option<Arc<Moved>>,
     /// What the present statement has read in order to write.
     pub reads: Reads,
+    /// Where the present statement keeps the rows that it changes, if it has a RETURNING.
+    pub returned: Option<Arc<Returned>>,
     staged: Staged,
     /// The values of the added rows that are in memory.
     held_bytes: usize,
@@ -112,6 +116,7 @@ impl Engine {
             tables,
             tombstones: Default::default(),
             moved: None,
+            returned: None,
             reads,
             staged,
             held_bytes: 0,
@@ -135,6 +140,7 @@ impl Transaction {
             options: &self.view.options,
             staged: (!self.unconfirmed).then_some(&self.staged),
             writers: self.writers,
+            returned: self.returned.as_deref(),
         }
     }
 

@@ -1,17 +1,12 @@
 //! Making a table again what it was at a snapshot.
 
-use std::sync::Arc;
-
 use datafusion::execution::SessionState;
 
 use super::Transaction;
-use crate::engine::{Matching, Output, RowChange, Scan, time_column};
+use crate::engine::{Matching, Output, RowChange, Scan};
 use crate::error::{Result, bail};
 use crate::format::definitions::Definition;
 use crate::format::names::TableName;
-use crate::format::options::{Scope, TIME_COLUMN};
-use crate::format::partition::Spec;
-use crate::format::table::Table;
 use crate::state::LakeSnapshot;
 
 impl Transaction {
@@ -43,31 +38,11 @@ impl Transaction {
                     );
                 }
                 present.into_iter().try_for_each(|table| self.undefine(&Definition::Table(table.clone())))?;
-                self.recreate(name, old)?
+                self.create_like(name, old, &self.view.options.clone())?
             }
         };
         let outputs: Vec<_> = Output::columns(old).collect();
         let rows = Scan::new(&self.engine, old, data, then.snapshot.id).read_in_order(&outputs).await?;
         self.insert(&table, Matching::Positions(&Vec::from_iter(0..outputs.len())), rows.into()).await
-    }
-
-    fn recreate(&mut self, name: &TableName, old: &Table) -> Result<Arc<Table>> {
-        let fresh = self.create_table(name, old.columns().to_vec())?;
-        let table = Table {
-            layout: old.layout.clone(),
-            last_column: old.last_column,
-            partitioning: old.partitioning.clone().map(|spec| Spec { id: self.new_id(), ..spec }),
-            sorting: old.sorting.clone().map(|spec| Spec { id: self.new_id(), ..spec }),
-            tags: old.tags.clone(),
-            column_comments: old.column_comments.clone(),
-            ..Table::clone(&fresh)
-        };
-        let (table, options) = (self.alter_table(&fresh, table)?, self.view.options.clone());
-        let applies = |key| key != TIME_COLUMN || time_column(old, &options).is_some();
-        for (_, key, value) in options.iter().filter(|(scope, key, _)| *scope == Scope::Table(old.id) && applies(*key))
-        {
-            self.put_table_option(&table, key.to_owned(), Some(value.to_owned()))?;
-        }
-        Ok(table)
     }
 }

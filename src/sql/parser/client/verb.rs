@@ -3,6 +3,7 @@
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use crate::error::{Error, Result, bail, error};
+use crate::sql::parser::grammar::SESSION_SETTINGS;
 use crate::sql::parser::{Source, shorthand};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -128,10 +129,16 @@ impl Verb {
                 None => Self::SetTransaction { is_read_only: None },
             },
 
-            ["set", "datafusion", ..] => return Ok(None),
+            ["set", "datafusion", ..] | ["set" | "reset", "variable", _, ..] => return Ok(None),
             ["set", "local", ..] => return Err(error!(Unsupported, "SET LOCAL is not supported")),
-            ["set", "time", "zone", rest @ ..] | ["set", "session", "time", "zone", rest @ ..] => {
-                Self::Set("timezone".to_owned(), value(rest))
+            ["set", "time", "zone", "default" | "local"]
+            | ["set", "session", "time", "zone", "default" | "local"]
+            | ["reset", "time", "zone"] => Self::Set("timezone".to_owned(), None),
+            ["set", "time", "zone", ..] | ["set", "session", "time", "zone", ..] => return Ok(None),
+            ["set", name, "=" | "to", rest @ ..] | ["set", "session", name, "=" | "to", rest @ ..]
+                if SESSION_SETTINGS.contains(name) && rest != ["default"] =>
+            {
+                return Ok(None);
             }
             ["set", "names", rest @ ..] => Self::Set("client_encoding".to_owned(), value(rest)),
             ["set", name, "=" | "to", rest @ ..] | ["set", "session", name, "=" | "to", rest @ ..] => {

@@ -86,6 +86,8 @@ impl Grammar<'_> {
             dropped
         } else if self.take("RENAME TO") {
             vec![Alteration::Rename(self.word()?)]
+        } else if self.take("SET SCHEMA") {
+            vec![Alteration::SetSchema(self.name()?)]
         } else if self.take("RENAME COLUMN") || self.take("RENAME") {
             let path = self.path()?;
             self.expect("TO")?;

@@ -1,4 +1,5 @@
-//! The statements that the parser has no grammar for, or not DuckLake's: ALTER, COMMENT, COPY, RESTORE, views, macros and maintenance.
+//! The statements that the parser has no grammar for, or not DuckLake's: ALTER, COMMENT, COPY, RESTORE, SET, views, macros,
+//! sequences and maintenance.
 //!
 //! A [`Grammar`] takes our own keywords, and leaves names, types and expressions to sqlparser. It gives a value of [`tree`], or `None`
 //! if the statement is of another kind.
@@ -7,6 +8,8 @@ mod alter;
 mod copy;
 mod maintain;
 mod routines;
+mod sequences;
+mod settings;
 mod tree;
 
 use datafusion::sql::sqlparser::ast::ObjectName;
@@ -15,6 +18,8 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 pub use alter::take_table_clauses;
 pub use copy::{Copying, Direction};
+pub use sequences::SequenceChange;
+pub use settings::{SESSION_SETTINGS, Setting, TIME_ZONE};
 pub use tree::{Alteration, Definition, Existing, MacroOverload, Maintain, Moment, Path, Show};
 
 use super::dialect::LakeDialect;
@@ -132,6 +137,37 @@ impl<'a> Grammar<'a> {
         Ok(Definition::Restore(name, moment(self.parser.parse_expr()?).into()))
     }
 
+    fn temporary(&mut self) -> bool {
+        self.take("TEMPORARY") || self.take("TEMP")
+    }
+
+    fn existing(&mut self, replaces: bool) -> Result<Existing> {
+        Ok(match (replaces, self.take("IF NOT EXISTS")) {
+            (true, true) => bail!(Invalid, "OR REPLACE and IF NOT EXISTS cannot go together"),
+            (true, false) => Existing::Replace,
+            (false, true) => Existing::Keep,
+            (false, false) => Existing::Fail,
+        })
+    }
+
+    /// `None` for any other form of CREATE TABLE.
+    fn create_like(&mut self, replaces: bool, is_temporary: bool) -> Result<Option<Definition>> {
+        let (existing, Ok(name)) = (self.existing(replaces)?, self.name()) else { return Ok(None) };
+        let is_enclosed = self.parser.consume_token(&Token::LParen);
+        if !self.take("LIKE") {
+            return Ok(None);
+        }
+        let (model, _) = (self.name()?, self.take("INCLUDING ALL"));
+        if (is_enclosed && !self.parser.consume_token(&Token::RParen)) || self.parser.peek_token() != Token::EOF {
+            bail!(
+                Unsupported,
+                "LIKE takes all of a table's definition, and is not supported with {}",
+                self.parser.peek_token()
+            );
+        }
+        Ok(Some(Definition::CreateLike { name, existing, is_temporary, model }))
+    }
+
     /// `None` if the statement is of another kind.
     pub fn definition(&mut self) -> Result<Option<Definition>> {
         let definition = if self.take("ALTER TABLE") {
@@ -147,16 +183,15 @@ impl<'a> Grammar<'a> {
             Definition::DropMacro { kind, if_exists: self.take("IF EXISTS"), name: self.name()? }
         } else if self.take("CREATE") {
             let replaces = self.take("OR REPLACE");
+            let is_temporary = self.temporary();
+            if self.take("TABLE") {
+                return self.create_like(replaces, is_temporary);
+            }
             let is_view = self.take("VIEW");
-            if !(is_view || self.take("MACRO") || self.take("FUNCTION")) {
+            if is_temporary || !(is_view || self.take("MACRO") || self.take("FUNCTION")) {
                 return Ok(None);
             }
-            let existing = match (replaces, self.take("IF NOT EXISTS")) {
-                (true, true) => bail!(Invalid, "OR REPLACE and IF NOT EXISTS cannot go together"),
-                (true, false) => Existing::Replace,
-                (false, true) => Existing::Keep,
-                (false, false) => Existing::Fail,
-            };
+            let existing = self.existing(replaces)?;
             if is_view { self.create_view(existing)? } else { self.create_macro(existing)? }
         } else {
             return Ok(None);

@@ -15,6 +15,13 @@ pub enum Definition {
         if_exists: bool,
         alterations: Vec<Alteration>,
     },
+    /// A table with the definition and the options of `model`.
+    CreateLike {
+        name: ObjectName,
+        existing: Existing,
+        is_temporary: bool,
+        model: ObjectName,
+    },
     CreateView {
         name: ObjectName,
         existing: Existing,
@@ -91,6 +98,7 @@ pub enum Alteration {
     /// On a column, or with an empty path on the table or view.
     Comment(Path, Option<String>),
     Rename(String),
+    SetSchema(ObjectName),
     /// Without keys, these two reset.
     PartitionBy(Vec<Expr>),
     SortBy(Vec<OrderByExpr>),

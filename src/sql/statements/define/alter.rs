@@ -15,7 +15,7 @@ use crate::format::names::{self, fold};
 use crate::format::partition::{PartitionKey, SortKey, Spec, Transform};
 use crate::format::table::{COMMENT, Table};
 use crate::format::types::LeafType;
-use crate::sql::binder::context::Context;
+use crate::sql::binder::context::{Context, schema_name};
 use crate::sql::binder::literal;
 use crate::sql::parser::grammar::Alteration;
 use crate::sql::parser::stored;
@@ -29,6 +29,10 @@ pub async fn table(
     alterations: &[Alteration],
 ) -> Result<Arc<Table>> {
     for alteration in alterations {
+        if let Alteration::SetSchema(schema) = alteration {
+            table = Box::pin(transaction.move_table(&table, schema_name(schema)?)).await?;
+            continue;
+        }
         let mut altering = Altering { context, transaction, old: &table, new: Table::clone(&table) };
         altering.apply(alteration)?;
         let (new, old) = (altering.new, table.clone());
@@ -114,6 +118,7 @@ impl Altering<'_> {
             Alteration::Nullable(path, nullable) => self.new.set_nullable(path, *nullable)?,
             Alteration::Comment(path, text) => self.comment(path, text.as_deref())?,
             Alteration::Rename(name) => name.clone_into(&mut self.new.name.table),
+            Alteration::SetSchema(_) => bail!(Internal, "a table is not moved by changing its definition"),
             Alteration::PartitionBy(keys) => self.partition_by(keys)?,
             Alteration::SortBy(keys) => self.sort_by(keys)?,
             Alteration::AddKey(names) => self.new.add_key(names)?,

@@ -34,6 +34,7 @@ pub async fn run(context: &Context<'_>, transaction: &mut Transaction, definitio
                 }
             }
         }
+        CreateLike { name, existing, model, .. } => tables::create_like(context, transaction, (name, *existing), model),
         CreateView { name, existing, aliases, query } => {
             routines::create_view(context, transaction, (name, *existing), aliases, query).await
         }

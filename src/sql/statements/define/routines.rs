@@ -39,7 +39,7 @@ pub async fn create_view(
     aliases: &[String],
     query: &Source,
 ) -> Result<()> {
-    let (name, definitions) = (context.table_name(name)?, &context.view.definitions);
+    let (name, definitions) = (context.new_name(name)?, &context.view.definitions);
     let schema = definitions.schema(&name.schema)?;
     aliases.iter().try_for_each(|alias| names::check("column", alias))?;
     let view = Arc::new(SqlView {
@@ -57,8 +57,8 @@ pub async fn create_view(
         // It is planned as it will be used, which also finds a view that would refer to itself. A
         // session's own functions are no part of the lake, and so do not count.
         let state = context.engine.planner().state();
-        let plan =
-            Context::new(context.engine, transaction.view.clone(), context.schema, &state).plan_view(&view).await?;
+        let outside = Context::new(context.engine, transaction.view.clone(), context.schema, &state);
+        let plan = Context { session: context.session, ..outside }.plan_view(&view).await?;
         state
             .optimize(&plan)
             .map_err(|error| crate::error::Error::from(error).context(format_args!("view {}", view.name)))?;
@@ -91,7 +91,7 @@ pub async fn create_macro(
     kind: MacroKind,
     given: &[MacroOverload],
 ) -> Result<()> {
-    let name = context.table_name(name)?;
+    let name = context.new_name(name)?;
     let schema = context.view.definitions.schema(&name.schema)?;
     let name = TableName::new(&schema.name, name.table);
     let mut overloads: Vec<Overload> = Vec::new();
@@ -157,7 +157,7 @@ pub fn drop_macro(
     kind: MacroKind,
     if_exists: bool,
 ) -> Result<()> {
-    let (name, definitions) = (context.table_name(name)?, &context.view.definitions);
+    let (name, definitions) = (context.new_name(name)?, &context.view.definitions);
     // Without TABLE, the statement also finds a table macro if there is no scalar one.
     match definitions.find_macro(&name, kind).or_else(|| definitions.find_macro(&name, MacroKind::Table)) {
         Some(routine) => transaction.undefine(&Definition::Macro(routine.clone())),

@@ -1,10 +1,13 @@
 //! CREATE of schemas and tables, and DROP of those and of views.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::sql::sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
-use datafusion::sql::sqlparser::ast::{ColumnDef, CreateTable, ObjectType, SchemaName, Statement, TableConstraint};
+use datafusion::sql::sqlparser::ast::{
+    ColumnDef, CreateTable, ObjectName, ObjectType, SchemaName, Statement, TableConstraint,
+};
 
 use super::{alter, checks, columns};
 use crate::engine::{PlannedQuery, Transaction, time_column};
@@ -12,13 +15,14 @@ use crate::error::{Result, bail};
 use crate::format::column::{Column, ColumnDefault, ColumnType};
 use crate::format::definitions::Definition;
 use crate::format::ids::ColumnId;
-use crate::format::names;
+use crate::format::names::{self, TableName};
 use crate::format::options::{Options, Span, TIME_TO_LIVE};
 use crate::format::table::Table;
 use crate::sql::binder::context::{Context, schema_name};
-use crate::sql::parser::grammar::Alteration;
+use crate::sql::parser::grammar::{Alteration, Existing};
 use crate::sql::parser::parse::Parsed;
 use crate::sql::session::Output;
+use crate::sql::statements::insert;
 
 pub async fn create_or_drop(
     context: &Context<'_>,
@@ -75,7 +79,7 @@ async fn create_table(
     create: &CreateTable,
 ) -> Result<Output> {
     check_clauses(create)?;
-    let (name, definitions) = (context.table_name(&create.name)?, &context.view.definitions);
+    let (name, definitions) = (context.new_name(&create.name)?, &context.view.definitions);
     let exists = definitions.find(&name).is_some();
     if exists && create.if_not_exists {
         return Ok(Output::Done);
@@ -104,8 +108,7 @@ async fn create_table(
         _ => {}
     }
     let replaced = (exists && create.or_replace).then(|| definitions.table(&name)).transpose()?;
-    replaced.into_iter().try_for_each(|old| old.check_rows_removable("replaced"))?;
-    replaced.into_iter().try_for_each(|old| transaction.undefine(&Definition::Table(old.clone())))?;
+    replaced.into_iter().try_for_each(|old| drop_replaced(transaction, old))?;
     let targets: Vec<usize> = (0..columns.len()).collect();
     let table = transaction.create_table(&name, columns)?;
     let comment = |definition: &ColumnDef| {
@@ -114,18 +117,50 @@ async fn create_table(
     let alterations: Vec<_> = create.columns.iter().filter_map(comment).chain(constraints(create)?).collect();
     let table = alter::table(context, transaction, table, &alterations).await?;
     let table = alter::table(context, transaction, table, &parsed.table_clauses).await?;
-    if replaced.is_some_and(|old| has_time_to_live(old, &context.view.options))
-        && !has_time_to_live(&table, &transaction.view.options)
-    {
+    replaced.into_iter().try_for_each(|old| check_time_to_live(context, transaction, (old, &table), &name))?;
+    let Some(plan) = plan.filter(|_| !parsed.has_no_data) else { return Ok(Output::Done) };
+    let query = PlannedQuery::of(context.frame(insert::assigned(plan, table.columns().iter())?)?).await?;
+    replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
+    transaction.insert_query(&table, &targets, query).await.map(Output::Changed)
+}
+
+pub fn create_like(
+    context: &Context<'_>,
+    transaction: &mut Transaction,
+    (name, existing): (&ObjectName, Existing),
+    model: &ObjectName,
+) -> Result<()> {
+    let (name, definitions) = (context.new_name(name)?, &context.view.definitions);
+    let replaced = match (definitions.find(&name), existing) {
+        (Some(_), Existing::Keep) => return Ok(()),
+        (Some(_), Existing::Replace) => Some(definitions.table(&name)?),
+        _ => None,
+    };
+    let holder = context.for_queries().about(context.for_queries().is_temporary(model));
+    let model = holder.view.definitions.table(&holder.table_name(model)?)?;
+    replaced.into_iter().try_for_each(|old| drop_replaced(transaction, old))?;
+    let table = transaction.create_like(&name, model, &holder.view.options)?;
+    replaced.into_iter().try_for_each(|old| check_time_to_live(context, transaction, (old, &table), &name))
+}
+
+fn drop_replaced(transaction: &mut Transaction, old: &Arc<Table>) -> Result<()> {
+    old.check_rows_removable("replaced")?;
+    transaction.undefine(&Definition::Table(old.clone()))
+}
+
+fn check_time_to_live(
+    context: &Context<'_>,
+    transaction: &Transaction,
+    (old, new): (&Table, &Table),
+    name: &TableName,
+) -> Result<()> {
+    if has_time_to_live(old, &context.view.options) && !has_time_to_live(new, &transaction.view.options) {
         bail!(
             Invalid,
             "replacing table {name} would end its time to live; give its TBLPROPERTIES again, or unset them first"
         );
     }
-    let Some(plan) = plan else { return Ok(Output::Done) };
-    let query = PlannedQuery::of(context.frame(plan)?).await?;
-    replaced.into_iter().for_each(|old| transaction.guard_replaced(old));
-    transaction.insert_query(&table, &targets, query).await.map(Output::Changed)
+    Ok(())
 }
 
 fn has_time_to_live(table: &Table, options: &Options) -> bool {
@@ -159,6 +194,7 @@ fn check_clauses(create: &CreateTable) -> Result<()> {
         constraints: Vec::new(),
         query: None,
         or_replace: false,
+        temporary: false,
         if_not_exists: false,
         ..create.clone()
     };
