@@ -12,6 +12,7 @@ mod epoch;
 mod given;
 mod grow;
 mod inferred;
+mod parse;
 mod read;
 mod write;
 

@@ -13,7 +13,6 @@ use super::given::Clock;
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::coerce::Coercion;
 use crate::format::column::{ColumnType, Container};
-use crate::format::document::{Document, Shape};
 use crate::format::types::LeafType;
 use crate::format::value::{Value, infinity};
 use crate::format::{arrays, text, variant};
@@ -85,7 +84,7 @@ fn convert_leaf(value: Value<'_>, ty: LeafType) -> Result<Wanted> {
         (Value::Bytes(bytes), LeafType::Blob | LeafType::Geometry) => {
             Wanted::Seq(bytes.iter().copied().map(Wanted::U8).collect())
         }
-        (Value::Text(json), LeafType::Json) => of_document(&Document::of_json(&json))?,
+        (Value::Text(json), LeafType::Json) => super::parse::parse(&json)?,
         (value, LeafType::Variant) => {
             let json = variant::to_json(&arrays::build(ty, [Ok(Some(value))].into_iter())?)?;
             convert(arrays::value_at(&json, LeafType::Json, 0), &LeafType::Json.into())?
@@ -93,28 +92,6 @@ fn convert_leaf(value: Value<'_>, ty: LeafType) -> Result<Wanted> {
         (value, _) if ty.is_timestamp() || ty.is_time() => Wanted::String(text::format_iso(&value, ty)),
         (value, _) if ty.is_number() => Wanted::Newtype(Wanted::String(text::format(&value, ty)).into()),
         (value, _) => Wanted::String(text::format(&value, ty)),
-    })
-}
-
-/// `serde_json`'s own parser may miss a float's last bit.
-fn of_document(document: &Document<'_>) -> Result<Wanted> {
-    Ok(match document.shape()? {
-        Shape::Scalar(Value::Int(int), LeafType::Boolean) => Wanted::Bool(int != 0),
-        Shape::Scalar(Value::Int(int), _) => {
-            let whole = int.try_into().map(Wanted::U64).or_else(|_| int.try_into().map(Wanted::I64));
-            whole.unwrap_or(Wanted::F64(int as f64))
-        }
-        Shape::Scalar(Value::Float(float), _) if float.is_infinite() && document.is_huge_number() => {
-            bail!(Invalid, "the number {:.80} is too large for an f64", document.to_json(None)?)
-        }
-        Shape::Scalar(Value::Float(float), _) => Wanted::F64(float),
-        Shape::Scalar(Value::Text(text), _) => Wanted::String(text.into_owned()),
-        Shape::Scalar(..) | Shape::Null => Wanted::Unit,
-        Shape::List(items) => Wanted::Seq(items.iter().map(of_document).collect::<Result<_>>()?),
-        Shape::Object(members) => {
-            let entries = members.iter().map(|(key, value)| Ok((Wanted::String(key.to_string()), of_document(value)?)));
-            Wanted::Map(entries.collect::<Result<_>>()?)
-        }
     })
 }
 

@@ -158,6 +158,14 @@ async fn strings_and_raw_values_are_json_text(place: Place) {
         lake.session().query("SELECT text, v FROM t ORDER BY raw IS NULL", &[]).await.unwrap();
     assert_eq!(read, [(json!(123), json!({"a": 1.5})), (json!("123"), json!(f64::from_bits(0x000f_ffff_ffff_ffff)))]);
 
-    let deep = (0..300).fold(json!(1), |inner, _| json!([inner]));
-    assert_error(lake.append("t", rows(json!([{"raw": deep}]))).await, ErrorKind::Invalid, "nested more than 200 deep");
+    let nested = |depth| (0..depth).fold(json!(1), |inner, _| Value::Array(vec![inner]));
+    lake.append("t", rows(json!([{"within": nested(200), "v": nested(200)}]))).await.unwrap();
+    let read: Vec<(Value, Value)> =
+        lake.session().query("SELECT within, v FROM t WHERE text IS NULL", &[]).await.unwrap();
+    assert_eq!(read, [(nested(200), nested(200))]);
+    assert_error(
+        lake.append("t", rows(json!([{"raw": nested(201)}]))).await,
+        ErrorKind::Invalid,
+        "nested more than 200 deep",
+    );
 }
