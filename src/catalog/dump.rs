@@ -130,6 +130,12 @@ impl CatalogConnection {
                     let rows = self.select(&columns, table, "WHERE key <> 'data_path'", &[]).await?;
                     last.push(insertion(table, &fields, &rows)?);
                 }
+                "rowlake_meta" if self.has_table(table).await? => {
+                    let rows = self.select(&columns, table, super::tables::ONLY_SEQUENCES, &[]).await?;
+                    if rows.first().is_some() {
+                        last.push(insertion(table, &fields, &rows)?);
+                    }
+                }
                 _ if table.starts_with("rowlake_") && !(CARRIED.contains(&table) && self.has_table(table).await?) => {}
                 _ => self.dump_table(table, &columns, &fields, &mut target).await?,
             }

@@ -17,6 +17,7 @@ mod options;
 mod ownership;
 mod read;
 pub mod runtime;
+pub mod sequences;
 mod stored;
 mod write;
 

@@ -67,6 +67,11 @@ fn the_command_line() {
 }
 
 #[test]
+fn sessions() {
+    check("docs/sessions.md");
+}
+
+#[test]
 fn keyed_tables() {
     check("docs/keys.md");
 }

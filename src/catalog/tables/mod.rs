@@ -31,6 +31,7 @@ pub use history::Block;
 pub use jobs::JobRecord;
 pub use leases::{LeaseRecord, Pinned};
 pub(super) use options::options_digest;
+pub(super) use sequences::ONLY_SEQUENCES;
 pub use snapshots::{Probe, SnapshotRecord};
 
 use super::CatalogConnection;

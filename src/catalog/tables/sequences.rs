@@ -7,6 +7,8 @@ use crate::format::ids::SchemaId;
 use crate::format::names::fold;
 use crate::format::sequence::Sequence;
 
+pub const ONLY_SEQUENCES: &str = "WHERE key LIKE 'sequence %'";
+
 fn key(schema: SchemaId, name: &str) -> String {
     format!("sequence {schema} {}", fold(name))
 }

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::{Scope, typer};
 use crate::engine::optimizer::typing::zone;
+use crate::engine::sequences::PendingSequences;
 use crate::error::{Result, bail, error};
 use crate::format::ids::SnapshotId;
 use crate::format::names::{self, fold};
@@ -28,6 +29,7 @@ pub struct SessionValues {
     pub variables: HashMap<String, Expr>,
     pub last_commit: Option<SnapshotId>,
     pub drawn: Drawn,
+    pub sequences: PendingSequences,
 }
 
 impl SessionValues {
@@ -67,7 +69,7 @@ impl Scope<'_> {
                 found.cloned().unwrap_or(lit(ScalarValue::Null))
             }
             ("nextval" | "currval", [Some(sequence)], Some(session)) => {
-                Box::pin(sequences::call(context, name, sequence, &session.drawn)).await?
+                Box::pin(sequences::call(context, name, sequence, session)).await?
             }
             _ => bail!(Invalid, "{name} is not supported with these arguments; a name is given as constant text"),
         })

@@ -33,7 +33,8 @@ impl Session {
         Box::pin(async move {
             let transaction = self.transaction.take().ok_or_else(no_transaction)?;
             let (temporary, read) = (self.take_temporary_work(), transaction.view.snapshot.id);
-            let (position, commit) = (transaction.position.clone(), transaction.finish(Ok(())).boxed());
+            let (position, sequences) = (transaction.position.clone(), std::mem::take(&mut self.values.sequences));
+            let commit = sequences.around(transaction.finish(Ok(())).boxed()).boxed();
             let snapshot = match position {
                 Some(position) => self.engine.once(&position, commit).boxed().await?.ok_or_else(Error::repeat)?.1,
                 None => commit.await?.1,
@@ -73,6 +74,7 @@ impl Session {
         Box::pin(async move {
             let work =
                 [self.transaction.take().ok_or_else(no_transaction)?].into_iter().chain(self.take_temporary_work());
+            self.values.sequences = Default::default();
             for transaction in work {
                 transaction.rollback().await;
             }
@@ -116,16 +118,18 @@ impl Session {
 
 /// A transaction as it was. The files that it writes afterwards are deleted at its end, unless it still names them.
 #[cfg(feature = "server")]
-pub struct Savepoint(Transaction, Option<super::temporary::Open>);
+pub struct Savepoint(Transaction, Option<super::temporary::Open>, crate::engine::sequences::PendingSequences);
 
 #[cfg(feature = "server")]
 impl Session {
     pub(crate) fn savepoint(&mut self) -> Result<Savepoint> {
-        Ok(Savepoint(self.open()?.clone(), self.temporary.as_ref().and_then(|temporary| temporary.open.clone())))
+        let temporary = self.temporary.as_ref().and_then(|temporary| temporary.open.clone());
+        Ok(Savepoint(self.open()?.clone(), temporary, self.values.sequences.clone()))
     }
 
     pub(crate) fn return_to(&mut self, savepoint: &Savepoint) -> Result<()> {
         self.open()?.clone_from(&savepoint.0);
+        self.values.sequences.clone_from(&savepoint.2);
         self.temporary.iter_mut().for_each(|temporary| temporary.open.clone_from(&savepoint.1));
         Ok(())
     }

@@ -87,8 +87,10 @@ impl Session {
             Command::Setting(setting) => stop.before(self.setting(setting, params).boxed()).await,
             _ if !params.is_empty() => bail!(Invalid, "the statement takes no parameters"),
             Command::Sequence(change) => {
-                let context = self.reading(params).boxed().await?;
-                sequences::run(&context, change).boxed().await.map(|()| Output::Done)
+                let mut pending = self.values.sequences.clone();
+                sequences::run(&self.reading(params).boxed().await?, change, &mut pending).boxed().await?;
+                self.values.sequences = pending;
+                Ok(Output::Done)
             }
             Command::Define(definition) => self.write(WriteStatement::Define(definition), params, stop).boxed().await,
             Command::Show(show) => {

@@ -96,7 +96,7 @@ impl Drop for Statement {
 fn verb_of(command: &Command, tag: String) -> Verb {
     match command {
         Command::Copy(_) => Verb::Copy,
-        Command::Define(_) => Verb::Write(tag),
+        Command::Define(_) | Command::Sequence(_) => Verb::Write(tag),
         Command::Standard(parsed) if WriteStatement::standard(parsed).is_some() => Verb::Write(tag),
         _ => {
             ["SELECT", "SHOW", "EXPLAIN"].into_iter().find(|query| *query == tag).map_or(Verb::Other(tag), Verb::Query)

@@ -1,7 +1,4 @@
 //! Sequences: CREATE, DROP, `nextval` and `currval`.
-//!
-//! Each change is a catalog transaction of its own under the writers' lock, and is durable before its values are used. So no
-//! value comes twice, and those of a statement that fails are never given.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
@@ -15,61 +12,33 @@ use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs, ScalarUD
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use crate::catalog::Batch;
-use crate::engine::Engine;
-use crate::error::{Error, Result, bail, error, sqlstate};
-use crate::format::ids::SchemaId;
-use crate::format::names::{self, TableName, fold};
+use crate::engine::sequences::{NewSequence, PendingSequences, SequenceKey, SequencePlace};
+use crate::error::{Result, bail, error, sqlstate};
+use crate::format::names;
 use crate::format::sequence::Sequence;
+use crate::sql::binder::SessionValues;
 use crate::sql::binder::context::{Context, parts, read_only};
 use crate::sql::parser::grammar::{Existing, SequenceChange};
 
 /// The value that a session last drew from each sequence.
-pub type Drawn = Arc<Mutex<HashMap<(SchemaId, String), i64>>>;
+pub type Drawn = Arc<Mutex<HashMap<SequenceKey, i64>>>;
 
-#[derive(Debug)]
-struct Place {
-    engine: Engine,
-    schema: SchemaId,
-    name: TableName,
+fn place_of(context: &Context<'_>, parts: &[&str]) -> Result<SequencePlace> {
+    let name = context.table_name_in(&context.view.definitions, parts)?;
+    names::check_key("sequence", &name.table)?;
+    Ok(SequencePlace {
+        engine: context.engine.clone(),
+        schema: context.view.definitions.schema(&name.schema)?.id,
+        name,
+    })
 }
 
-impl Place {
-    fn of(context: &Context<'_>, parts: &[&str]) -> Result<Self> {
-        let name = context.table_name_in(&context.view.definitions, parts)?;
-        names::check_key("sequence", &name.table)?;
-        Ok(Self { engine: context.engine.clone(), schema: context.view.definitions.schema(&name.schema)?.id, name })
-    }
-
-    fn key(&self) -> (SchemaId, String) {
-        (self.schema, fold(&self.name.table))
-    }
-
-    fn missing(&self) -> Error {
-        error!(NotFound, "sequence {} does not exist", self.name).coded(sqlstate::NO_TABLE)
-    }
-
-    async fn change<T>(&self, change: impl FnOnce(&mut Option<Sequence>) -> Result<T>) -> Result<T> {
-        self.engine.committer()?;
-        let (mut connection, mut batch) = (self.engine.state().catalog.connection().await?, Batch::default());
-        connection.begin_write().await?;
-        let mut sequence = connection.sequence(self.schema, &self.name.table).await?;
-        let outcome = change(&mut sequence);
-        if outcome.is_ok() {
-            batch.put_sequence(self.schema, &self.name.table, sequence);
-        }
-        connection.apply(batch).await.and(outcome)
-    }
-}
-
-pub async fn run(context: &Context<'_>, statement: &SequenceChange) -> Result<()> {
+/// Inside BEGIN it changes only what is `pending`.
+pub async fn run(context: &Context<'_>, statement: &SequenceChange, pending: &mut PendingSequences) -> Result<()> {
     context.check_writable()?;
-    if context.in_transaction {
-        let refusal = error!(Unsupported, "a sequence is created or dropped at once, and so not inside BEGIN");
-        return Err(refusal.coded(sqlstate::IN_TRANSACTION));
-    }
+    context.engine.committer()?;
     let (SequenceChange::Create(name, ..) | SequenceChange::Drop { name, .. }) = statement;
-    let place = Place::of(context, &parts(name)?)?;
+    let place = place_of(context, &parts(name)?)?;
     let change = |stored: &mut Option<Sequence>| {
         *stored = match (statement, *stored) {
             (SequenceChange::Create(_, Existing::Fail, _), Some(_)) => {
@@ -84,22 +53,48 @@ pub async fn run(context: &Context<'_>, statement: &SequenceChange) -> Result<()
         };
         Ok(())
     };
-    place.change(change).await
+    if !context.in_transaction {
+        return place.change(change).await;
+    }
+
+    let own = pending.0.get(&place.key()).map(|(_, new)| new.as_ref().and_then(|new| *new.lock()));
+    let mut sequence = match own {
+        Some(own) => own,
+        None => place.load().await?,
+    };
+    let (existed, is_stored) = (sequence.is_some(), own.map_or(sequence.is_some(), |own| own.is_none()));
+    change(&mut sequence)?;
+    match (statement, sequence) {
+        (SequenceChange::Create(_, Existing::Keep, _), _) if existed => {}
+        (_, Some(_)) if is_stored || place.schema.0 < 0 => {
+            let refusal = error!(
+                Unsupported,
+                "replacing a sequence, or creating one in a new schema, is not supported inside BEGIN"
+            );
+            return Err(refusal.coded(sqlstate::IN_TRANSACTION));
+        }
+        (_, None) if !is_stored => drop(pending.0.remove(&place.key())),
+        (_, new) => drop(pending.0.insert(place.key(), (place, new.map(|new| Arc::new(Some(new).into()))))),
+    }
+    Ok(())
 }
 
 /// A call of `nextval` or `currval`.
-pub async fn call(context: &Context<'_>, function: &str, sequence: &str, drawn: &Drawn) -> Result<Expr> {
+pub async fn call(context: &Context<'_>, function: &str, sequence: &str, session: &SessionValues) -> Result<Expr> {
     let parts =
         names::split_qualified(sequence).ok_or_else(|| error!(Invalid, "{sequence} is not a sequence's name"))?;
-    let place = Place::of(context, &Vec::from_iter(parts.iter().map(String::as_str)))?;
-    let mut connection = context.engine.state().catalog.connection().await?;
-    connection.sequence(place.schema, &place.name.table).await?.ok_or_else(|| place.missing())?;
+    let place = place_of(context, &Vec::from_iter(parts.iter().map(String::as_str)))?;
+    let new = match session.sequences.0.get(&place.key()) {
+        Some((_, new)) => Some(new.clone().ok_or_else(|| place.missing())?),
+        None => place.load().await?.map(|_| None).ok_or_else(|| place.missing())?,
+    };
     let call = Call {
         id: Uuid::now_v7(),
         function: function.to_owned(),
         signature: Signature::any(1, Volatility::Volatile),
         is_read_only: context.is_read_only,
-        drawn: drawn.clone(),
+        drawn: session.drawn.clone(),
+        new,
         place,
     };
     Ok(AsyncScalarUDF::new(Arc::new(call)).into_scalar_udf().call(vec![lit(sequence)]))
@@ -111,7 +106,9 @@ struct Call {
     id: Uuid,
     function: String,
     signature: Signature,
-    place: Place,
+    place: SequencePlace,
+    /// The sequence, if the open transaction has created it.
+    new: Option<NewSequence>,
     is_read_only: bool,
     drawn: Drawn,
 }
@@ -140,7 +137,11 @@ impl Call {
             let values: Result<Vec<_>> = (0..count).map(|_| sequence.draw()).collect();
             values.map_err(|error| error.context(format_args!("sequence {}", self.place.name)))
         };
-        let values = self.place.change(draw).await?;
+        let own = self.new.as_ref().map(|new| new.lock()).filter(|new| new.is_some()).map(|mut new| draw(&mut new));
+        let values = match own {
+            Some(values) => values?,
+            None => self.place.change(draw).await?,
+        };
         self.drawn.lock().extend(values.last().map(|last| (self.place.key(), *last)));
         Ok(values)
     }
