@@ -87,11 +87,12 @@ impl Connection {
             Self { wire, slot, session, settings, first_settings, block, savepoints, catalog, statements, portals };
         let ended = connection.converse().await;
         connection.roll_back().await;
-        let Self { mut wire, slot, .. } = connection;
+        let Self { mut wire, slot, session, .. } = connection;
         // A client that comes again at once finds room.
         drop(slot);
         let last_words = ended.err().and_then(|error| wire.put(wire::report(Severity::Fatal, &error, None)).ok());
         wire.close(last_words.is_some()).await;
+        session.close().await;
     }
 
     /// Puts changed settings into effect, and tells the client those of them that it follows.

@@ -244,7 +244,8 @@ impl Connection {
             }
             Verb::ResetAll { is_discard } => {
                 if *is_discard {
-                    self.session = self.slot.shared.lake.session();
+                    self.portals.clear();
+                    std::mem::replace(&mut self.session, self.slot.shared.lake.session()).close().await;
                     self.statements.retain(|name, _| name.is_empty());
                 }
                 self.settings = self.first_settings.clone();

@@ -89,3 +89,14 @@ async fn parameters_and_files_follow_the_time_zone() {
     let local = session.one("SELECT snapshot_time::TIMESTAMP FROM snapshots() WHERE snapshot_id = 2").await;
     assert_eq!(session.one(&format!("SELECT count(*) FROM t AT (TIMESTAMP => '{local}')")).await, "1");
 }
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_command_leaves_no_temporary_table_behind() {
+    let (folder, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_rowlake"));
+    command.current_dir(&folder).env("TMPDIR", scratch.path()).env_remove("ROWLAKE_LAKE");
+    let sql = "CREATE TEMP TABLE t AS FROM range(100); DELETE FROM t WHERE value > 98 RETURNING value";
+    assert_eq!(command.args(["sql", "--format", "csv", sql]).output().unwrap().stdout, b"value\n99\n");
+    assert_eq!(std::fs::read_dir(&scratch).unwrap().count(), 0);
+}

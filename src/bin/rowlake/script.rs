@@ -37,6 +37,7 @@ pub async fn run(builder: LakeBuilder, sql: &Sql) -> Result<()> {
             session.sql("ROLLBACK").await?;
             print::note(format_args!("the open transaction was rolled back"));
         }
+        session.close().await;
         outcome
     })
     .await;

@@ -65,17 +65,27 @@ pub fn take_no_data(tokens: &mut Vec<TokenWithSpan>) -> bool {
     length == 3
 }
 
+/// Whether a DESCRIBE or a SHOW in parentheses begins here.
+pub(super) fn is_described(tokens: &[TokenWithSpan], open: usize) -> bool {
+    let Some([before, first, _, next, ..]) = open.checked_sub(1).and_then(|before| tokens.get(before..)) else {
+        return false;
+    };
+    *first == Token::LParen
+        && matches!(keyword(tokens, open + 1), DESCRIBE | DESC | SHOW)
+        && matches!(next.token, Token::Word(_) | Token::LParen)
+        && (matches!(keyword(tokens, open - 1), FROM | JOIN | AS) || *before == Token::Comma)
+}
+
 /// Makes a query of each `(DESCRIBE ..)` and `(SHOW ..)`.
 pub fn expand_described(tokens: &mut Vec<TokenWithSpan>) {
     for open in (1..tokens.len().saturating_sub(2)).rev() {
-        if tokens[open] != Token::LParen
-            || !matches!(keyword(tokens, open + 1), DESCRIBE | DESC | SHOW)
-            || !matches!(tokens[open + 2].token, Token::Word(_) | Token::LParen)
-            || !(matches!(keyword(tokens, open - 1), FROM | JOIN | AS) || tokens[open - 1] == Token::Comma)
-        {
+        if !is_described(tokens, open) {
             continue;
         }
         let close = open + outermost(&tokens[open..]).nth(1).unwrap_or(tokens.len() - open) - 1;
+        if tokens[close] != Token::RParen {
+            continue;
+        }
         let spelled = |token: &TokenWithSpan| match &token.token {
             Token::Word(word) if word.quote_style.is_some() => quote(&word.value),
             Token::SingleQuotedString(text) => string_literal(text),

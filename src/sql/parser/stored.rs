@@ -144,6 +144,11 @@ pub fn store(Source(tokens): &Source, definitions: &Definitions) -> Result<Strin
         }
         let foreign = match (ahead(0), keyword(tokens, index), keyword(tokens, index + 1), keyword(tokens, index + 2)) {
             (Token::Placeholder(name), ..) => bail!(Invalid, "a stored definition cannot take the parameter {name}"),
+            (_, Keyword::DESCRIBE | Keyword::SHOW, ..)
+                if super::clauses::is_described(tokens, index.saturating_sub(1)) =>
+            {
+                bail!(Unsupported, "DESCRIBE and SHOW are not supported in a view or a macro")
+            }
             (Token::Div, ..) => return Ok(Some("//".to_owned())),
             // DuckDB takes `u&'..'` and `u&".."` for Unicode escapes, on which its parser fails.
             (Token::Ampersand, ..) if index > 0 && token(tokens, index - 1).to_string().eq_ignore_ascii_case("u") => {

@@ -178,6 +178,15 @@ impl Session {
         Ok(Arc::make_mut(&mut self.state).register_udwf(function.into()).map(drop)?)
     }
 
+    /// Rolls back any open transaction, and removes the temporary tables. Dropping the session does both too, but in the
+    /// background, which a process that is about to exit may not finish.
+    pub async fn close(mut self) {
+        self.rollback().await.ok();
+        if let Some(temporary) = self.temporary {
+            temporary.close().await;
+        }
+    }
+
     /// Whether a `BEGIN` is waiting for its `COMMIT` or `ROLLBACK`.
     pub fn in_transaction(&self) -> bool {
         self.transaction.is_some()

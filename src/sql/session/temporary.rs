@@ -53,6 +53,12 @@ impl Temporary {
         Ok(Self { engine: engine.await?, open: None })
     }
 
+    /// The folder goes with the last handle, which after this is no thread's of the private lake.
+    pub async fn close(self) {
+        drop(self.open);
+        self.engine.close().await;
+    }
+
     /// No one else writes to them, so the cache is current.
     pub fn context<'a>(&'a self, state: &'a SessionState) -> Context<'a> {
         let (view, overlays) = match &self.open {

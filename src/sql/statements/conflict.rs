@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{
     ConflictTarget, DoUpdate, Expr, Ident, Insert, OnConflictAction, OnInsert, SqliteOnConflict,
@@ -117,6 +118,18 @@ async fn compile(
     let compile = |expr| -> Result<_> {
         if has_subquery(&expr) {
             bail!(Unsupported, "a subquery in DO UPDATE is not supported; put it in the rows to insert, or use MERGE");
+        }
+        let mut waits = None;
+        expr.exists(|part| {
+            if let datafusion::logical_expr::Expr::ScalarFunction(call) = part
+                && call.func.as_async().is_some()
+            {
+                waits = Some(call.name().to_owned());
+            }
+            Ok(waits.is_some())
+        })?;
+        if let Some(function) = waits {
+            bail!(Unsupported, "{function} is not supported in DO UPDATE; put it in the rows to insert, or use MERGE");
         }
         Ok(optimizer::compile(expr, &schema, scope.context.state().execution_props())?)
     };
