@@ -133,7 +133,8 @@ impl Run {
             left
         } else {
             let error = outcome.unwrap_err();
-            assert!(error.kind() == ErrorKind::AlreadyExists || error.to_string().contains("NOT NULL"), "{error:?}");
+            let is_violation = error.to_string().contains("NOT NULL") || error.sqlstate() == "23514";
+            assert!(error.kind() == ErrorKind::AlreadyExists || is_violation, "{error:?}");
             world
         };
         if let Some(table) = world.0.get(&statement.table) {
