@@ -68,4 +68,5 @@ mod text;
 mod transactions;
 mod uptime;
 mod values;
+mod variants;
 mod versions;
