@@ -53,40 +53,35 @@ fn errors_of(expr: &Expr, part: &Part) -> Option<Part> {
 }
 
 pub fn into_scans(node: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
-    let computes = matches!(
-        node,
-        LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Sort(_)
-    );
+    let computes = match &node {
+        // The keys of grouping sets take no aliases.
+        LogicalPlan::Aggregate(groups) => !groups.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))),
+        LogicalPlan::Projection(_) => true,
+        other => passes_columns(other),
+    };
     let is_part =
         |expr: &Expr| matches!(Function::called_by(expr), Some((Function { op: Op::Field(_) | Op::Path(_), .. }, _)));
-    let (true, [input]) = (computes && plans::any_part(&node, is_part), &node.inputs()[..]) else {
+    if !(computes && plans::any_part(&node, is_part)) {
         return Ok(Transformed::no(node));
-    };
-    let (mut input, names, mut failure, mut is_changed) =
-        (LogicalPlan::clone(input), NamePreserver::new(&node), None, false);
+    }
+    let (mut inputs, names, mut failure, mut is_changed) = (inputs_of(&node), NamePreserver::new(&node), None, false);
     let mut column_for = |expr: &Expr| {
         let (column, part) = part_of(expr)?;
         let mut columns = Vec::new();
         for part in [errors_of(expr, &part), Some(part)].into_iter().flatten() {
-            let (wider, added) = supply(&input, column, &part).map_err(|error| failure = Some(error)).ok()??;
+            let added = supply_among(&mut inputs, column, &part).map_err(|error| failure = Some(error)).ok()??;
             columns.insert(0, Expr::Column(added));
-            (input, is_changed) = (wider, true);
+            is_changed = true;
         }
         if columns.len() > 1 { Some(Op::Checked.call(columns)) } else { columns.pop() }
     };
     let rewritten = |expr: Expr| Ok(names.save(&expr).restore(plans::replaced(expr, &mut column_for)?));
-    let exprs = match &node {
-        // The keys of grouping sets take no aliases.
-        LogicalPlan::Aggregate(groups) if groups.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_))) => {
-            return Ok(Transformed::no(node));
-        }
-        _ => node.expressions().into_iter().map(rewritten).collect::<Result<Vec<_>>>()?,
-    };
+    let exprs = node.expressions().into_iter().map(rewritten).collect::<Result<Vec<_>>>()?;
     match failure {
         Some(error) => Err(error),
         None if !is_changed => Ok(Transformed::no(node)),
         None => {
-            let wider = node.with_new_exprs(exprs, vec![input])?;
+            let wider = node.with_new_exprs(exprs, inputs)?;
             plans::project_as(wider, plans::columns(node.schema()), node.schema()).map(Transformed::yes)
         }
     }
@@ -118,6 +113,10 @@ fn supply(plan: &LogicalPlan, whole: &Column, part: &Part) -> Result<Option<(Log
             let Some((input, added)) = below(&alias.input, &alias.input.schema().qualified_field(index).into())? else {
                 return Ok(None);
             };
+            // An alias tells columns of one name apart by their order, which this one could change.
+            if input.schema().fields_with_unqualified_name(&added.name).len() > 1 {
+                return Ok(None);
+            }
             let (position, wider) = (input.schema().index_of_column(&added)?, rebuilt(vec![input])?);
             let added = wider.schema().qualified_field(position).into();
             Some((wider, added))
@@ -131,22 +130,38 @@ fn supply(plan: &LogicalPlan, whole: &Column, part: &Part) -> Result<Option<(Log
                 added,
             ))
         }
-        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
-            match below(plan.inputs()[0], whole)? {
-                Some((input, added)) => Some((rebuilt(vec![input])?, added)),
+        _ if passes_columns(plan) => {
+            let mut inputs = inputs_of(plan);
+            match stack::with(STEP, || supply_among(&mut inputs, whole, part))? {
+                Some(added) => Some((rebuilt(inputs)?, added)),
                 None => None,
             }
         }
-        // A part of a NULL is NULL, so an outer join's rows are the same either way.
-        LogicalPlan::Join(join) if !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark) => {
-            let (mut sides, side) = (
-                vec![LogicalPlan::clone(&join.left), LogicalPlan::clone(&join.right)],
-                usize::from(!join.left.schema().has_column(whole)),
-            );
-            let Some((input, added)) = below(&sides[side], whole)? else { return Ok(None) };
-            sides[side] = input;
-            Some((rebuilt(sides)?, added))
-        }
         _ => None,
     })
+}
+
+/// Widens the input that has the column, unless the new one would clash with another input's.
+fn supply_among(inputs: &mut [LogicalPlan], whole: &Column, part: &Part) -> Result<Option<Column>> {
+    let Some(side) = inputs.iter().position(|input| input.schema().has_column(whole)) else { return Ok(None) };
+    let Some((wider, added)) = supply(&inputs[side], whole, part)? else { return Ok(None) };
+    if inputs.iter().enumerate().any(|(other, input)| other != side && input.schema().has_column(&added)) {
+        return Ok(None);
+    }
+    inputs[side] = wider;
+    Ok(Some(added))
+}
+
+/// Whether a node does the same when its inputs have more columns.
+fn passes_columns(node: &LogicalPlan) -> bool {
+    match node {
+        LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::Window(_) => true,
+        // A part of a NULL is NULL, so an outer join's rows are the same either way.
+        LogicalPlan::Join(join) => !matches!(join.join_type, JoinType::LeftMark | JoinType::RightMark),
+        _ => false,
+    }
+}
+
+fn inputs_of(node: &LogicalPlan) -> Vec<LogicalPlan> {
+    node.inputs().into_iter().cloned().collect()
 }

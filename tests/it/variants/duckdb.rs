@@ -1,5 +1,7 @@
 //! Shredded files that one engine writes and the other reads.
 
+use serde_json::Value;
+
 use super::mixes::{PATHS, assert_holds, at, filling, mix};
 use super::{assert_same, give, parsed, shredded};
 use crate::support::duckdb::DuckDb;
@@ -29,8 +31,9 @@ async fn it_reads_ours(place: Place) {
 async fn we_read_its_own(place: Place) {
     for mut seed in seeds() {
         let (place, (values, writes)) = (place.another(), mix(&mut seed));
-        // DuckDB's writer drops a key that differs from a shredded one only in its case.
-        let values = parsed(values.iter().map(|value| value.to_string().replace("\"A\"", "\"Z\"")).collect());
+        // DuckDB's writer drops a key that differs from a shredded one only in its case, and empties a string of 64 bytes.
+        let spared = |value: &Value| value.to_string().replace("\"A\"", "\"Z\"").replace("long ", "lengthy ");
+        let values = parsed(values.iter().map(spared).collect());
         let lake = place.open().await;
         give(&lake, &values).await;
         DuckDb::attach_with(&place, ", DATA_INLINING_ROW_LIMIT 0").run(&filling(&writes));

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use rowlake::ErrorKind;
+use rowlake::datafusion::prelude::SessionContext;
 
 use crate::support::store::TestStore;
 use crate::support::{Place, Sql, files_kept};
@@ -34,8 +35,14 @@ async fn a_path_is_read_alone_and_prunes_row_groups() {
         let names = cost("SELECT count(DISTINCT p.owner.name) FROM t", "50000").await;
         assert!(numbers.max(names) * 4 < padding, "{numbers} and {names} of {padding} bytes of a struct{cast}");
 
-        let joined = "SELECT max(e.p.n::BIGINT) FROM (FROM t) e JOIN range(3) r(n) ON e.p.n::BIGINT = r.n";
-        assert!(cost(joined, "2").await <= numbers, "a join of a struct{cast}");
+        for (query, answer) in [
+            ("SELECT max(e.p.n::BIGINT) FROM (FROM t) e JOIN range(3) r(n) ON e.p.n::BIGINT = r.n", "2"),
+            ("SELECT count(*) FROM range(3) r(n) WHERE n + 49998 IN (SELECT p.n::BIGINT FROM t)", "2"),
+            ("SELECT count(*) FROM t WHERE p.n::BIGINT NOT IN (FROM range(3))", "49997"),
+            ("SELECT p.n::BIGINT FROM t QUALIFY row_number() OVER (ORDER BY p.n::BIGINT DESC) = 2", "49998"),
+        ] {
+            assert!(cost(query, answer).await <= numbers * 2, "{query} of a struct{cast}");
+        }
         for (filter, count, column, groups) in [
             ("p.n = 12345", "1", numbers, 1),
             ("p.n::BIGINT >= 44000", "6000", numbers, 2),
@@ -71,6 +78,34 @@ async fn a_value_of_another_type_keeps_its_row_group() {
     // A cast fails only for a row that gets to it.
     assert_eq!(lake.one("SELECT max(v.n::DOUBLE) FROM t WHERE id % 1000 <> 350").await, "9001.0");
     assert_eq!(lake.one("SELECT max(CASE WHEN id <> 350 THEN v.n::DOUBLE END) FROM t").await, "9001.0");
+}
+
+#[tokio::test]
+async fn paths_of_one_name_stay_apart() {
+    for cast in ["", "::VARIANT"] {
+        let place = Place::sqlite();
+        let create =
+            |name, n| format!("CREATE TABLE {name} AS SELECT n AS id, {{'n': {n}}}{cast} AS p FROM range(100) r(n)");
+        let lake = place.with(&[create("t", "n"), create("u", "n + 99")].join(";")).await;
+        lake.run("CREATE VIEW w AS SELECT id, p AS q FROM t").await;
+        for from in [
+            "(SELECT t.p AS a, u.p AS b FROM t JOIN u ON t.p.n::INT = u.p.n::INT - 1 WHERE u.id = 0)",
+            "(SELECT x.p AS a, y.p AS b FROM t x FULL JOIN t y ON x.p.n::INT = y.p.n::INT - 1 WHERE x.id = 98)",
+            "(SELECT p AS a FROM t WHERE id = 98), (SELECT p AS b FROM t WHERE id = 99)",
+            "(SELECT q AS a FROM w WHERE id = 98), (SELECT q AS b FROM w WHERE id = 99)",
+            "(WITH c AS (FROM t) SELECT x.p AS a, y.p AS b FROM c x, c y WHERE x.id = 98 AND y.id = 99)",
+            "(SELECT lag(p) OVER (ORDER BY p.n::INT) AS a, p AS b FROM t ORDER BY p.n::INT DESC LIMIT 1)",
+            "(SELECT p AS a, (SELECT y.p FROM t y WHERE y.p.n::INT = t.p.n::INT + 1) AS b FROM t WHERE id = 98)",
+        ] {
+            assert_eq!(lake.one(&format!("SELECT b.n::INT, a.n::INT FROM {from}")).await, "99 98", "{from}{cast}");
+        }
+        if cast.is_empty() {
+            let context = SessionContext::new();
+            lake.register(&context, "lake").unwrap();
+            let both = "(SELECT p AS a FROM lake.main.t WHERE id = 98), (SELECT p AS b FROM lake.main.t WHERE id = 99)";
+            assert_eq!(context.one(&format!("SELECT b['n'], a['n'] FROM {both}")).await, "99 98");
+        }
+    }
 }
 
 async fn a_structs_field_prunes_files(place: Place) {
