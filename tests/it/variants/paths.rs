@@ -56,9 +56,13 @@ async fn a_path_is_read_alone_and_prunes_row_groups() {
             assert!(bytes * 10 <= column * groups * 3 / 2, "{filter} read {bytes} of {column} bytes of a struct{cast}");
         }
 
-        lake.run("DELETE FROM t WHERE id IN (7, 12346)").await;
-        let bytes = cost("SELECT count(*) FROM t WHERE p.n BETWEEN 12340 AND 12349", "9").await;
-        assert!(bytes * 5 < numbers, "{bytes} of {numbers} bytes of a struct{cast} with deletes");
+        // Few deleted rows are skipped, and many are masked.
+        for (deleted, answer) in [("id IN (7, 12346)", "9 111099"), ("id % 3 = 0", "6 74064")] {
+            lake.run(&format!("DELETE FROM t WHERE {deleted}")).await;
+            let bytes =
+                cost("SELECT count(*), sum(p.n::BIGINT) FROM t WHERE p.n BETWEEN 12340 AND 12349", answer).await;
+            assert!(bytes * 5 < numbers, "{bytes} of {numbers} bytes of a struct{cast} without {deleted}");
+        }
     }
 }
 

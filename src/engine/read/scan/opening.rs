@@ -19,6 +19,7 @@ use roaring::RoaringTreemap;
 
 use super::file::{Deletes, ScanFile, Wanted};
 use super::mask::{Mask, is_scattered};
+use super::paths::KeptGroups;
 use super::source::{Facts, Opener};
 use crate::common::stack;
 use crate::common::stack::WithStack;
@@ -89,7 +90,15 @@ impl LakeMorselizer {
         let (morselizer, deferred) = self.opener.masked()?;
         let (address, mask) = (self.readers.reader(&file)?.address, Some(deferred.mask(file.path().as_ref(), hidden)?));
         let open = Arc::new(OpenFile { address, mask, stack: facts.table.layout.stack() });
-        Ok(open.step(morselizer.plan_file(file)?))
+        Ok(open.step(morselizer.plan_file(in_kept_groups(file))?))
+    }
+}
+
+/// For a file that is read without a selection of rows.
+fn in_kept_groups(file: PartitionedFile) -> PartitionedFile {
+    match file.extension().map(KeptGroups::plan) {
+        Some(plan) => file.with_extension(plan),
+        None => file,
     }
 }
 
@@ -115,12 +124,10 @@ impl MorselPlanner for LoadFooter {
                 (readers.reader(&file)?, &readers.facts);
             reader = reader.with_page_index(*is_filtered);
             let footer = reader.metadata().await.map_err(|error| reader.address.blame(error))?;
-            // A choice of row groups does not go together with a selection of rows.
-            let is_whole =
-                matches!(ScanFile::of(&file)?, ScanFile { wanted: Wanted::All, file } if file.mapping.is_none());
+            let has_ids = ScanFile::of(&file)?.file.mapping.is_none();
             if let Some(groups) = path_predicate
                 .as_ref()
-                .filter(|_| is_whole)
+                .filter(|_| has_ids)
                 .and_then(|test| super::paths::row_groups((table, paths), test, &footer))
             {
                 file = file.with_extension(groups);
@@ -135,7 +142,7 @@ impl LakeMorselizer {
     fn plan_rows(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
         match ScanFile::of(&file)?.wanted.clone() {
             // A row selection switches some of the reader's pruning off, so whole files get none.
-            Wanted::All => self.open(file),
+            Wanted::All => self.open(in_kept_groups(file)),
             Wanted::Only(marked) => {
                 Ok(Box::new(Part { morselizer: self.clone(), file, marked, reads_marked: true, start: 0 }))
             }
@@ -194,7 +201,8 @@ impl MorselPlanner for Part {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
         let rows = ScanFile::of(&self.file)?.file.record_count;
         let end = if self.marked.len() > MOST_MARKED { rows.min(self.start + PART_ROWS) } else { rows };
-        let selection = ParquetRowSelection::new(self.selection(end, rows));
+        let kept = self.file.extension::<KeptGroups>().into_iter();
+        let selection = ParquetRowSelection::new(kept.fold(self.selection(end, rows), |rows, kept| kept.narrow(rows)));
         let first = self.morselizer.open(self.file.clone().with_extension(selection))?;
         let rest = (end < rows).then(|| Box::new(Part { start: end, ..*self }) as _);
         Then { first, rest }.plan()

@@ -10,10 +10,11 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column as Name, ScalarValue};
-use datafusion::datasource::physical_plan::parquet::ParquetAccessPlan;
+use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::file::metadata::ParquetMetaData;
+use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::functions::{Reading, try_convert};
@@ -136,7 +137,7 @@ impl Leaves<'_> {
     /// For each row group, whether the typed column is known to have all the values.
     pub fn are_all_typed(&self, footer: &ParquetMetaData) -> Vec<bool> {
         let encoded = self.encoded.as_ref().map(|[_, values]| leaf(footer, values));
-        let is_empty = |group: &parquet::file::metadata::RowGroupMetaData| {
+        let is_empty = |group: &RowGroupMetaData| {
             let nulls = |leaf: Option<usize>| group.column(leaf?).statistics()?.null_count_opt();
             encoded.is_none_or(|leaf| nulls(leaf) == Some(group.num_rows().cast_unsigned()))
         };
@@ -168,7 +169,7 @@ pub(super) fn row_groups(
     (table, paths): (&Table, &[PathColumn]),
     predicate: &PruningPredicate,
     footer: &Arc<ParquetMetaData>,
-) -> Option<ParquetAccessPlan> {
+) -> Option<KeptGroups> {
     let schema = parquet::arrow::parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None).ok()?;
     let ids = FieldIds::of_file(schema.fields());
     // Another writer's bounds of floats may leave a NaN out.
@@ -186,9 +187,26 @@ pub(super) fn row_groups(
         .prune(&Bounds { footer, leaves: leaves.collect() })
         .ok()
         .filter(|may_match| may_match.contains(&false))?;
-    let mut plan = ParquetAccessPlan::new_all(may_match.len());
-    may_match.into_iter().enumerate().filter(|(_, may_match)| !may_match).for_each(|(group, _)| plan.skip(group));
-    Some(plan)
+    let group = |(group, may_match): (&RowGroupMetaData, bool)| RowSelector {
+        row_count: group.num_rows() as usize,
+        skip: !may_match,
+    };
+    Some(KeptGroups(footer.row_groups().iter().zip(may_match).map(group).collect()))
+}
+
+/// The rows of each row group of a file, and whether they are read.
+pub(super) struct KeptGroups(Vec<RowSelector>);
+
+impl KeptGroups {
+    pub fn plan(&self) -> ParquetAccessPlan {
+        let access = |group: &RowSelector| if group.skip { RowGroupAccess::Skip } else { RowGroupAccess::Scan };
+        ParquetAccessPlan::new(self.0.iter().map(access).collect())
+    }
+
+    /// The reader takes a plan or a selection, but not both.
+    pub fn narrow(&self, selection: RowSelection) -> RowSelection {
+        selection.intersection(&self.0.clone().into())
+    }
 }
 
 struct Bounds<'a> {
