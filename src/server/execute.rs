@@ -18,7 +18,7 @@ use super::connection::Connection;
 use super::types::{Sent, measured};
 use super::wire::{self, Formats, Severity};
 use crate::common::stack;
-use crate::error::{Error, ErrorKind, Result, bail, error, sqlstate};
+use crate::error::{Error, ErrorKind, Result, error, sqlstate};
 use crate::frontend::values::stack_for;
 use crate::frontend::{Output, SESSION_SETTINGS, Statement, Stop, TIME_ZONE, Verb, frame_of, quote};
 
