@@ -1,7 +1,7 @@
 //! CHECK constraints and append-only tables, by the ways to write that are not a session's SQL.
 
 use rowlake::datafusion::prelude::SessionContext;
-use rowlake::{ErrorKind, Import};
+use rowlake::{AppendOptions, Batches, ErrorKind, Import};
 
 use crate::support::duckdb::DuckDb;
 use crate::support::{Place, Sql, assert_error, assert_sound, ids};
@@ -70,4 +70,14 @@ async fn duckdb_reads_what_it_does_not_enforce(place: Place) {
     duckdb.run("ALTER TABLE s.t RENAME id TO other");
     lake.fails("INSERT INTO s.t VALUES (1)", ErrorKind::Invalid, "constraint t_id_check of table s.t").await;
     lake.run("ALTER TABLE s.t DROP CONSTRAINT t_id_check; INSERT INTO s.t VALUES (1)").await;
+}
+
+#[tokio::test]
+async fn a_column_that_an_append_widens_is_checked_again() {
+    let (place, options) = (Place::sqlite(), AppendOptions::default().with_new_columns(true));
+    let lake = place.with("CREATE TABLE t (id INT)").await;
+    let row = |n: serde_json::Value| Batches::from_rows([serde_json::json!({ "n": n })]).unwrap();
+    lake.append_with("t", row(10.into()), &options).await.unwrap();
+    lake.run("ALTER TABLE t ADD CHECK (length(n::VARCHAR) < 4)").await;
+    assert_error(lake.append_with("t", row(1.5.into()), &options).await, ErrorKind::Invalid, "(n) = (10.0) violates");
 }

@@ -54,6 +54,7 @@ impl Transaction {
         }
         let wider = self.alter_table(table, Table::clone(growth.table()))?;
         self.guard_exact(table, &wider);
+        Box::pin(self.check_new_constraints(table, &wider)).await?;
         Ok(wider)
     }
 
