@@ -106,7 +106,7 @@ pub fn extremes(array: &dyn Array, ty: LeafType) -> (Option<(Value<'_>, Value<'_
 /// An array of type `ty.arrow()` holding `values`. Stops at the first error.
 pub fn build<'a>(ty: LeafType, values: impl ExactSizeIterator<Item = Result<Option<Value<'a>>>>) -> Result<ArrayRef> {
     let rows = values.len();
-    let misfit = |value: &Value<'_>| error!(Invalid, "{value:?} is not a value of type {ty}");
+    let misfit = |value: &Value<'_>| error!(Invalid, "{} is not a value of type {ty}", value.described());
     macro_rules! fill {
         ($builder:expr, $pattern:pat => $native:expr) => {{
             let mut builder = $builder;

@@ -239,6 +239,11 @@ impl<'a> Document<'a> {
                     };
                     fields.iter().map(field).collect::<Result<_>>()
                 }
+                (_, ColumnType::Nested(Container::Struct, fields))
+                    if strictness == Strictness::Lenient && matches!(self, Self::Json(_)) =>
+                {
+                    Ok(vec![None; fields.len()])
+                }
                 _ => Err(error!(Invalid, "'{:.80}' is not a value of type {to}", self.to_json(zone)?)
                     .coded(sqlstate::BAD_VALUE)),
             };

@@ -174,7 +174,7 @@ fn build_nested(container: Container, columns: &[Column], values: Vec<Option<Val
         let items = match value {
             Some(Value::Items(items)) => items,
             None => vec![None; if is_struct { columns.len() } else { 0 }],
-            Some(other) => bail!(Invalid, "{other:?} is not a {}", container.name()),
+            Some(other) => bail!(Invalid, "{} is not a {}", other.described(), container.name()),
         };
         lengths.push(items.len() / columns.len());
         items.into_iter().enumerate().for_each(|(index, item)| children[index % columns.len()].push(Ok(item)));

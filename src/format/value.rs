@@ -52,6 +52,19 @@ impl Value<'_> {
         }
     }
 
+    /// For an error, where its type is not known.
+    pub fn described(&self) -> String {
+        match self {
+            Value::Int(int) => int.to_string(),
+            Value::Wide(int) => int.to_string(),
+            Value::Float(float) => float.to_string(),
+            Value::Text(text) => format!("'{text:.80}'"),
+            Value::Bytes(_) => "a blob".to_owned(),
+            Value::Items(_) => "a nested value".to_owned(),
+            Value::Interval(_) => "an interval".to_owned(),
+        }
+    }
+
     /// The order of two values of one type that has bounds. NaN is above everything.
     pub fn compare(&self, other: &Value<'_>) -> Ordering {
         match (self, other) {

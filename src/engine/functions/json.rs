@@ -16,6 +16,7 @@ use crate::format::types::LeafType;
 use crate::format::value::Value;
 
 pub const KERNELS: Family = &[
+    ("json_list_text", Kernel::Row(list_text)),
     ("json_extract", Kernel::Batch(|given, to| at_path(given, to, 0, |found| or_null(found, minified)))),
     ("json_extract_string", Kernel::Batch(|given, to| at_path(given, to, 0, |found| or_null(found, unquoted)))),
     ("json_value", Kernel::Batch(|given, to| at_path(given, to, 0, |found| or_null(found, atom)))),
@@ -335,4 +336,11 @@ fn nodes(row: Row<'_>, is_tree: bool) -> Cell<'_> {
     let within = all.into_iter().skip(first).enumerate().take_while(|(index, (depth, _))| *index == 0 || *depth > top);
     let shown = within.filter(|(_, (depth, _))| is_tree || *depth == top + usize::from(is_container));
     list(shown.map(|(index, (_, node))| node.row(is_tree && index > 0)))
+}
+
+/// A list of JSON as text, in which the elements need no quotes.
+fn list_text(row: Row<'_>) -> Cell<'_> {
+    let list = row.list(0)?;
+    let elements = list.as_string_view_opt().into_iter().flatten().map(|element| element.unwrap_or("NULL"));
+    text(format!("[{}]", Vec::from_iter(elements).join(", ")))
 }

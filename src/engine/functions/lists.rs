@@ -116,23 +116,26 @@ pub fn aggregate(aggregate: &Aggregate, given: &[Operand]) -> Result<ArrayRef> {
     });
     let values = values.collect::<Result<Vec<_>, _>>()?;
     let call = AggregateExprBuilder::new(aggregate.function()?, arguments).schema(schema).alias("").build()?;
+    let one = |range: &std::ops::Range<usize>| {
+        let mut accumulator = call.create_accumulator()?;
+        if !range.is_empty() {
+            accumulator
+                .update_batch(&Vec::from_iter(values.iter().map(|values| values.slice(range.start, range.len()))))?;
+        }
+        accumulator.evaluate()
+    };
     let results = if call.groups_accumulator_supported() {
-        let groups = Vec::from_iter(
-            first.ranges.iter().enumerate().flat_map(|(row, range)| std::iter::repeat_n(row, range.len())),
-        );
+        // DataFusion takes it that each group has a row, so the empty lists share a result that is made apart.
+        let (mut groups, mut places, mut filled) = (Vec::new(), Vec::new(), 0);
+        for range in &first.ranges {
+            groups.extend(std::iter::repeat_n(filled, range.len()));
+            places.push(if range.is_empty() { (0, 0) } else { (1, filled) });
+            filled += usize::from(!range.is_empty());
+        }
         let mut accumulator = call.create_groups_accumulator()?;
-        accumulator.update_batch(&values, &groups, None, first.ranges.len())?;
-        accumulator.evaluate(EmitTo::All)?
+        accumulator.update_batch(&values, &groups, None, filled)?;
+        arrow::compute::interleave(&[&one(&(0..0))?.to_array()?, &accumulator.evaluate(EmitTo::All)?], &places)?
     } else {
-        let one = |range: &std::ops::Range<usize>| {
-            let mut accumulator = call.create_accumulator()?;
-            if !range.is_empty() {
-                accumulator.update_batch(&Vec::from_iter(
-                    values.iter().map(|values| values.slice(range.start, range.len())),
-                ))?;
-            }
-            accumulator.evaluate()
-        };
         ScalarValue::iter_to_array(first.ranges.iter().map(one).collect::<Result<Vec<_>, _>>()?)?
     };
     Ok(arrow::compute::nullif(&results, &arrow::compute::is_null(&given[0].each()?)?)?)

@@ -46,6 +46,7 @@ pub use cast::{convert, try_convert};
 pub use json::node_type;
 pub use kernel::Kernel;
 pub use keys::{Pick, canonical, has_several_spellings};
+pub use texts::with_backslashes;
 pub use variants::Reading;
 
 use crate::error::{ErrorKind, Result, bail, error};

@@ -140,7 +140,7 @@ fn extract(given: &[Operand], to: &ColumnType) -> Result<ArrayRef> {
 
 fn extract_all<'a>(regex: &Regex, row: Row<'a>) -> Cell<'a> {
     let group = group(row)?;
-    if group >= regex.captures_len() {
+    if group >= regex.captures_len() && regex.is_match(row.text(0)?) {
         bail!(Invalid, "the pattern has {} groups, and so no group {group}", regex.captures_len() - 1);
     }
     list(

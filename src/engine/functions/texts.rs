@@ -48,6 +48,7 @@ pub const KERNELS: Family = &[
     ),
     ("jaro_similarity", Kernel::Row(|row| similarity(row, |a, b| strsim::generic_jaro(a, b)))),
     ("jaro_winkler_similarity", Kernel::Row(|row| similarity(row, |a, b| strsim::generic_jaro_winkler(a, b)))),
+    ("like_pattern", Kernel::Row(|row| text(with_backslashes(row.text(0)?, row.text(1)?.chars().next())?))),
     ("error", Kernel::Row(|row| Err(error!(Invalid, "{}", row.text(0)?)))),
 ];
 
@@ -132,4 +133,21 @@ fn jaccard(row: Row<'_>) -> Cell<'_> {
         bail!(Invalid, "jaccard takes texts that are not empty");
     }
     float(a.intersection(&b).count() as f64 / a.union(&b).count() as f64)
+}
+
+/// A pattern of `LIKE` as DataFusion takes it, with a backslash as its escape character.
+pub fn with_backslashes(pattern: &str, escape: Option<char>) -> Result<String> {
+    let (mut given, mut ours) = (pattern.chars(), String::new());
+    while let Some(next) = given.next() {
+        let is_escaped = Some(next) == escape;
+        let next = if is_escaped {
+            given.next().ok_or_else(|| error!(Invalid, "the pattern {pattern:?} ends with its escape character"))?
+        } else {
+            next
+        };
+        ours.extend(
+            (next == '\\' || (is_escaped && ['%', '_'].contains(&next))).then_some('\\').into_iter().chain([next]),
+        );
+    }
+    Ok(ours)
 }

@@ -38,12 +38,14 @@ const FEW_ROWS: usize = 256;
 /// About the most bytes that an `unnest` makes, or passes on, in a step.
 const STEP_BYTES: f64 = (8 << 20) as f64;
 
+/// Parts of the names of functions whose time can grow faster than their arguments.
+const COSTLY: [&str; 5] = ["levenshtein", "regexp_", "jaro_", "json_contains", "printf"];
 /// The aggregates that go through their whole frame for each row of a window.
-const COSTLY_IN_FRAMES: [&str; 5] = ["median", "percentile", "quantile", "string_agg", "array_agg"];
+const COSTLY_IN_FRAMES: [&str; 6] = ["median", "percentile", "quantile", "string_agg", "array_agg", "histogram"];
 
 /// Whether it has a function whose time or result can be far larger than its arguments.
 pub fn is_costly(expr: &Arc<dyn PhysicalExpr>) -> bool {
-    let is_named = |name: &str| GROWING.contains(&name) || name == "levenshtein" || name.starts_with("regexp_");
+    let is_named = |name: &str| GROWING.contains(&name) || COSTLY.iter().any(|part| name.contains(part));
     expr.exists(|part| Ok(part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| is_named(call.name()))))
         .unwrap_or(false)
 }

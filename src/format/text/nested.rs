@@ -38,8 +38,12 @@ fn write(value: Option<&Value<'_>>, ty: &ColumnType, text: &mut String) {
         }
         (Some(value), ColumnType::Leaf(leaf)) => {
             let spelled = super::format(value, *leaf);
-            let is_plain = |c: char| c.is_ascii_alphanumeric() || "+-._".contains(c);
-            if spelled.is_empty() || spelled.eq_ignore_ascii_case("null") || !spelled.chars().all(is_plain) {
+            let is_special = |c: char| c.is_control() || "[](){},:='\"\\".contains(c);
+            if spelled.is_empty()
+                || spelled.eq_ignore_ascii_case("null")
+                || spelled.trim() != spelled
+                || spelled.contains(is_special)
+            {
                 write_quoted(&spelled, text);
             } else {
                 text.push_str(&spelled);

@@ -91,6 +91,12 @@ impl Scope<'_> {
             }
             Ok(())
         };
+        // A word such as `current_date` is read as a call, and can be a column too.
+        if let (FunctionArguments::None, [only]) = (&call.args, &parts(&call.name)?[..])
+            && let Ok(column) = self.name(&[ast::Ident::new(*only)]).await
+        {
+            return Ok(column);
+        }
         if let Some(routine) = self.find_macro(&call.name, MacroKind::Scalar).filter(|_| self.library.is_none()) {
             check_scalar()?;
             return self.scalar_macro(&routine, given).await;

@@ -46,7 +46,7 @@ fn fields_of(value: &Expr) -> Result<Vec<Named>> {
 }
 
 impl Scope<'_> {
-    fn packed(&self, fields: Vec<Named>) -> Result<Expr> {
+    pub(super) fn packed(&self, fields: Vec<Named>) -> Result<Expr> {
         if let Some(twice) = (1..fields.len())
             .find(|index| fields[..*index].iter().any(|earlier| earlier.is_named(&fields[*index].name)))
         {
@@ -78,6 +78,7 @@ impl Scope<'_> {
         let own = |aggregate: Aggregate, arguments| self.applied(aggregate.udaf()?.into(), arguments, clauses);
         Ok(match (name, &arguments[..]) {
             ("_zone", []) => zone::name(),
+            ("_key", [value]) => typer().key(plain(value)?)?,
             ("typeof", [value]) if typer().ty(value)?.is_null() => lit("\"NULL\""),
             ("typeof", [value]) => lit(type_name(&*typer().field(value)?)),
             // It has no value, and so goes with any type.
@@ -160,6 +161,12 @@ impl Scope<'_> {
                 let names = typer()
                     .call_named("make_array", fields_of(value)?.into_iter().map(|field| lit(field.name)).collect())?;
                 when(value.clone().is_not_null(), names).end()?
+            }
+            // Equal intervals are spelled in several ways, and the one that stood for them might be none of the rows'.
+            ("histogram", [value])
+                if typer().type_of(value)?.is_some_and(|ty| ty.contains(&|ty| ty.leaf() == Some(Interval))) =>
+            {
+                bail!(Unsupported, "counting each INTERVAL is not supported; use GROUP BY, or count their epoch(..)")
             }
             ("histogram", [value]) => own(Aggregate::Histogram, vec![typer().key(plain(value)?)?])?,
             ("_greatest" | "_least", [value, key]) => {

@@ -10,7 +10,7 @@ use super::Scope;
 use super::expr::{Operands, bare};
 use super::relation::bound;
 use super::scope::typer;
-use crate::engine::functions::Arithmetic;
+use crate::engine::functions::{Arithmetic, kernel, with_backslashes};
 use crate::engine::optimizer::typing::balanced;
 use crate::engine::optimizer::{self, plans};
 use crate::error::{ErrorKind, Result, bail, error};
@@ -63,6 +63,7 @@ impl Scope<'_> {
                 self.library_call("json_extract", vec![left, right], &Default::default()).await
             }
             (_, LongArrow) => self.library_call("json_extract_string", vec![left, right], &Default::default()).await,
+            (_, PGStartsWith) => Ok(typer().call_named("starts_with", vec![left, right])?),
             (_, BitwiseXor | PGExp) => Ok(typer().call_named("power", vec![left, right])?),
             (_, StringConcat)
                 if let Some(list) =
@@ -81,11 +82,14 @@ impl Scope<'_> {
 
     fn operator(&self, op: &BinaryOperator, operands: Vec<Expr>) -> Result<Expr> {
         let [left, right] = [0, 1].map(|index| Box::new(ast::Expr::Identifier(Operands::name(index))));
-        // DataFusion's error would show its own name for the operator.
+        let types = operands.iter().map(|operand| Ok(optimizer::typing::type_name(&*typer().field(operand)?)));
+        let types = types.collect::<Result<Vec<_>>>()?.join(&format!(" {op} "));
+        // DataFusion's error would show its own names for the operator and the types.
         self.planned(ast::Expr::BinaryOp { left, op: op.clone(), right }, operands).map_err(|error| {
             match error.kind() {
                 ErrorKind::Unsupported => error!(Unsupported, "the operator {op} is not supported"),
-                _ => error,
+                _ => error!(Invalid, "there is no operator {types}; cast one of them")
+                    .coded(crate::error::sqlstate::NO_FUNCTION),
             }
         })
     }
@@ -235,9 +239,9 @@ pub(super) fn like(
     let pattern = match (pattern.as_literal().and_then(|pattern| pattern.try_as_str()?), escape) {
         (Some(given), _) => lit(with_backslashes(given, escape)?),
         (None, Some('\\')) => pattern,
-        (None, None) => typer().call_named("replace", vec![pattern, lit("\\"), lit("\\\\")])?,
-        (None, Some(other)) => {
-            bail!(Unsupported, "ESCAPE '{other}' is supported only after a pattern that is a literal")
+        (None, _) => {
+            let given = [pattern, lit(String::from_iter(escape))].map(|text| typer().to_leaf(text, LeafType::Varchar));
+            kernel("like_pattern", LeafType::Varchar, given.into_iter().collect::<Result<_, _>>()?)
         }
     };
     Ok(Expr::Like(Like::new(is_negated, text.into(), pattern.into(), None, ignores_case)))
@@ -256,20 +260,4 @@ fn span_of(count: Expr, unit: &str) -> Result<Expr> {
     };
     let span = typer().arithmetic(one, Arithmetic::Multiply, count)?;
     Ok(optimizer::constant(span.clone(), &optimizer::this_moment())?.map_or(span, lit))
-}
-
-fn with_backslashes(pattern: &str, escape: Option<char>) -> Result<String> {
-    let (mut given, mut ours) = (pattern.chars(), String::new());
-    while let Some(next) = given.next() {
-        let is_escaped = Some(next) == escape;
-        let next = if is_escaped {
-            given.next().ok_or_else(|| error!(Invalid, "the pattern {pattern:?} ends with its escape character"))?
-        } else {
-            next
-        };
-        ours.extend(
-            (next == '\\' || (is_escaped && ['%', '_'].contains(&next))).then_some('\\').into_iter().chain([next]),
-        );
-    }
-    Ok(ours)
 }

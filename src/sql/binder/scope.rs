@@ -198,7 +198,25 @@ impl<'a> Scope<'a> {
             }
         }
         let found = self.layers().find_map(|layer| earlier(layer, first)).transpose()?;
+        let found = match found {
+            None if fields.is_empty() => self.whole_row(first)?,
+            found => found,
+        };
         found.map(|found| (found, fields)).ok_or_else(|| self.no_column(path))
+    }
+
+    /// A table's name stands for a struct of its columns.
+    fn whole_row(&self, table: &Ident) -> Result<Option<Named>> {
+        for layer in self.layers() {
+            let Layer::Clause(clause) = layer else { continue };
+            let is_own =
+                |column: &&Named| column.visibility != Visibility::Hidden && column.is_of(std::slice::from_ref(table));
+            let own = Vec::from_iter(clause.columns.iter().filter(is_own).cloned());
+            if !own.is_empty() {
+                return Ok(Some(Named::new(&table.value, self.packed(own)?)));
+            }
+        }
+        Ok(None)
     }
 
     fn no_column(&self, path: &[Ident]) -> crate::error::Error {

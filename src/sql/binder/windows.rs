@@ -1,9 +1,10 @@
 //! Window functions: the window of a call, and the nodes that compute a query's calls.
 
+use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
-use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition, NamedWindowExpr, WindowSpec, WindowType};
+use datafusion::sql::sqlparser::ast::{self, Ident, NamedWindowDefinition, NamedWindowExpr, WindowSpec, WindowType};
 
 use super::Scope;
 use super::relation::{Relation, all_local, bound};
@@ -11,7 +12,9 @@ use super::scope::{Layer, typer};
 use super::select::Outputs;
 use crate::engine::functions::builtin::RANKS;
 use crate::engine::optimizer::plans::{self, NameGenerator};
+use crate::engine::optimizer::{constant, this_moment};
 use crate::error::{Result, bail, error};
+use crate::format::types::LeafType;
 
 /// A window with what it takes from the named one that it builds on.
 fn complete(own: &WindowSpec, known: &[NamedWindowDefinition]) -> Result<WindowSpec> {
@@ -55,7 +58,18 @@ impl Scope<'_> {
         let (partition, mut order) =
             (self.exprs(&window.partition_by).await?, self.sort_keys(&window.order_by, None).await?);
         let is_end = |bound: &WindowFrameBound| bound.is_unbounded() || *bound == WindowFrameBound::CurrentRow;
-        let frame = match window.window_frame.map(WindowFrame::try_from).transpose()? {
+        let mut frame = window.window_frame;
+        let bounds =
+            frame.as_mut().map_or([None, None], |frame| [Some(&mut frame.start_bound), frame.end_bound.as_mut()]);
+        for bound in bounds {
+            if let Some(
+                ast::WindowFrameBound::Preceding(Some(distance)) | ast::WindowFrameBound::Following(Some(distance)),
+            ) = bound
+            {
+                **distance = self.distance(distance).await?;
+            }
+        }
+        let frame = match frame.map(WindowFrame::try_from).transpose()? {
             Some(frame)
                 if !(order.is_empty()
                     && frame.units == WindowFrameUnits::Range
@@ -67,6 +81,34 @@ impl Scope<'_> {
         };
         frame.regularize_order_bys(&mut order)?;
         Ok((partition, order, frame))
+    }
+
+    /// A frame's bound as the literal that DataFusion takes.
+    async fn distance(&self, given: &ast::Expr) -> Result<ast::Expr> {
+        let value = self.expr(given).await?;
+        let is_number = typer().ty(&value)?.is_numeric();
+        let value = typer().to_leaf(value, if is_number { LeafType::Varchar } else { LeafType::Interval })?;
+        match constant(value, &this_moment())? {
+            Some(ScalarValue::IntervalMonthDayNano(Some(span)))
+                if span.months >= 0 && span.days >= 0 && span.nanoseconds >= 0 =>
+            {
+                let text = format!("{} months {} days {} nanoseconds", span.months, span.days, span.nanoseconds);
+                Ok(ast::Expr::Interval(ast::Interval {
+                    value: ast::Expr::value(ast::Value::SingleQuotedString(text)).into(),
+                    leading_field: None,
+                    leading_precision: None,
+                    last_field: None,
+                    fractional_seconds_precision: None,
+                }))
+            }
+            Some(ref number)
+                if let Some(Some(digits)) = number.try_as_str()
+                    && !digits.starts_with('-') =>
+            {
+                Ok(ast::Expr::value(ast::Value::Number(digits.to_owned(), false)))
+            }
+            _ => bail!(Invalid, "a frame's bound must be a constant, and neither negative nor NULL: {given}"),
+        }
     }
 }
 

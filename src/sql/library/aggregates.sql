@@ -48,7 +48,7 @@ approx_top_k(value, count BIGINT) = _most_frequent(histogram(value))[1:count]
 entropy(value) = coalesce(_entropy(map_values(histogram(value)), count(value)), 0)
 
 -- An estimate of how many different values there are.
-approx_count_distinct(value) = approx_distinct(value::VARCHAR)::BIGINT
+approx_count_distinct(value) = approx_distinct(_key(value)::VARCHAR)::BIGINT
 approx_count_distinct(value INTEGRAL) = approx_distinct(value)::BIGINT
 
 -- The value at a fraction of the order, or a list of those at several. All are exact. `quantile_cont` and `median` give a
@@ -58,6 +58,8 @@ quantile_disc, quantile, approx_quantile, reservoir_quantile(value, fraction DOU
 quantile_cont(value, fractions LIST) = binder
 quantile_cont(moment TIMESTAMP, fraction NUMBER) = make_timestamp(quantile_cont(epoch_us(moment), fraction)::BIGINT)
 quantile_cont(moment TIMESTAMPTZ, fraction NUMBER) = make_timestamptz(quantile_cont(epoch_us(moment), fraction)::BIGINT)
+quantile_cont(time TIME, fraction NUMBER) = quantile_cont(DATE '1970-01-01' + time, fraction)::TIME
+median(time TIME) = quantile_cont(time, 0.5)
 median(moment MOMENT) = quantile_cont(moment, 0.5)
 median(text VARCHAR) = quantile_disc(text, 0.5)
 

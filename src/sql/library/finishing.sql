@@ -9,3 +9,4 @@ _kurtosis(excess, count DOUBLE) = CASE WHEN count > 3 THEN (count - 1) * ((count
 _steps(conditions STRUCT) -> BIGINT
 _funnel(events LIST, span BIGINT, mode VARCHAR) -> INTEGER
 _retained(steps BIGINT) -> BOOLEAN[]
+_key(value) = binder

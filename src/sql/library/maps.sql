@@ -1,7 +1,8 @@
 -- Whether a map has a key, a value, or a key with that value.
 map_contains(map MAP, key) = list_contains(map_keys(map), key)
 map_contains_value(map MAP, value) = list_contains(map_values(map), value)
-map_contains_entry(map MAP, key, value) = map_contains(map, key) AND map[key] IS NOT DISTINCT FROM value
+map_contains_entry(map MAP, key, value)
+    = CASE WHEN map IS NOT NULL THEN map_contains(map, key) AND map[key] IS NOT DISTINCT FROM value END
 
 -- The value of a key, or NULL. `map[key]` is the same.
 map_extract_value(map MAP, key) = map[key]

@@ -3,9 +3,9 @@
 use std::any::TypeId;
 use std::cell::Cell;
 
-use datafusion::sql::sqlparser::ast::{Expr, UnaryOperator};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
-use datafusion::sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IN, IS, NOT, ON};
+use datafusion::sql::sqlparser::keywords::Keyword::{self, DISTINCT, FROM, IN, INTERVAL, IS, NOT, ON};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
@@ -36,6 +36,54 @@ fn list_in_brackets(parser: &mut Parser, left: &Expr) -> Result<Option<Expr>, Pa
         }
         Err(ParserError::ParserError(String::new()))
     })
+}
+
+/// Whether `**` comes next.
+fn is_power(parser: &Parser) -> bool {
+    *parser.peek_token_ref() == Token::Mul && *parser.peek_nth_token_ref(1) == Token::Mul
+}
+
+/// DuckDB's `value IN list`, without brackets, which is `contains(list, value)`.
+fn in_a_list(parser: &mut Parser, value: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+    let is_negated = parser.peek_keyword(NOT);
+    let is_list = match &parser.peek_nth_token_ref(1 + usize::from(is_negated)).token {
+        Token::Word(word) => word.keyword != Keyword::UNNEST,
+        other => matches!(other, Token::LBracket | Token::Placeholder(_)),
+    };
+    if !is_list || !parser.parse_keywords(&[NOT, IN][usize::from(!is_negated)..]) {
+        return None;
+    }
+    Some(parser.parse_subexpr(precedence).map(|list| {
+        let args = [list, value.clone()].map(|argument| ast::FunctionArg::Unnamed(argument.into())).into();
+        let test = Expr::Function(ast::Function {
+            name: ast::Ident::new("contains").into(),
+            args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+                args,
+                duplicate_treatment: None,
+                clauses: Vec::new(),
+            }),
+            parameters: ast::FunctionArguments::None,
+            uses_odbc_syntax: false,
+            filter: None,
+            null_treatment: None,
+            over: None,
+            within_group: Vec::new(),
+        });
+        if is_negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: test.into() } } else { test }
+    }))
+}
+
+/// Whether the word `INTERVAL`, which comes next, is no column's name.
+fn begins_interval(parser: &Parser) -> bool {
+    let is_unit = |token: &Token| matches!(token, Token::Word(word) if crate::engine::functions::Part::named(&word.value).is_some());
+    let [_, first, second, third] = parser.peek_tokens();
+    match first {
+        Token::SingleQuotedString(_) | Token::Number(..) | Token::Placeholder(_) | Token::LParen => true,
+        Token::Minus | Token::Plus => is_unit(&third) || second == Token::LParen,
+        Token::Word(word) if matches!(word.keyword, Keyword::AS | FROM | Keyword::AND | Keyword::OR | IN) => false,
+        Token::Word(_) => is_unit(&second) || second == Token::LParen || second == Token::Period,
+        _ => false,
+    }
 }
 
 #[derive(Debug)]
@@ -103,7 +151,8 @@ impl Dialect for LakeDialect {
                 | ExclamationMarkDoubleTilde
                 | ExclamationMarkDoubleTildeAsterisk
         );
-        is_other.then(|| Ok(self.prec_value(Precedence::Pipe)))
+        let level = if is_power(parser) { Some(Precedence::Caret) } else { is_other.then_some(Precedence::Pipe) };
+        level.map(|level| Ok(self.prec_value(level)))
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
@@ -112,6 +161,9 @@ impl Dialect for LakeDialect {
         TRIES.set((left.saturating_sub(1), furthest));
         if left == 0 {
             return Some(Err(ParserError::ParserError(format!("the statement is malformed{furthest}, or soon after"))));
+        }
+        if parser.peek_keyword(INTERVAL) && !begins_interval(parser) {
+            return Some(parser.parse_identifier().map(Expr::Identifier));
         }
         // A sign comes before a power.
         let negated = |operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: Box::new(operand) };
@@ -122,10 +174,16 @@ impl Dialect for LakeDialect {
 
     /// The parser would take all that follows `IS DISTINCT FROM` for its operand, AND and OR included.
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
-        let test = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+        let test: fn(_, _) -> _ = if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
             Expr::IsDistinctFrom
         } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
             Expr::IsNotDistinctFrom
+        } else if is_power(parser) {
+            parser.advance_token();
+            parser.advance_token();
+            |left, right| Expr::BinaryOp { left, op: BinaryOperator::PGExp, right }
+        } else if let Some(test) = in_a_list(parser, left, precedence) {
+            return Some(test);
         } else {
             return list_in_brackets(parser, left).transpose();
         };

@@ -84,6 +84,10 @@ pub(super) fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
         };
         match keyword(tokens, index) {
             GLOBAL if joins(tokens) => bail!(Unsupported, "GLOBAL JOIN is not supported"),
+            // The parser would take the word for an alias.
+            _ if is_word(tokens, index, "positional") && keyword(tokens, index + 1) == JOIN => {
+                bail!(Unsupported, "POSITIONAL JOIN is not supported; join on row_number()")
+            }
             ASOF if joins(tokens) => tokens[index].token = Token::make_keyword("GLOBAL"),
             TABLESAMPLE if let Some((clause, end)) = sample(tokens, index + 1) => {
                 drop(tokens.splice(index..end, clause))

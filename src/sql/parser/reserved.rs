@@ -50,3 +50,28 @@ pub fn names(tokens: &[TokenWithSpan]) -> HashMap<usize, bool> {
     };
     parts.chunks_exact(2).filter_map(name).collect()
 }
+
+/// Makes plain names of the parser's keywords where DuckDB takes them for a column's.
+pub fn release(tokens: &mut [TokenWithSpan]) {
+    use Keyword::*;
+    for index in 1..tokens.len() {
+        let next = tokens.get(index + 1).map_or(&Token::EOF, |next| &next.token);
+        let (before, is_call) = (keyword(tokens, index - 1), *next == Token::LParen);
+        let is_name = match keyword(tokens, index) {
+            _ if is_call => false,
+            _ if tokens[index - 1] == Token::Period => true,
+            TRIM => true,
+            CUBE | ROLLUP => before != WITH,
+            STRUCT => *next != Token::Lt,
+            EXISTS => before != IF && (before != NOT || keyword(tokens, index.saturating_sub(2)) != IF),
+            TOP => !matches!(next, Token::Number(..)),
+            CLUSTER | DISTRIBUTE | EXCLUDE | EXPLAIN | MINUS | SORT | VALUES | VIEW => {
+                tokens[index - 1] == Token::Comma && keyword(tokens, index + 1) != BY
+            }
+            _ => false,
+        };
+        if let (true, Token::Word(word)) = (is_name, &mut tokens[index].token) {
+            word.keyword = NoKeyword;
+        }
+    }
+}

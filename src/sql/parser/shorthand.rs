@@ -118,6 +118,7 @@ pub(super) fn spell(text: &str) -> impl Iterator<Item = TokenWithSpan> {
 }
 
 pub fn expand(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
+    super::reserved::release(tokens);
     let is_word =
         |index: usize, word: &str| tokens.get(index).is_some_and(|token| token.to_string().eq_ignore_ascii_case(word));
     if matches!(keyword(tokens, 0), DESCRIBE | DESC)

@@ -1,4 +1,4 @@
-//! The lakes of the differential test, and the interfaces to them. The test itself is `tests/differential/run.py`, which asks
+//! The lakes of the differential test, and the interfaces to them. The tests themselves are in `tests/differential`, and ask
 //! for each step in a line of JSON.
 
 use std::collections::HashMap;
@@ -62,9 +62,30 @@ impl Interfaces {
 #[ignore = "needs DuckDB and PostgreSQL: use tests/run"]
 async fn postgres() {
     let lakes = seeds().flat_map(|seed| (0..LAKES).map(move |lake| format!("{}-{lake}", seed.number)));
+    serve("run.py", [variable("ROWLAKE_TEST_POSTGRES")].into_iter().chain(lakes).collect()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs DuckDB: use tests/run"]
+async fn functions() {
+    for seed in seeds() {
+        serve("functions.py", vec![seed.number.to_string()]).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs DuckDB: use tests/run"]
+async fn forms() {
+    serve("forms.py", seeds().map(|seed| seed.number.to_string()).collect()).await;
+}
+
+/// Runs a program of the test, and answers its requests.
+async fn serve(program: &str, arguments: Vec<String>) {
     let mut python = Command::new(variable("ROWLAKE_TEST_PYTHON"));
-    python.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/differential")).args(["-B", "run.py"]);
-    python.arg(variable("ROWLAKE_TEST_POSTGRES")).args(lakes);
+    python
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/differential"))
+        .args(["-B", program])
+        .args(arguments);
     let mut python = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut replies, mut open) = (python.stdin.take().unwrap(), HashMap::<u64, Interfaces>::new());
     for (number, request) in (0..).zip(BufReader::new(python.stdout.take().unwrap()).lines()) {

@@ -52,7 +52,10 @@ impl Typer<'_> {
             order: params.order_by,
         })?;
         // With DISTINCT the order must be by the argument itself.
-        let order_by = if call.is_distinct { call.order } else { self.sort_keys(call.order)? };
+        let mut order_by = if call.is_distinct { call.order } else { self.sort_keys(call.order)? };
+        // A key that is repeated decides nothing, and DataFusion fails on it.
+        let mut seen = Vec::new();
+        order_by.retain(|key| !seen.contains(&key.expr) && (seen.push(key.expr.clone()), true).1);
         let params =
             AggregateFunctionParams { args: call.args, order_by, filter: self.filter(params.filter)?, ..params };
         Ok(Expr::AggregateFunction(AggregateFunction { func: call.function, params }))
@@ -174,6 +177,16 @@ impl Typer<'_> {
             WindowFunctionDefinition::WindowUDF(function) => {
                 if params.distinct || filter.is_some() {
                     bail!(Invalid, "{} is no aggregate, and so takes no DISTINCT or FILTER", function.name());
+                }
+                let count = match function.name() {
+                    "ntile" => args.first(),
+                    "lag" | "lead" | "nth_value" => args.get(1),
+                    _ => None,
+                };
+                if let Some(count) = count.map(|count| self.field(count)).transpose()?
+                    && !(count.data_type().is_integer() || count.data_type().is_null())
+                {
+                    bail!(Invalid, "{} counts rows with an integer, not {}", function.name(), super::type_name(&count));
                 }
                 if ["lag", "lead"].contains(&function.name()) {
                     args = self.shifted(args)?;

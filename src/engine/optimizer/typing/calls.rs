@@ -336,9 +336,10 @@ impl Typer<'_> {
                     Some(ty) if ty == Interval || ty.is_time() => (self.to_leaf(value.clone(), ty)?, ty),
                     _ => self.moment(name, value, |own| own)?,
                 };
-                let part = Some(part(given)?)
-                    .filter(|part| part.applies_to(ty))
-                    .ok_or_else(|| error!(Invalid, "a value of type {ty} has no part {given}"))?;
+                let part = part(given)?;
+                if !part.applies_to(ty) {
+                    bail!(Invalid, "a value of type {ty} has no part {}", part.name());
+                }
                 let result = match part {
                     Part::Epoch => Float64,
                     Part::Nanosecond => Int64,

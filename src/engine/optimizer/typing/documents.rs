@@ -46,6 +46,7 @@ fn is_special(from: &ColumnType, to: &ColumnType) -> bool {
         (Some(Json | Variant), _) | (_, Some(Json)) => true,
         (_, Some(Variant)) => has(from, |leaf| leaf.is_document() || leaf == Uuid) || !from.children().is_empty(),
         (Some(from), Some(to)) => is_zoned && zones::decides_cast(from, to),
+        (None, Some(Varchar)) if *from == ColumnType::list(Json) => true,
         (None, Some(Varchar)) => has(from, |leaf| leaf == Variant || (is_zoned && leaf.is_instant())),
         (Some(Varchar), None) => is_zoned && has(to, LeafType::is_instant),
         (None, None) => {
@@ -102,6 +103,9 @@ impl Typer<'_> {
             }
             (Some(own), Some(TimestampTz)) if is_moment(own) && strictness != Strictness::Lenient => {
                 self.instant(value)
+            }
+            (None, Some(Varchar)) if from == ColumnType::list(Json) => {
+                Ok(kernel("json_list_text", Varchar, vec![value]))
             }
             (None, Some(Varchar)) => self.to_type(self.converted(value, &spelled(&from), strictness)?, to),
             (Some(Varchar), None) => self.converted(self.to_type(value, &spelled(to))?, to, strictness),

@@ -170,9 +170,13 @@ impl Typer<'_> {
     fn like(self, like: Like) -> Result<Expr> {
         let operand = |expr: Box<Expr>| {
             if self.ty(&expr)?.is_null() || self.leaf(&expr)? == Some(LeafType::Variant) {
-                self.text(*expr).map(Box::new)
-            } else {
-                Ok(expr)
+                return self.text(*expr).map(Box::new);
+            }
+            match self.type_of(&expr)? {
+                Some(ty) if !matches!(ty.leaf(), Some(LeafType::Varchar | LeafType::Json | LeafType::Blob)) => {
+                    bail!(Invalid, "LIKE takes text, not {}; cast it", casts::type_name(&*self.field(&expr)?))
+                }
+                _ => Ok(expr),
             }
         };
         Ok(Expr::Like(Like { expr: operand(like.expr)?, pattern: operand(like.pattern)?, ..like }))

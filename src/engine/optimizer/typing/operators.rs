@@ -3,6 +3,7 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::expr::InList;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 
@@ -48,7 +49,13 @@ impl Typer<'_> {
             Operator::And | Operator::Or => return Ok(binary_expr(self.condition(left)?, op, self.condition(right)?)),
             Operator::StringConcat => return self.concatenation(left, right),
             _ if is_comparison(op) => return self.comparison(left, op, right),
-            _ => return Ok(binary_expr(left, op, right)),
+            _ => {
+                let (a, b) = (self.field(&left)?, self.field(&right)?);
+                return match BinaryTypeCoercer::new(a.data_type(), &op, b.data_type()).get_result_type() {
+                    Ok(_) => Ok(binary_expr(left, op, right)),
+                    Err(_) => Err(no_operator(&a, &op, &b).into()),
+                };
+            }
         };
         self.arithmetic(left, arithmetic, right)
     }
@@ -150,11 +157,7 @@ impl Typer<'_> {
         let left = self.resolved(left, op, self.leaf(&right)?)?;
         let right = self.resolved(right, op, self.leaf(&left)?)?;
         let [left_field, right_field] = [self.field(&left)?, self.field(&right)?];
-        let refusal = || {
-            let [left, right] = [&left_field, &right_field].map(|field| type_name(field));
-            error!(Invalid, "there is no operator {left} {} {right}; cast one of them", op.sign())
-                .coded(sqlstate::NO_FUNCTION)
-        };
+        let refusal = || no_operator(&left_field, &op.sign(), &right_field);
         let (a, b) = self.leaf(&left)?.zip(self.leaf(&right)?).ok_or_else(refusal)?;
         let call = |[a, b]: [LeafType; 2], ty: LeafType, left, right| {
             Ok(Op::Arithmetic(op).giving(ty).call(vec![self.to_leaf(left, a)?, self.to_leaf(right, b)?]))
@@ -217,4 +220,13 @@ pub(super) fn fine(moment: LeafType) -> LeafType {
         Date | Timestamp(TimeUnit::Second | TimeUnit::Millisecond) => MICROSECONDS,
         other => other,
     }
+}
+
+fn no_operator(
+    left: &arrow::datatypes::Field,
+    op: &dyn std::fmt::Display,
+    right: &arrow::datatypes::Field,
+) -> crate::error::Error {
+    let [left, right] = [left, right].map(type_name);
+    error!(Invalid, "there is no operator {left} {op} {right}; cast one of them").coded(sqlstate::NO_FUNCTION)
 }

@@ -1,0 +1,26 @@
+"""Where a function's answer is not DuckDB's on purpose. docs/functions.md gives each point to users."""
+
+import re
+
+# A pattern for the query, one for Rowlake's answer or error, and the reason.
+POINTS = [
+    (r"json.*'(nan|inf)'", r"NaN|Infinity", "JSON has no such numbers, so they become strings"),
+    (r"variant_extract", r"^\[\['[{\[]", "a variant's object or array is spelled as JSON"),
+    (r"variant_typeof", r"OBJECT", "a variant keeps its keys sorted"),
+    (r"\b(list_)?mode\(|approx_top_k", r"^\[", "of equally frequent values the least comes first"),
+    (r"approx_(quantile|count_distinct)|reservoir_quantile", r"^\[", "an estimate"),
+    (r"(histogram|mode|entropy|approx_top_k)\(.*INTERVAL", "not supported", "equal intervals have several spellings"),
+    (r"split.*NULL", r"None|no rows", "a NULL separator gives NULL"),
+    (r"round_?(even|bankers).*'(nan|inf)'", r"nan|inf", "DuckDB rounds these to 0"),
+    (r"quantile_cont.*'(0100|9999)-", r"\.\d{6}", "a double holds no microseconds this far from 1970"),
+    (r"regexp.*héllo.*\\w", r"^\[", "a class of characters goes by Unicode, as in PostgreSQL"),
+    (r"make_timestamptz.*, 11, 31", "is not a date", "DuckDB goes on into the next month"),
+    (r"format.*'(nan|inf)'", r" (nan|inf)", "these are aligned as other numbers are"),
+    (r"quantile.*JSON", r"^\[", "JSON is ordered as text, and becomes text"),
+    # DuckDB gives NULL without looking at the types.
+    (r"NULL::", r"has no part|is not a value of type", "a mistake in the call"),
+]
+
+
+def is_known_difference(sql, got):
+    return any(re.search(query, sql) and re.search(answer, got) for query, answer, _ in POINTS)
