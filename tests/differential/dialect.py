@@ -17,6 +17,7 @@ POINTS = [
     (r"make_timestamptz.*, 11, 31", "is not a date", "DuckDB goes on into the next month"),
     (r"format.*'(nan|inf)'", r" (nan|inf)", "these are aligned as other numbers are"),
     (r"quantile.*JSON", r"^\[", "JSON is ordered as text, and becomes text"),
+    (r"histogram.*TIMESTAMPTZ", r"\+00'=", "an instant that is a map's key is spelled in UTC"),
     # DuckDB gives NULL without looking at the types.
     (r"NULL::", r"has no part|is not a value of type", "a mistake in the call"),
 ]
