@@ -20,26 +20,29 @@ use crate::engine::read::scan::paths::Part;
 use crate::format::document::Strictness;
 use crate::format::types::LeafType;
 
-/// The column that an expression takes a part of, and that part.
-fn part_of(expr: &Expr) -> Option<(&Column, Part)> {
+/// What an expression takes a part of, and that part.
+fn step_of(expr: &Expr) -> Option<(&Expr, Part)> {
     let (Function { op, ty }, [whole, zone @ ..]) = Function::called_by(expr)? else { return None };
-    let (column, mut part) = match whole {
-        Expr::Column(column) => (column, Part::default()),
-        _ => part_of(whole)?,
-    };
-    match (op, &mut part.reading) {
-        (Op::Field(index), None) => part.fields.push(*index),
-        (Op::Path(steps), None) => {
-            part.reading =
-                Some(Reading { steps: steps.clone(), ty: LeafType::Variant, gives_errors: false, zone: None })
-        }
-        (Op::Convert(..), Some(reading @ Reading { ty: LeafType::Variant, .. })) => {
-            reading.ty = ty.as_ref()?.leaf().filter(|ty| *ty != LeafType::Variant)?;
-            reading.zone = zone.first().and_then(|zone| Some(zone.as_literal()?.try_as_str()??.to_owned()));
-        }
+    let all = Reading { steps: Vec::new(), ty: LeafType::Variant, gives_errors: false, zone: None };
+    let reading = match op {
+        Op::Field(index) => return Some((whole, Part { fields: vec![*index], reading: None })),
+        Op::Path(steps) => Reading { steps: steps.clone(), ..all },
+        Op::Convert(from, _) if from.leaf() == Some(LeafType::Variant) => Reading {
+            ty: ty.as_ref()?.leaf().filter(|ty| *ty != LeafType::Variant)?,
+            zone: zone.first().and_then(|zone| Some(zone.as_literal()?.try_as_str()??.to_owned())),
+            ..all
+        },
         _ => return None,
+    };
+    Some((whole, Part { fields: Vec::new(), reading: Some(reading) }))
+}
+
+/// The same, through all such steps down to a column.
+fn part_of(expr: &Expr) -> Option<(&Column, Part)> {
+    match step_of(expr)? {
+        (Expr::Column(column), part) => Some((column, part)),
+        (whole, part) => part_of(whole).and_then(|(column, outer)| Some((column, outer.then(&part)?))),
     }
-    Some((column, part))
 }
 
 /// What else is read for a cast that can fail. The error is raised where the cast stood, for the rows that get there.
@@ -59,9 +62,7 @@ pub fn into_scans(node: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transfor
         LogicalPlan::Projection(_) => true,
         other => passes_columns(other),
     };
-    let is_part =
-        |expr: &Expr| matches!(Function::called_by(expr), Some((Function { op: Op::Field(_) | Op::Path(_), .. }, _)));
-    if !(computes && plans::any_part(&node, is_part)) {
+    if !(computes && plans::any_part(&node, |expr| step_of(expr).is_some())) {
         return Ok(Transformed::no(node));
     }
     let (mut inputs, names, mut failure, mut is_changed) = (inputs_of(&node), NamePreserver::new(&node), None, false);
@@ -90,7 +91,7 @@ pub fn into_scans(node: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transfor
 /// The plan with a column for a part of one that it has, if that comes straight from a table of the lake.
 fn supply(plan: &LogicalPlan, whole: &Column, part: &Part) -> Result<Option<(LogicalPlan, Column)>> {
     let Some(index) = plan.schema().maybe_index_of_column(whole) else { return Ok(None) };
-    let below = |input: &LogicalPlan, whole: &Column| stack::with(STEP, || supply(input, whole, part));
+    let below = |input: &LogicalPlan, whole: &Column, part: &Part| stack::with(STEP, || supply(input, whole, part));
     let rebuilt = |inputs| plan.with_new_exprs(plan.expressions(), inputs);
     Ok(match plan {
         LogicalPlan::TableScan(scan) => {
@@ -110,7 +111,8 @@ fn supply(plan: &LogicalPlan, whole: &Column, part: &Part) -> Result<Option<(Log
             Some((LogicalPlan::TableScan(wider), added))
         }
         LogicalPlan::SubqueryAlias(alias) => {
-            let Some((input, added)) = below(&alias.input, &alias.input.schema().qualified_field(index).into())? else {
+            let Some((input, added)) = below(&alias.input, &alias.input.schema().qualified_field(index).into(), part)?
+            else {
                 return Ok(None);
             };
             // An alias tells columns of one name apart by their order, which this one could change.
@@ -122,8 +124,12 @@ fn supply(plan: &LogicalPlan, whole: &Column, part: &Part) -> Result<Option<(Log
             Some((wider, added))
         }
         LogicalPlan::Projection(Projection { expr, input, .. }) => {
-            let Expr::Column(whole) = expr[index].clone().unalias() else { return Ok(None) };
-            let Some((input, added)) = below(input, &whole)? else { return Ok(None) };
+            let source = match expr[index].clone().unalias() {
+                Expr::Column(whole) => Some((whole, part.clone())),
+                other => part_of(&other).and_then(|(whole, outer)| Some((whole.clone(), outer.then(part)?))),
+            };
+            let Some((whole, part)) = source else { return Ok(None) };
+            let Some((input, added)) = below(input, &whole, &part)? else { return Ok(None) };
             let is_new = !plan.schema().has_column(&added);
             Some((
                 plans::project(input, expr.iter().cloned().chain(is_new.then(|| added.clone().into())).collect())?,

@@ -91,8 +91,11 @@ impl LakeTable {
         Self { schema: Output::schema(&self.table, &all), extra, ..self }
     }
 
-    /// The table with a column for a part of one of its own, and where that is.
+    /// The table with a column for a part of one that it has, and where that is.
     pub fn with_part(&self, whole: &str, part: &Part) -> Option<(Self, usize)> {
+        if let Some(outer) = self.paths.iter().find(|path| path.column.name == whole) {
+            return self.with_part(&self.table.columns()[outer.whole].name, &outer.part.then(part)?);
+        }
         let (whole, count) =
             (self.table.columns().iter().position(|column| column.name == whole)?, self.schema.fields().len());
         if let Some(known) = self.paths.iter().position(|path| path.whole == whole && path.part == *part) {

@@ -43,6 +43,11 @@ async fn a_path_is_read_alone_and_prunes_row_groups() {
         ] {
             assert!(cost(query, answer).await <= numbers * 2, "{query} of a struct{cast}");
         }
+        lake.run("CREATE VIEW w AS SELECT p.n, p.owner FROM t").await;
+        for (filter, column) in [("n = 12345", numbers), ("owner.name = '12345'", names)] {
+            let bytes = cost(&format!("SELECT count(*) FROM w WHERE {filter}"), "1").await;
+            assert!(bytes * 5 < column, "{filter} read {bytes} of {column} bytes through a view of a struct{cast}");
+        }
         for (filter, count, column, groups) in [
             ("p.n = 12345", "1", numbers, 1),
             ("p.n::BIGINT >= 44000", "6000", numbers, 2),

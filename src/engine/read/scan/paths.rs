@@ -35,6 +35,20 @@ pub struct Part {
     pub reading: Option<Reading>,
 }
 
+impl Part {
+    /// A part of this part. `None` if this one has been converted from a variant.
+    pub fn then(&self, inner: &Self) -> Option<Self> {
+        let reading = match (&self.reading, &inner.reading) {
+            (None, reading) => reading.clone(),
+            (Some(outer), Some(reading)) if outer.result() == LeafType::Variant && inner.fields.is_empty() => {
+                Some(Reading { steps: [&outer.steps[..], &reading.steps].concat(), ..reading.clone() })
+            }
+            _ => return None,
+        };
+        Some(Self { fields: [&self.fields[..], &inner.fields].concat(), reading })
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PathColumn {
     /// The position of the table's column.
