@@ -7,6 +7,7 @@ use rowlake::{ErrorKind, Lake};
 use crate::support::{Place, Sql, files_kept, files_under};
 
 on_both!(
+    a_filter_on_a_local_day_prunes,
     a_filter_on_the_source_column_prunes,
     old_files_keep_their_partitioning,
     a_flush_follows_the_layout_and_ends_the_right_rows,
@@ -19,6 +20,23 @@ on_both!(
 );
 
 const HOURS: &str = "SELECT value AS id, (TIMESTAMP '2023-12-30' + CAST(value * 12 || ' hours' AS INTERVAL))::TIMESTAMP AS ts FROM range(1500)";
+
+async fn a_filter_on_a_local_day_prunes(place: Place) {
+    let hours = "SELECT TIMESTAMPTZ '2026-03-01' + INTERVAL (value) HOUR AS ts FROM range(480)";
+    let lake = place.with(&format!("CREATE TABLE t PARTITIONED BY (day(ts)) AS {hours}")).await;
+    // That day has 23 hours, and lies in two of the table's.
+    for (zone, filter) in [
+        ("America/New_York", "ts::DATE = '2026-03-08'"),
+        ("America/New_York", "date_trunc('day', ts) = '2026-03-08'"),
+        ("America/New_York", "ts >= '2026-03-08' AND ts < DATE '2026-03-09'"),
+        ("UTC", "(ts AT TIME ZONE 'America/New_York')::DATE = '2026-03-08'"),
+    ] {
+        let mut session = lake.session();
+        session.run(&format!("SET TimeZone = '{zone}'")).await;
+        assert_eq!(session.one(&format!("SELECT count(*) FROM t WHERE {filter}")).await, "23", "{filter}");
+        assert_eq!(files_kept(&mut session, &format!("FROM t WHERE {filter}")).await, "2 of 20", "{filter}");
+    }
+}
 
 async fn a_filter_on_the_source_column_prunes(place: Place) {
     let lake = place.with(&format!("CREATE TABLE plain AS {HOURS}")).await;

@@ -59,6 +59,7 @@ fn the_sql_reference() {
 #[test]
 fn queries() {
     check("docs/queries.md");
+    check("docs/functions.md");
 }
 
 #[test]

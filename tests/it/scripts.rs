@@ -88,6 +88,7 @@ macro_rules! scripts {
 }
 
 scripts!(
+    analytics,
     constraints,
     definitions,
     evolution,

@@ -62,7 +62,7 @@ pub struct Parameter {
 }
 
 pub enum Body {
-    Sql(Template),
+    Sql(Box<Template>),
     /// With the text of its result's type, or `LIKE` and a parameter.
     Kernel(&'static str, &'static str),
     Binder,
@@ -97,7 +97,7 @@ impl Form {
             ("=", other) if signature.is_empty() => Body::Synonym(other),
             ("=", "binder") => Body::Binder,
             ("=", "session") => Body::Session,
-            ("=", sql) => Body::Sql(Template::new(sql)),
+            ("=", sql) => Body::Sql(Template::new(sql).into()),
             _ => return None,
         };
         let parameter = |given: &'static str| {
