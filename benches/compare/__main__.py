@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import cluster, events, growth, inlined, report, tenfold, tpch, upserts, writes
+from . import cluster, dashboard, events, growth, inlined, report, tenfold, tpcds, tpch, upserts, writes
 from .engines import Bench
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
@@ -17,9 +17,11 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
     "inlined": inlined.inlined,
     "files": growth.files,
     "tpch": tpch.queries,
+    "tpcds": tpcds.queries,
     "deletes": tpch.deletes,
     "loading": tpch.loading,
     "events": events.events,
+    "dashboard": dashboard.dashboard,
     "snapshots": growth.snapshots,
     "history": growth.history,
     "updater": growth.updater,
@@ -37,10 +39,16 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--catalog", choices=report.CATALOGS, help="only this one")
     parser.add_argument("--save", action="store_true", help=f"put the figures in {report.RESULTS} and the short tables")
-    parser.add_argument("--events", type=int, metavar="COUNT", help="the rows of that workload, in place of 10 million")
+    parser.add_argument(
+        "--events", type=int, metavar="COUNT", help="the rows of events and dashboard, in place of 10 million"
+    )
+    parser.add_argument("--scale", type=float, help="the scale of tpcds, in place of 1")
     arguments = parser.parse_args()
     if arguments.events:
         WORKLOADS["events"] = partial(events.events, count=arguments.events)
+        WORKLOADS["dashboard"] = partial(dashboard.dashboard, count=arguments.events)
+    if arguments.scale:
+        WORKLOADS["tpcds"] = partial(tpcds.queries, scale=arguments.scale)
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()}; there are {', '.join(WORKLOADS)}")
     print(report.header(report.COLUMNS))

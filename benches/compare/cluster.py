@@ -38,7 +38,9 @@ def cluster(bench: Bench) -> Iterator[Figure]:
 
         return in_turns(3, *(partial(turn, engine) for engine in engines))
 
-    yield from compared("TPC-H scale 1, geometric mean", *map(statistics.geometric_mean, tpch.time_queries(engines)))
+    yield from compared(
+        "TPC-H scale 1, geometric mean", *map(statistics.geometric_mean, tpch.time_queries("tpch", engines))
+    )
     yield from compared("A query of 25 rows", *timed("SELECT max(n_name) FROM nation"))
 
     node.run("CREATE TABLE scattered PARTITIONED BY (k) AS SELECT value % 5000 AS k, value FROM range(50000)")

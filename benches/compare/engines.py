@@ -14,13 +14,14 @@ import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 from typing import Any
 
 import psycopg
 
-from .peer import Reply
-
-Rows = list[list[str]]
+from . import embedded
+from .protocol import Reply, Rows
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,9 @@ class Bench(contextlib.ExitStack):
         """Given a place, it is DuckDB."""
         return self._start([sys.executable, "-m", "compare.peer"], place)
 
+    def embedded(self, name: str, path: str) -> Engine:
+        return self._start(embedded.command(name, path), None)
+
     def _start(self, command: list[str], place: Place | None) -> Engine:
         engine = Engine(command)
         self.callback(engine.close)
@@ -128,9 +132,11 @@ def drop_schema(place: Place) -> None:
 
 
 def check_equal(what: str, rows: Rows, expected: Rows) -> None:
-    """Rows may come in any order, and numbers may differ in their last digits."""
+    """Rows may come in any order, numbers may differ in their last digits, and times in their spelling."""
 
     def value(text: str) -> tuple[float, str]:
+        if re.fullmatch(r"\d{4}-\d\d-\d\d[T ][\d:.]{8,}", text):
+            return (0, datetime.fromisoformat(text).isoformat())
         return (float(text), "") if re.fullmatch(r"-?[\d.]+(e[-+]?\d+)?", text, re.IGNORECASE) else (0, text)
 
     def is_same(a: str, b: str) -> bool:
@@ -148,3 +154,18 @@ def in_turns(rounds: int, *contenders: Callable[[int], list[float]]) -> list[flo
     """Each one's median time. They take turns, so that a slow spell hits them all; round 0 only warms up."""
     times = [[contender(number) for contender in contenders] for number in range(rounds + 1)]
     return [statistics.median(taken for turn in own for taken in turn) for own in zip(*times[1:], strict=True)]
+
+
+def time_agreeing(rounds: int, statements: Callable[[int], list[str]], *groups: list[Engine]) -> list[float]:
+    """Each engine's median time for the statements of each round. The engines of a group must agree on the answers."""
+
+    def turn(engine: Engine, agreed: dict[str, Rows], number: int) -> list[float]:
+        asked = statements(number)
+        reply = engine.run(*asked)
+        for sql, rows in zip(asked, reply.answers, strict=True):
+            check_equal(sql, rows, agreed.setdefault(sql, rows))
+        return reply.seconds
+
+    answers: list[dict[str, Rows]] = [{} for _ in groups]
+    turns = [partial(turn, engine, agreed) for group, agreed in zip(groups, answers) for engine in group]
+    return in_turns(rounds, *turns)

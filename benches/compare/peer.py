@@ -1,33 +1,16 @@
 """DuckDB, delta-rs and pyiceberg as a process that answers the requests of `benches/worker`."""
 
 import itertools
-import json
-import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from . import offline
-
-
-@dataclass
-class Reply:
-    seconds: list[float] = field(default_factory=list)
-    answers: list[list[list[str]]] = field(default_factory=list)
-    failures: int = 0
-
-    def time(self, work: Callable[[], Any]) -> Any:
-        started = time.perf_counter()
-        outcome = work()
-        self.seconds.append(time.perf_counter() - started)
-        return outcome
+from .protocol import Reply, serve
 
 
 def row(number: int) -> pa.Table:
@@ -35,8 +18,6 @@ def row(number: int) -> pa.Table:
 
 
 class Peer:
-    """Each public method is a request."""
-
     def __init__(self) -> None:
         self.duckdb = duckdb.connect()
         self.append: Callable[[pa.Table], object]
@@ -87,8 +68,7 @@ class Peer:
         reply = Reply()
         for sql in statements:
             rows = reply.time(partial(lambda sql: self.duckdb.execute(sql).to_arrow_table(), sql))
-            columns = [["" if value is None else str(value) for value in column.to_pylist()] for column in rows.columns]
-            reply.answers.append([list(values) for values in zip(*columns, strict=True)])
+            reply.answer(zip(*(column.to_pylist() for column in rows.columns), strict=True))
         return reply
 
     def commit(self, ids: list[int]) -> Reply:
@@ -128,12 +108,5 @@ class Peer:
         return Reply(seconds, failures=sum(reply.failures for reply in replies))
 
 
-def main() -> None:
-    peer = Peer()
-    for line in sys.stdin:
-        request = json.loads(line)
-        print(json.dumps(asdict(getattr(peer, request.pop("do"))(**request))), flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Peer())

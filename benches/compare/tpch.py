@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from . import offline
-from .engines import Bench, Engine, Place, Rows, check_equal, in_turns
+from .engines import Bench, Engine, Place, check_equal, time_agreeing
 from .report import Figure, faster, spell, within
 
 # Each table, with the column by which a hundredth of its rows is picked.
@@ -41,20 +41,11 @@ def load(engine: Engine, scale: int) -> float:
     return sum(engine.run(*map(create.format, KEYS)).seconds)
 
 
-def time_queries(*groups: list[Engine]) -> list[tuple[float, ...]]:
-    """Each engine's time for each query. The engines of a group must agree on the answers."""
-
-    def turn(engine: Engine, sql: str, agreed: list[Rows], _: int) -> list[float]:
-        reply = engine.run(sql)
-        agreed += reply.answers
-        check_equal(sql, reply.answers[0], agreed[0])
-        return reply.seconds
-
+def time_queries(suite: str, *groups: list[Engine]) -> list[tuple[float, ...]]:
+    """Each engine's time for each query of a suite. The engines of a group must agree on the answers."""
     times = []
-    for number, sql in offline.connect("tpch").execute("FROM tpch_queries()").fetchall():
-        answers: list[list[Rows]] = [[] for _ in groups]
-        turns = [partial(turn, engine, sql, agreed) for group, agreed in zip(groups, answers) for engine in group]
-        times.append(in_turns(3, *turns))
+    for number, sql in offline.connect(suite).execute(f"FROM {suite}_queries()").fetchall():
+        times.append(time_agreeing(3, partial(lambda sql, _: [sql], sql), *groups))
         print(f"query {number}:", ", ".join(spell(taken, "s") for taken in times[-1]), file=sys.stderr)
     return list(zip(*times, strict=True))
 
@@ -70,7 +61,7 @@ def queries(bench: Bench) -> Iterator[Figure]:
     for engine in (ours, duckdb):
         engine.run("CALL ducklake_flush_inlined_data('lake')")
     plain.ask("open_folders", tables={table: f"{place.files}/main/{table}/" for table in KEYS})
-    times = time_queries([ours, duckdb, plain])
+    times = time_queries("tpch", [ours, duckdb, plain])
     name, (own, peer, floor) = "TPC-H scale 1, geometric mean", map(statistics.geometric_mean, times)
     yield faster(name, own, "DuckDB", peer, 1)
     yield faster(name, own, "plain DataFusion", floor, 1)
@@ -87,7 +78,7 @@ def deletes(bench: Bench) -> Iterator[Figure]:
     left, before = (int(engine.run("SELECT count(*) FROM lineitem").answers[0][0][0]) for engine in (ours, whole))
     if round(100 * left / before, 1) != 99:
         raise RuntimeError(f"{left} of {before} rows are left")
-    own, peer, base = map(statistics.geometric_mean, time_queries([ours, duckdb], [whole]))
+    own, peer, base = map(statistics.geometric_mean, time_queries("tpch", [ours, duckdb], [whole]))
     name = "TPC-H scale 1 with 1% deleted"
     yield within(name, own, "with none", base, 1.15)
     yield faster(name, own, "DuckDB", peer, None)

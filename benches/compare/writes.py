@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from .engines import Bench, Engine, Place, in_turns
-from .peer import Reply
+from .protocol import Reply
 from .report import Figure, faster, within
 from .wide import wide_rows
 

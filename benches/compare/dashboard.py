@@ -1,0 +1,128 @@
+"""The queries behind a product's dashboard, against databases that keep the events in storage of their own."""
+
+import pathlib
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+
+from . import offline
+from .engines import Bench, Engine, time_agreeing
+from .report import Figure, faster, spell
+
+# Each column, with its type in standard SQL and in ClickHouse.
+COLUMNS = {
+    "id": ("BIGINT", "Int64"),
+    "ts": ("TIMESTAMP", "DateTime64(6)"),
+    "user_id": ("BIGINT", "Int64"),
+    "kind": ("VARCHAR", "LowCardinality(String)"),
+    "country": ("VARCHAR", "LowCardinality(String)"),
+    "url": ("VARCHAR", "String"),
+    "ms": ("INTEGER", "Int32"),
+    "props": ("VARCHAR", "String"),
+}
+
+# `{user}` and `{id}` change each time that a statement runs.
+QUERIES = {
+    "Events by kind": "SELECT kind, count(*) AS hits FROM events GROUP BY kind ORDER BY hits DESC, kind",
+    "Events by day": "SELECT date_trunc('day', ts) AS day, count(*), avg(ms) FROM events GROUP BY day ORDER BY day",
+    "Distinct users by country": """SELECT country, count(DISTINCT user_id) AS users FROM events
+        GROUP BY country ORDER BY users DESC, country LIMIT 10""",
+    "Top pages": "SELECT url, count(*) AS hits FROM events GROUP BY url ORDER BY hits DESC, url LIMIT 10",
+    "Top users": "SELECT user_id, count(*) AS hits FROM events GROUP BY user_id ORDER BY hits DESC, user_id LIMIT 10",
+    "Pages that contain a text": "SELECT count(*) FROM events WHERE url LIKE '%/item/42%'",
+    "The ten slowest rows": "SELECT * FROM events ORDER BY ms DESC, id LIMIT 10",
+    "The twenty newest rows": "SELECT * FROM events ORDER BY ts DESC LIMIT 20",
+    "One day's events by kind": """SELECT kind, count(*) FROM events
+        WHERE ts >= '2026-01-02 00:00:00' AND ts < '2026-01-03 00:00:00' GROUP BY kind ORDER BY kind""",
+    "One user's rows": "SELECT * FROM events WHERE user_id = {user} ORDER BY id",
+    "The first and the last time": "SELECT min(ts), max(ts) FROM events",
+    "Users who bought after a view": """SELECT count(*) FROM (
+            SELECT min(CASE WHEN kind = 'view' THEN id END) AS viewed, max(CASE WHEN kind = 'buy' THEN id END) AS bought
+            FROM events GROUP BY user_id
+        ) AS users WHERE bought > viewed""",
+}
+LOOKUPS = {"A row by its key": "SELECT * FROM events WHERE id = {id}", "A constant SELECT": "SELECT {id} AS id"}
+# How many lookups make a turn.
+LOOKUPS_AT_ONCE = 100
+
+FILE, CHDB, MEMORY = "DuckDB's own file", "chdb", "DuckDB in memory"
+
+
+def write_source(file: pathlib.Path, count: int) -> None:
+    """An event each second. A few users, countries and pages have many of them, and a few events are very slow."""
+
+    def skewed(name: str, power: int, values: int) -> str:
+        return f"floor(pow(hash(md5_number(n || '{name}')) / 2 ** 64, {power}) * {values})::INTEGER"
+
+    kinds = ["view"] * 3 + ["click"] * 2 + ["search", "cart", "buy"]
+    values = [
+        "n",
+        "TIMESTAMP '2026-01-01' + to_seconds(n)",
+        skewed("user", 2, count // 10),
+        f"{kinds}[1 + {skewed('kind', 1, len(kinds))}]",
+        f"'c' || {skewed('country', 3, 200)}",
+        f"'https://shop.example/item/' || {skewed('page', 3, count // 20)}",
+        skewed("ms", 6, 900_000),
+        """printf('{"plan":"p%d","ab":%d,"device":{"os":"os%d"}}', hash(n) % 4, hash(n) // 4 % 100, hash(n) // 400 % 5)""",
+    ]
+    columns = (f"({value})::{ty} AS {name}" for value, (name, (ty, _)) in zip(values, COLUMNS.items(), strict=True))
+    offline.connect().execute(f"COPY (SELECT {', '.join(columns)} FROM range({count}) r(n)) TO '{file}'")
+
+
+def loaded(bench: Bench, count: int) -> dict[str, Engine]:
+    """Rowlake and then its peers, each with the events in a table whose key is `id`."""
+    folder = bench.place().files
+    source = folder / "events.parquet"
+    write_source(source, count)
+    standard, clickhouse = (", ".join(f"{name} {types[own]}" for name, types in COLUMNS.items()) for own in (0, 1))
+    engines = {
+        "Rowlake": bench.rowlake(bench.place()),
+        FILE: bench.embedded("duckdb", str(folder / "events.duckdb")),
+        CHDB: bench.embedded("chdb", str(folder / "chdb")),
+        MEMORY: bench.embedded("duckdb", ":memory:"),
+    }
+    for name in ("Rowlake", FILE, MEMORY):
+        engines[name].run(
+            f"CREATE TABLE events ({standard}, PRIMARY KEY (id))",
+            f"INSERT INTO events SELECT * FROM read_parquet('{source}')",
+        )
+    engines[FILE].run("CHECKPOINT")
+    engines[CHDB].run(
+        f"CREATE TABLE events ({clickhouse}) ENGINE = MergeTree ORDER BY id",
+        f"INSERT INTO events SELECT * FROM file('{source}', Parquet)",
+        "OPTIMIZE TABLE events FINAL",
+    )
+    return engines
+
+
+def statements(sql: str, count: int, at_once: int) -> Callable[[int], list[str]]:
+    """What each round asks."""
+
+    def numbered(number: int) -> str:
+        return sql.format(id=(number + 1) * 2_654_435_761 % count, user=count * 3 // 100 + number)
+
+    return lambda turn: [numbered(turn * at_once + number) for number in range(at_once)]
+
+
+def dashboard(bench: Bench, count: int = 10_000_000) -> Iterator[Figure]:
+    engines = loaded(bench, count)
+
+    def measure(name: str, sql: str, at_once: int) -> dict[str, float]:
+        times = dict(zip(engines, time_agreeing(5, statements(sql, count, at_once), [*engines.values()]), strict=True))
+        print(f"{name}:", ", ".join(f"{who} {spell(taken, 's')}" for who, taken in times.items()), file=sys.stderr)
+        return times
+
+    def against_the_faster(name: str, times: dict[str, float], target: float) -> Figure:
+        peer = min(FILE, CHDB, key=times.__getitem__)
+        return faster(name, times["Rowlake"], peer, times[peer], target)
+
+    queries = {name: measure(name, sql, 1) for name, sql in QUERIES.items()}
+    for name, times in queries.items():
+        yield against_the_faster(name, times, 0.5)
+    means = {who: statistics.geometric_mean(times[who] for times in queries.values()) for who in engines}
+    name = f"{len(QUERIES)} queries on {count:,} events, geometric mean"
+    for peer, target in ((FILE, 2), (CHDB, 2), (MEMORY, None)):
+        yield faster(name, means["Rowlake"], peer, means[peer], target)
+    for name, sql in LOOKUPS.items():
+        times = measure(name, sql, LOOKUPS_AT_ONCE)
+        yield faster(name, times["Rowlake"], FILE, times[FILE], 1)
