@@ -3,11 +3,12 @@
 import pathlib
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 from . import offline
-from .engines import Bench, Engine, time_agreeing
-from .report import Figure, faster, spell
+from .engines import Bench, Engine, check_equal, time_agreeing
+from .report import Figure, faster, spell, within
 
 # Each column, with its type in standard SQL and in ClickHouse.
 COLUMNS = {
@@ -44,6 +45,11 @@ QUERIES = {
 LOOKUPS = {"A row by its key": "SELECT * FROM events WHERE id = {id}", "A constant SELECT": "SELECT {id} AS id"}
 # How many lookups make a turn.
 LOOKUPS_AT_ONCE = 100
+ROUNDS = 5
+
+# What a service commits meanwhile, and how many of those in a second.
+NEW_EVENT = "{id}, '{time}', 7, 'view', 'c7', 'https://shop.example/item/7', 70, '{}'"
+RATE = 1000
 
 FILE, CHDB, MEMORY = "DuckDB's own file", "chdb", "DuckDB in memory"
 
@@ -104,11 +110,40 @@ def statements(sql: str, count: int, at_once: int) -> Callable[[int], list[str]]
     return lambda turn: [numbered(turn * at_once + number) for number in range(at_once)]
 
 
+def beside_writers(ours: Engine, judge: Engine, count: int, quiet: float) -> Iterator[Figure]:
+    """The answers change while the writers run, so they are checked once those have stopped."""
+    for engine in (ours, judge):
+        engine.run("UPDATE events SET ms = ms + 1 WHERE id % 100 = 37")
+    insert, began = f"INSERT INTO events VALUES ({NEW_EVENT})", time.perf_counter()
+    ours.ask("start", writers=50, first=count, statement=insert, rate=RATE, maintained=True)
+    times = []
+    for sql in QUERIES.values():
+        asked = statements(sql, count, 1)
+        times.append(statistics.median(ours.run(*(asked(turn)[0] for turn in range(ROUNDS + 1))).seconds[1:]))
+    commits = ours.ask("stop")
+    rate = len(commits.seconds) / (time.perf_counter() - began)
+
+    (ids,) = ours.run(f"SELECT id FROM events WHERE id >= {count}").answers
+    check_equal(
+        "new events, and failed commits", [[str(len(ids)), str(commits.failures)]], [[str(len(commits.seconds)), "0"]]
+    )
+    row = NEW_EVENT.replace("{id}", "n").replace("'{time}'", "TIMESTAMP '2026-01-01' + to_seconds(n)")
+    judge.run(f"INSERT INTO events SELECT {row} FROM unnest([{', '.join(n for (n,) in ids)}]) r(n)")
+    for sql in QUERIES.values():
+        (text,) = statements(sql, count, 1)(0)
+        check_equal(text, *(engine.run(text).answers[0] for engine in (ours, judge)))
+    name = f"The {len(QUERIES)} queries beside writers, with 1% updated"
+    yield within(name, statistics.geometric_mean(times), "with neither", quiet, 1.2)
+    yield faster("Commits beside those queries", rate, "asked for", RATE, 0.95, "a second")
+
+
 def dashboard(bench: Bench, count: int = 10_000_000) -> Iterator[Figure]:
     engines = loaded(bench, count)
 
     def measure(name: str, sql: str, at_once: int) -> dict[str, float]:
-        times = dict(zip(engines, time_agreeing(5, statements(sql, count, at_once), [*engines.values()]), strict=True))
+        times = dict(
+            zip(engines, time_agreeing(ROUNDS, statements(sql, count, at_once), [*engines.values()]), strict=True)
+        )
         print(f"{name}:", ", ".join(f"{who} {spell(taken, 's')}" for who, taken in times.items()), file=sys.stderr)
         return times
 
@@ -126,3 +161,4 @@ def dashboard(bench: Bench, count: int = 10_000_000) -> Iterator[Figure]:
     for name, sql in LOOKUPS.items():
         times = measure(name, sql, LOOKUPS_AT_ONCE)
         yield faster(name, times["Rowlake"], FILE, times[FILE], 1)
+    yield from beside_writers(engines["Rowlake"], engines[MEMORY], count, means["Rowlake"])

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use floor::Floor;
-use load::Load;
+use load::{Load, Writing};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -62,13 +62,7 @@ enum Request {
     },
     /// Answers with the keys that have been indexed, and the bytes that took.
     Indexes,
-    /// Starts writers that commit rows from id `first` on, as SQL text if there is a `statement`.
-    Start {
-        writers: i64,
-        first: i64,
-        statement: Option<String>,
-        keys: Option<Vec<i64>>,
-    },
+    Start(Writing),
     Stop,
 }
 
@@ -181,10 +175,8 @@ async fn answer(request: Request, engine: &mut Engine, load: &mut Option<Load>) 
             let metrics = engine.lake()?.metrics();
             reply.answers.push(vec![vec![metrics.keys_indexed.to_string(), metrics.index_bytes.to_string()]]);
         }
-        Request::Start { writers, first, statement, keys } => {
-            *load = Some(Load::start(engine.lake()?, writers, first, statement, keys))
-        }
-        Request::Stop => reply = load.take().ok_or("no writers are running")?.stop().await,
+        Request::Start(writing) => *load = Some(Load::start(engine.lake()?, writing)),
+        Request::Stop => reply = load.take().ok_or("no writers are running")?.stop().await?,
     }
     Ok(reply)
 }
