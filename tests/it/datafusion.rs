@@ -67,7 +67,7 @@ const CASES: [(&str, &str, &[&str]); 26] = [
         &["1"],
     ),
     (
-        "optimizer/once",
+        "optimizer/once/mod",
         "WITH r AS (SELECT id, random() AS x FROM w) SELECT count(*) FROM r a JOIN r b ON a.x = b.x",
         &["10"],
     ),

@@ -49,17 +49,21 @@ fn query() -> impl Strategy<Value = String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_joins_give_what_they_give_in_their_written_order() {
+    agree_with_the_written_order(query(), 200).await;
+}
+
+async fn agree_with_the_written_order(queries: impl Strategy<Value = String>, count: usize) {
     let (place, (mut runner, seed)) = (Place::sqlite(), runner());
     let lake = place.with(&tables()).await;
     let (mut written, mut with_rows) = (lake.session(), 0);
     written.run("SET datafusion.optimizer.join_reordering = false").await;
-    for _ in 0..200 {
-        let query = query().new_tree(&mut runner).unwrap().current();
+    for _ in 0..count {
+        let query = queries.new_tree(&mut runner).unwrap().current();
         let expected = written.one(&query).await;
         assert_eq!(lake.one(&query).await, expected, "seed {seed}: {query}");
         with_rows += usize::from(!expected.starts_with("0 "));
     }
-    assert!(with_rows > 100, "seed {seed}: only {with_rows} queries found rows");
+    assert!(with_rows > count / 2, "seed {seed}: only {with_rows} queries found rows");
 }
 
 #[tokio::test]
@@ -74,9 +78,80 @@ async fn the_largest_table_is_never_held() {
         .await;
     let query =
         "SELECT count(*) FROM sales JOIN shops ON shop = shops.id JOIN towns ON town = towns.id WHERE name = 'town 3'";
+    assert_eq!(scanned(&lake, query).await, ["towns", "shops", "sales"]);
+    assert_eq!(lake.one(query).await, "1000");
+}
+
+/// A table of facts, and as many joins that each keep a row at most: to the facts, or to an earlier one.
+fn long_query() -> impl Strategy<Value = String> {
+    let join = (prop::sample::select(vec![0, 2, 4]), any::<prop::sample::Index>(), any::<bool>(), 0..12);
+    prop::collection::vec(join, 10..24).prop_map(|joins| {
+        let mut from = "t4 r0".to_owned();
+        for (index, (table, earlier, by_a, extra)) in joins.iter().enumerate() {
+            let (new, earlier, key) = (index + 1, earlier.index(index + 1), if *by_a { "a" } else { "b" });
+            let extra = match extra {
+                0 => format!("AND r{new}.b <> r0.a"),
+                1 => format!("AND r{new}.id < 9"),
+                _ => String::new(),
+            };
+            from += &format!(" JOIN t{table} r{new} ON r{new}.id = r{earlier}.{key} {extra}");
+        }
+        format!("SELECT count(*), sum(r0.id), sum(r5.a * r10.id) FROM {from}")
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_runs_of_joins_give_what_they_give_in_their_written_order() {
+    agree_with_the_written_order(long_query(), 20).await;
+}
+
+/// The tables of a plan's scans. The held side of a join comes first.
+async fn scanned(lake: impl Sql, query: &str) -> Vec<String> {
     let plan = lake.run(&format!("EXPLAIN {query}")).await.pop().unwrap();
-    let scanned: Vec<_> = plan.split("table=main.").skip(1).map(|rest| &rest[..5]).collect();
-    assert_eq!((scanned, lake.one(query).await), (vec!["towns", "shops", "sales"], "1000".into()));
+    let name = |rest: &str| rest.chars().take_while(char::is_ascii_alphanumeric).collect();
+    plan.split("table=main.").skip(1).map(name).collect()
+}
+
+#[tokio::test]
+async fn the_most_selective_of_many_joins_comes_first() {
+    let place = Place::sqlite();
+    let lake = place
+        .with(
+            "CREATE TABLE sales AS SELECT value % 500 AS shop, value % 50 AS tag FROM range(20000);
+             CREATE TABLE shops AS SELECT value AS id, value % 250 AS town FROM range(500);
+             CREATE TABLE tags AS SELECT value AS id FROM range(50)",
+        )
+        .await;
+    for count in [15, 63] {
+        let tags: String = (1..count).map(|number| format!("JOIN tags t{number} ON t{number}.id = tag ")).collect();
+        let query = format!("SELECT count(*) FROM sales {tags} JOIN shops ON shop = shops.id WHERE town = 3");
+        let tables = scanned(&lake, &query).await;
+        assert!(tables.windows(2).any(|pair| pair == ["shops", "sales"]), "{tables:?}");
+        assert_eq!(lake.one(&query).await, "80");
+    }
+}
+
+#[tokio::test]
+async fn a_year_of_a_long_calendar_is_expected_to_have_many_sales() {
+    let place = Place::sqlite();
+    let lake = place
+        .with(
+            "CREATE TABLE days AS SELECT value AS id, value // 100 AS year FROM range(20000);
+             CREATE TABLE sales AS SELECT 9000 + value % 200 AS day, value % 1000 AS item FROM range(40000);
+             CREATE TABLE items AS SELECT value AS id FROM range(1000)",
+        )
+        .await;
+    let query = "SELECT count(*) FROM sales JOIN days ON day = days.id JOIN items ON item = items.id WHERE year = 90";
+    assert_eq!(scanned(&lake, query).await, ["items", "days", "sales"]);
+}
+
+#[tokio::test]
+async fn joins_are_arranged_around_rows_that_are_kept() {
+    let place = Place::sqlite();
+    let lake = place.with(&tables()).await;
+    let query =
+        "WITH few AS MATERIALIZED (FROM t2) SELECT count(*) FROM t4 JOIN few x USING (id) JOIN few y USING (id)";
+    assert_eq!(scanned(&lake, query).await, ["t2", "t2", "t4"]);
 }
 
 const WITH_NULL: &str = "CREATE TABLE a (id INT, k INT); INSERT INTO a VALUES (1, NULL), (2, 5), (5, 7)";

@@ -45,6 +45,7 @@ mod maintenance;
 mod manual;
 mod metrics;
 mod model;
+mod once;
 mod open;
 mod parameters;
 mod pool;

@@ -16,6 +16,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
@@ -23,11 +24,13 @@ use futures::future::OptionFuture;
 use futures::{StreamExt, stream};
 
 use super::joins::{self, spilling};
+use super::once;
 use super::pacing::paced;
 use super::rules::SIMPLIFY;
 use crate::common::metrics::Timer;
 use crate::engine::Workers;
 use crate::engine::forward;
+use crate::engine::host::remote::WritesBy;
 use crate::engine::write::change;
 use crate::error::error;
 
@@ -61,27 +64,28 @@ impl PhysicalPlanner {
         }
     }
 
-    async fn with_joins_arranged(&self, plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
-        let options = &state.config_options().optimizer;
-        let reorders = options.join_reordering && options.max_passes > 0;
-        let arranged = OptionFuture::from(reorders.then(|| joins::arrange(plan, state))).await.transpose()?.flatten();
-        let (mut plan, mut state) = (plan, Cow::Borrowed(state));
-        if let Some(arranged) = &arranged {
-            let options = &mut state.to_mut().config_mut().options_mut().optimizer;
-            options.join_reordering = false;
-            options.repartition_joins &= arranged.most_held > MOST_IN_ONE_TABLE;
-            plan = &arranged.plan;
-        }
-        let physical = self.by_host(plan, &*state).await?.transform_up(paced).data()?;
-        if !spilling::can_repeat(plan, &physical)? {
+    async fn plan_reads(&self, plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
+        // A cluster could send nothing that reads kept rows to its executors.
+        let shares =
+            state.config_options().optimizer.max_passes > 0 && state.config().get_extension::<WritesBy>().is_none();
+        let sharing = if shares { once::share_repeats(plan)? } else { None };
+        let (first, settings) =
+            with_joins_arranged(sharing.as_ref().map_or(plan, |sharing| &sharing.plan), state).await?;
+        let physical = self.by_host(&first, &*settings).await?.transform_up(paced).data()?;
+        let may_not_fit = sharing.is_some() || physical.exists(|node| Ok(node.is::<HashJoinExec>()))?;
+        if !may_not_fit || !spilling::can_repeat(plan) {
             return Ok(physical);
         }
-        let again = Arc::new((Self { host: self.host.clone(), workers: None }, plan.clone(), state.into_owned()));
+        let (state, kept) = (state.clone(), sharing.map_or(Vec::new(), |sharing| sharing.tables));
+        let again = Arc::new((Self { host: self.host.clone(), workers: None }, plan.clone(), state, kept));
         Ok(spilling::or_else(physical, move || {
             let again = again.clone();
             Box::pin(async move {
-                let (planner, plan, state) = &*again;
-                let physical = planner.by_host(plan, &spilling::for_state(state)).await?;
+                // What was shared may be what ran out of memory, so now each copy runs by itself.
+                let (planner, plan, state, kept) = &*again;
+                kept.iter().for_each(|table| table.discard());
+                let (plan, state) = with_joins_arranged(plan, state).await?;
+                let physical = planner.by_host(&plan, &spilling::for_state(&state)).await?;
                 physical.transform_up(|node| spilling::with_spills(node)?.transform_data(paced)).data()
             })
         }))
@@ -96,7 +100,7 @@ impl PhysicalPlanner {
         let plan = &*plan;
         match change::plan_filtered(plan, session).await? {
             Some(physical) => physical.transform_up(paced).data(),
-            None => self.with_joins_arranged(plan, state).await,
+            None => self.plan_reads(plan, state).await,
         }
     }
 
@@ -120,6 +124,22 @@ impl PhysicalPlanner {
             Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)))
         }))
     }
+}
+
+/// The plan, and the settings with which DataFusion keeps to its joins.
+async fn with_joins_arranged<'a>(
+    plan: &'a LogicalPlan,
+    state: &'a SessionState,
+) -> Result<(Cow<'a, LogicalPlan>, Cow<'a, SessionState>)> {
+    let options = &state.config_options().optimizer;
+    let reorders = options.join_reordering && options.max_passes > 0;
+    let arranged = OptionFuture::from(reorders.then(|| joins::arrange(plan, state))).await.transpose()?.flatten();
+    let Some(arranged) = arranged else { return Ok((Cow::Borrowed(plan), Cow::Borrowed(state))) };
+    let mut state = state.clone();
+    let options = &mut state.config_mut().options_mut().optimizer;
+    options.join_reordering = false;
+    options.repartition_joins &= arranged.most_held > MOST_IN_ONE_TABLE;
+    Ok((Cow::Owned(arranged.plan), Cow::Owned(state)))
 }
 
 /// The values of a small insert, and a procedure's report, must not queue behind heavy queries.
@@ -148,11 +168,6 @@ pub fn state_of(session: &dyn Session) -> Result<&SessionState> {
 /// Plans an optimized part of a query. The plan around it has taken any place in the pool.
 pub async fn plan_optimized(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
     PhysicalPlanner::of(state).plan(plan, state).await
-}
-
-pub async fn plan_part(plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
-    let state = state_of(session)?;
-    plan_optimized(&state.optimize(plan)?, state).await
 }
 
 /// A plan that gives a stream's rows, once.

@@ -85,8 +85,15 @@ impl Estimate {
         Ok(Self { rows, columns })
     }
 
+    /// Of the columns at these positions, or else of all.
+    pub fn of_columns(&self, chosen: Option<&[usize]>) -> Self {
+        let spread = |index: &usize| self.columns.get(*index).copied().unwrap_or(Spread::unknown(self.rows));
+        let columns = chosen.map_or_else(|| self.columns.clone(), |chosen| chosen.iter().map(spread).collect());
+        Self { rows: self.rows, columns }
+    }
+
     /// Of any node but a join or a scan.
-    pub fn of(plan: &LogicalPlan, inputs: &[Node]) -> Self {
+    pub(super) fn of(plan: &LogicalPlan, inputs: &[Node]) -> Self {
         let total: f64 = inputs.iter().map(|input| input.estimate.rows).sum();
         let (rows, mut columns) = match (plan, inputs) {
             (LogicalPlan::Projection(projection), [input]) => {
@@ -117,7 +124,7 @@ impl Estimate {
         Self { rows, columns }
     }
 
-    pub fn of_join(join: &Join, left: &Node, right: &Node) -> Self {
+    pub(super) fn of_join(join: &Join, left: &Node, right: &Node) -> Self {
         let (ours, theirs) = (left.estimate.rows, right.estimate.rows);
         let passing = if join.filter.is_some() { UNKNOWN_SHARE } else { 1.0 };
         let pairs = ours * theirs * passing / domain(join.on.iter().map(|(a, b)| (a, b)), left, right);
@@ -153,10 +160,14 @@ impl Estimate {
 
 /// How many different values the keys between two sides are drawn from. There are no more than the
 /// smaller of the tables that they come from has rows, since a key usually names a row of that table.
+///
+/// Where one side's values span less than the other's, what a filter leaves of the wider side is taken to lie within
+/// that span. A calendar may cover centuries, but a query asks it for the days on which something was sold.
 pub fn domain<'a>(keys: impl Iterator<Item = (&'a Expr, &'a Expr)>, left: &Node, right: &Node) -> f64 {
     let (mut values, mut most) = (1.0, 1.0_f64);
     for (a, b) in keys.map(|(a, b)| (left.spread(a), right.spread(b))) {
-        values *= a.values().max(b.values()).min(a.rows.min(b.rows));
+        let remaining = a.values().min(left.estimate.rows).max(b.values().min(right.estimate.rows));
+        values *= remaining.max(a.values().min(b.values())).min(a.rows.min(b.rows));
         most = most.max(a.rows.min(b.rows));
     }
     values.clamp(1.0, most)

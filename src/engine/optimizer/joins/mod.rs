@@ -16,9 +16,12 @@ use datafusion::common::{JoinType, Result};
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Projection, TableScan};
 
+use super::once::Kept;
+use super::plans::any_node;
 use crate::common::stack;
 use crate::engine::LakeTable;
-use estimate::{Estimate, Spread};
+pub use estimate::Estimate;
+use estimate::Spread;
 use order::Graph;
 
 /// A plan with its joins arranged.
@@ -30,31 +33,17 @@ pub struct Arranged {
 
 /// `None` if the plan has no join, or reads anything but lake tables, of which nothing would be known.
 pub async fn arrange(plan: &LogicalPlan, session: &dyn Session) -> Result<Option<Arranged>> {
-    let (mut scans, mut named, mut has_join) = (Vec::new(), HashSet::new(), false);
-    plan.apply_with_subqueries(|node| {
-        match node {
-            LogicalPlan::TableScan(scan) => scans.push(scan.clone()),
-            LogicalPlan::Join(_) | LogicalPlan::Filter(_) => {
-                has_join |= matches!(node, LogicalPlan::Join(_));
-                named.extend(node.expressions().iter().flat_map(Expr::column_refs).map(|column| column.name.clone()));
-            }
-            _ => {}
-        }
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    if !has_join {
+    if !any_node(plan, &mut |node| matches!(node, LogicalPlan::Join(_))) {
         return Ok(None);
     }
-    let mut arranger = Arranger { scans: HashMap::new(), most_held: 0.0 };
-    for scan in scans {
-        let Ok(provider) = source_as_provider(&scan.source) else { return Ok(None) };
-        let Some(table) = provider.downcast_ref::<LakeTable>() else { return Ok(None) };
-        let estimate =
-            Estimate::of_table(&table.scans(session, None).await?, scan.projected_schema.fields(), &named).await?;
-        arranger.scans.insert(scan, estimate);
-    }
+    let Some(mut arranger) = Arranger::of(plan, session).await? else { return Ok(None) };
     let plan = arranger.arrange(plan.clone())?.plan;
     Ok(Some(Arranged { plan, most_held: arranger.most_held }))
+}
+
+/// `None` if the plan reads anything but lake tables.
+pub async fn estimate(plan: &LogicalPlan, session: &dyn Session) -> Result<Option<Estimate>> {
+    Arranger::of(plan, session).await?.map(|mut arranger| Ok(arranger.arrange(plan.clone())?.estimate)).transpose()
 }
 
 #[derive(Clone)]
@@ -86,6 +75,37 @@ struct Arranger {
 }
 
 impl Arranger {
+    async fn of(plan: &LogicalPlan, session: &dyn Session) -> Result<Option<Self>> {
+        let (mut scans, mut named) = (Vec::new(), HashSet::new());
+        plan.apply_with_subqueries(|node| {
+            match node {
+                LogicalPlan::TableScan(scan) => scans.push(scan.clone()),
+                LogicalPlan::Join(_) | LogicalPlan::Filter(_) => {
+                    named.extend(
+                        node.expressions().iter().flat_map(Expr::column_refs).map(|column| column.name.clone()),
+                    );
+                }
+                _ => {}
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let mut arranger = Self { scans: HashMap::new(), most_held: 0.0 };
+        for scan in scans {
+            let Ok(provider) = source_as_provider(&scan.source) else { return Ok(None) };
+            let estimate = if let Some(table) = provider.downcast_ref::<LakeTable>() {
+                Estimate::of_table(&table.scans(session, None).await?, scan.projected_schema.fields(), &named).await?
+            } else if let Some(kept) = provider.downcast_ref::<Kept>()
+                && let Some(whole) = kept.estimate(session).await?
+            {
+                whole.of_columns(scan.projection.as_deref())
+            } else {
+                return Ok(None);
+            };
+            arranger.scans.insert(scan, estimate);
+        }
+        Ok(Some(arranger))
+    }
+
     fn arrange(&mut self, plan: LogicalPlan) -> Result<Node> {
         stack::with(256 << 10, || {
             let plan = plan.map_subqueries(|query| Ok(Transformed::yes(self.arrange(query)?.plan))).data()?;

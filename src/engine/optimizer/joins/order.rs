@@ -1,21 +1,29 @@
 //! The cheapest order for a run of inner joins.
 
+use std::collections::HashMap;
+
 use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::{Arranger, Node, estimate, shared};
+use crate::common::stack;
 use crate::engine::optimizer::plans::has_subquery;
 
-/// Every order of so many inputs is weighed. A longer run keeps its order, down to a part of this length.
-const MOST_INPUTS: usize = 10;
+/// A longer run keeps its order, down to a part of this length.
+const MOST_INPUTS: usize = Set::BITS as usize;
+/// Every order of so many parts is weighed. While there are more, the two whose join gives the fewest rows become one.
+const MOST_WEIGHED: usize = 10;
 /// What holding a row costs, where looking one up or passing one on costs 1.
 const HOLDING: f64 = 3.0;
 /// A semi-join goes before the inner joins if it keeps no more than this share of an input.
 const SELECTIVE: f64 = 0.5;
 
 /// Some of the inputs, a bit for each.
-type Set = usize;
+type Set = u64;
+
+/// For each set that is joined, one of its two parts.
+type Splits = HashMap<Set, Set>;
 
 fn is_within(part: Set, whole: Set) -> bool {
     part & !whole == 0
@@ -117,7 +125,8 @@ impl Graph {
         }
         let tested = late.iter().flat_map(|(join, _)| &join.on).flat_map(|(key, _)| key.column_refs());
         let wanted: Vec<_> = self.output.iter().chain(tested).cloned().collect();
-        let mut node = self.build(arranger, &inputs, &self.splits(&inputs), (1 << inputs.len()) - 1, &wanted)?;
+        let all = Set::MAX >> (MOST_INPUTS - inputs.len());
+        let mut node = self.build(arranger, &inputs, &self.splits(&inputs), all, &wanted)?;
         for (join, others) in late {
             node = semi_join(arranger, join, &node, &others)?;
         }
@@ -133,49 +142,49 @@ impl Graph {
             .map(|(a, b)| (&a.1, &b.1))
     }
 
-    /// For each set that keys connect, one of the two parts from which it is best joined.
-    fn splits(&self, inputs: &[Node]) -> Vec<Set> {
-        // What each input, each pair's keys and each filter multiply the rows by.
-        let mut factors: Vec<_> = self.filters.iter().map(|(set, _)| (*set, estimate::UNKNOWN_SHARE)).collect();
+    fn splits(&self, inputs: &[Node]) -> Splits {
+        let mut sizes = Sizes {
+            factors: self.filters.iter().map(|(set, _)| (*set, estimate::UNKNOWN_SHARE)).collect(),
+            links: Vec::new(),
+        };
         for (a, left) in inputs.iter().enumerate() {
-            factors.push((1 << a, left.estimate.rows));
+            sizes.factors.push((1 << a, left.estimate.rows));
             for (b, right) in inputs[..a].iter().enumerate() {
-                factors.push((1 << a | 1 << b, 1.0 / estimate::domain(self.keys_between(1 << a, 1 << b), left, right)));
+                let (pair, mut keys) = (1 << a | 1 << b, self.keys_between(1 << a, 1 << b).peekable());
+                if keys.peek().is_some() {
+                    sizes.links.push(pair);
+                    sizes.factors.push((pair, 1.0 / estimate::domain(keys, left, right)));
+                }
             }
         }
-        let sets = 0..1 << inputs.len();
-        let rows_of =
-            |set| factors.iter().filter(|(needs, _)| is_within(*needs, set)).map(|(_, factor)| factor).product::<f64>();
-        let rows: Vec<f64> = sets.clone().map(rows_of).collect();
-        let mut best: Vec<Option<(f64, Set)>> = Vec::new();
-        for set in sets {
-            let parts = std::iter::successors(Some(set), |part: &Set| Some(part.checked_sub(1)? & set)).skip(1);
-            let cost = |part: Set| {
-                let (rest, (own, _)) = (set - part, best[part]?);
-                let (others, _) = best[rest].filter(|_| self.keys_between(part, rest).next().is_some())?;
-                Some((own + others + HOLDING * rows[part] + rows[rest] + rows[set], part))
-            };
-            let cheapest = parts.filter_map(cost).min_by(|a, b| a.0.total_cmp(&b.0));
-            best.push(if set.is_power_of_two() { Some((0.0, set)) } else { cheapest });
+        let (mut parts, mut splits) = (Vec::from_iter((0..inputs.len()).map(|input| 1 << input)), Splits::new());
+        while parts.len() > MOST_WEIGHED
+            && let Some((a, b)) = sizes.smallest_join(&parts)
+        {
+            splits.insert(a | b, a);
+            parts.retain(|part| ![a, b].contains(part));
+            parts.push(a | b);
         }
-        best.into_iter().map(|best| best.map_or(0, |(_, part)| part)).collect()
+        if parts.len() <= MOST_WEIGHED {
+            splits.extend(sizes.cheapest_splits(&parts));
+        }
+        splits
     }
 
     fn build(
         &self,
         arranger: &mut Arranger,
         inputs: &[Node],
-        splits: &[Set],
+        splits: &Splits,
         set: Set,
         wanted: &[Column],
     ) -> Result<Node> {
-        let (part, rest) = (splits[set], set - splits[set]);
-        if rest == 0 {
+        if set.is_power_of_two() {
             return Ok(inputs[set.trailing_zeros() as usize].clone());
         }
-        if part == 0 {
+        let Some((part, rest)) = splits.get(&set).map(|part| (*part, set - part)) else {
             return datafusion::common::internal_err!("the keys of a run of joins do not connect its inputs");
-        }
+        };
         let on: Vec<_> = self.keys_between(part, rest).map(|(a, b)| (a.clone(), b.clone())).collect();
         // A filter goes with the first join that has all its inputs.
         let is_below = |needs: Set| [part, rest].iter().any(|side| is_within(needs, *side) && !side.is_power_of_two());
@@ -183,15 +192,59 @@ impl Graph {
         let filter = conjunction(filters.map(|(_, filter)| filter.clone()));
         let used = on.iter().flat_map(|(a, b)| [a, b]).chain(&filter).flat_map(Expr::column_refs);
         let needed: Vec<_> = wanted.iter().chain(used).cloned().collect();
-        let (left, right) = (
-            self.build(arranger, inputs, splits, part, &needed)?,
-            self.build(arranger, inputs, splits, rest, &needed)?,
-        );
+        let mut side = |side| stack::with(256 << 10, || self.build(arranger, inputs, splits, side, &needed));
+        let (left, right) = (side(part)?, side(rest)?);
         let (kind, nulls) = (JoinType::Inner, NullEquality::NullEqualsNothing);
         let join = Join::try_new(shared(&left), shared(&right), on, filter, kind, JoinConstraint::On, nulls, false)?;
         let joined = arranger.join(join, &left, &right)?;
         let columns = joined.plan.schema().columns().into_iter().filter(|column| wanted.contains(column)).collect();
         joined.select(columns)
+    }
+}
+
+/// How many rows the join of any set has.
+struct Sizes {
+    /// What each input, each pair's keys and each filter multiply the rows by.
+    factors: Vec<(Set, f64)>,
+    /// The pairs of inputs that have keys.
+    links: Vec<Set>,
+}
+
+impl Sizes {
+    fn rows(&self, set: Set) -> f64 {
+        self.factors.iter().filter(|(needs, _)| is_within(*needs, set)).map(|(_, factor)| factor).product()
+    }
+
+    fn are_linked(&self, a: Set, b: Set) -> bool {
+        self.links.iter().any(|pair| pair & a != 0 && pair & b != 0)
+    }
+
+    fn smallest_join(&self, parts: &[Set]) -> Option<(Set, Set)> {
+        let pairs = parts.iter().enumerate().flat_map(|(index, a)| parts[..index].iter().map(move |b| (*a, *b)));
+        let joins = pairs.filter(|(a, b)| self.are_linked(*a, *b)).map(|(a, b)| (self.rows(a | b), (a, b)));
+        joins.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, pair)| pair)
+    }
+
+    /// How each choice of the parts that keys connect is best joined. A choice has a bit for each part.
+    fn cheapest_splits(&self, parts: &[Set]) -> Splits {
+        let mut sets: Vec<Set> = vec![0];
+        for part in parts {
+            sets.extend(Vec::from_iter(sets.iter().map(|set| set | part)));
+        }
+        let rows = Vec::from_iter(sets.iter().map(|set| self.rows(*set)));
+        let (mut costs, mut splits) = (Vec::<Option<f64>>::new(), Splits::new());
+        for choice in 0..sets.len() {
+            let sides = std::iter::successors(Some(choice), |side: &usize| Some(side.checked_sub(1)? & choice)).skip(1);
+            let cost = |held: usize| {
+                let rest = choice - held;
+                let below = costs[held]? + costs[rest].filter(|_| self.are_linked(sets[held], sets[rest]))?;
+                Some((below + HOLDING * rows[held] + rows[rest] + rows[choice], held))
+            };
+            let cheapest = sides.filter_map(cost).min_by(|a, b| a.0.total_cmp(&b.0));
+            splits.extend(cheapest.map(|(_, held)| (sets[choice], sets[held])));
+            costs.push(if choice.is_power_of_two() { Some(0.0) } else { cheapest.map(|(cost, _)| cost) });
+        }
+        splits
     }
 }
 

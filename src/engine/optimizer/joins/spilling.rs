@@ -30,6 +30,7 @@ use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use crate::engine::LakeTable;
+use crate::engine::optimizer::once::Kept;
 use crate::engine::optimizer::physical::{Plan, RunBy, reading};
 use crate::engine::optimizer::plans::any_node;
 use crate::format::batches;
@@ -44,11 +45,12 @@ const UNION_BYTES: usize = 4 << 20;
 /// What the hash table takes for each row.
 const ENTRY_BYTES: usize = 32;
 
-/// Whether a query has a hash join, and can be run again from its start.
-pub fn can_repeat(query: &LogicalPlan, physical: &Plan) -> Result<bool> {
+/// Whether a query can be run again from its start.
+pub fn can_repeat(query: &LogicalPlan) -> bool {
     let runs_once = &mut |node: &LogicalPlan| match node {
         LogicalPlan::TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|table| {
             table.is::<LakeTable>()
+                || table.is::<Kept>()
                 || table.is::<MemTable>()
                 || table.is::<GenerateSeriesTable>()
                 || table.is::<ListingTable>()
@@ -58,7 +60,7 @@ pub fn can_repeat(query: &LogicalPlan, physical: &Plan) -> Result<bool> {
             LogicalPlan::Dml(_) | LogicalPlan::Copy(_) | LogicalPlan::Extension(_) | LogicalPlan::Analyze(_)
         ),
     };
-    Ok(physical.exists(|node| Ok(node.is::<HashJoinExec>()))? && !any_node(query, runs_once))
+    !any_node(query, runs_once)
 }
 
 /// A plan that gives way to another if it runs out of memory before its first row.
