@@ -10,11 +10,29 @@ use parking_lot::Mutex;
 use super::metrics::Counters;
 
 /// Drops what was used longest ago. Whoever holds a value keeps it alive, so eviction is always safe.
-pub struct LruCache<K> {
+pub struct LruCache<K, C = Counters> {
     budget: usize,
     contents: Mutex<Contents<K>>,
-    /// The whole lake's, since all that counts anything has the cache.
-    pub counters: Counters,
+    /// A lake's cache has the whole lake's, since all that counts anything has the cache.
+    pub counters: C,
+}
+
+/// What is told of a cache's use.
+pub trait Observer: Default {
+    fn looked_up(&self, _is_found: bool) {}
+    fn resized(&self, _before: usize, _after: usize) {}
+}
+
+impl Observer for () {}
+
+impl Observer for Counters {
+    fn looked_up(&self, is_found: bool) {
+        if is_found { &self.cache_hits } else { &self.cache_misses }.add(1);
+    }
+
+    fn resized(&self, before: usize, after: usize) {
+        self.cache_bytes.change(before, after);
+    }
 }
 
 struct Contents<K> {
@@ -22,12 +40,12 @@ struct Contents<K> {
     bytes: usize,
 }
 
-impl<K: Hash + Eq> LruCache<K> {
+impl<K: Hash + Eq, C: Observer> LruCache<K, C> {
     pub fn new(budget: usize) -> Self {
         Self {
             budget,
             contents: Mutex::new(Contents { entries: LinkedHashMap::new(), bytes: 0 }),
-            counters: Counters::default(),
+            counters: C::default(),
         }
     }
 
@@ -42,7 +60,7 @@ impl<K: Hash + Eq> LruCache<K> {
 
     pub fn get<T: Any + Send + Sync>(&self, key: &K) -> Option<Arc<T>> {
         let found = self.contents.lock().entries.to_back(key).map(|entry| entry.0.clone());
-        if found.is_some() { &self.counters.cache_hits } else { &self.counters.cache_misses }.add(1);
+        self.counters.looked_up(found.is_some());
         found?.downcast().ok()
     }
 
@@ -51,7 +69,7 @@ impl<K: Hash + Eq> LruCache<K> {
         let mut contents = self.contents.lock();
         let (before, removed, after) = (contents.bytes, change(&mut contents), contents.bytes);
         drop(contents);
-        self.counters.cache_bytes.change(before, after);
+        self.counters.resized(before, after);
         removed
     }
 
@@ -92,7 +110,7 @@ mod tests {
 
     #[test]
     fn the_budget_evicts_the_least_recently_used() {
-        let cache = LruCache::new(100);
+        let cache = LruCache::<_>::new(100);
         let put = |id: i64, bytes| cache.put(id, Arc::new(id), bytes);
         let held = |id| cache.get::<i64>(&id).is_some();
         put(1, 40);

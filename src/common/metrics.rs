@@ -136,6 +136,10 @@ counters! {
     cache_hits: Counter = "rowlake_cache_hits_total",
     /// Lookups that it did not.
     cache_misses: Counter = "rowlake_cache_misses_total",
+    /// Batches of a column that scans found decoded in memory.
+    decoded_hits: Counter = "rowlake_decoded_hits_total",
+    /// Those that they decoded and kept.
+    decoded_misses: Counter = "rowlake_decoded_misses_total",
     /// Files that scans were planned to read.
     files_read: Counter = "rowlake_files_read_total",
     /// Files that statistics and partitions spared them.

@@ -17,6 +17,7 @@ use crate::error::{Result, bail, error};
 use crate::format::options::ENCRYPTED;
 use crate::format::snapshot::Clock;
 use crate::state::State;
+use crate::storage::decoded::Decoded;
 use crate::storage::cache::Cache;
 use crate::storage::{MARK, Storage, local_path, normalize_root};
 
@@ -113,10 +114,11 @@ impl Engine {
                         break;
                     }
                 }
-                let storage = match storage {
+                let mut storage = match storage {
                     Some(storage) => storage,
                     None => storage_at(own.clone()).await?,
                 };
+                storage.decoded = (settings.cache_bytes > 0).then(|| Decoded::new(memory.for_decoded_columns()));
                 let has_followed = setup.data_beside_catalog && own != stored;
                 let has_moved = given.as_ref().is_some_and(|given| *given != own);
                 if (has_moved || has_followed) && !Mark::is_of(&storage, &state).await {

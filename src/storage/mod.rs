@@ -12,6 +12,7 @@ mod check;
 mod checksums;
 mod cloud;
 mod copy;
+pub mod decoded;
 mod deletes;
 mod encode;
 mod external;
@@ -76,6 +77,7 @@ pub struct Storage {
     stores: RwLock<HashMap<String, Arc<dyn ObjectStore>>>,
     network: Option<Handle>,
     cache: Arc<Cache>,
+    pub decoded: Option<decoded::Decoded>,
     writing: Holds<Address>,
     write_check: Option<Box<dyn WriteCheck>>,
 }
@@ -96,9 +98,13 @@ impl Storage {
         let mut stores = HashMap::from([(String::new(), disk)]);
         stores.extend(store.map(|store| (split_origin(&root.text).0.to_owned(), store)));
         let storage =
-            Self { root, stores: RwLock::new(stores), network, cache, writing: Holds::default(), write_check: None };
+            Self { root, stores: RwLock::new(stores), network, cache, decoded: None, writing: Holds::default(), write_check: None };
         // A new client reads certificates and keys from the disk.
         tokio::task::spawn_blocking(move || storage.locate(&StoredPath::relative("")).map(|_| storage)).await?
+    }
+
+    pub fn counters(&self) -> &crate::common::metrics::Counters {
+        &self.cache.counters
     }
 
     /// Another folder or URL. A host's store serves it only if it is in that store's bucket. Nothing is cached or checked there.

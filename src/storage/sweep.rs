@@ -85,7 +85,9 @@ impl Storage {
     pub async fn delete(&self, paths: &[StoredPath]) -> Result<()> {
         let root = self.locate(&StoredPath::relative(""))?;
         let files = paths.iter().map(|path| self.locate(path)).collect::<Result<Vec<_>>>()?;
-        self.cache.forget_files(&files.iter().map(|file| file.full.clone()).collect());
+        let gone = files.iter().map(|file| file.full.clone()).collect();
+        self.cache.forget_files(&gone);
+        self.decoded.iter().for_each(|decoded| decoded.forget_files(&gone));
         let mut deleted = root.store.delete_stream(futures::stream::iter(files).map(|file| Ok(file.path)).boxed());
         while let Some(outcome) = deleted.next().await {
             unless_absent(outcome)

@@ -183,7 +183,7 @@ impl LakeTable {
         let (ahead, scans, mut parts) = (ahead.transpose()?.flatten(), scans?, Vec::new());
         ahead.iter().zip(&scans).try_for_each(|(stats, committed)| state.keep_stats(id, &committed.data, stats))?;
         for scan in scans {
-            let mut scan = scan.narrowed_by(filters).await?;
+            let mut scan = Scan { is_repeatable: true, ..scan.narrowed_by(filters).await? };
             if self.paths.is_empty() {
                 parts.push(scan.plan(session, &outputs, filters, limit).await?);
                 continue;

@@ -28,6 +28,19 @@ pub fn is_scattered(hidden: &RoaringTreemap, rows: u64) -> bool {
     gaps.nth((rows / ROWS_PER_RUN) as usize).is_some()
 }
 
+/// Some columns as they are decoded for rows that may be hidden.
+pub fn inputs(wanted: &[usize], columns: &Schema) -> impl Iterator<Item = ProjectionExpr> {
+    wanted.iter().map(|index| {
+        let field = columns.field(*index);
+        let mut values: Arc<dyn PhysicalExpr> = Arc::new(Column::new(field.name(), *index));
+        // A row that was deleted before the constraint came may have a NULL.
+        if !field.is_nullable() {
+            values = Arc::new(TryCastExpr::new(values, field.data_type().clone()));
+        }
+        ProjectionExpr::new(values, field.name())
+    })
+}
+
 /// What a scan computes from each row. That has to wait for the mask: it may fail on a deleted row.
 pub struct Deferred {
     projection: ProjectionExprs,
@@ -42,17 +55,8 @@ impl Deferred {
         columns: &Schema,
     ) -> Result<(Arc<dyn FileSource>, Self)> {
         let read = projection.column_indices();
-        let input = |index: &usize| {
-            let field = columns.field(*index);
-            let mut values: Arc<dyn PhysicalExpr> = Arc::new(Column::new(field.name(), *index));
-            // A row that was deleted before the constraint came may have a NULL.
-            if !field.is_nullable() {
-                values = Arc::new(TryCastExpr::new(values, field.data_type().clone()));
-            }
-            ProjectionExpr::new(values, field.name())
-        };
         let position = ScalarFunctionExpr::try_new(file_row_index(), Vec::new(), columns, Arc::default())?;
-        let decoded = read.iter().map(input).chain([ProjectionExpr::new(Arc::new(position), "position")]);
+        let decoded = inputs(&read, columns).chain([ProjectionExpr::new(Arc::new(position), "position")]);
         let source = bare.try_pushdown_projection(&ProjectionExprs::new(decoded))?;
 
         let inputs = Arc::new(columns.project(&read)?);

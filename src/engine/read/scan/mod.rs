@@ -2,11 +2,15 @@
 //!
 //! A [`Scan`] holds the table's state. [`prune`] and [`partitions`] drop the files that cannot match the filters. The rest go to
 //! DataFusion's Parquet reader inside a [`source`], which finds columns by field id ([`mapping`]) and hides deleted rows
-//! ([`mask`]). The plan is the union of that and the inlined rows' batches.
+//! ([`mask`]). Columns that are read again are kept decoded ([`cached`]). The plan is the union of that and the inlined rows' batches.
 
+mod bounds;
+mod cached;
+mod chunks;
 mod file;
 mod hidden;
 mod lineage;
+mod sieve;
 mod mapping;
 mod mask;
 mod opening;
@@ -66,6 +70,8 @@ pub struct Scan {
     pub rows: ScanRows,
     /// The last of the table's columns, if they are parts of its others.
     pub paths: Arc<[PathColumn]>,
+    /// Whether it is a query's, which may be asked again. Maintenance and checks go to the files themselves.
+    pub is_repeatable: bool,
 }
 
 /// Which rows a scan reads.
@@ -133,6 +139,7 @@ impl Scan {
             snapshot,
             rows: ScanRows::Visible,
             paths: Arc::default(),
+ is_repeatable: false,
         }
     }
 
@@ -145,6 +152,7 @@ impl Scan {
             snapshot: self.snapshot,
             rows,
             paths: self.paths.clone(),
+ is_repeatable: false,
         }
     }
 
@@ -260,6 +268,7 @@ impl Scan {
             nan_columns: pruned.nan_columns,
             paths: self.paths.clone(),
             path_predicate: pruned.path_predicate,
+ is_cached: self.is_repeatable && plain.as_ref().is_some_and(|columns| chunks::would_fit(self, columns)),
         };
         let storage = self.engine.storage();
         let describe = |file: &&DataFile| {

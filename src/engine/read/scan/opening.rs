@@ -17,6 +17,8 @@ use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::arrow::async_reader::AsyncFileReader;
 use roaring::RoaringTreemap;
 
+use super::bounds::Bounds;
+use super::cached::CachedScan;
 use super::file::{Deletes, ScanFile, Wanted};
 use super::mask::{Mask, is_scattered};
 use super::paths::KeptGroups;
@@ -33,7 +35,7 @@ pub struct Readers {
 }
 
 impl Readers {
-    fn reader(&self, file: &PartitionedFile) -> Result<FileReader> {
+    pub fn reader(&self, file: &PartitionedFile) -> Result<FileReader> {
         Ok(self.storage.data_reader(&self.facts.table.directory, &ScanFile::of(file)?.file)?)
     }
 }
@@ -61,6 +63,7 @@ pub struct LakeMorselizer {
     pub by_id: Arc<dyn Morselizer>,
     pub opener: Arc<Opener>,
     pub readers: Arc<Readers>,
+    pub cached: Option<Arc<CachedScan>>,
 }
 
 impl fmt::Debug for LakeMorselizer {
@@ -70,7 +73,7 @@ impl fmt::Debug for LakeMorselizer {
 }
 
 impl LakeMorselizer {
-    fn open(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
+    pub fn open(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
         let (address, stack) = (self.readers.reader(&file)?.address, self.readers.facts.table.layout.stack());
         let inner = match ScanFile::of(&file)?.file.mapping.clone() {
             Some(names) => self.opener.plain(Some((names, address.full.clone())))?.plan_file(file)?,
@@ -104,7 +107,11 @@ fn in_kept_groups(file: PartitionedFile) -> PartitionedFile {
 
 impl Morselizer for LakeMorselizer {
     fn plan_file(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
-        if self.readers.facts.paths.is_empty() {
+        if let Some(cached) = &self.cached
+            && cached.takes(&file)?
+        {
+            Ok(cached.clone().planner(file))
+        } else if self.readers.facts.paths.is_empty() {
             self.plan_rows(file)
         } else {
             Ok(Box::new(LoadFooter(self.clone(), file)))
@@ -120,26 +127,21 @@ impl MorselPlanner for LoadFooter {
     fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
         let Self(LakeMorselizer { opener, readers, .. }, mut file) = *self;
         Ok(Some(MorselPlan::new().with_pending_planner(async move {
-            let (mut reader, Facts { table, paths, path_predicate, is_filtered, .. }) =
-                (readers.reader(&file)?, &readers.facts);
-            reader = reader.with_page_index(*is_filtered);
+            let mut reader = readers.reader(&file)?.with_page_index(readers.facts.is_filtered);
             let footer = reader.metadata().await.map_err(|error| reader.address.blame(error))?;
-            let has_ids = ScanFile::of(&file)?.file.mapping.is_none();
-            if let Some(groups) = path_predicate
-                .as_ref()
-                .filter(|_| has_ids)
-                .and_then(|test| super::paths::row_groups((table, paths), test, &footer))
+            if let (Some(test), None) = (&readers.facts.path_predicate, &ScanFile::of(&file)?.file.mapping)
+                && let Some(groups) =
+                    KeptGroups::new(&footer, Bounds::new(readers.clone(), footer.clone()).may_match(test))
             {
                 file = file.with_extension(groups);
             }
-            let opener = Arc::new(opener.for_file(footer));
-            LakeMorselizer { by_id: opener.plain(None)?.into(), opener, readers }.plan_rows(file)
+            opener.for_file(footer).uncached()?.plan_rows(file)
         })))
     }
 }
 
 impl LakeMorselizer {
-    fn plan_rows(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
+    pub fn plan_rows(&self, file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
         match ScanFile::of(&file)?.wanted.clone() {
             // A row selection switches some of the reader's pruning off, so whole files get none.
             Wanted::All => self.open(in_kept_groups(file)),

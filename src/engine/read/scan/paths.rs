@@ -3,15 +3,9 @@
 //! The scan's table gets a column for each, after its own. In a file only the leaves that the path needs are decoded, and
 //! their statistics rule row groups out. A path that a file does not hold apart is taken from the whole value.
 
-use std::collections::HashSet;
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::pruning::PruningStatistics;
-use datafusion::common::{Column as Name, ScalarValue};
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
-use datafusion::physical_optimizer::pruning::PruningPredicate;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{RowSelection, RowSelector};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
@@ -143,7 +137,7 @@ pub(super) struct Leaves<'f> {
     pub steps_taken: usize,
 }
 
-fn leaf(footer: &ParquetMetaData, names: &[&str]) -> Option<usize> {
+pub(super) fn leaf(footer: &ParquetMetaData, names: &[&str]) -> Option<usize> {
     footer.file_metadata().schema_descr().columns().iter().position(|column| column.path().parts() == names)
 }
 
@@ -159,7 +153,7 @@ impl Leaves<'_> {
     }
 
     /// The least or else the greatest value of each row group, as a type in which values keep their order.
-    fn bounds(&self, footer: &ParquetMetaData, to: LeafType, is_least: bool) -> Option<ArrayRef> {
+    pub fn bounds(&self, footer: &ParquetMetaData, to: LeafType, is_least: bool) -> Option<ArrayRef> {
         let (names, field) = self.typed.as_ref()?;
         let from =
             if field.data_type().is_string() { LeafType::Varchar } else { LeafType::of_exact(field.data_type())? };
@@ -178,40 +172,19 @@ impl Leaves<'_> {
     }
 }
 
-/// The row groups in which the paths' bounds leave room for a row that passes a filter. `None` if that is all of them.
-pub(super) fn row_groups(
-    (table, paths): (&Table, &[PathColumn]),
-    predicate: &PruningPredicate,
-    footer: &Arc<ParquetMetaData>,
-) -> Option<KeptGroups> {
-    let schema = parquet::arrow::parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None).ok()?;
-    let ids = FieldIds::of_file(schema.fields());
-    // Another writer's bounds of floats may leave a NaN out.
-    let is_ours = crate::storage::is_ours(footer);
-    let leaves = paths
-        .iter()
-        .filter(|path| !path.part.reading.as_ref().is_some_and(|reading| reading.gives_errors))
-        .filter_map(|path| {
-            let whole = &table.columns()[path.whole];
-            let (index, within) = ids.find(whole.id)?;
-            let leaves = path.find(whole, &schema.fields()[index], within)?;
-            (is_ours || !leaves.typed.as_ref()?.1.data_type().is_floating()).then_some((&path.column, leaves))
-        });
-    let may_match = predicate
-        .prune(&Bounds { footer, leaves: leaves.collect() })
-        .ok()
-        .filter(|may_match| may_match.contains(&false))?;
-    let group = |(group, may_match): (&RowGroupMetaData, bool)| RowSelector {
-        row_count: group.num_rows() as usize,
-        skip: !may_match,
-    };
-    Some(KeptGroups(footer.row_groups().iter().zip(may_match).map(group).collect()))
-}
-
 /// The rows of each row group of a file, and whether they are read.
 pub(super) struct KeptGroups(Vec<RowSelector>);
 
 impl KeptGroups {
+    /// `None` if all may match.
+    pub fn new(footer: &ParquetMetaData, may_match: Vec<bool>) -> Option<Self> {
+        let group = |(group, may_match): (&RowGroupMetaData, &bool)| RowSelector {
+            row_count: group.num_rows() as usize,
+            skip: !may_match,
+        };
+        may_match.contains(&false).then(|| Self(footer.row_groups().iter().zip(&may_match).map(group).collect()))
+    }
+
     pub fn plan(&self) -> ParquetAccessPlan {
         let access = |group: &RowSelector| if group.skip { RowGroupAccess::Skip } else { RowGroupAccess::Scan };
         ParquetAccessPlan::new(self.0.iter().map(access).collect())
@@ -220,43 +193,5 @@ impl KeptGroups {
     /// The reader takes a plan or a selection, but not both.
     pub fn narrow(&self, selection: RowSelection) -> RowSelection {
         selection.intersection(&self.0.clone().into())
-    }
-}
-
-struct Bounds<'a> {
-    footer: &'a ParquetMetaData,
-    leaves: Vec<(&'a Column, Leaves<'a>)>,
-}
-
-impl Bounds<'_> {
-    fn of(&self, name: &Name, is_least: bool) -> Option<ArrayRef> {
-        let (column, leaves) = self.leaves.iter().find(|(column, _)| column.name == name.name)?;
-        leaves.bounds(self.footer, column.ty.leaf()?, is_least)
-    }
-}
-
-impl PruningStatistics for Bounds<'_> {
-    fn min_values(&self, column: &Name) -> Option<ArrayRef> {
-        self.of(column, true)
-    }
-
-    fn max_values(&self, column: &Name) -> Option<ArrayRef> {
-        self.of(column, false)
-    }
-
-    fn null_counts(&self, _: &Name) -> Option<ArrayRef> {
-        None
-    }
-
-    fn row_counts(&self) -> Option<ArrayRef> {
-        None
-    }
-
-    fn num_containers(&self) -> usize {
-        self.footer.num_row_groups()
-    }
-
-    fn contained(&self, _: &Name, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
-        None
     }
 }

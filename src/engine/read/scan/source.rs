@@ -12,6 +12,7 @@ use datafusion::datasource::physical_plan::{
     FileGroup, FileOpener, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
 use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
@@ -26,8 +27,9 @@ use object_store::ObjectStore;
 use parquet::file::metadata::ParquetMetaData;
 use serde::{Deserialize, Serialize};
 
+use super::cached::{self, CachedScan};
 use super::mapping::FieldIdMapping;
-use super::mask::Deferred;
+use super::mask::{Deferred, inputs};
 use super::opening::{LakeMorselizer, Readers};
 use super::paths::PathColumn;
 use super::prunable::is_safe_for_pruning;
@@ -55,6 +57,9 @@ pub struct Facts {
     /// It only saves work, so another process can do without it.
     #[serde(skip)]
     pub path_predicate: Option<Arc<PruningPredicate>>,
+    /// Whether decoded columns are kept, and looked for.
+    #[serde(skip)]
+    pub is_cached: bool,
 }
 
 #[derive(Clone)]
@@ -66,6 +71,8 @@ pub struct LakeSource {
     pub(super) readers: Arc<Readers>,
     /// The columns that are looked for in each file.
     layout: Arc<Layout>,
+    /// The column by which the query wants the first rows, and whether those are the greatest.
+    order: Option<(String, bool)>,
     _held: Option<Arc<Scan>>,
 }
 
@@ -86,7 +93,7 @@ impl LakeSource {
             .with_table_parquet_options(options)
             .with_parquet_file_reader_factory(readers.clone());
         let (bare, batch_size) = (Arc::new(parquet), config.batch_size());
-        Self { parquet: bare.clone(), bare, batch_size, readers, layout, _held: None }
+        Self { parquet: bare.clone(), bare, batch_size, readers, layout, order: None, _held: None }
     }
 
     /// Keeps the scan's state for as long as the plan lives, and with it this process's cleanup off its files.
@@ -134,6 +141,25 @@ impl Opener {
         Ok((source.create_morselizer(self.store.clone(), &config, self.partition)?, deferred))
     }
 
+    pub fn readers(&self) -> &Arc<Readers> {
+        &self.source.readers
+    }
+
+    pub fn uncached(self) -> Result<LakeMorselizer> {
+        let (by_id, readers) = (self.plain(None)?.into(), self.readers().clone());
+        Ok(LakeMorselizer { by_id, readers, opener: self.into(), cached: None })
+    }
+
+    /// For just these of the table's columns, with no filter.
+    pub fn decoding(self, columns: &[usize]) -> Result<LakeMorselizer> {
+        let LakeSource { bare, batch_size, readers, .. } = &self.source;
+        let projection = ProjectionExprs::new(inputs(columns, bare.table_schema().table_schema()));
+        let source = bare.try_pushdown_projection(&projection)?;
+        let source = source.ok_or_else(|| internal_datafusion_err!("the scan takes no projection"))?;
+        let by_id = source.with_batch_size(*batch_size).create_morselizer(self.store.clone(), &self.config(None), self.partition)?;
+        Ok(LakeMorselizer { by_id: by_id.into(), readers: readers.clone(), opener: self.into(), cached: None })
+    }
+
     fn config(&self, by_name: Option<(Arc<NameMapping>, Arc<str>)>) -> FileScanConfig {
         let mut config = self.config.clone();
         config.expr_adapter_factory = Some(Arc::new(FieldIdMapping {
@@ -156,8 +182,15 @@ impl FileSource for LakeSource {
     ) -> Result<Box<dyn Morselizer>> {
         let mut config = config.clone();
         config.file_groups = Vec::new();
-        let opener = Arc::new(Opener { source: self.clone(), store, config, partition, footer: None });
-        Ok(Box::new(LakeMorselizer { by_id: opener.plain(None)?.into(), opener, readers: self.readers.clone() }))
+        let plain = Opener { source: self.clone(), store, config, partition, footer: None }.uncached()?;
+        let opener = &plain.opener;
+        let cached = match (self.parquet.projection(), opener.config.limit) {
+            (Some(projection), None) if self.readers.facts.is_cached && self.batch_size == cached::BATCH_ROWS => {
+                CachedScan::new(opener, projection, self.parquet.filter(), self.order.clone())?.map(Arc::new)
+            }
+            _ => None,
+        };
+        Ok(Box::new(LakeMorselizer { cached, ..plain }))
     }
 
     /// Parquet's bounds leave NaN out, so pruning row groups and pages by a column that may hold one
@@ -206,7 +239,12 @@ impl FileSource for LakeSource {
         order: &[PhysicalSortExpr],
         properties: &EquivalenceProperties,
     ) -> Result<SortOrderPushdownResult<Arc<dyn FileSource>>> {
-        Ok(self.parquet.try_pushdown_sort(order, properties)?.map(|parquet| self.around(parquet)))
+        let first = order.first().and_then(|key| {
+            let given = self.parquet.projection()?.as_ref().get(key.expr.downcast_ref::<Column>()?.index())?;
+            Some((given.expr.downcast_ref::<Column>()?.name().to_owned(), key.options.descending))
+        });
+        let around = |parquet| Arc::new(Self { parquet, order: first, ..self.clone() }) as _;
+        Ok(self.parquet.try_pushdown_sort(order, properties)?.map(around))
     }
 
     fn create_file_opener(&self, _: Arc<dyn ObjectStore>, _: &FileScanConfig, _: usize) -> Result<Arc<dyn FileOpener>> {

@@ -20,6 +20,7 @@ use datafusion::prelude::SessionConfig;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::error::{Result, bail};
+use crate::storage::decoded::DecodedPool;
 use spill_pool::SpillPool;
 
 const LEAST_LIMIT: usize = 32 << 20;
@@ -48,8 +49,8 @@ fn pool_within(limit: usize, most_for_a_sorter: usize) -> Arc<dyn MemoryPool> {
     Arc::new(SpillPool::new(limit / 2, most_for_a_sorter))
 }
 
-/// Half of a limit is a pool that all sorts, joins and aggregates share, and spill from. The other
-/// half is left for the rows that are being read and encoded, which no pool counts.
+/// Half of a limit is a pool that all sorts, joins and aggregates share, and spill from. A quarter
+/// can hold decoded columns, and the rest is left for the rows that are being read and encoded, which no pool counts.
 #[derive(Clone)]
 pub struct Memory {
     limit: Option<usize>,
@@ -95,6 +96,12 @@ impl Memory {
 
     pub fn for_queries(&self) -> Arc<RuntimeEnv> {
         self.runtime.clone()
+    }
+
+    /// A quarter of the limit.
+    pub fn for_decoded_columns(&self) -> Arc<DecodedPool> {
+        static SHARED: LazyLock<Arc<DecodedPool>> = LazyLock::new(|| DecodedPool::new(DEFAULT.0 / 4).into());
+        self.limit.map_or_else(|| SHARED.clone(), |limit| DecodedPool::new(limit / 4).into())
     }
 
     /// Under a large default a write gets a pool of its own, since more memory would not make it quicker.

@@ -1,0 +1,93 @@
+//! What a file's footer tells of the values in each of its row groups, by the names of a scan's columns.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::datatypes::Schema;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column as Name, ScalarValue};
+use datafusion::physical_optimizer::pruning::PruningPredicate;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+
+use super::opening::Readers;
+use super::paths::{Leaves, leaf};
+use crate::format::column::Column;
+use crate::format::reshape::FieldIds;
+
+/// For a file whose columns have field ids.
+pub struct Bounds {
+    readers: Arc<Readers>,
+    footer: Arc<ParquetMetaData>,
+    stored: Schema,
+    ids: FieldIds,
+}
+
+impl Bounds {
+    pub fn new(readers: Arc<Readers>, footer: Arc<ParquetMetaData>) -> Self {
+        // Without a schema nothing is known, and the reader reports the fault.
+        let stored = parquet::arrow::parquet_to_arrow_schema(footer.file_metadata().schema_descr(), None);
+        let stored = stored.unwrap_or_else(|_| Schema::empty());
+        Self { readers, footer, ids: FieldIds::of_file(stored.fields()), stored }
+    }
+
+    /// For each row group, whether a row of it may pass.
+    pub fn may_match(&self, filter: &PruningPredicate) -> Vec<bool> {
+        filter.prune(self).unwrap_or_else(|_| vec![true; self.num_containers()])
+    }
+
+    /// A column of the scan, where it is stored, and whether it is stored whole.
+    fn find(&self, name: &str) -> Option<(&Column, Leaves<'_>, bool)> {
+        let (table, paths) = (&self.readers.facts.table, &self.readers.facts.paths);
+        let Some(path) = paths.iter().find(|path| path.column.name == name) else {
+            let column = table.columns().iter().find(|column| column.name == name)?;
+            let field = self.stored.fields().get(self.ids.find(column.id)?.0)?;
+            let leaves = Leaves { typed: Some((vec![field.name()], field)), encoded: None, steps_taken: 0 };
+            return (!field.data_type().is_nested()).then_some((column, leaves, true));
+        };
+        let whole = &table.columns()[path.whole];
+        let (index, within) = self.ids.find(whole.id)?;
+        let leaves = path.find(whole, &self.stored.fields()[index], within)?;
+        (!path.part.reading.as_ref().is_some_and(|reading| reading.gives_errors)).then_some((&path.column, leaves, false))
+    }
+
+    /// The least or else the greatest value of a column in each row group.
+    pub fn of(&self, name: &str, is_least: bool) -> Option<ArrayRef> {
+        let (column, leaves, _) = self.find(name)?;
+        // Another writer's bounds of floats may leave a NaN out.
+        let is_sound = crate::storage::is_ours(&self.footer) || !leaves.typed.as_ref()?.1.data_type().is_floating();
+        leaves.bounds(&self.footer, column.ty.leaf()?, is_least).filter(|_| is_sound)
+    }
+
+    fn counts(&self, count: impl Fn(&RowGroupMetaData) -> Option<u64>) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_iter(self.footer.row_groups().iter().map(count))))
+    }
+}
+
+impl PruningStatistics for Bounds {
+    fn min_values(&self, column: &Name) -> Option<ArrayRef> {
+        self.of(&column.name, true)
+    }
+
+    fn max_values(&self, column: &Name) -> Option<ArrayRef> {
+        self.of(&column.name, false)
+    }
+
+    fn null_counts(&self, column: &Name) -> Option<ArrayRef> {
+        let (_, leaves, _) = self.find(&column.name).filter(|(.., is_whole)| *is_whole)?;
+        let leaf = leaf(&self.footer, &leaves.typed?.0)?;
+        self.counts(|group| group.column(leaf).statistics()?.null_count_opt())
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        self.counts(|group| group.num_rows().try_into().ok())
+    }
+
+    fn num_containers(&self) -> usize {
+        self.footer.num_row_groups()
+    }
+
+    fn contained(&self, _: &Name, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

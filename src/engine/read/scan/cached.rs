@@ -1,0 +1,259 @@
+//! Reading a file through the lake's decoded columns.
+//!
+//! The first scan of a file's column goes to DataFusion's reader, so a query that runs once keeps nothing. Later ones come
+//! here. Each row group that its [`Bounds`] leave is tested on the filter's columns alone ([`Sieve`]), and the other columns
+//! are fetched ([`Chunks`]) only for the batches in which a row has passed. For a top-N, the most promising groups go first.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{FilterBuilder, SortOptions, sort_to_indices};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::physical_expr::projection::{ProjectionExprs, Projector};
+use datafusion::physical_expr::utils::reassign_expr_columns;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use roaring::RoaringTreemap;
+
+use super::bounds::Bounds;
+use super::chunks::{Chunks, Identity};
+use super::file::{ScanFile, Wanted};
+use super::sieve::Sieve;
+use super::source::Opener;
+use crate::common::stack::WithStack;
+use crate::format::batches;
+use crate::storage::decoded::Chunk;
+
+pub const BATCH_ROWS: usize = 8192;
+/// A row group that claims more is left to the reader, which holds only a batch of it at a time.
+const MOST_GROUP_ROWS: i64 = 1 << 24;
+/// The functions that only DataFusion's reader can evaluate.
+const OF_THE_FILE: [&str; 2] = ["file_row_index", "input_file_name"];
+
+/// What one partition of a scan does with each of its files.
+pub struct CachedScan {
+    opener: Arc<Opener>,
+    /// Those that the projection reads.
+    columns: Vec<Identity>,
+    inputs: SchemaRef,
+    projector: Projector,
+    filter: Option<Arc<dyn PhysicalExpr>>,
+    order: Option<(String, bool)>,
+}
+
+impl CachedScan {
+    pub fn new(
+        opener: &Arc<Opener>,
+        projection: &ProjectionExprs,
+        filter: Option<Arc<dyn PhysicalExpr>>,
+        order: Option<(String, bool)>,
+    ) -> Result<Option<Self>> {
+        let (facts, read) = (&opener.readers().facts, projection.column_indices());
+        let is_of_the_file = |part: &Arc<dyn PhysicalExpr>| {
+            Ok(part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| OF_THE_FILE.contains(&call.name())))
+        };
+        if read.is_empty() || projection.iter().any(|column| column.expr.exists(is_of_the_file).unwrap_or(true)) {
+            return Ok(None);
+        }
+        let inputs = Arc::new(facts.table.layout.arrow.project(&read)?);
+        let projector =
+            projection.clone().try_map_exprs(|expr| reassign_expr_columns(expr, &inputs))?.make_projector(&inputs)?;
+        let columns = read.into_iter().map(|column| Identity::new(facts, column)).collect();
+        Ok(Some(Self { opener: opener.clone(), columns, inputs, projector, filter, order }))
+    }
+
+    /// Whether a file is read here.
+    pub fn takes(&self, file: &PartitionedFile) -> Result<bool> {
+        let (readers, stored) = (self.opener.readers(), &ScanFile::of(file)?.file);
+        // Hidden rows are converted too, which is sure to work only for what a lake's writer stored by then.
+        let converts = stored.mapping.is_none() && !stored.reaches_past(readers.facts.snapshot);
+        let Some(decoded) = readers.storage.decoded.as_ref().filter(|_| converts) else { return Ok(false) };
+        let (path, start) = (readers.reader(file)?.address.full, file.range.as_ref().map_or(0, |range| range.start));
+        let is_new = |column: &&Identity| !decoded.is_seen_again(&path, &column.key, start);
+        Ok(self.columns.iter().filter(is_new).count() == 0)
+    }
+
+    pub fn planner(self: Arc<Self>, file: PartitionedFile) -> Box<dyn MorselPlanner> {
+        Box::new(Unopened(self, file))
+    }
+
+    async fn open(self: Arc<Self>, mut file: PartitionedFile) -> Result<Box<dyn MorselPlanner>> {
+        let (readers, range) = (self.opener.readers().clone(), file.range.clone());
+        let mut reader = readers.reader(&file)?.with_page_index(readers.facts.is_filtered);
+        let footer = reader.metadata().await.map_err(|error| reader.address.blame(error))?;
+        if footer.row_groups().iter().any(|group| !(0..=MOST_GROUP_ROWS).contains(&group.num_rows())) {
+            return self.opener.for_file(footer).uncached()?.plan_rows(file);
+        }
+        let ScanFile { file: stored, wanted } = ScanFile::of(&file)?;
+        let marked = match wanted.clone() {
+            Wanted::All => None,
+            Wanted::Only(positions) => Some((positions, true)),
+            Wanted::AllBut(deletes) => {
+                let hidden = deletes.hidden_rows(&readers.storage, &readers.facts.table.directory, stored, readers.facts.snapshot);
+                Some((hidden.await?.into(), false))
+            }
+        };
+        let bounds = Bounds::new(readers.clone(), footer.clone());
+        let may_match = readers.facts.path_predicate.as_ref().map(|test| bounds.may_match(test));
+        let (mut groups, mut start) = (Vec::new(), 0);
+        for (index, group) in footer.row_groups().iter().enumerate() {
+            // As DataFusion's reader does, which may have the rest of the file.
+            let offset = group.columns().first().map(|first| first.dictionary_page_offset().unwrap_or(first.data_page_offset()));
+            let is_own = range.as_ref().zip(offset).is_none_or(|(range, offset)| range.contains(offset));
+            if is_own && may_match.as_ref().is_none_or(|may_match| may_match[index]) {
+                groups.push((index, start));
+            }
+            start += group.num_rows().cast_unsigned();
+        }
+        if let Some((column, descending)) = self.order.clone()
+            && let Some(best) = bounds.of(&column, !descending)
+            && let Ok(order) = sort_to_indices(&best, Some(SortOptions { descending, nulls_first: true }), None)
+        {
+            let mut ranks = vec![0; order.len()];
+            order.values().iter().enumerate().for_each(|(rank, group)| ranks[*group as usize] = rank);
+            groups.sort_by_key(|(group, _)| ranks[*group]);
+        }
+        file.range = None;
+        let chunks = Chunks { opener: self.opener.for_file(footer.clone()), file, path: reader.address.full, footer };
+        let sieve = self.filter.clone().map(|filter| Sieve::new(filter, readers.facts.table.layout.arrow.clone()));
+        Ok(Box::new(OpenFile { scan: self, chunks, bounds, sieve, marked, groups: groups.into_iter() }))
+    }
+
+    /// The scan's rows from one batch of its columns.
+    fn output(&self, chunks: &[Arc<Chunk>], number: usize, kept: Option<BooleanBuffer>) -> Result<RecordBatch> {
+        let mut columns = batch_of(chunks, number)?;
+        if let Some(kept) = kept {
+            let kept = FilterBuilder::new(&BooleanArray::new(kept, None));
+            let kept = if columns.len() > 1 { kept.optimize() } else { kept }.build();
+            columns = columns.iter().map(|values| kept.filter(values)).collect::<Result<_, _>>()?;
+        }
+        let rows = columns.first().map_or(0, |values| values.len());
+        self.projector.project_batch(&batches::new(self.inputs.clone(), columns, rows)?)
+    }
+}
+
+fn batch_of(chunks: &[Arc<Chunk>], number: usize) -> Result<Vec<ArrayRef>> {
+    let columns = chunks.iter().map(|chunk| chunk[number].clone()).collect::<Option<_>>();
+    columns.ok_or_else(|| internal_datafusion_err!("a batch was not decoded"))
+}
+
+struct Unopened(Arc<CachedScan>, PartitionedFile);
+
+impl fmt::Debug for Unopened {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.1.path().fmt(f)
+    }
+}
+
+impl MorselPlanner for Unopened {
+    fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
+        Ok(Some(MorselPlan::new().with_pending_planner(self.0.open(self.1))))
+    }
+}
+
+struct OpenFile {
+    scan: Arc<CachedScan>,
+    chunks: Chunks,
+    bounds: Bounds,
+    sieve: Option<Sieve>,
+    /// Some positions, and whether those are the ones that are read.
+    marked: Option<(Arc<RoaringTreemap>, bool)>,
+    /// The row groups that are left, each with the position of its first row.
+    groups: std::vec::IntoIter<(usize, u64)>,
+}
+
+/// A batch's number in its row group, and which of its rows are wanted if not all.
+type Kept = (usize, Option<BooleanBuffer>);
+
+impl OpenFile {
+    /// The batches of a row group that have a row which the snapshot sees.
+    fn visible(&self, group: usize, start: u64) -> Vec<Kept> {
+        let visible = |(number, rows): (usize, usize)| {
+            let Some((marked, reads_marked)) = &self.marked else { return Some((number, None)) };
+            let (first, mut positions) = (start + (number * BATCH_ROWS) as u64, marked.iter());
+            positions.advance_to(first);
+            let mut rows_marked = positions.map(|position| position - first).take_while(|row| *row < rows as u64).peekable();
+            if rows_marked.peek().is_none() {
+                return (!reads_marked).then_some((number, None));
+            }
+            let mut visible = BooleanBufferBuilder::new(rows);
+            visible.append_n(rows, !reads_marked);
+            rows_marked.for_each(|row| visible.set_bit(row as usize, *reads_marked));
+            Some((number, Some(visible.finish())))
+        };
+        self.chunks.lengths(group).enumerate().filter_map(visible).collect()
+    }
+
+    /// Those of the batches, and of their rows, that may pass the filter.
+    async fn sifted(&mut self, group: usize, batches: Vec<Kept>) -> Result<Vec<Kept>> {
+        let Some(test) = self.sieve.as_mut().and_then(Sieve::test) else { return Ok(batches) };
+        let own = |column: &usize| self.scan.columns.iter().find(|own| own.column == *column);
+        let Some(columns) = test.columns.iter().map(own).collect::<Option<Vec<_>>>() else { return Ok(batches) };
+        let chunks = self.chunks.get(&columns, group, &numbers(&batches)).await?;
+        let (mut sifted, mut passed_rows, mut all_rows) = (Vec::new(), 0, 0);
+        for (number, visible) in &batches {
+            let rows = RecordBatch::try_new(test.schema.clone(), batch_of(&chunks, *number)?)?;
+            let Some(passed) = test.passed(&rows) else { return Ok(batches) };
+            let passed = visible.iter().fold(passed, |passed, visible| &passed & visible);
+            let count = passed.count_set_bits();
+            (passed_rows, all_rows) = (passed_rows + count, all_rows + rows.num_rows());
+            sifted.extend((count > 0).then_some((*number, Some(passed))));
+        }
+        Ok(if self.sieve.as_mut().is_some_and(|sieve| sieve.pays(passed_rows, all_rows)) { sifted } else { batches })
+    }
+
+    /// The rows of the next row group that has any.
+    async fn next_group(&mut self) -> Result<Option<impl Iterator<Item = Result<RecordBatch>> + use<>>> {
+        while let Some((group, start)) = self.groups.next() {
+            let mut batches = self.visible(group, start);
+            if batches.is_empty() || !self.sieve.as_mut().map_or(Ok(true), |sieve| sieve.may_match(&self.bounds, group))? {
+                continue;
+            }
+            batches = self.sifted(group, batches).await?;
+            if batches.is_empty() {
+                tokio::task::yield_now().await;
+                continue;
+            }
+            let columns = Vec::from_iter(&self.scan.columns);
+            let (scan, chunks) = (self.scan.clone(), self.chunks.get(&columns, group, &numbers(&batches)).await?);
+            if matches!(scan.order, Some((_, true))) {
+                batches.reverse();
+            }
+            return Ok(Some(batches.into_iter().map(move |(number, kept)| scan.output(&chunks, number, kept))));
+        }
+        Ok(None)
+    }
+}
+
+fn numbers(batches: &[Kept]) -> Vec<usize> {
+    batches.iter().map(|(number, _)| *number).collect()
+}
+
+impl fmt::Debug for OpenFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.chunks.path)
+    }
+}
+
+impl MorselPlanner for OpenFile {
+    fn plan(self: Box<Self>) -> Result<Option<MorselPlan>> {
+        Ok(Some(MorselPlan::new().with_morsels(vec![self])))
+    }
+}
+
+impl Morsel for OpenFile {
+    fn into_stream(self: Box<Self>) -> BoxStream<'static, Result<RecordBatch>> {
+        let stack = self.scan.opener.readers().facts.table.layout.stack();
+        let next = |mut file: Box<Self>| async move {
+            Result::<_>::Ok(file.next_group().await?.map(|rows| (stream::iter(rows), file)))
+        };
+        WithStack::new(stack, stream::try_unfold(self, next).try_flatten().boxed()).boxed()
+    }
+}
