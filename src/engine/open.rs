@@ -17,8 +17,8 @@ use crate::error::{Result, bail, error};
 use crate::format::options::ENCRYPTED;
 use crate::format::snapshot::Clock;
 use crate::state::State;
-use crate::storage::decoded::Decoded;
 use crate::storage::cache::Cache;
+use crate::storage::decoded::Decoded;
 use crate::storage::{MARK, Storage, local_path, normalize_root};
 
 /// Lies in a data path while a restore fills it, and says for which catalog.

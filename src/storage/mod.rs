@@ -97,8 +97,15 @@ impl Storage {
         let disk = faults::around(disk);
         let mut stores = HashMap::from([(String::new(), disk)]);
         stores.extend(store.map(|store| (split_origin(&root.text).0.to_owned(), store)));
-        let storage =
-            Self { root, stores: RwLock::new(stores), network, cache, decoded: None, writing: Holds::default(), write_check: None };
+        let storage = Self {
+            root,
+            stores: RwLock::new(stores),
+            network,
+            cache,
+            decoded: None,
+            writing: Holds::default(),
+            write_check: None,
+        };
         // A new client reads certificates and keys from the disk.
         tokio::task::spawn_blocking(move || storage.locate(&StoredPath::relative("")).map(|_| storage)).await?
     }

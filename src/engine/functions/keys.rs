@@ -37,7 +37,7 @@ pub fn has_several_spellings(ty: &DataType) -> bool {
             .is_some_and(|(_, children)| children.iter().any(|child| has_several_spellings(child.data_type())))
 }
 
-fn is_variant(ty: &DataType) -> bool {
+pub fn is_variant(ty: &DataType) -> bool {
     matches!(ty, DataType::Struct(fields) if fields.len() == 2 && *fields == crate::format::variant::fields())
 }
 

@@ -45,7 +45,7 @@ pub use calendar::{Clock, Part};
 pub use cast::{convert, try_convert};
 pub use json::node_type;
 pub use kernel::Kernel;
-pub use keys::{Pick, canonical, has_several_spellings};
+pub use keys::{Pick, canonical, has_several_spellings, is_variant};
 pub use texts::with_backslashes;
 pub use variants::Reading;
 
@@ -57,6 +57,7 @@ use crate::format::nested::Parts;
 use crate::format::path::Step;
 use crate::format::reshape::FieldIds;
 use crate::format::types::LeafType;
+use crate::format::variant;
 use operand::Operand;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -72,6 +73,10 @@ pub enum Op {
     Stored(FieldIds),
     /// One value for all that are equal.
     Canonical,
+    /// Bytes that are equal where variants are.
+    VariantKey,
+    /// The variant that such bytes stand for.
+    OfVariantKey,
     /// Bytes that compare as a nested value does.
     SortKey,
     Between,
@@ -200,6 +205,8 @@ impl Function {
                 to.read(&value.values, ids).map_err(|error| error.with_kind(ErrorKind::Corrupt))
             }
             (Op::Canonical, [value], _) => canonical(&value.values),
+            (Op::VariantKey, [value], _) => variant::keys::of_variants(&value.values),
+            (Op::OfVariantKey, [value], _) => variant::keys::to_variants(&value.values),
             (Op::SortKey, [value], _) => keys::sort_key(&value.values),
             (Op::Between, [value, low, high], _) => keys::between(value, low, high),
             (Op::Kernel(name), _, Some(to)) if let Some(kernel) = Kernel::named(name) => kernel.evaluate(arguments, to),

@@ -28,18 +28,25 @@ pub struct Reading {
     pub ty: LeafType,
     /// With this it gives only the error of each such value, as text.
     pub gives_errors: bool,
+    /// With this it gives each variant's [key](variant::keys).
+    pub gives_keys: bool,
     pub zone: Option<String>,
 }
 
 impl Reading {
     pub fn result(&self) -> LeafType {
-        if self.gives_errors { Varchar } else { self.ty }
+        match self {
+            Self { gives_errors: true, .. } => Varchar,
+            Self { gives_keys: true, .. } => Blob,
+            _ => self.ty,
+        }
     }
 
     /// Of variants in our one form.
     pub fn of_variants(&self, variants: &ArrayRef) -> Result<ArrayRef> {
         if self.ty == Variant {
-            return at_path(variants, &self.steps);
+            let found = at_path(variants, &self.steps)?;
+            return if self.gives_keys { variant::keys::of_variants(&found) } else { Ok(found) };
         }
         let (to, zone) = (self.ty.into(), self.zone.as_deref().map(Zone::parse).transpose()?);
         ColumnType::from(self.result()).build(variant::each(variants)?.map(|variant| {
@@ -53,6 +60,9 @@ impl Reading {
 
     /// Of a shredded path's typed column, which is where the steps end.
     fn of_typed(&self, typed: &ArrayRef) -> Result<ArrayRef> {
+        if self.gives_keys {
+            return variant::keys::of_typed(typed);
+        }
         let is_plain = |from: LeafType| {
             (from == self.ty && !from.is_document())
                 || (from.is_number() && self.ty.is_number())

@@ -15,6 +15,8 @@ use datafusion::logical_expr::{
 
 use super::plans::{self, NameGenerator};
 use super::typing::{Typer, has_leaf};
+use crate::engine::functions::{Op, is_variant};
+use crate::format::types::LeafType;
 
 /// Rewrites one node.
 pub fn by_values(plan: LogicalPlan, names: &NameGenerator) -> Result<Transformed<LogicalPlan>> {
@@ -72,7 +74,13 @@ pub fn first_of_each(
 fn grouped(aggregate: Aggregate, names: &NameGenerator) -> Result<Transformed<LogicalPlan>> {
     let typer = Typer(aggregate.input.schema());
     let given: Vec<Expr> = grouping_set_to_exprlist(&aggregate.group_expr)?.into_iter().cloned().collect();
-    let keys = given.iter().map(|key| typer.key(key.clone().unalias())).collect::<Result<Vec<_>>>()?;
+    // A variant is a struct, and flat bytes are grouped many times faster.
+    let flat = given.iter().map(|key| Ok(is_variant(&typer.ty(key)?))).collect::<Result<Vec<_>>>()?;
+    let as_key = |(key, is_flat): (&Expr, &bool)| match key.clone().unalias() {
+        key if *is_flat => Ok(Op::VariantKey.giving(LeafType::Blob).call(vec![key])),
+        key => typer.key(key),
+    };
+    let keys = given.iter().zip(&flat).map(as_key).collect::<Result<Vec<_>>>()?;
     let is_ready = |(index, key): (usize, &Expr)| {
         (key.try_as_col().is_some() && !keys[..index].contains(key)) || is_computed(&given[index], &aggregate.input)
     };
@@ -97,6 +105,9 @@ fn grouped(aggregate: Aggregate, names: &NameGenerator) -> Result<Transformed<Lo
     let mut outputs: Vec<_> = plans::columns(rows.schema()).collect();
     for (key, _) in outputs.iter_mut().zip(spelled).filter(|(_, is_spelled)| *is_spelled) {
         *key = when(key.clone().is_not_null(), shown.remove(0)).end()?;
+    }
+    for (key, _) in outputs.iter_mut().zip(flat).filter(|(_, is_flat)| *is_flat) {
+        *key = Op::OfVariantKey.giving(LeafType::Variant).call(vec![key.clone()]);
     }
     plans::project_as(rows, outputs, &schema).map(Transformed::yes)
 }

@@ -23,10 +23,11 @@ use crate::format::types::LeafType;
 /// What an expression takes a part of, and that part.
 fn step_of(expr: &Expr) -> Option<(&Expr, Part)> {
     let (Function { op, ty }, [whole, zone @ ..]) = Function::called_by(expr)? else { return None };
-    let all = Reading { steps: Vec::new(), ty: LeafType::Variant, gives_errors: false, zone: None };
+    let all = Reading { steps: Vec::new(), ty: LeafType::Variant, gives_errors: false, gives_keys: false, zone: None };
     let reading = match op {
         Op::Field(index) => return Some((whole, Part { fields: vec![*index], reading: None })),
         Op::Path(steps) => Reading { steps: steps.clone(), ..all },
+        Op::VariantKey => Reading { gives_keys: true, ..all },
         Op::Convert(from, _) if from.leaf() == Some(LeafType::Variant) => Reading {
             ty: ty.as_ref()?.leaf().filter(|ty| *ty != LeafType::Variant)?,
             zone: zone.first().and_then(|zone| Some(zone.as_literal()?.try_as_str()??.to_owned())),

@@ -1,6 +1,7 @@
 //! VARIANT values, in Parquet's encoding. They are held whole, however a file has shredded them.
 
 mod encoding;
+pub mod keys;
 mod order;
 pub mod shredding;
 

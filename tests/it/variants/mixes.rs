@@ -1,5 +1,6 @@
 //! Any mix of JSON values reads the same, whole and by path, however it is stored.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use rowlake::Lake;
@@ -90,6 +91,17 @@ pub async fn assert_holds(lake: &Lake, seed: &mut Seed, values: &[Value], when: 
     for (path, pointer) in PATHS {
         let found = parsed(lake.run(&format!("SELECT {path}::JSON FROM t ORDER BY id")).await);
         assert_same(&found, &at(values, pointer), &format!("{path} {when}"));
+
+        let mut groups = HashMap::<Value, usize>::new();
+        at(values, pointer).into_iter().for_each(|value| *groups.entry(value).or_default() += 1);
+        let found = format!(
+            "SELECT '[' || coalesce(k::JSON::VARCHAR, 'null') || ',' || n || ']' FROM (SELECT {path} AS k, count(*) AS n FROM t GROUP BY 1)"
+        );
+        let found = parsed(lake.run(&found).await);
+        assert_eq!(found.len(), groups.len(), "groups of {path} {when}");
+        for group in found {
+            assert_eq!(group[1], groups[&group[0]], "the group {group} of {path} {when}");
+        }
 
         let casts = ["VARCHAR", "BIGINT", "TINYINT", "DOUBLE", "FLOAT", "DECIMAL(9, 1)", "BOOLEAN", "DATE"];
         let casts = casts.map(|ty| format!("TRY_CAST({path} AS {ty})"));

@@ -117,6 +117,24 @@ async fn paths_of_one_name_stay_apart() {
     }
 }
 
+#[tokio::test]
+async fn equal_values_are_one_group_however_they_are_stored() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t (v VARIANT)").await;
+    for value in ["1::INT", "1::BIGINT", "1.00", "'1'", "true", "0::DOUBLE", "'-0'::DOUBLE", "NULL::INT"] {
+        for count in [1, 100] {
+            lake.run(&format!("INSERT INTO t SELECT {{'k': {value}}}::VARIANT FROM range({count})")).await;
+        }
+    }
+    for (keys, total) in [("v.k", None), ("ROLLUP (v.k)", Some("NULL 808"))] {
+        let query =
+            format!("SELECT k::JSON::VARCHAR, n FROM (SELECT v.k, count(*) AS n FROM t GROUP BY {keys}) ORDER BY 1, 2");
+        let groups = ["\"1\" 101", "0.0 202", "1 303", "true 101", "NULL 101"];
+        assert_eq!(lake.run(&query).await, Vec::from_iter(groups.into_iter().chain(total)));
+    }
+    assert_eq!(lake.one("SELECT count(*) FROM (SELECT DISTINCT v FROM t)").await, "5");
+}
+
 async fn a_structs_field_prunes_files(place: Place) {
     let writer = place.with("CREATE TABLE t (s STRUCT(month INT, place STRUCT(name VARCHAR)))").await;
     for month in 1..=4 {

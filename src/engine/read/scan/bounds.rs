@@ -48,7 +48,11 @@ impl Bounds {
         let whole = &table.columns()[path.whole];
         let (index, within) = self.ids.find(whole.id)?;
         let leaves = path.find(whole, &self.stored.fields()[index], within)?;
-        (!path.part.reading.as_ref().is_some_and(|reading| reading.gives_errors)).then_some((&path.column, leaves, false))
+        (!path.part.reading.as_ref().is_some_and(|reading| reading.gives_errors || reading.gives_keys)).then_some((
+            &path.column,
+            leaves,
+            false,
+        ))
     }
 
     /// The least or else the greatest value of a column in each row group.

@@ -96,7 +96,12 @@ impl CachedScan {
             Wanted::All => None,
             Wanted::Only(positions) => Some((positions, true)),
             Wanted::AllBut(deletes) => {
-                let hidden = deletes.hidden_rows(&readers.storage, &readers.facts.table.directory, stored, readers.facts.snapshot);
+                let hidden = deletes.hidden_rows(
+                    &readers.storage,
+                    &readers.facts.table.directory,
+                    stored,
+                    readers.facts.snapshot,
+                );
                 Some((hidden.await?.into(), false))
             }
         };
@@ -105,7 +110,8 @@ impl CachedScan {
         let (mut groups, mut start) = (Vec::new(), 0);
         for (index, group) in footer.row_groups().iter().enumerate() {
             // As DataFusion's reader does, which may have the rest of the file.
-            let offset = group.columns().first().map(|first| first.dictionary_page_offset().unwrap_or(first.data_page_offset()));
+            let offset =
+                group.columns().first().map(|first| first.dictionary_page_offset().unwrap_or(first.data_page_offset()));
             let is_own = range.as_ref().zip(offset).is_none_or(|(range, offset)| range.contains(offset));
             if is_own && may_match.as_ref().is_none_or(|may_match| may_match[index]) {
                 groups.push((index, start));
@@ -179,7 +185,8 @@ impl OpenFile {
             let Some((marked, reads_marked)) = &self.marked else { return Some((number, None)) };
             let (first, mut positions) = (start + (number * BATCH_ROWS) as u64, marked.iter());
             positions.advance_to(first);
-            let mut rows_marked = positions.map(|position| position - first).take_while(|row| *row < rows as u64).peekable();
+            let mut rows_marked =
+                positions.map(|position| position - first).take_while(|row| *row < rows as u64).peekable();
             if rows_marked.peek().is_none() {
                 return (!reads_marked).then_some((number, None));
             }
@@ -213,7 +220,9 @@ impl OpenFile {
     async fn next_group(&mut self) -> Result<Option<impl Iterator<Item = Result<RecordBatch>> + use<>>> {
         while let Some((group, start)) = self.groups.next() {
             let mut batches = self.visible(group, start);
-            if batches.is_empty() || !self.sieve.as_mut().map_or(Ok(true), |sieve| sieve.may_match(&self.bounds, group))? {
+            if batches.is_empty()
+                || !self.sieve.as_mut().map_or(Ok(true), |sieve| sieve.may_match(&self.bounds, group))?
+            {
                 continue;
             }
             batches = self.sifted(group, batches).await?;

@@ -70,7 +70,9 @@ impl Chunks {
     pub async fn get(&self, columns: &[&Identity], group: usize, wanted: &[usize]) -> Result<Vec<Arc<Chunk>>> {
         let (decoded, counters) = (self.decoded()?, self.opener.readers().storage.counters());
         let found = |column: &&Identity| {
-            decoded.get(&self.path, &column.key, group).unwrap_or_else(|| vec![None; self.lengths(group).count()].into())
+            decoded
+                .get(&self.path, &column.key, group)
+                .unwrap_or_else(|| vec![None; self.lengths(group).count()].into())
         };
         let mut chunks: Vec<_> = columns.iter().map(found).collect();
         // Columns that lack the same batches are read together.
@@ -104,7 +106,11 @@ impl Chunks {
         let mut plan = ParquetAccessPlan::new_none(self.footer.num_row_groups());
         plan.set(
             group,
-            if wanted.len() == selectors.len() { RowGroupAccess::Scan } else { RowGroupAccess::Selection(selectors.into()) },
+            if wanted.len() == selectors.len() {
+                RowGroupAccess::Scan
+            } else {
+                RowGroupAccess::Selection(selectors.into())
+            },
         );
         let batches = run(self.opener.clone().decoding(columns)?.open(self.file.clone().with_extension(plan))?).await?;
         if !batches.iter().map(RecordBatch::num_rows).eq(lengths) {
@@ -135,7 +141,8 @@ async fn run(first: Box<dyn MorselPlanner>) -> Result<Vec<RecordBatch>> {
 fn compact(values: &ArrayRef, batches: usize) -> ArrayRef {
     match values.as_string_view_opt() {
         Some(views)
-            if views.total_buffer_bytes_used() * batches * 2 < views.data_buffers().iter().map(|bytes| bytes.len()).sum() =>
+            if views.total_buffer_bytes_used() * batches * 2
+                < views.data_buffers().iter().map(|bytes| bytes.len()).sum() =>
         {
             Arc::new(views.gc())
         }

@@ -10,7 +10,6 @@ mod chunks;
 mod file;
 mod hidden;
 mod lineage;
-mod sieve;
 mod mapping;
 mod mask;
 mod opening;
@@ -21,6 +20,7 @@ pub mod paths;
 pub mod portable;
 mod prunable;
 mod prune;
+mod sieve;
 mod source;
 
 use std::collections::BTreeMap;
@@ -139,7 +139,7 @@ impl Scan {
             snapshot,
             rows: ScanRows::Visible,
             paths: Arc::default(),
- is_repeatable: false,
+            is_repeatable: false,
         }
     }
 
@@ -152,7 +152,7 @@ impl Scan {
             snapshot: self.snapshot,
             rows,
             paths: self.paths.clone(),
- is_repeatable: false,
+            is_repeatable: false,
         }
     }
 
@@ -268,7 +268,7 @@ impl Scan {
             nan_columns: pruned.nan_columns,
             paths: self.paths.clone(),
             path_predicate: pruned.path_predicate,
- is_cached: self.is_repeatable && plain.as_ref().is_some_and(|columns| chunks::would_fit(self, columns)),
+            is_cached: self.is_repeatable && plain.as_ref().is_some_and(|columns| chunks::would_fit(self, columns)),
         };
         let storage = self.engine.storage();
         let describe = |file: &&DataFile| {

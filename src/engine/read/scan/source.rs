@@ -156,7 +156,11 @@ impl Opener {
         let projection = ProjectionExprs::new(inputs(columns, bare.table_schema().table_schema()));
         let source = bare.try_pushdown_projection(&projection)?;
         let source = source.ok_or_else(|| internal_datafusion_err!("the scan takes no projection"))?;
-        let by_id = source.with_batch_size(*batch_size).create_morselizer(self.store.clone(), &self.config(None), self.partition)?;
+        let by_id = source.with_batch_size(*batch_size).create_morselizer(
+            self.store.clone(),
+            &self.config(None),
+            self.partition,
+        )?;
         Ok(LakeMorselizer { by_id: by_id.into(), readers: readers.clone(), opener: self.into(), cached: None })
     }
 
