@@ -28,6 +28,7 @@ pub mod values {
     pub use crate::format::value::{Value, in_range, infinity, rescale};
     pub use crate::format::zones::Zone;
     pub use crate::import::{Shown, as_json, of_postgres};
+    pub use crate::sql::json_parameter;
 }
 
 /// `COPY` with the client.

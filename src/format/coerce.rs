@@ -72,8 +72,9 @@ pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<Array
 fn of_documents(array: &ArrayRef, to: LeafType) -> Result<ArrayRef> {
     let from = match variant::is_storage(array.data_type()) {
         true => LeafType::Variant.into(),
-        false => ColumnType::from_field(&Field::new("", array.data_type().clone(), true))
-            .ok_or_else(|| error!(Invalid, "a value of Arrow type {} does not fit type {to}", array.data_type()))?,
+        false => ColumnType::from_field(&Field::new("", array.data_type().clone(), true)).ok_or_else(|| {
+            error!(Invalid, "a value of {} does not fit type {to}", super::column::described(array.data_type()))
+        })?,
     };
     documents(&from.coerce(array, Coercion::Stored)?, &from, &to.into(), Strictness::Exact, None)
 }
@@ -230,7 +231,7 @@ fn native(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<(ArrayRe
             None if coercion != Coercion::Lossless && (other.is_decimal() || to == LeafType::Varchar) => {
                 (cast(array, &DataType::Utf8)?, LeafType::Varchar)
             }
-            None => bail!(Invalid, "a value of Arrow type {other} does not fit type {to}"),
+            None => bail!(Invalid, "a value of {} does not fit type {to}", super::column::described(other)),
         },
     };
     Ok((cast(&array, &ty.arrow())?, ty))

@@ -287,6 +287,12 @@ pub fn flatten(columns: &[Column]) -> Vec<(&Column, Option<ColumnId>)> {
     all
 }
 
+/// An Arrow type for an error: by its name in SQL, if it has one.
+pub fn described(ty: &DataType) -> String {
+    ColumnType::from_field(&Field::new("", ty.clone(), true))
+        .map_or_else(|| format!("Arrow type {ty}"), |ty| format!("type {ty}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

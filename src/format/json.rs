@@ -15,7 +15,12 @@ pub fn too_deep() -> Error {
 }
 
 pub fn is_valid(text: &str) -> bool {
-    serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+    // That passes over half a surrogate pair, which is no character, and on which a query would fail.
+    let has_half_pair = || {
+        let too_deep = JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded);
+        text.contains("\\u") && Jiter::new(text.as_bytes()).next_skip().is_err_and(|cause| cause.error_type != too_deep)
+    };
+    serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() && !has_half_pair()
 }
 
 /// DuckDB may have stored `NaN` and `Infinity`.

@@ -87,7 +87,7 @@ impl ColumnType {
             return self.coerce(&self.parse_each(array)?, coercion);
         }
         let Some(parts) = Parts::of(array)?.filter(|parts| parts.frame.container == container) else {
-            bail!(Invalid, "a value of Arrow type {given} does not fit type {self}");
+            bail!(Invalid, "a value of {} does not fit type {self}", super::column::described(given));
         };
         let sources = match (container, ids) {
             (Container::Struct, Some(ids)) => {

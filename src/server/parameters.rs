@@ -14,7 +14,7 @@ use super::types::{DAY_MICROS, EPOCH_DAYS, NUMERIC, TYPES};
 use super::wire::{Body, utf8};
 use crate::error::{Result, error, sqlstate};
 use crate::frontend::values::{
-    Coercion, ColumnType, Container, LeafType, Value, Zone, in_range, infinity, of_postgres, text,
+    Coercion, ColumnType, Container, LeafType, Value, Zone, in_range, infinity, json_parameter, of_postgres, text,
 };
 
 /// Whether a client has left a parameter's type to us.
@@ -54,6 +54,7 @@ pub fn decode(given: Option<&Bytes>, oid: u32, is_binary: bool, zone: Option<Zon
         values = wrap(number_type(value.as_ref())).coerce(&values, Coercion::Assignment)?;
     }
     Ok(match value {
+        Some(Value::Text(json)) if *leaf == LeafType::Json => json_parameter(&json)?,
         // DataFusion's own literals are not views.
         Some(Value::Text(text)) if *leaf != NUMERIC => text.into_owned().into(),
         None if !is_array && matches!(leaf, LeafType::Varchar | LeafType::Json) => ScalarValue::Utf8(None),

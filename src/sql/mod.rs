@@ -44,3 +44,5 @@ pub use statements::describe::Relation;
 
 /// The name of the lake among a session's catalogs.
 const CATALOG: &str = "lake";
+#[cfg(feature = "server")]
+pub use binder::literal::json_parameter;

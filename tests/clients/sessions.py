@@ -22,6 +22,16 @@ class Sessions(Case):
         self.assertFalse(self.has_room())
         eventually(self.has_room)
 
+    def test_a_json_parameter_is_a_document_and_text_is_a_string(self):
+        self.serve()
+        client, document = self.connect(), psycopg.types.json.Jsonb({"plan": "pro"})
+        client.execute("CREATE TABLE e (id INT, v VARIANT, j JSON)")
+        client.execute("INSERT INTO e VALUES (1, %s, %s), (2, NULL, NULL)", [document, document])
+        client.execute("INSERT INTO e SELECT 3, %b, json_object('k', %s)", [document, document])
+        client.execute("UPDATE e SET v = %s WHERE id = 2", [document])
+        found = client.execute("SELECT j FROM e WHERE v.plan = %s ORDER BY id", ["pro"]).fetchall()
+        self.assertEqual(found, [({"plan": "pro"},), (None,), ({"k": {"plan": "pro"}},)])
+
     def test_a_time_zone_is_set_announced_and_reset(self):
         self.serve()
         client = self.connect()

@@ -29,6 +29,7 @@ async fn a_filter_on_a_local_day_prunes(place: Place) {
         ("America/New_York", "ts::DATE = '2026-03-08'"),
         ("America/New_York", "date_trunc('day', ts) = '2026-03-08'"),
         ("America/New_York", "ts >= '2026-03-08' AND ts < DATE '2026-03-09'"),
+        ("America/New_York", "ts::DATE IN ('2026-03-08', '2025-01-01', '2025-01-02', '2025-01-03', '2025-01-04')"),
         ("UTC", "(ts AT TIME ZONE 'America/New_York')::DATE = '2026-03-08'"),
     ] {
         let mut session = lake.session();

@@ -25,6 +25,7 @@ mod costs;
 mod crashes;
 mod damage;
 mod datafusion;
+mod decoded;
 mod duckdb;
 mod encryption;
 #[cfg(feature = "testing")]

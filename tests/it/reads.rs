@@ -20,6 +20,16 @@ on_both!(
     infinite_bounds_prune_and_enclose,
 );
 
+#[tokio::test]
+async fn glob_lists_the_files_that_match() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t AS FROM range(100); INSERT INTO t FROM range(100)").await;
+    for (pattern, count) in [("**/*.parquet", "2"), ("main/**", "2"), ("*.parquet", "0"), ("nowhere/*", "0")] {
+        let sql = format!("SELECT count(DISTINCT file) FROM glob('{}/{pattern}')", place.data_path().display());
+        assert_eq!(lake.one(&sql).await, count, "{pattern}");
+    }
+}
+
 async fn twelve_files(lake: &Lake) {
     lake.run("CREATE TABLE t (month INT, name TEXT)").await;
     for month in 1..=12 {

@@ -109,7 +109,8 @@ pub fn pick(which: Pick, first: &Operand, rest: &[Operand]) -> Result<ArrayRef> 
             Pick::Greatest | Pick::Least => {
                 let options = SortOptions { descending: which == Pick::Greatest, nulls_first: which == Pick::Greatest };
                 let next = next.each()?;
-                let compare = make_comparator(&canonical(&best)?, &canonical(&next)?, options)?;
+                let key = if is_variant(best.data_type()) { sort_key } else { canonical };
+                let compare = make_comparator(&key(&best)?, &key(&next)?, options)?;
                 let stays = |row| next.is_null(row) || (best.is_valid(row) && compare(row, row).is_le());
                 BooleanArray::new((0..best.len()).map(stays).collect(), None)
             }

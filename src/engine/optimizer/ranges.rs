@@ -13,6 +13,9 @@ use crate::engine::functions::{Clock, Function, Op, Part};
 use crate::format::types::LeafType;
 use crate::format::zones::Zone;
 
+/// The most items of an `IN` that become ranges.
+const MOST_RANGES: usize = 31;
+
 pub fn in_filters(plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Filter(filter) = &plan else { return Ok(Transformed::no(plan)) };
     let schema = filter.input.schema().clone();
@@ -26,6 +29,14 @@ pub fn of_test(test: Expr, typer: Typer<'_>) -> Result<Transformed<Expr>> {
             test.map_children(|side| stack::with(super::plans::STEP, || of_test(side, typer)))
         }
         Expr::BinaryExpr(binary) if let Some(range) = range(binary, typer) => Ok(Transformed::yes(range)),
+        Expr::InList(list) if !list.negated && list.list.len() <= MOST_RANGES => {
+            let equal =
+                |item: &Expr| range(&BinaryExpr::new(list.expr.clone(), Operator::Eq, item.clone().into()), typer);
+            let ranges = list.list.iter().map(equal).collect::<Option<Vec<_>>>();
+            Ok(ranges
+                .and_then(|ranges| ranges.into_iter().reduce(Expr::or))
+                .map_or(Transformed::no(test), Transformed::yes))
+        }
         _ => Ok(Transformed::no(test)),
     }
 }

@@ -1,8 +1,9 @@
 //! Between variants and [`Document`]s.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StructArray};
+use arrow::array::{ArrayRef, AsArray, BinaryViewArray, StructArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{DateTime, NaiveDate, NaiveTime, TimeDelta};
@@ -87,19 +88,27 @@ fn scalar<'v>(value: &'v Value<'_>, ty: LeafType) -> Option<Variant<'static, 'v>
 /// The one spelling of a value that has several.
 fn canonical(value: Value<'_>, ty: LeafType) -> (Value<'_>, LeafType) {
     match value {
+        Value::Float(float) if float.fract() == 0.0 && float.abs() < 1e38 => (Value::Int(float as i128), Int64),
         Value::Float(float) => (Value::Float(if float.is_nan() { f64::NAN } else { float + 0.0 }), Float64),
         Value::Int(mut int) if ty.is_number() => {
             let mut scale = ty.scale() as u8;
             while scale > 0 && int % 10 == 0 {
                 (int, scale) = (int / 10, scale - 1);
             }
-            (Value::Int(int), if scale == 0 { Int64 } else { Decimal { precision: 38, scale } })
+            match scale {
+                0 => (Value::Int(int), Int64),
+                // A double tells apart all decimals of 15 digits.
+                ..=22 if int.abs() < 10_i128.pow(15) => (Value::Float(int as f64 / 10_f64.powi(scale.into())), Float64),
+                _ => (Value::Int(int), Decimal { precision: 38, scale }),
+            }
         }
         other => (other, ty),
     }
 }
 
-fn append(builder: &mut impl VariantBuilderExt, document: &Document<'_>, is_key: bool, depth: usize) -> Result<()> {
+/// Gives whether it has an empty key. Of equal keys the first counts.
+fn append(builder: &mut impl VariantBuilderExt, document: &Document<'_>, is_key: bool, depth: usize) -> Result<bool> {
+    let mut has_empty_key = false;
     match document.shape()? {
         _ if depth > json::DEPTH => return Err(json::too_deep()),
         Shape::Scalar(Value::Float(_), _) if document.is_huge_number() => {
@@ -113,18 +122,23 @@ fn append(builder: &mut impl VariantBuilderExt, document: &Document<'_>, is_key:
         }
         Shape::List(items) => {
             let mut list = builder.try_new_list()?;
-            items.iter().try_for_each(|item| append(&mut list, item, is_key, depth + 1))?;
+            for item in &items {
+                has_empty_key |= append(&mut list, item, is_key, depth + 1)?;
+            }
             list.finish();
         }
-        Shape::Object(members) => {
+        Shape::Object(mut members) => {
+            members.sort_by(|(one, _), (other, _)| one.cmp(other));
+            members.dedup_by(|(later, _), (earlier, _)| later == earlier);
             let mut object = builder.try_new_object()?;
             for (key, value) in &members {
-                append(&mut ObjectFieldBuilder::new(key, &mut object), value, is_key, depth + 1)?;
+                has_empty_key |=
+                    key.is_empty() | append(&mut ObjectFieldBuilder::new(key, &mut object), value, is_key, depth + 1)?;
             }
             object.finish();
         }
     }
-    Ok(())
+    Ok(has_empty_key)
 }
 
 /// An array of variants. With `are_keys`, variants that are equal get equal bytes.
@@ -132,25 +146,45 @@ pub fn encode<'a>(
     documents: impl ExactSizeIterator<Item = Result<Option<Document<'a>>>>,
     are_keys: bool,
 ) -> Result<ArrayRef> {
-    let mut variants = VariantArrayBuilder::new(documents.len());
-    for document in documents {
+    let (mut variants, mut redone) = (VariantArrayBuilder::new(documents.len()), HashMap::new());
+    for (row, document) in documents.enumerate() {
         match document? {
             None | Some(Document::Json("null") | Document::Variant(Variant::Null)) => variants.append_null(),
-            Some(document) => append(&mut variants, &document, are_keys, 0)?,
+            Some(document) if append(&mut variants, &document, are_keys, 0)? => {
+                redone.insert(row, encoded(&document, are_keys)?);
+            }
+            Some(_) => {}
         }
     }
     let (_, parts, nulls) = variants.build().into_inner().into_parts();
-    let parts = parts.iter().map(|part| cast(part, &DataType::BinaryView)).collect::<Result<_, _>>()?;
-    Ok(Arc::new(StructArray::try_new(super::fields(), parts, nulls)?))
+    let part = |(index, part): (usize, &ArrayRef)| {
+        let part = cast(part, &DataType::BinaryView)?;
+        let bytes = |(row, own)| redone.get(&row).map(|parts: &[Vec<u8>; 2]| &parts[index][..]).or(own);
+        let mended = || Arc::new(BinaryViewArray::from_iter(part.as_binary_view().iter().enumerate().map(bytes))) as _;
+        Ok(if redone.is_empty() { part.clone() } else { mended() })
+    };
+    Ok(Arc::new(StructArray::try_new(
+        super::fields(),
+        parts.iter().enumerate().map(part).collect::<Result<_>>()?,
+        nulls,
+    )?))
+}
+
+/// Its metadata and its value.
+fn encoded(document: &Document<'_>, is_key: bool) -> Result<[Vec<u8>; 2]> {
+    let build = |mut builder: VariantBuilder| {
+        append(&mut builder, document, is_key, 0).map(|has_empty_key| (has_empty_key, <[_; 2]>::from(builder.finish())))
+    };
+    match build(VariantBuilder::new())? {
+        // The reader takes an empty key only from a sorted dictionary.
+        (true, [metadata, _]) => {
+            let names = BTreeSet::from_iter(VariantMetadata::new(&metadata).iter());
+            Ok(build(VariantBuilder::new().with_field_names(names))?.1)
+        }
+        (false, parts) => Ok(parts),
+    }
 }
 
 pub fn encode_one(document: &Document<'_>) -> Result<Value<'static>> {
-    let build = |mut builder: VariantBuilder| append(&mut builder, document, false, 0).map(|()| builder.finish());
-    let (mut metadata, mut value) = build(VariantBuilder::new())?;
-    // The reader takes an empty key only from a sorted dictionary.
-    if VariantMetadata::new(&metadata).iter().any(str::is_empty) {
-        let names = std::collections::BTreeSet::from_iter(VariantMetadata::new(&metadata).iter());
-        (metadata, value) = build(VariantBuilder::new().with_field_names(names))?;
-    }
-    Ok(Value::Items(vec![Some(Value::Bytes(metadata.into())), Some(Value::Bytes(value.into()))]))
+    Ok(Value::Items(encoded(document, false)?.map(|part| Some(Value::Bytes(part.into()))).into()))
 }

@@ -192,7 +192,9 @@ impl Scope<'_> {
     pub(super) async fn positional(&self, given: &[FunctionArg]) -> Result<Vec<Expr>> {
         let mut values = Vec::new();
         for argument in given {
-            let (None, value) = split(argument)? else { bail!(Invalid, "the argument {argument} cannot have a name") };
+            let (None, value) = split(argument)? else {
+                bail!(Unsupported, "the named argument {argument} is not supported here")
+            };
             values.push(self.expr(value).await?);
         }
         Ok(values)

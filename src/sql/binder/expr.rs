@@ -147,7 +147,7 @@ impl Scope<'_> {
             Value::Boolean(flag) => lit(*flag),
             Value::Null => lit(ScalarValue::Null),
             Value::Placeholder(name) => match self.context.parameters.get(parameter_index(name)?) {
-                Some(value) => lit(value.clone()),
+                Some(value) => literal::parameter(value)?,
                 None if self.context.inferred.is_some() => {
                     Expr::Placeholder(Placeholder::new_with_field(name.clone(), None))
                 }

@@ -55,6 +55,9 @@ pub(super) fn keeping_json(
         Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "named_struct" => {
             (args.iter().skip(1).step_by(2).collect(), true)
         }
+        Expr::ScalarFunction(ScalarFunction { func, args }) if ["map", "arrays_zip"].contains(&func.name()) => {
+            return of_lists(args.clone(), typed(node)?);
+        }
         Expr::ScalarFunction(ScalarFunction { func, args }) if passes_on(func.name()) => (args.iter().collect(), false),
         Expr::AggregateFunction(AggregateFunction { func, params }) if passes_on(func.name()) => {
             (params.args.iter().collect(), false)
@@ -74,6 +77,20 @@ pub(super) fn keeping_json(
         }
         _ => typer().keeping_json(result, &values),
     }
+}
+
+/// For a map or a list of structs, each of whose fields has the elements of one of the lists.
+fn of_lists(lists: Vec<Expr>, result: Expr) -> datafusion::common::Result<Expr> {
+    let Some(mut ty) = typer().type_of(&result)? else { return Ok(result) };
+    let entry = if let ColumnType::Nested(Container::List, item) = &mut ty { &mut item[0].ty } else { &mut ty };
+    for (field, list) in entry.children_mut().iter_mut().zip(&lists) {
+        if let Some(ColumnType::Nested(Container::List, item)) = typer().type_of(list)?
+            && item[0].ty.contains(&|ty| ty.leaf() == Some(LeafType::Json))
+        {
+            field.ty = item[0].ty.clone();
+        }
+    }
+    typer().labelled(result, ty)
 }
 
 impl Scope<'_> {

@@ -18,7 +18,7 @@ use super::scope::{Layer, typer};
 use crate::engine::functions::aggregates::Aggregate;
 use crate::engine::functions::{Function, Op, builtin};
 use crate::engine::optimizer::plans::{self, has_subquery};
-use crate::engine::optimizer::typing::type_name;
+use crate::engine::optimizer::typing::{type_name, with_leaves};
 use crate::error::{Result, bail, error, sqlstate};
 use crate::format::column::ColumnType;
 use crate::format::types::LeafType;
@@ -46,12 +46,38 @@ impl Scope<'_> {
                 (Some(_), _) => bail!(Invalid, "{} takes no named arguments", function.name()),
             }
         }
-        if let ([list, _], [(1, lambda)], "array_transform" | "array_filter") =
-            (&args[..], &lambdas[..], function.name())
-            && lambda.params.len() == 2
+        // DataFusion loses the label of JSON on the way, so it is given text, and the parameters are labelled again.
+        let mut item = None;
+        if let Some(list) = args.first_mut()
+            && let Some(ty) = typer().type_of(list)?.filter(has_json)
         {
-            return self.with_positions(function, list.clone(), lambda).await;
+            *list = typer().labelled(std::mem::take(list), without_json(&ty))?;
+            (fields[0], item) =
+                (ValueOrLambda::Value(typer().field(list)?), ty.children().first().map(|item| item.ty.clone()));
         }
+        let (call, given) = match (&args[..], &lambdas[..], function.name()) {
+            ([list, _], [(1, lambda)], "array_transform" | "array_filter") if lambda.params.len() > 1 => {
+                self.with_positions(function.clone(), list.clone(), lambda, &item).await?
+            }
+            _ => self.applied_to(function.clone(), (args, fields), &lambdas, &item).await?,
+        };
+        let result = match function.name() {
+            "array_filter" => item.map(ColumnType::list),
+            "array_transform" => given.map(ColumnType::list),
+            _ => given.filter(|given| typer().ty(&call).is_ok_and(|ty| ty == without_json(given).arrow())),
+        };
+        Ok(result.into_iter().filter(has_json).try_fold(call, |call, ty| typer().labelled(call, ty))?)
+    }
+
+    /// The call, and the type that its last lambda gives.
+    async fn applied_to(
+        &self,
+        function: Arc<HigherOrderUDF>,
+        (mut args, fields): (Vec<Expr>, Vec<ValueOrLambda<FieldRef, Option<FieldRef>>>),
+        lambdas: &[(usize, &LambdaFunction)],
+        item: &Option<ColumnType>,
+    ) -> Result<(Expr, Option<ColumnType>)> {
+        let mut gives = None;
         let mut fields = value_fields_with_higher_order_udf(&fields, &function).map_err(|_| {
             error!(Invalid, "{} takes a list and a lambda, as in x -> x + 1", function.name())
                 .coded(sqlstate::NO_FUNCTION)
@@ -72,25 +98,27 @@ impl Scope<'_> {
             }
             for ((index, lambda), parameters) in lambdas.iter().zip(known) {
                 let Some(parameters) = parameters else { continue };
-                let bound = self.lambda(lambda, &parameters).await?;
+                let mut bound = self.lambda(lambda, &parameters, item).await?;
+                (*bound.body, gives) = result_of(&function, std::mem::take(&mut bound.body))?;
                 (fields[*index], args[*index]) =
                     (ValueOrLambda::Lambda(Some(typer().field(&bound.body)?)), Expr::Lambda(bound));
             }
             if is_complete {
-                return Ok(Expr::HigherOrderFunction(HigherOrderFunction::new(function, args)));
+                return Ok((Expr::HigherOrderFunction(HigherOrderFunction::new(function, args)), gives));
             }
         }
         bail!(Invalid, "the types of the lambdas of {} do not settle", function.name())
     }
 
-    async fn lambda(&self, lambda: &LambdaFunction, fields: &[FieldRef]) -> Result<Lambda> {
+    async fn lambda(&self, lambda: &LambdaFunction, fields: &[FieldRef], item: &Option<ColumnType>) -> Result<Lambda> {
         if lambda.params.len() > fields.len() || lambda.params.iter().any(|parameter| parameter.data_type.is_some()) {
             bail!(Invalid, "the lambda {lambda} can have up to {} parameters, without types", fields.len());
         }
         let params = Vec::from_iter((0..lambda.params.len()).map(|index| parameter_name(self.depth, index)));
         let each = lambda.params.iter().zip(&params).zip(fields);
         let parameters =
-            Vec::from_iter(each.map(|((given, name), field)| Named::new(&given.name.value, variable(name, field))));
+            each.map(|((given, name), field)| Ok(Named::new(&given.name.value, as_item(variable(name, field), item)?)));
+        let parameters = parameters.collect::<Result<Vec<_>>>()?;
         let body = self.body_of(lambda, &parameters).await?;
         Ok(Lambda { params, body: body.into() })
     }
@@ -147,7 +175,16 @@ impl Scope<'_> {
     }
 
     /// A lambda of an element and its position from 1, which DataFusion's functions lack. They are given pairs of the two.
-    async fn with_positions(&self, function: Arc<HigherOrderUDF>, list: Expr, lambda: &LambdaFunction) -> Result<Expr> {
+    async fn with_positions(
+        &self,
+        function: Arc<HigherOrderUDF>,
+        list: Expr,
+        lambda: &LambdaFunction,
+        item: &Option<ColumnType>,
+    ) -> Result<(Expr, Option<ColumnType>)> {
+        let [element, position] = &lambda.params[..] else {
+            bail!(Invalid, "the lambda {lambda} can have up to 2 parameters")
+        };
         super::library::check_copyable(&list, &"the list")?;
         let length = typer().to_leaf(typer().call_named("array_length", vec![list.clone()])?, LeafType::Int64)?;
         let positions = typer().call_named("generate_series", vec![lit(1_i64), length])?;
@@ -155,17 +192,17 @@ impl Scope<'_> {
         let (name, is_filter) = (parameter_name(self.depth, 0), function.name() == "array_filter");
         let pair = variable(&name, &*item_of(&pairs)?);
         let part = |index| Op::Field(index).call(vec![pair.clone()]);
-        let parameters = Vec::from_iter(
-            lambda.params.iter().enumerate().map(|(index, given)| Named::new(&given.name.value, part(index))),
-        );
+        let parameters =
+            [Named::new(&element.name.value, as_item(part(0), item)?), Named::new(&position.name.value, part(1))];
         let applied = |function, list, body: Expr| {
             Expr::HigherOrderFunction(HigherOrderFunction::new(
                 function,
                 vec![list, Expr::Lambda(Lambda { params: vec![name.clone()], body: body.into() })],
             ))
         };
-        let result = applied(function, pairs, self.body_of(lambda, &parameters).await?);
-        Ok(if is_filter { applied(array_transform_higher_order_function(), result, part(0)) } else { result })
+        let (body, gives) = result_of(&function, self.body_of(lambda, &parameters).await?)?;
+        let result = applied(function, pairs, body);
+        Ok((if is_filter { applied(array_transform_higher_order_function(), result, part(0)) } else { result }, gives))
     }
 
     async fn body_of(&self, lambda: &LambdaFunction, parameters: &[Named]) -> Result<Expr> {
@@ -179,6 +216,28 @@ impl Scope<'_> {
         }
         Ok(body)
     }
+}
+
+fn has_json(ty: &ColumnType) -> bool {
+    ty.contains(&|ty| ty.leaf() == Some(LeafType::Json))
+}
+
+fn without_json(ty: &ColumnType) -> ColumnType {
+    with_leaves(ty, &|leaf| if leaf == LeafType::Json { LeafType::Varchar } else { leaf })
+}
+
+/// A lambda's parameter in the type of the list's elements, if it can be one of those.
+fn as_item(parameter: Expr, item: &Option<ColumnType>) -> Result<Expr> {
+    let own = typer().type_of(&parameter)?;
+    let mut item = item.iter().filter(|item| own == Some(without_json(item)));
+    Ok(item.try_fold(parameter, |parameter, item| typer().labelled(parameter, item.clone()))?)
+}
+
+/// A lambda's body as DataFusion is given it, and the type that it had.
+fn result_of(function: &HigherOrderUDF, body: Expr) -> Result<(Expr, Option<ColumnType>)> {
+    let body = if function.name() == "array_filter" { typer().condition(body)? } else { body };
+    let ty = typer().type_of(&body)?;
+    Ok((ty.iter().filter(|ty| has_json(ty)).try_fold(body, |body, ty| typer().labelled(body, without_json(ty)))?, ty))
 }
 
 /// Parameters are named by their depth, so that none hides another, and a lambda that is written twice is equal to itself.

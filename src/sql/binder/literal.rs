@@ -18,6 +18,25 @@ use crate::sql::parser::types::column_type;
 /// A value or NULL, or why the literal is not one of the wanted type.
 pub type Literal = Result<Option<Value<'static>>>;
 
+/// The field of the struct that stands for a parameter of type JSON, which a `ScalarValue` cannot tell from text.
+const JSON_FIELD: &str = "arrow.json";
+
+#[cfg(feature = "server")]
+pub fn json_parameter(json: &str) -> Result<ScalarValue> {
+    Ok(datafusion::common::scalar::ScalarStructBuilder::new().with_name_and_scalar(JSON_FIELD, json.into()).build()?)
+}
+
+/// A parameter's value as an expression.
+pub fn parameter(value: &ScalarValue) -> Result<datafusion::logical_expr::Expr> {
+    let lit = datafusion::logical_expr::lit;
+    match value {
+        ScalarValue::Struct(fields) if let Some(json) = fields.column_by_name(JSON_FIELD) => {
+            Ok(super::typer().to_type(lit(ScalarValue::try_from_array(json, 0)?), &LeafType::Json.into())?)
+        }
+        _ => Ok(lit(value.clone())),
+    }
+}
+
 /// The value of `expr` as type `to`. `None` if the expression takes evaluating.
 pub fn literal(expr: &Expr, to: &ColumnType, parameters: &[ScalarValue]) -> Option<Literal> {
     match (expr, to) {
@@ -113,8 +132,9 @@ pub fn of_scalar(scalar: &ScalarValue, to: impl Into<ColumnType>) -> Literal {
     let is_plain = zone::current().is_none()
         && !scalar.data_type().is_nested()
         && !to.contains(&|ty| ty.leaf().is_some_and(LeafType::is_document));
-    let cast =
-        (!is_plain).then(|| super::typer().assigned(datafusion::logical_expr::lit(scalar.clone()), &to)).transpose()?;
+    let cast = (!is_plain)
+        .then(|| Ok::<_, crate::error::Error>(super::typer().assigned(parameter(scalar)?, &to)?))
+        .transpose()?;
     let cast = cast
         .map(|cast| match cast {
             datafusion::logical_expr::Expr::Literal(value, _) => Ok(value),

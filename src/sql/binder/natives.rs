@@ -52,6 +52,9 @@ impl Scope<'_> {
         {
             bail!(Invalid, "a struct would have two fields named {}", fields[twice].name);
         }
+        if fields.iter().any(|field| field.name.is_empty()) {
+            bail!(Unsupported, "a struct's field needs a name that is not empty");
+        }
         self.builtin("named_struct", fields.into_iter().flat_map(|field| [lit(field.name), field.value]).collect())
     }
 
@@ -168,7 +171,17 @@ impl Scope<'_> {
             {
                 bail!(Unsupported, "counting each INTERVAL is not supported; use GROUP BY, or count their epoch(..)")
             }
-            ("histogram", [value]) => own(Aggregate::Histogram, vec![typer().key(plain(value)?)?])?,
+            ("histogram", [value]) => {
+                let (value, count) = (plain(value)?, UInt64.into());
+                let counts = own(Aggregate::Histogram, vec![typer().key(value.clone())?])?;
+                match typer().type_of(&value)?.filter(|ty| ty.leaf().is_some_and(LeafType::is_document)) {
+                    Some(ty) => {
+                        let ty = ColumnType::nested(Container::Map, [ty, count].map(|ty| (String::new(), ty)));
+                        crate::engine::functions::Op::Label.giving(ty).call(vec![counts])
+                    }
+                    None => counts,
+                }
+            }
             ("_greatest" | "_least", [value, key]) => {
                 let best = own(
                     Aggregate::Best { is_greatest: name == "_greatest" },

@@ -88,8 +88,7 @@ impl Scope<'_> {
         self.planned(ast::Expr::BinaryOp { left, op: op.clone(), right }, operands).map_err(|error| {
             match error.kind() {
                 ErrorKind::Unsupported => error!(Unsupported, "the operator {op} is not supported"),
-                _ => error!(Invalid, "there is no operator {types}; cast one of them")
-                    .coded(crate::error::sqlstate::NO_FUNCTION),
+                _ => error!(Invalid, "there is no operator {types}").coded(crate::error::sqlstate::NO_FUNCTION),
             }
         })
     }

@@ -228,8 +228,10 @@ impl Scope<'_> {
             index.checked_sub(1).map_or_else(|| lit(name.as_str()), |index| values[index].clone())
         };
         let list = |index| self.builtin("make_array", sets.iter().map(|set| item(index, set)).collect());
-        let lists = (0..titles.len()).map(list).collect::<Result<_>>()?;
-        let (plan, elements) = unnest::side_by_side(rows.plan, lists, NullHandling::Drop, &self.binder.names)?;
+        let lists = (0..titles.len()).map(list).collect::<Result<Vec<_>>>()?;
+        let (plan, elements) = unnest::side_by_side(rows.plan, lists.clone(), NullHandling::Drop, &self.binder.names)?;
+        let elements = lists.iter().zip(elements).map(|(list, element)| unnest::element_of(list, element));
+        let elements = elements.collect::<Result<Vec<_>>>()?;
         let has_value =
             elements[1..].iter().map(|value| value.clone().is_not_null()).reduce(Expr::or).filter(|_| !keeps_nulls);
         columns.extend(titles.into_iter().zip(elements).map(|(title, value)| Named::new(title, value)));

@@ -28,7 +28,7 @@ pub fn configure(state: &mut SessionState, name: &str, value: &str) -> Result<()
     let tunes =
         ["execution.", "optimizer.", "explain."].iter().any(|group| name.starts_with(&format!("datafusion.{group}")));
     if !tunes || SETTINGS.iter().any(|(fixed, _)| *fixed == name) {
-        bail!(Unsupported, "setting {name} is not supported; a lake's options are set with set_option");
+        bail!(Unsupported, "setting {name} is not supported");
     }
     let options = state.config_mut().options_mut();
     let zone = options.execution.time_zone.clone();

@@ -19,6 +19,9 @@ use crate::format::types::LeafType;
 pub(super) fn call(value: Expr, keeps_empty: bool) -> Result<Expr> {
     let value = match typer().ty(&value)? {
         ty if ty.is_null() => typer().coerce(value, &arrow::datatypes::DataType::new_list(ty, true))?,
+        _ if let Some(ty @ (LeafType::Variant | LeafType::Json)) = typer().leaf(&value)? => {
+            bail!(Invalid, "unnest takes a list or a struct; cast the {ty} to {ty}[]")
+        }
         ty if ty.is_list() || matches!(ty, arrow::datatypes::DataType::Struct(_)) => value,
         _ => bail!(Invalid, "unnest takes a list or a struct"),
     };
@@ -26,7 +29,7 @@ pub(super) fn call(value: Expr, keeps_empty: bool) -> Result<Expr> {
 }
 
 /// DataFusion's elements lose their JSON.
-fn element_of(list: &Expr, element: Expr) -> Result<Expr> {
+pub(super) fn element_of(list: &Expr, element: Expr) -> Result<Expr> {
     let json = ColumnType::from(LeafType::Json);
     Ok(if typer().type_of(list)? == Some(ColumnType::list(json.clone())) {
         typer().labelled(element, json)?
@@ -48,7 +51,10 @@ pub(super) fn side_by_side(
     names: &NameGenerator,
 ) -> Result<(LogicalPlan, Vec<Expr>)> {
     if !lists.iter().all(|list| typer().ty(list).is_ok_and(|ty| ty.is_list())) {
-        bail!(Invalid, "unnest takes a list here; a struct can be unnested only as a whole item");
+        bail!(
+            Invalid,
+            "unnest takes a list here; cast JSON or a variant to one, and unnest a struct only as a whole item"
+        );
     }
     let own = plan.schema().fields().len();
     let (plan, _) = extended(plan, lists, names)?;

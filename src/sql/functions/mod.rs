@@ -114,6 +114,9 @@ pub async fn table(scope: &Scope<'_>, name: &ObjectName, arguments: &[FunctionAr
         "read_parquet" => Format::Parquet,
         "read_csv" | "read_csv_auto" => Format::Csv,
         "read_json" | "read_json_auto" | "read_ndjson" => Format::Json,
+        "glob" => {
+            return external::glob(scope.context, Arguments::evaluate(scope, name.to_string(), arguments).await?).await;
+        }
         _ => {
             return match lake_function(scope, name, arguments).await? {
                 Some(Outcome::Rows(rows)) => Ok(rows),

@@ -63,6 +63,10 @@ median(time TIME) = quantile_cont(time, 0.5)
 median(moment MOMENT) = quantile_cont(moment, 0.5)
 median(text VARCHAR) = quantile_disc(text, 0.5)
 
+-- The mean of some moments.
+avg(moment TIMESTAMP) = make_timestamp(avg(epoch_us(moment)::DECIMAL(19, 0))::BIGINT)
+avg(moment TIMESTAMPTZ) = make_timestamptz(avg(epoch_us(moment)::DECIMAL(19, 0))::BIGINT)
+
 -- The median of the distances from the median.
 mad(number DOUBLE) = _median_distance(array_agg(number), median(number))
 
@@ -83,7 +87,7 @@ kurtosis_pop(number DOUBLE) = _standardized(array_agg(number), avg(number), stdd
 
 -- A JSON array of the values, an object of the keys and values, and the `json_structure` of all the documents.
 json_group_array(value) = to_json(array_agg(to_json(value)))
-json_group_object(key VARCHAR, value) = _json_group_object(array_agg(struct(key, to_json(value)::VARCHAR)))
+json_group_object(key, value) = _json_group_object(array_agg(struct(key::VARCHAR, to_json(value)::VARCHAR)))
 json_group_structure(json JSON) = _json_group_structure(array_agg(json))
 
 -- How many of the steps come in order, the last within the window after the first. A window that is a number counts seconds,

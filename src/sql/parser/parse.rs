@@ -264,6 +264,9 @@ fn refuse(tokens: &[TokenWithSpan]) -> Error {
         tokens.iter().map(|token| token.to_string().to_uppercase()).filter(|word| word != "OR" && word != "REPLACE");
     let verb = words.next().unwrap_or_default();
     match words.next().filter(|_| ["CREATE", "DROP", "ALTER", "SHOW", "DESCRIBE", "EXPLAIN"].contains(&&*verb)) {
+        Some(object) if object.starts_with("TEMP") => {
+            error!(Unsupported, "{verb} {object} {} is not supported", words.next().unwrap_or_default())
+        }
         Some(object) if object == "EXTERNAL" => {
             error!(Unsupported, "{verb} EXTERNAL TABLE is not supported; use read_parquet, read_csv or read_json")
         }

@@ -241,7 +241,7 @@ impl Typer<'_> {
                         Unsupported,
                         "outside UTC a RANGE of days or months is not supported for a key of type {ty}; give hours, or cast the key to TIMESTAMP"
                     ),
-                    Some(ty) if ty == Interval || ty.is_time() => {
+                    Some(ty) if !ty.is_number() && !ty.is_timestamp() => {
                         bail!(Unsupported, "a RANGE with an offset is not supported for a key of type {ty}")
                     }
                     _ => None,

@@ -104,8 +104,7 @@ impl Typer<'_> {
         let doubles = || Vec::from_iter(given.iter().map(|field| plain_field(with_doubles(field.data_type()))));
         let refusal = || {
             let types = Vec::from_iter(given.iter().map(|field| type_name(field))).join(", ");
-            error!(Invalid, "there is no function {}({types}); cast its arguments", function.name())
-                .coded(sqlstate::NO_FUNCTION)
+            error!(Invalid, "there is no function {}({types})", function.name()).coded(sqlstate::NO_FUNCTION)
         };
         // A sum of a rank and a number is a HUGEINT, and is often a position or a length.
         let narrow = |field: &FieldRef| match leaf_of(field) {
@@ -431,16 +430,31 @@ impl Typer<'_> {
             WITH_ELEMENT.iter().find(|(known, position)| *known == name && args.len() > (*position).max(1))
             && let Some(item) = element_of(&args[1 - position])?
         {
+            let searches = matches!(name, "array_has" | "array_position" | "array_positions");
+            let is_variant = self.leaf(&args[*position])? == Some(Variant);
+            let purpose = if searches && is_variant { Purpose::Comparison } else { Purpose::Value };
             let stand_in = Expr::OuterReferenceColumn(plain_field(item), "element".into());
-            let element =
-                self.unify(vec![stand_in, std::mem::take(&mut args[*position])], Purpose::Value)?.swap_remove(1);
+            let element = self.unify(vec![stand_in, std::mem::take(&mut args[*position])], purpose)?.swap_remove(1);
             let list =
                 self.coerce(std::mem::take(&mut args[1 - position]), &DataType::new_list(self.ty(&element)?, true))?;
-            let searches = matches!(name, "array_has" | "array_position" | "array_positions");
             (args[1 - position], args[*position]) =
                 if searches { (self.key(list)?, self.key(element)?) } else { (list, element) };
         }
         match (name, &mut args[..]) {
+            ("array_max" | "array_min" | "array_sort", [list, ..])
+                if has_leaf(&self.ty(list)?, crate::format::variant::is_storage) =>
+            {
+                bail!(Invalid, "{name} does not take variants; cast them")
+            }
+            // DataFusion would spell the elements in its own way.
+            ("array_to_string", [list, ..])
+                if let Some(ty) = self.type_of(list)?
+                    && ty.contains(&|ty| {
+                        ty.leaf().is_some_and(|leaf| !matches!(leaf, Varchar | Json) && !leaf.arrow().is_integer())
+                    }) =>
+            {
+                *list = self.to_type(std::mem::take(list), &super::documents::with_leaves(&ty, &|_| Varchar))?;
+            }
             ("make_array", [_, _, ..]) => *args = self.unify(std::mem::take(args), Purpose::Value)?,
             ("concat" | "concat_ws", given)
                 if given.iter().all(|argument| self.ty(argument).is_ok_and(|ty| !ty.is_list() && !ty.is_binary())) =>
@@ -499,6 +513,14 @@ impl Typer<'_> {
                     Varchar,
                     vec![self.to_leaf(container, Varchar)?, self.to_leaf(index, Int64)?],
                 ));
+            }
+            _ if !ty.is_null()
+                && (!ty.is_nested()
+                    || self.ty(&index)?.is_string()
+                        && quoted(&index).is_some_and(|key| super::number(key).is_none())) =>
+            {
+                let index = text_of(&index).map_or_else(|| "elements".to_owned(), |name| format!("field {name}"));
+                bail!(Invalid, "a value of type {} has no {index}", type_name(&*self.field(&container)?))
             }
             _ => self.call_named("array_element", vec![container, index])?,
         };

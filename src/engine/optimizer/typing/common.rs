@@ -128,7 +128,12 @@ fn type_beside_variant(exprs: &[Expr], types: &[DataType]) -> Option<LeafType> {
         }
         _ => None,
     };
-    others.map(kind).reduce(|a, b| a.filter(|_| a == b))?
+    // A parameter that has no type yet is text.
+    let is_open = |(expr, ty): (&Expr, &DataType)| matches!(expr, Expr::Placeholder(_)) && ty.is_null();
+    others
+        .map(kind)
+        .reduce(|a, b| a.filter(|_| a == b))
+        .unwrap_or(exprs.iter().zip(types).any(is_open).then_some(Varchar))
 }
 
 impl Typer<'_> {

@@ -28,7 +28,7 @@ use datafusion::logical_expr::{Between, Case, Expr, ExprSchemable, Like, Operato
 pub use calls::has_leaf;
 pub use casts::type_name;
 pub use common::{Purpose, quoted};
-pub use documents::type_of;
+pub use documents::{type_of, with_leaves};
 pub use numbers::number;
 pub use operators::{balanced, row};
 

@@ -51,6 +51,10 @@ impl Typer<'_> {
             _ if is_comparison(op) => return self.comparison(left, op, right),
             _ => {
                 let (a, b) = (self.field(&left)?, self.field(&right)?);
+                // DataFusion gives these a type, and cannot evaluate them.
+                if matches!(op, Operator::AtArrow | Operator::ArrowAt | Operator::AtAt) && !a.data_type().is_list() {
+                    bail!(Unsupported, "the operator {op} is not supported for {}", type_name(&a));
+                }
                 return match BinaryTypeCoercer::new(a.data_type(), &op, b.data_type()).get_result_type() {
                     Ok(_) => Ok(binary_expr(left, op, right)),
                     Err(_) => Err(no_operator(&a, &op, &b).into()),
@@ -63,6 +67,15 @@ impl Typer<'_> {
     fn comparison(self, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
         if let (Some(left), Some(right)) = (row(&left), row(&right)) {
             return self.rows(left, op, right);
+        }
+        for (json, other) in [(&left, &right), (&right, &left)] {
+            if let Some(text) =
+                quoted(other).filter(|text| matches!(op, Operator::Eq | Operator::NotEq) && !text.is_empty())
+                && self.leaf(json)? == Some(Json)
+                && !crate::format::json::is_valid(text)
+            {
+                bail!(Invalid, "'{text:.80}' is compared with JSON, but is none; ->> gives a value as text");
+            }
         }
         let is_ordered = matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
         let mut sides = self.comparable(vec![left, right], is_ordered)?.into_iter();
