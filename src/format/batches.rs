@@ -51,7 +51,11 @@ pub fn stack_for(schema: &Schema) -> usize {
 fn unshared(array: ArrayRef) -> Result<ArrayRef> {
     if let Some(Parts { frame, fields, children }) = Parts::of(&array)? {
         let children = children.into_iter().map(unshared).collect::<Result<_>>()?;
-        return frame.fill(fields.iter().map(|field| (**field).clone()).collect(), children);
+        // The parts of any kind of list make a plain one.
+        return Ok(arrow::compute::cast(
+            &frame.fill(fields.iter().map(|field| (**field).clone()).collect(), children)?,
+            array.data_type(),
+        )?);
     }
     Ok(match (array.as_string_view_opt(), array.as_binary_view_opt()) {
         (Some(views), _) if !views.data_buffers().is_empty() => Arc::new(views.gc()),

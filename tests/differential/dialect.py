@@ -18,6 +18,8 @@ POINTS = [
     (r"format.*'(nan|inf)'", r" (nan|inf)", "these are aligned as other numbers are"),
     (r"quantile.*JSON", r"^\[", "JSON is ordered as text, and becomes text"),
     (r"histogram.*TIMESTAMPTZ", r"\+00'=", "an instant that is a map's key is spelled in UTC"),
+    (r"histogram.*'(nan|-0.0)'", r"^\[", "DuckDB loses NaN, and shows either zero"),
+    (r"merge_patch.*null", r"^\[", "DuckDB keeps a patch's nulls where the target is no object, unlike the RFC"),
     # DuckDB gives NULL without looking at the types.
     (r"NULL::", r"has no part|is not a value of type", "a mistake in the call"),
 ]

@@ -63,9 +63,9 @@ SELECT id FROM t WHERE (tz AT TIME ZONE 'Asia/Kolkata')::DATE <= '2026-03-08'
 SELECT id, tz AT TIME ZONE if(p, 'Asia/Tokyo', 'America/Denver') FROM t WHERE year(tz) < 2100
 SELECT tz::DATE, count(*) FROM u GROUP BY ALL
 SELECT id, a % 100 * INTERVAL 1 DAY, INTERVAL (id) HOUR, date_diff('day', d, ts) FROM t
-SELECT id, array_to_string([tz], ','), array_to_string([ts, ts], ','), array_to_string([iv], ','), array_to_string([g], ','), array_to_string([f], ',') FROM t WHERE year(tz) < 2100
+SELECT id, array_to_string([tz], ','), array_to_string([ts, DATE '2026-01-01'], ','), array_to_string([iv, INTERVAL 1 DAY], ','), array_to_string([f, 1], ',') FROM t WHERE year(tz) < 2100
 
 -- JSON stays JSON on its way through other values.
-SELECT id, to_json([json_object('e', e) FOR e IN l]), to_json(MAP {'k': to_json(r)}), to_json([e FOR e, i IN [to_json(r)] IF i = 1]) FROM t
+SELECT id, to_json([json_object('e', e) FOR e IN l]), to_json(MAP {'k': to_json(r)}), to_json(list_filter([to_json(r)], lambda e, i: i = 1)) FROM t
 SELECT to_json(list_transform(['{"p":1}'::JSON], lambda x: x)), to_json(list_filter(['{"p":1}'::JSON, '2'], lambda x: (x->>'p') IS NULL))
 SELECT id, name, to_json([value]) FROM (UNPIVOT (SELECT id, to_json(r) AS j FROM u) ON j)

@@ -71,7 +71,8 @@ async fn they_change_no_answer() {
 
 #[tokio::test]
 async fn the_third_scan_reads_no_file_and_a_check_still_does() {
-    let (lake, store) = TestStore::lake(&Place::sqlite()).await;
+    let place = Place::sqlite();
+    let (lake, store) = TestStore::lake(&place).await;
     lake.run(&format!("{TABLE}; {}", rows(0, 45_000))).await;
     for (files, kept) in [(1, 0), (1, 7), (0, 7)] {
         store.files_read();
@@ -92,7 +93,8 @@ async fn decoded_by(lake: &Lake, query: &str) -> u64 {
 
 #[tokio::test]
 async fn only_the_batches_that_matter_are_decoded() {
-    let lake = Place::sqlite().with(&format!("{TABLE}; {}", rows(0, 100_000))).await;
+    let place = Place::sqlite();
+    let lake = place.with(&format!("{TABLE}; {}", rows(0, 100_000))).await;
     // The filter's column in the one row group that its bounds leave, and one batch of the other.
     assert_eq!(decoded_by(&lake, "SELECT s FROM t WHERE id BETWEEN 50000 AND 50001").await, 3 + 1);
     let mut session = lake.session();

@@ -1,16 +1,21 @@
 //! Functions on text and bytes that DataFusion lacks.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, NullArray};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use super::kernel::{Cell, Family, Kernel, Row, count, float, int, list, text};
+use super::kernel::{Cell, Family, Kernel, Row, count, each_row, float, int, list, text};
+use super::operand::Operand;
 use crate::error::{Result, bail, error, sqlstate};
+use crate::format::column::ColumnType;
 use crate::format::text::{from_hex, to_hex};
+use crate::format::types::LeafType;
 use crate::format::value::Value;
 
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -49,7 +54,7 @@ pub const KERNELS: Family = &[
     ("jaro_similarity", Kernel::Row(|row| similarity(row, |a, b| strsim::generic_jaro(a, b)))),
     ("jaro_winkler_similarity", Kernel::Row(|row| similarity(row, |a, b| strsim::generic_jaro_winkler(a, b)))),
     ("like_pattern", Kernel::Row(|row| text(with_backslashes(row.text(0)?, row.text(1)?.chars().next())?))),
-    ("error", Kernel::Row(|row| Err(error!(Invalid, "{}", row.text(0)?)))),
+    ("error", Kernel::Batch(fail)),
 ];
 
 fn split(row: Row<'_>) -> Cell<'_> {
@@ -150,4 +155,11 @@ pub fn with_backslashes(pattern: &str, escape: Option<char>) -> Result<String> {
         );
     }
     Ok(ours)
+}
+
+/// A message that is NULL is no failure.
+fn fail(given: &[Operand], _: &ColumnType) -> Result<ArrayRef> {
+    let flags = LeafType::Boolean.into();
+    let none = each_row(given, &flags, &mut |row| Err(error!(Invalid, "{}", row.text(0)?)))?;
+    Ok(Arc::new(NullArray::new(none.len())))
 }

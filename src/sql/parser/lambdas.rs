@@ -83,7 +83,8 @@ fn comprehension(tokens: &mut Vec<TokenWithSpan>, open: usize) -> Result<()> {
     else {
         return Ok(());
     };
-    let (test, end) = (find(list + 2, Keyword::IF), level_end(tokens, list));
+    let (test, end) =
+        (level(tokens, list + 1).skip(1).find(|index| keyword(tokens, *index) == Keyword::IF), level_end(tokens, list));
     let lambda = |body: &[TokenWithSpan]| {
         [
             &Vec::from_iter(spell(", lambda"))[..],

@@ -104,7 +104,7 @@ async fn macros_comments_and_defaults_cross(place: Place) {
 async fn what_cannot_be_planned_fails_only_when_used(place: Place) {
     let mut duckdb = DuckDb::attach(&place);
     duckdb.run("CREATE TABLE t (id INT, word VARCHAR DEFAULT bar(1, 0, 1, 1)); CREATE VIEW unknown AS SELECT bar(id, 0, 9) FROM t;
-        CREATE VIEW unparsed AS SELECT * FROM t WHERE word GLOB 'a*'; CREATE MACRO odd(x) AS bar(x, 0, 9);
+        CREATE VIEW unparsed AS SELECT * FROM t LIMIT 50 PERCENT; CREATE MACRO odd(x) AS bar(x, 0, 9);
         CREATE TABLE sorted (id INT); ALTER TABLE sorted SET SORTED BY (bar(id, 0, 9))");
     let lake = place.open().await;
     assert_eq!(lake.run("SHOW TABLES").await, ["sorted", "t", "unknown", "unparsed"]);

@@ -95,7 +95,10 @@ impl GroupsAccumulator for Histogram {
         }
         let mut columns = all.pairs.emit(EmitTo::All)?;
         let order = lexsort_to_indices(
-            &Vec::from_iter(columns.iter().map(|values| SortColumn { values: values.clone(), options: None })),
+            &Vec::from_iter(columns.iter().map(|values| SortColumn {
+                values: values.clone(),
+                options: Some(arrow::compute::SortOptions { descending: false, nulls_first: false }),
+            })),
             None,
         )?;
         columns.push(Arc::new(UInt64Array::from(all.counts)));
