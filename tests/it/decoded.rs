@@ -21,7 +21,9 @@ fn rows(start: usize, count: usize) -> String {
 }
 
 /// `$` stands for a number below 5,000.
-const QUERIES: [&str; 14] = [
+const QUERIES: [&str; 16] = [
+    "SELECT min(id), max(id), min(n), max(n) FROM t",
+    "SELECT max(id), min(s), max(f) FROM t",
     "SELECT count(n), sum(n), min(s), max(f), sum(l[1]), sum(r.a) FROM t",
     "FROM t WHERE id = $ * 9",
     "FROM t WHERE n = $ ORDER BY id",
@@ -38,8 +40,9 @@ const QUERIES: [&str; 14] = [
     "SELECT sum(100000 / (id - 7)) FROM t WHERE id < $",
 ];
 
-const CHANGES: [&str; 8] = [
+const CHANGES: [&str; 9] = [
     "DELETE FROM t WHERE id % 97 = $ % 97",
+    "DELETE FROM t WHERE id < 3 OR id > 53990",
     "DELETE FROM t WHERE id BETWEEN $ * 5 AND $ * 5 + 9000",
     "UPDATE t SET n = n + 1, s = NULL WHERE id % 1000 = $ % 1000",
     "ALTER TABLE t DROP COLUMN s; ALTER TABLE t ADD COLUMN s VARCHAR DEFAULT 'g 1$'",
@@ -81,6 +84,21 @@ async fn the_third_scan_reads_no_file_and_a_check_still_does() {
     }
     assert!(lake.verify(true).await.unwrap().is_empty());
     assert_eq!(store.files_read(), 1);
+}
+
+#[tokio::test]
+async fn extremes_are_decoded_only_where_rows_are_hidden() {
+    let place = Place::sqlite();
+    let lake = place.with(&format!("{TABLE}; {}", rows(0, 100_000))).await;
+    for (change, extremes, decoded) in
+        [("SELECT 1", "0 99999", 0), ("DELETE FROM t WHERE id % 100000 = 0", "1 99999", 3)]
+    {
+        lake.run(change).await;
+        assert_eq!(
+            (&*lake.one("SELECT min(id), max(id) FROM t").await, lake.metrics().decoded_misses),
+            (extremes, decoded)
+        );
+    }
 }
 
 /// How many batches the second run of a query decodes.

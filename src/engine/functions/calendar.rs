@@ -373,7 +373,18 @@ pub fn truncate(part: Part, value: &Operand) -> Result<ArrayRef> {
     let (clock, ty) = (Clock::of_operand(value)?, value.ty()?);
     let start =
         |ticks| clock.truncate(part, ticks).ok_or_else(|| overflow(format_args!("the start of a {}", part.name()), ty));
-    of_ticks(&value.ticks()?.try_unary(start)?, ty)
+    // Events come in order, so a batch's ends often share their start. Then so does all that lies between them.
+    let ticks = value.ticks()?;
+    let ends = ticks.values().first().zip(ticks.values().last()).map(|(first, last)| *first..=*last);
+    let shared = ends.and_then(|ends| {
+        let start = clock.truncate(part, *ends.start())?;
+        (clock.truncate(part, *ends.end())? == start).then_some((ends, start))
+    });
+    let start = |ticks| match &shared {
+        Some((between, start)) if between.contains(&ticks) => Ok(*start),
+        _ => start(ticks),
+    };
+    of_ticks(&ticks.try_unary(start)?, ty)
 }
 
 /// The start of the bin that each moment is in, where bins of some width begin at an origin.

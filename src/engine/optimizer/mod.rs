@@ -5,6 +5,7 @@
 //! only make it faster, with [`fixes`] around those of DataFusion's that would also change its answer.
 
 mod distinct;
+mod extremes;
 pub mod fixes;
 pub mod joins;
 pub mod keys;

@@ -22,7 +22,7 @@ use super::fixes::{
 };
 use super::physical::{PhysicalPlanner, Plan};
 use super::plans::NameGenerator;
-use super::{distinct, keys, once, paths, ranges, subqueries, typing, windows};
+use super::{distinct, extremes, keys, once, paths, ranges, subqueries, typing, windows};
 use crate::common::stop;
 use crate::engine::Workers;
 
@@ -203,6 +203,7 @@ fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
         Arc::new(EachNode("orders_for_offsets", offsets::require_order)),
         Arc::new(OutputRequirements::new_add_mode()),
         Arc::new(Whole("aggregate_statistics", statistics::count_rows)),
+        Arc::new(EachNode("extremes_from_bounds", extremes::from_bounds)),
         Arc::new(physical::join_selection::JoinSelection::new()),
         Arc::new(physical::limited_distinct_aggregation::LimitedDistinctAggregation::new()),
         Arc::new(Whole("FilterPushdown", |plan, options| pushdown::in_parts(&FilterPushdown::new(), plan, options))),

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column as Name, ScalarValue};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
@@ -14,6 +14,11 @@ use super::opening::Readers;
 use super::paths::{Leaves, leaf};
 use crate::format::column::Column;
 use crate::format::reshape::FieldIds;
+
+/// Those of text are cut short, and those of floats leave NaN out.
+pub fn has_exact_bounds(ty: &DataType) -> bool {
+    ty.is_integer() || matches!(ty, DataType::Date32 | DataType::Timestamp(..) | DataType::Decimal128(..))
+}
 
 /// For a file whose columns have field ids.
 pub struct Bounds {
@@ -61,6 +66,14 @@ impl Bounds {
         // Another writer's bounds of floats may leave a NaN out.
         let is_sound = crate::storage::is_ours(&self.footer) || !leaves.typed.as_ref()?.1.data_type().is_floating();
         leaves.bounds(&self.footer, column.ty.leaf()?, is_least).filter(|_| is_sound)
+    }
+
+    /// The least and the greatest value that each row group really has. Only our own footers are known to be exact.
+    pub fn exact(&self, name: &str) -> Option<[ArrayRef; 2]> {
+        let (column, leaves, is_whole) = self.find(name)?;
+        let ty = column.ty.arrow();
+        let is_exact = is_whole && has_exact_bounds(&ty) && *leaves.typed?.1.data_type() == ty;
+        (is_exact && crate::storage::is_ours(&self.footer)).then_some([self.of(name, true)?, self.of(name, false)?])
     }
 
     fn counts(&self, count: impl Fn(&RowGroupMetaData) -> Option<u64>) -> Option<ArrayRef> {

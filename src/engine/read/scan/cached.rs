@@ -7,9 +7,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch};
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{FilterBuilder, SortOptions, sort_to_indices};
+use arrow::compute::{FilterBuilder, SortOptions, sort_to_indices, take};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, internal_datafusion_err};
@@ -20,9 +20,10 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion_datasource::morsel::{Morsel, MorselPlan, MorselPlanner};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringTreemap;
 
-use super::bounds::Bounds;
+use super::bounds::{Bounds, has_exact_bounds};
 use super::chunks::{Chunks, Identity};
 use super::file::{ScanFile, Wanted};
 use super::sieve::Sieve;
@@ -37,6 +38,19 @@ const MOST_GROUP_ROWS: i64 = 1 << 24;
 /// The functions that only DataFusion's reader can evaluate.
 const OF_THE_FILE: [&str; 2] = ["file_row_index", "input_file_name"];
 
+/// Which of a scan's rows can matter to its query.
+#[derive(Clone, PartialEq)]
+pub enum Interest {
+    All,
+    /// Those that come first by a column, though any may.
+    First {
+        column: String,
+        descending: bool,
+    },
+    /// Those with some column's least or greatest value.
+    Extremes,
+}
+
 /// What one partition of a scan does with each of its files.
 pub struct CachedScan {
     opener: Arc<Opener>,
@@ -45,7 +59,7 @@ pub struct CachedScan {
     inputs: SchemaRef,
     projector: Projector,
     filter: Option<Arc<dyn PhysicalExpr>>,
-    order: Option<(String, bool)>,
+    interest: Interest,
 }
 
 impl CachedScan {
@@ -53,7 +67,7 @@ impl CachedScan {
         opener: &Arc<Opener>,
         projection: &ProjectionExprs,
         filter: Option<Arc<dyn PhysicalExpr>>,
-        order: Option<(String, bool)>,
+        interest: Interest,
     ) -> Result<Option<Self>> {
         let (facts, read) = (&opener.readers().facts, projection.column_indices());
         let is_of_the_file = |part: &Arc<dyn PhysicalExpr>| {
@@ -66,7 +80,7 @@ impl CachedScan {
         let projector =
             projection.clone().try_map_exprs(|expr| reassign_expr_columns(expr, &inputs))?.make_projector(&inputs)?;
         let columns = read.into_iter().map(|column| Identity::new(facts, column)).collect();
-        Ok(Some(Self { opener: opener.clone(), columns, inputs, projector, filter, order }))
+        Ok(Some(Self { opener: opener.clone(), columns, inputs, projector, filter, interest }))
     }
 
     /// Whether a file is read here.
@@ -77,7 +91,13 @@ impl CachedScan {
         let Some(decoded) = readers.storage.decoded.as_ref().filter(|_| converts) else { return Ok(false) };
         let (path, start) = (readers.reader(file)?.address.full, file.range.as_ref().map_or(0, |range| range.start));
         let is_new = |column: &&Identity| !decoded.is_seen_again(&path, &column.key, start);
-        Ok(self.columns.iter().filter(is_new).count() == 0)
+        Ok(self.columns.iter().filter(is_new).count() == 0 || self.is_answered_by_bounds())
+    }
+
+    /// Whether that is so for the row groups from which no row is hidden.
+    fn is_answered_by_bounds(&self) -> bool {
+        self.interest == Interest::Extremes
+            && self.inputs.fields().iter().all(|field| has_exact_bounds(field.data_type()))
     }
 
     pub fn planner(self: Arc<Self>, file: PartitionedFile) -> Box<dyn MorselPlanner> {
@@ -118,7 +138,7 @@ impl CachedScan {
             }
             start += group.num_rows().cast_unsigned();
         }
-        if let Some((column, descending)) = self.order.clone()
+        if let Interest::First { column, descending } = self.interest.clone()
             && let Some(best) = bounds.of(&column, !descending)
             && let Ok(order) = sort_to_indices(&best, Some(SortOptions { descending, nulls_first: true }), None)
         {
@@ -126,10 +146,37 @@ impl CachedScan {
             order.values().iter().enumerate().for_each(|(rank, group)| ranks[*group as usize] = rank);
             groups.sort_by_key(|(group, _)| ranks[*group]);
         }
+        let answered = self.take_extremes(&mut groups, (&bounds, &footer), &marked)?;
         file.range = None;
         let chunks = Chunks { opener: self.opener.for_file(footer.clone()), file, path: reader.address.full, footer };
         let sieve = self.filter.clone().map(|filter| Sieve::new(filter, readers.facts.table.layout.arrow.clone()));
-        Ok(Box::new(OpenFile { scan: self, chunks, bounds, sieve, marked, groups: groups.into_iter() }))
+        Ok(Box::new(OpenFile { scan: self, chunks, bounds, sieve, marked, groups: groups.into_iter(), answered }))
+    }
+
+    /// Takes out the row groups whose bounds are all that the query needs of them, and gives those bounds as rows.
+    fn take_extremes(
+        &self,
+        groups: &mut Vec<(usize, u64)>,
+        (bounds, footer): (&Bounds, &ParquetMetaData),
+        marked: &Marked,
+    ) -> Result<Vec<RecordBatch>> {
+        let exact = || self.inputs.fields().iter().map(|field| bounds.exact(field.name())).collect::<Option<Vec<_>>>();
+        let Some(exact) = self.is_answered_by_bounds().then(exact).flatten() else { return Ok(Vec::new()) };
+        let is_whole = |(group, start): &mut (usize, u64)| {
+            let end = *start + footer.row_group(*group).num_rows().cast_unsigned();
+            exact.iter().flatten().all(|bound| bound.is_valid(*group))
+                && marked.as_ref().is_none_or(|(positions, reads_marked)| {
+                    let mut hidden = positions.iter();
+                    hidden.advance_to(*start);
+                    !reads_marked && hidden.next().is_none_or(|position| position >= end)
+                })
+        };
+        let whole = UInt64Array::from_iter_values(groups.extract_if(.., is_whole).map(|(group, _)| group as u64));
+        let rows = |end: usize| {
+            let columns = exact.iter().map(|bounds| take(&bounds[end], &whole, None)).collect::<Result<_, _>>()?;
+            self.projector.project_batch(&batches::new(self.inputs.clone(), columns, whole.len())?)
+        };
+        (0..2).map(rows).collect()
     }
 
     /// The scan's rows from one batch of its columns.
@@ -164,15 +211,19 @@ impl MorselPlanner for Unopened {
     }
 }
 
+/// Some positions in a file, and whether those are the ones that are read or the ones that are not.
+type Marked = Option<(Arc<RoaringTreemap>, bool)>;
+
 struct OpenFile {
     scan: Arc<CachedScan>,
     chunks: Chunks,
     bounds: Bounds,
     sieve: Option<Sieve>,
-    /// Some positions, and whether those are the ones that are read.
-    marked: Option<(Arc<RoaringTreemap>, bool)>,
+    marked: Marked,
     /// The row groups that are left, each with the position of its first row.
     groups: std::vec::IntoIter<(usize, u64)>,
+    /// The bounds that stand for the rows of the other row groups.
+    answered: Vec<RecordBatch>,
 }
 
 /// A batch's number in its row group, and which of its rows are wanted if not all.
@@ -232,7 +283,7 @@ impl OpenFile {
             }
             let columns = Vec::from_iter(&self.scan.columns);
             let (scan, chunks) = (self.scan.clone(), self.chunks.get(&columns, group, &numbers(&batches)).await?);
-            if matches!(scan.order, Some((_, true))) {
+            if matches!(scan.interest, Interest::First { descending: true, .. }) {
                 batches.reverse();
             }
             return Ok(Some(batches.into_iter().map(move |(number, kept)| scan.output(&chunks, number, kept))));
@@ -258,11 +309,12 @@ impl MorselPlanner for OpenFile {
 }
 
 impl Morsel for OpenFile {
-    fn into_stream(self: Box<Self>) -> BoxStream<'static, Result<RecordBatch>> {
+    fn into_stream(mut self: Box<Self>) -> BoxStream<'static, Result<RecordBatch>> {
         let stack = self.scan.opener.readers().facts.table.layout.stack();
         let next = |mut file: Box<Self>| async move {
             Result::<_>::Ok(file.next_group().await?.map(|rows| (stream::iter(rows), file)))
         };
-        WithStack::new(stack, stream::try_unfold(self, next).try_flatten().boxed()).boxed()
+        let answered = stream::iter(std::mem::take(&mut self.answered)).map(Ok);
+        WithStack::new(stack, answered.chain(stream::try_unfold(self, next).try_flatten()).boxed()).boxed()
     }
 }

@@ -54,6 +54,7 @@ pub use lineage::{Output, RowLocation, places};
 pub use pages::{files_of, with_pruning};
 pub use partitions::misplaced;
 pub use prune::pruning_predicate;
+pub use source::only_extremes;
 
 use file::{ScanFile, Wanted};
 use paths::PathColumn;

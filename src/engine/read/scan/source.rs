@@ -11,6 +11,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
     FileGroup, FileOpener, FileScanConfig, FileScanConfigBuilder, FileSource, ParquetSource,
 };
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::projection::ProjectionExprs;
@@ -19,7 +20,7 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSor
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use datafusion::physical_plan::filter_pushdown::{FilterPushdownPropagation, PushedDown};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion::physical_plan::{DisplayFormatType, SortOrderPushdownResult};
+use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, SortOrderPushdownResult};
 use datafusion::prelude::SessionConfig;
 use datafusion_datasource::TableSchema;
 use datafusion_datasource::morsel::Morselizer;
@@ -27,7 +28,7 @@ use object_store::ObjectStore;
 use parquet::file::metadata::ParquetMetaData;
 use serde::{Deserialize, Serialize};
 
-use super::cached::{self, CachedScan};
+use super::cached::{self, CachedScan, Interest};
 use super::mapping::FieldIdMapping;
 use super::mask::{Deferred, inputs};
 use super::opening::{LakeMorselizer, Readers};
@@ -71,14 +72,24 @@ pub struct LakeSource {
     pub(super) readers: Arc<Readers>,
     /// The columns that are looked for in each file.
     layout: Arc<Layout>,
-    /// The column by which the query wants the first rows, and whether those are the greatest.
-    order: Option<(String, bool)>,
+    interest: Interest,
     _held: Option<Arc<Scan>>,
 }
 
 /// Each file brings its own reader, so the store that DataFusion looks up is never used.
 pub fn config(source: Arc<dyn FileSource>, groups: Vec<FileGroup>) -> FileScanConfigBuilder {
     FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), source).with_file_groups(groups)
+}
+
+/// The scan for a query that wants only each column's least and greatest value. `None` unless it is a plain one of a lake's files.
+pub fn only_extremes(node: &Arc<dyn ExecutionPlan>) -> Option<Arc<dyn ExecutionPlan>> {
+    let scan = super::files_of(node).filter(|scan| scan.limit.is_none())?;
+    let source = scan.file_source.downcast_ref::<LakeSource>().filter(|source| source.filter().is_none())?;
+    source.projection()?.iter().all(|column| column.expr.is::<Column>()).then(|| {
+        let mut scan = scan.clone();
+        scan.file_source = Arc::new(LakeSource { interest: Interest::Extremes, ..source.clone() });
+        DataSourceExec::from_data_source(scan) as _
+    })
 }
 
 impl LakeSource {
@@ -93,7 +104,7 @@ impl LakeSource {
             .with_table_parquet_options(options)
             .with_parquet_file_reader_factory(readers.clone());
         let (bare, batch_size) = (Arc::new(parquet), config.batch_size());
-        Self { parquet: bare.clone(), bare, batch_size, readers, layout, order: None, _held: None }
+        Self { parquet: bare.clone(), bare, batch_size, readers, layout, interest: Interest::All, _held: None }
     }
 
     /// Keeps the scan's state for as long as the plan lives, and with it this process's cleanup off its files.
@@ -190,7 +201,7 @@ impl FileSource for LakeSource {
         let opener = &plain.opener;
         let cached = match (self.parquet.projection(), opener.config.limit) {
             (Some(projection), None) if self.readers.facts.is_cached && self.batch_size == cached::BATCH_ROWS => {
-                CachedScan::new(opener, projection, self.parquet.filter(), self.order.clone())?.map(Arc::new)
+                CachedScan::new(opener, projection, self.parquet.filter(), self.interest.clone())?.map(Arc::new)
             }
             _ => None,
         };
@@ -245,9 +256,11 @@ impl FileSource for LakeSource {
     ) -> Result<SortOrderPushdownResult<Arc<dyn FileSource>>> {
         let first = order.first().and_then(|key| {
             let given = self.parquet.projection()?.as_ref().get(key.expr.downcast_ref::<Column>()?.index())?;
-            Some((given.expr.downcast_ref::<Column>()?.name().to_owned(), key.options.descending))
+            let column = given.expr.downcast_ref::<Column>()?.name().to_owned();
+            Some(Interest::First { column, descending: key.options.descending })
         });
-        let around = |parquet| Arc::new(Self { parquet, order: first, ..self.clone() }) as _;
+        let around =
+            |parquet| Arc::new(Self { parquet, interest: first.unwrap_or(Interest::All), ..self.clone() }) as _;
         Ok(self.parquet.try_pushdown_sort(order, properties)?.map(around))
     }
 
