@@ -92,3 +92,42 @@ async fn the_index_follows_maintenance_and_other_processes(place: Place) {
     }
     assert!(lake.metrics().keys_indexed > 0);
 }
+
+#[tokio::test]
+async fn keys_that_count_up_are_checked_without_an_index() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t FROM range(0, 100000, 2)").await;
+    lake.run("INSERT INTO t FROM range(100000, 150000); INSERT INTO t VALUES (160000)").await;
+    for (rows, key) in [
+        ("range(149999, 159000) UNION ALL FROM range(170000, 190000)", "149999"),
+        ("range(150000, 170000)", "160000"),
+        ("range(200000, 208192) UNION ALL FROM range(208191, 230000)", "208191"),
+        ("range(200000, 230000) UNION ALL SELECT 229999", "229999"),
+    ] {
+        lake.fails(&format!("INSERT INTO t FROM {rows}"), rowlake::ErrorKind::AlreadyExists, key).await;
+    }
+    // These lie between others, and so are looked up.
+    lake.run("INSERT INTO t FROM range(1, 100000, 2)").await;
+    assert_eq!(lake.one("SELECT count(*), count(DISTINCT id) FROM t").await, "150001 150001");
+
+    let lake = place.open().await;
+    lake.run("INSERT INTO t FROM range(300000, 600000)").await;
+    assert_eq!(lake.metrics().keys_indexed, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_load_of_such_keys_and_one_of_them_never_both_commit() {
+    let place = Place::sqlite();
+    let (lake, other) = (place.with("CREATE TABLE t (id BIGINT PRIMARY KEY)").await, place.open().await);
+    for round in 0..12 {
+        let (first, pause) = (round * 20_000, std::time::Duration::from_millis(round * round));
+        let load = format!("INSERT INTO t FROM range({first}, {first} + 20000)");
+        let one = async {
+            tokio::time::sleep(pause).await;
+            other.attempt(&format!("INSERT INTO t VALUES ({first} + 19999)")).await
+        };
+        let (loaded, inserted) = tokio::join!(lake.attempt(&load), one);
+        assert!(loaded.is_ok() != inserted.is_ok(), "{loaded:?} {inserted:?}");
+    }
+    assert_eq!(lake.one("SELECT count(*) - count(DISTINCT id) FROM t").await, "0");
+}

@@ -1,10 +1,13 @@
 //! Keeping keys unique: within what a transaction sees, and against what others commit meanwhile.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use arrow::array::Array;
 use futures::TryStreamExt;
 
 use super::Probe;
+use super::ascending::{numbers, without_gaps};
 use crate::commit::Matcher;
 use crate::engine::read::scan::{Output, Scan};
 use crate::error::Result;
@@ -50,6 +53,8 @@ struct Claims {
     key: PrimaryKey,
     /// `None` for a file whose index does not fit in the cache.
     indexes: Vec<Option<Arc<KeyIndex>>>,
+    /// Those of the files that need no index.
+    ranges: Vec<RangeInclusive<i64>>,
 }
 
 impl Matcher for Claims {
@@ -57,20 +62,34 @@ impl Matcher for Claims {
         let is_claimed = |print| {
             self.indexes.iter().any(|index| index.as_ref().is_none_or(|index| index.find(print).next().is_some()))
         };
-        self.key
-            .read(&rows.source.layout, &rows.values)
-            .map_or(true, |columns| self.key.prints(&columns).flatten().any(is_claimed))
+        let is_in_a_range = |keys: &dyn Array| {
+            let is_in = |key| self.ranges.iter().any(|range| range.contains(&key));
+            !self.ranges.is_empty() && numbers(keys).map_or(true, |keys| keys.iter().flatten().any(is_in))
+        };
+        self.key.read(&rows.source.layout, &rows.values).map_or(true, |columns| {
+            columns.first().is_some_and(|keys| is_in_a_range(keys))
+                || self.key.prints(&columns).flatten().any(is_claimed)
+        })
     }
 }
 
 impl Scan {
     /// Matches the rows that have the key of one of these.
     pub async fn claims(&self, key: &PrimaryKey) -> Result<Arc<dyn Matcher>> {
-        let files: Vec<_> = self.data.files_at(self.snapshot).collect();
+        let (mut files, mut ranges) = (Vec::new(), Vec::new());
+        for chunk in self.data.file_chunks() {
+            for (index, file) in chunk.files.iter().enumerate().filter(|(_, file)| self.data.sees(file, self.snapshot))
+            {
+                match without_gaps(key, chunk, index) {
+                    Some(range) => ranges.push(range),
+                    None => files.push(file),
+                }
+            }
+        }
         let mut indexes = self.earn_indexes(key, &files, u64::MAX).await?;
         for indexed in self.data.inlined_by(key) {
             indexes.push(Some(indexed?.1));
         }
-        Ok(Arc::new(Claims { key: key.clone(), indexes }))
+        Ok(Arc::new(Claims { key: key.clone(), indexes, ranges }))
     }
 }

@@ -6,7 +6,7 @@ use datafusion::logical_expr::lit;
 
 use super::Transaction;
 use crate::commit::NewRows;
-use crate::engine::read::keys::{Probe, first_duplicate};
+use crate::engine::read::keys::{MANY_KEYS, Probe, are_surely_unique, first_duplicate};
 use crate::engine::read::scan::{Scan, ScanRows};
 use crate::error::Result;
 use crate::format::ids::FileId;
@@ -47,7 +47,12 @@ impl Transaction {
         }
         let mut shown = probe.first_duplicate(&scans, 1).await?;
         if let (None, Some(own), false) = (&shown, scans.last(), files.is_empty()) {
-            shown = first_duplicate(&key, own.of(ScanRows::in_files(files)), &scans, 1).await?;
+            let new = own.of(ScanRows::in_files(files));
+            if new.data.files_at(new.snapshot).map(|file| file.record_count).sum::<u64>() < MANY_KEYS
+                || !are_surely_unique(&key, new.clone(), &scans).await?
+            {
+                shown = first_duplicate(&key, new, &scans, 1).await?;
+            }
         }
         self.claim_keys(table);
         shown.map_or(Ok(()), |shown| Err(key.duplicate(&shown)))

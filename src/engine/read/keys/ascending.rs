@@ -1,0 +1,72 @@
+//! Keys that count up, as ids and times do. Two passes over their column show them to be unique, with no index.
+
+use std::ops::RangeInclusive;
+
+use arrow::array::{Array, AsArray, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{ident, lit};
+use futures::TryStreamExt;
+
+use crate::engine::read::scan::{Output, Scan};
+use crate::error::Result;
+use crate::format::key::PrimaryKey;
+use crate::state::FileChunk;
+
+/// For fewer it is quicker to look each one up.
+pub const MANY_KEYS: u64 = 1 << 14;
+
+pub(super) fn numbers(values: &dyn Array) -> Result<Int64Array> {
+    Ok(cast(values, &DataType::Int64)?.as_primitive::<Int64Type>().clone())
+}
+
+/// The keys of a large file, if they are all the integers between its bounds.
+pub(super) fn without_gaps(key: &PrimaryKey, chunk: &FileChunk, file: usize) -> Option<RangeInclusive<i64>> {
+    let ([position], rows) = (&key.positions[..], chunk.files[file].record_count) else { return None };
+    let column = &key.table.columns()[*position];
+    let stats = chunk.stats(column).filter(|_| rows >= MANY_KEYS && column.ty.arrow().is_signed_integer())?;
+    let bound = |bounds: &dyn Array| numbers(&bounds.slice(file, 1)).ok()?.iter().next()?;
+    let (least, greatest) = (bound(&stats.min)?, bound(&stats.max)?);
+    (greatest.abs_diff(least) == rows - 1).then_some(least..=greatest)
+}
+
+/// Whether the keys of `rows`, which are among `all`, are sure to be in no other row. If not, they still may be.
+pub async fn are_surely_unique(key: &PrimaryKey, rows: Scan, all: &[Scan]) -> Result<bool> {
+    let [position] = key.positions[..] else { return Ok(false) };
+    let (column, outputs) = (&key.table.columns()[position], [Output::Column(position)]);
+    let ty = column.ty.arrow();
+    if !(ty.is_signed_integer() || matches!(ty, DataType::Timestamp(..))) {
+        return Ok(false);
+    }
+    // Batches come in any order.
+    let (mut batches, mut ranges, mut unmatched) = (rows.read(&outputs, &[]).await?, Vec::new(), 0);
+    while let Some(batch) = batches.try_next().await? {
+        let keys = numbers(batch.column(0))?;
+        if keys.null_count() > 0 || !keys.values().is_sorted_by(|one, next| one < next) {
+            return Ok(false);
+        }
+        ranges.extend(keys.values().first().copied().zip(keys.values().last().copied()));
+        unmatched += keys.len();
+        tokio::task::consume_budget().await;
+    }
+    ranges.sort_unstable();
+    let (Some(&(least, _)), Some(&(_, greatest))) = (ranges.first(), ranges.last()) else { return Ok(true) };
+    if !ranges.is_sorted_by(|one, next| one.1 < next.0) {
+        return Ok(false);
+    }
+    // It is left to show that no other row lies between the ends.
+    let end = |number: i64| ScalarValue::from(number).cast_to(&ty).map(lit);
+    let filters = [ident(&column.name).gt_eq(end(least)?), ident(&column.name).lt_eq(end(greatest)?)];
+    for scan in all {
+        let mut batches = scan.clone().read_pages(&outputs, &filters).await?;
+        while let Some(batch) = batches.try_next().await? {
+            let between =
+                numbers(batch.column(0))?.iter().flatten().filter(|key| (least..=greatest).contains(key)).count();
+            let Some(left) = unmatched.checked_sub(between) else { return Ok(false) };
+            unmatched = left;
+            tokio::task::consume_budget().await;
+        }
+    }
+    Ok(unmatched == 0)
+}
