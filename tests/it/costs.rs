@@ -12,7 +12,7 @@ mod postgres {
     const COSTS: [(&str, [usize; 3]); 15] = [
         ("SHOW TABLES", [1, 0, 0]),
         ("SELECT count(*) FROM t", [1, 0, 0]),
-        ("SELECT n FROM t WHERE id = 7", [1, 1, 0]),
+        ("SELECT n FROM t WHERE id = 7", [1, 0, 0]),
         ("SELECT n FROM t WHERE id = 999999", [1, 0, 0]),
         ("INSERT INTO t VALUES (100 + #, 0)", [1, 0, 0]),
         ("INSERT INTO t SELECT value + 1000 * #, 0 FROM range(50)", [3, 0, 1]),
@@ -22,7 +22,7 @@ mod postgres {
         ("BEGIN; INSERT INTO t VALUES (300 + #, 0); INSERT INTO t VALUES (400 + #, 0); COMMIT", [2, 0, 0]),
         ("CREATE TABLE new# (id BIGINT)", [6, 0, 0]),
         ("CREATE TABLE few# AS FROM range(50); DELETE FROM few# WHERE value < 20", [20, 3, 2]),
-        ("SELECT sum(value) FROM few1", [1, 1, 0]),
+        ("SELECT sum(value) FROM few1", [1, 0, 0]),
         ("MERGE INTO few1 USING (SELECT 30 + # AS id) ON value = id WHEN MATCHED THEN DELETE", [3, 1, 0]),
         ("INSERT INTO few1 FROM range(50); CALL merge_adjacent_files('few1')", [28, 9, 3]),
     ];
