@@ -11,8 +11,20 @@ DOCUMENTS = [
 ]
 LISTS = ["[3, 1, 2]", "[2, NULL, 2, 5, 9]", "[]", "[NULL]", "[7]"]
 DATES = ["2026-03-08", "2024-02-29", "2026-01-31", "1969-12-31", "2021-01-03", "0100-06-01", "9999-12-01"]
-MOMENTS = ["2026-03-08 02:30:00", "2024-02-29 23:59:59.999999", "2026-01-31", "1969-12-31 12:00:00.5", "2026-11-01 01:30:00"]
-INSTANTS = ["2026-03-08 06:59:00", "2026-03-08 07:00:00", "2026-11-01 05:30:00", "2026-11-01 06:30:00", "1969-12-31 23:00:00.25"]
+MOMENTS = [
+    "2026-03-08 02:30:00",
+    "2024-02-29 23:59:59.999999",
+    "2026-01-31",
+    "1969-12-31 12:00:00.5",
+    "2026-11-01 01:30:00",
+]
+INSTANTS = [
+    "2026-03-08 06:59:00",
+    "2026-03-08 07:00:00",
+    "2026-11-01 05:30:00",
+    "2026-11-01 06:30:00",
+    "1969-12-31 23:00:00.25",
+]
 PARTS = ["year", "quarter", "month", "week", "day", "hour", "minute", "second", "millisecond", "microsecond", "decade"]
 
 
@@ -109,7 +121,9 @@ NAMED = {
     "escape": quoted("$"),
     **{f"{no}{name}_escape.pattern": quoted("%$%", "h%", "_") for no in ("", "not_") for name in ("like", "ilike")},
     "printf.pattern": quoted("%s", "%d", "%5d|", "%-8s|", "%05d", "%.2f", "%x", "%e", "%g", "%+d%%", "%,d", "none"),
-    "format.pattern": quoted("{}", "{:5}|", "{:<6}|", "{:^7}|", "{:05d}", "{:.2f}", "{:x}", "{:,}", "{0} {{}} {0}", "none"),
+    "format.pattern": quoted(
+        "{}", "{:5}|", "{:<6}|", "{:^7}|", "{:05d}", "{:.2f}", "{:x}", "{:,}", "{0} {{}} {0}", "none"
+    ),
     "strftime.pattern": [*TIME_PATTERNS, *quoted("%A %B %U %V %G %u %w %g")],
     **{f"{prefix}strptime.text": quoted(*TIME_TEXTS, "2026-02-30", "") for prefix in ("", "try_")},
     **{f"{prefix}strptime.pattern": TIME_PATTERNS for prefix in ("", "try_")},
@@ -128,13 +142,28 @@ NAMED = {
     "field": ["'i'", "'W'"],
     "test": ["true", "false"],
     "element": ["2", "'b'", "4"],
-    **{f"{name}.key": quoted("a", "b", "no") for name in ("contains", "map_contains", "map_contains_entry", "map_extract_value")},
+    **{
+        f"{name}.key": quoted("a", "b", "no")
+        for name in ("contains", "map_contains", "map_contains_entry", "map_extract_value")
+    },
     **{f"{name}.value": numbers(1, 7) for name in ("map_contains_value", "map_contains_entry")},
     "struct_extract.value": ["{'i': 1, 'w': 'a'}"],
 }
 
 # Parameters that take only a constant.
-CONSTANTS = {"structure", "name", "more", "fraction", "fractions", "names", "escape", "field", "member", "nulls", "patterns"}
+CONSTANTS = {
+    "structure",
+    "name",
+    "more",
+    "fraction",
+    "fractions",
+    "names",
+    "escape",
+    "field",
+    "member",
+    "nulls",
+    "patterns",
+}
 CONSTANTS |= {"path VARCHAR[]", "strftime.pattern", "strptime.pattern", "try_strptime.pattern"}
 
 # Calls that cannot be made from a declaration. A function that is not here is called with the values above.
@@ -148,12 +177,18 @@ CALLS = {
     "apply": [f"{name}([1, NULL, 3], x -> x + 1)" for name in ("apply", "list_apply", "array_apply")],
     "filter": ["filter([1, NULL, 3], x -> x > 1)", "filter([]::INT[], x -> x > 1)"],
     "list_reduce": [
-        *(f"list_reduce({items}::BIGINT[], (a, b) -> a * 10 + b)" for items in ("[1, 2, 3]", "[7]", "[1, NULL]", "NULL")),
+        *(
+            f"list_reduce({items}::BIGINT[], (a, b) -> a * 10 + b)"
+            for items in ("[1, 2, 3]", "[7]", "[1, NULL]", "NULL")
+        ),
         *(f"list_reduce({items}::BIGINT[], (a, b) -> a - b, 100::BIGINT)" for items in ("[1, 2]", "[]", "NULL")),
         "list_reduce(['a', 'b', 'c'], (a, b) -> b || a)",
     ],
     "map_concat": ["map_concat(MAP {'a': 1, 'b': 2}, MAP {'a': 3}, MAP {'c': NULL::INT})"],
-    **{f"list_bool_{op}": [f"list_bool_{op}({items}::BOOLEAN[])" for items in ("[true, false]", "[NULL]", "[]")] for op in ("and", "or")},
+    **{
+        f"list_bool_{op}": [f"list_bool_{op}({items}::BOOLEAN[])" for items in ("[true, false]", "[NULL]", "[]")]
+        for op in ("and", "or")
+    },
     "mod": [f"mod({pair})" for pair in ("7, 2", "-7, 2", "7.5, 2", "NULL::INT, 2", "7e0, -2.5e0")],
     "list": ["list(1)"],
     "count_star": ["count_star()"],
@@ -168,7 +203,8 @@ CALLS = {
     "current_localtime": ["typeof(current_localtime())"],
     "gen_random_uuid": ["typeof(gen_random_uuid())"],
     "error": ["CASE WHEN 1 > 2 THEN error('no') ELSE 1 END"],
-    "if": [f"if({test}, 1, NULL)" for test in ("true", "false", "NULL")] + ["if(1 > 2, 'a', 'b')", "if(true, 1.5, 2.5)"],
+    "if": [f"if({test}, 1, NULL)" for test in ("true", "false", "NULL")]
+    + ["if(1 > 2, 'a', 'b')", "if(true, 1.5, 2.5)"],
     "date_add": ["date_add(DATE '2026-01-31', INTERVAL 1 MONTH)", "date_add(DATE '2026-01-31', 1)"],
     "current_setting": ["current_setting('TimeZone')"],
     "getvariable": ["getvariable('unset')"],

@@ -48,7 +48,9 @@ def check(seed, zone, answered):
                 got = [[str(error)]]
             if not is_same_rows(got, wanted, query):
                 ours, theirs = ([row for row in a if row not in b] for a, b in ((got, wanted), (wanted, got)))
-                say(f"wrong: seed {seed}, {zone}, {layout}\n  {query}\n  Rowlake: {ours!s:.300}\n  DuckDB:  {theirs!s:.300}")
+                say(
+                    f"wrong: seed {seed}, {zone}, {layout}\n  {query}\n  Rowlake: {ours!s:.300}\n  DuckDB:  {theirs!s:.300}"
+                )
                 wrong += 1
                 break
     world.close()

@@ -113,7 +113,9 @@ class Sweep:
         cases = self.draw.sample(cases, min(len(cases), CALLS_PER_FORM))
         spelled = [f"{names[at % len(names)]}({', '.join(case)})" for at, case in enumerate(cases)]
         if re.search("unnest|subscripts|to_table", names[0]):
-            self.check(names[0], lambda calls: " UNION ALL ".join(f"SELECT {call}::VARCHAR" for call in calls[:1]), spelled)
+            self.check(
+                names[0], lambda calls: " UNION ALL ".join(f"SELECT {call}::VARCHAR" for call in calls[:1]), spelled
+            )
             return
         self.constants(names[0], spelled[: CALLS_PER_FORM // 3])
         by_call = {}
