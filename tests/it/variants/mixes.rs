@@ -86,6 +86,19 @@ pub fn at(values: &[Value], pointer: &str) -> Vec<Value> {
     values.iter().map(|value| value.pointer(pointer).cloned().unwrap_or_default()).collect()
 }
 
+/// A whole float is in one group with its integer, and is shown as that.
+fn as_key(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(as_key).collect(),
+        Value::Object(members) => members.into_iter().map(|(key, value)| (key, as_key(value))).collect(),
+        Value::Number(number) => match number.as_f64().filter(|_| number.is_f64()) {
+            Some(float) if float.fract() == 0.0 && float.abs() < 1e18 => json!(float as i64),
+            _ => number.into(),
+        },
+        other => other,
+    }
+}
+
 /// `t` has these values, which are also those of `given`. Casts and filters must give what they give without a stored variant.
 pub async fn assert_holds(lake: &Lake, seed: &mut Seed, values: &[Value], when: &str) {
     for (path, pointer) in PATHS {
@@ -93,7 +106,7 @@ pub async fn assert_holds(lake: &Lake, seed: &mut Seed, values: &[Value], when: 
         assert_same(&found, &at(values, pointer), &format!("{path} {when}"));
 
         let mut groups = HashMap::<Value, usize>::new();
-        at(values, pointer).into_iter().for_each(|value| *groups.entry(value).or_default() += 1);
+        at(values, pointer).into_iter().for_each(|value| *groups.entry(as_key(value)).or_default() += 1);
         let found = format!(
             "SELECT '[' || coalesce(k::JSON::VARCHAR, 'null') || ',' || n || ']' FROM (SELECT {path} AS k, count(*) AS n FROM t GROUP BY 1)"
         );

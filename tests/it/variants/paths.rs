@@ -129,7 +129,7 @@ async fn equal_values_are_one_group_however_they_are_stored() {
     for (keys, total) in [("v.k", None), ("ROLLUP (v.k)", Some("NULL 808"))] {
         let query =
             format!("SELECT k::JSON::VARCHAR, n FROM (SELECT v.k, count(*) AS n FROM t GROUP BY {keys}) ORDER BY 1, 2");
-        let groups = ["\"1\" 101", "0.0 202", "1 303", "true 101", "NULL 101"];
+        let groups = ["\"1\" 101", "0 202", "1 303", "true 101", "NULL 101"];
         assert_eq!(lake.run(&query).await, Vec::from_iter(groups.into_iter().chain(total)));
     }
     assert_eq!(lake.one("SELECT count(*) FROM (SELECT DISTINCT v FROM t)").await, "5");

@@ -76,6 +76,12 @@ impl Bounds {
         (is_exact && crate::storage::is_ours(&self.footer)).then_some([self.of(name, true)?, self.of(name, false)?])
     }
 
+    pub fn has_bloom_filter(&self, name: &str) -> bool {
+        let leaf = self.find(name).and_then(|(_, leaves, _)| leaf(&self.footer, &leaves.typed?.0));
+        leaf.zip(self.footer.row_groups().first())
+            .is_some_and(|(leaf, group)| group.column(leaf).bloom_filter_offset().is_some())
+    }
+
     fn counts(&self, count: impl Fn(&RowGroupMetaData) -> Option<u64>) -> Option<ArrayRef> {
         Some(Arc::new(UInt64Array::from_iter(self.footer.row_groups().iter().map(count))))
     }

@@ -108,10 +108,15 @@ impl CachedScan {
         let (readers, range) = (self.opener.readers().clone(), file.range.clone());
         let mut reader = readers.reader(&file)?.with_page_index(readers.facts.is_filtered);
         let footer = reader.metadata().await.map_err(|error| reader.address.blame(error))?;
-        if footer.row_groups().iter().any(|group| !(0..=MOST_GROUP_ROWS).contains(&group.num_rows())) {
+        let (ScanFile { file: stored, wanted }, bounds) =
+            (ScanFile::of(&file)?, Bounds::new(readers.clone(), footer.clone()));
+        let mut sieve = self.filter.clone().map(|filter| Sieve::new(filter, readers.facts.table.layout.arrow.clone()));
+        let searching = sieve.as_mut().filter(|_| !matches!(wanted, Wanted::Only(_)));
+        if footer.row_groups().iter().any(|group| !(0..=MOST_GROUP_ROWS).contains(&group.num_rows()))
+            || searching.map_or(Ok(false), |sieve| sieve.needs_bloom_filters(&bounds))?
+        {
             return self.opener.for_file(footer).uncached()?.plan_rows(file);
         }
-        let ScanFile { file: stored, wanted } = ScanFile::of(&file)?;
         let marked = match wanted.clone() {
             Wanted::All => None,
             Wanted::Only(positions) => Some((positions, true)),
@@ -125,7 +130,6 @@ impl CachedScan {
                 Some((hidden.await?.into(), false))
             }
         };
-        let bounds = Bounds::new(readers.clone(), footer.clone());
         let may_match = readers.facts.path_predicate.as_ref().map(|test| bounds.may_match(test));
         let (mut groups, mut start) = (Vec::new(), 0);
         for (index, group) in footer.row_groups().iter().enumerate() {
@@ -149,7 +153,6 @@ impl CachedScan {
         let answered = self.take_extremes(&mut groups, (&bounds, &footer), &marked)?;
         file.range = None;
         let chunks = Chunks { opener: self.opener.for_file(footer.clone()), file, path: reader.address.full, footer };
-        let sieve = self.filter.clone().map(|filter| Sieve::new(filter, readers.facts.table.layout.arrow.clone()));
         Ok(Box::new(OpenFile { scan: self, chunks, bounds, sieve, marked, groups: groups.into_iter(), answered }))
     }
 

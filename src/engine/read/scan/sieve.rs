@@ -28,6 +28,8 @@ pub struct Sieve {
     table: SchemaRef,
     generation: Option<u64>,
     may_match: Vec<bool>,
+    /// Whether it looks for certain values in a column that has bloom filters.
+    has_bloom_filters: bool,
     test: Option<Test>,
     /// How many row groups are still to go untested, and how many did the last time.
     pause: (usize, usize),
@@ -42,7 +44,15 @@ pub struct Test {
 
 impl Sieve {
     pub fn new(filter: Expr, table: SchemaRef) -> Self {
-        Self { filter, table, generation: None, may_match: Vec::new(), test: None, pause: (0, 0) }
+        Self {
+            filter,
+            table,
+            generation: None,
+            may_match: Vec::new(),
+            has_bloom_filters: false,
+            test: None,
+            pause: (0, 0),
+        }
     }
 
     /// Whether a row group's bounds leave room for a row that passes.
@@ -51,10 +61,18 @@ impl Sieve {
         if std::mem::replace(&mut self.generation, generation) != generation {
             let now = snapshot_physical_expr(self.filter.clone())?;
             let pruning = PruningPredicateBuilder::new().with_file_schema(self.table.clone()).build(now.clone());
-            self.may_match = pruning.map(|pruning| bounds.may_match(&pruning)).unwrap_or_default();
+            let mut sought = pruning.iter().flat_map(|pruning| pruning.literal_columns());
+            self.has_bloom_filters = sought.any(|name| bounds.has_bloom_filter(&name));
+            self.may_match = pruning.as_ref().map(|pruning| bounds.may_match(pruning)).unwrap_or_default();
             self.test = Test::new(&now, &self.table)?;
         }
         Ok(self.may_match.get(group).copied().unwrap_or(true))
+    }
+
+    /// Whether bloom filters, which only the reader asks, would rule out row groups that the bounds leave.
+    pub fn needs_bloom_filters(&mut self, bounds: &Bounds) -> Result<bool> {
+        self.may_match(bounds, 0)?;
+        Ok(self.has_bloom_filters && self.may_match.iter().filter(|may_match| **may_match).count() > 2)
     }
 
     /// What the rows of the next row group are tested with, if anything.
