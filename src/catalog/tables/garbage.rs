@@ -77,8 +77,14 @@ impl CatalogConnection {
         )
     }
 
+    /// One that still has a delete file waits for that to go. Another process may have expired it since those were looked for.
     pub async fn dead_data_files(&mut self, most: usize) -> Result<Vec<DeadFile>> {
-        self.dead_files("ducklake_data_file", "data_file_id", &self.unseen(), most).await
+        let dead = format!(
+            "{} AND NOT EXISTS (SELECT 1 FROM {}.ducklake_delete_file d WHERE d.data_file_id = t.data_file_id AND d.end_snapshot IS NULL)",
+            self.unseen(),
+            self.schema()
+        );
+        self.dead_files("ducklake_data_file", "data_file_id", &dead, most).await
     }
 
     /// Also those whose data file is dead, or waits for deletion. One that has merely lost it is kept for repair.
