@@ -134,4 +134,7 @@ async fn a_table_that_would_not_fit_is_not_kept() {
     let lake = place.builder().with_memory_limit(64 << 20).open().await.unwrap();
     assert_eq!(decoded_by(&lake, "SELECT sum(a + b + c) FROM t").await, 0);
     assert!(decoded_by(&lake, "SELECT sum(a) FROM t").await > 100);
+    // Its file is small, since the text compresses well.
+    lake.run("CREATE TABLE long AS SELECT repeat('a', 500) || value AS s FROM range(50000)").await;
+    assert_eq!(decoded_by(&lake, "SELECT max(length(s)) FROM long").await, 0);
 }

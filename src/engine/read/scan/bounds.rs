@@ -76,6 +76,23 @@ impl Bounds {
         (is_exact && crate::storage::is_ours(&self.footer)).then_some([self.of(name, true)?, self.of(name, false)?])
     }
 
+    /// What a column takes in the file without compression, on average. A dictionary counts once.
+    pub fn bytes_in_a_row(&self, name: &str) -> f64 {
+        let (table, paths) = (&self.readers.facts.table, &self.readers.facts.paths);
+        let whole = match paths.iter().find(|path| path.column.name == name) {
+            Some(path) => table.columns().get(path.whole),
+            None => table.columns().iter().find(|column| column.name == name),
+        };
+        let root = || Some(vec![self.stored.fields().get(self.ids.find(whole?.id)?.0)?.name().as_str()]);
+        let Some(names) = self.find(name).and_then(|(_, leaves, _)| Some(leaves.typed?.0)).or_else(root) else {
+            return 0.0;
+        };
+        let chunks = self.footer.row_groups().iter().flat_map(RowGroupMetaData::columns);
+        let own = chunks.filter(|chunk| chunk.column_path().parts().iter().take(names.len()).eq(&names));
+        own.map(|chunk| chunk.uncompressed_size() as f64).sum::<f64>()
+            / self.footer.file_metadata().num_rows().max(1) as f64
+    }
+
     pub fn has_bloom_filter(&self, name: &str) -> bool {
         let leaf = self.find(name).and_then(|(_, leaves, _)| leaf(&self.footer, &leaves.typed?.0));
         leaf.zip(self.footer.row_groups().first())

@@ -24,8 +24,9 @@ use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringTreemap;
 
 use super::bounds::{Bounds, has_exact_bounds};
-use super::chunks::{Chunks, Identity};
+use super::chunks::{self, Chunks, Identity};
 use super::file::{ScanFile, Wanted};
+use super::opening::Readers;
 use super::sieve::Sieve;
 use super::source::Opener;
 use crate::common::stack::WithStack;
@@ -70,6 +71,9 @@ impl CachedScan {
         interest: Interest,
     ) -> Result<Option<Self>> {
         let (facts, read) = (&opener.readers().facts, projection.column_indices());
+        if facts.rows_to_keep.is_none() {
+            return Ok(None);
+        }
         let is_of_the_file = |part: &Arc<dyn PhysicalExpr>| {
             Ok(part.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| OF_THE_FILE.contains(&call.name())))
         };
@@ -80,7 +84,14 @@ impl CachedScan {
         let projector =
             projection.clone().try_map_exprs(|expr| reassign_expr_columns(expr, &inputs))?.make_projector(&inputs)?;
         let columns = read.into_iter().map(|column| Identity::new(facts, column)).collect();
-        Ok(Some(Self { opener: opener.clone(), columns, inputs, projector, filter, interest }))
+        let scan = Self { opener: opener.clone(), columns, inputs, projector, filter, interest };
+        Ok(scan.would_fit(|_| 0.0).then_some(scan))
+    }
+
+    fn would_fit(&self, stored: impl Fn(&str) -> f64) -> bool {
+        let Readers { facts, storage } = &**self.opener.readers();
+        let room = storage.decoded.as_ref().zip(facts.rows_to_keep);
+        room.is_some_and(|(decoded, rows)| chunks::would_fit(decoded, &self.inputs, rows, stored))
     }
 
     /// Whether a file is read here.
@@ -113,6 +124,7 @@ impl CachedScan {
         let mut sieve = self.filter.clone().map(|filter| Sieve::new(filter, readers.facts.table.layout.arrow.clone()));
         let searching = sieve.as_mut().filter(|_| !matches!(wanted, Wanted::Only(_)));
         if footer.row_groups().iter().any(|group| !(0..=MOST_GROUP_ROWS).contains(&group.num_rows()))
+            || !self.would_fit(|name| bounds.bytes_in_a_row(name))
             || searching.map_or(Ok(false), |sieve| sieve.needs_bloom_filters(&bounds))?
         {
             return self.opener.for_file(footer).uncached()?.plan_rows(file);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema};
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{ParquetAccessPlan, RowGroupAccess};
@@ -12,24 +13,19 @@ use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::RowSelector;
 use parquet::file::metadata::ParquetMetaData;
 
-use super::Scan;
 use super::cached::BATCH_ROWS;
 use super::source::{Facts, Opener};
 use crate::error::{Error, error};
 use crate::storage::decoded::{Chunk, Decoded};
 
-/// Whether the decoded columns have room for these of a whole table. If not, each scan would only push out what the next needs.
-pub fn would_fit(scan: &Scan, columns: &[usize]) -> bool {
-    let (Some(decoded), all) = (&scan.engine.storage().decoded, scan.table.layout.arrow.fields()) else { return false };
-    let (rows, stored) = scan.data.files_at(scan.snapshot).fold((0_u64, 0_u64), |(rows, bytes), file| {
-        (rows.saturating_add(file.record_count), bytes.saturating_add(file.object.size))
-    });
-    // A value of no fixed width has a view or an offset, beside its share of the stored bytes.
-    let bytes = |column: &usize| match all[*column].data_type().primitive_width() {
-        Some(width) => rows.saturating_mul(width as u64),
-        None => rows.saturating_mul(16).saturating_add(stored / all.len() as u64),
+/// Whether the decoded columns have room for some columns of all of a table's rows. If not, each scan would only push out what
+/// the next one needs. `stored` gives the bytes in a row of a column whose values have no fixed width.
+pub fn would_fit(decoded: &Decoded, columns: &Schema, rows: u64, stored: impl Fn(&str) -> f64) -> bool {
+    // Each of those has a view or an offset too.
+    let bytes = |field: &FieldRef| {
+        field.data_type().primitive_width().map_or_else(|| 16.0 + stored(field.name()), |width| width as f64)
     };
-    !columns.is_empty() && columns.iter().map(bytes).fold(0, u64::saturating_add) <= decoded.budget() as u64
+    columns.fields().iter().map(bytes).sum::<f64>() * rows as f64 <= decoded.budget() as f64
 }
 
 /// One of the table's columns, with all that decides its values in a file.

@@ -269,7 +269,8 @@ impl Scan {
             nan_columns: pruned.nan_columns,
             paths: self.paths.clone(),
             path_predicate: pruned.path_predicate,
-            is_cached: self.is_repeatable && plain.as_ref().is_some_and(|columns| chunks::would_fit(self, columns)),
+            rows_to_keep: (self.is_repeatable && plain.is_some())
+                .then(|| self.data.files_at(self.snapshot).map(|file| file.record_count).fold(0, u64::saturating_add)),
         };
         let storage = self.engine.storage();
         let describe = |file: &&DataFile| {

@@ -58,9 +58,9 @@ pub struct Facts {
     /// It only saves work, so another process can do without it.
     #[serde(skip)]
     pub path_predicate: Option<Arc<PruningPredicate>>,
-    /// Whether decoded columns are kept, and looked for.
+    /// The rows in all of the table's files, for a scan that may keep decoded columns and look for them.
     #[serde(skip)]
-    pub is_cached: bool,
+    pub rows_to_keep: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -200,7 +200,7 @@ impl FileSource for LakeSource {
         let plain = Opener { source: self.clone(), store, config, partition, footer: None }.uncached()?;
         let opener = &plain.opener;
         let cached = match (self.parquet.projection(), opener.config.limit) {
-            (Some(projection), None) if self.readers.facts.is_cached && self.batch_size == cached::BATCH_ROWS => {
+            (Some(projection), None) if self.batch_size == cached::BATCH_ROWS => {
                 CachedScan::new(opener, projection, self.parquet.filter(), self.interest.clone())?.map(Arc::new)
             }
             _ => None,

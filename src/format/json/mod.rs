@@ -4,8 +4,12 @@ use std::borrow::Cow;
 
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
-use super::path::{Step, position};
 use crate::error::{Error, Result, error, sqlstate};
+use crate::format::path::Step;
+
+mod seek;
+
+pub use seek::find;
 
 /// The parser's limit, which the functions that recurse share.
 pub const DEPTH: usize = 200;
@@ -82,54 +86,6 @@ pub fn children(json: &str) -> Result<Vec<&str>> {
         Some(b'{') => Ok(members(json)?.into_iter().map(|(_, value)| value).collect()),
         _ => Ok(Vec::new()),
     }
-}
-
-/// The value at a path without wildcards. The text after it is not read. Of equal keys the first counts.
-pub fn find<'a>(json: &'a str, steps: &[Step]) -> Result<Option<&'a str>> {
-    read(json, |reader| {
-        let mut value = reader.peek()?;
-        for step in steps {
-            let found = match (step, value) {
-                (Step::Key(key) | Step::Member(key), Peek::Object) => to_key(reader, key)?,
-                (Step::Index(index), Peek::Array) => to_index(reader, *index)?,
-                (Step::Member(digits), Peek::Array) if let Ok(index) = digits.parse::<u32>() => {
-                    to_index(reader, index.into())?
-                }
-                _ => None,
-            };
-            let Some(found) = found else { return Ok(None) };
-            value = found;
-        }
-        skip(json, reader, value).map(Some)
-    })
-}
-
-fn to_key(reader: &mut Jiter<'_>, wanted: &str) -> Result<Option<Peek>, JiterError> {
-    let mut is_wanted = reader.known_object()?.map(|key| key == wanted);
-    while is_wanted == Some(false) {
-        reader.next_skip()?;
-        is_wanted = reader.next_key()?.map(|key| key == wanted);
-    }
-    is_wanted.map(|_| reader.peek()).transpose()
-}
-
-fn to_index(reader: &mut Jiter<'_>, mut index: i64) -> Result<Option<Peek>, JiterError> {
-    if index < 0 {
-        let (mut ahead, mut length) = (reader.clone(), 0);
-        let mut next = ahead.known_array()?;
-        while let Some(value) = next {
-            ahead.known_skip(value)?;
-            (next, length) = (ahead.array_step()?, length + 1);
-        }
-        let Some(found) = position(index, length) else { return Ok(None) };
-        index = found as i64;
-    }
-    let mut next = reader.known_array()?;
-    while let Some(value) = next.filter(|_| index > 0) {
-        reader.known_skip(value)?;
-        (next, index) = (reader.array_step()?, index - 1);
-    }
-    Ok(next)
 }
 
 /// All the values at a path.
