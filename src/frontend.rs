@@ -1,4 +1,4 @@
-//! All that a protocol server or a language binding needs beyond the public API.
+//! All that a protocol server needs beyond the public API.
 //!
 //! Such a front end has to know what a statement is before it runs. It calls [`Statement::split`], looks at each one's [`Verb`],
 //! asks the session for the types of its parameters and columns, and runs it under a [`Stop`] of its own. [`values`] converts

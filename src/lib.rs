@@ -67,6 +67,14 @@ mod server;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod command;
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod binding;
+
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::support::files_under;
 
 /// Each uses only those before it, and none of the crates or modules beside it.
-const LAYERS: [(&str, &[&str]); 18] = [
+const LAYERS: [(&str, &[&str]); 20] = [
     ("error", &["datafusion"]),
     ("common", &["datafusion"]),
     ("format", &["datafusion", "tokio", "futures", "object_store"]),
@@ -25,6 +25,8 @@ const LAYERS: [(&str, &[&str]); 18] = [
         &["format", "catalog", "storage", "state", "commit", "engine", "interop", "maintenance", "import", "sql"],
     ),
     ("cluster", &["catalog", "state", "commit", "maintenance", "server"]),
+    ("command", &[]),
+    ("binding", &["catalog", "state", "maintenance", "server"]),
     ("testing", &[]),
     ("bin", &[]),
 ];
@@ -69,11 +71,13 @@ fn each_module_uses_only_those_before_it() {
         let within = file.strip_prefix(&source).unwrap().with_extension("");
         let own = within.iter().next().unwrap().to_str().unwrap();
         let own_rank = rank(own).unwrap_or_else(|| panic!("{own} has no place among the layers"));
-        // The command is a crate of its own, and so reaches only what is public.
-        if own == "bin" {
+        let (modules, crates) = named(&file, within.iter().count() - usize::from(within.ends_with("mod")));
+        // The command reaches only what is public: the root's re-exports, and the cluster.
+        if own == "command" {
+            let private = modules.iter().filter(|name| rank(name).is_some() && *name != own && *name != "cluster");
+            faults.extend(private.map(|name| format!("{} uses {name:?}", within.display())));
             continue;
         }
-        let (modules, crates) = named(&file, within.iter().count() - usize::from(within.ends_with("mod")));
         let is_unknown = |name: &str| LAYERS[own_rank].1.contains(&name);
         // A name that is no module's is a re-export of the root, which could lead anywhere.
         let is_above = |name: &str| rank(name).is_none_or(|rank| rank > own_rank);

@@ -43,7 +43,9 @@ async fn any_statement_takes_parameters() {
     assert!(run("EXPLAIN SELECT * FROM t WHERE n = $1", &[77.into()]).await.unwrap()[0].contains("77"));
     assert_error(run("INSERT INTO t (n) VALUES ($1)", &["x".into()]).await, ErrorKind::Invalid, "column \"n\"");
     assert_error(run("SELECT $2", &[1.into()]).await, ErrorKind::Invalid, "takes 2 parameters");
-    assert_error(run("SELECT ?", &[1.into()]).await, ErrorKind::Invalid, "write $1");
+    assert_eq!(run("SELECT ?::INT - ?, '?'", &[3.into(), 1.into()]).await.unwrap(), ["2 ?"]);
+    assert_error(run("SELECT ?, $1", &[1.into()]).await, ErrorKind::Invalid, "all ? or all numbered");
+    assert_error(run("SELECT $name", &[1.into()]).await, ErrorKind::Invalid, "write $1");
 }
 
 #[tokio::test]

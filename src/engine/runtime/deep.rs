@@ -3,7 +3,7 @@
 //! DataFusion optimises, plans and runs a query by recursion, on the caller's thread and in tasks that it
 //! spawns. So a deep plan is hidden behind a table, whose scan does all that on large stacks.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
@@ -16,6 +16,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::common::stack;
@@ -151,15 +152,18 @@ pub fn with_room_for<T>(schema: &Schema, rows: T) -> Result<WithStack<T>> {
 
 /// The process's threads with large stacks, which the first deep query starts.
 fn threads() -> Result<Handle> {
-    static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-        let count = std::thread::available_parallelism().map_or(1, usize::from).min(8);
-        let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(count).thread_stack_size(stack::LARGE + (64 << 20)).max_blocking_threads(2 * count);
-        builder.thread_name("rowlake-deep").enable_all().build()
-    });
-    let threads =
-        THREADS.as_ref().map_err(|cause| error!(Unavailable, "starting threads for a deep query: {cause}"))?;
-    Ok(threads.handle().clone())
+    // With the id of their process, since a fork leaves them behind.
+    static THREADS: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
+    let mut threads = THREADS.lock();
+    if let Some((_, runtime)) = threads.filter(|(process, _)| *process == std::process::id()) {
+        return Ok(runtime.handle().clone());
+    }
+    let count = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(count).thread_stack_size(stack::LARGE + (64 << 20)).max_blocking_threads(2 * count);
+    let built = builder.thread_name("rowlake-deep").enable_all().build();
+    let runtime = built.map_err(|cause| error!(Unavailable, "starting threads for a deep query: {cause}"))?;
+    Ok(threads.insert((std::process::id(), Box::leak(runtime.into()))).1.handle().clone())
 }
 
 struct Query {

@@ -93,7 +93,11 @@ impl Batches {
     /// fraction. A `SystemTime` goes into a timestamp, and a `Duration` into an interval. A `JSON` column takes any
     /// value. It takes a `String` or a `RawValue` to be JSON text already, and a `serde_json::Value` as it is.
     pub fn from_rows(rows: impl IntoIterator<Item = impl Serialize>) -> Result<Self> {
-        Ok(Self(Source::Held(Held::Records(rows.into_iter().map(Record::new).collect()))))
+        Ok(Self::from_records(rows.into_iter().map(Record::new).collect()))
+    }
+
+    pub(crate) fn from_records(records: Arc<[Record]>) -> Self {
+        Self(Source::Held(Held::Records(records)))
     }
 
     pub(super) fn held(&self) -> Option<&Held> {

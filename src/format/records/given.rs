@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::format::document::{Document, Shape};
+use crate::format::text;
 use crate::format::types::LeafType;
 use crate::format::value::Value;
 
@@ -23,6 +24,9 @@ pub enum Given {
     /// JSON text.
     Json(String),
     Bytes(Vec<u8>),
+    /// A decimal, a time or another value for which a binding's language has a type, and serde has none.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    Typed(Value<'static>, LeafType),
     /// With its seconds and nanoseconds.
     Clock(Clock, u64, u32),
     List(Vec<Given>),
@@ -126,6 +130,7 @@ impl Given {
             Self::Float(float, ty) => (Value::Float(*float), *ty),
             Self::Text(text) | Self::Word(text) => (Value::Text(Cow::Borrowed(text)), LeafType::Varchar),
             Self::Bytes(bytes) => (Value::Bytes(bytes.into()), LeafType::Blob),
+            Self::Typed(value, ty) => (value.borrowed(), *ty),
             _ => return None,
         })
     }
@@ -156,6 +161,11 @@ impl Serialize for Given {
             Self::Text(text) | Self::Word(text) => out.serialize_str(text),
             Self::Json(json) => serde_json::from_str::<&RawValue>(json).map_err(S::Error::custom)?.serialize(out),
             Self::Bytes(bytes) => out.serialize_bytes(bytes),
+            Self::Typed(value, ty) if ty.is_number() => Self::Json(text::format(value, *ty)).serialize(out),
+            Self::Typed(value, ty) if ty.is_timestamp() || ty.is_time() => {
+                out.serialize_str(&text::format_iso(value, *ty))
+            }
+            Self::Typed(value, ty) => out.serialize_str(&text::format(value, *ty)),
             Self::Clock(clock, seconds, nanos) => clock.as_struct(*seconds, *nanos).serialize(out),
             Self::List(items) => out.collect_seq(items),
             Self::Object(entries) => out.collect_map(entries.iter().map(|(key, value)| (key, value))),

@@ -21,6 +21,9 @@ use crate::format::value::in_range;
 /// Holds every signed and unsigned integer of 64 bits.
 const EITHER_SIGN: LeafType = Decimal { precision: 20, scale: 0 };
 
+/// The least digits after the point of a new column of decimals.
+const NEW_SCALE: u8 = 9;
+
 pub struct Growth {
     /// With the changes that have been kept.
     table: Arc<Table>,
@@ -104,6 +107,9 @@ fn own_type(given: &Given) -> Option<ColumnType> {
         Given::Json(_) => Json.into(),
         Given::Clock(Clock::SystemTime, ..) => TimestampTz.into(),
         Given::Clock(Clock::Duration, ..) => Interval.into(),
+        // One value's digits say little about the next one's.
+        Given::Typed(_, Decimal { scale, .. }) => Decimal { precision: 38, scale: NEW_SCALE.max(*scale) }.into(),
+        Given::Typed(_, TimestampTzNs) => TimestampTz.into(),
         // JSON gives every whole number from zero up as a `u64`.
         Given::Int(int, UInt64) if in_range(*int, Int64) => Int64.into(),
         _ => given.scalar()?.1.into(),

@@ -9,6 +9,7 @@
 mod arrow;
 mod capture;
 mod epoch;
+mod exact;
 mod given;
 mod grow;
 mod inferred;
@@ -16,7 +17,11 @@ mod parse;
 mod read;
 mod write;
 
+#[cfg(feature = "cli")]
+pub use given::Given;
 pub use grow::Growth;
 pub use inferred::{EXACT_BELOW, INFERRED_TAG, check_widened};
 pub use read::from_batch;
+#[cfg(feature = "cli")]
+pub use read::in_lake_type;
 pub use write::{Conversion, Record};

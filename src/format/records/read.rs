@@ -45,7 +45,8 @@ pub fn from_batch<T: DeserializeOwned>(batch: &RecordBatch) -> Result<Vec<T>> {
     (0..batch.num_rows()).map(read).collect()
 }
 
-fn in_lake_type(field: &FieldRef, array: &ArrayRef) -> Result<(ColumnType, ArrayRef)> {
+/// A result's column with the type that holds its values as they are.
+pub fn in_lake_type(field: &FieldRef, array: &ArrayRef) -> Result<(ColumnType, ArrayRef)> {
     let ty = match field.data_type() {
         // A new column would round these.
         DataType::Timestamp(TimeUnit::Nanosecond, Some(_)) => LeafType::TimestampTzNs.into(),

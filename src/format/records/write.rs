@@ -8,8 +8,8 @@ use arrow::datatypes::{IntervalMonthDayNano, Schema, TimeUnit};
 use serde::Serialize;
 
 use super::capture::capture;
-use super::epoch;
 use super::given::{Clock, Given};
+use super::{epoch, exact};
 use crate::error::{Error, Result, bail, error, sqlstate};
 use crate::format::coerce::{self, Coercion};
 use crate::format::column::{Column, ColumnType, Container};
@@ -21,11 +21,20 @@ use crate::format::value::{Value, in_range, rescale};
 use crate::format::{batches, text, variant};
 
 /// One row: its fields in the order of their names, or why it is no row.
-pub struct Record(Result<Vec<(Given, Given)>, Box<Error>>);
+pub struct Record {
+    fields: Result<Vec<(Given, Given)>, Box<Error>>,
+    /// Whether a value that its column would round is refused.
+    is_exact: bool,
+}
 
 impl Record {
     pub fn new(row: impl Serialize) -> Self {
-        Self(capture(&row).and_then(Self::fields_of).map_err(Box::new))
+        Self { fields: capture(&row).and_then(Self::fields_of).map_err(Box::new), is_exact: false }
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn exact(row: Result<Given>) -> Self {
+        Self { fields: row.and_then(Self::fields_of).map_err(Box::new), is_exact: true }
     }
 
     fn fields_of(row: Given) -> Result<Vec<(Given, Given)>> {
@@ -36,11 +45,11 @@ impl Record {
     }
 
     pub(super) fn fields(&self) -> Result<&[(Given, Given)]> {
-        self.0.as_deref().map_err(|error| Error::clone(error))
+        self.fields.as_deref().map_err(|error| Error::clone(error))
     }
 
     pub fn has_same_fields(&self, other: &Self) -> bool {
-        let (Ok(own), Ok(others)) = (&self.0, &other.0) else { return false };
+        let (Ok(own), Ok(others)) = (&self.fields, &other.fields) else { return false };
         own.len() == others.len() && own.iter().zip(others).all(|(a, b)| a.0.text() == b.0.text())
     }
 }
@@ -63,6 +72,7 @@ impl Conversion {
     /// Rows that all have the same fields, as those columns of a table.
     pub fn to_batch(&self, records: &[Record], table: &Table) -> Result<RecordBatch> {
         let rows: Vec<_> = records.iter().map(Record::fields).collect::<Result<_>>()?;
+        let is_exact = records.iter().any(|record| record.is_exact);
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for (index, (name, _)) in rows.first().copied().unwrap_or_default().iter().enumerate() {
             let (name, given) = (name.name()?, rows.iter().map(|row| &row[index].1));
@@ -70,7 +80,7 @@ impl Conversion {
                 Err(_) if self.new_columns && given.clone().all(Given::is_empty) => continue,
                 position => &table.columns()[position?],
             };
-            let values = given.map(|given| self.convert(given, column));
+            let values = given.map(|given| self.convert(given, column, is_exact));
             columns.push(column.ty.build(values).map_err(|error| table.blame(column, error))?);
             fields.push(column.ty.field(name, true));
         }
@@ -82,35 +92,51 @@ impl Conversion {
         self.new_columns && self.inferred.contains(&column.id) && !column.ty.leaf().is_some_and(LeafType::is_document)
     }
 
-    fn convert(&self, given: &Given, column: &Column) -> Converted {
+    fn convert(&self, given: &Given, column: &Column, is_exact: bool) -> Converted {
         let items = match (&column.ty, given) {
             (_, Given::Null) => return Ok(None),
+            (ColumnType::Leaf(LeafType::Variant), _) if is_exact => return exact::variant(given),
             (ColumnType::Leaf(to), _) if to.is_document() => return document(given, *to).map(Some),
             (ty, Given::Json(json)) => {
                 return match Given::parse(json)? {
                     Given::Json(digits) => bail!(Invalid, "the number {digits:.80} does not fit type {ty}"),
-                    parsed => self.convert(&parsed, column),
+                    parsed => self.convert(&parsed, column, is_exact),
                 };
             }
             (ColumnType::Nested(Container::List, item), Given::List(items)) => {
-                items.iter().map(|given| self.convert(given, &item[0])).collect()
+                items.iter().map(|given| self.convert(given, &item[0], is_exact)).collect()
             }
             (ColumnType::Nested(Container::Map, pair), Given::Object(entries)) => entries
                 .iter()
-                .flat_map(|(key, value)| [self.convert(key, &pair[0]), self.convert(value, &pair[1])])
+                .flat_map(|(key, value)| {
+                    [self.convert(key, &pair[0], is_exact), self.convert(value, &pair[1], is_exact)]
+                })
                 .collect(),
-            (ty @ ColumnType::Nested(Container::Struct, _), Given::Object(entries)) => self.convert_struct(entries, ty),
+            (ty @ ColumnType::Nested(Container::Struct, _), Given::Object(entries)) => {
+                self.convert_struct(entries, ty, is_exact)
+            }
             (ColumnType::Nested(..), Given::Clock(clock, seconds, nanos)) => {
-                return self.convert(&clock.as_struct(*seconds, *nanos), column);
+                return self.convert(&clock.as_struct(*seconds, *nanos), column, is_exact);
             }
             _ if given.is_empty() && self.takes_empty_as_null(column) => return Ok(None),
-            (ColumnType::Leaf(to), _) => return self.convert_leaf(given, column, *to).map(Some),
+            (ColumnType::Leaf(to), _) => {
+                let value = self.convert_leaf(given, column, *to)?;
+                if is_exact && let Some(given) = given.scalar() {
+                    exact::check(given, &value, *to, self.epoch_unit)?;
+                }
+                return Ok(Some(value));
+            }
             (ty, _) => Err(misfit(given, ty)),
         };
         Ok(Some(Value::Items(items?)))
     }
 
-    fn convert_struct(&self, entries: &[(Given, Given)], ty: &ColumnType) -> Result<Vec<Option<Value<'static>>>> {
+    fn convert_struct(
+        &self,
+        entries: &[(Given, Given)],
+        ty: &ColumnType,
+        is_exact: bool,
+    ) -> Result<Vec<Option<Value<'static>>>> {
         let mut found = vec![None; ty.children().len()];
         for (key, given) in entries {
             let name = key.name()?;
@@ -122,7 +148,7 @@ impl Conversion {
             }
         }
         let value = |(field, given): (&Column, Option<&Given>)| {
-            let value = given.map_or_else(|| field.default_value(), |given| self.convert(given, field));
+            let value = given.map_or_else(|| field.default_value(), |given| self.convert(given, field, is_exact));
             value.map_err(|error| error.context(format_args!("field {:?}", field.name)))
         };
         ty.children().iter().zip(found).map(value).collect()
@@ -190,7 +216,9 @@ impl Conversion {
 fn document(given: &Given, to: LeafType) -> Result<Value<'static>> {
     Ok(match (given, given.scalar(), to) {
         (Given::Json(json), _, LeafType::Json) => Value::Text(json.clone().into()),
-        (Given::Word(_), _, LeafType::Json) | (_, None, LeafType::Json) => Value::Text(given.to_json()?.into()),
+        (Given::Word(_) | Given::Typed(..), _, LeafType::Json) | (_, None, LeafType::Json) => {
+            Value::Text(given.to_json()?.into())
+        }
         (_, Some((value, from)), LeafType::Json) => coerce::value(value, from, to, Coercion::Assignment)?.into_owned(),
         (_, Some((value, from)), _) => variant::encode_one(&Document::Typed(Some(&value), &from.into()))?,
         (_, None, _) => variant::encode_one(&Document::of_json(&given.to_json()?))?,

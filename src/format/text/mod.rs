@@ -115,6 +115,21 @@ fn unescape(text: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+/// The digits after the point that a number or a time needs, going by its text.
+pub fn digits_after_point(text: &str) -> i64 {
+    let exponent =
+        text.trim().rsplit_once(['e', 'E']).and_then(|(rest, power)| Some((rest, power.parse::<i32>().ok()?)));
+    let (rest, exponent) = exponent.unwrap_or((text, 0));
+    let (whole, fraction) = rest.split_once('.').unwrap_or((rest, ""));
+    let fraction = fraction.split(|c: char| !c.is_ascii_digit() && c != '_').next().unwrap_or_default();
+    let needed = match fraction.replace('_', "").trim_end_matches('0').len() as i64 {
+        0 if !whole.contains(|c| ('1'..='9').contains(&c)) => return 0,
+        0 => whole.trim_end_matches('0').len() as i64 - whole.len() as i64,
+        digits => digits,
+    };
+    (needed - i64::from(exponent)).max(0)
+}
+
 pub fn to_hex(bytes: &[u8]) -> String {
     bytes.iter().fold(String::new(), |mut text, byte| {
         let _ = write!(text, "{byte:02X}");

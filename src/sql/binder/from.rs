@@ -45,6 +45,12 @@ impl Scope<'_> {
                 return self.returned(returned);
             }
             self.check_not_captured(only)?;
+            if let Some(rows) = self.given_table(only)? {
+                if version.is_some() {
+                    bail!(Invalid, "{only} came with the statement, and so has no past");
+                }
+                return self.scan(rows, [only.to_owned()].into(), alias);
+            }
         }
         if let Some((temporary, table)) = context.temporary_table(&parts).filter(|_| !self.is_stored) {
             if version.is_some() {
@@ -91,6 +97,20 @@ impl Scope<'_> {
             LakeTable::at(context.engine.clone(), table.clone(), &view)
         };
         self.lake_table(table, provider, alias)
+    }
+
+    /// Rows that came with the statement. They may not hide a table, which a write would still mean by that name.
+    fn given_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        let context = self.context.lake.as_deref().unwrap_or(self.context);
+        let given = context.session.map(|session| &session.tables).filter(|given| !given.is_empty() && !self.is_stored);
+        let Some(rows) = given.and_then(|given| given.get(&fold(name))) else { return Ok(None) };
+        let definitions = &context.view.definitions;
+        if context.temporary_table(&[name]).is_some()
+            || context.table_name_in(definitions, &[name]).is_ok_and(|name| definitions.find(&name).is_some())
+        {
+            bail!(AlreadyExists, "the lake has a table or a view {name}; give the statement's own rows another name");
+        }
+        Ok(Some(rows.clone()))
     }
 
     fn returned(&self, returned: &ReturnedTable) -> Result<Relation> {

@@ -1,7 +1,9 @@
 //! The functions whose value is a part of the session's state.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::common::metadata::FieldMetadata;
 use datafusion::logical_expr::{Expr, lit};
@@ -27,6 +29,8 @@ pub struct SessionValues {
     pub fixed_by: Option<(&'static str, String)>,
     /// Literals, by folded name.
     pub variables: HashMap<String, Expr>,
+    /// Rows that came with the running statement, by the folded names under which it reads them.
+    pub tables: HashMap<String, Arc<dyn TableProvider>>,
     pub last_commit: Option<SnapshotId>,
     pub drawn: Drawn,
     pub sequences: PendingSequences,

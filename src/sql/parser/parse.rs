@@ -111,8 +111,28 @@ pub fn split(sql: &str) -> Result<(Vec<Source>, usize)> {
         }
     }
     statements.retain(|tokens| !tokens.is_empty());
+    statements.iter_mut().try_for_each(|tokens| number_parameters(tokens))?;
     let needed = statements.iter().try_fold(0, |most, tokens| stack_for(tokens).map(|needed| needed.max(most)))?;
     Ok((statements.into_iter().map(Source).collect(), needed))
+}
+
+/// Makes the first `?` of a statement `$1`, the second `$2`, and so on.
+fn number_parameters(tokens: &mut [TokenWithSpan]) -> Result<()> {
+    let (mut count, mut has_numbered) = (0, false);
+    for token in tokens {
+        match &mut token.token {
+            Token::Placeholder(name) if name == "?" => {
+                count += 1;
+                *name = format!("${count}");
+            }
+            Token::Placeholder(_) => has_numbered = true,
+            _ => {}
+        }
+    }
+    if has_numbered && count > 0 {
+        bail!(Invalid, "a statement's parameters are either all ? or all numbered");
+    }
+    Ok(())
 }
 
 pub(super) fn keyword(tokens: &[TokenWithSpan], index: usize) -> Keyword {

@@ -140,6 +140,18 @@ impl Session {
         self.engine.memory().for_queries()
     }
 
+    /// Whether it has a setting, a variable or a temporary table that a new session would lack.
+    #[cfg(feature = "cli")]
+    pub(crate) fn has_state(&self) -> bool {
+        let values = &self.values;
+        values.zone.is_some()
+            || values.fixed_by.is_some()
+            || !values.variables.is_empty()
+            || self.temporary.is_some()
+            || self.schema != crate::format::names::MAIN_SCHEMA
+            || !Arc::ptr_eq(&self.state, &self.engine.planner().state())
+    }
+
     pub(crate) fn schema(&self) -> &str {
         &self.schema
     }

@@ -41,6 +41,11 @@ impl Transaction {
         Ok(Self(session))
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn session(&mut self) -> &mut Session {
+        &mut self.0
+    }
+
     /// As [`Session::sql`], except that a write is durable only after the commit.
     pub async fn sql(&mut self, sql: &str) -> Result<DataFrame> {
         self.0.sql(sql).await
@@ -86,7 +91,7 @@ impl Transaction {
         self.insert_into(table, batches.into(), options, OnBadRow::Skip).await
     }
 
-    async fn insert_into(
+    pub(crate) async fn insert_into(
         &mut self,
         table: &str,
         batches: Batches,
@@ -125,7 +130,7 @@ impl Transaction {
         self.upsert_into(table, batches.into(), options, OnBadRow::Skip).await
     }
 
-    async fn upsert_into(
+    pub(crate) async fn upsert_into(
         &mut self,
         table: &str,
         batches: Batches,

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use rowlake::{Lake, Session};
+use crate::{Lake, Session};
 
-use crate::Result;
-use crate::args::Role;
+use crate::command::Result;
+use crate::command::args::Role;
 
 const LACKING: &str = "this build has no cluster; build it with the feature cluster";
 

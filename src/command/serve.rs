@@ -1,10 +1,10 @@
 //! `rowlake serve`.
 
-use rowlake::{Lake, LakeBuilder, Pool, Server};
+use crate::{Lake, LakeBuilder, Pool, Server};
 
-use crate::args::Serve;
-use crate::secrets::{read, secret, with_advice};
-use crate::{Result, maintain, on, print, signals};
+use crate::command::args::Serve;
+use crate::command::secrets::{read, secret, with_advice};
+use crate::command::{Result, maintain, on, print, signals};
 
 /// Takes the REST catalog's port, if one is asked for. What it gives serves a lake until the process is told to stop.
 #[cfg(feature = "iceberg")]
@@ -12,12 +12,12 @@ async fn iceberg_catalog(args: &Serve) -> Result<impl AsyncFnOnce(&Lake) -> Resu
     let mut catalog = None;
     if let Some(address) = &args.iceberg_rest {
         let token = secret(args.token_file.as_deref(), "ROWLAKE_TOKEN").await?.or(password(args).await?);
-        let bound = rowlake::IcebergCatalog::bind(address, token.as_deref()).await;
+        let bound = crate::IcebergCatalog::bind(address, token.as_deref()).await;
         let bound =
             bound.map_err(|error| with_advice(&error, "needs a token", "--token-file, or set ROWLAKE_TOKEN"))?;
-        let bound = args.max_connections.into_iter().fold(bound, rowlake::IcebergCatalog::with_max_connections);
+        let bound = args.max_connections.into_iter().fold(bound, crate::IcebergCatalog::with_max_connections);
         let idle = args.idle_timeout.filter(|idle| !idle.is_zero());
-        let bound = idle.into_iter().fold(bound, rowlake::IcebergCatalog::with_idle_timeout);
+        let bound = idle.into_iter().fold(bound, crate::IcebergCatalog::with_idle_timeout);
         catalog = Some(match tls(args).await? {
             Some((certificates, key)) => bound.with_tls(&certificates, &key)?,
             None => bound,

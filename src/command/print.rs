@@ -2,14 +2,14 @@
 
 use std::io::{self, BufWriter, Write};
 
+use crate::datafusion::dataframe::DataFrame;
+use crate::{RowEncoder, TextFormat};
 use futures::TryStreamExt;
 use indicatif::HumanCount;
-use rowlake::datafusion::dataframe::DataFrame;
-use rowlake::{RowEncoder, TextFormat};
 
-use crate::args::Format;
-use crate::grid::Grid;
-use crate::{Failure, Result};
+use crate::command::args::Format;
+use crate::command::grid::Grid;
+use crate::command::{Failure, Result};
 
 /// Writes a line to standard error, which may be closed.
 pub fn note(line: std::fmt::Arguments<'_>) {
@@ -37,7 +37,7 @@ pub fn unless_closed(outcome: Result<()>) -> Result<()> {
 /// Runs a query, prints its rows and returns how many there are. All formats but the table stream, and the table
 /// has only the `most` first.
 pub async fn rows(frame: DataFrame, format: Format, most: usize) -> Result<u64> {
-    let mut batches = frame.execute_stream().await.map_err(rowlake::Error::from)?;
+    let mut batches = frame.execute_stream().await.map_err(crate::Error::from)?;
     let text_format = match format {
         Format::Table | Format::Csv => TextFormat::Csv,
         Format::Json => TextFormat::Json,
@@ -45,7 +45,7 @@ pub async fn rows(frame: DataFrame, format: Format, most: usize) -> Result<u64> 
     };
     let (mut encoder, mut grid) = (RowEncoder::new(text_format, &batches.schema()), Grid::new(&batches.schema()));
     let (mut out, mut count) = (BufWriter::new(io::stdout()), 0);
-    while let Some(batch) = batches.try_next().await.map_err(rowlake::Error::from)? {
+    while let Some(batch) = batches.try_next().await.map_err(crate::Error::from)? {
         match format {
             Format::Table if count >= most => {}
             Format::Table => grid.extend(encoder.cells(&batch.slice(0, batch.num_rows().min(most - count)))?),

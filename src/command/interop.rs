@@ -2,11 +2,11 @@
 
 use std::io::Write;
 
-use rowlake::{AdoptOptions, Lake, TableFormat};
+use crate::{AdoptOptions, Lake, TableFormat};
 
-use crate::Result;
-use crate::args::{Adopt, Export, Foreign};
-use crate::print::{self, counted};
+use crate::command::Result;
+use crate::command::args::{Adopt, Export, Foreign};
+use crate::command::print::{self, counted};
 
 impl From<Foreign> for TableFormat {
     fn from(format: Foreign) -> Self {

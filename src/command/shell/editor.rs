@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rowlake::Session;
+use crate::Session;
 use rustyline::completion::{Completer, FilenameCompleter};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
@@ -11,8 +11,8 @@ use rustyline::{Behavior, CompletionType, Config, Context};
 use tokio::sync::{mpsc, oneshot};
 
 use super::complete::{self, ColumnNames};
-use crate::{Result, print};
-use rowlake::Splitter;
+use crate::Splitter;
+use crate::command::{Result, print};
 
 /// The session has the names, and only while Tab waits for them is it asked.
 type Request = oneshot::Sender<ColumnNames>;

@@ -1,13 +1,13 @@
 //! `rowlake import`.
 
+use crate::{Imported, LakeBuilder};
 use indicatif::{ProgressBar, ProgressStyle};
-use rowlake::{Imported, LakeBuilder};
 
-use crate::args::{Import, ReadArgs};
-use crate::print::{self, counted};
-use crate::{Result, on, signals};
+use crate::command::args::{Import, ReadArgs};
+use crate::command::print::{self, counted};
+use crate::command::{Result, on, signals};
 
-fn options(args: &Import) -> Result<rowlake::Import> {
+fn options(args: &Import) -> Result<crate::Import> {
     let ReadArgs {
         format,
         delimiter,
@@ -38,7 +38,7 @@ fn options(args: &Import) -> Result<rowlake::Import> {
         ("decimal", decimal.clone()),
         ("all_varchar", Some(all_varchar.to_string())),
     ];
-    let mut options = args.rejects.iter().fold(rowlake::Import::default(), rowlake::Import::with_rejects);
+    let mut options = args.rejects.iter().fold(crate::Import::default(), crate::Import::with_rejects);
     for (name, value) in given.into_iter().chain(null.iter().map(|text| ("null", Some(text.clone())))) {
         options = value.iter().try_fold(options, |options, value| options.with_option(name, value))?;
     }

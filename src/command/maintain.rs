@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::time::Duration;
 
+use crate::{Lake, Repair, Schedule};
 use futures::FutureExt;
-use rowlake::{Lake, Repair, Schedule};
 
-use crate::{Result, print, signals};
+use crate::command::{Result, print, signals};
 
 pub async fn once(lake: &Lake) -> Result<()> {
     let done = lake.maintain_once(&Schedule::default()).await?;

@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
+use crate::Lake;
+use crate::datafusion::common::ScalarValue;
 use indicatif::{BinaryBytes, HumanCount};
-use rowlake::Lake;
-use rowlake::datafusion::common::ScalarValue;
 use serde::Deserialize;
 
-use crate::Result;
-use crate::args::{Format, Status};
-use crate::grid::printable;
-use crate::print::{self, counted};
+use crate::command::Result;
+use crate::command::args::{Format, Status};
+use crate::command::grid::printable;
+use crate::command::print::{self, counted};
 
 const LONGEST_BAR: u64 = 20;
 

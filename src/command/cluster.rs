@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-pub use rowlake::cluster::Cluster;
-use rowlake::cluster::{Executor, Scheduler};
+pub use crate::cluster::Cluster;
+use crate::cluster::{Executor, Scheduler};
 
-use crate::args::Role;
-use crate::{Failure, Result, print, secrets, signals};
+use crate::command::args::Role;
+use crate::command::{Failure, Result, print, secrets, signals};
 
 const VARIABLE: &str = "ROWLAKE_CLUSTER_SECRET";
 
-fn advised(error: rowlake::Error) -> Failure {
+fn advised(error: crate::Error) -> Failure {
     secrets::with_advice(&error, "needs a secret", &format!("--secret-file, or set {VARIABLE}")).into()
 }
 

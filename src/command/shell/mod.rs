@@ -7,15 +7,15 @@ mod editor;
 
 use std::time::{Duration, Instant};
 
+use crate::{Output, Session};
 use clap::ValueEnum;
 use futures::FutureExt;
-use rowlake::{Output, Session};
 
-use crate::args::Format;
-use crate::script::ScriptOffset;
-use crate::{Result, print, signals};
+use crate::Splitter;
+use crate::command::args::Format;
+use crate::command::script::ScriptOffset;
+use crate::command::{Result, print, signals};
 use editor::Editor;
-use rowlake::Splitter;
 
 const HELP: &str = r"A statement ends with a semicolon. Tab completes names, Ctrl-R searches the history,
 Ctrl-C cancels a statement, and Ctrl-D leaves.

@@ -2,15 +2,15 @@
 
 use std::io::IsTerminal;
 
+use crate::{LakeBuilder, Output, Session};
 use futures::future::OptionFuture;
-use rowlake::{LakeBuilder, Output, Session};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::args::{Format, Sql};
-use crate::cluster::{self, Cluster};
-use crate::grid::printable;
-use crate::{Failure, Result, on, print, shell};
-use rowlake::Splitter;
+use crate::Splitter;
+use crate::command::args::{Format, Sql};
+use crate::command::cluster::{self, Cluster};
+use crate::command::grid::printable;
+use crate::command::{Failure, Result, on, print, shell};
 
 /// How many characters around a syntax error are shown, before it and from it on.
 const EXCERPT: (usize, usize) = (50, 20);
@@ -89,7 +89,7 @@ impl ScriptOffset {
     }
 
     /// A statement's error, with its line and a caret if it has a position.
-    pub fn pointing(&self, error: rowlake::Error, statement: &str) -> Failure {
+    pub fn pointing(&self, error: crate::Error, statement: &str) -> Failure {
         let Some((line, column)) = error.position() else { return error.into() };
         let (number, real_column) = (self.0 + line, column + if line == 1 { self.1 } else { 0 });
         let message = error

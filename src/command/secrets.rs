@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::Result;
+use crate::command::Result;
 
 pub async fn read(file: &Path) -> Result<Vec<u8>> {
     Ok(tokio::fs::read(file).await.map_err(|error| format!("{}: {error}", file.display()))?)
@@ -18,7 +18,7 @@ pub async fn secret(file: Option<&Path>, variable: &str) -> Result<Option<String
 }
 
 /// Says how to give what an error ends by asking for.
-pub fn with_advice(error: &rowlake::Error, lack: &str, remedy: &str) -> String {
+pub fn with_advice(error: &crate::Error, lack: &str, remedy: &str) -> String {
     let text = error.to_string();
     if text.ends_with(lack) { format!("{text}; give {remedy}") } else { text }
 }

@@ -1,8 +1,8 @@
 //! Rows as aligned columns that fit a window.
 
+use crate::arrow::datatypes::Schema;
 use comfy_table::{CellAlignment, ColumnConstraint, Table, Width};
 use console::measure_text_width as width_of;
-use rowlake::arrow::datatypes::Schema;
 
 /// A column is left out before its text is wrapped to less than this.
 const NARROWEST: usize = 16;
@@ -155,7 +155,7 @@ impl Grid {
 
 #[cfg(test)]
 mod tests {
-    use rowlake::arrow::datatypes::{DataType, Field};
+    use crate::arrow::datatypes::{DataType, Field};
 
     use super::*;
 
