@@ -4,6 +4,8 @@
 
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/rowlake"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$cache/target}"
+# One build of the extension module then serves every interpreter, whichever is on the PATH.
+export PYO3_BUILD_EXTENSION_MODULE=1 PYO3_NO_PYTHON=1
 scratch="$(mktemp -d)"
 postgres_bin=""
 pgbouncer=""
@@ -15,7 +17,7 @@ s3_command=()
 checked_cargo() {
     local setting settings=()
     for setting in "opt-level=$1" debug-assertions=true overflow-checks=true strip=false codegen-units=256; do
-        settings+=(--config "profile.release.package.rowlake.$setting")
+        settings+=(--config "profile.release.package.rowlake.$setting" --config "profile.release.package.rowlake-python.$setting")
     done
     cargo "$2" --locked --release --all-features "${settings[@]}" "${@:3}"
 }
@@ -157,4 +159,23 @@ install_python_packages() {
         echo "$wanted" >"$venv/installed-$folder"
     fi
     export ROWLAKE_TEST_PYTHON="$venv/bin/python"
+}
+
+# Takes a level of compression, and a cargo command that builds. Makes the Python package's wheel of what that builds, and installs
+# it in a new environment over ROWLAKE_TEST_PYTHON's. Sets ROWLAKE_WHEEL to the wheel, and ROWLAKE_WHEEL_PYTHON to the interpreter.
+#
+# Maturin's own cargo command leaves out the tests' dependencies. That changes the features of crates under DataFusion, and so
+# would compile it all again. So the extension module is built beside an example, and maturin is given that build's report.
+install_wheel() {
+    local home="$scratch/wheel" site='import sysconfig; print(sysconfig.get_path("purelib"))'
+    mkdir "$home" && "${@:2}" --workspace --lib --example mirror --message-format json-render-diagnostics >"$home/report" || return 1
+    printf '%s\n' '#!/bin/sh' "[ \"\$1\" != rustc ] || exec cat '$home/report'" 'exec cargo "$@"' >"$home/cargo"
+    chmod +x "$home/cargo"
+    CARGO="$home/cargo" "$cache/venv/bin/maturin" build --quiet --manifest-path python/Cargo.toml --out "$home" \
+        --interpreter "$ROWLAKE_TEST_PYTHON" --auditwheel skip --compression-level "$1" || return 1
+    ROWLAKE_WHEEL="$(echo "$home"/*.whl)" ROWLAKE_WHEEL_PYTHON="$home/venv/bin/python"
+    export ROWLAKE_WHEEL ROWLAKE_WHEEL_PYTHON
+    "$ROWLAKE_TEST_PYTHON" -m venv --without-pip "$home/venv" &&
+        "$ROWLAKE_TEST_PYTHON" -m pip --python "$ROWLAKE_WHEEL_PYTHON" install -q --no-index "$ROWLAKE_WHEEL" &&
+        "$ROWLAKE_TEST_PYTHON" -c "$site" >"$("$ROWLAKE_WHEEL_PYTHON" -c "$site")/tests.pth"
 }

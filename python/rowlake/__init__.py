@@ -1,0 +1,133 @@
+"""An embedded lakehouse for fast small writes and fresh reads.
+
+    import rowlake
+
+    with rowlake.open("lake.sqlite") as lake:
+        lake.sql("CREATE TABLE events (id BIGINT PRIMARY KEY, kind VARCHAR)")
+        lake.append("events", [{"id": 1, "kind": "view"}])
+        lake.sql("FROM events WHERE id = $1", [1]).show()
+
+`rowlake.aio` is the same for asyncio, and `rowlake.connect` gives a DB-API connection.
+"""
+
+from . import _native, aio
+from ._blocking import Keeper, Lake, Result, Session, Stream, Transaction, open, restore, temporary
+from ._dbapi import (
+    BINARY,
+    DATETIME,
+    NUMBER,
+    ROWID,
+    STRING,
+    Binary,
+    Connection,
+    Cursor,
+    Date,
+    DateFromTicks,
+    Time,
+    TimeFromTicks,
+    Timestamp,
+    TimestampFromTicks,
+    apilevel,
+    connect,
+    paramstyle,
+    threadsafety,
+)
+from ._errors import (
+    AlreadyExistsError,
+    CancelledError,
+    CommitUnknownError,
+    ConflictError,
+    ConstraintError,
+    CorruptError,
+    DatabaseError,
+    DataError,
+    DeniedError,
+    DuplicateKeyError,
+    Error,
+    ExhaustedError,
+    IntegrityError,
+    InterfaceError,
+    InternalError,
+    InvalidDataError,
+    InvalidError,
+    InvalidStatementError,
+    NotFoundError,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    TimedOutError,
+    UnavailableError,
+    Warning,
+)
+from ._results import Batch, Changes
+from ._types import Adopted, BackedUp, Compacted, Dropped, Exported, Flushed, Imported, Maintained, Repaired
+from ._values import Interval
+
+__version__ = _native.VERSION
+__all__ = [
+    "BINARY",
+    "DATETIME",
+    "NUMBER",
+    "ROWID",
+    "STRING",
+    "Adopted",
+    "AlreadyExistsError",
+    "BackedUp",
+    "Batch",
+    "Binary",
+    "CancelledError",
+    "Changes",
+    "CommitUnknownError",
+    "Compacted",
+    "ConflictError",
+    "Connection",
+    "ConstraintError",
+    "CorruptError",
+    "Cursor",
+    "DataError",
+    "DatabaseError",
+    "Date",
+    "DateFromTicks",
+    "DeniedError",
+    "Dropped",
+    "DuplicateKeyError",
+    "Error",
+    "ExhaustedError",
+    "Exported",
+    "Flushed",
+    "Imported",
+    "IntegrityError",
+    "InterfaceError",
+    "InternalError",
+    "Interval",
+    "InvalidDataError",
+    "InvalidError",
+    "InvalidStatementError",
+    "Keeper",
+    "Lake",
+    "Maintained",
+    "NotFoundError",
+    "NotSupportedError",
+    "OperationalError",
+    "ProgrammingError",
+    "Repaired",
+    "Result",
+    "Session",
+    "Stream",
+    "Time",
+    "TimeFromTicks",
+    "TimedOutError",
+    "Timestamp",
+    "TimestampFromTicks",
+    "Transaction",
+    "UnavailableError",
+    "Warning",
+    "aio",
+    "apilevel",
+    "connect",
+    "open",
+    "paramstyle",
+    "restore",
+    "temporary",
+    "threadsafety",
+]

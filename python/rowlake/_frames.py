@@ -1,0 +1,105 @@
+"""Data frames on their way in and out. Their libraries are imported only when one is asked for."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._errors import invalid
+from ._types import Rows
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    import pyarrow
+
+# A float that is nearer to zero than this stands for one whole number only.
+_EXACT_BELOW = 2**53
+
+
+def incoming(rows: Rows, *, has_types: bool) -> Rows:
+    """Rows as the extension module takes them. With `has_types`, the columns that they go to are not made from them."""
+    if type(rows) is list:
+        return rows
+    library = sys.modules.get("pandas")
+    if library and isinstance(rows, library.DataFrame):
+        return _of_pandas(rows, has_types)
+    is_iterable = isinstance(rows, Iterable) and not isinstance(rows, Mapping | str | bytes)
+    if not is_iterable and not hasattr(rows, "__arrow_c_stream__"):
+        raise invalid(f"rows are a data frame, an Arrow stream or a list of dicts, and not a {type(rows).__name__}")
+    return rows
+
+
+def _of_pandas(frame: pandas.DataFrame, has_types: bool) -> Rows:
+    import pyarrow
+
+    names = frame.index.names
+    # Unnamed integers only number the rows. Any other index holds data.
+    if None in names and len(frame) > 0 and (len(names) > 1 or frame.index.dtype.kind not in "iu"):
+        raise invalid(
+            "the frame's index has no name; name it with rename_axis(), or drop it with reset_index(drop=True)"
+        )
+    try:
+        table = pyarrow.Table.from_pandas(frame, preserve_index=None not in names)
+    except (pyarrow.ArrowException, ValueError, TypeError, OverflowError) as error:
+        raise invalid(f"the frame has no Arrow form: {'; '.join(map(str, error.args))}") from error
+    for index, column in enumerate(table.columns if has_types else []):
+        if pyarrow.types.is_floating(column.type) and column.null_count > 0:
+            table = table.set_column(index, table.field(index).name, _unwidened(column))
+    rows: Rows = table
+    return rows
+
+
+def _unwidened(floats: pyarrow.ChunkedArray) -> Any:
+    """Undoes what pandas does for a missing value: it makes integers floats, and an empty column too."""
+    import numpy
+    import pyarrow
+
+    values = floats.drop_null().to_numpy()
+    if len(values) == 0:
+        return pyarrow.nulls(len(floats))
+    is_whole = (abs(values) < _EXACT_BELOW) & (values == numpy.trunc(values)) & ~((values == 0) & numpy.signbit(values))
+    return floats.cast(pyarrow.int64()) if is_whole.all() else floats
+
+
+def to_arrow(table: _native.Table) -> pyarrow.Table:
+    import pyarrow
+
+    return pyarrow.RecordBatchReader.from_stream(table).read_all()
+
+
+def to_polars(table: _native.Table) -> polars.DataFrame:
+    import polars
+
+    return polars.DataFrame(table.plain())
+
+
+def to_pandas(table: _native.Table) -> pandas.DataFrame:
+    import pandas
+
+    columns = table.columns()
+    series = {index: _series(table.select([index]), kind) for index, (_, kind) in enumerate(columns)}
+    frame = pandas.DataFrame(series, index=pandas.RangeIndex(len(table)), copy=False)
+    frame.columns = pandas.Index([name for name, _ in columns])
+    return frame
+
+
+def _series(column: _native.Table, kind: str) -> pandas.Series[Any]:
+    import pandas
+    import pyarrow
+
+    # NumPy has no type for these, and would make floats of the integers within them.
+    if kind.endswith("]") or kind.startswith(("STRUCT", "MAP", "UUID", "VARIANT", "HUGEINT", "UHUGEINT", "TIME WITH")):
+        return pandas.Series(column.column(0), dtype=object)
+    values = to_arrow(column.plain()).column(0)
+    if values.null_count > 0 and (pyarrow.types.is_integer(values.type) or pyarrow.types.is_boolean(values.type)):
+        nullable = pandas.array(values[:0].to_numpy()).dtype
+        return pandas.Series(nullable.__from_arrow__(values))
+    try:
+        converted = values.to_pandas()
+    except (pyarrow.ArrowException, ValueError, OverflowError) as error:
+        raise invalid(f"column {column.columns()[0][0]!r} does not fit pandas: {error}") from error
+    # Arrow's memory is shared with the lake's cache, and a frame can be written to.
+    return pandas.Series(converted, copy=True)
