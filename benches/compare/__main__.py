@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import cluster, dashboard, events, growth, inlined, report, tenfold, tpcds, tpch, upserts, writes
+from . import cluster, dashboard, events, growth, inlined, python, report, tenfold, tpcds, tpch, upserts, writes
 from .engines import Bench
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
@@ -14,6 +14,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
     "update": writes.update,
     "upsert": upserts.one_row,
     "upsert-tasks": upserts.tasks,
+    "python": python.python,
     "inlined": inlined.inlined,
     "files": growth.files,
     "tpch": tpch.queries,
@@ -40,13 +41,14 @@ def main() -> None:
     parser.add_argument("--catalog", choices=report.CATALOGS, help="only this one")
     parser.add_argument("--save", action="store_true", help=f"put the figures in {report.RESULTS} and the short tables")
     parser.add_argument(
-        "--events", type=int, metavar="COUNT", help="the rows of events and dashboard, in place of 10 million"
+        "--events", type=int, metavar="COUNT", help="the rows of events, dashboard and python, in place of 10 million"
     )
     parser.add_argument("--scale", type=float, help="the scale of tpcds, in place of 1")
     arguments = parser.parse_args()
     if arguments.events:
         WORKLOADS["events"] = partial(events.events, count=arguments.events)
         WORKLOADS["dashboard"] = partial(dashboard.dashboard, count=arguments.events)
+        WORKLOADS["python"] = partial(python.python, count=arguments.events)
     if arguments.scale:
         WORKLOADS["tpcds"] = partial(tpcds.queries, scale=arguments.scale)
     if unknown := set(arguments.workloads) - set(WORKLOADS):

@@ -112,6 +112,10 @@ class Bench(contextlib.ExitStack):
         """Given a place, it is DuckDB."""
         return self._start([sys.executable, "-m", "compare.peer"], place)
 
+    def package(self, name: str, place: Place) -> Engine:
+        """One of `packages.PACKAGES`, in the environment that has Rowlake's wheel."""
+        return self._start([os.environ["ROWLAKE_WHEEL_PYTHON"], "-m", "compare.packages", name], place)
+
     def embedded(self, name: str, path: str) -> Engine:
         return self._start(embedded.command(name, path), None)
 

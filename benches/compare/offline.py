@@ -14,3 +14,9 @@ def connect(*extensions: str) -> duckdb.DuckDBPyConnection:
         connection.execute(f"LOAD '{extension}'")
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection
+
+
+def attachment(catalog: str, schema: str | None, files: str) -> str:
+    """The SQL that opens a lake, and makes it the default."""
+    kind, option = ("postgres", f"METADATA_SCHEMA '{schema}'") if schema else ("sqlite", "META_JOURNAL_MODE 'WAL'")
+    return f"ATTACH 'ducklake:{kind}:{catalog}' AS lake (DATA_PATH '{files}/', {option}); USE lake"

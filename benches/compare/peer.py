@@ -31,10 +31,8 @@ class Peer:
         self.duckdb = offline.connect("sqlite_scanner", "postgres_scanner", "ducklake")
         if memory_limit:
             self.duckdb.execute(f"SET memory_limit = '{memory_limit}B'")
-        kind, option = ("postgres", f"METADATA_SCHEMA '{schema}'") if schema else ("sqlite", "META_JOURNAL_MODE 'WAL'")
-        attach = f"ATTACH 'ducklake:{kind}:{catalog}' AS lake (DATA_PATH '{files}/', {option}); USE lake"
         reply = Reply()
-        reply.time(lambda: self.duckdb.execute(attach))
+        reply.time(lambda: self.duckdb.execute(offline.attachment(catalog, schema, files)))
         return reply
 
     def open_delta(self, files: str, query: str | None = None) -> Reply:

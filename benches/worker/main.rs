@@ -8,10 +8,14 @@ mod load;
 mod soak;
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use rowlake::arrow::array::RecordBatch;
+use rowlake::arrow::array::{AsArray, RecordBatch};
+use rowlake::arrow::compute::sum;
+use rowlake::arrow::datatypes::Int64Type;
+use rowlake::arrow::ipc::reader::FileReader;
 use rowlake::arrow::util::display::array_value_to_string;
 use rowlake::cluster::{Cluster, Executor, Node, Scheduler};
 use rowlake::datafusion::prelude::SessionContext;
@@ -59,6 +63,11 @@ enum Request {
     /// The same, where the ids are keys.
     Upsert {
         ids: Vec<i64>,
+    },
+    /// Reads an Arrow IPC file into memory. Then it times appending that to a new table, and collecting the table again.
+    RoundTrip {
+        table: String,
+        file: PathBuf,
     },
     /// Answers with the keys that have been indexed, and the bytes that took.
     Indexes,
@@ -170,6 +179,15 @@ async fn answer(request: Request, engine: &mut Engine, load: &mut Option<Load>) 
             for id in ids {
                 reply.time(async { Ok(engine.lake()?.upsert("t", load::row(id)?).await?) }).await?;
             }
+        }
+        Request::RoundTrip { table, file } => {
+            let rows: Vec<_> = FileReader::try_new(File::open(file)?, None)?.collect::<std::result::Result<_, _>>()?;
+            engine.run(&format!("CREATE TABLE {table} AS FROM t LIMIT 0")).await?;
+            reply.time(async { Ok(engine.lake()?.append(&table, rows.clone()).await?) }).await?;
+            let back = reply.time(engine.run(&format!("FROM {table}"))).await?;
+            let ids = back.iter().filter_map(|batch| sum(batch.column(0).as_primitive::<Int64Type>()));
+            let count: usize = back.iter().map(RecordBatch::num_rows).sum();
+            reply.answers.push(vec![vec![count.to_string(), ids.sum::<i64>().to_string()]]);
         }
         Request::Indexes => {
             let metrics = engine.lake()?.metrics();
