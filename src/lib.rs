@@ -85,7 +85,7 @@ mod manual;
 pub use arrow;
 pub use common::metrics::Metrics;
 pub use datafusion;
-pub use engine::{AppendOptions, BadRow, Batches, ChangeBatch, ChangeStream, OnConflict, Pool, UpsertOptions};
+pub use engine::{AppendOptions, BadRow, Batches, ChangeBatch, ChangeStream, Merge, OnConflict, Pool, UpsertOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use format::ids::SnapshotId;
 pub use format::records::from_batch;

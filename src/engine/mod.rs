@@ -55,7 +55,7 @@ pub use write::query::PlannedQuery;
 pub use write::returned::Returned;
 pub use write::sink::InsertTarget;
 pub use write::transaction::{Overlay, Reads, Start, Transaction};
-pub use write::upsert::{KeyedWrite, OnConflict, Rule, Update, UpsertOptions};
+pub use write::upsert::{KeyedWrite, Merge, OnConflict, Rule, Update, UpsertOptions};
 
 use crate::catalog::closed;
 use crate::commit::Committer;

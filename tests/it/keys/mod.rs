@@ -1,6 +1,7 @@
 //! Keyed tables. `tests/sql/keys.slt` has their SQL.
 
 mod finding;
+mod merges;
 mod together;
 mod tombstones;
 mod upserts;

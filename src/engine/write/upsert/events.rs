@@ -71,15 +71,20 @@ impl<'a> KeyedWrite<'a> {
     pub fn by_name(batches: Batches, table: &Table, options: &UpsertOptions) -> Result<Self> {
         let ordering = options.ordering.as_deref().map(|name| table.find_column(name)).transpose()?;
         if let Some(column) = ordering.map(|position| &table.columns()[position]) {
-            if options.on_conflict == OnConflict::Keep {
-                bail!(Invalid, "an ordering column cannot go with OnConflict::Keep");
+            if matches!(options.on_conflict, OnConflict::Keep | OnConflict::Aggregate) {
+                bail!(Invalid, "an ordering column cannot go with OnConflict::{:?}", options.on_conflict);
             }
             if !column.ty.leaf().is_some_and(LeafType::has_bounds) {
                 return Err(table
                     .blame(column, error!(Unsupported, "type {} is not supported as an ordering column", column.ty)));
             }
         }
-        let (rule, operation) = (Rule::Given(options.on_conflict), options.operation.clone());
+        let rule = match options.on_conflict {
+            OnConflict::Aggregate => Rule::Compute(super::merge::update(table, &options.merges)?.into()),
+            other if options.merges.is_empty() => Rule::Given(other),
+            other => bail!(Invalid, "a merge of a column cannot go with OnConflict::{other:?}"),
+        };
+        let operation = options.operation.clone();
         let conversion = Some(Conversion::new(table, options.epoch_unit, false));
         Ok(Self { batches, matching: Matching::Names, rule, ordering, operation, conversion })
     }
@@ -168,7 +173,11 @@ impl Reader<'_> {
         let mut sets = vec![false; width];
         let set = if let Rule::Set(columns) = &self.rule { columns } else { &targets };
         set.iter().chain(&key.positions).for_each(|position| sets[*position] = true);
-        Ok(Events { first: slice.indexes.start, rows, deletes, sets, rule: self.rule.clone(), ordering: self.ordering })
+        let rule = match (&self.rule, self.matching) {
+            (Rule::Compute(merge), Matching::Names) => Rule::Compute(merge.only(&sets).into()),
+            (rule, _) => rule.clone(),
+        };
+        Ok(Events { first: slice.indexes.start, rows, deletes, sets, rule, ordering: self.ordering })
     }
 }
 
@@ -181,7 +190,7 @@ impl Events {
                     Rule::Given(OnConflict::Keep) => false,
                     Rule::Given(OnConflict::Patch) => !self.sets[column] || self.rows.column(column).null_count() > 0,
                     Rule::Given(OnConflict::Replace) | Rule::Set(_) => !self.sets[column],
-                    Rule::Compute(_) => true,
+                    Rule::Given(OnConflict::Aggregate) | Rule::Compute(_) => true,
                 })
     }
 }

@@ -6,6 +6,7 @@
 
 mod apply;
 mod events;
+mod merge;
 mod queue;
 mod resolve;
 mod tombstones;
@@ -13,6 +14,7 @@ mod tombstones;
 use arrow::datatypes::TimeUnit;
 
 pub use events::{KeyedWrite, Rule, Update};
+pub use merge::Merge;
 pub use queue::UpsertQueues;
 
 /// What an upsert does with a row whose key the table has.
@@ -26,6 +28,9 @@ pub enum OnConflict {
     Keep,
     /// As `Replace`, but a NULL keeps the old value.
     Patch,
+    /// Each column that the write has is combined with the row's, as [`UpsertOptions::with_merge`] says. By default that is
+    /// [`Merge::Last`].
+    Aggregate,
 }
 
 /// How [`Lake::upsert_with`](crate::Lake::upsert_with) treats its rows.
@@ -34,6 +39,7 @@ pub enum OnConflict {
 pub struct UpsertOptions {
     on_conflict: OnConflict,
     ordering: Option<String>,
+    merges: Vec<(String, Merge)>,
     operation: Operation,
     epoch_unit: Option<TimeUnit>,
 }
@@ -51,6 +57,12 @@ impl UpsertOptions {
     /// What to do with a row whose key the table has. The default is [`OnConflict::Replace`].
     pub fn with_on_conflict(self, on_conflict: OnConflict) -> Self {
         Self { on_conflict, ..self }
+    }
+
+    /// Combines a column's new value with the one that its key's row has, and so sets [`OnConflict::Aggregate`].
+    pub fn with_merge(mut self, column: impl Into<String>, merge: Merge) -> Self {
+        self.merges.push((column.into(), merge));
+        self.with_on_conflict(OnConflict::Aggregate)
     }
 
     /// Leaves out a row, a delete too, whose value in this column is less than that of the table's row. Of two
