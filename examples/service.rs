@@ -1,4 +1,4 @@
-//! A service's main job: many writers, live queries, and a scheduled flush, on one embedded lake.
+//! A service's main job: many writers, a materialized view, and a scheduled flush, on one embedded lake.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +17,9 @@ async fn main() -> Result<()> {
     let lake = Lake::temporary().await?;
     let mut session = lake.session();
     session.sql("CREATE TABLE events (sensor INT NOT NULL, number BIGINT NOT NULL, celsius DOUBLE)").await?;
+    // It is current whenever it is read. The scheduler refreshes it only to keep that cheap.
+    let by_sensor = "SELECT sensor, count(*) AS events, max(celsius) AS warmest FROM events GROUP BY sensor";
+    session.sql(&format!("CREATE MATERIALIZED VIEW by_sensor AS {by_sensor}")).await?;
     let keeper = lake.maintain(Schedule::default().with_flush_interval(Duration::from_secs(1)));
 
     println!("{WRITERS} writers each append {EVENTS_EACH} events, one at a time.\n");
@@ -24,7 +27,7 @@ async fn main() -> Result<()> {
     let started = Instant::now();
     while !writers.iter().all(|writer| writer.is_finished()) {
         tokio::time::sleep(Duration::from_millis(400)).await;
-        let events = session.sql("FROM events").await?.count().await?;
+        let events: i64 = session.query::<(i64,)>("SELECT coalesce(sum(events), 0) FROM by_sensor", &[]).await?[0].0;
         let files = session.sql("FROM list_files('events')").await?.count().await?;
         println!("{:4.1} s: {events:4} events visible, {files} Parquet files", started.elapsed().as_secs_f64());
     }
@@ -37,6 +40,8 @@ async fn main() -> Result<()> {
     let totals =
         "SELECT count(*) AS events, count(DISTINCT (sensor, number)) AS different, max(celsius) AS warmest FROM events";
     session.sql(totals).await?.show().await?;
+    println!("\nThe materialized view has them all too:");
+    session.sql("FROM by_sensor ORDER BY sensor").await?.show().await?;
     println!("\nAppends that waited together shared a snapshot:");
     session
         .sql("SELECT map_keys(changes)[1] AS change, count(*) AS snapshots FROM snapshots() GROUP BY 1 ORDER BY 2")

@@ -18,6 +18,9 @@ struct Follow;
 #[doc = include_str!("../docs/keys.md")]
 struct Keys;
 
+#[doc = include_str!("../docs/materialized-views.md")]
+struct MaterializedViews;
+
 #[doc = include_str!("../docs/operations.md")]
 struct Operations;
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import cluster, dashboard, events, growth, inlined, python, report, tenfold, tpcds, tpch, upserts, writes
+from . import cluster, dashboard, events, growth, inlined, python, report, tenfold, tpcds, tpch, upserts, views, writes
 from .engines import Bench
 
 WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
@@ -23,6 +23,7 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
     "loading": tpch.loading,
     "events": events.events,
     "dashboard": dashboard.dashboard,
+    "views": views.views,
     "snapshots": growth.snapshots,
     "history": growth.history,
     "updater": growth.updater,
@@ -41,7 +42,10 @@ def main() -> None:
     parser.add_argument("--catalog", choices=report.CATALOGS, help="only this one")
     parser.add_argument("--save", action="store_true", help=f"put the figures in {report.RESULTS} and the short tables")
     parser.add_argument(
-        "--events", type=int, metavar="COUNT", help="the rows of events, dashboard and python, in place of 10 million"
+        "--events",
+        type=int,
+        metavar="COUNT",
+        help="the rows of events, dashboard, python and views, in place of 10 million",
     )
     parser.add_argument("--scale", type=float, help="the scale of tpcds, in place of 1")
     arguments = parser.parse_args()
@@ -49,6 +53,7 @@ def main() -> None:
         WORKLOADS["events"] = partial(events.events, count=arguments.events)
         WORKLOADS["dashboard"] = partial(dashboard.dashboard, count=arguments.events)
         WORKLOADS["python"] = partial(python.python, count=arguments.events)
+        WORKLOADS["views"] = partial(views.views, count=arguments.events)
     if arguments.scale:
         WORKLOADS["tpcds"] = partial(tpcds.queries, scale=arguments.scale)
     if unknown := set(arguments.workloads) - set(WORKLOADS):

@@ -53,14 +53,48 @@ struct History {
     retention: Option<String>,
 }
 
-/// Fails while a job of maintenance does.
+#[derive(Deserialize)]
+struct View {
+    schema_name: String,
+    view_name: String,
+    mode: Option<String>,
+    snapshot_id: Option<u64>,
+    rows_behind: Option<u64>,
+    last_refresh: Option<String>,
+    error: Option<String>,
+    stalled_since: Option<String>,
+}
+
+impl View {
+    fn problem(&self) -> Option<String> {
+        let name = format!("materialized view {}.{}", self.schema_name, self.view_name);
+        let stalled = |since: &String| {
+            format!("{name} has kept an old snapshot from expiring since {}; refresh it, or drop it", moment(since))
+        };
+        let failed = self.error.as_ref().map(|error| format!("the last refresh of {name} failed: {error}"));
+        failed.or(self.stalled_since.as_ref().map(stalled))
+    }
+
+    fn describe(&self) -> String {
+        let snapshot = self.snapshot_id.map(|id| format!(", from snapshot {id}")).unwrap_or_default();
+        let behind = self.rows_behind.map_or("has to be recomputed".to_owned(), |rows| counted(rows, "changed row"));
+        format!(
+            "  view       {}\n  refreshed  {}{snapshot}\n  behind     {behind}\n",
+            self.mode.as_deref().unwrap_or("damaged"),
+            self.last_refresh.as_deref().map_or("never".to_owned(), moment)
+        )
+    }
+}
+
+/// Fails while a job of maintenance does, or a materialized view is not being refreshed.
 pub async fn show(lake: &Lake, args: &Status) -> Result<()> {
-    let shown = print::unless_closed(show_tables(lake, args).await);
+    let views: Vec<View> = lake.session().query("FROM materialized_views()", &[]).await?;
+    let shown = print::unless_closed(show_tables(lake, args, &views).await);
     let failing = lake.session().query("SELECT job, since, error FROM jobs() WHERE error IS NOT NULL", &[]).await?;
     let line = |(job, since, error): (String, String, String)| {
         format!("the job {job} has been failing since {}: {error}", moment(&since))
     };
-    let failing = Vec::from_iter(failing.into_iter().map(line));
+    let failing = Vec::from_iter(failing.into_iter().map(line).chain(views.iter().filter_map(View::problem)));
     shown.and(if failing.is_empty() { Ok(()) } else { Err(printable(&failing.join("\n")).to_string().into()) })
 }
 
@@ -81,7 +115,7 @@ fn describe_history(history: &History) -> String {
     )
 }
 
-async fn show_tables(lake: &Lake, args: &Status) -> Result<()> {
+async fn show_tables(lake: &Lake, args: &Status, views: &[View]) -> Result<()> {
     let parameters: Vec<ScalarValue> = args.table.iter().map(|table| table.as_str().into()).collect();
     let sql = format!(
         "FROM table_status({}) ORDER BY schema_name, table_name",
@@ -95,7 +129,12 @@ async fn show_tables(lake: &Lake, args: &Status) -> Result<()> {
     if tables.is_empty() {
         print::note(format_args!("the lake has no tables; `rowlake import TABLE FILE` makes one"));
     }
-    let mut parts = Vec::from_iter(tables.iter().map(describe));
+    let as_view = |table: &Table| {
+        views.iter().find(|view| (&view.schema_name, &view.view_name) == (&table.schema_name, &table.table_name))
+    };
+    let mut parts = Vec::from_iter(
+        tables.iter().map(|table| describe(table) + &as_view(table).map(View::describe).unwrap_or_default()),
+    );
     if args.table.is_none() && !tables.is_empty() {
         parts.extend(session.query("FROM history_status()", &[]).await?.iter().map(describe_history));
     }

@@ -5,7 +5,7 @@
 //! table for rows, [`read`] prunes its files and scans them beside the inlined rows, on the threads of [`runtime`].
 //!
 //! A write runs in [`Engine::transact`]. It puts rows into a [`Transaction`] through [`write`](mod@write), and the committer takes the
-//! result. [`host`] does both for a plan that someone else's DataFusion has made.
+//! result. [`host`] does both for a plan that someone else's DataFusion has made. [`views`] keeps materialized views with both.
 
 mod error;
 mod forward;
@@ -19,6 +19,7 @@ mod read;
 pub mod runtime;
 pub mod sequences;
 mod stored;
+mod views;
 mod write;
 
 use std::collections::HashSet;
@@ -43,6 +44,7 @@ pub use read::scan::{Output, Scan, ScanRows, misplaced, places, pruning_predicat
 pub use runtime::memory::Memory;
 pub use runtime::pool::{Pool, Workers};
 pub use stored::{Defaults, OwnFunction, Planner, as_condition};
+pub use views::{Recompute, Sources, ViewReader, ViewTable};
 pub use write::add_files::{AddFiles, describe_file};
 pub use write::amend::Versions;
 pub use write::append::{AppendOptions, Matching};
@@ -102,6 +104,7 @@ struct Shared {
     overfull: RwLock<HashSet<TableId>>,
     backlogs: write::backlog::Backlogs,
     checks: write::checks::CompiledChecks,
+    view_plans: views::ViewPlans,
     _scratch: Arc<Option<tempfile::TempDir>>,
 }
 

@@ -172,6 +172,7 @@ impl Engine {
                     overfull,
                     backlogs: Backlogs::new(flush),
                     checks: Default::default(),
+                    view_plans: Default::default(),
                     _scratch: scratch,
                 })
             };

@@ -36,6 +36,7 @@ pub fn stored(view: &LakeSnapshot, scope: Scope, key: &str, value: &str) -> Resu
     let table = if let Scope::Table(id) = scope { view.definitions.table_by_id(id) } else { None };
     let table = table.ok_or_else(|| error!(Invalid, "option {key} is for one table"))?;
     table.check_rows_removable("given a time to live")?;
+    table.check_not_derived("given a time to live")?;
     let column = &table.columns()[table.find_column(&value)?];
     if !column.ty.leaf().is_some_and(|ty| ty.is_timestamp() || ty == LeafType::Date) {
         return Err(

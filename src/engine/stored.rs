@@ -11,7 +11,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{AggregateUDF, Expr, ScalarUDF, WindowUDF, lit};
+use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan, ScalarUDF, WindowUDF, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use super::functions::Op;
 use super::optimizer::typing::{Typer, zone};
 use super::optimizer::{self, this_moment};
-use super::{Engine, StatementPin};
+use super::{Engine, Sources, StatementPin};
 use crate::error::Result;
 use crate::format::batches;
 use crate::format::coerce::Coercion;
@@ -57,6 +57,15 @@ pub trait Planner: Send + Sync {
         view: &'a SqlView,
         pin: StatementPin,
     ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>>;
+
+    /// The query of a materialized view, over the placeholders that `sources` gives for its tables.
+    fn view_over<'a>(
+        &'a self,
+        engine: &'a Engine,
+        at: Arc<LakeSnapshot>,
+        view: &'a SqlView,
+        sources: Arc<Sources>,
+    ) -> BoxFuture<'a, Result<LogicalPlan>>;
 }
 
 impl Engine {

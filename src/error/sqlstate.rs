@@ -16,6 +16,7 @@ pub const NOT_NULL: &str = "23502";
 pub const DUPLICATE_KEY: &str = "23505";
 pub const CHECK: &str = "23514";
 pub const APPEND_ONLY: &str = "23001";
+pub const HAS_DEPENDENTS: &str = "2BP01";
 pub const NO_KEY: &str = "42P10";
 pub const BAD_VALUE: &str = "22P02";
 pub const OUT_OF_RANGE: &str = "22003";

@@ -74,6 +74,7 @@ pub enum Tag {
 fn noun(definition: &Definition) -> String {
     match definition {
         Definition::Macro(routine) => format!("{}_macro", routine.kind.name()),
+        Definition::Table(_) => "table".to_owned(),
         other => other.kind().to_owned(),
     }
 }

@@ -101,6 +101,7 @@ impl Definition {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Schema(_) => "schema",
+            Self::Table(table) if table.is_materialized_view() => "materialized view",
             Self::Table(_) => "table",
             Self::View(_) => "view",
             Self::Macro(_) => "macro",

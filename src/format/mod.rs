@@ -22,6 +22,7 @@ pub mod key;
 pub mod layout;
 pub mod limits;
 pub mod mapping;
+pub mod materialized;
 pub mod names;
 pub mod nested;
 pub mod options;

@@ -21,6 +21,7 @@ mod scheduler;
 mod status;
 pub mod tags;
 mod verify;
+pub mod views;
 
 pub use cleanup::{Cleanup, delete_orphans, delete_replaced};
 pub use compact::{Compacted, Compaction, Goal, compact};

@@ -1,4 +1,4 @@
-//! What expiry and cleanup must leave alone: tags, exports, and what this and other processes are using.
+//! What expiry and cleanup must leave alone: tags, exports, materialized views, and what this and other processes are using.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -56,6 +56,7 @@ async fn catch_up(
 
 /// The snapshots that cannot expire.
 pub struct PinnedSnapshots {
+    /// By a tag, or by a materialized view whose rows were computed from it.
     tagged: HashSet<SnapshotId>,
     held: Vec<Arc<RangeInclusive<SnapshotId>>>,
     leases: Vec<LeaseRecord>,
@@ -92,9 +93,12 @@ impl PinnedSnapshots {
     }
 
     pub async fn read(engine: &Engine, connection: &mut CatalogConnection) -> Result<Self> {
-        let (tagged, (leases, _)) =
+        let (mut tagged, (leases, _)): (HashSet<_>, _) =
             (connection.snapshot_tags().await?.into_values().collect(), leases(engine, connection).await?);
-        Ok(Self { tagged, held: engine.state().held_snapshots(), leases })
+        // A refresh holds its snapshot until it has committed, so that is among the holds or else among these.
+        let held = engine.state().held_snapshots();
+        tagged.extend(connection.view_snapshots().await?);
+        Ok(Self { tagged, held, leases })
     }
 
     pub fn contains(&self, id: SnapshotId) -> bool {

@@ -3,10 +3,11 @@
 //! Each step is taken whether or not a row matched, so a second run finishes one that was cut short.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use datafusion::logical_expr::Expr;
 
-use super::{Cleanup, delete_orphans, delete_replaced, export};
+use super::{Cleanup, delete_orphans, delete_replaced, export, views};
 use crate::commit::Origin;
 use crate::engine::{Engine, Start, Transaction};
 use crate::error::{ErrorKind, Result, bail};
@@ -34,6 +35,9 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     let view = engine.view().await?;
     let mut named = engine.state().catalog.connection().await?.tables_named(name, view.snapshot.id).await?;
     view.definitions.table(name).map_or(Ok(()), |table| table.check_rows_removable("purged"))?;
+    view.definitions
+        .table(name)
+        .map_or(Ok(()), |table| table.check_not_derived("purged; purge the tables that it reads"))?;
     let present = view.definitions.table(name).map(|table| table.id);
     let newest =
         present.or_else(|missing| named.iter().max_by_key(|(_, last)| **last).map(|(id, _)| *id).ok_or(missing));
@@ -54,11 +58,14 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
         let erasing = engine.transact(Origin::Maintenance, Start::AfterLock(name.clone()), |attempt| {
             Box::pin(erase(&mut attempt.transaction, *id, condition, *id == tables[0]))
         });
-        let ((erased, directory), _) = erasing.await?;
+        let ((erased, directories), _) = erasing.await?;
         purged.rows += erased.rows;
         purged.beyond_reach.extend(erased.beyond_reach);
-        spared.retain(|other| !folder(&directory).starts_with(other));
+        spared.retain(|other| !directories.iter().any(|directory| folder(directory).starts_with(other)));
     }
+    let is_erased = |table: &&Arc<Table>| table.is_derived() && !spared.contains(&folder(&table.directory));
+    tables.extend(engine.view().await?.definitions.tables().filter(is_erased).map(|table| table.id));
+    views::refresh_erased(engine).await?;
     renew_exports(engine, &tables, &mut purged).await?;
     delete_files(engine, spared, &mut purged).await?;
     super::jobs::forget_errors(engine).await?;
@@ -75,13 +82,13 @@ pub async fn purge(engine: &Engine, name: &TableName, condition: Condition<'_>) 
     Ok(purged)
 }
 
-/// Also gives the table's folder. Only an earlier table of the name may lack the condition's columns.
+/// Also gives the folders of the table and of its materialized views. Only an earlier table of the name may lack the condition's columns.
 async fn erase(
     transaction: &mut Transaction,
     id: TableId,
     condition: Condition<'_>,
     must_fit: bool,
-) -> Result<(Purged, StoredPath)> {
+) -> Result<(Purged, Vec<StoredPath>)> {
     let (history, mut purged) = (transaction.history_of(id).await?, Purged::default());
     let table = &history.table;
     table.check_readable()?;
@@ -89,7 +96,7 @@ async fn erase(
     let condition = match condition(table) {
         Err(error) if !must_fit => {
             purged.beyond_reach.push(format!("an earlier table of this name, until its snapshots expire ({error})"));
-            return Ok((purged, table.directory.clone()));
+            return Ok((purged, vec![table.directory.clone()]));
         }
         read => read?,
     };
@@ -114,7 +121,9 @@ async fn erase(
     let shared = paths.filter(|path| !history.engine.storage().contains(path));
     purged.beyond_reach.extend(shared.map(|path| format!("file {}, which is not the lake's to delete", path.text)));
     transaction.amend(&history, &gone, |_| true).await?;
-    Ok((Purged { rows: gone.rows(), ..purged }, table.directory.clone()))
+    let mut folders = views::erase_readers(transaction, table, &mut purged.beyond_reach).await?;
+    folders.push(table.directory.clone());
+    Ok((Purged { rows: gone.rows(), ..purged }, folders))
 }
 
 /// Every version of an export has statistics of its own, and keeps files from cleanup.

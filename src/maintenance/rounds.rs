@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 
 use super::compact::{automatic, compact_table};
 use super::export::export_scheduled;
+use super::jobs::Timing;
 use super::{
     Cleanup, Compacted, Compaction, Expiry, Flushed, Goal, Job, Schedule, delete_orphans, delete_replaced, expire,
     flush_all, for_each_table,
@@ -85,6 +86,7 @@ impl Round {
         };
         self.done.deleted = self.take(delete_replaced(engine, &cleanup, &HashSet::new()).await);
         self.take(forget_tombstones(engine).await);
+        self.take(super::views::tidy(engine).await);
         self.take(super::flush::tend_catalog(engine).await);
     }
 
@@ -100,15 +102,23 @@ pub fn maintain_once<'a>(engine: &'a Engine, schedule: &'a Schedule) -> BoxFutur
         engine.view().await?;
         let (mut round, mut failures) = (Round::default(), Vec::new());
         round.delete_outlived(engine).await;
+        let mut routines = Vec::new();
+        for (job, mut routine) in Vec::from_iter(Job::ALL.into_iter().filter_map(|job| Some((job, job.routine()?)))) {
+            routines.push((job, routine.run(engine, schedule, Timing::Now).await.err()));
+        }
         let flushed = flush_all(engine).await;
         round.tidy(engine, schedule, automatic(&engine.cached_view()), Goal::Merge).await;
         let tables = engine.cached_view().definitions.tables().map(|table| table.id).collect();
         let exported = export_scheduled(engine, tables).await;
-        for (job, failure) in
-            Job::ALL.into_iter().zip([flushed.as_ref().err(), round.failure.as_ref(), exported.as_ref().err()])
-        {
-            let recorded = job.record(engine, failure).await;
-            failures.extend(failure.cloned().or(recorded.err()));
+        let own = [
+            (Job::Flush, flushed.as_ref().err()),
+            (Job::Tidy, round.failure.as_ref()),
+            (Job::Export, exported.as_ref().err()),
+        ];
+        routines.splice(..0, own.map(|(job, failure)| (job, failure.cloned())));
+        for (job, failure) in routines {
+            let recorded = job.record(engine, failure.as_ref()).await;
+            failures.extend(failure.or(recorded.err()));
         }
         match failures.into_iter().next() {
             Some(failure) => Err(failure),

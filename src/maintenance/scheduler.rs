@@ -1,6 +1,6 @@
 //! Maintenance in the background. While nothing is due the scheduler only reads.
 //!
-//! Flushing and tidying are two loops, so that a long merge lets no backlog grow. They wake by real
+//! Flushing, tidying and each other job of the list are loops of their own, so that a long merge lets no backlog grow. They wake by real
 //! time, and go by a clock that is never set back for what is due.
 
 use std::collections::HashMap;
@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use super::compact::automatic;
 use super::export::export_scheduled;
+use super::jobs::{Backoff, Routine, Timing};
 use super::rounds::Round;
 use super::{Goal, Job, Schedule};
 use crate::catalog::LeaderLease;
@@ -63,30 +64,6 @@ impl Keeper {
     pub async fn shutdown(self) -> Result<()> {
         drop(self.stop);
         self.task?.await?
-    }
-}
-
-/// A job's failures in a row. Each doubles the pause before its next try, up to 64 times the first.
-#[derive(Default)]
-struct Backoff(Option<(Error, Instant, u32)>);
-
-impl Backoff {
-    fn is_over(&self, now: Instant, first_pause: Duration) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|(_, failed, count)| now.since(*failed) >= first_pause.saturating_mul(1 << (*count).min(6)))
-    }
-
-    fn note<T>(&mut self, outcome: Result<T>, now: Instant) {
-        let count = self.0.as_ref().map_or(0, |(.., count)| count + 1);
-        self.0 = outcome
-            .inspect_err(|error| tracing::warn!(%error, "scheduled maintenance failed"))
-            .err()
-            .map(|error| (error, now, count));
-    }
-
-    fn error(&self) -> Option<Error> {
-        self.0.as_ref().map(|(error, ..)| error.clone())
     }
 }
 
@@ -152,9 +129,12 @@ impl Scheduler {
                 self.acquire_leadership(&mut leader).await;
             }
         };
+        let routines = Job::ALL.into_iter().filter_map(|job| Some(self.keep_running(job, job.routine()?)));
+        let routines = Vec::from_iter(routines);
         let outcome = tokio::select! {
             outcome = self.keep_flushing(&mut lease, stopped) => outcome,
             () = self.keep_tidying() => Ok(()),
+            _ = futures::future::join_all(routines) => Ok(()),
             () = keep_leading => Ok(()),
         };
         leader.resign().await;
@@ -279,6 +259,24 @@ impl Scheduler {
         };
         backlog.weighed = bytes.map_or(backlog.weighed, |bytes| (backlog.rows, bytes));
         backlog.weighed.1.saturating_mul(backlog.rows) / backlog.weighed.0.max(1)
+    }
+
+    async fn keep_running(&self, job: Job, mut routine: Box<dyn Routine>) {
+        let mut recorded = None;
+        loop {
+            pause(self.schedule.flush_interval.min(self.schedule.tidy_interval)).await;
+            if !self.leads.load(Relaxed) {
+                recorded = None;
+                self.report(job as usize, None);
+                continue;
+            }
+            let failure = routine.run(&self.engine, &self.schedule, Timing::Due).await.err();
+            let outcome = Some(failure.as_ref().map(Error::to_string));
+            if recorded != outcome && self.record(job, failure.as_ref()).await {
+                recorded = outcome;
+            }
+            self.report(job as usize, failure);
+        }
     }
 
     async fn keep_tidying(&self) {

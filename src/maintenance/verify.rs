@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 
 use crate::catalog::ListedFile;
-use crate::engine::{Engine, Output, Scan, ScanRows, first_duplicate, misplaced, places};
+use crate::engine::{Engine, Output, Scan, ScanRows, ViewReader, first_duplicate, misplaced, places};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::format::files::DataFile;
 use crate::format::ids::SnapshotId;
@@ -73,6 +73,14 @@ pub fn verify(engine: &Engine, deep: bool) -> BoxFuture<'_, Result<Vec<Error>>> 
             );
         }
         faults.extend(damaged.into_iter().map(|(_, fault)| fault));
+        // A view's query would only meet the same damage again.
+        let (reader, deep) = (ViewReader::new(engine, &view, Default::default()), deep && faults.is_empty());
+        for table in Vec::from_iter(view.definitions.materialized_views().filter(|table| table.damage.is_none())) {
+            faults.extend(match reader.verify(table, deep).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => Some(error),
+                outcome => fault(outcome)?,
+            });
+        }
         Ok(faults)
     })
 }

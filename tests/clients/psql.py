@@ -45,6 +45,12 @@ class Psql(Case):
             "CREATE TABLE u AS FROM t AT (VERSION => 2)": "SELECT 3",
             "ALTER TABLE u ADD s VARCHAR": "ALTER TABLE",
             "DROP TABLE u": "DROP TABLE",
+            "CREATE MATERIALIZED VIEW m AS SELECT sum(n) FROM t": "CREATE MATERIALIZED VIEW",
+            "INSERT INTO t VALUES (7)": "INSERT 0 1",
+            "FROM m": "20",
+            "REFRESH MATERIALIZED VIEW m": "REFRESH MATERIALIZED VIEW",
+            r"\dn": "main|rowlake",
+            "DROP MATERIALIZED VIEW m": "DROP MATERIALIZED VIEW",
         }
         self.assertEqual(self.psql(*tagged), list(tagged.values()))
 

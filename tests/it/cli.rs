@@ -123,6 +123,19 @@ fn each_statement_runs_as_it_arrives() {
 }
 
 #[test]
+fn status_fails_while_a_materialized_view_cannot_be_refreshed() {
+    let place = Place::sqlite();
+    let script = "CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW v AS SELECT 1 / n FROM t; INSERT INTO t VALUES (0)";
+    assert_eq!(run(&place, &["sql", script]).0, 0);
+    let (code, shown, _) = run(&place, &["status", "v"]);
+    assert!(code == 0 && shown.contains("behind     1 changed row"), "{shown}");
+    assert_eq!(run(&place, &["maintain"]).0, 1);
+    let (code, _, problem) = run(&place, &["status"]);
+    assert!(code == 1 && problem.contains("the last refresh of materialized view main.v failed"), "{problem}");
+    assert_eq!([&["sql", "DELETE FROM t"][..], &["maintain"], &["status"]].map(|words| run(&place, words).0), [0; 3]);
+}
+
+#[test]
 fn maintain_does_the_schedulers_jobs() {
     let place = Place::sqlite();
     assert_eq!(run(&place, &["maintain"]).0, 1, "it creates no lake");

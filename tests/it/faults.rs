@@ -19,6 +19,7 @@ on_both!(
     backups,
     restores,
     purges,
+    refreshes,
     a_commit_in_doubt_is_said_to_be
 );
 
@@ -101,6 +102,14 @@ async fn backups(place: Place) {
 
 async fn restores(place: Place) {
     fail_each_call(place, &[("", Operation::Restore)], 10).await;
+}
+
+async fn refreshes(place: Place) {
+    let create =
+        "CREATE MATERIALIZED VIEW sums AS SELECT id % 12, sum(v), max(id), count(DISTINCT v) FROM t GROUP BY 1";
+    let prepare = &format!("{create}; UPDATE t SET v = 2 WHERE id > 30; DELETE FROM t WHERE id > 55");
+    let cases = [("", Operation::Write(create)), (prepare, Operation::Write("REFRESH MATERIALIZED VIEW sums"))];
+    fail_each_call(place, &cases, 5).await;
 }
 
 async fn purges(place: Place) {
@@ -270,6 +279,8 @@ impl Trial {
         contents.extend(lake.run("SELECT count(data_file), count(delete_file) FROM list_files('t')").await);
         contents.push(lake.run("SELECT rowid, * FROM t ORDER BY rowid").await.join(", "));
         contents.extend(lake.attempt("SELECT count(*), sum(id), sum(v) FROM adopted").await.unwrap_or_default());
+        contents.extend(lake.run("SELECT rows_behind FROM materialized_views()").await);
+        contents.extend(lake.attempt("FROM sums ORDER BY 1").await.unwrap_or_default());
         if let Operation::Export(format) = self.operation {
             contents.extend(self.read_export(format).await);
         }

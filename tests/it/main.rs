@@ -44,6 +44,7 @@ mod limits;
 mod maintenance;
 #[cfg(all(unix, feature = "cli"))]
 mod manual;
+mod materialized;
 mod metrics;
 mod model;
 mod once;

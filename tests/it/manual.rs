@@ -78,6 +78,11 @@ fn keyed_tables() {
 }
 
 #[test]
+fn materialized_views() {
+    check("docs/materialized-views.md");
+}
+
+#[test]
 fn importing() {
     check("docs/import.md");
 }

@@ -98,6 +98,7 @@ scripts!(
     keys,
     lineage,
     maintenance,
+    materialized,
     merge,
     names,
     nested,

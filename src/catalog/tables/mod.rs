@@ -15,6 +15,7 @@ mod jobs;
 mod leases;
 mod mappings;
 mod marks;
+mod materialized;
 mod options;
 mod partitions;
 mod routines;

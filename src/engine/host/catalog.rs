@@ -13,7 +13,7 @@ use datafusion::logical_expr::TableType;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::engine::{Engine, LakeTable};
+use crate::engine::{Engine, LakeTable, ViewTable};
 use crate::error::error;
 use crate::format::definitions::Definition;
 use crate::format::names::TableName;
@@ -101,7 +101,7 @@ fn refuse_ddl<T>(what: String) -> Result<T> {
 
 impl CatalogProvider for LakeCatalog {
     fn schema_names(&self) -> Vec<String> {
-        self.engine.cached_view().definitions.schemas().map(|schema| schema.name.clone()).collect()
+        self.engine.cached_view().definitions.listed_schemas().map(|schema| schema.name.clone()).collect()
     }
 
     /// Any name gets a provider, since another process may have just created the schema.
@@ -141,6 +141,9 @@ impl SchemaProvider for LakeSchema {
             StatementPin { pins: pins.clone(), lookup: all.lookups }
         };
         Ok(match view.definitions.find(&name) {
+            Some(Definition::Table(table)) if table.is_materialized_view() => {
+                Some(Arc::new(ViewTable::hosted(engine.clone(), table.clone(), pin)))
+            }
             Some(Definition::Table(table)) => Some(Arc::new(LakeTable::hosted(engine.clone(), table.clone(), pin))),
             Some(Definition::View(stored)) => Some(engine.planner().view(engine, view.clone(), stored, pin).await?),
             _ => None,
@@ -148,8 +151,13 @@ impl SchemaProvider for LakeSchema {
     }
 
     async fn table_type(&self, name: &str) -> Result<Option<TableType>> {
-        let kind =
-            |found: &Definition| if matches!(found, Definition::View(_)) { TableType::View } else { TableType::Base };
+        let kind = |found: &Definition| {
+            if found.as_table().is_none_or(|table| table.is_materialized_view()) {
+                TableType::View
+            } else {
+                TableType::Base
+            }
+        };
         Ok(self.catalog.engine.cached_view().definitions.find(&TableName::new(&self.name, name)).map(kind))
     }
 

@@ -14,11 +14,11 @@ use datafusion::prelude::SessionContext;
 
 use super::enclosed::Enclosed;
 use super::{prepared, recover, refusal};
-use crate::engine::LakeTable;
 use crate::engine::optimizer::plans;
 use crate::engine::optimizer::rules::{self, Logical};
 use crate::engine::optimizer::typing::Typer;
 use crate::engine::write::change::hosted;
+use crate::engine::{LakeTable, ViewTable};
 
 /// Adds the hooks, unless the context has them. They leave any other statement as it is.
 pub fn hook_into(context: &SessionContext, relations: Arc<dyn RelationPlanner>) -> Result<()> {
@@ -49,8 +49,11 @@ pub fn state_for(host: &SessionState) -> SessionState {
 }
 
 fn is_lakes(source: &Arc<dyn TableSource>) -> bool {
-    source_as_provider(source)
-        .is_ok_and(|table| table.is::<LakeTable>() || table.downcast_ref::<Enclosed>().is_some_and(|rows| rows.is_view))
+    source_as_provider(source).is_ok_and(|table| {
+        table.is::<LakeTable>()
+            || table.is::<ViewTable>()
+            || table.downcast_ref::<Enclosed>().is_some_and(|rows| rows.is_view)
+    })
 }
 
 pub fn names_lake(plan: &LogicalPlan) -> bool {

@@ -15,6 +15,11 @@ impl Engine {
         })
     }
 
+    /// A handle for running SQL that someone else has stored, who may not have been allowed any file.
+    pub fn without_files(&self) -> Result<Self> {
+        Ok(Self { allowlist: self.allowlist.narrowed_to(&[])?, ..self.clone() })
+    }
+
     pub fn is_confined(&self) -> bool {
         self.allowlist.is_confined()
     }

@@ -140,6 +140,7 @@ impl Transaction {
         let (columns, _) = self.engine.state().catalog.connection().await?.column_history(table.id).await?;
         let (seen, inlined, retired) =
             (history.data.unheld(), inlined.into_values().collect(), Arc::new(Retired { files, columns }));
+        self.invalidate_views(table)?;
         self.record(Change::Amend(table.clone(), Arc::new(Amendment { seen, inlined, retired, successors })))
     }
 

@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::ObjectName;
 
 use super::{Inferred, SessionValues};
-use crate::engine::{Engine, LakeTable, Overlay, Reads, StatementPin};
+use crate::engine::{Engine, LakeTable, Overlay, Reads, Sources, StatementPin, ViewReader, ViewTable};
 use crate::error::{Error, Result, bail, error, sqlstate};
 use crate::format::definitions::Definitions;
 use crate::format::ids::{TableId, ViewId};
@@ -41,6 +41,8 @@ pub struct Context<'a> {
     pub within: Vec<ViewId>,
     /// For a view in a host's context, its statement's way to one snapshot.
     pub pin: Option<StatementPin>,
+    /// For a materialized view, what stands in for its tables and learns what it uses.
+    pub sources: Option<Arc<Sources>>,
     /// Where to note the parameters' types, if the statement is planned only to find them.
     pub inferred: Option<Inferred>,
     /// `None` for stored SQL outside any session.
@@ -106,6 +108,7 @@ impl<'a> Context<'a> {
             statement_state: OnceLock::new(),
             within: Vec::new(),
             pin: None,
+            sources: None,
             inferred: None,
             session: None,
             temporary: None,
@@ -151,6 +154,18 @@ impl<'a> Context<'a> {
         let overlay = self.overlays.get(&table.id).cloned().unwrap_or_default();
         let provider = LakeTable::at(self.engine.clone(), table.clone(), &self.view).over(overlay);
         self.reads.iter().fold(provider, |provider, reads| provider.noting(reads.clone()))
+    }
+
+    /// The same for a materialized view.
+    pub fn view_provider(&self, view: &Arc<Table>) -> ViewTable {
+        match &self.pin {
+            Some(pin) => ViewTable::hosted(self.engine.clone(), view.clone(), pin.clone()),
+            None => ViewTable::at(
+                ViewReader::new(self.engine, &self.view, self.overlays.clone()),
+                view.clone(),
+                self.reads.clone(),
+            ),
+        }
     }
 
     /// Where the statement's expressions and queries find their names.

@@ -12,7 +12,7 @@ use super::Scope;
 use super::context::{TEMPORARY, parts};
 use super::relation::{Relation, Visibility};
 use super::scope::typer;
-use crate::engine::{LakeTable, Output};
+use crate::engine::{LakeTable, Output, ViewReader, ViewTable};
 use crate::error::{Result, bail, error};
 use crate::format::definitions::Definition;
 use crate::format::names::{INFORMATION_SCHEMA, fold};
@@ -82,7 +82,9 @@ impl Scope<'_> {
         let at_snapshot = |error: crate::error::Error| {
             if point.is_some() { error.context(format_args!("at snapshot {}", view.snapshot.id)) } else { error }
         };
+        let sources = context.sources.as_ref().filter(|_| point.is_none());
         if let Some(Definition::View(stored)) = view.definitions.find(&name) {
+            sources.iter().for_each(|sources| sources.note(Definition::View(stored.clone())));
             return Ok(context
                 .bind_view(self.binder, stored, point.map(|_| view.clone()))
                 .await
@@ -91,6 +93,21 @@ impl Scope<'_> {
         }
         let table = view.definitions.table(&name).map_err(at_snapshot)?;
         table.check_readable()?;
+        if let Some(sources) = sources {
+            let mut rows = self.scan(sources.placeholder(table), path, alias)?;
+            let mut ids = table.columns().iter().map(|column| column.id);
+            rows.columns.retain(|_| ids.next() <= Some(sources.last_column(table)));
+            return Ok(rows);
+        }
+        if table.is_materialized_view() {
+            let provider = match point {
+                None => context.view_provider(table),
+                Some(_) => {
+                    ViewTable::at(ViewReader::new(context.engine, &view, Default::default()), table.clone(), None)
+                }
+            };
+            return self.scan(Arc::new(provider), path, alias);
+        }
         let provider = if point.is_none() {
             context.provider(table)
         } else {

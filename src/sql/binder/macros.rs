@@ -79,7 +79,12 @@ impl<'a> Scope<'a> {
             [only] => vec![TableName::new(self.context.schema, only), TableName::new(MAIN_SCHEMA, only)],
             _ => vec![self.context.table_name_in(definitions, &parts).ok()?],
         };
-        names.iter().find_map(|name| definitions.find_macro(name, kind)).cloned()
+        let found = names.iter().find_map(|name| definitions.find_macro(name, kind))?;
+        self.context
+            .sources
+            .iter()
+            .for_each(|sources| sources.note(crate::format::definitions::Definition::Macro(found.clone())));
+        Some(found.clone())
     }
 
     pub(super) fn is_parameter(&self, name: &str) -> bool {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::{FunctionRegistry, SessionState};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
 
 use super::context::Context;
 use crate::engine::host::enclosed::Enclosed;
-use crate::engine::{Engine, Memory, OwnFunction, Planner, StatementPin, Workers};
+use crate::engine::{Engine, Memory, OwnFunction, Planner, Sources, StatementPin, Workers};
 use crate::error::Result;
 use crate::format::names::MAIN_SCHEMA;
 use crate::format::routines::SqlView;
@@ -82,6 +82,19 @@ impl Planner for SqlPlanner {
             let state = self.state();
             let context = Context { pin: Some(pin), ..Context::new(engine, at, MAIN_SCHEMA, &state) };
             context.plan_view(view).await.map(Enclosed::view)
+        })
+    }
+
+    fn view_over<'a>(
+        &'a self,
+        engine: &'a Engine,
+        at: Arc<LakeSnapshot>,
+        view: &'a SqlView,
+        sources: Arc<Sources>,
+    ) -> BoxFuture<'a, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let state = self.state();
+            Context { sources: Some(sources), ..Context::new(engine, at, MAIN_SCHEMA, &state) }.plan_view(view).await
         })
     }
 }

@@ -114,6 +114,7 @@ impl<'a> Scope<'a> {
         text: &Source,
         call: Option<&'a Call<'a>>,
     ) -> Self {
+        context.sources.iter().for_each(|sources| sources.note_words(text.words()));
         Self {
             is_stored: true,
             call,

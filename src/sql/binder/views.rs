@@ -49,6 +49,7 @@ impl Context<'_> {
             if past.is_none() {
                 (inner.overlays, inner.reads, inner.pin) =
                     (self.overlays.clone(), self.reads.clone(), self.pin.clone());
+                inner.sources = self.sources.clone();
             }
             inner.session = self.session;
             // Using a view must not run a procedure.

@@ -15,7 +15,7 @@ use crate::maintenance::{self, Job};
 use crate::sql::binder::context::Context;
 use crate::sql::results::{batch, ints, texts};
 
-fn times<R>(rows: &[R], time: impl Fn(&R) -> Option<Instant>) -> Result<ArrayRef> {
+pub(super) fn times<R>(rows: &[R], time: impl Fn(&R) -> Option<Instant>) -> Result<ArrayRef> {
     ColumnType::from(LeafType::TimestampTz)
         .build(rows.iter().map(|row| Ok(time(row).map(|time| Value::Int(time.0.into())))))
 }

@@ -60,7 +60,11 @@ impl<'a> Entry<'a> {
 pub async fn list(context: &Context<'_>, function: &str) -> Result<RecordBatch> {
     let mut all = Vec::new();
     for (catalog, holder) in catalogs(context) {
-        all.extend(holder.view.definitions.all().map(|definition| Entry { catalog, holder, definition }));
+        all.extend(holder.view.definitions.all().filter(|found| found.is_listed()).map(|definition| Entry {
+            catalog,
+            holder,
+            definition,
+        }));
     }
     let only = |test: fn(&Entry<'_>) -> bool| Vec::from_iter(all.iter().copied().filter(test));
     match function {

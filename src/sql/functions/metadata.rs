@@ -67,7 +67,7 @@ pub async fn table_info(context: &Context<'_>, arguments: Arguments) -> Result<R
     connection.begin_read().await?;
     let totals = connection.file_totals(context.view.snapshot.id).await?;
     connection.end().await;
-    let tables = context.view.definitions.tables();
+    let tables = context.view.definitions.listed_tables();
     let rows: Vec<_> = tables.map(|table| (table, totals.get(&table.id).copied().unwrap_or_default())).collect();
     let uuids = rows.iter().map(|(table, _)| Ok(Some(Value::Bytes(table.uuid.as_bytes()[..].into()))));
     batch([

@@ -7,6 +7,7 @@ mod external;
 mod health;
 mod history;
 mod listings;
+mod materialized;
 mod metadata;
 mod procedures;
 mod status;
@@ -62,7 +63,7 @@ const ADD_DATA_FILES: &str = "add_data_files";
 
 /// The other functions, for suggesting one.
 const OTHERS: &str = "snapshots current_snapshot last_committed_snapshot table_info table_status list_files options \
-    macros table_history \
+    macros materialized_views table_history \
     table_changes table_insertions table_deletions tags producers set_producer set_commit_message add_data_files \
     metrics check_health jobs history_status read_csv read_json read_parquet range generate_series";
 
@@ -174,6 +175,7 @@ async fn lake_function(scope: &Scope<'_>, name: &ObjectName, arguments: &[Functi
         "table_status" => Box::pin(status::table_status(context, arguments)).await?,
         "metrics" => health::metrics(context, arguments)?,
         "check_health" => Box::pin(health::check_health(context, arguments)).await?,
+        "materialized_views" => Box::pin(materialized::list(context, arguments)).await?,
         "jobs" => Box::pin(health::jobs(context, arguments)).await?,
         "history_status" => Box::pin(health::history_status(context, arguments)).await?,
         "list_files" => metadata::list_files(context, arguments).await?,

@@ -43,7 +43,7 @@ fn histogram(status: &Status) -> Fields {
 
 pub async fn table_status(context: &Context<'_>, mut arguments: Arguments) -> Result<RecordBatch> {
     let tables: Vec<_> = match arguments.remaining() {
-        0 => context.view.definitions.tables().cloned().collect(),
+        0 => context.view.definitions.listed_tables().cloned().collect(),
         _ => vec![history::named_table(context, &mut arguments)?],
     };
     arguments.finish()?;

@@ -73,7 +73,7 @@ impl Command {
                     Some(Self::Sequence(change))
                 }
                 "SHOW" => Grammar::new(&tokens).show()?.map(Self::Show),
-                "ALTER" | "COMMENT" | "CREATE" | "DROP" | "RESTORE" => {
+                "ALTER" | "COMMENT" | "CREATE" | "DROP" | "REFRESH" | "RESTORE" => {
                     Grammar::new(&tokens).definition()?.map(Self::Define)
                 }
                 "CHECKPOINT" | "FORCE" | "OPTIMIZE" | "PURGE" | "VACUUM" => {

@@ -25,12 +25,14 @@ impl Source {
         self.count(name) > 0
     }
 
+    /// Its names and its keywords.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|token| if let Token::Word(word) = &token.token { Some(&*word.value) } else { None })
+    }
+
     /// How often it does.
     pub fn count(&self, name: &str) -> usize {
-        self.0
-            .iter()
-            .filter(|token| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name)))
-            .count()
+        self.words().filter(|word| word.eq_ignore_ascii_case(name)).count()
     }
 
     /// The highest `n` of any `$n`.

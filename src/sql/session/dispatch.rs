@@ -92,7 +92,7 @@ impl Session {
                 self.values.sequences = pending;
                 Ok(Output::Done)
             }
-            Command::Define(definition) => self.write(WriteStatement::Define(definition), params, stop).boxed().await,
+            Command::Define(definition) => self.define(definition, stop).boxed().await,
             Command::Show(show) => {
                 let context = self.reading(params).boxed().await?;
                 Ok(results::frame(context.state(), describe::show(&context, show)?)?.into())

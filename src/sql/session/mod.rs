@@ -7,6 +7,7 @@
 pub mod control;
 mod dispatch;
 pub mod labels;
+mod materialized;
 mod settings;
 #[cfg(feature = "server")]
 pub mod statement;

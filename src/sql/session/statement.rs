@@ -187,7 +187,7 @@ impl Session {
     pub(crate) async fn relations(&mut self) -> Result<(Vec<String>, Vec<Relation>)> {
         let context = self.reading(&[]).await?;
         Ok((
-            context.view.definitions.schemas().map(|schema| schema.name.clone()).collect(),
+            context.view.definitions.listed_schemas().map(|schema| schema.name.clone()).collect(),
             describe::relations(&context).await,
         ))
     }

@@ -134,6 +134,9 @@ pub fn create_statement(context: &Context<'_>, relation: &Definition) -> String 
             clause("", view.aliases.iter().map(|alias| quote_if_needed(alias)).collect()),
             view.sql
         ),
+        Definition::Table(table) if let Ok((view, _)) = table.materialized_view() => {
+            super::define::materialized::create_statement(&qualified(&table.name), &view)
+        }
         Definition::Table(table) => {
             let sort_key = |key: &SortKey| {
                 format!(
@@ -250,7 +253,7 @@ pub async fn information(context: &Context<'_>, name: &str) -> Result<Arc<dyn Ta
 }
 
 fn schemata(definitions: &Definitions) -> Result<RecordBatch> {
-    let schemas: Vec<_> = definitions.schemas().collect();
+    let schemas: Vec<_> = definitions.listed_schemas().collect();
     batch([
         ("catalog_name", texts(&schemas, |_| Some(CATALOG))),
         ("schema_name", texts(&schemas, |schema| Some(&schema.name))),
@@ -262,8 +265,11 @@ fn tables(context: &Context<'_>) -> Result<RecordBatch> {
     for (catalog, holder) in catalogs(context) {
         let (definitions, kind) =
             (&holder.view.definitions, if catalog == CATALOG { "BASE TABLE" } else { "LOCAL TEMPORARY" });
-        let relations = definitions.schemas().flat_map(|schema| definitions.relations(schema.id));
+        let relations = definitions.listed_schemas().flat_map(|schema| definitions.relations(schema.id));
         rows.extend(relations.filter_map(|found| match found {
+            Definition::Table(table) if table.is_materialized_view() => {
+                Some((catalog, &table.name, "MATERIALIZED VIEW", &table.tags))
+            }
             Definition::Table(table) => Some((catalog, &table.name, kind, &table.tags)),
             Definition::View(view) => Some((catalog, &view.name, "VIEW", &view.tags)),
             _ => None,
@@ -300,8 +306,12 @@ pub struct Relation {
 
 pub async fn relations(context: &Context<'_>) -> Vec<Relation> {
     let mut relations = Vec::new();
-    for found in
-        context.view.definitions.all().filter(|found| !matches!(found, Definition::Macro(_))).collect::<Vec<_>>()
+    for found in context
+        .view
+        .definitions
+        .all()
+        .filter(|found| found.is_listed() && !matches!(found, Definition::Macro(_)))
+        .collect::<Vec<_>>()
     {
         let (Some((_, name)), is_view) = (found.place(), matches!(found, Definition::View(_))) else { continue };
         // A view that cannot be planned has no columns to list, and says why when it is used. One

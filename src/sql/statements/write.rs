@@ -76,10 +76,11 @@ impl<'a> WriteStatement<'a> {
 
     /// The tables that it changes or drops.
     pub fn targets(self) -> Vec<&'a ObjectName> {
-        use grammar::Definition::{Alter, Restore};
+        use grammar::Definition::{Alter, Materialized, Restore};
+        use grammar::Materialized::Refresh;
         match self {
             WriteStatement::Standard(_, Statement::Insert(Insert { table: TableObject::TableName(name), .. }))
-            | WriteStatement::Define(Alter { name, .. } | Restore(name, _))
+            | WriteStatement::Define(Alter { name, .. } | Restore(name, _) | Materialized(Refresh { name, .. }))
             | WriteStatement::Copy(Incoming { table: name, .. }) => vec![name],
             WriteStatement::Standard(_, Statement::Truncate(truncate)) => {
                 truncate.table_names.iter().map(|table| &table.name).collect()

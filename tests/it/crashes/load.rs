@@ -1,6 +1,6 @@
 //! Writes whose outcomes are noted, and the check that a lake holds exactly those that it should.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -10,8 +10,9 @@ use rowlake::{Cleanup, ErrorKind, Lake, Result, Schedule};
 use crate::support::{Sql, assert_sound, ids};
 
 /// The rows of write `w` have the ids from `100 * w` on. Some writes also count themselves in `tally`,
-/// under one of a few keys.
+/// under one of a few keys. A scheduler keeps refreshing the view `sizes`.
 pub const TABLES: &str = "CREATE TABLE t (id BIGINT); CREATE TABLE tally (k BIGINT PRIMARY KEY, n BIGINT); \
+    CREATE MATERIALIZED VIEW sizes AS SELECT id / 100 AS write, count(*), count(DISTINCT id) FROM t GROUP BY 1; \
     CALL set_option('data_inlining_row_limit', 10)";
 
 /// Does every job many times a second.
@@ -112,6 +113,9 @@ impl Outcomes {
     pub async fn check(&self, lake: &Lake) {
         let query = "SELECT id / 100, count(*), count(DISTINCT id) FROM t GROUP BY 1";
         let found: Vec<(i64, i64, i64)> = lake.session().query(query, &[]).await.unwrap();
+        let viewed: Vec<(i64, i64, i64)> = lake.session().query("FROM sizes", &[]).await.unwrap();
+        assert_eq!(BTreeSet::from_iter(&viewed), BTreeSet::from_iter(&found));
+        assert_eq!(viewed.len(), found.len());
         let mut absent = self.0.lock().clone();
         for &(write, rows, distinct) in &found {
             assert_eq!([rows, distinct], [size(write); 2], "the rows of write {write}");

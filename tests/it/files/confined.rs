@@ -19,6 +19,21 @@ fn ways_to_name(file: &str) -> [String; 9] {
     ]
 }
 
+/// The macro takes the place of the function when the view is next refreshed.
+#[tokio::test]
+async fn a_materialized_view_does_not_get_out_by_the_scheduler() {
+    let desk = Desk::new().await;
+    let (open, secret) = (desk.put("open/a.csv", "n\n1\n"), desk.put("secret.csv", "value\n7\n"));
+    let lake = desk.lake.confined_to(&[&desk.path("open")]).await.unwrap();
+    let create = |rows: &str| {
+        format!("CREATE MATERIALIZED VIEW v WITH (refresh = 'full', target_lag = '0 seconds') AS FROM {rows}")
+    };
+    lake.fails(&create(&format!("read_csv('{open}')")), ErrorKind::Denied, "cannot have a target_lag").await;
+    lake.run(&format!("{}; CREATE MACRO range(n) AS TABLE FROM read_csv('{secret}')", create("range(1)"))).await;
+    assert_error(desk.lake.maintain_once(&Default::default()).await, ErrorKind::Denied, "secret.csv");
+    assert_eq!(lake.one("FROM v").await, "0");
+}
+
 #[tokio::test]
 async fn no_statement_gets_out_of_its_folders() {
     let desk = Desk::new().await;

@@ -100,7 +100,8 @@ impl Run {
     async fn step(&mut self) {
         let handle = self.seed().pick([0, 0, 0, 1, 1, 2]);
         match self.seed().within(0..100) {
-            0..52 => drop(self.write(handle).await),
+            0..50 => drop(self.write(handle).await),
+            50..52 => self.view(handle).await,
             52..64 => self.transaction(handle).await,
             64..79 => self.move_rows(handle).await,
             79..86 => self.forget(handle).await,
@@ -199,6 +200,24 @@ impl Run {
                 self.record(handle, self.world(), 0).await;
             }
         }
+    }
+
+    /// A materialized view of all of a table follows it for a while. It would keep the table from being altered.
+    async fn view(&mut self, handle: usize) {
+        let world = self.world();
+        let Some((&id, table)) = self.seed().try_pick(&world.0) else { return };
+        self.run(handle, &format!("CREATE MATERIALIZED VIEW viewed AS FROM {}", table.name())).await;
+        for _ in 0..8 {
+            let (other, statement) = (self.seed().pick(0..3), self.generator.statement(&self.world()));
+            match self.seed().within(0..6) {
+                0 => self.move_rows(other).await,
+                1 => drop(self.run(other, "REFRESH MATERIALIZED VIEW viewed").await),
+                _ if statement.kind != Kind::Define => self.commit(other, statement).await,
+                _ => continue,
+            }
+            assert_eq!(self.handles[handle].run("FROM viewed ORDER BY k").await, self.world().0[&id].listed());
+        }
+        self.run(handle, "DROP MATERIALIZED VIEW viewed").await;
     }
 
     async fn move_rows(&mut self, handle: usize) {

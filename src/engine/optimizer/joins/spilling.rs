@@ -50,6 +50,7 @@ pub fn can_repeat(query: &LogicalPlan) -> bool {
     let runs_once = &mut |node: &LogicalPlan| match node {
         LogicalPlan::TableScan(scan) => !source_as_provider(&scan.source).is_ok_and(|table| {
             table.is::<LakeTable>()
+                || table.is::<crate::engine::ViewTable>()
                 || table.is::<Kept>()
                 || table.is::<MemTable>()
                 || table.is::<GenerateSeriesTable>()

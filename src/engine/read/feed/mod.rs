@@ -5,8 +5,10 @@
 
 mod events;
 mod follow;
+mod net;
 mod rows;
 
 pub use events::{deleted_row_ids, deletions_from, insertions};
 pub use follow::{ChangeBatch, ChangeStream};
+pub use net::NetChange;
 pub use rows::{Feed, FeedKind};

@@ -23,6 +23,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
 use super::{Action, Clause, RowChange, When};
 use crate::commit::Origin;
+use crate::engine::ViewTable;
 use crate::engine::forward;
 use crate::engine::host::statement::state_for;
 use crate::engine::optimizer::physical::state_of;
@@ -38,13 +39,15 @@ pub(super) fn lake_table(source: &Arc<dyn TableSource>) -> Option<LakeTable> {
 pub fn rebind(plan: LogicalPlan, transaction: &Transaction) -> Result<LogicalPlan> {
     let rebound = plan.transform_up_with_subqueries(|node| {
         let LogicalPlan::TableScan(scan) = &node else { return Ok(Transformed::no(node)) };
-        Ok(match lake_table(&scan.source).and_then(|table| table.rebound(transaction)) {
-            Some(table) => Transformed::yes(LogicalPlan::TableScan(TableScan {
-                source: provider_as_source(Arc::new(table?)),
-                ..scan.clone()
-            })),
-            None => Transformed::no(node),
-        })
+        let view = source_as_provider(&scan.source)
+            .ok()
+            .and_then(|table| table.downcast_ref::<ViewTable>()?.rebound(transaction));
+        let source = match (lake_table(&scan.source).and_then(|table| table.rebound(transaction)), view) {
+            (Some(table), _) => provider_as_source(Arc::new(table?)),
+            (_, Some(view)) => provider_as_source(Arc::new(view)),
+            _ => return Ok(Transformed::no(node)),
+        };
+        Ok(Transformed::yes(LogicalPlan::TableScan(TableScan { source, ..scan.clone() })))
     });
     rebound.data()
 }

@@ -6,6 +6,7 @@ use super::Transaction;
 use crate::engine::{Matching, Output, time_column};
 use crate::error::{Result, bail};
 use crate::format::definitions::Definition;
+use crate::format::materialized::VIEW_TAG;
 use crate::format::names::TableName;
 use crate::format::options::{Options, Scope, TIME_COLUMN};
 use crate::format::partition::Spec;
@@ -21,7 +22,7 @@ impl Transaction {
             last_column: model.last_column,
             partitioning: model.partitioning.clone().map(|spec| Spec { id: self.new_id(), ..spec }),
             sorting: model.sorting.clone().map(|spec| Spec { id: self.new_id(), ..spec }),
-            tags: model.tags.clone(),
+            tags: model.tags.clone().into_iter().filter(|(key, _)| !key.starts_with(VIEW_TAG)).collect(),
             column_comments: model.column_comments.clone(),
             ..Table::clone(&fresh)
         };
@@ -41,6 +42,7 @@ impl Transaction {
         if self.view.definitions.schema(schema)?.id == table.schema_id {
             return Ok(table.clone());
         }
+        table.check_not_derived("moved to another schema; create it there")?;
         let oldest = self.engine.state().catalog.connection().await?.oldest_tombstones().await?;
         if self.tombstones.contains_key(&table.id) || oldest.into_iter().any(|(id, _)| id == table.id) {
             bail!(Unsupported, "moving table {} is not supported while it has tombstones of deleted keys", table.name);

@@ -44,7 +44,12 @@ impl Transaction {
             if !cascade {
                 bail!(Invalid, "schema {} still holds {held}; add CASCADE to drop it too", schema.name);
             }
-            self.undefine(held)?;
+            match held.as_table().filter(|table| table.is_materialized_view()) {
+                // It has gone with something that it needed.
+                _ if self.view.definitions.by_id(held.id()).is_none() => {}
+                Some(view) => self.drop_view(view, true)?,
+                None => self.cascading(true, |this| this.undefine(held))?,
+            }
         }
         self.undefine(&Definition::Schema(schema.clone()))
     }
@@ -119,6 +124,7 @@ impl Transaction {
     }
 
     fn put(&mut self, id: i64, new: Option<Definition>) -> Result<()> {
+        self.guard_views(id, new.as_ref())?;
         let previous = std::mem::replace(&mut self.edit(id)?.new, new.clone());
         let definitions = Arc::make_mut(&mut Arc::make_mut(&mut self.view).definitions);
         previous.iter().for_each(|previous| definitions.remove(previous));

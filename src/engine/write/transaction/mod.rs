@@ -41,6 +41,7 @@ use super::destination::Destination;
 use super::returned::Returned;
 use crate::commit::{Change, Commit, Edit, NewRows, Origin, Position, Tombstones};
 use crate::engine::Engine;
+use crate::engine::views::ViewAccess;
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::format::batches;
 use crate::format::ids::{SnapshotId, TableId};
@@ -90,6 +91,7 @@ pub struct Transaction {
     held_bytes: usize,
     /// The last id given to something created here.
     last_id: i64,
+    pub(in crate::engine) view_access: ViewAccess,
 }
 
 impl Engine {
@@ -121,6 +123,7 @@ impl Engine {
             staged,
             held_bytes: 0,
             last_id: 0,
+            view_access: ViewAccess::None,
         }
     }
 }
@@ -130,6 +133,9 @@ impl Transaction {
     pub fn check_rows_writable(&self, table: &Table) -> Result<()> {
         self.engine.committer()?;
         table.check_readable()?;
+        if self.origin != Origin::Maintenance && self.view_access != ViewAccess::Owner {
+            table.check_not_derived("written to")?;
+        }
         table.partition_keys().map(drop)
     }
 

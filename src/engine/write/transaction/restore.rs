@@ -22,6 +22,7 @@ impl Transaction {
             .table(name)
             .or_else(|error| renamed.ok_or_else(|| error.context(format_args!("at snapshot {}", then.snapshot.id))))?;
         old.check_readable()?;
+        old.check_not_derived("restored")?;
         present.into_iter().try_for_each(|table| table.check_rows_removable("restored"))?;
         let data = self.engine.state().table(old.id, then.snapshot.id).await?;
         let table = match present {

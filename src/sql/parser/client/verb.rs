@@ -95,6 +95,8 @@ pub fn tag(source: &Source) -> String {
             verb.filter(|verb| verb != "from").unwrap_or_else(|| "select".to_owned())
         }
         ["truncate", ..] => "truncate table".to_owned(),
+        [verb @ "create", "or", "replace", "materialized", ..]
+        | [verb @ ("create" | "drop" | "alter" | "refresh"), "materialized", ..] => format!("{verb} materialized view"),
         [verb @ ("create" | "drop" | "alter"), "or", "replace", object, ..]
         | [verb @ ("create" | "drop" | "alter"), object, ..] => format!("{verb} {object}"),
         ["describe" | "desc", ..] => "show".to_owned(),

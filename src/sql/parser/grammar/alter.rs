@@ -12,7 +12,7 @@ const NO_REORDERING: &str = "reordering columns is not supported: DuckDB moves a
 impl Grammar<'_> {
     pub(super) fn comment(&mut self) -> Result<Definition> {
         let (is_view, is_column) = (self.take("VIEW"), self.take("COLUMN"));
-        if !(is_view || is_column || self.take("TABLE")) {
+        if !(is_view || is_column || self.take("TABLE") || self.take("MATERIALIZED VIEW")) {
             bail!(
                 Unsupported,
                 "COMMENT ON {} is not supported, only on a table, a view or a column",
@@ -80,10 +80,8 @@ impl Grammar<'_> {
             self.one_or_several(|this| this.added_column(if_not_exists))?
         } else if self.take("DROP COLUMNS") || self.take("DROP COLUMN") || self.take("DROP") {
             let if_exists = self.take("IF EXISTS");
-            let dropped = self.one_or_several(|this| Ok(Alteration::Drop { path: this.path()?, if_exists }))?;
-            // Nothing depends on a column in a way that these could act on.
-            let _ = self.take("CASCADE") || self.take("RESTRICT");
-            dropped
+            let (paths, cascade) = (self.one_or_several(Self::path)?, self.cascade());
+            paths.into_iter().map(|path| Alteration::Drop { path, if_exists, cascade }).collect()
         } else if self.take("RENAME TO") {
             vec![Alteration::Rename(self.word()?)]
         } else if self.take("SET SCHEMA") {

@@ -7,6 +7,7 @@
 mod alter;
 mod copy;
 mod maintain;
+mod materialized;
 mod routines;
 mod sequences;
 mod settings;
@@ -18,6 +19,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 pub use alter::take_table_clauses;
 pub use copy::{Copying, Direction};
+pub use materialized::Materialized;
 pub use sequences::SequenceChange;
 pub use settings::{SESSION_SETTINGS, Setting, TIME_ZONE};
 pub use tree::{Alteration, Definition, Existing, MacroOverload, Maintain, Moment, Path, Show};
@@ -112,7 +114,10 @@ impl<'a> Grammar<'a> {
     }
 
     pub fn show(&mut self) -> Result<Option<Show>> {
-        let show = if self.take("SHOW CREATE TABLE") || self.take("SHOW CREATE VIEW") {
+        let show = if self.take("SHOW CREATE TABLE")
+            || self.take("SHOW CREATE VIEW")
+            || self.take("SHOW CREATE MATERIALIZED VIEW")
+        {
             Show::Create
         } else if self.take("SHOW TBLPROPERTIES") {
             Show::Properties
@@ -170,22 +175,36 @@ impl<'a> Grammar<'a> {
 
     /// `None` if the statement is of another kind.
     pub fn definition(&mut self) -> Result<Option<Definition>> {
-        let definition = if self.take("ALTER TABLE") {
+        let definition = if self.take("ALTER TABLE") || self.take("ALTER MATERIALIZED VIEW") {
             self.alter(false)?
         } else if self.take("ALTER VIEW") {
             self.alter(true)?
+        } else if self.take("REFRESH") {
+            Definition::Materialized(self.refresh()?)
+        } else if self.take("DROP MATERIALIZED VIEW") {
+            Definition::Materialized(self.drop_materialized()?)
         } else if self.take("RESTORE") {
             self.restore()?
         } else if self.take("COMMENT ON") {
             self.comment()?
         } else if self.take("DROP MACRO") || self.take("DROP FUNCTION") {
             let kind = if self.take("TABLE") { MacroKind::Table } else { MacroKind::Scalar };
-            Definition::DropMacro { kind, if_exists: self.take("IF EXISTS"), name: self.name()? }
+            Definition::DropMacro {
+                kind,
+                if_exists: self.take("IF EXISTS"),
+                name: self.name()?,
+                cascade: self.cascade(),
+            }
         } else if self.take("CREATE") {
             let replaces = self.take("OR REPLACE");
             let is_temporary = self.temporary();
             if self.take("TABLE") {
                 return self.create_like(replaces, is_temporary);
+            }
+            if !is_temporary && self.take("MATERIALIZED VIEW") {
+                let existing = self.existing(replaces)?;
+                let create = self.create_materialized(existing)?;
+                return self.end(Definition::Materialized(create));
             }
             let is_view = self.take("VIEW");
             if is_temporary || !(is_view || self.take("MACRO") || self.take("FUNCTION")) {

@@ -38,8 +38,10 @@ pub enum Definition {
         name: ObjectName,
         kind: MacroKind,
         if_exists: bool,
+        cascade: bool,
     },
     Restore(ObjectName, Box<Moment>),
+    Materialized(super::Materialized),
 }
 
 pub enum Moment {
@@ -90,6 +92,7 @@ pub enum Alteration {
     Drop {
         path: Path,
         if_exists: bool,
+        cascade: bool,
     },
     RenameColumn(Path, String),
     Retype(Path, DataType),

@@ -36,7 +36,8 @@ pub async fn table(
         let mut altering = Altering { context, transaction, old: &table, new: Table::clone(&table) };
         altering.apply(alteration)?;
         let (new, old) = (altering.new, table.clone());
-        table = transaction.alter_table(&old, new)?;
+        let cascade = matches!(alteration, Alteration::Drop { cascade: true, .. });
+        table = transaction.cascading(cascade, |transaction| transaction.alter_table(&old, new))?;
         for position in columns_to_check(&old, &table) {
             transaction.check_column(&table, position).await?;
         }
@@ -84,7 +85,7 @@ impl Altering<'_> {
         match alteration {
             Alteration::Add { path, if_not_exists: true, .. } if old.find_path(path).is_ok() => {}
             Alteration::Add { path, definition, .. } => self.add(path, definition, |error| blame(path, error))?,
-            Alteration::Drop { path, if_exists: true } if old.find_path(path).is_err() => {}
+            Alteration::Drop { path, if_exists: true, .. } if old.find_path(path).is_err() => {}
             Alteration::Drop { path, .. } => {
                 self.new.drop_column(path)?;
                 if self.sort_keys_with(path, "")?.is_some() {

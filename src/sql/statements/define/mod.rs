@@ -5,6 +5,7 @@
 mod alter;
 mod checks;
 mod columns;
+pub mod materialized;
 mod properties;
 mod routines;
 mod tables;
@@ -54,6 +55,8 @@ pub async fn run(context: &Context<'_>, transaction: &mut Transaction, definitio
                 .await
                 .map(drop)
         }
-        DropMacro { name, kind, if_exists } => routines::drop_macro(context, transaction, name, *kind, *if_exists),
+        DropMacro { name, kind, if_exists, cascade } => transaction
+            .cascading(*cascade, |transaction| routines::drop_macro(context, transaction, name, *kind, *if_exists)),
+        Materialized(statement) => materialized::run(context, transaction, statement).await,
     }
 }

@@ -7,6 +7,7 @@ use crate::engine::Transaction;
 use crate::error::{Result, bail};
 use crate::format::constraints::{APPEND_ONLY_TAG, CHECK_TAG};
 use crate::format::key::KEY_TAG;
+use crate::format::materialized::VIEW_TAG;
 use crate::format::names::{self, fold};
 use crate::format::options::{self, BLOOM_FILTER_COLUMNS, Options, Scope};
 use crate::format::table::{Table, Tags};
@@ -26,9 +27,9 @@ fn is_append_only(key: &str) -> bool {
     [APPEND_ONLY_TAG, "delta.appendonly"].contains(&fold(key).as_str())
 }
 
-/// Whether a tag is a constraint, which has statements of its own.
+/// Whether a tag is a constraint or makes a materialized view, which have statements of its own.
 fn is_constraint(key: &str) -> bool {
-    key == KEY_TAG || key.starts_with(CHECK_TAG)
+    key == KEY_TAG || key.starts_with(CHECK_TAG) || key.starts_with(VIEW_TAG)
 }
 
 /// A table's tags, and the options that are set for it alone.

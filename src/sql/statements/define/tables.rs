@@ -59,10 +59,11 @@ pub async fn create_or_drop(
                 } else {
                     let name = context.table_name(name)?;
                     if !(*if_exists && definitions.find(&name).is_none()) {
-                        transaction.undefine(&match object_type {
+                        let dropped = match object_type {
                             ObjectType::View => Definition::View(definitions.view(&name)?.clone()),
                             _ => Definition::Table(definitions.table(&name)?.clone()),
-                        })?;
+                        };
+                        transaction.cascading(*cascade, |transaction| transaction.undefine(&dropped))?;
                     }
                 }
             }
