@@ -198,6 +198,10 @@ impl Table {
         Ok((view, refresh.unwrap_or_default()))
     }
 
+    pub fn as_incremental_view(&self) -> Option<MaterializedView> {
+        from_tag(self.tags.get(VIEW_TAG)?).ok().filter(|view: &MaterializedView| view.mode == Mode::Incremental)
+    }
+
     pub fn blame_view(&self, error: crate::error::Error) -> crate::error::Error {
         error.context(format_args!("materialized view {}", self.name))
     }
@@ -246,6 +250,18 @@ impl Definitions {
             Some(other) => bail!(Invalid, "{name} is a {}, not a materialized view", other.kind()),
             None => Err(self.missing_relation("materialized view", name)),
         }
+    }
+
+    /// A table, and if it is an incremental view all the tables whose changes show in it.
+    pub fn read_through<'a>(&'a self, table: &'a Arc<Table>) -> Vec<&'a Arc<Table>> {
+        let (mut tables, mut next) = (vec![table], 0);
+        while let Some(&table) = tables.get(next) {
+            for need in table.as_incremental_view().map_or(Vec::new(), |view| view.needs) {
+                tables.extend(need.table(self).filter(|source| tables.iter().all(|known| known.id != source.id)));
+            }
+            next += 1;
+        }
+        tables
     }
 
     /// The tables of a view's running totals.

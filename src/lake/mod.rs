@@ -232,11 +232,16 @@ impl Lake {
         self.engine.producers().await
     }
 
-    /// The last snapshot that changed or compacted a table; where that has expired, possibly a later one.
+    /// The last snapshot that changed or compacted a table, or any that an incremental materialized view reads; where that
+    /// has expired, possibly a later one.
     /// While it stays the same, so does the table. After the first call it costs what [`Lake::current_snapshot`] does.
     pub async fn last_changed(&self, table: &str) -> Result<SnapshotId> {
         let view = self.engine.view().await?;
-        self.engine.state().last_change(view.definitions.table(&TableName::parse(table)?)?.id, &view).await
+        let mut last = SnapshotId(0);
+        for table in view.definitions.read_through(view.definitions.table(&TableName::parse(table)?)?) {
+            last = last.max(self.engine.state().last_change(table.id, &view).await?);
+        }
+        Ok(last)
     }
 
     /// Counts of this lake's work. It asks the catalog nothing.

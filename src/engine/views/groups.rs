@@ -17,6 +17,7 @@ use futures::TryStreamExt;
 use super::delta::Differ;
 use super::measures::{ADDED, Measures, REMOVED, STORED};
 use super::patch::{Budget, Patch, around, candidates, filtered, group_keys, pace};
+use super::pipelines::Pipelines;
 use super::plan::{columns_of, conformed, run};
 use crate::engine::optimizer::typing::Typer;
 use crate::engine::optimizer::{compile, plans};
@@ -61,10 +62,21 @@ enum Step {
 /// What a patch is made with.
 pub struct Work<'a> {
     pub differ: &'a Differ,
-    /// For the change's own rows, and for a table's.
     pub state: &'a SessionState,
-    pub parallel: &'a SessionState,
+    /// For a small change that reads nothing but its own rows.
+    pub pipelines: Option<&'a Pipelines>,
     pub budget: &'a Budget,
+}
+
+impl Work<'_> {
+    /// The rows of a part of the delta, as those of a table.
+    pub async fn collect(&self, delta: LogicalPlan, into: &Arc<Table>) -> Result<Vec<RecordBatch>> {
+        let rows = match self.pipelines {
+            Some(pipelines) => pipelines.run(delta, into).await?,
+            None => run(self.state, delta, into).await?,
+        };
+        self.budget.collect(rows).await
+    }
 }
 
 /// A table of totals, and its rows.
@@ -238,7 +250,7 @@ impl<'a> Merger<'a> {
         let mut merger = Self { totals, stored, work, pool, numbers, groups, more_values };
         for (rows, is_added) in sides.iter().zip([true, false]) {
             let Some(rows) = rows.clone() else { continue };
-            for batch in work.budget.collect(run(work.state, totals.of(rows)?, &stored.table).await?).await? {
+            for batch in work.collect(totals.of(rows)?, &stored.table).await? {
                 for (row, key) in merger.keys_of(&batch)?.iter().enumerate() {
                     let number = *merger.numbers.entry(key.data().into()).or_insert(merger.groups.len());
                     merger.groups.resize(merger.numbers.len(), Group::default());
@@ -368,7 +380,7 @@ impl<'a> Merger<'a> {
             )?);
         }
         let plan = self.totals.of(plans::filter(self.work.differ.now(input)?, tests)?)?;
-        let (mut rows, mut fresh) = (run(self.work.parallel, plan, &self.stored.table).await?, Vec::new());
+        let (mut rows, mut fresh) = (run(self.work.state, plan, &self.stored.table).await?, Vec::new());
         while let Some(batch) = rows.try_next().await? {
             let is_wanted =
                 self.find(&batch)?.into_iter().map(|number| Some(number.is_some_and(|number| is_stale[number])));

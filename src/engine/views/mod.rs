@@ -5,7 +5,7 @@
 //! 1. [`plan`] binds the query, with a placeholder for each table. [`support`] has seen that it can be kept incrementally.
 //! 2. [`reader`] finds the rows that only 7 sees and those that only 9 does, in each of those tables.
 //! 3. [`delta`] makes of them the rows that the query loses and gains. If it ends in a grouping, [`groups`] merges those into
-//!    each group's running totals ([`measures`]), which are stored in tables of their own.
+//!    each group's running totals ([`measures`]), which are stored in tables of their own. [`pipelines`] spares planning that for each read.
 //! 4. The result is a [`patch`]: stored rows to leave out, and rows to add. [`provider`] lays it over the stored rows.
 //!
 //! A [`refresh`] makes the same patch and commits it, with 9 in the tag. Writers do nothing for a view. Wherever no patch can
@@ -17,6 +17,7 @@ mod delta;
 mod groups;
 mod measures;
 mod patch;
+mod pipelines;
 mod plan;
 mod provider;
 mod reader;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use arrow::array::RecordBatch;
 use arrow::row::{RowConverter, SortField};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::execution::SessionState;
+use datafusion::execution::{SendableRecordBatchStream, SessionState};
 use datafusion::logical_expr::{Aggregate, Distinct, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
@@ -15,12 +15,13 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::groups::Grouping;
+use super::pipelines::Pipelines;
 use super::support::{self, refusal};
 use super::{Sources, sources};
 use crate::common::stack;
 use crate::engine::Engine;
 use crate::engine::optimizer::once::Once;
-use crate::engine::optimizer::physical::plan_optimized;
+use crate::engine::optimizer::physical::{Plan, plan_optimized};
 use crate::engine::optimizer::plans;
 use crate::engine::optimizer::typing::zone;
 use crate::engine::runtime::deep;
@@ -50,8 +51,7 @@ pub struct ViewPlan {
     pub was_overtaken: OnceCell<bool>,
     /// The lake's settings in the view's time zone.
     pub state: SessionState,
-    /// The same on one core, for which a plan takes less time to make and to start.
-    pub serial: SessionState,
+    pub pipelines: Pipelines,
 }
 
 /// Each view's plan, for as long as the definitions and the functions stay what they were.
@@ -110,8 +110,7 @@ impl ViewPlan {
             state.config_mut().options_mut().execution.time_zone = Some(zone.to_string());
         }
         state.mark_start_execution();
-        let mut serial = state.clone();
-        serial.config_mut().options_mut().execution.target_partitions = 1;
+        let pipelines = Pipelines::new(state.clone());
         let (columns, is_deep) = (columns_of(&query, None)?, deep::is_deep(&query)?);
         let is_foreign =
             |node: &LogicalPlan| matches!(node, LogicalPlan::TableScan(_)) && sources::table_of(node).is_none();
@@ -130,7 +129,7 @@ impl ViewPlan {
             }
         };
         let is_repeatable = !varies && !definition.is_opaque;
-        Ok(Self { definition, query, columns, shape, is_repeatable, was_overtaken: OnceCell::new(), state, serial })
+        Ok(Self { definition, query, columns, shape, is_repeatable, was_overtaken: OnceCell::new(), state, pipelines })
     }
 
     /// Whether the delta reads nothing but the changed rows.
@@ -149,9 +148,16 @@ impl ViewPlan {
 
 /// The rows of a plan, as those of a table.
 pub async fn run(state: &SessionState, plan: LogicalPlan, into: &Arc<Table>) -> Result<Rows> {
-    let plan = state.optimize(&deep::made_shallow(state, plan)?)?;
-    let (rows, table) = (execute_stream(plan_optimized(&plan, state).await?, state.task_ctx())?, into.clone());
-    Ok(rows.map_err(Error::from).and_then(move |batch| std::future::ready(conformed(&table, &batch))).boxed())
+    Ok(as_rows_of(execute_stream(physical(state, plan).await?, state.task_ctx())?, into))
+}
+
+pub async fn physical(state: &SessionState, plan: LogicalPlan) -> Result<Plan> {
+    Ok(plan_optimized(&state.optimize(&deep::made_shallow(state, plan)?)?, state).await?)
+}
+
+pub fn as_rows_of(rows: SendableRecordBatchStream, table: &Arc<Table>) -> Rows {
+    let table = table.clone();
+    rows.map_err(Error::from).and_then(move |batch| std::future::ready(conformed(&table, &batch))).boxed()
 }
 
 /// Rows whose columns go by position, with the values that the table would store.

@@ -25,7 +25,6 @@ use crate::engine::optimizer::physical::Plan;
 use crate::engine::optimizer::plans::STEP;
 use crate::engine::{Engine, LakeTable, Output, Reads, Scan, StatementPin, Transaction, forward};
 use crate::error::Error;
-use crate::format::materialized::Mode;
 use crate::format::table::Table;
 
 /// How a view learns which snapshot to read.
@@ -77,7 +76,9 @@ impl ViewTable {
         // It may have been refreshed since the statement was planned.
         LakeTable::check_planned(&self.table, &reader.at)?;
         let view = reader.at.definitions.table_by_id(self.table.id).unwrap_or(&self.table).clone();
-        reads.into_iter().for_each(|reads| note_sources(&reader, &view, reads));
+        if let Some(reads) = reads {
+            reader.at.definitions.read_through(&view).into_iter().for_each(|table| reads.note(table, &[]));
+        }
         match reader.pending(&view, Inner::Current).await.map_err(|error| view.blame_view(error))? {
             Some(Pending { stored, rows, budget, .. }) => {
                 Patched { stored, patch: rows, _budget: budget }.plan_scan(session, projection, filters, None).await
@@ -87,20 +88,6 @@ impl ViewTable {
                 async move { reader.recomputed(&view).await }.boxed()
             }),
         }
-    }
-}
-
-/// A write that reads a view has read all of its tables.
-fn note_sources(reader: &ViewReader, view: &Arc<Table>, reads: &Reads) {
-    let (mut tables, mut next) = (vec![view.clone()], 0);
-    while let Some(table) = tables.get(next).cloned() {
-        reads.note(&table, &[]);
-        next += 1;
-        let Some((view, _)) = table.materialized_view().ok().filter(|(view, _)| view.mode == Mode::Incremental) else {
-            continue;
-        };
-        let new = reader.tables(&view).filter(|source| tables.iter().all(|known| known.id != source.id));
-        tables.extend(Vec::from_iter(new.cloned()));
     }
 }
 
@@ -211,7 +198,8 @@ impl ChosenRows {
             Some(columns) => Vec::from_iter(columns.iter().copied().map(Output::Column)),
             None => Output::columns(&self.0.table).collect(),
         };
-        self.0.clone().plan(session, &outputs, &[], None).await
+        // Each read until the next refresh asks for them again.
+        Scan { is_repeatable: true, ..self.0.clone() }.plan(session, &outputs, &[], None).await
     }
 }
 

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use super::delta::{Differ, Versions};
 use super::groups::{Grouping, Stored, Work};
 use super::patch::{Budget, Patch, pace};
-use super::plan::{Rows, ViewPlan, has_types, run};
+use super::plan::{Rows, ViewPlan, has_types};
 use super::provider::{ChosenRows, Patched};
 use super::{ViewTable, sources};
 use crate::common::stack::{self, WithStack};
@@ -164,7 +164,7 @@ impl ViewReader {
                 return Ok(None);
             }
             for table in Vec::from_iter(self.tables(&definition)) {
-                if table.is_materialized_view() && table.materialized_view()?.0.mode == Mode::Incremental {
+                if table.as_incremental_view().is_some() {
                     let Some(inner) = self.deeper()?.behind(table).await? else { return Ok(None) };
                     behind.rows += inner.rows;
                 }
@@ -234,9 +234,8 @@ impl ViewReader {
                 let (tables, changed) = self.versions(&definition, base, &inners, &mut head).await?;
                 if changed > 0 || !inners.is_empty() {
                     let (differ, budget) = (Differ::new(&plan.query, tables), Budget::new(&plan.state));
-                    let is_small = changed < SMALL_CHANGE && plan.is_linear();
-                    let state = if is_small { &plan.serial } else { &plan.state };
-                    let work = Work { differ: &differ, state, parallel: &plan.state, budget: &budget };
+                    let pipelines = (changed < SMALL_CHANGE && plan.is_linear()).then_some(&plan.pipelines);
+                    let work = Work { differ: &differ, state: &plan.state, pipelines, budget: &budget };
                     (pending.rows, pending.totals) = match grouping {
                         Some(grouping) => self.of_groups(view, grouping, &work, &mut head).await?,
                         None => (of_rows(view, &plan.query, &work).await?.into(), Vec::new()),
@@ -350,7 +349,7 @@ async fn of_rows(view: &Arc<Table>, query: &LogicalPlan, work: &Work<'_>) -> Res
     let (delta, mut sides) = (work.differ.delta(query)?, [Vec::new(), Vec::new()]);
     for (rows, terms) in sides.iter_mut().zip([delta.added, delta.removed]) {
         if let Some(plan) = work.differ.union(terms)? {
-            *rows = work.budget.collect(run(work.state, plan, view).await?).await?;
+            *rows = work.collect(plan, view).await?;
         }
     }
     let [added, removed] = sides;

@@ -6,6 +6,7 @@ mod purge;
 mod status;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
@@ -19,7 +20,6 @@ use crate::commit::Origin;
 use crate::engine::{Engine, Recompute, Start, Transaction, ViewReader};
 use crate::error::{ErrorKind, Result};
 use crate::format::ids::TableId;
-use crate::format::materialized::Mode;
 use crate::format::table::Table;
 use crate::state::LakeSnapshot;
 
@@ -69,23 +69,14 @@ async fn is_behind(engine: &Engine, view: TableId) -> Result<bool> {
 
 /// Refreshes the incremental views beneath one that are behind, since its stored rows are computed from theirs. Says whether
 /// there were any.
-pub fn refresh_beneath<'a>(engine: &'a Engine, at: &'a LakeSnapshot, view: &'a Table) -> BoxFuture<'a, Result<bool>> {
+pub fn refresh_beneath<'a>(
+    engine: &'a Engine,
+    at: &'a LakeSnapshot,
+    view: &'a Arc<Table>,
+) -> BoxFuture<'a, Result<bool>> {
     Box::pin(async move {
-        let (mut beneath, mut next) = (vec![view], 0);
-        while let Some(reader) = beneath.get(next) {
-            let (definition, _) = reader.materialized_view()?;
-            for table in definition.needs.iter().filter_map(|need| need.table(&at.definitions)) {
-                let is_incremental = table.materialized_view().is_ok_and(|(inner, _)| inner.mode == Mode::Incremental);
-                if definition.mode == Mode::Incremental
-                    && is_incremental
-                    && beneath.iter().all(|known| known.id != table.id)
-                {
-                    beneath.push(table);
-                }
-            }
-            next += 1;
-        }
-        beneath.retain(|inner| inner.id != view.id);
+        let mut beneath = at.definitions.read_through(view);
+        beneath.retain(|inner| inner.id != view.id && inner.as_incremental_view().is_some());
         beneath.sort_by_key(|inner| inner.id);
         let mut any = false;
         for inner in beneath {
@@ -98,7 +89,7 @@ pub fn refresh_beneath<'a>(engine: &'a Engine, at: &'a LakeSnapshot, view: &'a T
 }
 
 /// Refreshes the views beneath a new one, and then that, if any of them is behind.
-pub fn catch_up<'a>(engine: &'a Engine, at: &'a LakeSnapshot, view: &'a Table) -> BoxFuture<'a, Result<()>> {
+pub fn catch_up<'a>(engine: &'a Engine, at: &'a LakeSnapshot, view: &'a Arc<Table>) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move { if refresh_beneath(engine, at, view).await? { refresh(engine, view).await } else { Ok(()) } })
 }
 
@@ -109,8 +100,7 @@ pub(super) async fn tidy(engine: &Engine) -> Result<()> {
     let mut connection = engine.state().catalog.connection().await?;
     if at.definitions.materialized_views().next().is_some() {
         for id in connection.views_refreshed_by(at.snapshot.id).await? {
-            let view = at.definitions.table_by_id(id).and_then(|table| table.materialized_view().ok());
-            if view.is_some_and(|(view, _)| view.mode == Mode::Incremental) {
+            if at.definitions.table_by_id(id).is_some_and(|table| table.as_incremental_view().is_some()) {
                 batch.forget_refreshes(id, at.snapshot.id);
             }
         }

@@ -27,6 +27,10 @@ async fn every_door_reads_a_view_as_it_is_now_and_none_writes(place: Place) {
     assert_eq!(place.builder().read_only(true).open().await.unwrap().one("FROM v").await, "36");
     assert_eq!(lake.at(At::from(SnapshotId(4))).await.unwrap().one("FROM v").await, "16");
 
+    assert_eq!(lake.last_changed("v").await.unwrap(), lake.current_snapshot().await.unwrap());
+    let copied = place.folder.path().join("v.csv");
+    lake.run(&format!("COPY v TO '{}'", copied.display())).await;
+    assert_eq!(std::fs::read_to_string(copied).unwrap(), "id\n36\n");
     context.fails("INSERT INTO lake.main.v VALUES (1)", ErrorKind::Invalid, "cannot be written to").await;
     assert_error(lake.append("v", ids([1])).await, ErrorKind::Invalid, "main.v is a materialized view");
     assert_error(lake.upsert("v", ids([1])).await, ErrorKind::Invalid, "main.v is a materialized view");
