@@ -94,7 +94,7 @@ async fn the_index_follows_maintenance_and_other_processes(place: Place) {
 }
 
 #[tokio::test]
-async fn keys_that_count_up_are_checked_without_an_index() {
+async fn dense_keys_are_checked_without_an_index() {
     let place = Place::sqlite();
     let lake = place.with("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t FROM range(0, 100000, 2)").await;
     lake.run("INSERT INTO t FROM range(100000, 150000); INSERT INTO t VALUES (160000)").await;
@@ -111,12 +111,12 @@ async fn keys_that_count_up_are_checked_without_an_index() {
     assert_eq!(lake.one("SELECT count(*), count(DISTINCT id) FROM t").await, "150001 150001");
 
     let lake = place.open().await;
-    lake.run("INSERT INTO t FROM range(300000, 600000)").await;
+    lake.run("INSERT INTO t SELECT 300000 + value * 7919 % 300000 FROM range(300000)").await;
     assert_eq!(lake.metrics().keys_indexed, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_load_of_such_keys_and_one_of_them_never_both_commit() {
+async fn a_load_of_dense_keys_and_one_of_them_never_both_commit() {
     let place = Place::sqlite();
     let (lake, other) = (place.with("CREATE TABLE t (id BIGINT PRIMARY KEY)").await, place.open().await);
     for round in 0..12 {

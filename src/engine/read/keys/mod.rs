@@ -4,14 +4,14 @@
 //! changes, so whatever a flush, a compaction or another process does, the indexes of a snapshot's files are right.
 //! A file without one is searched by its statistics, bloom filters and page index.
 
-mod ascending;
+mod dense;
 mod find;
 mod index;
 mod narrow;
 mod probe;
 mod unique;
 
-pub use ascending::{MANY_KEYS, are_surely_unique};
+pub use dense::{MANY_KEYS, are_surely_unique};
 pub use find::Found;
 pub use probe::Probe;
 pub use unique::first_duplicate;

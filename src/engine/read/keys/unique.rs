@@ -7,7 +7,7 @@ use arrow::array::Array;
 use futures::TryStreamExt;
 
 use super::Probe;
-use super::ascending::{numbers, without_gaps};
+use super::dense::{numbers, without_gaps};
 use crate::commit::Matcher;
 use crate::engine::read::scan::{Output, Scan};
 use crate::error::Result;

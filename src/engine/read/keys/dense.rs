@@ -1,4 +1,4 @@
-//! Keys that count up, as ids and times do. Two passes over their column show them to be unique, with no index.
+//! Integer keys that lie close together, as ids do. A bitmap of them shows them to be unique, with no index.
 
 use std::ops::RangeInclusive;
 
@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{ident, lit};
 use futures::TryStreamExt;
+use roaring::RoaringTreemap;
 
 use crate::engine::read::scan::{Output, Scan};
 use crate::error::Result;
@@ -36,25 +37,23 @@ pub async fn are_surely_unique(key: &PrimaryKey, rows: Scan, all: &[Scan]) -> Re
     let [position] = key.positions[..] else { return Ok(false) };
     let (column, outputs) = (&key.table.columns()[position], [Output::Column(position)]);
     let ty = column.ty.arrow();
-    if !(ty.is_signed_integer() || matches!(ty, DataType::Timestamp(..))) {
+    if !ty.is_signed_integer() {
         return Ok(false);
     }
-    // Batches come in any order.
-    let (mut batches, mut ranges, mut unmatched) = (rows.read(&outputs, &[]).await?, Vec::new(), 0);
+    let (mut batches, mut seen) = (rows.read(&outputs, &[]).await?, RoaringTreemap::new());
+    let (mut least, mut greatest) = (i64::MAX, i64::MIN);
     while let Some(batch) = batches.try_next().await? {
-        let keys = numbers(batch.column(0))?;
-        if keys.null_count() > 0 || !keys.values().is_sorted_by(|one, next| one < next) {
-            return Ok(false);
+        for key in &numbers(batch.column(0))? {
+            let Some(key) = key.filter(|key| seen.insert(key.cast_unsigned())) else { return Ok(false) };
+            (least, greatest) = (least.min(key), greatest.max(key));
+            // Within that, a key takes two bytes at most.
+            if greatest.abs_diff(least) > u32::MAX.into() {
+                return Ok(false);
+            }
         }
-        ranges.extend(keys.values().first().copied().zip(keys.values().last().copied()));
-        unmatched += keys.len();
         tokio::task::consume_budget().await;
     }
-    ranges.sort_unstable();
-    let (Some(&(least, _)), Some(&(_, greatest))) = (ranges.first(), ranges.last()) else { return Ok(true) };
-    if !ranges.is_sorted_by(|one, next| one.1 < next.0) {
-        return Ok(false);
-    }
+    let mut unmatched = seen.len();
     // It is left to show that no other row lies between the ends.
     let end = |number: i64| ScalarValue::from(number).cast_to(&ty).map(lit);
     let filters = [ident(&column.name).gt_eq(end(least)?), ident(&column.name).lt_eq(end(greatest)?)];
@@ -63,7 +62,7 @@ pub async fn are_surely_unique(key: &PrimaryKey, rows: Scan, all: &[Scan]) -> Re
         while let Some(batch) = batches.try_next().await? {
             let between =
                 numbers(batch.column(0))?.iter().flatten().filter(|key| (least..=greatest).contains(key)).count();
-            let Some(left) = unmatched.checked_sub(between) else { return Ok(false) };
+            let Some(left) = unmatched.checked_sub(between as u64) else { return Ok(false) };
             unmatched = left;
             tokio::task::consume_budget().await;
         }
