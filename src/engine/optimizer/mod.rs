@@ -7,6 +7,7 @@
 mod distinct;
 mod extremes;
 pub mod fixes;
+mod grouping;
 pub mod joins;
 pub mod keys;
 pub mod once;

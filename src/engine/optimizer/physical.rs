@@ -6,6 +6,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::task::Poll;
 
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TransformedResult, TreeNode, TreeNodeRecursion};
@@ -17,14 +19,15 @@ use datafusion::optimizer::OptimizerRule;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _};
 use futures::future::OptionFuture;
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 
 use super::joins::{self, spilling};
-use super::once;
+use super::{grouping, once};
 use super::pacing::paced;
 use super::rules::SIMPLIFY;
 use crate::common::metrics::Timer;
@@ -65,13 +68,16 @@ impl PhysicalPlanner {
     }
 
     async fn plan_reads(&self, plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
-        // A cluster could send nothing that reads kept rows to its executors.
-        let shares =
+        // A cluster could send to its executors neither kept rows nor our own grouping.
+        let is_tuned =
             state.config_options().optimizer.max_passes > 0 && state.config().get_extension::<WritesBy>().is_none();
-        let sharing = if shares { once::share_repeats(plan)? } else { None };
+        let sharing = if is_tuned { once::share_repeats(plan)? } else { None };
         let (first, settings) =
             with_joins_arranged(sharing.as_ref().map_or(plan, |sharing| &sharing.plan), state).await?;
-        let physical = self.by_host(&first, &*settings).await?.transform_up(paced).data()?;
+        let mut physical = self.by_host(&first, &*settings).await?.transform_up(paced).data()?;
+        if is_tuned {
+            physical = physical.transform_up(grouping::by_own_tables).data()?;
+        }
         let may_not_fit = sharing.is_some() || physical.exists(|node| Ok(node.is::<HashJoinExec>()))?;
         if !may_not_fit || !spilling::can_repeat(plan) {
             return Ok(physical);
@@ -121,7 +127,7 @@ impl PhysicalPlanner {
                 timer.take_if(|_| matches!(polled, Poll::Ready(None | Some(Err(_)))));
                 polled
             });
-            Ok(Box::pin(RecordBatchStreamAdapter::new(input.schema(), rows)))
+            Ok(as_rows(input.schema(), rows))
         }))
     }
 }
@@ -170,6 +176,13 @@ pub async fn plan_optimized(plan: &LogicalPlan, state: &SessionState) -> Result<
     PhysicalPlanner::of(state).plan(plan, state).await
 }
 
+pub fn as_rows(
+    schema: SchemaRef,
+    batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
+}
+
 /// A plan that gives a stream's rows, once.
 pub fn reading(rows: SendableRecordBatchStream) -> Plan {
     let (schema, rows) = (rows.schema(), parking_lot::Mutex::new(Some(rows)));
@@ -190,6 +203,7 @@ pub struct RunBy {
     name: &'static str,
     input: Arc<dyn ExecutionPlan>,
     run: Arc<Run>,
+    metrics: Option<ExecutionPlanMetricsSet>,
 }
 
 impl RunBy {
@@ -202,7 +216,17 @@ impl RunBy {
         + Sync
         + 'static,
     ) -> Arc<dyn ExecutionPlan> {
-        Arc::new(Self { name, input, run: Arc::new(run) })
+        Arc::new(Self { name, input, run: Arc::new(run), metrics: None })
+    }
+
+    /// For one that does its input's work, with the figures that `EXPLAIN ANALYZE` shows of it.
+    pub fn measured(
+        name: &'static str,
+        input: Plan,
+        metrics: ExecutionPlanMetricsSet,
+        run: impl Fn(&Plan, usize, Arc<TaskContext>) -> Result<SendableRecordBatchStream> + Send + Sync + 'static,
+    ) -> Plan {
+        Arc::new(Self { name, input, run: Arc::new(run), metrics: Some(metrics) })
     }
 }
 
@@ -224,6 +248,10 @@ impl ExecutionPlan for RunBy {
         _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.metrics.as_ref().map(ExecutionPlanMetricsSet::clone_inner)
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {

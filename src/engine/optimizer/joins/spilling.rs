@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::UInt32Array;
 use arrow::compute::{BatchCoalescer, take_record_batch};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -23,15 +23,14 @@ use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, SpillManager, execute_stream};
 use futures::future::BoxFuture;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::engine::LakeTable;
 use crate::engine::optimizer::once::Kept;
-use crate::engine::optimizer::physical::{Plan, RunBy, reading};
+use crate::engine::optimizer::physical::{Plan, RunBy, as_rows, reading};
 use crate::engine::optimizer::plans::any_node;
 use crate::format::batches;
 
@@ -124,13 +123,6 @@ pub fn with_spills(node: Plan) -> Result<Transformed<Plan>> {
         (None, Some(limit)) => Arc::new(LocalLimitExec::new(divided, limit)),
         (None, None) => divided,
     }))
-}
-
-fn as_rows(
-    schema: arrow::datatypes::SchemaRef,
-    batches: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
-) -> SendableRecordBatchStream {
-    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 /// Opens a file's rows.
