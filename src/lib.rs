@@ -105,4 +105,4 @@ pub use server::{Listener, Server};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use sql::Splitter;
-pub use sql::{Output, Session, Transaction};
+pub use sql::{Output, Prepared, Session, Transaction};

@@ -33,6 +33,7 @@ pub use parser::splitter::Splitter;
 pub use results::{frame as frame_of, table as table_of};
 #[cfg(feature = "server")]
 pub use session::control::Savepoint;
+pub use session::prepared::Prepared;
 #[cfg(feature = "server")]
 pub use session::statement::Statement;
 pub use session::transaction::Transaction;

@@ -4,6 +4,7 @@
 //! group and sort together, and [`subqueries`] become joins. That much runs whatever the settings. The [`rules`] then
 //! only make it faster, with [`fixes`] around those of DataFusion's that would also change its answer.
 
+pub mod direct;
 mod distinct;
 mod extremes;
 pub mod fixes;

@@ -11,6 +11,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::{MemTable, source_as_provider};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
@@ -26,10 +27,11 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner as _}
 use futures::future::OptionFuture;
 use futures::{Stream, StreamExt, stream};
 
+use super::direct::{self, Direct};
 use super::joins::{self, spilling};
-use super::{grouping, once};
 use super::pacing::paced;
 use super::rules::SIMPLIFY;
+use super::{grouping, once};
 use crate::common::metrics::Timer;
 use crate::engine::Workers;
 use crate::engine::forward;
@@ -58,6 +60,12 @@ impl PhysicalPlanner {
 
     fn of(state: &SessionState) -> Self {
         Self::over(Some(state.query_planner().clone()), None)
+    }
+
+    /// Whether a state is one of a lake's own, with no rules or planner of a host's or a cluster's.
+    pub(super) fn is_alone_in(state: &SessionState) -> bool {
+        let ours = (&**state.query_planner() as &dyn Any).downcast_ref::<Self>();
+        ours.is_some_and(|ours| ours.host.is_none()) && state.config().get_extension::<WritesBy>().is_none()
     }
 
     async fn by_host(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Plan> {
@@ -112,6 +120,10 @@ impl PhysicalPlanner {
 
     /// A whole query runs on the pool, if there is one, and is timed until its plan is dropped and its streams have ended.
     async fn plan_query(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let state = state_of(session)?;
+        if let Some(passes) = direct::skipped_passes(state) {
+            return Box::pin(plan_directly(plan, state, passes)).await;
+        }
         if !may_be_heavy(plan)? {
             return self.plan(plan, session).await;
         }
@@ -130,6 +142,22 @@ impl PhysicalPlanner {
             Ok(as_rows(input.schema(), rows))
         }))
     }
+}
+
+/// The frame's user may have added to the plan, which then needs its optimizer again.
+async fn plan_directly(plan: &LogicalPlan, state: &SessionState, passes: usize) -> Result<Plan> {
+    if let Some(direct) = Direct::of(plan, state).map_or(Ok(None), |direct| direct.compile(|| state))? {
+        let rows = direct.run(state).await?;
+        let schema = rows.schema();
+        return Ok(MemorySourceConfig::try_new_exec(
+            &[Vec::from_iter((rows.num_rows() > 0).then_some(rows))],
+            schema,
+            None,
+        )?);
+    }
+    let mut state = state.clone();
+    state.config_mut().options_mut().optimizer.max_passes = passes;
+    state.create_physical_plan(plan).await
 }
 
 /// The plan, and the settings with which DataFusion keeps to its joins.

@@ -282,3 +282,8 @@ pub fn behind_table(
     let columns: Vec<_> = columns(scan.schema()).collect();
     project_as(scan, columns, &names)
 }
+
+/// Whether a part of an expression is one that only a plan can evaluate.
+pub fn needs_own_node(part: &Expr) -> bool {
+    subquery_of(part).is_some() || matches!(part, Expr::ScalarFunction(call) if call.func.as_async().is_some())
+}

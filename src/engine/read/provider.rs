@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
@@ -11,8 +12,9 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, try_join_all};
 
+use super::keys::Probe;
 use super::scan::paths::{Part, PathColumn};
 use super::scan::{Output, Scan};
 use crate::engine::forward;
@@ -21,6 +23,7 @@ use crate::engine::host::catalog::StatementPin;
 use crate::engine::write::transaction::{Overlay, Reads};
 use crate::engine::{Engine, InsertTarget, Transaction};
 use crate::error::{Error, bail};
+use crate::format::batches;
 use crate::format::column::Column;
 use crate::format::ids::{ColumnId, SnapshotId};
 use crate::format::table::Table;
@@ -146,6 +149,39 @@ impl LakeTable {
         };
         let parts = [Some(committed), self.overlay.own.clone()].into_iter().flatten();
         Ok(parts.map(|data| Scan::new(&self.engine, &self.table, data, snapshot)).collect())
+    }
+
+    /// Whether [`LakeTable::look_up`] can give each of its columns.
+    pub fn can_look_up(&self) -> bool {
+        self.paths.is_empty()
+            && self.extra.iter().all(|output| Output::PLACE.contains(output))
+            && batches::stack_for(&self.schema) == 0
+    }
+
+    /// Some columns of the rows that have one of a few keys. The statement wants only those that pass the `filters`.
+    pub async fn look_up(
+        &self,
+        session: &dyn Session,
+        probe: &Probe,
+        filters: &[Expr],
+        columns: &[usize],
+    ) -> Result<RecordBatch> {
+        self.reads.iter().for_each(|reads| reads.note(&self.table, filters));
+        let own = self.table.columns().len();
+        let output = |index: &usize| index.checked_sub(own).map_or(Output::Column(*index), |extra| self.extra[extra]);
+        let (outputs, schema) = (Vec::from_iter(columns.iter().map(output)), Arc::new(self.schema.project(columns)?));
+        let only =
+            Vec::from_iter(outputs.iter().filter_map(Output::column).map(|index| self.table.columns()[index].id));
+        let mut rows = Vec::new();
+        for scan in self.scans(session, Some(&only)).await? {
+            let found = scan.find(probe).await?;
+            rows.extend(try_join_all(found.into_iter().map(|found| scan.fetch(found, &outputs, &schema))).await?);
+        }
+        Ok(if rows.is_empty() {
+            RecordBatch::new_empty(schema)
+        } else {
+            batches::compact(&schema, &Vec::from_iter(&rows))?
+        })
     }
 
     async fn snapshot(&self, session: &dyn Session) -> Result<SnapshotId> {

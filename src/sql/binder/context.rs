@@ -126,11 +126,13 @@ impl<'a> Context<'a> {
         if let Some(lake) = &self.lake {
             return lake.state();
         }
-        self.statement_state.get_or_init(|| {
-            let mut state = self.session_state.clone();
-            state.mark_start_execution();
-            state
-        })
+        self.statement_state.get_or_init(|| self.new_state())
+    }
+
+    pub(super) fn new_state(&self) -> SessionState {
+        let mut state = self.session_state.clone();
+        state.mark_start_execution();
+        state
     }
 
     /// The same, for a query whose rows must keep their order: it is not spread over cores, and a subquery's

@@ -64,6 +64,7 @@ pub use state::{configure, first_state};
 use super::parser::parse;
 use super::parser::parse::Parsed;
 use crate::common::stack::{self, WithStack};
+use crate::engine::optimizer::direct;
 use crate::engine::optimizer::plans::{NameGenerator, STEP};
 use crate::engine::runtime::deep;
 use crate::error::{Result, bail, error};
@@ -163,6 +164,13 @@ impl Context<'_> {
 
     pub fn frame(&self, plan: LogicalPlan) -> Result<DataFrame> {
         deep::frame(self.state().clone(), plan)
+    }
+
+    /// The frame of a statement that is a query, and the last use of the statement's state.
+    pub fn into_frame(mut self, plan: LogicalPlan) -> Result<DataFrame> {
+        let mut state = self.statement_state.take().unwrap_or_else(|| self.new_state());
+        direct::skip_optimizer(&mut state, &plan);
+        deep::frame(state, plan)
     }
 
     /// The value of an expression that names no column.

@@ -182,8 +182,21 @@ impl Parsed {
             || self.may_call_macro(definitions)
     }
 
+    /// Whether it is a SELECT that names no table and calls no function, and so means the same at any snapshot.
+    pub fn is_of_literals(&self) -> bool {
+        keyword(&self.source.0, 0) == Keyword::SELECT
+            && self.source.0.iter().all(|token| match &token.token {
+                Token::Word(word) => !matches!(word.keyword, Keyword::FROM | Keyword::TABLE),
+                other => *other != Token::LParen,
+            })
+    }
+
     pub fn may_call_macro(&self, definitions: &Definitions) -> bool {
         self.source.0.windows(2).any(|pair| matches!((&pair[0].token, &pair[1].token), (Token::Word(word), Token::LParen) if definitions.has_macro(&word.value)))
+    }
+
+    pub fn is_query(&self) -> bool {
+        matches!(&self.statement, Statement::Statement(statement) if matches!(after_with(statement), ast::Statement::Query(_)))
     }
 
     /// The query that a text is, as opposed to any other statement.

@@ -21,6 +21,7 @@ use crate::sql::statements::{describe, sequences};
 use crate::sql::{Stop, binder, results};
 use crate::state::LakeSnapshot;
 use datafusion::common::ScalarValue;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement as Outer;
 use datafusion::sql::sqlparser::ast::{Set, Statement, Use};
 use futures::future::BoxFuture;
@@ -157,15 +158,35 @@ impl Session {
         Ok(Context { overlays, is_read_only: self.is_read_only, ..self.context(view, parameters) })
     }
 
+    /// A query's plan, and what it was bound in.
+    pub(super) async fn bind_query<'a>(
+        &'a mut self,
+        parsed: &Parsed,
+        parameters: &'a [ScalarValue],
+    ) -> Result<(Context<'a>, LogicalPlan)> {
+        let context = if parsed.is_of_literals() && !self.in_transaction() {
+            // Taking a connection asks the catalog nothing, and fails if the lake is closed.
+            self.engine.state().catalog.connection().await?;
+            self.context(self.engine.cached_view(), parameters)
+        } else {
+            self.reading(parameters).await?
+        };
+        let plan = context.plan_query(parsed).await?;
+        Ok((context, plan))
+    }
+
     /// Runs a statement that changes no table.
     async fn read(&mut self, parsed: &Parsed, parameters: &[ScalarValue]) -> Result<Output> {
+        if parsed.is_query() {
+            let (context, plan) = self.bind_query(parsed, parameters).await?;
+            return Ok(context.into_frame(plan)?.into());
+        }
         let mut context = self.reading(parameters).await?;
         let Outer::Statement(statement) = &parsed.statement else {
             context.explaining = true;
             return Ok(binder::explain::explain(&context, parsed).await?.into());
         };
         match &**statement {
-            Statement::Query(_) => return Ok(context.frame(context.plan_query(parsed).await?)?.into()),
             Statement::Call(function) => match functions::call(&context, function).await? {
                 Outcome::Rows(rows) => return Ok(results::scan(context.state(), rows)?.into()),
                 Outcome::CommitInfo(info) => self.open()?.info = info,

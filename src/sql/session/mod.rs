@@ -8,6 +8,7 @@ pub mod control;
 mod dispatch;
 pub mod labels;
 mod materialized;
+pub mod prepared;
 mod settings;
 #[cfg(feature = "server")]
 pub mod statement;
@@ -46,6 +47,18 @@ pub enum Output {
 impl From<DataFrame> for Output {
     fn from(rows: DataFrame) -> Self {
         Self::Rows(Box::new(rows))
+    }
+}
+
+impl Output {
+    fn into_frame(self) -> Result<DataFrame> {
+        match self {
+            Output::Rows(rows) => Ok(*rows),
+            Output::Changed(count) => {
+                results::frame(plain_state(), results::batch([("count", Arc::new(UInt64Array::from(vec![count])))])?)
+            }
+            Output::Done => Ok(DataFrame::new(plain_state().clone(), LogicalPlanBuilder::empty(false).build()?)),
+        }
     }
 }
 
@@ -114,13 +127,7 @@ impl Session {
     /// # Ok(()) }
     /// ```
     pub async fn sql_with_params(&mut self, sql: &str, params: &[ScalarValue]) -> Result<DataFrame> {
-        match self.execute(sql, params).await? {
-            Output::Rows(rows) => Ok(*rows),
-            Output::Changed(count) => {
-                results::frame(plain_state(), results::batch([("count", Arc::new(UInt64Array::from(vec![count])))])?)
-            }
-            Output::Done => Ok(DataFrame::new(plain_state().clone(), LogicalPlanBuilder::empty(false).build()?)),
-        }
+        self.execute(sql, params).await?.into_frame()
     }
 
     /// Runs a query, and reads its rows as [`from_batch`] does.

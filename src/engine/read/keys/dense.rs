@@ -43,11 +43,20 @@ pub async fn are_surely_unique(key: &PrimaryKey, rows: Scan, all: &[Scan]) -> Re
     let (mut batches, mut seen) = (rows.read(&outputs, &[]).await?, RoaringTreemap::new());
     let (mut least, mut greatest) = (i64::MAX, i64::MIN);
     while let Some(batch) = batches.try_next().await? {
-        for key in &numbers(batch.column(0))? {
-            let Some(key) = key.filter(|key| seen.insert(key.cast_unsigned())) else { return Ok(false) };
-            (least, greatest) = (least.min(key), greatest.max(key));
-            // Within that, a key takes two bytes at most.
-            if greatest.abs_diff(least) > u32::MAX.into() {
+        let keys = numbers(batch.column(0))?;
+        (least, greatest) =
+            keys.values().iter().fold((least, greatest), |ends, key| (ends.0.min(*key), ends.1.max(*key)));
+        // Within that, a key takes two bytes at most.
+        if keys.null_count() > 0 || (!keys.is_empty() && greatest.abs_diff(least) > u32::MAX.into()) {
+            return Ok(false);
+        }
+        for run in keys.values().chunk_by(|one, next| one.cast_unsigned().checked_add(1) == Some(next.cast_unsigned()))
+        {
+            let added = match *run {
+                [first, .., last] => seen.insert_range(first.cast_unsigned()..=last.cast_unsigned()),
+                _ => seen.insert(run[0].cast_unsigned()).into(),
+            };
+            if added != run.len() as u64 {
                 return Ok(false);
             }
         }

@@ -5,6 +5,7 @@
 //! A file without one is searched by its statistics, bloom filters and page index.
 
 mod dense;
+mod fetch;
 mod find;
 mod index;
 mod narrow;
@@ -13,5 +14,6 @@ mod unique;
 
 pub use dense::{MANY_KEYS, are_surely_unique};
 pub use find::Found;
+pub use narrow::keys_in;
 pub use probe::Probe;
 pub use unique::first_duplicate;

@@ -14,6 +14,7 @@ use super::probe::{Probe, near};
 use crate::engine::read::scan::{Output, Scan, ScanRows};
 use crate::error::Result;
 use crate::format::files::{DataFile, ROW_ID};
+use crate::format::table::Table;
 
 /// The most keys that the lists for a key's columns may combine to.
 const MOST_KEYS: usize = 100_000;
@@ -50,43 +51,40 @@ fn pinned(filters: &[Expr], column: &str, ty: &DataType) -> Option<ArrayRef> {
     })
 }
 
+/// The keys, if there are no more than `most`, of which each row that passes the filters has one.
+pub fn keys_in(table: &Arc<Table>, filters: &[Expr], most: usize) -> Option<Probe> {
+    let (key, fields) = (table.key().ok()??, table.layout.arrow.fields());
+    let lists =
+        key.positions.iter().map(|position| pinned(filters, fields[*position].name(), fields[*position].data_type()));
+    let lists: Vec<_> = lists.collect::<Option<_>>()?;
+    let count =
+        lists.iter().try_fold(1, |count: usize, list| count.checked_mul(list.len())).filter(|count| *count <= most)?;
+    let mut stride = count;
+    let combined = lists.iter().map(|list| {
+        stride /= list.len();
+        arrow::compute::take(
+            list,
+            &UInt32Array::from_iter_values((0..count).map(|row| (row / stride % list.len()) as u32)),
+            None,
+        )
+        .ok()
+    });
+    let mut probe = Probe::new(&key);
+    probe.add(combined.collect::<Option<_>>()?);
+    Some(probe)
+}
+
 impl Scan {
     /// The scan has the same rows that pass the filters, and perhaps far fewer others.
     pub async fn narrowed_by(self, filters: &[Expr]) -> Result<Self> {
         let ids = pinned(filters, Output::RowId.name(), &DataType::Int64)
             .filter(|_| self.table.find_column(Output::RowId.name()).is_err());
-        let rows = match (self.keys_in(filters), ids) {
+        let rows = match (keys_in(&self.table, filters, MOST_KEYS), ids) {
             (Some(probe), _) => Box::pin(self.with_keys(&probe)).await?,
             (_, Some(ids)) => Box::pin(self.with_ids(&ids, filters)).await?,
             _ => return Ok(self),
         };
         Ok(Self { rows, ..self })
-    }
-
-    fn keys_in(&self, filters: &[Expr]) -> Option<Probe> {
-        let (key, fields) = (self.table.key().ok()??, self.table.layout.arrow.fields());
-        let lists = key
-            .positions
-            .iter()
-            .map(|position| pinned(filters, fields[*position].name(), fields[*position].data_type()));
-        let lists: Vec<_> = lists.collect::<Option<_>>()?;
-        let count = lists
-            .iter()
-            .try_fold(1, |count: usize, list| count.checked_mul(list.len()))
-            .filter(|count| *count <= MOST_KEYS)?;
-        let mut stride = count;
-        let combined = lists.iter().map(|list| {
-            stride /= list.len();
-            arrow::compute::take(
-                list,
-                &UInt32Array::from_iter_values((0..count).map(|row| (row / stride % list.len()) as u32)),
-                None,
-            )
-            .ok()
-        });
-        let mut probe = Probe::new(&key);
-        probe.add(combined.collect::<Option<_>>()?);
-        Some(probe)
     }
 
     async fn with_keys(&self, probe: &Probe) -> Result<ScanRows> {

@@ -13,9 +13,13 @@ use futures::TryStreamExt;
 use parquet::arrow::arrow_reader::RowSelector;
 use parquet::file::metadata::ParquetMetaData;
 
+use super::Scan;
 use super::cached::BATCH_ROWS;
+use super::paths::Part;
 use super::source::{Facts, Opener};
 use crate::error::{Error, error};
+use crate::format::column::Column;
+use crate::format::ids::FileId;
 use crate::storage::decoded::{Chunk, Decoded};
 
 /// Whether the decoded columns have room for some columns of all of a table's rows. If not, each scan would only push out what
@@ -39,8 +43,39 @@ impl Identity {
         let own = &facts.table.columns()[column];
         let path = facts.paths.iter().find(|path| path.column.name == own.name);
         let whole = path.map_or(own, |path| &facts.table.columns()[path.whole]);
-        let key = format!("{whole:?} {:?} {}", path.map(|path| &path.part), facts.nan_columns.contains(&own.name));
-        Self { column, key: key.into() }
+        Self { column, key: Self::key(whole, path.map(|path| &path.part), facts.nan_columns.contains(&own.name)) }
+    }
+
+    fn key(whole: &Column, part: Option<&Part>, may_have_nan: bool) -> Arc<str> {
+        format!("{whole:?} {part:?} {may_have_nan}").into()
+    }
+}
+
+impl Scan {
+    /// One row of a file, if all of these columns are decoded there.
+    pub async fn decoded_at(
+        &self,
+        file: FileId,
+        mut row: u64,
+        columns: &[usize],
+    ) -> Result<Option<Vec<ArrayRef>>, Error> {
+        let storage = self.engine.storage();
+        let file = self.data.file(file).filter(|file| file.mapping.is_none());
+        let (Some(decoded), Some(file)) = (&storage.decoded, file) else { return Ok(None) };
+        let mut reader = storage.data_reader(&self.table.directory, file)?;
+        let footer = reader.metadata().await.map_err(|error| reader.address.blame(error))?;
+        let mut sizes = footer.row_groups().iter().map(|group| group.num_rows().cast_unsigned());
+        let Some(group) = sizes.position(|size| row.checked_sub(size).map(|rest| row = rest).is_none()) else {
+            return Ok(None);
+        };
+        let value = |column: &usize| {
+            let key = |may_have_nan| Identity::key(&self.table.columns()[*column], None, may_have_nan);
+            let chunk =
+                [false, true].into_iter().find_map(|nan| decoded.get(&reader.address.full, &key(nan), group))?;
+            Some(chunk.get(row as usize / BATCH_ROWS)?.as_ref()?.slice(row as usize % BATCH_ROWS, 1))
+        };
+        let values = columns.iter().map(value).collect::<Option<Vec<_>>>();
+        Ok(values.inspect(|values| storage.counters().decoded_hits.add(values.len())))
     }
 }
 

@@ -79,7 +79,7 @@ impl Output {
         Arc::new(Schema::new(outputs.iter().map(field).collect::<Vec<_>>()))
     }
 
-    pub(super) fn of_inlined(self, table: &Table, rows: &InlinedRows) -> Result<ArrayRef> {
+    pub fn of_inlined(self, table: &Table, rows: &InlinedRows) -> Result<ArrayRef> {
         Ok(match self {
             Output::Column(index) => {
                 let column = &table.columns()[index];

@@ -12,11 +12,13 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Action, RowChange, hosted, wide};
 use crate::commit::NewRows;
+use crate::engine::optimizer::direct::Direct;
 use crate::engine::read::scan::{Output, Scan, places};
+use crate::engine::runtime::deep;
 use crate::engine::write::destination::{RowIds, RowWriter};
 use crate::engine::write::transaction::Deleted;
 use crate::engine::{Defaults, LakeTable, Returned, Transaction};
@@ -36,15 +38,16 @@ impl RowChange {
         if self.has(|clause| matches!(clause.action, Action::Delete | Action::Update(_))) {
             table.check_rows_removable("updated or deleted")?;
         }
-        let unread = self.drop_covered_files(transaction, state).await?;
-
-        let target = self.target_in(transaction).await?;
-        // A MERGE's scan has no filters; what it could have matched is known from its keys.
-        let target = if self.is_merge { target } else { target.noting(transaction.reads.clone()) };
-        let rows = self.rows(target)?;
-        let projection = wide::Projection::of(self, rows.schema(), state)?;
-        let plan = hosted::rebind(if projection.is_some() { rows } else { self.result_of(rows)? }, transaction)?;
-        let mut batches = crate::engine::runtime::deep::frame(state.clone(), plan)?.execute_stream().await?;
+        let (plan, projection) = self.query(transaction, state).await?;
+        let (unread, mut batches) =
+            match Direct::of(&plan, state).map_or(Ok(None), |direct| direct.compile(|| state))? {
+                Some(by_key) => (0, stream::iter([by_key.run(state).await]).boxed()),
+                None => {
+                    let unread = self.drop_covered_files(transaction, state).await?;
+                    let plan = if unread > 0 { self.query(transaction, state).await?.0 } else { plan.clone() };
+                    (unread, deep::frame(state.clone(), plan)?.execute_stream().await?.boxed())
+                }
+            };
 
         let destination = transaction.destination(table);
         let mut sink = Sink {
@@ -73,6 +76,20 @@ impl RowChange {
         transaction.add_new_rows(table, inserted);
         Box::pin(transaction.check_keys(table, with_new_keys)).await?;
         Ok(unread + count)
+    }
+
+    /// The query for the rows to change, and what is then to be made of its result.
+    async fn query(
+        &self,
+        transaction: &mut Transaction,
+        state: &SessionState,
+    ) -> Result<(LogicalPlan, Option<wide::Projection>)> {
+        let target = self.target_in(transaction).await?;
+        // A MERGE's scan has no filters; what it could have matched is known from its keys.
+        let target = if self.is_merge { target } else { target.noting(transaction.reads.clone()) };
+        let rows = self.rows(target)?;
+        let projection = wide::Projection::of(self, rows.schema(), state)?;
+        Ok((hosted::rebind(if projection.is_some() { rows } else { self.result_of(rows)? }, transaction)?, projection))
     }
 
     async fn target_in(&self, transaction: &mut Transaction) -> Result<LakeTable> {

@@ -31,7 +31,7 @@ use crate::engine::{Engine, LakeTable, Matching, Start, Transaction};
 use crate::error::{Error, bail, error};
 use crate::format::table::Table;
 
-pub(super) fn lake_table(source: &Arc<dyn TableSource>) -> Option<LakeTable> {
+pub fn lake_table(source: &Arc<dyn TableSource>) -> Option<LakeTable> {
     source_as_provider(source).ok()?.downcast_ref::<LakeTable>().cloned()
 }
 

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_plan::ExecutionPlan;
@@ -21,6 +21,7 @@ use datafusion::physical_planner::DefaultPhysicalPlanner;
 
 use super::hosted::lake_table;
 use crate::engine::optimizer::fixes::guards::guarded;
+use crate::engine::optimizer::plans::needs_own_node;
 use crate::engine::read::scan::{Output, files_of, with_pruning};
 
 /// A row group is read by one thread, so up to about its size there is no work to share out.
@@ -32,7 +33,13 @@ pub async fn plan_filtered(plan: &LogicalPlan, state: &dyn Session) -> Result<Op
     let LogicalPlan::Filter(filter) = &*result.input else { return Ok(None) };
     let LogicalPlan::TableScan(scan) = &*filter.input else { return Ok(None) };
     let is_change = result.schema.fields().first().is_some_and(|first| first.name() == Output::PlaceRow.name());
-    if !is_change || result.expr.iter().chain([&filter.predicate]).any(needs_own_node) {
+    if !is_change
+        || result
+            .expr
+            .iter()
+            .chain([&filter.predicate])
+            .any(|expr| expr.exists(|part| Ok(needs_own_node(part))).unwrap_or(true))
+    {
         return Ok(None);
     }
     let Some(table) = lake_table(&scan.source) else { return Ok(None) };
@@ -54,14 +61,6 @@ pub async fn plan_filtered(plan: &LogicalPlan, state: &dyn Session) -> Result<Op
         true => plan,
         false => DefaultPhysicalPlanner::default().optimize_physical_plan(plan, state, |_, _| {})?,
     }))
-}
-
-pub(super) fn needs_own_node(expr: &Expr) -> bool {
-    let is_special = |part: &Expr| match part {
-        Expr::ScalarFunction(call) => call.func.as_async().is_some(),
-        other => matches!(other, Expr::ScalarSubquery(_)),
-    };
-    expr.exists(|part| Ok(is_special(part))).unwrap_or(true)
 }
 
 fn rows_in_files(scan: &Arc<dyn ExecutionPlan>) -> Result<usize> {

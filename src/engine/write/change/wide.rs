@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::common::DFSchemaRef;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::SessionState;
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::RowChange;
-use super::small::needs_own_node;
 use crate::engine::optimizer::compile;
-use crate::engine::optimizer::plans::has_subquery;
+use crate::engine::optimizer::plans::needs_own_node;
 use crate::engine::read::scan::Output;
 use crate::error::Result;
 
@@ -32,7 +32,7 @@ impl Projection {
         let values = change.clauses.iter().flat_map(|clause| clause.action.values()).map(|(_, value)| value);
         let is_plain = !change.is_merge
             && change.source.is_none()
-            && !values.clone().any(|value| has_subquery(value) || needs_own_node(value));
+            && !values.clone().any(|value| value.exists(|part| Ok(needs_own_node(part))).unwrap_or(true));
         if width < LEAST_COLUMNS || !change.updates() || !is_plain {
             return Ok(None);
         }
