@@ -4,15 +4,32 @@ import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from . import cluster, dashboard, events, growth, inlined, python, report, tenfold, tpcds, tpch, upserts, views, writes
+from . import (
+    cluster,
+    dashboard,
+    events,
+    growth,
+    inlined,
+    loads,
+    python,
+    remote,
+    report,
+    tenfold,
+    tpcds,
+    tpch,
+    upserts,
+    views,
+    writes,
+)
 from .engines import Bench
 
-WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
+WORKLOADS: dict[str, Callable[..., Iterator[report.Figure]]] = {
     "insert": writes.insert,
     "tasks": writes.tasks,
     "processes": writes.processes,
     "update": writes.update,
     "upsert": upserts.one_row,
+    "by-key": upserts.by_key,
     "upsert-tasks": upserts.tasks,
     "python": python.python,
     "inlined": inlined.inlined,
@@ -24,6 +41,8 @@ WORKLOADS: dict[str, Callable[[Bench], Iterator[report.Figure]]] = {
     "events": events.events,
     "dashboard": dashboard.dashboard,
     "views": views.views,
+    "loads": loads.loads,
+    "remote": remote.remote,
     "snapshots": growth.snapshots,
     "history": growth.history,
     "updater": growth.updater,
@@ -45,15 +64,13 @@ def main() -> None:
         "--events",
         type=int,
         metavar="COUNT",
-        help="the rows of events, dashboard, python and views, in place of 10 million",
+        help="how many events a workload has, in place of 10 million",
     )
     parser.add_argument("--scale", type=float, help="the scale of tpcds, in place of 1")
     arguments = parser.parse_args()
     if arguments.events:
-        WORKLOADS["events"] = partial(events.events, count=arguments.events)
-        WORKLOADS["dashboard"] = partial(dashboard.dashboard, count=arguments.events)
-        WORKLOADS["python"] = partial(python.python, count=arguments.events)
-        WORKLOADS["views"] = partial(views.views, count=arguments.events)
+        for name in ("events", "dashboard", "loads", "remote", "python", "views"):
+            WORKLOADS[name] = partial(WORKLOADS[name], count=arguments.events)
     if arguments.scale:
         WORKLOADS["tpcds"] = partial(tpcds.queries, scale=arguments.scale)
     if unknown := set(arguments.workloads) - set(WORKLOADS):

@@ -5,9 +5,11 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from . import offline
-from .engines import Bench, Engine, check_equal, time_agreeing
+from .engines import Bench, Engine, check_equal, in_turns, time_agreeing
+from .protocol import Reply
 from .report import Figure, faster, spell, within
 
 # Each column, with its type in standard SQL and in ClickHouse.
@@ -42,7 +44,8 @@ QUERIES = {
             FROM events GROUP BY user_id
         ) AS users WHERE bought > viewed""",
 }
-LOOKUPS = {"A row by its key": "SELECT * FROM events WHERE id = {id}", "A constant SELECT": "SELECT {id} AS id"}
+BY_KEY = "A row by its key"
+LOOKUPS = {BY_KEY: "SELECT * FROM events WHERE id = {id}", "A constant SELECT": "SELECT {id} AS id"}
 # How many lookups make a turn.
 LOOKUPS_AT_ONCE = 100
 ROUNDS = 5
@@ -75,12 +78,15 @@ def write_source(file: pathlib.Path, count: int) -> None:
     offline.connect().execute(f"COPY (SELECT {', '.join(columns)} FROM range({count}) r(n)) TO '{file}'")
 
 
+def definition(dialect: int = 0) -> str:
+    return ", ".join(f"{name} {types[dialect]}" for name, types in COLUMNS.items())
+
+
 def loaded(bench: Bench, count: int) -> dict[str, Engine]:
     """Rowlake and then its peers, each with the events in a table whose key is `id`."""
     folder = bench.place().files
     source = folder / "events.parquet"
     write_source(source, count)
-    standard, clickhouse = (", ".join(f"{name} {types[own]}" for name, types in COLUMNS.items()) for own in (0, 1))
     engines = {
         "Rowlake": bench.rowlake(bench.place()),
         FILE: bench.embedded("duckdb", str(folder / "events.duckdb")),
@@ -89,25 +95,61 @@ def loaded(bench: Bench, count: int) -> dict[str, Engine]:
     }
     for name in ("Rowlake", FILE, MEMORY):
         engines[name].run(
-            f"CREATE TABLE events ({standard}, PRIMARY KEY (id))",
+            f"CREATE TABLE events ({definition()}, PRIMARY KEY (id))",
             f"INSERT INTO events SELECT * FROM read_parquet('{source}')",
         )
     engines[FILE].run("CHECKPOINT")
     engines[CHDB].run(
-        f"CREATE TABLE events ({clickhouse}) ENGINE = MergeTree ORDER BY id",
+        f"CREATE TABLE events ({definition(1)}) ENGINE = MergeTree ORDER BY id",
         f"INSERT INTO events SELECT * FROM file('{source}', Parquet)",
         "OPTIMIZE TABLE events FINAL",
     )
     return engines
 
 
+def scattered(number: int, count: int) -> int:
+    return (number + 1) * 2_654_435_761 % count
+
+
 def statements(sql: str, count: int, at_once: int) -> Callable[[int], list[str]]:
     """What each round asks."""
 
     def numbered(number: int) -> str:
-        return sql.format(id=(number + 1) * 2_654_435_761 % count, user=count * 3 // 100 + number)
+        return sql.format(id=scattered(number, count), user=count * 3 // 100 + number)
 
     return lambda turn: [numbered(turn * at_once + number) for number in range(at_once)]
+
+
+def warm_lookups(ours: Engine, peer: Engine, count: int) -> Iterator[Figure]:
+    """Once both engines have read every value twice."""
+    everything = f"SELECT {', '.join(f'count(DISTINCT length({name}::VARCHAR))' for name in COLUMNS)} FROM events"
+    time_agreeing(1, lambda _: [everything], [ours, peer])
+    for name, sql in LOOKUPS.items():
+
+        def ids(turn: int, way: int) -> list[int]:
+            first = (1000 + 2 * turn + way) * LOOKUPS_AT_ONCE
+            return [scattered(first + number, count) for number in range(LOOKUPS_AT_ONCE)]
+
+        def as_text(engine: Engine, way: int, turn: int, sql: str = sql) -> Reply:
+            return engine.run(*(sql.format(id=n) for n in ids(turn, way)))
+
+        def prepared(turn: int, sql: str = sql) -> Reply:
+            return ours.ask("fetch", statement=sql.format(id="$1"), values=ids(turn, 1))
+
+        def checked(run: Callable[[int], Reply], way: int, turn: int, sql: str = sql) -> list[float]:
+            reply = run(turn)
+            for rows, expected in zip(reply.answers, as_text(peer, way, turn).answers, strict=True):
+                check_equal(sql, rows, expected)
+            return reply.seconds
+
+        theirs, text, fetched = in_turns(
+            ROUNDS,
+            lambda turn: as_text(peer, 0, turn).seconds,
+            partial(checked, partial(as_text, ours, 0), 0),
+            partial(checked, prepared, 1),
+        )
+        yield faster(f"{name}, warm", text, FILE, theirs, 1)
+        yield faster(f"{name}, warm and prepared", fetched, FILE, theirs, 5)
 
 
 def beside_writers(ours: Engine, judge: Engine, count: int, quiet: float) -> Iterator[Figure]:
@@ -158,7 +200,7 @@ def dashboard(bench: Bench, count: int = 10_000_000) -> Iterator[Figure]:
     name = f"{len(QUERIES)} queries on {count:,} events, geometric mean"
     for peer, target in ((FILE, 2), (CHDB, 2), (MEMORY, None)):
         yield faster(name, means["Rowlake"], peer, means[peer], target)
-    for name, sql in LOOKUPS.items():
-        times = measure(name, sql, LOOKUPS_AT_ONCE)
-        yield faster(name, times["Rowlake"], FILE, times[FILE], 1)
+    times = measure(BY_KEY, LOOKUPS[BY_KEY], LOOKUPS_AT_ONCE)
+    yield faster(f"{BY_KEY}, from pages that are not decoded yet", times["Rowlake"], FILE, times[FILE], 1)
+    yield from warm_lookups(engines["Rowlake"], engines[FILE], count)
     yield from beside_writers(engines["Rowlake"], engines[MEMORY], count, means["Rowlake"])

@@ -54,8 +54,9 @@ def resident(process: int, kind: str) -> int:
 class Engine:
     """A process that answers the requests of `benches/worker`."""
 
-    def __init__(self, command: Sequence[str]) -> None:
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, command: Sequence[str], **variables: str) -> None:
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=os.environ | variables)
 
     def send(self, do: str, **arguments: Any) -> None:
         print(json.dumps({"do": do, **arguments}, default=str), file=self.process.stdin, flush=True)
@@ -105,8 +106,8 @@ class Bench(contextlib.ExitStack):
         self.callback(drop_schema, place)
         return place
 
-    def rowlake(self, place: Place | None = None) -> Engine:
-        return self._start([os.environ["ROWLAKE_BENCH_WORKER"]], place)
+    def rowlake(self, place: Place | None = None, **variables: str) -> Engine:
+        return self._start([os.environ["ROWLAKE_BENCH_WORKER"]], place, **variables)
 
     def peer(self, place: Place | None = None) -> Engine:
         """Given a place, it is DuckDB."""
@@ -119,8 +120,8 @@ class Bench(contextlib.ExitStack):
     def embedded(self, name: str, path: str) -> Engine:
         return self._start(embedded.command(name, path), None)
 
-    def _start(self, command: list[str], place: Place | None) -> Engine:
-        engine = Engine(command)
+    def _start(self, command: list[str], place: Place | None, **variables: str) -> Engine:
+        engine = Engine(command, **variables)
         self.callback(engine.close)
         if place:
             engine.open(place)

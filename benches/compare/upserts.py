@@ -79,6 +79,25 @@ def one_row(bench: Bench) -> Iterator[Figure]:
     yield Figure("The index, for each key", f"{short(size / keys)} bytes", "", "", "at most 32", size <= 32 * keys)
 
 
+def by_key(bench: Bench) -> Iterator[Figure]:
+    (_, engine), rounds, turn = new_lake(bench, bench.rowlake, LARGE), 10, 100
+    each = (rounds + 1) * turn
+    keys = iter(random_keys(LARGE, 3 * each))
+
+    def changes(statement: str) -> Callable[[int], list[float]]:
+        return lambda _: engine.run(*(statement.format(id=n) for n in itertools.islice(keys, turn))).seconds
+
+    statements = [
+        ON_CONFLICT,
+        "UPDATE t SET kind = 'click', value = 0.5 WHERE id = {id}",
+        "DELETE FROM t WHERE id = {id}",
+    ]
+    upsert, update, delete = in_turns(rounds, *map(changes, statements))
+    check(engine, LARGE - each, 2 * each)
+    for name, taken in (("UPDATE", update), ("DELETE", delete)):
+        yield within(f"One-row {name} by key in 10 million rows", taken, "an upsert", upsert, 2)
+
+
 def tasks(bench: Bench) -> Iterator[Figure]:
     keys = random_keys(LARGE, 1_000_000)
 

@@ -19,7 +19,7 @@ use rowlake::arrow::ipc::reader::FileReader;
 use rowlake::arrow::util::display::array_value_to_string;
 use rowlake::cluster::{Cluster, Executor, Node, Scheduler};
 use rowlake::datafusion::prelude::SessionContext;
-use rowlake::{Lake, Session};
+use rowlake::{Lake, Prepared, Session};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -55,6 +55,11 @@ enum Request {
     },
     Run {
         statements: Vec<String>,
+    },
+    /// Runs a prepared statement with each of some values for its one parameter.
+    Fetch {
+        statement: String,
+        values: Vec<i64>,
     },
     /// Commits a row to table `t` for each id, without SQL text.
     Commit {
@@ -167,6 +172,13 @@ async fn answer(request: Request, engine: &mut Engine, load: &mut Option<Load>) 
         Request::Run { statements } => {
             for sql in statements {
                 let batches = reply.time(engine.run(&sql)).await?;
+                reply.answers.push(spell(&batches)?);
+            }
+        }
+        Request::Fetch { statement, values } => {
+            let (statement, mut session) = (Prepared::new(&statement)?, engine.lake()?.session());
+            for value in values {
+                let batches = reply.time(async { Ok(session.fetch(&statement, &[value.into()]).await?) }).await?;
                 reply.answers.push(spell(&batches)?);
             }
         }

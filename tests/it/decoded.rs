@@ -90,10 +90,15 @@ async fn the_third_scan_reads_no_file_and_a_check_still_does() {
 async fn extremes_are_decoded_only_where_rows_are_hidden() {
     let place = Place::sqlite();
     let lake = place.with(&format!("{TABLE}; {}", rows(0, 100_000))).await;
-    for (change, extremes, decoded) in
-        [("SELECT 1", "0 99999", 0), ("DELETE FROM t WHERE id % 100000 = 0", "1 99999", 3)]
-    {
-        lake.run(change).await;
+    for (change, extremes, decoded) in [
+        ("SELECT 1", "0 99999", 0),
+        ("DELETE FROM t WHERE id % 100000 = 0", "1 99999", 3),
+        // The row groups between the first and the last cannot matter, until one of those has no row left.
+        ("DELETE FROM t WHERE id % 1000 = 999", "1 99998", 6),
+        ("DELETE FROM t WHERE id < 20005", "20005 99998", 9),
+    ] {
+        // On another handle, which has its own decoded columns.
+        place.open().await.run(change).await;
         assert_eq!(
             (&*lake.one("SELECT min(id), max(id) FROM t").await, lake.metrics().decoded_misses),
             (extremes, decoded)

@@ -35,6 +35,7 @@ mod feed;
 mod files;
 #[cfg(feature = "testing")]
 mod fuzz;
+mod grouping;
 mod host;
 mod joins;
 mod keys;

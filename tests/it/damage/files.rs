@@ -94,7 +94,7 @@ async fn a_row_group_with_another_count_is_named() {
 async fn a_changed_byte_anywhere_ends_in_the_right_answer_or_an_error() {
     let place = Place::sqlite();
     place.with(TWINS).await;
-    let lake = place.builder().with_cache_bytes(0).open().await.unwrap();
+    let uncached = place.builder().with_cache_bytes(0).open().await.unwrap();
     for (mut seed, file) in twins(&place).iter().flat_map(|file| seeds().map(move |seed| (seed, file))) {
         let whole = fs::read(file).unwrap();
         for offset in seed.sample(0..whole.len(), 60) {
@@ -102,9 +102,17 @@ async fn a_changed_byte_anywhere_ends_in_the_right_answer_or_an_error() {
             changed[offset] ^= seed.within(1..256) as u8;
             fs::write(file, changed).unwrap();
             // A filter reads the statistics and the page index.
-            for (query, answer) in
-                [(QUERY, ANSWER), ("SELECT sum(value) FROM t WHERE value BETWEEN 1050 AND 2009", "73770")]
-            {
+            let queries = [
+                (QUERY, ANSWER),
+                ("SELECT sum(value) FROM t WHERE value BETWEEN 1050 AND 2009", "73770"),
+                ("SELECT min(value), max(value) FROM t", "1020 2079"),
+                ("SELECT value FROM t ORDER BY value DESC LIMIT 1", "2079"),
+            ];
+            // On a handle with a cache, the first query of a column notes it, the second decodes it, and the rest find it.
+            let cached = place.open().await;
+            let runs =
+                queries[..2].iter().map(|query| (&uncached, query)).chain(queries.iter().map(|query| (&cached, query)));
+            for (lake, &(query, answer)) in runs {
                 match lake.attempt(query).await {
                     Ok(rows) => assert_eq!(rows, [answer], "byte {offset} of {file:?}"),
                     Err(error) => {

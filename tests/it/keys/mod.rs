@@ -1,6 +1,7 @@
 //! Keyed tables. `tests/sql/keys.slt` has their SQL.
 
 mod finding;
+mod lookups;
 mod merges;
 mod together;
 mod tombstones;

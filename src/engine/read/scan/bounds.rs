@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array, make_comparator};
+use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::pruning::PruningStatistics;
-use datafusion::common::{Column as Name, ScalarValue};
+use datafusion::common::{Column as Name, Result, ScalarValue};
 use datafusion::physical_optimizer::pruning::PruningPredicate;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
@@ -18,6 +19,21 @@ use crate::format::reshape::FieldIds;
 /// Those of text are cut short, and those of floats leave NaN out.
 pub fn has_exact_bounds(ty: &DataType) -> bool {
     ty.is_integer() || matches!(ty, DataType::Date32 | DataType::Timestamp(..) | DataType::Decimal128(..))
+}
+
+/// For each row group, `false` if its values all lie between those of two others that are sure to have one.
+pub fn may_have_extreme([least, greatest]: &[ArrayRef; 2], sure: impl Iterator<Item = usize>) -> Result<Vec<bool>> {
+    let (sure, all) =
+        (Vec::from_iter(sure.filter(|group| least.is_valid(*group) && greatest.is_valid(*group))), 0..least.len());
+    let compare = |one, other| make_comparator(one, other, SortOptions::default());
+    let (lows, highs, across) = (compare(least, least)?, compare(greatest, greatest)?, compare(least, greatest)?);
+    let lowest = sure.iter().min_by(|one, other| highs(**one, **other));
+    let Some((lowest, highest)) = lowest.zip(sure.iter().max_by(|one, other| lows(**one, **other))) else {
+        return Ok(vec![true; all.len()]);
+    };
+    let is_between =
+        |group| greatest.is_valid(group) && across(group, *lowest).is_gt() && across(*highest, group).is_gt();
+    Ok(all.map(|group| !is_between(group)).collect())
 }
 
 /// For a file whose columns have field ids.
@@ -97,6 +113,11 @@ impl Bounds {
         let leaf = self.find(name).and_then(|(_, leaves, _)| leaf(&self.footer, &leaves.typed?.0));
         leaf.zip(self.footer.row_groups().first())
             .is_some_and(|(leaf, group)| group.column(leaf).bloom_filter_offset().is_some())
+    }
+
+    pub fn nulls(&self, name: &str, group: usize) -> Option<u64> {
+        let (_, leaves, _) = self.find(name).filter(|(.., is_whole)| *is_whole)?;
+        self.footer.row_group(group).column(leaf(&self.footer, &leaves.typed?.0)?).statistics()?.null_count_opt()
     }
 
     fn counts(&self, count: impl Fn(&RowGroupMetaData) -> Option<u64>) -> Option<ArrayRef> {

@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt};
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringTreemap;
 
-use super::bounds::{Bounds, has_exact_bounds};
+use super::bounds::{Bounds, has_exact_bounds, may_have_extreme};
 use super::chunks::{self, Chunks, Identity};
 use super::file::{ScanFile, Wanted};
 use super::opening::Readers;
@@ -168,7 +168,7 @@ impl CachedScan {
         Ok(Box::new(OpenFile { scan: self, chunks, bounds, sieve, marked, groups: groups.into_iter(), answered }))
     }
 
-    /// Takes out the row groups whose bounds are all that the query needs of them, and gives those bounds as rows.
+    /// Takes out the row groups of which the query needs only the bounds or nothing, and gives those bounds as rows.
     fn take_extremes(
         &self,
         groups: &mut Vec<(usize, u64)>,
@@ -177,15 +177,29 @@ impl CachedScan {
     ) -> Result<Vec<RecordBatch>> {
         let exact = || self.inputs.fields().iter().map(|field| bounds.exact(field.name())).collect::<Option<Vec<_>>>();
         let Some(exact) = self.is_answered_by_bounds().then(exact).flatten() else { return Ok(Vec::new()) };
-        let is_whole = |(group, start): &mut (usize, u64)| {
-            let end = *start + footer.row_group(*group).num_rows().cast_unsigned();
-            exact.iter().flatten().all(|bound| bound.is_valid(*group))
-                && marked.as_ref().is_none_or(|(positions, reads_marked)| {
-                    let mut hidden = positions.iter();
-                    hidden.advance_to(*start);
-                    !reads_marked && hidden.next().is_none_or(|position| position >= end)
-                })
+        if matches!(marked, Some((_, true))) {
+            return Ok(Vec::new());
+        }
+        let size = |group: usize| footer.row_group(group).num_rows().cast_unsigned();
+        let hidden = |(group, start): (usize, u64)| {
+            let before =
+                |end: u64| marked.as_ref().zip(end.checked_sub(1)).map_or(0, |(hidden, last)| hidden.0.rank(last));
+            before(start + size(group)) - before(start)
         };
+        let mut is_needed = vec![false; footer.num_row_groups()];
+        for (field, ends) in self.inputs.fields().iter().zip(&exact) {
+            let has_value = |own: &(usize, u64)| {
+                bounds.nulls(field.name(), own.0).is_some_and(|nulls| nulls + hidden(*own) < size(own.0))
+            };
+            let with_values = groups.iter().copied().filter(has_value).map(|(group, _)| group);
+            may_have_extreme(ends, with_values)?
+                .iter()
+                .zip(&mut is_needed)
+                .for_each(|(may, is_needed)| *is_needed |= may);
+        }
+        groups.retain(|(group, _)| is_needed[*group]);
+        let is_whole =
+            |own: &mut (usize, u64)| exact.iter().flatten().all(|bound| bound.is_valid(own.0)) && hidden(*own) == 0;
         let whole = UInt64Array::from_iter_values(groups.extract_if(.., is_whole).map(|(group, _)| group as u64));
         let rows = |end: usize| {
             let columns = exact.iter().map(|bounds| take(&bounds[end], &whole, None)).collect::<Result<_, _>>()?;
