@@ -57,6 +57,26 @@ async fn they_give_the_same_groups() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn distinct_integers_are_counted_alike() {
+    let place = Place::sqlite();
+    let lake = place.with("CREATE TABLE t AS SELECT value AS i FROM range(30000)").await;
+    for mut seed in seeds() {
+        for value in &KEYS[..10] {
+            let (value, key) =
+                (value.replace('$', &seed.within(0..1000).to_string()), seed.pick(["i % 3", "i // 9", "NULL::INT"]));
+            let counts = format!("count(DISTINCT {value}), count(DISTINCT {value}) + 1 FROM t");
+            assert_agrees(&lake, 3, &format!("SELECT {key} AS k, {counts} GROUP BY k")).await;
+            assert_agrees(&lake, 1, &format!("SELECT {counts}")).await;
+        }
+    }
+    assert_eq!(lake.one("SELECT count(DISTINCT i) FROM t WHERE i % 7 > 7").await, "0");
+    assert_eq!(
+        lake.run("SELECT i % 2, count(DISTINCT nullif(i % 2, 0)) FROM t GROUP BY 1 ORDER BY 1").await,
+        ["0 0", "1 1"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn they_give_way_when_memory_is_short_or_rows_do_not_combine() {
     let place = Place::sqlite();
     let roomy = place.with("CREATE TABLE t AS SELECT value AS i FROM range(600000)").await;

@@ -4,6 +4,7 @@
 //! its values in [`lists`]. Over a sliding window, [`frames`] lets values leave again.
 
 mod best;
+mod blocks;
 mod folds;
 mod frames;
 mod histogram;
@@ -21,6 +22,8 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, ReversedUDAF, Signature, Volatility,
 };
 use serde::{Deserialize, Serialize};
+
+pub use blocks::LOW_BITS;
 
 use crate::error::{bail, error};
 use crate::format::types::LeafType;
@@ -48,6 +51,8 @@ pub enum Aggregate {
         is_greatest: bool,
     },
     Histogram,
+    /// How many different `BIGINT`s a group has, if they agree in all but their [`LOW_BITS`].
+    CountInBlock,
     /// DataFusion's aggregate of this name, without its shortcuts: it is not run backwards, nor on many groups at once,
     /// and no row is taken out of it.
     Plain(String),
@@ -79,6 +84,7 @@ impl Aggregate {
             Self::Max => ("max".to_owned(), None),
             Self::Best { is_greatest } => (if *is_greatest { "arg_max" } else { "arg_min" }.to_owned(), None),
             Self::Histogram => ("histogram".to_owned(), None),
+            Self::CountInBlock => ("count_in_block".to_owned(), None),
             Self::Percentile { fraction, is_descending, between } => {
                 let kind = if between.is_some() { "cont" } else { "disc" };
                 (
@@ -117,6 +123,7 @@ impl Udaf {
                 Some(Box::new(best::Best::new(value.data_type(), key.data_type(), *is_greatest)?))
             }
             (Aggregate::Histogram, [value]) => Some(Box::new(histogram::Histogram::new(value.data_type())?)),
+            (Aggregate::CountInBlock, _) => Some(Box::new(blocks::Blocks::default())),
             _ => None,
         })
     }
@@ -163,6 +170,7 @@ impl AggregateUDFImpl for Udaf {
         let types = match self.aggregate {
             Aggregate::Best { .. } => vec![DataType::Binary; 2],
             Aggregate::Histogram => vec![histogram::map_type(given)],
+            Aggregate::CountInBlock => vec![DataType::LargeBinary],
             _ if self.needs_all_values(call.is_distinct) => vec![DataType::new_large_list(given.clone(), true)],
             _ => vec![folds::total_type(given), DataType::Int64],
         };

@@ -71,25 +71,27 @@ impl Integers {
         match &mut self.lookup {
             Lookup::Array { least, numbers } => {
                 let place = |value: &i64| usize::try_from(value.wrapping_sub(*least) as u64).unwrap_or(usize::MAX);
-                // Written after the last key, each value is kept only if it is new. No branch depends on that.
-                let mut count = keys.len();
-                keys.resize(count + values.len(), 0);
-                let mut done = 0;
-                for (value, found) in values.iter().zip(found) {
-                    let Some(number) = numbers.get_mut(place(value)) else { break };
-                    let is_new = *number == 0;
-                    keys[count] = *value;
-                    count += usize::from(is_new);
-                    let known = std::hint::select_unpredictable(is_new, count as u32, *number);
-                    (*number, *found, done) = (known, known as usize - 1, done + 1);
+                // A loop with no branch to guess lets the processor wait for many places at once.
+                for (value, found) in values.iter().zip(&mut *found) {
+                    *found = (numbers.get(place(value)).copied().unwrap_or(0) as usize).wrapping_sub(1);
                 }
-                keys.truncate(count);
-                return done;
+                for (row, found) in found.iter_mut().enumerate().filter(|(_, found)| **found == usize::MAX) {
+                    let Some(number) = numbers.get_mut(place(&values[row])) else { return row };
+                    if *number == 0 {
+                        keys.push(values[row]);
+                        *number = keys.len() as u32;
+                    }
+                    *found = *number as usize - 1;
+                }
             }
             Lookup::Hash(slots, _) => {
                 for (values, found) in values.chunks(STRIDE).zip(found.chunks_mut(STRIDE)) {
                     if !slots.is_small() {
-                        black_box(values.iter().fold(0, |all, value| all ^ keys[slots.guess(slots.hash(value))]));
+                        values
+                            .iter()
+                            .zip(&mut *found)
+                            .for_each(|(value, guess)| *guess = slots.guess(slots.hash(value)));
+                        black_box(found.iter().fold(0, |all, guess| all ^ keys[*guess]));
                     }
                     for (value, found) in values.iter().zip(found) {
                         *found = slots.number(slots.hash(value), keys.len(), |number| keys[number] == *value);

@@ -1,4 +1,4 @@
-//! Numbering the groups of rows from 0, as they first come.
+//! Numbering the groups of rows from 0.
 //!
 //! Each column numbers its own values. With several, each pair of the number so far and the next column's is numbered again.
 

@@ -4,6 +4,7 @@
 //! [`Slots::guess`] lets a caller wait for many such looks at once.
 
 use std::hash::{BuildHasher, Hash};
+use std::hint::select_unpredictable;
 
 use datafusion::common::hash_utils::RandomState;
 
@@ -49,14 +50,15 @@ impl Slots {
         (self.hasher.hash_one(key) >> u32::BITS) as u32
     }
 
-    /// The number in the first slot that a search would look at, or 0.
+    /// The number in the first slot that a search would look at if its hash is the same, or else 0.
     #[inline]
     pub fn guess(&self, hash: u32) -> usize {
-        self.slots[(hash >> self.shift) as usize].number.saturating_sub(1) as usize
+        let slot = self.slots[(hash >> self.shift) as usize];
+        select_unpredictable(slot.hash == hash, slot.number.saturating_sub(1), 0) as usize
     }
 
     /// The number of a key. If it has none yet, it gets `next`.
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, hash: u32, next: usize, is_key: impl Fn(usize) -> bool) -> usize {
         let mut place = (hash >> self.shift) as usize;
         loop {

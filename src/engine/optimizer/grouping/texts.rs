@@ -6,33 +6,41 @@ use arrow::array::{BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
 
 use super::slots::{STRIDE, Slots};
 
+/// The bytes before a long key, which hold its length and its number.
+const HEADER: usize = 8;
+
 #[derive(Default)]
 pub struct Texts {
-    /// By their numbers, as Arrow's views of `bytes`. A short one is whole in its view.
+    /// By their numbers, as Arrow's views of `bytes`. A short key is whole in its view.
     pub views: Vec<u128>,
     pub bytes: Vec<u8>,
     /// The number that stands for no value.
     pub null: Option<usize>,
-    slots: Slots,
+    /// Gives numbers.
+    short: Slots,
+    /// Gives the places of headers, so that a search reads memory in only two places.
+    long: Slots,
 }
 
 fn is_short(view: u128) -> bool {
     view as u32 <= MAX_INLINE_VIEW_LEN
 }
 
-fn within(bytes: &[u8], view: u128) -> &[u8] {
-    let ByteView { offset, length, .. } = view.into();
-    &bytes[offset as usize..][..length as usize]
+/// The length and the number of the long key at a place.
+fn header(bytes: &[u8], place: usize) -> (usize, usize) {
+    let both = bytes[place..].first_chunk().map_or(0, |both| u64::from_le_bytes(*both));
+    (both as u32 as usize, (both >> u32::BITS) as usize)
 }
 
 impl Texts {
     pub fn size(&self) -> usize {
-        self.views.capacity() * size_of::<u128>() + self.bytes.capacity() + self.slots.bytes()
+        self.views.capacity() * size_of::<u128>() + self.bytes.capacity() + self.short.bytes() + self.long.bytes()
     }
 
     /// Whether a view could still point at each of these, were they all new.
     pub fn has_room_for(&self, values: &BinaryViewArray) -> bool {
-        values.data_buffers().is_empty() || self.bytes.len() + values.total_buffer_bytes_used() <= i32::MAX as usize
+        values.data_buffers().is_empty()
+            || self.bytes.len() + values.total_buffer_bytes_used() + HEADER * values.views().len() <= i32::MAX as usize
     }
 
     pub fn number_of_null(&mut self) -> usize {
@@ -44,49 +52,61 @@ impl Texts {
 
     /// Writes each value's number. None is NULL.
     pub fn number(&mut self, values: &BinaryViewArray, numbers: &mut [usize]) {
-        let text = |view: u128| within(&values.data_buffers()[ByteView::from(view).buffer_index as usize], view);
-        let hash = |slots: &Slots, view: u128| if is_short(view) { slots.hash(view) } else { slots.hash(text(view)) };
-        let mut hashes = [0; STRIDE];
+        let (mut hashes, mut long) = ([0; STRIDE], Vec::new());
         for (views, numbers) in values.views().chunks(STRIDE).zip(numbers.chunks_mut(STRIDE)) {
-            if self.slots.is_small() {
-                for (view, number) in views.iter().zip(numbers) {
-                    *number = self.number_one(*view, hash(&self.slots, *view), text);
+            if !self.short.is_small() {
+                views
+                    .iter()
+                    .zip(&mut *numbers)
+                    .for_each(|(view, guess)| *guess = self.short.guess(self.short.hash(view)));
+                black_box(numbers.iter().fold(0, |all, guess| all ^ self.views[*guess]));
+            }
+            long.clear();
+            for (row, (view, number)) in views.iter().zip(&mut *numbers).enumerate() {
+                if !is_short(*view) {
+                    let ByteView { buffer_index, offset, length, .. } = (*view).into();
+                    long.push((
+                        row,
+                        &values.data_buffers()[buffer_index as usize][offset as usize..][..length as usize],
+                    ));
+                    continue;
                 }
-                continue;
+                *number =
+                    self.short.number(self.short.hash(view), self.views.len(), |known| self.views[known] == *view);
+                if *number == self.views.len() {
+                    self.views.push(*view);
+                }
             }
-            black_box(views.iter().filter(|view| !is_short(**view)).fold(0, |all, view| all ^ text(*view)[0]));
-            hashes.iter_mut().zip(views).for_each(|(found, view)| *found = hash(&self.slots, *view));
-            self.fetch(&hashes, numbers);
-            for ((view, hash), number) in views.iter().zip(hashes).zip(numbers) {
-                *number = self.number_one(*view, hash, text);
+            hashes.iter_mut().zip(&long).for_each(|(hash, (_, text))| *hash = self.long.hash(text));
+            if !self.long.is_small() {
+                self.fetch(&hashes, &long);
+            }
+            for ((row, text), hash) in long.iter().zip(hashes) {
+                numbers[*row] = self.number_long(views[*row], text, hash);
             }
         }
     }
 
-    /// Brings into the processor's cache what searching for some hashes will read, one level at a time.
-    fn fetch(&self, hashes: &[u32], places: &mut [usize]) {
-        places.iter_mut().zip(hashes).for_each(|(place, hash)| *place = self.slots.guess(*hash));
-        places.iter_mut().for_each(|place| *place = ByteView::from(self.views[*place]).offset as usize);
-        black_box(places.iter().fold(0, |all, place| all ^ self.bytes.get(*place).unwrap_or(&0)));
+    /// Brings into the processor's cache what searching for some long keys will read.
+    fn fetch(&self, hashes: &[u32], texts: &[(usize, &[u8])]) {
+        let mut places = [0; STRIDE];
+        places.iter_mut().zip(&hashes[..texts.len()]).for_each(|(place, hash)| *place = self.long.guess(*hash));
+        let byte = |place: usize| self.bytes.get(place).copied().unwrap_or(0);
+        let ends =
+            places.iter().zip(texts).map(|(place, (_, text))| byte(*place) ^ byte(place + HEADER + text.len() - 1));
+        black_box(ends.fold(0, |all, ends| all ^ ends));
     }
 
-    #[inline(always)]
-    fn number_one<'a>(&mut self, view: u128, hash: u32, text: impl Fn(u128) -> &'a [u8]) -> usize {
-        let Self { views, bytes, slots, .. } = self;
-        if is_short(view) {
-            let number = slots.number(hash, views.len(), |number| views[number] == view);
-            if number == views.len() {
-                views.push(view);
-            }
-            return number;
-        }
-        // A view begins with the length.
-        let is_key = |number: usize| views[number] as u32 == view as u32 && within(bytes, views[number]) == text(view);
-        let number = slots.number(hash, views.len(), is_key);
-        if number == views.len() {
+    #[inline]
+    fn number_long(&mut self, view: u128, text: &[u8], hash: u32) -> usize {
+        let Self { views, bytes, long, .. } = self;
+        let is_key = |place| header(bytes, place).0 == text.len() && bytes[place + HEADER..][..text.len()] == *text;
+        let place = long.number(hash, bytes.len(), is_key);
+        if place == bytes.len() {
+            bytes.extend((text.len() as u64 | (views.len() as u64) << u32::BITS).to_le_bytes());
             views.push(ByteView::from(view).with_buffer_index(0).with_offset(bytes.len() as u32).into());
-            bytes.extend_from_slice(text(view));
+            bytes.extend_from_slice(text);
         }
-        number
+        header(bytes, place).1
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt64Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{FilterBuilder, SortOptions, sort_to_indices, take};
+use arrow::compute::{FilterBuilder, SortOptions, sort_to_indices, take, take_arrays};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, internal_datafusion_err};
@@ -208,13 +208,20 @@ impl CachedScan {
         (0..2).map(rows).collect()
     }
 
-    /// The scan's rows from one batch of its columns.
-    fn output(&self, chunks: &[Arc<Chunk>], number: usize, kept: Option<BooleanBuffer>) -> Result<RecordBatch> {
+    /// The scan's rows from one batch of its columns. Rows tend to ascend, so for a descending top-N the first batch of a row
+    /// group goes backwards. Otherwise each of its rows would push out the one before.
+    fn output(&self, chunks: &[Arc<Chunk>], (number, kept): Kept, is_first: bool) -> Result<RecordBatch> {
         let mut columns = batch_of(chunks, number)?;
         if let Some(kept) = kept {
             let kept = FilterBuilder::new(&BooleanArray::new(kept, None));
             let kept = if columns.len() > 1 { kept.optimize() } else { kept }.build();
             columns = columns.iter().map(|values| kept.filter(values)).collect::<Result<_, _>>()?;
+        }
+        if let Interest::First { descending: true, .. } = &self.interest
+            && is_first
+        {
+            let backwards = UInt64Array::from_iter_values((0..columns[0].len() as u64).rev());
+            columns = take_arrays(&columns, &backwards, None)?;
         }
         let rows = columns.first().map_or(0, |values| values.len());
         self.projector.project_batch(&batches::new(self.inputs.clone(), columns, rows)?)
@@ -315,7 +322,9 @@ impl OpenFile {
             if matches!(scan.interest, Interest::First { descending: true, .. }) {
                 batches.reverse();
             }
-            return Ok(Some(batches.into_iter().map(move |(number, kept)| scan.output(&chunks, number, kept))));
+            return Ok(Some(
+                batches.into_iter().enumerate().map(move |(index, kept)| scan.output(&chunks, kept, index == 0)),
+            ));
         }
         Ok(None)
     }
