@@ -89,7 +89,7 @@ async fn the_third_scan_reads_no_file_and_a_check_still_does() {
 #[tokio::test]
 async fn extremes_are_decoded_only_where_rows_are_hidden() {
     let place = Place::sqlite();
-    let lake = place.with(&format!("{TABLE}; {}", rows(0, 100_000))).await;
+    let lake = place.with(&format!("{TABLE}; {} ORDER BY i", rows(0, 100_000))).await;
     for (change, extremes, decoded) in [
         ("SELECT 1", "0 99999", 0),
         ("DELETE FROM t WHERE id % 100000 = 0", "1 99999", 3),

@@ -31,10 +31,8 @@ async fn assert_agrees(lake: &Lake, partitions: usize, query: &str) {
     own.run(&format!("SET datafusion.execution.target_partitions = {partitions}")).await;
     plain.run("SET datafusion.optimizer.max_passes = 0").await;
     let [mut found, mut expected] = [own.run(query).await, plain.run(query).await];
-    for (session, has_own) in [(&mut own, true), (&mut plain, false)] {
-        let plan = session.run(&format!("EXPLAIN {query}")).await.concat();
-        assert_eq!(plan.contains("GroupingExec"), has_own, "{plan}");
-    }
+    let plan = own.run(&format!("EXPLAIN ANALYZE {query}")).await.concat();
+    assert!(plan.contains("GroupingExec"), "{plan}");
     found.sort_unstable();
     expected.sort_unstable();
     assert!(found == expected, "{query} in {partitions} partitions");

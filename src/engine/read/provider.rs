@@ -175,7 +175,9 @@ impl LakeTable {
         let mut rows = Vec::new();
         for scan in self.scans(session, Some(&only)).await? {
             let found = scan.find(probe).await?;
-            rows.extend(try_join_all(found.into_iter().map(|found| scan.fetch(found, &outputs, &schema))).await?);
+            rows.extend(
+                try_join_all(found.into_iter().map(|found| scan.fetch(probe, found, &outputs, &schema))).await?,
+            );
         }
         Ok(if rows.is_empty() {
             RecordBatch::new_empty(schema)

@@ -93,7 +93,7 @@ async fn the_frame_is_like_any_other() {
     let lake = place.with("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 10), (2, 0)").await;
     let mut session = lake.session();
     let frame = session.sql("FROM t WHERE id IN (1, 2)").await.unwrap();
-    let failing = session.sql("SELECT 2147483647 + n FROM t WHERE id = 1").await.unwrap();
+    let failing = session.sql("SELECT 9223372036854775807 + n FROM t WHERE id = 1").await.unwrap();
     lake.run("DELETE FROM t").await;
     assert_eq!(frame.clone().count().await.unwrap(), 2);
     assert_eq!(lines(frame.clone().filter(col("n").gt(lit(0.5))).unwrap()).await.unwrap(), ["1 10"]);

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 
-use super::Found;
+use super::{Found, Probe};
 use crate::engine::read::scan::{Output, RowLocation, Scan, ScanRows};
 use crate::error::{Result, error};
 use crate::format::batches;
@@ -23,9 +23,17 @@ fn of_place(output: Output, place: RowLocation) -> ArrayRef {
 
 impl Scan {
     /// The outputs are the table's columns, or parts of the row's place.
-    pub async fn fetch(&self, found: Found, outputs: &[Output], schema: &SchemaRef) -> Result<RecordBatch> {
+    pub async fn fetch(
+        &self,
+        probe: &Probe,
+        found: Found,
+        outputs: &[Output],
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
         let missing = || error!(Internal, "a row that was found could not be read");
-        let columns = Vec::from_iter(outputs.iter().filter_map(Output::column));
+        let columns = Vec::from_iter(
+            outputs.iter().filter_map(Output::column).filter(|column| !probe.key.positions.contains(column)),
+        );
         let values = match (found.place.in_file, found.inlined) {
             _ if columns.is_empty() => Vec::new(),
             (Some((file, position)), _) => self.values_at(file, position, &columns).await?.ok_or_else(missing)?,
@@ -37,8 +45,12 @@ impl Scan {
             }
         };
         let mut values = values.into_iter();
-        let value =
-            |output: &Output| output.column().map_or_else(|| Some(of_place(*output, found.place)), |_| values.next());
+        let value = |output: &Output| {
+            output.column().map_or_else(
+                || Some(of_place(*output, found.place)),
+                |column| probe.value(found.key, column).or_else(|| values.next()),
+            )
+        };
         batches::new(schema.clone(), outputs.iter().filter_map(value).collect(), 1)
     }
 

@@ -73,6 +73,12 @@ impl Probe {
         self.key.stored_hash(&self.batches[batch as usize], row as usize, ordering)
     }
 
+    /// A key's value in a column of the table, if that is one of the key's.
+    pub fn value(&self, number: usize, column: usize) -> Option<ArrayRef> {
+        let ((batch, row), part) = (self.firsts[number], self.key.positions.iter().position(|own| *own == column)?);
+        Some(self.batches[batch as usize][part].slice(row as usize, 1))
+    }
+
     pub fn show(&self, number: usize) -> String {
         let (batch, row) = self.firsts[number];
         self.key.show(&self.batches[batch as usize], row as usize)
