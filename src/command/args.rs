@@ -274,6 +274,18 @@ pub struct ReadArgs {
     #[arg(long, value_name = "ROWS")]
     pub footer: Option<u8>,
 
+    /// What a line begins with that is no row; '' makes every line count
+    #[arg(long, value_name = "CHAR")]
+    pub comment: Option<String>,
+
+    /// The first of the hundred years that a year of two digits is among
+    #[arg(long, value_name = "YEAR")]
+    pub first_year: Option<String>,
+
+    /// Make no columns of folders named key=value
+    #[arg(long)]
+    pub no_hive_partitioning: bool,
+
     /// Load a row without any value as one of NULLs
     #[arg(long)]
     pub keep_empty_rows: bool,

@@ -2,18 +2,20 @@
 
 use std::sync::{Arc, Weak};
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, StringViewBuilder};
 use arrow::datatypes::Schema;
 use futures::{Stream, stream};
 use tokio::sync::mpsc;
 
-use super::input::Progress;
+use super::csv::{Csv, Sink};
+use super::input::{Progress, changed};
+use super::json::JsonRows;
 use super::options::{Format, ReadOptions};
 use super::parquet::Footer;
 use super::postgres::of_postgres;
 use super::rejects::Reject;
-use super::row::{Decoder, Fault, TextCell, TextRow};
-use super::survey::{File, Survey, Targets, TextRows};
+use super::row::{Fault, TextCell, TextRow, escaped};
+use super::survey::{File, Survey, Targets};
 use super::value_format::{ValueFormat, moment};
 use super::values::{Typed, exactly, of_json, of_text};
 use crate::engine::Engine;
@@ -43,11 +45,15 @@ pub fn convert(
     progress: Arc<Progress>,
 ) -> impl Stream<Item = Result<Converted>> + Send + use<> {
     let ((sender, receiver), engine, survey, watched) =
-        (mpsc::channel(2), engine.clone(), survey.clone(), Arc::downgrade(&progress));
+        (mpsc::channel(4), engine.clone(), survey.clone(), Arc::downgrade(&progress));
     let reader = tokio::task::spawn_blocking(move || {
         survey.files.iter().zip(targets.iter()).try_for_each(|(file, targets)| {
-            let converter = Converter { engine: &engine, file, targets, reading: &survey.reading, sender: &sender };
-            converter.run(&watched).map_err(|error| file.input.blame(error))
+            let converter = Converter { engine: &engine, file, targets, reading: &survey.reading };
+            let send = &mut |next| sender.blocking_send(next).map_err(|_| error!(Cancelled, "the reading was stopped"));
+            converter
+                .run(&watched, send)
+                .and_then(|()| file.input.check_unchanged())
+                .map_err(|error| file.input.blame(error))
         })
     });
     stream::try_unfold((receiver, reader, progress), async |(mut receiver, reader, progress)| {
@@ -63,7 +69,61 @@ struct Converter<'a> {
     file: &'a File,
     targets: &'a Targets,
     reading: &'a ReadOptions,
-    sender: &'a mpsc::Sender<Converted>,
+}
+
+fn is_text(column: &Column) -> bool {
+    matches!(column.ty, ColumnType::Leaf(LeafType::Varchar))
+}
+
+/// The rows of a text file that are to make the next batch.
+struct Held<'a> {
+    converter: &'a Converter<'a>,
+    /// A column of text is built as its values come, and any other at the end.
+    columns: Vec<(Option<StringViewBuilder>, Vec<Typed>)>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl<'a> Held<'a> {
+    fn new(converter: &'a Converter<'a>) -> Self {
+        let columns = converter
+            .columns()
+            .map(|column| (is_text(column).then(|| StringViewBuilder::with_capacity(0)), Vec::new()));
+        Self { converter, columns: columns.collect(), rows: 0, bytes: 0 }
+    }
+
+    fn add(&mut self, TextRow { line, raw, cells }: TextRow<'_>, sink: Sink<'_, Converted>) -> Result<()> {
+        let width = self.converter.file.own(self.converter.targets).len();
+        if cells.as_ref().is_ok_and(|cells| cells.last().is_some_and(|(index, _)| *index >= width)) {
+            return Err(changed());
+        }
+        let values = match cells.and_then(|cells| self.converter.values(cells)) {
+            Ok(values) => values,
+            Err(fault) => return sink(self.converter.reject(line, fault, Some(raw))),
+        };
+        for ((texts, others), value) in self.columns.iter_mut().zip(values) {
+            match (texts, value) {
+                (Some(texts), Some(Value::Text(text))) => texts.append_value(text),
+                (Some(texts), None) => texts.append_null(),
+                (_, value) => others.push(value.map(Value::into_owned)),
+            }
+        }
+        (self.rows, self.bytes) = (self.rows + 1, self.bytes + raw.len());
+        if self.rows >= BATCH.0 || self.bytes >= BATCH.1 || self.rows * width >= BATCH.2 {
+            self.send(sink)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn send(&mut self, sink: Sink<'_, Converted>) -> Result<()> {
+        let Self { converter, columns, rows, .. } = std::mem::replace(self, Self::new(self.converter));
+        let build = |(column, (texts, others)): (&Column, (Option<StringViewBuilder>, Vec<Typed>))| match texts {
+            Some(mut texts) => Ok(Arc::new(texts.finish()) as _),
+            None => column.ty.build(others.into_iter().map(Ok)),
+        };
+        sink(converter.rows(converter.columns().zip(columns).map(build).collect::<Result<_>>()?, rows)?)
+    }
 }
 
 fn misfit(column: &Column, value: &str) -> Fault {
@@ -80,75 +140,69 @@ fn null_in(column: &Column, value: &str) -> Fault {
 }
 
 impl Converter<'_> {
-    fn send(&self, next: Converted) -> Result<()> {
-        self.sender.blocking_send(next).map_err(|_| error!(Cancelled, "the reading was stopped"))
+    fn reject(&self, line: u64, fault: Fault, raw: Option<&[u8]>) -> Converted {
+        let raw = raw.map(|raw| escaped(raw).trim_end_matches(['\r', '\n']).to_owned());
+        Converted::Reject(Box::new(Reject { file: self.file.input.name.clone(), line, fault, raw }))
     }
 
-    fn reject(&self, line: u64, fault: Fault, raw: Option<&[u8]>) -> Result<()> {
-        let raw = raw
-            .map(|raw| self.file.encoding.decode_without_bom_handling(raw).0.trim_end_matches(['\r', '\n']).to_owned());
-        self.send(Converted::Reject(Box::new(Reject { file: self.file.input.name.clone(), line, fault, raw })))
-    }
-
+    /// Those that are in the file itself.
     fn columns(&self) -> impl Iterator<Item = &Column> {
-        self.targets.iter().flatten().map(|(column, _)| column)
+        self.file.own(self.targets).iter().flatten().map(|(column, _)| column)
     }
 
-    fn send_rows(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<()> {
-        let fields: Vec<_> = self.columns().map(|column| column.ty.field(&column.name, true)).collect();
-        self.send(Converted::Rows(batches::new(Arc::new(Schema::new(fields)), columns, rows)?))
+    fn rows(&self, mut columns: Vec<ArrayRef>, rows: usize) -> Result<Converted> {
+        self.file
+            .of_folders(self.targets, rows)
+            .try_for_each(|(_, values)| values.map(|values| columns.push(values)))?;
+        let fields = self.targets.iter().flatten().map(|(column, _)| column.ty.field(&column.name, true));
+        Ok(Converted::Rows(batches::new(Arc::new(Schema::new(Vec::from_iter(fields))), columns, rows)?))
     }
 
-    fn run(&self, progress: &Weak<Progress>) -> Result<()> {
+    fn run(&self, progress: &Weak<Progress>, sink: Sink<'_, Converted>) -> Result<()> {
         let opened = self.file.input.open(self.reading, progress)?;
         if opened.format == Format::Parquet {
             let mut done = 0;
             return Footer::for_each(&self.file.input, opened, progress, |columns, rows| {
                 done += rows as u64;
-                self.take_typed(&columns, rows, done - rows as u64)
+                self.take_typed(&columns, rows, done - rows as u64, sink)
             });
         }
         self.columns().try_for_each(|column| self.check_zone(column, None))?;
-        let mut decoder = Decoder::new(Some(self.file.encoding));
-        let mut rows = TextRows::open(opened, self.reading, &mut decoder)?;
-        let (mut held, mut bytes) = (Vec::new(), 0);
-        while let Some(TextRow { line, raw, cells }) = rows.next(&mut decoder)? {
-            if cells.iter().flatten().any(|(index, _)| *index >= self.targets.len()) {
-                bail!(Invalid, "it was changed while it was being read");
+        if opened.format == Format::Json {
+            let (mut json, mut held) =
+                (JsonRows::open(opened.bytes, self.reading, self.file.keeps_case)?, Held::new(self));
+            while let Some(row) = json.next()? {
+                held.add(row, sink)?;
             }
-            match cells.and_then(|cells| self.values(cells)) {
-                Ok(values) => held.push(values),
-                Err(fault) => self.reject(line, fault, Some(raw))?,
-            }
-            bytes += raw.len();
-            if held.len() >= BATCH.0 || bytes >= BATCH.1 || held.len() * self.targets.len() >= BATCH.2 {
-                bytes = 0;
-                self.send_values(std::mem::take(&mut held))?;
-            }
+            return held.send(sink);
         }
-        self.send_values(held)
+        let of_piece = |piece: &mut Csv<'_>, sink: Sink<'_, Converted>| {
+            let mut held = Held::new(self);
+            while let Some(row) = piece.next()? {
+                held.add(row, sink)?;
+            }
+            held.send(sink)
+        };
+        Csv::open(opened.bytes, opened.delimiter, self.reading)?.in_pieces(of_piece, sink)
     }
 
-    fn send_values(&self, mut rows: Vec<Vec<Typed>>) -> Result<()> {
-        let build =
-            |(index, column): (usize, &Column)| column.ty.build(rows.iter_mut().map(|row| Ok(row[index].take())));
-        let columns = self.columns().enumerate().map(build).collect::<Result<_>>()?;
-        self.send_rows(columns, rows.len())
-    }
-
-    /// A value for each target. The cells are in the order of their columns.
-    fn values(&self, cells: Vec<(usize, TextCell<'_>)>) -> Result<Vec<Typed>, Fault> {
+    /// A value for each column. The cells are in the order of their columns.
+    fn values<'r>(&self, cells: Vec<(usize, TextCell<'r>)>) -> Result<Vec<Option<Value<'r>>>, Fault> {
         let (mut cells, mut values) = (cells.into_iter().peekable(), Vec::with_capacity(self.targets.len()));
-        for (index, target) in self.targets.iter().enumerate() {
+        for (index, target) in self.file.own(self.targets).iter().enumerate() {
             let cell = cells.next_if(|(own, _)| *own == index).map(|(_, cell)| cell);
             let Some((column, spelling)) = target else { continue };
-            let (value, given) = match &cell {
+            let (value, given) = match cell {
                 None if column.default.is_some() => (Some(self.default(column)?), ""),
                 None | Some(TextCell::Null) => (Some(None), ""),
                 Some(TextCell::Text(text)) if self.reading.is_exact => {
-                    (of_postgres(text, &column.ty, None).map(Some), &**text)
+                    (of_postgres(text, &column.ty, None).map(Some), text)
                 }
-                Some(TextCell::Text(text)) => (of_text(text, &column.ty, *spelling), &**text),
+                Some(TextCell::Text(text)) if is_text(column) => {
+                    values.push(Some(Value::Text(text.into())));
+                    continue;
+                }
+                Some(TextCell::Text(text)) => (of_text(text, &column.ty, *spelling), text),
                 Some(TextCell::Json(value)) => {
                     (of_json(value, &column.ty, *spelling, &self.reading.nulls), value.get())
                 }
@@ -167,7 +221,7 @@ impl Converter<'_> {
             return value;
         };
         let given = given.trim_matches('"').trim();
-        let plain = moment(given, spelling.day_first).map_or(given.into(), |moment| moment.plain);
+        let plain = moment(given, spelling.day_first, spelling.first_year).map_or(given.into(), |moment| moment.plain);
         text::parse_instant(&plain, leaf, zone).unwrap_or(value)
     }
 
@@ -196,9 +250,9 @@ impl Converter<'_> {
     }
 
     /// Takes a batch of Parquet that comes after `before` rows.
-    fn take_typed(&self, given: &[ArrayRef], rows: usize, before: u64) -> Result<()> {
-        if given.len() != self.targets.len() {
-            bail!(Invalid, "it was changed while it was being read");
+    fn take_typed(&self, given: &[ArrayRef], rows: usize, before: u64, sink: Sink<'_, Converted>) -> Result<()> {
+        if given.len() != self.file.own(self.targets).len() {
+            return Err(changed());
         }
         for (column, values) in self.columns().zip(given).filter(|(_, values)| !values.data_type().is_null()) {
             self.check_zone(
@@ -207,21 +261,21 @@ impl Converter<'_> {
             )?;
         }
         if let Ok(columns) = self.columns().zip(given).map(|(column, values)| fitted(column, values)).collect() {
-            return self.send_rows(columns, rows);
+            return sink(self.rows(columns, rows)?);
         }
         let mut fits = Vec::with_capacity(rows);
         for row in 0..rows {
             let fault =
                 self.columns().zip(given).find_map(|(column, values)| fitted(column, &values.slice(row, 1)).err());
             fits.push(fault.is_none());
-            fault.map_or(Ok(()), |fault| self.reject(before + row as u64 + 1, fault, None))?;
+            fault.map_or(Ok(()), |fault| sink(self.reject(before + row as u64 + 1, fault, None)))?;
         }
         let fits = BooleanArray::from(fits);
         let kept = |(column, values): (&Column, &ArrayRef)| match fits.true_count() {
             0 => column.ty.repeat(None, 0),
             _ => column.ty.coerce(&arrow::compute::filter(values, &fits)?, Coercion::Assignment),
         };
-        self.send_rows(self.columns().zip(given).map(kept).collect::<Result<_>>()?, fits.true_count())
+        sink(self.rows(self.columns().zip(given).map(kept).collect::<Result<_>>()?, fits.true_count())?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a column's values say about its type, and about how they are spelled.
 
 use arrow::datatypes::TimeUnit;
+use chrono::Datelike;
 use serde_json::value::RawValue;
 
 use super::json::{Json, Keys};
@@ -100,6 +101,8 @@ pub struct Guess {
     missing: u64,
     pub marks: Vote,
     pub order: Vote,
+    /// A date whose year has two digits, and would lie in the future.
+    pub future: Option<Example>,
     digits: Digits,
     /// The longest fraction of the numbers that can be read both ways, by a point and by a comma.
     doubtful: [Option<usize>; 2],
@@ -178,6 +181,16 @@ impl Guess {
     /// Takes a field of CSV, or with `is_string` one of JSON's strings, which is no number whatever it holds.
     pub fn see_text(&mut self, spelled: &str, is_string: bool, line: u64, reading: &ReadOptions) {
         let text = spelled.trim();
+        if value_format::is_surely_text(text) {
+            return self.count(Kind::Text, line, text);
+        }
+        if (1..=15).contains(&text.len())
+            && text.bytes().all(|byte| byte.is_ascii_digit())
+            && (text.len() == 1 || !text.starts_with('0'))
+        {
+            self.digits.whole = self.digits.whole.max(text.len());
+            return self.count(if is_string { Kind::Text } else { Kind::Number }, line, text);
+        }
         self.has_nan |= value_format::is_nan(text);
         if value_format::is_missing(text) || value_format::is_nan(text) {
             return self.missing += 1;
@@ -194,6 +207,10 @@ impl Guess {
     }
 
     fn see_number(&mut self, text: &str, line: u64, reading: &ReadOptions) -> Option<Kind> {
+        // Each of the attempts below would take a while to fail on a time of day.
+        if text.contains(':') {
+            return None;
+        }
         let first = value_format::number(text, reading.decimal.unwrap_or(b'.'));
         let has_choice = reading.decimal.is_none() && text.contains(['.', ',', '．', '，']);
         let both = [first, has_choice.then(|| value_format::number(text, b',')).flatten()];
@@ -215,20 +232,27 @@ impl Guess {
     }
 
     fn see_moment(&mut self, text: &str, line: u64, reading: &ReadOptions) -> Option<Kind> {
-        let first = value_format::moment(text, reading.day_first.unwrap_or(true));
+        let first = value_format::moment(text, reading.day_first.unwrap_or(true), reading.first_year);
         let is_iso = first.as_ref().is_some_and(|moment| moment.plain == text);
         let has_choice = reading.day_first.is_none() && !is_iso && text.starts_with(|c: char| c.is_ascii_digit());
         // No one who puts points in a date begins it with the month.
         let has_points = text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.');
-        let both = [first, (has_choice && !has_points).then(|| value_format::moment(text, false)).flatten()];
+        let both = [
+            first,
+            (has_choice && !has_points).then(|| value_format::moment(text, false, reading.first_year)).flatten(),
+        ];
         if has_choice {
             self.order.cast(both.each_ref().map(|moment| moment.as_ref().map(|moment| &*moment.plain)), line, text);
         }
-        let Some(Moment { has_time, has_zone, has_nanoseconds, .. }) = both.into_iter().flatten().next() else {
+        let Some(Moment { guessed_year, has_time, has_zone, has_nanoseconds, .. }) = both.into_iter().flatten().next()
+        else {
             return value_format::clock(text)
                 .filter(|time| text::parse(time, LeafType::Time).is_some())
                 .map(|_| Kind::Time);
         };
+        if guessed_year.is_some_and(|year| year.cast_signed() > chrono::Utc::now().year()) {
+            note(&mut self.future, line, text);
+        }
         self.moments.iter_mut().zip([has_time, has_zone, has_nanoseconds]).for_each(|(any, this)| *any |= this);
         Some(Kind::Moment)
     }
@@ -273,6 +297,16 @@ impl Guess {
         self.fields.resize_with(self.keys.names.len(), Guess::default);
         self.is_unruly |= self.fields.len() > MOST_FIELDS || key.is_empty() || key.contains('\0');
         (place, &mut self.fields[place])
+    }
+
+    /// Takes in the guess from later rows of the same column of CSV.
+    pub fn append(&mut self, later: &Self) {
+        let (mut marks, mut order) = (self.marks.clone(), self.order.clone());
+        marks.absorb(&later.marks);
+        order.absorb(&later.order);
+        self.absorb(later);
+        (self.marks, self.order, self.future) = (marks, order, self.future.take().or_else(|| later.future.clone()));
+        self.doubtful = [0, 1].map(|mark| self.doubtful[mark].max(later.doubtful[mark]));
     }
 
     /// Takes in the guess from another file, whose spellings may be its own.

@@ -1,20 +1,21 @@
 //! The bytes of a file, wherever it is and however it is compressed and encoded. Reading them blocks.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use bytes::Bytes;
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::runtime::Handle;
 
+use super::decode::decoded;
 use super::options::{Format, ReadOptions};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::storage::{Address, Scratch, Wanted, local_path};
+use crate::storage::{Address, Scratch, Wanted, local_path, resolved};
 
 /// How much is asked of a store at a time.
 const PART: usize = 8 << 20;
@@ -36,7 +37,8 @@ pub type Stream = Box<dyn Read + Send>;
 
 #[derive(Clone)]
 enum InputLocation {
-    Disk(PathBuf),
+    /// With the time of its last change.
+    Disk(PathBuf, Option<SystemTime>),
     Store(Address, Handle),
     /// A copy of what can be read only once.
     Spool(Scratch),
@@ -58,6 +60,10 @@ pub fn unreadable(cause: io::Error) -> Error {
     };
     let ours = cause.get_ref().and_then(|inner| Error::find_in(inner));
     ours.unwrap_or_else(|| Error::wrap(kind, cause))
+}
+
+pub fn changed() -> Error {
+    error!(Invalid, "it was changed while it was being read")
 }
 
 pub fn spool(mut bytes: impl Read) -> Result<Scratch> {
@@ -104,7 +110,7 @@ impl Input {
         if inputs.is_empty() {
             bail!(Invalid, "no file is given");
         }
-        Ok(inputs)
+        Ok(tokio::task::spawn_blocking(move || without_links(inputs)).await?)
     }
 
     fn at(engine: &Engine, path: &str, name: String) -> Result<Self> {
@@ -121,7 +127,9 @@ impl Input {
         };
         let file = File::open(&path).map_err(unreadable)?;
         match file.metadata().map_err(unreadable)? {
-            found if found.is_file() => Ok(Self { name, size: found.len(), place: InputLocation::Disk(path) }),
+            found if found.is_file() => {
+                Ok(Self { name, size: found.len(), place: InputLocation::Disk(path, found.modified().ok()) })
+            }
             _ => Ok(Self::spooled(&name, spool(file)?)),
         }
     }
@@ -131,7 +139,20 @@ impl Input {
     }
 
     pub fn on_disk(&self) -> Option<&std::path::Path> {
-        if let InputLocation::Disk(path) = &self.place { Some(path) } else { None }
+        if let InputLocation::Disk(path, _) = &self.place { Some(path) } else { None }
+    }
+
+    /// Fails if it is no longer the file that was found, so that what has been read may be parts of two.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let is_same = match &self.place {
+            InputLocation::Disk(path, changed) => {
+                let now = std::fs::metadata(path).map_err(unreadable)?;
+                (now.len(), now.modified().ok()) == (self.size, *changed)
+            }
+            InputLocation::Store(address, runtime) => runtime.block_on(address.size())? == self.size,
+            InputLocation::Spool(_) => true,
+        };
+        if is_same { Ok(()) } else { Err(changed()) }
     }
 
     pub fn blame(&self, error: Error) -> Error {
@@ -149,7 +170,7 @@ impl Input {
                 end: self.size,
                 held: Bytes::new(),
             })),
-            InputLocation::Disk(path) => {
+            InputLocation::Disk(path, _) => {
                 let mut file = File::open(path).map_err(unreadable)?;
                 io::Seek::seek(&mut file, io::SeekFrom::Start(start)).map_err(unreadable)?;
                 // What is added to a file between its two readings has not been surveyed.
@@ -172,13 +193,7 @@ impl Input {
     pub fn open(&self, reading: &ReadOptions, progress: &Weak<Progress>) -> Result<Opened> {
         let delimiter = (super::options::endings(&self.name).0 == "tsv").then_some(b'\t');
         if reading.is_exact {
-            return Ok(Opened {
-                format: Format::Csv,
-                bytes: self.stored(0)?,
-                encoding: Some(UTF_8),
-                is_packed: false,
-                delimiter,
-            });
+            return Ok(Opened { format: Format::Csv, bytes: self.stored(0)?, is_packed: false, delimiter });
         }
         let (bytes, is_packed) = self.unpacked(progress)?;
         let (head, bytes) = peek(bytes, 4096)?;
@@ -187,25 +202,38 @@ impl Input {
         }
         let named = reading.format.or_else(|| Format::of_file(&self.name));
         if named == Some(Format::Parquet) || (head.starts_with(PARQUET) && head.contains(&0)) {
-            return Ok(Opened { format: Format::Parquet, bytes, encoding: None, is_packed, delimiter });
+            return Ok(Opened { format: Format::Parquet, bytes, is_packed, delimiter });
         }
-        let encoding =
-            Encoding::for_bom(&head).map(|(marked, _)| marked).or(reading.encoding).or_else(|| unmarked_utf16(&head));
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(encoding.filter(|known| *known != UTF_8)).utf8_passthru(true).strip_bom(true);
-        let (head, bytes) = peek(Box::new(decoder.build(bytes)), 4096)?;
+        let (head, bytes) = peek(decoded(bytes, reading.encoding)?, 4096)?;
+        if reading.encoding.is_none() && head.iter().take_while(|byte| **byte != b'\n').any(|byte| *byte == 0) {
+            let example = reading.spell("encoding", "utf-16le");
+            bail!(Invalid, "line 1 has a zero byte, as UTF-8 text does not; name its encoding, as in {example}");
+        }
         let visible: Vec<_> = head.iter().filter(|byte| !byte.is_ascii_whitespace()).take(3).collect();
         let looks_like_json = matches!(visible[..], [b'{', b'"' | b'}', ..] | [b'[', b'{' | b']', ..]);
         let format = named.unwrap_or(if looks_like_json { Format::Json } else { Format::Csv });
-        Ok(Opened { format, bytes, encoding: encoding.map(|_| UTF_8), is_packed, delimiter })
+        Ok(Opened { format, bytes, is_packed, delimiter })
     }
+}
+
+/// A file that is reached by several paths, as through a link named `latest`, is read once: by its own path if that is one of them.
+fn without_links(inputs: Vec<Input>) -> Vec<Input> {
+    let targets = Vec::from_iter(inputs.iter().map(|input| input.on_disk().map(resolved)));
+    let mut chosen = HashMap::new();
+    for (index, (input, target)) in inputs.iter().zip(&targets).enumerate() {
+        let Some((path, target)) = input.on_disk().zip(target.as_ref()) else { continue };
+        let likeness =
+            path.components().rev().zip(target.components().rev()).take_while(|(own, real)| own == real).count();
+        let best = chosen.entry(target).or_insert((likeness, index));
+        *best = if likeness > best.0 { (likeness, index) } else { *best };
+    }
+    let is_chosen = |index: usize| targets[index].as_ref().is_none_or(|target| chosen[target].1 == index);
+    inputs.into_iter().enumerate().filter_map(|(index, input)| is_chosen(index).then_some(input)).collect()
 }
 
 pub struct Opened {
     pub format: Format,
     pub bytes: Stream,
-    /// That of `bytes`, if anything has told it.
-    pub encoding: Option<&'static Encoding>,
     pub is_packed: bool,
     /// The one that its name speaks of.
     pub delimiter: Option<u8>,
@@ -213,13 +241,6 @@ pub struct Opened {
 
 pub fn buffered(bytes: Stream) -> BufReader<Stream> {
     BufReader::with_capacity(256 << 10, bytes)
-}
-
-/// In UTF-16, every other byte of Latin text is zero.
-fn unmarked_utf16(head: &[u8]) -> Option<&'static Encoding> {
-    let is_mostly_zero =
-        |side: usize| head.iter().skip(side).step_by(2).filter(|byte| **byte == 0).count() * 4 > head.len();
-    [(1, UTF_16LE), (0, UTF_16BE)].into_iter().find(|(side, _)| is_mostly_zero(*side)).map(|(_, encoding)| encoding)
 }
 
 /// Is told how many bytes have been read, and of how many.

@@ -1,7 +1,7 @@
 //! The rows of a JSON file: the objects of an array, or objects one after another.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::io::{BufRead, BufReader};
 
@@ -9,7 +9,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::input::{Stream, buffered, peek, unreadable};
-use super::row::{Decoder, Fault, ROW_BYTES, TextCell, TextRow, shown};
+use super::options::ReadOptions;
+use super::row::{Fault, ROW_BYTES, TextCell, TextRow, shown, undecodable};
 use crate::error::{Result, bail};
 use crate::format::limits::COLUMNS;
 use crate::format::names::fold;
@@ -66,6 +67,9 @@ impl<'a> Json<'a> {
 pub struct Keys {
     pub names: Vec<String>,
     places: HashMap<String, usize>,
+    keeps_case: bool,
+    /// Whether a row has had two keys that differ only in case, so that the file must be read with those apart.
+    pub has_twins: bool,
 }
 
 impl Keys {
@@ -74,7 +78,7 @@ impl Keys {
         if self.names.get(likely).is_some_and(|name| name == key) {
             return likely;
         }
-        *self.places.entry(fold(key)).or_insert_with(|| {
+        *self.places.entry(if self.keeps_case { key.to_owned() } else { fold(key) }).or_insert_with(|| {
             self.names.push(key.to_owned());
             self.names.len() - 1
         })
@@ -91,16 +95,26 @@ pub struct JsonRows {
     raw: Vec<u8>,
     text: String,
     pub keys: Keys,
+    undecodable: String,
 }
 
 impl JsonRows {
-    pub fn open(bytes: Stream) -> Result<Self> {
+    pub fn open(bytes: Stream, reading: &ReadOptions, keeps_case: bool) -> Result<Self> {
         let (sample, bytes) = peek(bytes, 256 << 10)?;
         let lines = sample.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
         let is_row = |line: &[u8]| line.starts_with(b"{") && serde_json::from_slice::<&RawValue>(line).is_ok();
         let is_lines = sample.trim_ascii_start().starts_with(b"{") && lines.take(2).any(is_row);
-        let (raw, text, keys) = Default::default();
-        Ok(Self { input: buffered(bytes), line: 1, is_lines, array: None, raw, text, keys })
+        let ((raw, text), keys) = (Default::default(), Keys { keeps_case, ..Keys::default() });
+        Ok(Self {
+            input: buffered(bytes),
+            line: 1,
+            is_lines,
+            array: None,
+            raw,
+            text,
+            keys,
+            undecodable: undecodable(reading),
+        })
     }
 
     /// Takes the next row's bytes, and returns its line.
@@ -150,7 +164,7 @@ impl JsonRows {
         }
     }
 
-    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<TextRow<'_>>> {
+    pub fn next(&mut self) -> Result<Option<TextRow<'_>>> {
         let Some(line) = self.cut()? else { return Ok(None) };
         if self.keys.names.len() > COLUMNS {
             bail!(Invalid, "its objects have more than {COLUMNS} different keys");
@@ -161,10 +175,10 @@ impl JsonRows {
                 "the row at line {line} has over a million values; several rows are an array of objects, or one on each line"
             );
         }
-        let cells = match decoder.decode(&self.raw) {
-            None => Err(Fault::of_row("the row is not UTF-8, as other text in the file is")),
-            Some(text) => {
-                self.text.replace_range(.., &without_bare_floats(&text));
+        let cells = match str::from_utf8(&self.raw) {
+            Err(_) => Err(Fault::of_row(format!("the row {}", self.undecodable))),
+            Ok(text) => {
+                self.text.replace_range(.., &without_bare_floats(text));
                 cells(&self.text, &mut self.keys)
             }
         };
@@ -201,13 +215,17 @@ fn cells<'a>(text: &'a str, keys: &mut Keys) -> Result<Vec<(usize, TextCell<'a>)
         return Err(Fault::of_row(format!("the row is not an object: {}", shown(text.trim_end()))));
     };
     let mut cells: Vec<(usize, TextCell<'a>)> = Vec::with_capacity(entries.len());
-    for (key, value) in entries {
+    for (key, value) in &entries {
         let place = keys.place(key.trim(), cells.last().map_or(0, |(place, _)| place + 1));
         cells.push((place, if value.get() == "null" { TextCell::Null } else { TextCell::Json(value) }));
     }
     cells.sort_by_key(|(place, _)| *place);
     match cells.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        Some(pair) => Err(Fault::of_row(format!("the row has the key {:?} twice", keys.names[pair[0].0]))),
+        Some(pair) => {
+            let spellings = HashSet::<&str>::from_iter(entries.iter().map(|(key, _)| key.trim()));
+            keys.has_twins |= spellings.len() == entries.len();
+            Err(Fault::of_row(format!("the row has the key {:?} twice", keys.names[pair[0].0])))
+        }
         None => Ok(cells),
     }
 }

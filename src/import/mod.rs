@@ -5,8 +5,10 @@
 
 mod convert;
 mod csv;
+mod decode;
 mod encode;
 mod export;
+mod folders;
 mod guess;
 mod input;
 mod json;

@@ -62,7 +62,13 @@ pub struct ReadOptions {
     pub header: Option<bool>,
     pub skip: Option<u64>,
     /// How many rows at the end are left out.
-    pub footer: usize,
+    pub footer: Option<u8>,
+    /// What a line begins with that is no row. `Some(None)` makes each line count.
+    pub comment: Option<Option<u8>>,
+    /// The first of the hundred years that a year of two digits is among.
+    pub first_year: Option<u32>,
+    /// Whether folders named `key=value` add no columns.
+    pub ignores_folders: bool,
     /// Whether a row as wide as the header, and without any value, is one of NULLs.
     pub keeps_empty_rows: bool,
     pub encoding: Option<&'static Encoding>,
@@ -82,7 +88,7 @@ pub struct ReadOptions {
     pub zone: Option<Zone>,
 }
 
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 16] = [
     "format",
     "delimiter",
     "quote",
@@ -90,6 +96,9 @@ const NAMES: [&str; 13] = [
     "header",
     "skip",
     "footer",
+    "comment",
+    "first_year",
+    "hive_partitioning",
     "keep_empty_rows",
     "encoding",
     "date_order",
@@ -117,7 +126,14 @@ impl ReadOptions {
             "escape" => self.escape = Some(character(name, value)?),
             "header" => self.header = Some(flag(name, value)?),
             "skip" => self.skip = Some(value.parse().map_err(|_| wrong("a number of lines"))?),
-            "footer" => self.footer = value.parse::<u8>().map_err(|_| wrong("a number of rows up to 255"))?.into(),
+            "footer" => self.footer = Some(value.parse().map_err(|_| wrong("a number of rows up to 255"))?),
+            "comment" if value.is_empty() => self.comment = Some(None),
+            "comment" => self.comment = Some(Some(character(name, value)?)),
+            "first_year" => {
+                let year = value.parse().ok().filter(|year| (1000..=9900).contains(year));
+                self.first_year = Some(year.ok_or_else(|| wrong("a year of four digits"))?);
+            }
+            "hive_partitioning" => self.ignores_folders = !flag(name, value)?,
             "keep_empty_rows" => self.keeps_empty_rows = flag(name, value)?,
             "encoding" => {
                 let known = Encoding::for_label_no_replacement(value.replace("latin-1", "latin1").as_bytes());
@@ -152,7 +168,8 @@ impl ReadOptions {
             ("escape", self.escape.is_some()),
             ("header", self.header.is_some()),
             ("skip", self.skip.is_some()),
-            ("footer", self.footer > 0),
+            ("footer", self.footer.is_some_and(|rows| rows > 0)),
+            ("comment", self.comment.is_some()),
             ("columns", !self.columns.is_empty()),
         ];
         given.into_iter().find_map(|(name, is_given)| is_given.then_some(name))

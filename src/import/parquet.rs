@@ -12,7 +12,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, Parq
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_schema};
 use parquet::basic::ConvertedType;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaDataReader;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::input::{Input, Opened, Progress, Stream, spool, unreadable};
@@ -95,10 +95,13 @@ impl Footer {
             if decoded.fields != parquet_to_arrow_schema(schema, None)?.fields {
                 options = options.with_schema(Arc::new(decoded));
             }
-            let metadata = match raw {
-                Some(raw) => ArrowReaderMetadata::load(file, options.with_parquet_schema(raw.into()))?,
-                None => ArrowReaderMetadata::try_new(Arc::new(footer), options)?,
+            let footer = match raw {
+                Some(raw) => {
+                    ArrowReaderMetadata::load(file, options.clone().with_parquet_schema(raw.into()))?.metadata().clone()
+                }
+                None => Arc::new(footer),
             };
+            let metadata = ArrowReaderMetadata::try_new(with_rows_counted(footer), options)?;
             let column = |(index, field): (usize, &FieldRef)| {
                 let ty = if intervals.contains(&index) { Some(LeafType::Interval.into()) } else { type_of(field) };
                 let unknown = || {
@@ -170,6 +173,19 @@ impl Footer {
         }
         Ok(())
     }
+}
+
+/// Some writers leave the footer's count of rows at 0, and the reader would then give none.
+fn with_rows_counted(footer: Arc<ParquetMetaData>) -> Arc<ParquetMetaData> {
+    let (own, rows) =
+        (footer.file_metadata(), footer.row_groups().iter().map(|group| group.num_rows()).fold(0, i64::saturating_add));
+    if rows == own.num_rows() {
+        return footer;
+    }
+    let (writer, notes) = (own.created_by().map(str::to_owned), own.key_value_metadata().cloned());
+    let counted =
+        FileMetaData::new(own.version(), rows, writer, notes, own.schema_descr_ptr(), own.column_orders().cloned());
+    Arc::new(ParquetMetaData::new(counted, footer.row_groups().to_vec()))
 }
 
 /// Text is decoded straight into the form that a lake's rows have, and so is not copied twice.

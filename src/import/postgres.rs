@@ -42,7 +42,7 @@ pub fn of_postgres(given: &str, ty: &ColumnType, zone: Option<Zone>) -> Option<V
             items.into_iter().map(item).collect::<Option<_>>().map(Value::Items)
         }
         (ColumnType::Nested(..), _) if let Ok(json) = serde_json::from_str(given) => {
-            of_json(json, ty, ValueFormat { mark: b'.', day_first: true }, &[])?
+            of_json(json, ty, ValueFormat { mark: b'.', day_first: true, first_year: None }, &[])?
         }
         (ColumnType::Leaf(LeafType::Json | LeafType::Geometry) | ColumnType::Nested(..), _) => {
             checked(ty, &as_array(given))?

@@ -1,12 +1,12 @@
 //! A row of a text file, before anything is known of its types.
 
-use std::borrow::Cow;
 use std::io::BufRead;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::UTF_8;
 use serde_json::value::RawValue;
 
 use super::input::unreadable;
+use super::options::ReadOptions;
 use crate::error::{Result, bail};
 
 /// The longest row that is read. A quote or a bracket that is left open would otherwise take in the whole file.
@@ -15,7 +15,7 @@ pub const ROW_BYTES: usize = 128 << 20;
 pub enum TextCell<'a> {
     Null,
     /// A field of CSV.
-    Text(Cow<'a, str>),
+    Text(&'a str),
     Json(&'a RawValue),
 }
 
@@ -47,43 +47,23 @@ pub fn shown(text: &str) -> String {
     format!("{start:?}{}", if start.len() < text.len() { ".." } else { "" })
 }
 
-/// Turns bytes into text. While the encoding is unknown, it takes what is not UTF-8 for Windows-1252.
-pub struct Decoder {
-    known: Option<&'static Encoding>,
-    /// Whether it has met text beyond ASCII that is UTF-8, and text that is not.
-    met: (bool, bool),
+/// Why some bytes are no text, for after "the row" or a value.
+pub fn undecodable(reading: &ReadOptions) -> String {
+    let encoding = reading.encoding.unwrap_or(UTF_8).name();
+    match reading.is_exact {
+        true => format!("is not {encoding}"),
+        false => format!("is not {encoding}; name its encoding, as in {}", reading.spell("encoding", "windows-1252")),
+    }
 }
 
-impl Decoder {
-    pub fn new(known: Option<&'static Encoding>) -> Self {
-        Self { known, met: (false, false) }
-    }
-
-    pub fn decode<'a>(&mut self, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
-        let windows = || WINDOWS_1252.decode_without_bom_handling(bytes).0;
-        match (self.known, str::from_utf8(bytes)) {
-            (Some(known), _) if known != UTF_8 => Some(windows()),
-            (_, Ok(text)) => {
-                self.met.0 |= !text.is_ascii();
-                Some(text.into())
-            }
-            (Some(_), Err(_)) => None,
-            (None, Err(_)) => {
-                self.met.1 = true;
-                Some(windows())
-            }
-        }
-    }
-
-    /// A file with both kinds of text is damaged UTF-8.
-    pub fn verdict(&self) -> &'static Encoding {
-        self.known.unwrap_or(if self.met == (false, true) { WINDOWS_1252 } else { UTF_8 })
-    }
+/// Text with an escape such as `\xe9` for each byte that is not UTF-8.
+pub fn escaped(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
 /// Reads lines, whichever way they end.
 pub struct Lines<R> {
-    input: R,
+    pub input: R,
     /// That of the last line read.
     pub number: u64,
 }
@@ -98,7 +78,7 @@ impl<R: BufRead> Lines<R> {
         let before = row.len();
         loop {
             let ready = self.input.fill_buf().map_err(unreadable)?;
-            let end = ready.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let end = memchr::memchr2(b'\n', b'\r', ready);
             let taken = end.map_or(ready.len(), |end| end + 1);
             row.extend(&ready[..taken]);
             self.input.consume(taken);

@@ -8,7 +8,7 @@ use std::fmt;
 use std::fs::File;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt64Array, new_null_array};
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::pruning::PruningStatistics;
@@ -22,12 +22,12 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::{ColumnOrder, SortOrder};
 
-use super::input::unreadable;
+use super::input::{changed, unreadable};
 use super::parquet::Footer;
 use super::survey::{Survey, Targets};
 use crate::engine::forward;
 use crate::engine::pruning_predicate;
-use crate::error::{Result, bail, error};
+use crate::error::{Result, error};
 use crate::format::batches;
 use crate::format::coerce::Coercion;
 use crate::format::layout::Layout;
@@ -61,7 +61,10 @@ impl ParquetFiles {
 
     /// The position in a file of one of the table's columns.
     fn position(&self, file: usize, name: &str) -> Option<usize> {
-        self.targets[file].iter().position(|target| target.as_ref().is_some_and(|(column, _)| column.name == name))
+        self.survey.files[file]
+            .own(&self.targets[file])
+            .iter()
+            .position(|target| target.as_ref().is_some_and(|(column, _)| column.name == name))
     }
 
     /// Each row group in which a row may pass.
@@ -71,8 +74,8 @@ impl ParquetFiles {
             let footer = Arc::new(
                 self.open(file).and_then(|opened| Footer::read(&opened)).map_err(|error| known.input.blame(error))?,
             );
-            if footer.columns.len() != self.targets[file].len() {
-                bail!(Invalid, "{} was changed while it was being read", known.input.name);
+            if footer.columns.len() != known.own(&self.targets[file]).len() {
+                return Err(known.input.blame(changed()));
             }
             let bounds = Bounds { files: self, file, footer: &footer };
             let may_pass = test.and_then(|test| test.prune(&bounds).ok());
@@ -98,7 +101,9 @@ impl ParquetFiles {
                     Some((&given[read.binary_search(&position).ok()?], self.targets[*file][position].as_ref()?))
                 });
                 let Some((values, (column, _))) = found else {
-                    return Ok(arrow::array::new_null_array(field.data_type(), rows));
+                    let mut folders = self.survey.files[*file].of_folders(&self.targets[*file], rows);
+                    let constant = folders.find(|(column, _)| column.name == *field.name());
+                    return constant.map_or_else(|| Ok(new_null_array(field.data_type(), rows)), |(_, values)| values);
                 };
                 column
                     .ty
@@ -110,7 +115,8 @@ impl ParquetFiles {
                 schema.fields().iter().zip(&positions).map(column).collect::<Result<_>>()?,
                 rows,
             )?)
-        })
+        })?;
+        self.survey.files[*file].input.check_unchanged()
     }
 
     async fn plan_scan(

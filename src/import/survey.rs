@@ -3,41 +3,67 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use encoding_rs::{Encoding, UTF_8};
+use arrow::array::ArrayRef;
 
-use super::csv::Csv;
+use super::csv::{Csv, Sink};
+use super::folders;
 use super::guess::{Guess, MARK, ORDER, Question, Vote};
-use super::input::{Input, Opened, Progress};
+use super::input::{Input, Progress};
 use super::json::{JsonRows, Keys};
 use super::options::{Format, ReadOptions};
 use super::parquet::Footer;
-use super::row::{Decoder, TextCell, TextRow, shown};
+use super::row::{TextCell, TextRow, shown};
 use super::value_format::ValueFormat;
+use super::values::of_text;
 use crate::error::{Error, Result, bail, error};
 use crate::format::column::{Column, ColumnType};
 use crate::format::ids::ColumnId;
 use crate::format::names;
 use crate::format::types::LeafType;
 
-/// The rows of a text file.
-pub enum TextRows<'a> {
-    Csv(Box<Csv<'a>>),
-    Json(JsonRows),
+/// What some rows of a text file show.
+#[derive(Default)]
+struct Seen {
+    guesses: Vec<Guess>,
+    rows: u64,
+    /// Why the first bad row cannot be taken apart. It is met again in the second reading.
+    fault: Option<String>,
 }
 
-impl<'a> TextRows<'a> {
-    pub fn open(opened: Opened, reading: &'a ReadOptions, decoder: &mut Decoder) -> Result<Self> {
-        Ok(match opened.format {
-            Format::Json => Self::Json(JsonRows::open(opened.bytes)?),
-            _ => Self::Csv(Csv::open(opened.bytes, opened.delimiter, reading, decoder)?.into()),
-        })
+impl Seen {
+    fn row(&mut self, TextRow { line, cells, .. }: TextRow<'_>, reading: &ReadOptions) {
+        self.rows += 1;
+        if let Err(fault) = &cells {
+            self.fault.get_or_insert_with(|| format!("line {line}: {}", fault.reason));
+        }
+        for (index, cell) in cells.unwrap_or_default() {
+            if index >= self.guesses.len() {
+                self.guesses.resize_with(index + 1, Guess::default);
+            }
+            match cell {
+                TextCell::Null => {}
+                TextCell::Text(text) => self.guesses[index].see_text(text, false, line, reading),
+                TextCell::Json(value) => self.guesses[index].see_json(value, 0, line, reading),
+            }
+        }
     }
 
-    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<TextRow<'_>>> {
-        match self {
-            Self::Csv(csv) => csv.next(decoder),
-            Self::Json(json) => json.next(decoder),
-        }
+    fn of_csv(csv: &mut Csv<'_>, reading: &ReadOptions) -> Result<Self> {
+        let mut all = Self::default();
+        let of_piece = |piece: &mut Csv<'_>, sink: Sink<'_, Self>| {
+            let mut seen = Self::default();
+            while let Some(row) = piece.next()? {
+                seen.row(row, reading);
+            }
+            sink(seen)
+        };
+        csv.in_pieces(of_piece, &mut |later| {
+            all.guesses.resize_with(all.guesses.len().max(later.guesses.len()), Guess::default);
+            all.guesses.iter_mut().zip(&later.guesses).for_each(|(guess, later)| guess.append(later));
+            (all.rows, all.fault) = (all.rows + later.rows, all.fault.take().or(later.fault));
+            Ok(())
+        })?;
+        Ok(all)
     }
 }
 
@@ -52,7 +78,10 @@ pub struct Field {
 pub struct File {
     pub input: Input,
     pub fields: Vec<Field>,
-    pub encoding: &'static Encoding,
+    /// The values of the last fields, which are those that its folders give it.
+    pub constants: Vec<Option<String>>,
+    /// Whether it is JSON whose keys are told apart by their case.
+    pub keeps_case: bool,
     delimiter: Option<u8>,
     /// Whether it is Parquet, and not packed.
     is_bare_parquet: bool,
@@ -70,12 +99,13 @@ pub struct Survey {
 }
 
 impl File {
-    fn read(input: &Input, reading: &ReadOptions, progress: &Weak<Progress>) -> Result<Self> {
+    fn read(input: &Input, reading: &ReadOptions, progress: &Weak<Progress>, keeps_case: bool) -> Result<Self> {
         let opened = input.open(reading, progress)?;
         let mut file = Self {
             input: input.clone(),
             fields: Vec::new(),
-            encoding: UTF_8,
+            constants: Vec::new(),
+            keeps_case,
             delimiter: None,
             is_bare_parquet: opened.format == Format::Parquet && !opened.is_packed,
             notes: Vec::new(),
@@ -92,47 +122,30 @@ impl File {
             return Progress::advance(progress, if is_counted { 0 } else { input.size }).map(|()| file);
         }
 
-        let mut decoder = Decoder::new(opened.encoding);
-        let (mut rows, mut guesses) = (TextRows::open(opened, reading, &mut decoder)?, Vec::<Guess>::new());
-        let mut count = 0;
-        while !reading.is_exact
-            && let Some(TextRow { line, cells, .. }) = rows.next(&mut decoder)?
-        {
-            count += 1;
-            // A bad row is met again in the second reading.
-            if let Err(fault) = &cells {
-                file.fault.get_or_insert_with(|| format!("line {line}: {}", fault.reason));
-            }
-            for (index, cell) in cells.into_iter().flatten() {
-                guesses.resize_with(guesses.len().max(index + 1), Guess::default);
-                match cell {
-                    TextCell::Null => {}
-                    TextCell::Text(text) => guesses[index].see_text(&text, false, line, reading),
-                    TextCell::Json(value) => guesses[index].see_json(value, 0, line, reading),
+        let (given, seen) = if opened.format == Format::Json {
+            let (mut json, mut seen) = (JsonRows::open(opened.bytes, reading, keeps_case)?, Seen::default());
+            while let Some(row) = json.next()? {
+                seen.row(row, reading);
+                if json.keys.has_twins && !keeps_case {
+                    return Self::read(input, reading, progress, true);
                 }
             }
-        }
-        let given = match rows {
-            TextRows::Json(json) => {
-                let is_wrapper = count == 1 && guesses.iter().any(|guess| guess.ty().leaf().is_none());
-                file.notes.extend(is_wrapper.then(|| {
-                    "it is one object, and so one row; several are an array of objects, or one on each line".to_owned()
-                }));
-                json.keys.names
-            }
-            TextRows::Csv(csv) => {
-                file.delimiter = Some(csv.delimiter());
-                file.notes.extend(csv.notes());
-                csv.names
-            }
+            let is_wrapper = seen.rows == 1 && seen.guesses.iter().any(|guess| guess.ty().leaf().is_none());
+            file.notes.extend(is_wrapper.then(|| {
+                "it is one object, and so one row; several are an array of objects, or one on each line".to_owned()
+            }));
+            let mut taken = HashSet::new();
+            let apart = |name: &String| if name.is_empty() { String::new() } else { names::unique(name, &mut taken) };
+            (json.keys.names.iter().map(apart).collect(), seen)
+        } else {
+            let mut csv = Csv::open(opened.bytes, opened.delimiter, reading)?;
+            let seen = if reading.is_exact { Seen::default() } else { Seen::of_csv(&mut csv, reading)? };
+            file.delimiter = Some(csv.delimiter());
+            file.notes.extend(csv.notes()?);
+            (csv.names, seen)
         };
-        file.encoding = decoder.verdict();
-        if file.encoding != UTF_8 {
-            file.notes.push(format!(
-                "it is not UTF-8, and was read as Windows-1252; {} names another encoding",
-                reading.spell("encoding", "NAME")
-            ));
-        }
+        let mut guesses = seen.guesses;
+        file.fault = seen.fault;
         guesses.resize_with(given.len(), Guess::default);
         let mut taken: HashSet<_> = given.iter().map(|name| names::fold(name)).collect();
         let field = |(index, (name, guess)): (usize, (String, Guess))| {
@@ -146,6 +159,43 @@ impl File {
         };
         file.fields = given.into_iter().zip(guesses).enumerate().map(field).collect();
         Ok(file)
+    }
+
+    /// A column that the file has itself is not taken from a folder, and the innermost of several folders counts.
+    fn with_folders(mut self, reading: &ReadOptions) -> Result<Self> {
+        if reading.ignores_folders || reading.is_exact || self.fields.is_empty() {
+            return Ok(self);
+        }
+        let mut taken =
+            HashSet::<_>::from_iter(self.fields.iter().flat_map(|field| field.name.as_deref().map(names::fold)));
+        let innermost =
+            folders::columns_of(&self.input)?.into_iter().rev().filter(|(name, _)| taken.insert(names::fold(name)));
+        for (name, value) in Vec::from_iter(innermost).into_iter().rev() {
+            let mut guess = Guess::default();
+            value.iter().for_each(|value| guess.see_text(value, false, 0, reading));
+            self.fields.push(Field { name: Some(name), guess, declared: None });
+            self.constants.push(value);
+        }
+        Ok(self)
+    }
+
+    /// The targets of the columns that are in the file itself.
+    pub fn own<'a>(&self, targets: &'a Targets) -> &'a [Option<(Column, ValueFormat)>] {
+        &targets[..targets.len() - self.constants.len()]
+    }
+
+    /// Each column that a folder gives it, for so many rows.
+    pub fn of_folders<'a>(
+        &'a self,
+        targets: &'a Targets,
+        rows: usize,
+    ) -> impl Iterator<Item = (&'a Column, Result<ArrayRef>)> {
+        let given = targets[self.own(targets).len()..].iter().flatten().zip(&self.constants);
+        given.map(move |((column, spelling), text)| {
+            let value = text.as_ref().map_or(Some(None), |text| of_text(text, &column.ty, *spelling));
+            let misfit = || error!(Invalid, "its folder's {:?} is not a value of type {}", column.name, column.ty);
+            (column, value.ok_or_else(misfit).and_then(|value| column.ty.repeat(value.as_ref(), rows)))
+        })
     }
 
     /// What the file's columns show together.
@@ -169,7 +219,11 @@ impl Survey {
     pub async fn of(inputs: Vec<Input>, reading: ReadOptions, progress: &Arc<Progress>) -> Result<Arc<Self>> {
         let progress = Arc::downgrade(progress);
         let survey = move || {
-            let read = |input: &Input| File::read(input, &reading, &progress).map_err(|error| input.blame(error));
+            let read = |input: &Input| {
+                File::read(input, &reading, &progress, false)
+                    .and_then(|file| file.with_folders(&reading))
+                    .map_err(|error| input.blame(error))
+            };
             let mut survey = Self { files: inputs.iter().map(read).collect::<Result<_>>()?, reading };
             if let Some(option) =
                 survey.reading.only_for_csv().filter(|_| survey.files.iter().all(|file| file.delimiter.is_none()))
@@ -253,10 +307,20 @@ impl Survey {
             }
             Ok(vote.only[0] >= vote.only[1])
         };
+        if let Some((line, value)) = field.guess.future.as_ref().filter(|_| ty.leaf().is_some_and(ORDER.concerns)) {
+            let [past, future] = ["1930", "2000"].map(|year| self.reading.spell("first_year", year));
+            let name = field.name.as_deref().unwrap_or_default();
+            bail!(
+                Invalid,
+                "line {line}, column {name:?}: {} is ambiguous, since its year has two digits; give the first that it may be, as in {past} or {future}",
+                shown(value)
+            );
+        }
         let (mark, day_first) = (if is_first(MARK)? { b'.' } else { b',' }, is_first(ORDER)?);
         Ok(ValueFormat {
             mark: self.reading.decimal.unwrap_or(mark),
             day_first: self.reading.day_first.unwrap_or(day_first),
+            first_year: self.reading.first_year,
         })
     }
 

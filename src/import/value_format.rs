@@ -6,6 +6,8 @@ use crate::format::text;
 use crate::format::types::LeafType;
 
 const MISSING: [&str; 13] = ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nat", "null", "none", r"\n", "-", "--", "?"];
+/// As in POSIX.
+const FIRST_YEAR: u32 = 1969;
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -26,6 +28,7 @@ const MONTHS: [&str; 12] = [
 pub struct ValueFormat {
     pub mark: u8,
     pub day_first: bool,
+    pub first_year: Option<u32>,
 }
 
 /// Whether text stands for NULL in a column that is not text.
@@ -36,9 +39,27 @@ pub fn is_missing(text: &str) -> bool {
 /// Whether it is a number, a date, a time or a truth value.
 pub fn is_typed(text: &str) -> bool {
     b".,".iter().any(|mark| number(text, *mark).is_some())
-        || [true, false].iter().any(|day_first| moment(text, *day_first).is_some())
+        || [true, false].iter().any(|day_first| moment(text, *day_first, None).is_some())
         || clock(text).is_some_and(|time| text::parse(&time, LeafType::Time).is_some())
         || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+/// A quick test that most text passes, and nothing that [`is_typed`], missing or a special float.
+pub fn is_surely_text(text: &str) -> bool {
+    match text.as_bytes() {
+        // The longest of the words is "infinity".
+        [first @ (b'a'..=b'z' | b'A'..=b'Z' | b'{' | b'[' | b'/'), ..] if text.len() > 8 => {
+            let is_month = |month: &&str| month.as_bytes()[..3].eq_ignore_ascii_case(&text.as_bytes()[..3]);
+            !b"jfmasond".contains(&first.to_ascii_lowercase()) || !MONTHS.iter().any(is_month)
+        }
+        [first, ..] if first.is_ascii_alphabetic() => {
+            let is_word =
+                ["true", "false", "nan", "inf", "infinity"].iter().any(|word| word.eq_ignore_ascii_case(text));
+            // The shortest date with a month's name is like "May 1 24".
+            text.len() < 8 && !is_word && !is_missing(text)
+        }
+        _ => false,
+    }
 }
 
 /// In a column of anything but floats or text, it is one more way to spell NULL.
@@ -162,13 +183,15 @@ fn usual_number(text: &str, mark: u8) -> Option<Number<'_>> {
 pub struct Moment<'a> {
     /// In ISO 8601.
     pub plain: Cow<'a, str>,
+    /// Its year, if nothing has told the century.
+    pub guessed_year: Option<u32>,
     pub has_time: bool,
     pub has_zone: bool,
     pub has_nanoseconds: bool,
 }
 
 /// A date, perhaps with a time. `day_first` says how to read one like `01/02/2024`.
-pub fn moment(spelled: &str, day_first: bool) -> Option<Moment<'_>> {
+pub fn moment(spelled: &str, day_first: bool, first_year: Option<u32>) -> Option<Moment<'_>> {
     if !(6..=64).contains(&spelled.len()) {
         return None;
     }
@@ -206,9 +229,10 @@ pub fn moment(spelled: &str, day_first: bool) -> Option<Moment<'_>> {
         _ if day_first => (third, small(second)?, first),
         _ => (third, small(first)?, second),
     };
+    let (is_short, start) = (year.len() == 2, first_year.unwrap_or(FIRST_YEAR));
     let year = match (year.len(), year.parse::<u32>().ok()?) {
         (4, year) => year,
-        (2, year) => year + if year < 69 { 2000 } else { 1900 },
+        (2, year) => start + (100 + year - start % 100) % 100,
         _ => return None,
     };
     let time = match rest {
@@ -233,6 +257,7 @@ pub fn moment(spelled: &str, day_first: bool) -> Option<Moment<'_>> {
     let time = time.as_deref().unwrap_or_default();
     let fraction = time.split_once('.').map_or("", |(_, fraction)| fraction);
     Some(Moment {
+        guessed_year: (is_short && first_year.is_none()).then_some(year),
         has_time: !time.is_empty(),
         has_zone: time.contains(['Z', 'U', '+', '-']),
         has_nanoseconds: fraction.bytes().take_while(u8::is_ascii_digit).skip(6).any(|digit| digit != b'0'),
@@ -296,16 +321,22 @@ mod tests {
             ("1.2.10", None, None),
             ("12 34 2024", None, None),
         ] {
-            let read = |order| moment(spelled, order).map(|moment| moment.plain.into_owned());
+            let read = |order| moment(spelled, order, None).map(|moment| moment.plain.into_owned());
             assert_eq!((read(true).as_deref(), read(false).as_deref()), (day_first, month_first), "{spelled}");
         }
     }
 
     proptest::proptest! {
         #[test]
+        fn what_is_surely_text_is_nothing_else(text in "(?i)(may|sept|na|n/a|inf|infinity|true|none|x|\\{|)[ /-]?[0-9]{0,2}[ /-]?[0-9]{0,4}") {
+            let is_other = is_typed(&text) || is_missing(&text) || is_special_float(&text);
+            proptest::prop_assert!(!(is_surely_text(&text) && is_other));
+        }
+
+        #[test]
         fn no_text_panics(text in "[-+0-9:./, eETZaApPmMé\u{2212}\u{a0}]{0,24}") {
             let plain = b".,".iter().filter_map(|mark| number(&text, *mark)).all(|number| number.plain.parse::<f64>().is_ok());
-            proptest::prop_assert!(plain && (moment(&text, true).is_none() || is_typed(&text)));
+            proptest::prop_assert!(plain && (moment(&text, true, None).is_none() || is_typed(&text)));
         }
     }
 }

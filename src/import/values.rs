@@ -73,9 +73,23 @@ pub fn of_variant(json: &str) -> Option<Typed> {
 }
 
 /// `None` if it is no value of the type.
-pub fn of_text(given: &str, ty: &ColumnType, ValueFormat { mark, day_first }: ValueFormat) -> Option<Typed> {
+pub fn of_text(
+    given: &str,
+    ty: &ColumnType,
+    ValueFormat { mark, day_first, first_year }: ValueFormat,
+) -> Option<Typed> {
     let (spelled, leaf) = (given.trim(), ty.leaf());
     match leaf {
+        // Programs write most files, in the plainest spellings.
+        Some(LeafType::Int64) if let Ok(int) = spelled.parse::<i64>() => return Some(Some(Value::Int(int.into()))),
+        Some(leaf)
+            if leaf.is_timestamp()
+                && spelled.as_bytes().get(4) == Some(&b'-')
+                && is_lakes_own(spelled)
+                && let Some(moment) = exactly(spelled, leaf) =>
+        {
+            return Some(Some(moment));
+        }
         Some(LeafType::Varchar) => return Some(Some(Value::Text(given.to_owned().into()))),
         Some(LeafType::Blob) if is_postgres_hex(given) => return of_postgres(given, ty, None).map(Some),
         Some(LeafType::Blob) => return Some(Some(text::parse(given, LeafType::Blob)?.into_owned())),
@@ -93,9 +107,11 @@ pub fn of_text(given: &str, ty: &ColumnType, ValueFormat { mark, day_first }: Va
     let plain = match leaf {
         Some(leaf) if leaf.is_float() && value_format::is_special_float(spelled) => spelled.into(),
         Some(leaf) if leaf.is_number() => value_format::number(spelled, mark)?.plain,
-        Some(leaf) if leaf == LeafType::Date || leaf.is_timestamp() => value_format::moment(spelled, day_first)
-            .map(|moment| moment.plain)
-            .or_else(|| is_lakes_own(spelled).then(|| spelled.into()))?,
+        Some(leaf) if leaf == LeafType::Date || leaf.is_timestamp() => {
+            value_format::moment(spelled, day_first, first_year)
+                .map(|moment| moment.plain)
+                .or_else(|| is_lakes_own(spelled).then(|| spelled.into()))?
+        }
         Some(leaf) if leaf.is_time() => value_format::clock(spelled)?,
         Some(LeafType::Variant) => return of_variant(given).or_else(|| checked(ty, &as_array(given))),
         Some(LeafType::Geometry) => {

@@ -21,7 +21,7 @@ const KEYS: [&str; 16] = [
     "CASE i % 5 WHEN 0 THEN '' WHEN 1 THEN NULL ELSE 'é' || i % ($ + 1) END",
     "repeat('x', (i % 20)::INT) || i * 7919 % 9001",
     "('the same long beginning ' || i % 20011)::BLOB",
-    "NULL::VARCHAR",
+    "CASE WHEN i < 0 THEN 'none' END",
 ];
 const AGGREGATES: &str =
     "count(*), count(nullif(i % 3, 0)), sum(i), min(i) FILTER (WHERE i % 2 = 0), max(i::VARCHAR), avg(i % 8)";

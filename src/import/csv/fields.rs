@@ -6,6 +6,8 @@
 use std::io::BufRead;
 use std::ops::Range;
 
+use memchr::{memchr_iter, memchr3};
+
 use crate::error::Result;
 use crate::import::options::ReadOptions;
 use crate::import::row::Lines;
@@ -13,8 +15,10 @@ use crate::import::row::Lines;
 #[derive(Clone, Copy)]
 pub struct Dialect {
     pub delimiter: u8,
-    quote: Option<u8>,
-    escape: Option<u8>,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    /// What a line begins with that is no row, and whether the user has said so.
+    pub comment: Option<(u8, bool)>,
     trims: bool,
     has_backslashes: bool,
 }
@@ -23,7 +27,8 @@ impl Dialect {
     pub fn new(delimiter: u8, reading: &ReadOptions) -> Self {
         let quote = reading.quote.unwrap_or(Some(b'"')).filter(|_| !reading.has_backslashes);
         let escape = reading.escape.filter(|escape| Some(*escape) != quote);
-        Self { delimiter, quote, escape, trims: !reading.is_exact, has_backslashes: reading.has_backslashes }
+        let comment = reading.comment.flatten().map(|mark| (mark, true));
+        Self { delimiter, quote, escape, comment, trims: !reading.is_exact, has_backslashes: reading.has_backslashes }
     }
 }
 
@@ -31,6 +36,8 @@ impl Dialect {
 pub enum Flaw {
     OpenQuote,
     TextAfterQuote,
+    /// It begins as the comments above the header do, and has delimiters enough for a row.
+    MayBeComment,
 }
 
 #[derive(Clone, Default)]
@@ -48,6 +55,15 @@ pub struct Record {
 impl Record {
     pub fn fields(&self) -> impl ExactSizeIterator<Item = (&[u8], bool)> + DoubleEndedIterator {
         self.fields.iter().map(|(place, is_quoted)| (&self.text[place.clone()], *is_quoted))
+    }
+
+    /// Each field as text, if it is UTF-8.
+    pub fn texts(&self) -> impl Iterator<Item = (Result<&str, &[u8]>, bool)> {
+        let all = str::from_utf8(&self.text).unwrap_or_default();
+        self.fields.iter().map(move |(place, is_quoted)| {
+            let bytes = &self.text[place.clone()];
+            (all.get(place.clone()).or_else(|| str::from_utf8(bytes).ok()).ok_or(bytes), *is_quoted)
+        })
     }
 
     pub fn width(&self) -> usize {
@@ -70,18 +86,23 @@ impl Record {
 
     pub fn is_blank(&self) -> bool {
         self.flaw.is_none()
-            && self.filled() == 0
+            && self.text.is_empty()
             && (self.is_all_quoted() && self.width() > 1 || self.fields().all(|(_, is_quoted)| !is_quoted))
     }
 
-    /// Becomes the next record. `false` if there is none.
-    pub fn read(&mut self, lines: &mut Lines<impl BufRead>, dialect: Dialect) -> Result<bool> {
+    /// Becomes the next record, where a row has `width` fields. `false` if there is none. A comment has no fields.
+    pub fn read(&mut self, lines: &mut Lines<impl BufRead>, dialect: Dialect, width: usize) -> Result<bool> {
         (self.line, self.flaw, self.is_spaced) = (lines.number + 1, None, false);
         self.raw.clear();
         self.text.clear();
         self.fields.clear();
         if !lines.add_to(&mut self.raw, self.line)? {
             return Ok(false);
+        }
+        if let Some((_, is_told)) = dialect.comment.filter(|(mark, _)| self.raw.first() == Some(mark)) {
+            let may_be_row = !is_told && memchr_iter(dialect.delimiter, &self.raw).count() + 1 >= width;
+            self.flaw = may_be_row.then_some(Flaw::MayBeComment);
+            return Ok(true);
         }
         let is_padding = |byte: &&u8| dialect.trims && matches!(byte, b' ' | b'\t') && **byte != dialect.delimiter;
         let mut at = 0;
@@ -113,7 +134,13 @@ impl Record {
 
     /// Takes a field's text from after its opening quote, and returns the place after its closing one.
     fn read_quoted(&mut self, mut at: usize, lines: &mut Lines<impl BufRead>, dialect: Dialect) -> Result<usize> {
+        let quote = dialect.quote.unwrap_or_default();
         loop {
+            let rest = &self.raw[at..];
+            let plain =
+                rest.iter().position(|byte| *byte == quote || Some(*byte) == dialect.escape).unwrap_or(rest.len());
+            self.text.extend_from_slice(&rest[..plain]);
+            at += plain;
             let (byte, next) = (self.raw.get(at).copied(), self.raw.get(at + 1).copied());
             let is_escape = byte == dialect.escape && (next == dialect.quote || next == byte);
             match byte {
@@ -137,10 +164,13 @@ impl Record {
 }
 
 fn bare_length(rest: &[u8], dialect: Dialect) -> usize {
+    if !dialect.has_backslashes {
+        return memchr3(dialect.delimiter, b'\r', b'\n', rest).unwrap_or(rest.len());
+    }
     let mut is_escaped = false;
     let ends = |byte: &u8| {
         let was_escaped = is_escaped;
-        is_escaped = dialect.has_backslashes && *byte == b'\\' && !was_escaped;
+        is_escaped = *byte == b'\\' && !was_escaped;
         (*byte == dialect.delimiter && !was_escaped) || matches!(byte, b'\r' | b'\n')
     };
     rest.iter().position(ends).unwrap_or(rest.len())

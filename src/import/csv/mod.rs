@@ -1,28 +1,30 @@
 //! The rows of a delimited text file.
 //!
 //! [`sniff`] tries each delimiter on the file's start, and [`title`] finds any lines before the header. [`fields`] then cuts the
-//! records, which leave here as rows of text.
+//! records, which leave here as rows of text. [`pieces`] shares a large file among threads.
 
 mod fields;
+mod pieces;
 mod sniff;
 mod title;
 
 use std::collections::{HashSet, VecDeque};
-use std::io::BufReader;
+use std::io::BufRead;
 
 use super::input::{Stream, buffered, peek};
 use super::options::ReadOptions;
-use super::row::{Decoder, Fault, Lines, TextCell, TextRow, shown};
-use crate::error::{Result, bail};
+use super::row::{Fault, Lines, TextCell, TextRow, escaped, shown, undecodable};
+use crate::error::{Result, bail, error};
 use crate::format::limits::COLUMNS;
 use crate::format::names;
 use fields::{Dialect, Flaw, Record};
+pub use pieces::Sink;
 
 const SAMPLE_BYTES: u64 = 256 << 10;
 const TOTALS: [&str; 5] = ["total", "totals", "grand total", "sum", "summe"];
 
 pub struct Csv<'a> {
-    lines: Lines<BufReader<Stream>>,
+    lines: Lines<Box<dyn BufRead + Send>>,
     dialect: Dialect,
     reading: &'a ReadOptions,
     record: Record,
@@ -30,6 +32,10 @@ pub struct Csv<'a> {
     ahead: VecDeque<Record>,
     /// Whether `record` is a row that is still to be given.
     is_pending: bool,
+    /// Whether more of the file follows its bytes, and whether those have ended within `record`.
+    is_piece: bool,
+    is_cut_short: bool,
+    has_rows: bool,
     /// The fields that a row needs. The header's later ones have no names.
     least: usize,
     /// Whether the writer quotes even NULL.
@@ -45,25 +51,44 @@ pub struct Csv<'a> {
 }
 
 impl<'a> Csv<'a> {
-    pub fn open(bytes: Stream, likely: Option<u8>, reading: &'a ReadOptions, decoder: &mut Decoder) -> Result<Self> {
-        let (sample, bytes) = peek(bytes, SAMPLE_BYTES)?;
-        let sniff::Start { dialect, skip, title, runner_up } =
-            sniff::sniff(&sample, (sample.len() as u64) < SAMPLE_BYTES, likely, reading)?;
-        let (lines, (record, ahead, names, notes, total)) = (Lines::new(buffered(bytes)), Default::default());
-        let mut csv = Self {
+    fn new(lines: Lines<Box<dyn BufRead + Send>>, dialect: Dialect, reading: &'a ReadOptions) -> Self {
+        let (record, ahead, names, notes, total, least, empty_rows) = Default::default();
+        let (is_pending, quotes_all, is_piece, is_cut_short, has_rows) = Default::default();
+        Self {
             lines,
             dialect,
             reading,
             record,
             ahead,
-            is_pending: false,
-            least: 0,
-            quotes_all: false,
+            is_pending,
+            is_piece,
+            is_cut_short,
+            has_rows,
+            least,
+            quotes_all,
             names,
             notes,
             total,
-            empty_rows: 0,
-        };
+            empty_rows,
+        }
+    }
+
+    pub fn open(bytes: Stream, likely: Option<u8>, reading: &'a ReadOptions) -> Result<Self> {
+        let (sample, bytes) = peek(bytes, SAMPLE_BYTES)?;
+        let sniff::Start { dialect, skip, title, is_title_sure, comments, runner_up } =
+            sniff::sniff(&sample, (sample.len() as u64) < SAMPLE_BYTES, likely, reading)?;
+        if !is_title_sure {
+            let [to_header, none] = [skip, 0].map(|lines| reading.spell("skip", &lines.to_string()));
+            bail!(
+                Invalid,
+                "line {} may be the header, below a title, or a row; give {to_header} if it is the header, or {none} if line 1 is",
+                skip + 1
+            );
+        }
+        let mut csv = Self::new(Lines::new(Box::new(buffered(bytes))), dialect, reading);
+        csv.notes.extend((comments > 0).then(|| {
+            format!("lines that begin with # were taken for comments; {} reads them", reading.spell("comment", ""))
+        }));
         csv.notes.extend((title > 0).then(|| {
             format!("skipped {title} {} of text above the header", if title == 1 { "line" } else { "lines" })
         }));
@@ -89,7 +114,7 @@ impl<'a> Csv<'a> {
         } else if csv.is_pending {
             (csv.names, csv.least) = (vec![String::new(); csv.record.width()], csv.record.filled_width());
         } else {
-            csv.take_header(decoder)?;
+            csv.take_header()?;
         }
         Ok(csv)
     }
@@ -98,21 +123,26 @@ impl<'a> Csv<'a> {
         self.dialect.delimiter
     }
 
-    /// Once all rows are read.
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        let (footer, keep) = (
-            self.reading.spell("footer", &(self.reading.footer + 1).to_string()),
-            self.reading.spell("keep_empty_rows", "true"),
-        );
-        let total = self
-            .total
-            .map(|line| format!("line {line} looks like a total, and was read as a row; {footer} leaves it out"));
-        let empty = (self.empty_rows > 0)
-            .then(|| format!("rows without any value were left out: {}; {keep} loads them", self.empty_rows));
-        self.notes.iter().cloned().chain(total).chain(empty)
+    fn footer(&self) -> usize {
+        self.reading.footer.unwrap_or(0).into()
     }
 
-    fn take_header(&mut self, decoder: &mut Decoder) -> Result<()> {
+    /// Once all rows are read. Fails if the last may be a total, unless the user has said what the footer is.
+    pub fn notes(&self) -> Result<impl Iterator<Item = String>> {
+        let [same, longer] = [0, 1].map(|more| self.reading.spell("footer", &(self.footer() + more).to_string()));
+        if let (Some(line), None) = (self.total, self.reading.footer) {
+            bail!(Invalid, "line {line} looks like a total; give {longer} to leave it out, or {same} to load it");
+        }
+        let total = self.total.filter(|_| self.footer() > 0);
+        let total =
+            total.map(|line| format!("line {line} looks like a total, and was read as a row; {longer} leaves it out"));
+        let keep = self.reading.spell("keep_empty_rows", "true");
+        let empty = (self.empty_rows > 0)
+            .then(|| format!("rows without any value were left out: {}; {keep} loads them", self.empty_rows));
+        Ok(self.notes.iter().cloned().chain(total).chain(empty))
+    }
+
+    fn take_header(&mut self) -> Result<()> {
         let (header, reading, mut taken) = (&self.record, self.reading, HashSet::new());
         if let Some(flaw) = header.flaw {
             bail!(Invalid, "line {}: {}", header.line, self.describe(flaw));
@@ -127,8 +157,10 @@ impl<'a> Csv<'a> {
                 reading.spell("header", "true")
             );
         }
-        for (field, _) in header.fields() {
-            let name = decoder.decode(field).unwrap_or_else(|| String::from_utf8_lossy(field));
+        for (field, _) in header.texts() {
+            let garbled =
+                |bytes| error!(Invalid, "line {}: {} {}", header.line, shown(&escaped(bytes)), undecodable(reading));
+            let name = field.map_err(garbled)?;
             let name = name.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
             self.names.push(if name.is_empty() { String::new() } else { names::unique(name, &mut taken) });
         }
@@ -138,20 +170,31 @@ impl<'a> Csv<'a> {
 
     /// Moves to the next record that is meant.
     fn advance(&mut self) -> Result<bool> {
-        while self.record.read(&mut self.lines, self.dialect)? {
-            // PostgreSQL's clients may end their rows so, and DOS its files.
-            let end: &[u8] = if self.reading.is_exact { br"\." } else { b"\x1a" };
-            let width = if self.names.is_empty() && self.reading.header == Some(false) {
-                self.reading.columns.len()
-            } else {
-                self.names.len()
-            };
-            let (is_blank, is_row) = (!self.reading.is_exact && self.record.is_blank(), self.record.width() == width);
-            self.empty_rows += u64::from(is_blank && is_row && !self.reading.keeps_empty_rows);
-            if self.record.raw.trim_ascii_end() != end && (!is_blank || (is_row && self.reading.keeps_empty_rows)) {
-                self.ahead.push_back(std::mem::take(&mut self.record));
+        // PostgreSQL's clients may end their rows so, and DOS its files.
+        let end: &[u8] = if self.reading.is_exact { br"\." } else { b"\x1a" };
+        let width = match self.names.len() {
+            0 if self.reading.header == Some(false) => self.reading.columns.len(),
+            width => width,
+        };
+        while self.record.read(&mut self.lines, self.dialect, if width == 0 { usize::MAX } else { width })? {
+            if self.is_piece && self.record.flaw == Some(Flaw::OpenQuote) {
+                self.is_cut_short = true;
+                return Ok(false);
             }
-            if self.ahead.len() > self.reading.footer {
+            let (is_blank, is_row) = (!self.reading.is_exact && self.record.is_blank(), self.record.width() == width);
+            let is_comment = self.record.width() == 0 && self.record.flaw.is_none();
+            self.empty_rows += u64::from(is_blank && is_row && !is_comment && !self.reading.keeps_empty_rows);
+            if is_comment
+                || self.record.raw.trim_ascii_end() == end
+                || is_blank && !(is_row && self.reading.keeps_empty_rows)
+            {
+                continue;
+            }
+            if self.footer() == 0 {
+                return Ok(true);
+            }
+            self.ahead.push_back(std::mem::take(&mut self.record));
+            if self.ahead.len() > self.footer() {
                 self.record = self.ahead.pop_front().unwrap_or_default();
                 return Ok(true);
             }
@@ -163,6 +206,10 @@ impl<'a> Csv<'a> {
         let plain = self.reading.spell("quote", "");
         match flaw {
             Flaw::OpenQuote => format!("a quote is never closed; if quotes are plain text, give {plain}"),
+            Flaw::MayBeComment => {
+                let [comment, none] = ["#", ""].map(|mark| self.reading.spell("comment", mark));
+                format!("it may be a comment or a row; give {comment}, or {none} and the lines to skip")
+            }
             Flaw::TextAfterQuote => format!(
                 "text follows a closing quote; if quotes are plain text give {plain}, and if backslashes escape them {}",
                 self.reading.spell("escape", "\\")
@@ -170,18 +217,19 @@ impl<'a> Csv<'a> {
         }
     }
 
-    pub fn next(&mut self, decoder: &mut Decoder) -> Result<Option<TextRow<'_>>> {
+    pub fn next(&mut self) -> Result<Option<TextRow<'_>>> {
         if !std::mem::take(&mut self.is_pending) && !self.advance()? {
             return Ok(None);
         }
         let first = self.record.fields().map(|(field, _)| field).find(|field| !field.is_empty()).unwrap_or_default();
         let is_total =
             TOTALS.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(first.strip_suffix(b":").unwrap_or(first)));
-        self.total = is_total.then_some(self.record.line);
-        Ok(Some(TextRow { line: self.record.line, raw: &self.record.raw, cells: self.cells(decoder) }))
+        let has_number = || self.record.fields().any(|(field, _)| title::is_data(field));
+        (self.total, self.has_rows) = ((is_total && has_number()).then_some(self.record.line), true);
+        Ok(Some(TextRow { line: self.record.line, raw: &self.record.raw, cells: self.cells() }))
     }
 
-    fn cells(&self, decoder: &mut Decoder) -> Result<Vec<(usize, TextCell<'_>)>, Fault> {
+    fn cells(&self) -> Result<Vec<(usize, TextCell<'_>)>, Fault> {
         let (record, reading) = (&self.record, self.reading);
         if let Some(flaw) = record.flaw {
             let more = record.raw.trim_ascii_end().iter().filter(|byte| **byte == b'\n').count() as u64;
@@ -191,7 +239,7 @@ impl<'a> Csv<'a> {
         if record.width() < self.least
             || (if reading.is_exact { record.width() } else { record.filled_width() }) > self.names.len()
         {
-            let (row, width) = (String::from_utf8_lossy(record.raw.trim_ascii_end()), record.width());
+            let (row, width) = (escaped(record.raw.trim_ascii_end()), record.width());
             let fields = if width == 1 { "field" } else { "fields" };
             let footer = (width == 1 && !reading.is_exact)
                 .then(|| format!("; if it ends the file, {} leaves it out", reading.spell("footer", "1")));
@@ -203,25 +251,19 @@ impl<'a> Csv<'a> {
             )));
         }
         let quotes_null = self.quotes_all && record.width() > 1 && record.is_all_quoted();
-        let is_null = |field: &[u8]| {
-            (field.is_empty() && !reading.is_exact) || reading.nulls.iter().any(|null| null.as_bytes() == field)
-        };
+        let is_null =
+            |field: &str| (field.is_empty() && !reading.is_exact) || reading.nulls.iter().any(|null| null == field);
         let mut cells = Vec::with_capacity(self.names.len());
-        for (index, (field, is_quoted)) in record.fields().take(self.names.len()).enumerate() {
-            let garbled = || Fault {
-                cell: Some((self.names[index].clone(), String::from_utf8_lossy(field).into_owned())),
-                ..Fault::of_row(match reading.is_exact {
-                    true => "is not UTF-8".to_owned(),
-                    false => format!(
-                        "is not UTF-8, as other text in the file is; name its encoding, as in {}",
-                        reading.spell("encoding", "latin1")
-                    ),
-                })
+        for (index, (field, is_quoted)) in record.texts().take(self.names.len()).enumerate() {
+            let garbled = |bytes| Fault {
+                cell: Some((self.names[index].clone(), escaped(bytes))),
+                ..Fault::of_row(undecodable(reading))
             };
-            cells.push(match (quotes_null || !is_quoted) && is_null(field) {
-                true => (index, TextCell::Null),
-                false => (index, TextCell::Text(decoder.decode(field).ok_or_else(garbled)?)),
-            });
+            let field = field.map_err(garbled)?;
+            cells.push((
+                index,
+                if (quotes_null || !is_quoted) && is_null(field) { TextCell::Null } else { TextCell::Text(field) },
+            ));
         }
         Ok(cells)
     }

@@ -34,8 +34,8 @@ fn width_of(records: &[Record]) -> usize {
     records.iter().filter(|record| record.width() == usual).map(Record::filled_width).max().unwrap_or(0)
 }
 
-/// How many records come before the header.
-pub fn length(records: &[Record]) -> usize {
+/// How many records come before the header, and whether the file shows that they are no part of the table.
+pub fn length(records: &[Record]) -> (usize, bool) {
     let (width, first) = (width_of(records), &records[..records.len().min(LONGEST)]);
     // A data frame's index has no name.
     let is_full = |record: &Record| {
@@ -60,9 +60,16 @@ pub fn length(records: &[Record]) -> usize {
         let is_set_apart = above.last().is_some_and(|last| header.line > last.line + 1);
         (is_set_apart || heads_values(*index)) && above.iter().all(|record| !is_full(record) || is_sentence(record))
     };
-    // Otherwise only lone phrases are, above a header that is no phrase itself.
+    // Otherwise lone phrases may be, above a header that is no phrase itself.
     let is_phrase = |record: &Record| record.filled() == 1 || (record.is_spaced && record.filled() < width);
     let is_plain = |index: &usize| !records[*index].is_spaced && 2 * records[*index].filled() > width;
     let shown = (1..first.len()).filter(is_names).find(is_shown);
-    shown.or_else(|| first.iter().position(|record| !is_phrase(record)).filter(is_plain)).unwrap_or(0)
+    // Names with gaps between them, right above the header, are those of groups of its columns.
+    let is_tier = |index: usize| {
+        let above = &records[index - 1];
+        records[index].line == above.line + 1 && (2..above.filled_width()).contains(&above.filled())
+    };
+    let likely =
+        || first.iter().position(|record| !is_phrase(record)).filter(is_plain).map(|index| (index, index == 0));
+    shown.map(|index| (index, !is_tier(index))).or_else(likely).unwrap_or((0, true))
 }

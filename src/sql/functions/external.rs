@@ -6,7 +6,7 @@ use arrow::array::StringArray;
 use datafusion::catalog::TableProvider;
 
 use super::Arguments;
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, bail};
 use crate::import;
 use crate::import::{Format, ReadOptions};
 use crate::sql::binder::context::Context;
@@ -15,8 +15,11 @@ use crate::storage::Wanted;
 
 pub async fn read(context: &Context<'_>, mut arguments: Arguments, format: Format) -> Result<Arc<dyn TableProvider>> {
     let (paths, mut reading) = (arguments.next_paths()?, ReadOptions::in_sql(Some(format)));
-    if format != Format::Parquet {
-        arguments.take_rest()?.iter().try_for_each(|(name, value)| reading.set(name, value))?;
+    for (name, value) in arguments.take_rest()? {
+        if format == Format::Parquet && name != "hive_partitioning" {
+            bail!(Unsupported, "option {name} is not supported for reading Parquet");
+        }
+        reading.set(&name, &value)?;
     }
     arguments.finish()?;
     reading.zone = crate::engine::optimizer::typing::zone::current();

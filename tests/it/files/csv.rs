@@ -36,6 +36,8 @@ async fn every_way_to_save_a_table_gives_the_same_one() {
         format!("Sales, by city\nExported 2024-03-01\n\n{CLEAN}"),
         format!("Sales,,,,\n,,,,\n{CLEAN}"),
         format!("Account,DE123,EUR,,\nOwner,Ann,Lee,,\n{CLEAN}"),
+        format!("{}{}", "# Terms, \"and conditions\n#\n".repeat(20), CLEAN.replace("7\n", "7\n# moved\n")),
+        CLEAN.replace("\"\"b\"\"", "\\\"b\\\""),
         CLEAN.replace("zip,city", " zip , city "),
         CLEAN.replace("1200.25", "\"1,200.25\""),
         CLEAN.replace("01,\n", "01,NA\n"),
@@ -50,8 +52,6 @@ async fn every_way_to_save_a_table_gives_the_same_one() {
     let encoded = [
         utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
         utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
-        encoding_rs::WINDOWS_1252.encode(CLEAN).0.into_owned(),
         gzip(CLEAN),
         zstd::encode_all(CLEAN.as_bytes(), 0).unwrap(),
     ];
@@ -104,6 +104,23 @@ async fn what_is_ambiguous_is_refused_with_the_flag_that_settles_it() {
         ("a;n\nx;1,234\n", "give --decimal '.' or --decimal ','", ("decimal", ","), "x 1.234"),
         ("x,1\ny,2\n", "give --no-header or --header", ("header", "false"), "x 1|y 2"),
         ("Ann,1985\nBob,1990\n", "give --no-header or --header", ("header", "false"), "Ann 1985|Bob 1990"),
+        (
+            "d\n8/24/68\n1/1/05\n",
+            "line 2, column \"d\": \"8/24/68\" is ambiguous",
+            ("first_year", "1930"),
+            "1968-08-24|2005-01-01",
+        ),
+        ("town\nBern\nSalem,OR\nTroy,NY\n", "line 3 may be the header", ("skip", "0"), "Bern|Salem,OR|Troy,NY"),
+        ("Airlines\ncode,name\nAA,American\n", "give --skip 1 if it is the header", ("skip", "1"), "AA American"),
+        ("id,Sweet,,Sour,\nn,yes,no,yes,no\n1,2,3,4,5\n", "line 2 may be the header", ("skip", "1"), "1 2 3 4 5"),
+        (
+            "shop,n\na,1\nTotal,1\n",
+            "line 3 looks like a total; give --footer 1 to leave it out, or --footer 0",
+            ("footer", "0"),
+            "a 1|Total 1",
+        ),
+        ("# by us\na,b\nx,1\n#y,2\n", "line 4: it may be a comment or a row", ("comment", "#"), "x 1"),
+        ("# of things\npear\n", "line 1 may be a comment or the header", ("comment", ""), "pear"),
         ("a,b\nx,\"5\" disk\n", "give --quote ''", ("quote", ""), "x \"5\" disk"),
     ] {
         desk.lake.run("DROP TABLE IF EXISTS t").await;
@@ -138,7 +155,11 @@ async fn no_guess_costs_a_row_or_a_digit() {
     let desk = Desk::new().await;
     for (name, text, table) in [
         ("t.csv", "name\nSmith, John\nDoe, Jane\n", "name VARCHAR|Smith, John|Doe, Jane"),
-        ("t.csv", "Airlines\ncode,name\nAA,American\n", "code VARCHAR, name VARCHAR|AA American"),
+        ("t.csv", "Airlines\n\ncode,name\nAA,American\n", "code VARCHAR, name VARCHAR|AA American"),
+        ("t.csv", "# of items,colour\n1,red\n", "# of items BIGINT, colour VARCHAR|1 red"),
+        ("t.csv", "#id,name\n#a,x\n#b,y\n", "#id VARCHAR, name VARCHAR|#a x|#b y"),
+        ("t.csv", "#id,name\n#a,x\nb,y\n", "#id VARCHAR, name VARCHAR|#a x|b y"),
+        ("t.csv", "word,kind\nmean,noun\nsum,verb\n", "word VARCHAR, kind VARCHAR|mean noun|sum verb"),
         ("t.csv", "Sales, January\nshop,n\nA,1\n", "shop VARCHAR, n BIGINT|A 1"),
         ("t.csv", "a, b\nx,y\nz,w\n", "a VARCHAR, b VARCHAR|x y|z w"),
         ("t.csv", "a,,,d\nw,x,y,z\n", "a VARCHAR, column1 VARCHAR, column2 VARCHAR, d VARCHAR|w x y z"),
@@ -158,9 +179,10 @@ async fn no_guess_costs_a_row_or_a_digit() {
 #[tokio::test]
 async fn a_row_of_totals_is_pointed_out() {
     let (desk, text) = (Desk::new().await, "shop,n\na,1\nb,2\n\nTotal:,3\n\n");
-    let notes = desk.import("t.csv", text, &[]).await.unwrap().notes;
+    desk.refuses("t.csv", text, "line 5 looks like a total").await;
+    let notes = desk.import("t.csv", format!("{text}Source: us"), &[("footer", "1")]).await.unwrap().notes;
     assert!(
-        notes[0].ends_with("line 5 looks like a total, and was read as a row; --footer 1 leaves it out"),
+        notes[0].ends_with("line 5 looks like a total, and was read as a row; --footer 2 leaves it out"),
         "{notes:?}"
     );
     assert_eq!(desk.table_of("t.csv", format!("{text}Source: us"), &[("footer", "2")]).await[1..], ["a 1", "b 2"]);
@@ -194,4 +216,48 @@ async fn a_default_that_fails_is_named() {
     let file = desk.put("t.jsonl", "{\"id\": 1, \"n\": 1}\n{\"id\": 2}\n");
     let outcome = lake.import("t", [file], &Default::default()).await;
     crate::support::assert_error(outcome, rowlake::ErrorKind::Invalid, "the default of column \"n\" failed");
+}
+
+#[tokio::test]
+async fn text_is_utf8_unless_a_mark_or_the_user_says_otherwise() {
+    let desk = Desk::new().await;
+    for (label, text) in [("windows-1252", "Zürich"), ("windows-1251", "Пётр"), ("shift_jis", "東京")] {
+        let encoding = encoding_rs::Encoding::for_label(label.as_bytes()).unwrap();
+        let rows = encoding.encode(&format!("n,s\n{}1,{text}\n", "0,a\n".repeat(5000))).0.into_owned();
+        desk.refuses("t.csv", &rows, "line 5002, column \"s\"").await;
+        desk.refuses("t.csv", encoding.encode(&format!("{text}\na\n")).0, "--encoding").await;
+        desk.refuses("t.json", encoding.encode(&format!("{{\"s\": \"{text}\"}}")).0, "line 1: the row is not UTF-8")
+            .await;
+        assert_eq!(desk.table_of("t.csv", rows, &[("encoding", label)]).await.last().unwrap(), &format!("1 {text}"));
+        desk.lake.run("DROP TABLE t").await;
+    }
+    let marked = utf16("\u{feff}s\na\nb", u16::to_le_bytes);
+    desk.refuses("t.csv", &marked[2..], "--encoding 'utf-16le'").await;
+    desk.refuses("t.csv", [&marked[..], &[0, 0xD8]].concat(), "line 3").await;
+    let broken = desk.import("t.csv", b"s\na\n\x82\n", &[("encoding", "shift_jis")]).await;
+    crate::support::assert_error(broken, rowlake::ErrorKind::Invalid, "line 3");
+    assert_eq!(desk.table_of("t.csv", &marked[2..], &[("encoding", "utf-16le")]).await, ["s VARCHAR", "a", "b"]);
+}
+
+/// A large file is cut into pieces for several threads, and a footer makes one thread read it all.
+#[tokio::test(flavor = "multi_thread")]
+async fn pieces_give_the_rows_and_lines_that_one_reader_does() {
+    let desk = Desk::new().await;
+    for mut seed in crate::support::seeds() {
+        let (long, end) = ("line\n".repeat(2000), seed.pick(["\n", "\r\n", "\r"]));
+        let texts = ["plain", "5\" disk", "\"a \"\"b\"\", c\"", &format!("\"{long}\""), &format!("\"{long}\"\"\"")];
+        let mut rows = Vec::from_iter((0..1500).map(|n| format!("{n},{},{}/2/2020", seed.pick(texts), n % 12 + 1)));
+        rows.insert(700, format!("-1,\"{}\",31/1/2020", "x\n".repeat(1_200_000)));
+        let text = format!("n,s,d\n{}\n", rows.join("\n")).replace('\n', end);
+        let summary = "SELECT count(*), sum(n * rowid), sum(n * length(s)), count(DISTINCT s), max(d), count(*) FILTER (WHERE n = 0) FROM t";
+        let mut found = Vec::new();
+        for (footer, more) in [("0", ""), ("1", "1,x,")] {
+            desk.lake.run("DROP TABLE IF EXISTS t").await;
+            assert_eq!(desk.import("t.csv", format!("{text}{more}"), &[("footer", footer)]).await.unwrap().rows, 1501);
+            found.push(desk.lake.one(summary).await);
+        }
+        assert_eq!(found[0], found[1]);
+        let line = text.matches(end).count() + 1;
+        desk.refuses("t.csv", format!("{text}x,y,{end}"), &format!("line {line}, column \"n\"")).await;
+    }
 }

@@ -53,3 +53,9 @@ async fn a_bad_row_is_named() {
     desk.refuses("t.json", "{\"s\": {\"y\": 1}}", "column \"s\"").await;
     desk.refuses("t.json", r#"{"s": {"x": "1,234"}}"#, "is ambiguous").await;
 }
+
+#[tokio::test]
+async fn keys_that_differ_only_in_case_both_arrive() {
+    let table = Desk::new().await.table_of("t.jsonl", "{\"p\": 1}\n{\"P\": 2}\n{\"p\": 11, \"P\": 22}", &[]).await;
+    assert_eq!(table, ["p BIGINT, P_1 BIGINT", "1 NULL", "NULL 2", "11 22"]);
+}

@@ -3,6 +3,7 @@
 mod confined;
 mod copy;
 mod csv;
+mod folders;
 mod import;
 mod json;
 mod parquet;

@@ -64,3 +64,16 @@ async fn a_writers_time_zone_changes_no_day() {
     write(file.path(), moments, WriterProperties::builder());
     assert_eq!(read(file.path(), "SELECT v::DATE, hour(v) FROM file").await, ["1970-01-01 1"]);
 }
+
+#[tokio::test]
+async fn row_groups_count_where_the_footer_says_that_there_are_no_rows() {
+    let desk = super::Desk::new().await;
+    let file = desk.path("t.parquet");
+    desk.lake.run(&format!("COPY (FROM range(6)) TO '{file}'")).await;
+    let mut bytes = std::fs::read(&file).unwrap();
+    // Thrift's form of 6 rows, and then of a list of one row group.
+    let count = bytes.windows(4).rposition(|fields| fields == [0x16, 12, 0x19, 0x1C]).unwrap();
+    bytes[count + 1] = 0;
+    assert_eq!(desk.table_of("t.parquet", bytes, &[]).await.len(), 1 + 6);
+    assert_eq!(desk.lake.one(&format!("SELECT sum(value) FROM read_parquet('{file}')")).await, "15");
+}
