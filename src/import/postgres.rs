@@ -18,6 +18,21 @@ pub fn is_postgres_hex(given: &str) -> bool {
 /// `None` if it is no value of the type.
 pub fn of_postgres(given: &str, ty: &ColumnType, zone: Option<Zone>) -> Option<Value<'static>> {
     match (ty, given.strip_suffix(" BC")) {
+        // JDBC sends a date with its zone's offset.
+        (ColumnType::Leaf(leaf), None)
+            if (*leaf == LeafType::Date || leaf.is_timestamp())
+                && let Some((date, offset)) = given
+                    .split_once(' ')
+                    .filter(|(date, rest)| !date.contains(':') && rest.starts_with(['+', '-'])) =>
+        {
+            of_postgres(&format!("{date} 00:00{offset}"), ty, zone)
+        }
+        // A driver adds its own zone's offset, which a type without a zone ignores. A date ignores the time too.
+        (ColumnType::Leaf(leaf), None)
+            if !leaf.is_zoned() && (*leaf == LeafType::Date || leaf.is_time() || leaf.is_timestamp()) =>
+        {
+            text::parse_local(given, *leaf)
+        }
         (ColumnType::Leaf(leaf), None) if let Some(zone) = zone.filter(|_| leaf.is_instant()) => {
             text::parse_instant(given, *leaf, zone)
         }

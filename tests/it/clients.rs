@@ -43,5 +43,5 @@ mod interop {
 mod postgres {
     use super::run;
 
-    suites!(pgbench: "psql.PgbenchOnPostgres");
+    suites!(pgbench: "psql.PgbenchOnPostgres", values: "values");
 }

@@ -49,6 +49,11 @@ pub fn parse_instant(text: &str, ty: LeafType, zone: Zone) -> Option<Value<'stat
     temporal::parse(text.trim(), ty, Offsets::Or(zone)).filter(|int| in_range(*int, ty)).map(Value::Int)
 }
 
+/// A date, a time or a timestamp as the clocks of the text's own zone show it.
+pub fn parse_local(text: &str, ty: LeafType) -> Option<Value<'static>> {
+    temporal::parse(text.trim(), ty, Offsets::Ignored).filter(|int| in_range(*int, ty)).map(Value::Int)
+}
+
 /// The value that `text` spells, with surplus digits rounded. `None` if it is not one of type `ty`.
 pub fn parse(text: &str, ty: LeafType) -> Option<Value<'_>> {
     let trimmed = text.trim();
@@ -85,9 +90,7 @@ pub fn cast(text: &str, ty: LeafType) -> Option<Value<'_>> {
         {
             Some(Value::Int(flag as i128))
         }
-        _ if ty.is_time() || (ty.is_timestamp() && ty.scale() < 9) => {
-            temporal::parse(text.trim(), ty, Offsets::Ignored).filter(|int| in_range(*int, ty)).map(Value::Int)
-        }
+        _ if ty.is_time() || (ty.is_timestamp() && ty.scale() < 9) => parse_local(text, ty),
         _ => parse(text, ty),
     }
 }

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::datatypes::Field;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -38,10 +39,24 @@ impl Inferred {
         }
     }
 
+    /// Suggests a type for a value of a plan, if that is a parameter which the plan only passes on.
+    pub fn note_origin(&self, plan: &LogicalPlan, value: &Expr, ty: &Field) {
+        match (value, plan) {
+            (Expr::Alias(named), _) => self.note_origin(plan, &named.expr, ty),
+            (Expr::Column(column) | Expr::OuterReferenceColumn(_, column), LogicalPlan::Projection(node)) => {
+                let own = node.schema.maybe_index_of_column(column);
+                own.into_iter().for_each(|index| self.note_origin(&node.input, &node.expr[index], ty));
+            }
+            (Expr::Column(_) | Expr::OuterReferenceColumn(..), _) => {
+                plan.inputs().into_iter().for_each(|input| self.note_origin(input, value, ty));
+            }
+            _ => self.note(value, || ColumnType::from_field(ty)),
+        }
+    }
+
     /// Typing has given each parameter the type that it meets.
     pub fn note_parts(&self, expr: &Expr) -> Result<()> {
-        let of_field =
-            |field: &arrow::datatypes::Field| ColumnType::from_field(field).filter(|_| !field.data_type().is_null());
+        let of_field = |field: &Field| ColumnType::from_field(field).filter(|_| !field.data_type().is_null());
         plans::each_deep_part(expr, &mut |part, _| {
             if let Expr::Placeholder(parameter) = part {
                 self.note(part, || of_field(parameter.field.as_ref()?));

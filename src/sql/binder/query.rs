@@ -185,7 +185,7 @@ impl Scope<'_> {
         if let Some(other) = sides.iter().map(|side| side.shown().count()).find(|width| *width != titles.len()) {
             bail!(Invalid, "the queries of {op} have {} columns and {other}", titles.len());
         }
-        adopt_types(&mut sides)?;
+        adopt_types(&mut sides, self.context.inferred.as_ref())?;
         let mut plans = sides.into_iter().map(|side| side.sorted()?.unordered(names)).collect::<Result<Vec<_>>>()?;
         let plan = match op {
             SetOperator::Union if all => typing::plans::union(plans)?,
@@ -247,7 +247,7 @@ fn by_name(sides: &mut [Relation]) {
 }
 
 /// Gives each column that is only NULL the type of the others. The plans beneath then need no second look.
-fn adopt_types(sides: &mut [Relation]) -> Result<()> {
+fn adopt_types(sides: &mut [Relation], inferred: Option<&super::Inferred>) -> Result<()> {
     sides
         .iter_mut()
         .for_each(|side| side.columns.retain(|column| column.visibility == super::relation::Visibility::Shown));
@@ -256,6 +256,7 @@ fn adopt_types(sides: &mut [Relation]) -> Result<()> {
             sides.iter().map(|side| typer().field(&side.columns[index].value)).collect::<Result<Vec<_>, _>>()?;
         let Some(known) = fields.iter().find(|field| *field.data_type() != DataType::Null) else { continue };
         for (side, _) in sides.iter_mut().zip(&fields).filter(|(_, field)| field.data_type().is_null()) {
+            inferred.iter().for_each(|inferred| inferred.note_origin(&side.plan, &side.columns[index].value, known));
             side.columns[index].value = typer().cast(lit(ScalarValue::Null), known)?;
         }
     }

@@ -1,5 +1,5 @@
 //! What PostgreSQL's clients send beyond a session's SQL: statements about their connection, queries of `pg_catalog`, and
-//! two casts.
+//! the names of some types.
 
 mod casts;
 mod verb;
