@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 apilevel: Final = "2.0"
-# Threads may share connections, and so their transactions, but not cursors.
-threadsafety: Final = 2
+# Threads may share the module and a lake, but not a connection.
+threadsafety: Final = 1
 paramstyle: Final = "qmark"
 
 Date, Time, Timestamp, Binary = date, time, datetime, bytes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Mapping
+from datetime import datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -33,16 +34,20 @@ def incoming(rows: Rows, *, has_types: bool) -> Rows:
 
 
 def _of_pandas(frame: pandas.DataFrame, has_types: bool) -> Rows:
+    import pandas
     import pyarrow
 
-    names = frame.index.names
-    # Unnamed integers only number the rows. Any other index holds data.
-    if None in names and len(frame) > 0 and (len(names) > 1 or frame.index.dtype.kind not in "iu"):
-        raise invalid(
-            "the frame's index has no name; name it with rename_axis(), or drop it with reset_index(drop=True)"
-        )
+    frame = _with_index(frame)
+    if frame.columns.has_duplicates:
+        raise invalid(f"the frame has two columns named {frame.columns[frame.columns.duplicated()][0]!r}")
+    for name, kind in frame.dtypes.items():
+        if isinstance(kind, pandas.PeriodDtype | pandas.IntervalDtype):
+            raise invalid(f"column {name!r}: pandas' type {kind} has none in SQL")
+    if any(_needs_each_value(column) for _, column in frame.items()):
+        names, values = list(map(str, frame.columns)), frame.astype(object).where(frame.notna(), None)
+        return (dict(zip(names, row, strict=True)) for row in values.itertuples(index=False, name=None))
     try:
-        table = pyarrow.Table.from_pandas(frame, preserve_index=None not in names)
+        table = pyarrow.Table.from_pandas(frame, preserve_index=False)
     except (pyarrow.ArrowException, ValueError, TypeError, OverflowError) as error:
         raise invalid(f"the frame has no Arrow form: {'; '.join(map(str, error.args))}") from error
     for index, column in enumerate(table.columns if has_types else []):
@@ -50,6 +55,23 @@ def _of_pandas(frame: pandas.DataFrame, has_types: bool) -> Rows:
             table = table.set_column(index, table.field(index).name, _unwidened(column))
     rows: Rows = table
     return rows
+
+
+def _with_index(frame: pandas.DataFrame) -> pandas.DataFrame:
+    """With columns for the levels of its index, unless that only numbers the rows."""
+    names = frame.index.names
+    if None in names and len(frame) > 0 and (len(names) > 1 or frame.index.dtype.kind not in "iu"):
+        raise invalid(
+            "the frame's index has no name; name it with rename_axis(), or drop it with reset_index(drop=True)"
+        )
+    levels = [name for name in names if name is not None and name not in frame.columns]
+    return frame.reset_index(levels) if levels else frame
+
+
+def _needs_each_value(column: pandas.Series[Any]) -> bool:
+    """Whether it has objects that pyarrow would change to fit one type: it drops digits and zones, and adds keys."""
+    kinds = set(map(type, column.dropna().to_numpy())) if column.dtype == object else set()
+    return any(issubclass(kind, Mapping | datetime | time | timedelta) for kind in kinds)
 
 
 def _unwidened(floats: pyarrow.ChunkedArray) -> Any:

@@ -6,7 +6,7 @@ import atexit
 import os
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, SupportsIndex, TypeVar, cast
 
 from . import _display, _native
 from ._results import BaseResult, BaseStream, Changes
@@ -23,8 +23,8 @@ from ._types import (
     Rows,
     Settings,
     TableFormat,
-    check_zone,
     completed,
+    instant,
 )
 from ._upkeep import BaseKeeper, Upkeep
 from ._waiting import block
@@ -128,7 +128,7 @@ class BaseLake(Writer[R], Upkeep[K], Generic[R, K, L, F]):
     @operation
     async def at(self, point: int | datetime) -> L:
         """The whole lake as it was at a snapshot or a time, read-only. The handle needs no closing."""
-        check_zone(point)
+        point = point if isinstance(point, SupportsIndex) else instant(point)
         return self._lake(await self._run(self._handle.at(point)))
 
     @operation

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import length_hint
 from typing import Any, Generic, TypeVar, cast
 
 from . import _frames, _native
@@ -22,16 +23,20 @@ class Executor(Style, Generic[R]):
     _result: type[R]
 
     async def _sql(self, sql: str, parameters: Sequence[Any] = (), tables: Mapping[str, Rows] | None = None) -> R:
-        if isinstance(parameters, Mapping | str | bytes):
+        if isinstance(parameters, Mapping | set | str | bytes):
             raise invalid("parameters are a list or a tuple of values, for $1, $2 and so on, or for each ?")
+
+        values = list(parameters)
 
         def request() -> _native.Request:
             given = [(name, _frames.incoming(rows, has_types=False)) for name, rows in (tables or {}).items()]
-            return _native.Request(sql, list(parameters), given)
+            return _native.Request(sql, values, given)
 
-        return self._result(
-            await self._run(self._handle.execute(await self._compute(request) if tables else request()))
+        is_quick = not tables and all(
+            isinstance(value, str | bytes) or length_hint(value) <= _FEW_ROWS for value in values
         )
+        ready = request() if is_quick else await self._compute(request)
+        return self._result(await self._run(self._handle.execute(ready)))
 
     @operation
     async def sql(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 from ._errors import Error, invalid
@@ -85,9 +85,13 @@ def duration(name: str, given: Seconds | None) -> timedelta | None:
     return span
 
 
-def check_zone(moment: object) -> None:
-    if isinstance(moment, datetime) and moment.utcoffset() is None:
-        raise invalid(f"{moment} has no time zone, and so is no one point in time")
+def instant(given: datetime) -> datetime:
+    """A point in time as the extension module takes it. No lake has anything from before 1970."""
+    if not isinstance(given, datetime):
+        raise TypeError(f"a point in time is a datetime, and not a {type(given).__name__}")
+    if given.utcoffset() is None:
+        raise invalid(f"{given} has no time zone, and so is no one point in time")
+    return max(given, datetime(1970, 1, 1, tzinfo=timezone.utc))
 
 
 class Flushed(TypedDict):

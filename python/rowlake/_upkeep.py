@@ -19,9 +19,9 @@ from ._types import (
     Repaired,
     Schedule,
     Seconds,
-    check_zone,
     completed,
     duration,
+    instant,
 )
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Upkeep(Style, Generic[K]):
         dry_run: bool = False,
     ) -> list[int]:
         """Forgets snapshots, and returns which. Without a choice, the option `expire_older_than` makes it."""
-        check_zone(older_than)
+        older_than = None if older_than is None else instant(older_than)
         choices = older_than, duration("retention", retention), None if versions is None else list(versions)
         given = [choice for choice in choices if choice is not None]
         if len(given) > 1:
@@ -99,7 +99,7 @@ class Upkeep(Style, Generic[K]):
         return await self._run(self._upkeep.expire_snapshots(given[0] if given else None, dry_run))
 
     async def _delete_files(self, orphans: bool, older_than: datetime | None, all: bool, dry_run: bool) -> list[str]:
-        check_zone(older_than)
+        older_than = None if older_than is None else instant(older_than)
         if all and older_than is not None:
             raise invalid("give only one of older_than and all")
         return await self._run(self._upkeep.delete_files(orphans, older_than, all, dry_run))

@@ -37,6 +37,10 @@ impl Opened {
         Arc::as_ptr(self).addr()
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.closed.initialized()
+    }
+
     async fn close(self: Arc<Self>) -> Result<()> {
         let close = async || {
             let sessions = std::mem::take(&mut *self.sessions.lock());

@@ -53,10 +53,17 @@ impl Query {
     }
 
     /// Runs it when it is first polled. Each batch has rows, and the query's own schema.
-    fn run(&self, source: Arc<Source>) -> BoxStream<'static, Result<RecordBatch>> {
-        let schema = self.schema.clone();
+    fn run(&self, source: Arc<Source>, handle: &Handle) -> BoxStream<'static, Result<RecordBatch>> {
+        let (schema, is_closed) = (self.schema.clone(), handle.owner.0.is_closed());
         let start = async move {
             Ok::<_, Error>(match &*source {
+                // Nothing keeps its snapshot's files any more.
+                Source::Frame(_) if is_closed => {
+                    return Err(binding::error(
+                        ErrorKind::Unavailable,
+                        "the lake is closed; read a result before closing it",
+                    ));
+                }
                 Source::Frame(frame) => DataFrame::clone(frame).execute_stream().await?.map_err(Error::from).boxed(),
                 Source::Batches(batches) => stream::iter(batches.clone()).map(Ok).boxed(),
             })
@@ -92,7 +99,8 @@ impl Query {
     /// Runs it, to its end or until it has given so many rows.
     fn collect(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Call> {
         let (source, handle) = self.source.get(py)?;
-        let (mut rest, mut table, mut left) = (self.run(source.clone()), self.empty(), limit.unwrap_or(usize::MAX));
+        let (mut rest, mut table, mut left) =
+            (self.run(source.clone(), handle), self.empty(), limit.unwrap_or(usize::MAX));
         Ok(handle.call(async move |_| {
             while left > 0
                 && let Some(batch) = rest.try_next().await?
@@ -107,7 +115,7 @@ impl Query {
 
     fn read(&self, py: Python<'_>) -> PyResult<Reader> {
         let (source, handle) = self.source.get(py)?;
-        Ok(Reader::new(self.run(source.clone()).map_ok(|batch| Item(batch, 0, false)).boxed(), handle))
+        Ok(Reader::new(self.run(source.clone(), handle).map_ok(|batch| Item(batch, 0, false)).boxed(), handle))
     }
 }
 

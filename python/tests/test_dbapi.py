@@ -18,7 +18,7 @@ def count(runner):
 
 
 def test_the_module_has_what_the_standard_requires():
-    assert (rowlake.apilevel, rowlake.threadsafety, rowlake.paramstyle) == ("2.0", 2, "qmark")
+    assert (rowlake.apilevel, rowlake.threadsafety, rowlake.paramstyle) == ("2.0", 1, "qmark")
     for name in "Data", "Operational", "Integrity", "Internal", "Programming", "NotSupported":
         assert getattr(rowlake, f"{name}Error").__bases__ == (rowlake.DatabaseError,)
     assert rowlake.InterfaceError.__bases__ == rowlake.DatabaseError.__bases__ == (rowlake.Error,)

@@ -134,6 +134,19 @@ def test_a_named_index_is_a_column_and_keeps_its_nanoseconds(lake):
     )
 
 
+def test_a_column_of_objects_keeps_each_value(lake):
+    lake.sql('CREATE TABLE t (id INT, props JSON, "at" TIMESTAMP_NS, day DATE)')
+    moments = [pandas.Timestamp(1, tz="UTC"), pandas.Timestamp(2, tz="Asia/Tokyo"), pandas.NaT]
+    frame = pandas.DataFrame({"id": [1, 2, None], "props": [{"a": 1}, {"b": "x"}, numpy.nan], "at": moments})
+    lake.append("t", frame.set_index("id", drop=False))
+    back = lake.sql("FROM t ORDER BY id").df()
+    assert (list(back["props"][:2]), [at.nanosecond for at in back["at"][:2]]) == (['{"a":1}', '{"b":"x"}'], [1, 2])
+    assert back.iloc[2].isna().all()
+    noon = datetime.fromisoformat("2026-07-01 12:00")
+    with pytest.raises(rowlake.DataError, match="without being rounded"):
+        lake.append("t", pandas.DataFrame({"day": [noon.date(), noon]}))
+
+
 def test_types_that_frames_lack(plain):
     key = UUID(int=7)
     result = plain.sql(
@@ -147,6 +160,8 @@ def test_types_that_frames_lack(plain):
     for read in (rowlake.Result.df, rowlake.Result.pl):
         with pytest.raises(rowlake.DataError, match="months"):
             read(plain.sql("SELECT INTERVAL 1 MONTH"))
+        with pytest.raises(rowlake.DataError, match="infinite"):
+            read(plain.sql("SELECT '-infinity'::TIMESTAMPTZ"))
 
 
 def test_polars_own_types_go_in(plain):
@@ -174,6 +189,8 @@ def test_polars_own_types_go_in(plain):
         (polars.Series([{"id": 1}, None]), "row is NULL"),
         ([(1, "view")], "must be a struct or a map"),
         (pandas.DataFrame({"id": [1, "two"]}), "no Arrow form"),
+        (pandas.DataFrame({"id": pandas.period_range("2026", periods=1)}), "period"),
+        (pandas.DataFrame([[1, 2]], columns=["id", "id"]), "two columns"),
         (pandas.DataFrame({"id": [1.5, None]}), "does not fit"),
         (pyarrow.table({"colour": pyarrow.array([], pyarrow.string())}), "colour"),
     ],

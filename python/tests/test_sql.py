@@ -171,8 +171,10 @@ def test_the_settings_of_a_lake(place, tmp_path):
             lake.sql("SELECT sum(value % 7) FROM range(1000000000000)").fetchall()
         with pytest.raises(rowlake.DeniedError):
             lake.confined_to([]).sql(f"COPY (SELECT 1) TO '{tmp_path}/out.csv'")
-    with pytest.raises(rowlake.UnavailableError, match="closed"):
-        lake.sql("SELECT 1")
+        unread = lake.sql("SELECT 1")
+    for use in unread.fetchall, lake.current_snapshot:
+        with pytest.raises(rowlake.UnavailableError, match="closed"):
+            use()
     lake.close()
 
 

@@ -151,6 +151,8 @@ def cycle():
         ("VARCHAR", b"\xff"),
         ("VARCHAR", object()),
         ("JSON", cycle()),
+        ("JSON", {"a": [math.inf]}),
+        ("JSON", [b"a"]),
     ],
     ids=lambda value: ascii(value)[:30].split(" at ")[0],
 )

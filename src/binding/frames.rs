@@ -13,7 +13,8 @@ use crate::format::column::{ColumnType, described};
 use crate::format::limits::TYPE_DEPTH;
 use crate::format::nested::Parts;
 use crate::format::types::LeafType;
-use crate::format::{batches, variant};
+use crate::format::value::{Value, infinity};
+use crate::format::{arrays, batches, variant};
 
 fn blame(field: &Field, error: Error) -> Error {
     error.context(format_args!("column {:?}", field.name()))
@@ -79,6 +80,7 @@ fn plain(field: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
             let exactly = CastOptions { safe: false, ..CastOptions::default() };
             cast_with_options(array, &DataType::Decimal128(38, 0), &exactly)?
         }
+        Some(ty) if has_infinity(array, ty) => bail!(Invalid, "a data frame has no infinite times; cast it to VARCHAR"),
         _ if let Some(spans) = array.as_primitive_opt::<IntervalMonthDayNanoType>() => {
             let micros = spans.iter().map(|span| span.map(duration).transpose());
             Arc::new(micros.collect::<Result<DurationMicrosecondArray>>()?)
@@ -91,6 +93,12 @@ fn plain(field: &Field, array: &ArrayRef) -> Result<(Field, ArrayRef)> {
         _ => array.clone(),
     };
     Ok((Field::new(field.name(), array.data_type().clone(), true), array))
+}
+
+fn has_infinity(array: &ArrayRef, ty: LeafType) -> bool {
+    infinity(ty).is_some_and(|infinity| {
+        matches!(arrays::extremes(array, ty).0, Some((Value::Int(least), Value::Int(most))) if least == -infinity || most == infinity)
+    })
 }
 
 fn duration(span: IntervalMonthDayNano) -> Result<i64> {

@@ -51,6 +51,17 @@ pub fn check(
     Ok(())
 }
 
+/// Fails if JSON has no spelling for a part of a value, which serde would write as something else.
+pub fn check_json(given: &Given) -> Result<()> {
+    match given {
+        Given::Float(float, _) if !float.is_finite() => bail!(Invalid, "JSON has no number {float}"),
+        Given::Bytes(_) => bail!(Invalid, "JSON has no bytes"),
+        Given::List(items) => items.iter().try_for_each(check_json),
+        Given::Object(entries) => entries.iter().try_for_each(|(_, value)| check_json(value)),
+        _ => Ok(()),
+    }
+}
+
 /// A value for a VARIANT column. A container is made of its parts' variants, since JSON would lose their types.
 pub fn variant(given: &Given) -> Result<Option<Value<'static>>> {
     let (value, ty) = match (given, given.scalar()) {

@@ -96,6 +96,9 @@ impl Conversion {
         let items = match (&column.ty, given) {
             (_, Given::Null) => return Ok(None),
             (ColumnType::Leaf(LeafType::Variant), _) if is_exact => return exact::variant(given),
+            (ColumnType::Leaf(to @ LeafType::Json), _) if is_exact => {
+                return exact::check_json(given).and_then(|()| document(given, *to)).map(Some);
+            }
             (ColumnType::Leaf(to), _) if to.is_document() => return document(given, *to).map(Some),
             (ty, Given::Json(json)) => {
                 return match Given::parse(json)? {
