@@ -35,7 +35,6 @@ use super::{grouping, once};
 use crate::common::metrics::Timer;
 use crate::engine::Workers;
 use crate::engine::forward;
-use crate::engine::host::remote::WritesBy;
 use crate::engine::write::change;
 use crate::error::error;
 
@@ -52,6 +51,16 @@ pub struct PhysicalPlanner {
     workers: Option<Arc<Workers>>,
 }
 
+#[cfg(feature = "cluster")]
+fn is_on_cluster(state: &SessionState) -> bool {
+    state.config().get_extension::<crate::engine::host::remote::WritesBy>().is_some()
+}
+
+#[cfg(not(feature = "cluster"))]
+fn is_on_cluster(_: &SessionState) -> bool {
+    false
+}
+
 impl PhysicalPlanner {
     pub fn over(given: Option<Arc<dyn QueryPlanner + Send + Sync>>, workers: Option<Arc<Workers>>) -> Self {
         let ours = given.as_deref().and_then(|given| (given as &dyn Any).downcast_ref::<Self>());
@@ -65,7 +74,7 @@ impl PhysicalPlanner {
     /// Whether a state is one of a lake's own, with no rules or planner of a host's or a cluster's.
     pub(super) fn is_alone_in(state: &SessionState) -> bool {
         let ours = (&**state.query_planner() as &dyn Any).downcast_ref::<Self>();
-        ours.is_some_and(|ours| ours.host.is_none()) && state.config().get_extension::<WritesBy>().is_none()
+        ours.is_some_and(|ours| ours.host.is_none()) && !is_on_cluster(state)
     }
 
     async fn by_host(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Plan> {
@@ -77,8 +86,7 @@ impl PhysicalPlanner {
 
     async fn plan_reads(&self, plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
         // A cluster could send to its executors neither kept rows nor our own grouping.
-        let is_tuned =
-            state.config_options().optimizer.max_passes > 0 && state.config().get_extension::<WritesBy>().is_none();
+        let is_tuned = state.config_options().optimizer.max_passes > 0 && !is_on_cluster(state);
         let sharing = if is_tuned { once::share_repeats(plan)? } else { None };
         let (first, settings) =
             with_joins_arranged(sharing.as_ref().map_or(plan, |sharing| &sharing.plan), state).await?;
