@@ -19,6 +19,7 @@ use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -81,7 +82,8 @@ pub fn paced(node: Plan) -> Result<Transformed<Plan>> {
     let over = |inputs| replace_children_if_necessary(node.clone(), inputs);
     Ok(Transformed::yes(match node.children()[..] {
         [built, probing] if is_join(&node) => {
-            let cut = if has_costly { Cut::ByTime(usize::MAX) } else { Cut::Never };
+            // A nested loop goes through all of the other side for each batch.
+            let cut = if has_costly || node.is::<NestedLoopJoinExec>() { Cut::ByTime(usize::MAX) } else { Cut::Never };
             step(&over(vec![built.clone(), step(probing, cut)])?, Cut::Never)
         }
         [input] if let Some(unnest) = node.downcast_ref::<UnnestExec>() => {
