@@ -5,11 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import datetime, time, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from . import _native
 from ._errors import invalid
-from ._types import Rows
+from ._types import ArrowStream, Rows
 
 if TYPE_CHECKING:
     import pandas
@@ -20,17 +20,20 @@ if TYPE_CHECKING:
 _EXACT_BELOW = 2**53
 
 
-def incoming(rows: Rows, *, has_types: bool) -> Rows:
+def incoming(rows: Rows, *, has_types: bool) -> ArrowStream | _native.Rows:
     """Rows as the extension module takes them. With `has_types`, the columns that they go to are not made from them."""
-    if type(rows) is list:
-        return rows
-    library = sys.modules.get("pandas")
-    if library and isinstance(rows, library.DataFrame):
-        return _of_pandas(rows, has_types)
-    is_iterable = isinstance(rows, Iterable) and not isinstance(rows, Mapping | str | bytes)
-    if not is_iterable and not hasattr(rows, "__arrow_c_stream__"):
-        raise invalid(f"rows are a data frame, an Arrow stream or a list of dicts, and not a {type(rows).__name__}")
-    return rows
+    if type(rows) is not list:
+        library = sys.modules.get("pandas")
+        if library and isinstance(rows, library.DataFrame):
+            rows = _of_pandas(rows, has_types)
+        if hasattr(rows, "__arrow_c_stream__"):
+            return cast("ArrowStream", rows)
+        if not isinstance(rows, Iterable) or isinstance(rows, Mapping | str | bytes):
+            raise invalid(f"rows are a data frame, an Arrow stream or a list of dicts, and not a {type(rows).__name__}")
+    added = _native.Rows()
+    for row in rows:
+        added.add(row)
+    return added
 
 
 def _of_pandas(frame: pandas.DataFrame, has_types: bool) -> Rows:

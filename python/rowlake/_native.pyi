@@ -5,6 +5,7 @@ from typing import Any, Final, Generic, TypeVar, final
 from ._errors import Error
 from ._types import (
     Adopted,
+    ArrowStream,
     BackedUp,
     Compacted,
     Exported,
@@ -14,7 +15,6 @@ from ._types import (
     Path,
     Repaired,
     Row,
-    Rows,
 )
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Query",
     "Reader",
     "Request",
+    "Rows",
     "Session",
     "Table",
     "Upkeep",
@@ -57,8 +58,13 @@ class Call(Generic[_T_co]):
     def result(self) -> _T_co: ...
 
 @final
+class Rows:
+    def __new__(cls) -> Rows: ...
+    def add(self, row: object) -> None: ...
+
+@final
 class Request:
-    def __new__(cls, sql: str, parameters: list[Any], tables: list[tuple[str, Rows]]) -> Request: ...
+    def __new__(cls, sql: str, parameters: list[Any], tables: list[tuple[str, ArrowStream | Rows]]) -> Request: ...
 
 @final
 class Progress:
@@ -127,7 +133,7 @@ class Write:
         position: tuple[str, int] | None,
         skips_bad_rows: bool,
     ) -> Write: ...
-    def send(self, rows: Rows) -> Call[tuple[int | None, list[tuple[int, Error]]]]: ...
+    def send(self, rows: ArrowStream | Rows) -> Call[tuple[int | None, list[tuple[int, Error]]]]: ...
     def discard(self) -> None: ...
 
 @final

@@ -63,7 +63,7 @@ class Writer(Executor[R]):
         write = _native.Write(self._handle, table, kind, settings, position, on_bad_row is not None)
         try:
             if type(rows) is list and len(rows) <= _FEW_ROWS:
-                call = write.send(rows)
+                call = write.send(_frames.incoming(rows, has_types=True))
             else:
                 has_types = not settings.get("new_columns")
                 call = await self._compute(lambda: write.send(_frames.incoming(rows, has_types=has_types)))

@@ -37,7 +37,10 @@ pub struct Call {
 #[derive(PartialEq, Eq)]
 enum Place {
     Runtime,
+    /// Only until the first wait ends. A signal's handler may then wait for something that the work holds.
     Caller,
+    /// It is on the runtime already.
+    Spawned,
 }
 
 impl Call {
@@ -78,8 +81,9 @@ impl Call {
         let Some((mut work, place)) = taken.and_then(|(mut work, place)| Some((work.take()?, place))) else {
             return true;
         };
+        let spawned = |work: Work| tokio::spawn(work).map(|joined| joined?).boxed();
         if place == Place::Runtime {
-            work = tokio::spawn(work).map(|joined| joined?).boxed();
+            work = spawned(work);
         }
         // The runtime's timers would be late while a query keeps all of its threads busy.
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
@@ -91,7 +95,10 @@ impl Call {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
             thread::park_timeout(left);
         }
-        *self.work.lock() = Some((Held::new(self.process, work), Place::Caller));
+        if place == Place::Caller {
+            work = spawned(work);
+        }
+        *self.work.lock() = Some((Held::new(self.process, work), Place::Spawned));
         false
     }
 }

@@ -7,7 +7,10 @@ use futures::FutureExt;
 use pyo3::prelude::*;
 use rowlake::{Error, ErrorKind, binding};
 
+use crate::exit::CallingPython;
+
 pub fn exception<'py>(py: Python<'py>, error: &Error) -> PyResult<Bound<'py, PyAny>> {
+    let _calling = CallingPython::begin(py)?;
     // The one message that names a method of Rust's.
     let message = error.to_string().replace("with with_epoch_unit", "with epoch_unit");
     let parts = (format!("{:?}", error.kind()), message, error.sqlstate(), error.position(), error.row());

@@ -5,7 +5,7 @@ use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, stream};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyList};
+use pyo3::types::PyCapsule;
 use rowlake::binding::frames;
 use rowlake::datafusion::error::DataFusionError;
 use rowlake::datafusion::execution::SendableRecordBatchStream;
@@ -13,6 +13,7 @@ use rowlake::datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use rowlake::{Batches, Error, Result};
 
 use crate::errors::{caught, detached, invalid};
+use crate::exit::CallingPython;
 use crate::foreign::Foreign;
 
 /// Well above what a write can inline, in whatever types it comes.
@@ -25,18 +26,14 @@ pub struct Incoming {
     reader: Option<Foreign>,
 }
 
-/// `None` for an object that is no Arrow stream.
-pub fn import(rows: &Bound<'_, PyAny>) -> PyResult<Option<Incoming>> {
-    let py = rows.py();
-    if rows.is_exact_instance_of::<PyList>() {
-        return Ok(None);
-    }
-    let Some(export) = rows.getattr_opt(intern!(py, "__arrow_c_stream__"))? else { return Ok(None) };
+pub fn import(rows: &Bound<'_, PyAny>) -> PyResult<Incoming> {
+    let (py, _calling) = (rows.py(), CallingPython::begin(rows.py())?);
+    let export = rows.getattr(intern!(py, "__arrow_c_stream__"))?;
     let mut reader = Foreign::take(&export.call0()?.cast_into::<PyCapsule>()?)?;
     detached(py, || {
         let schema = reader.schema().map_err(unreadable)?;
         frames::check_depth(&schema)?;
-        Ok(Some(Incoming { schema: schema.into(), reader: Some(reader) }))
+        Ok(Incoming { schema: schema.into(), reader: Some(reader) })
     })
 }
 
@@ -61,6 +58,7 @@ impl Incoming {
 
     /// Reads to the end, or until the batches have more than so many bytes. If they are few they are copied.
     pub fn read(&mut self, py: Python<'_>, most_bytes: usize) -> PyResult<Vec<RecordBatch>> {
+        let _calling = CallingPython::begin(py)?;
         let (mut batches, mut bytes) = (Vec::new(), 0);
         while bytes <= most_bytes
             && let Some(batch) = detached(py, || self.next())?

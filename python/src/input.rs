@@ -1,8 +1,7 @@
 //! From Python's values to the library's.
 
-use std::time::{Duration, Instant};
-
 use arrow::datatypes::IntervalMonthDayNano;
+use parking_lot::Mutex;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -11,34 +10,35 @@ use rowlake::binding::{DEPTH, Datum};
 
 use crate::classes::{DAY_NANOS, EPOCH_ORDINAL, SECOND_NANOS, classes};
 use crate::errors::invalid;
+use crate::exit::CallingPython;
 
-/// Lets other threads run, and signals be handled, during a long conversion.
-pub struct Pace<'py> {
-    py: Python<'py>,
-    since: Instant,
-}
+/// Rows that are added one at a time. Python's own loop does that, so other threads and signals have their turns in between.
+#[pyclass(frozen, module = "rowlake._native")]
+#[derive(Default)]
+pub struct Rows(Mutex<Vec<rowlake::Result<Datum<'static>>>>);
 
-impl<'py> Pace<'py> {
-    /// A thread that wants the GIL insists only after 5 ms without a release, so more frequent ones would starve it.
-    const TURN: Duration = Duration::from_millis(12);
-
-    pub fn new(py: Python<'py>) -> Self {
-        Self { py, since: Instant::now() }
+#[pymethods]
+impl Rows {
+    #[new]
+    fn new() -> Self {
+        Self::default()
     }
 
-    pub fn step(&mut self) -> PyResult<()> {
-        if self.since.elapsed() > Self::TURN {
-            self.py.detach(|| ());
-            self.py.check_signals()?;
-            self.since = Instant::now();
-        }
-        Ok(())
+    fn add(&self, row: &Bound<'_, PyAny>) -> PyResult<()> {
+        datum(row).map(|row| self.0.lock().push(row))
+    }
+}
+
+impl Rows {
+    pub fn take(&self) -> Vec<rowlake::Result<Datum<'static>>> {
+        std::mem::take(&mut self.0.lock())
     }
 }
 
 /// The inner error is a fault of the value. The outer one is something like Ctrl-C, which ends the whole call.
 pub fn datum(value: &Bound<'_, PyAny>) -> PyResult<rowlake::Result<Datum<'static>>> {
     let (py, mut key) = (value.py(), None);
+    let _calling = CallingPython::begin(py)?;
     match convert(value, 0, &mut key) {
         Err(error) if error.is_instance_of::<PyException>(py) => {
             let place = key.map_or_else(String::new, |key| format!("{key:?}: "));

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -188,7 +187,7 @@ pub fn open(py: Python<'_>, catalog: Option<PathBuf>, backup: Option<PathBuf>, s
 #[pyfunction]
 pub fn close_all(py: Python<'_>) -> Option<Call> {
     let process = Process::started(py)?;
-    process.is_exiting.store(true, SeqCst);
+    crate::exit::begin(py);
     let lakes = Vec::from_iter(process.lakes.lock().values().cloned());
     Some(Call::until(process, |_| async {
         futures::future::join_all(lakes.into_iter().map(Opened::close)).await.into_iter().collect::<Result<()>>()?;

@@ -9,6 +9,7 @@ mod call;
 mod capsules;
 mod classes;
 mod errors;
+mod exit;
 mod foreign;
 mod incoming;
 mod input;
@@ -29,6 +30,7 @@ mod _native {
     use super::{
         call::{Call, finished},
         capsules::export_batches,
+        input::Rows,
         lake::{Lake, Progress, close_all, open},
         results::{Query, Reader},
         session::{Request, Session, is_write},

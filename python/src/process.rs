@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::{Condvar, Mutex};
 use pyo3::prelude::*;
@@ -27,7 +27,6 @@ pub struct Process {
     pub lakes: Mutex<HashMap<usize, Arc<Opened>>>,
     /// Those and the ones that are being opened. A fork can read this, where it could not take a lock.
     in_use: AtomicUsize,
-    pub is_exiting: AtomicBool,
     /// The tokens of the calls that have ended since an event loop was last told.
     pub finished: (Mutex<Vec<u64>>, Condvar),
 }
@@ -64,7 +63,6 @@ impl Process {
             is_fork: newest.is_some(),
             lakes: Mutex::default(),
             in_use: AtomicUsize::new(0),
-            is_exiting: AtomicBool::new(false),
             finished: Default::default(),
         };
         Ok(NEWEST.lock().insert(Box::leak(process.into())))
@@ -76,7 +74,7 @@ impl Process {
 
     /// Whether work can still be left to the runtime.
     pub fn is_running(&self) -> bool {
-        self.is_current() && !self.is_exiting.load(SeqCst)
+        self.is_current() && !crate::exit::has_begun()
     }
 
     pub fn check(&self, py: Python<'_>) -> PyResult<()> {

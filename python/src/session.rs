@@ -10,7 +10,7 @@ use rowlake::{Result, Transaction, binding};
 use crate::call::{Call, begun};
 use crate::errors::{detached, invalid, misuse, raise};
 use crate::incoming;
-use crate::input::{self, Pace};
+use crate::input::{self, Rows};
 use crate::lake::{Handle, nothing};
 use crate::process::Held;
 use crate::results::Query;
@@ -20,7 +20,7 @@ pub struct Request(Mutex<Option<binding::Request>>);
 
 #[pymethods]
 impl Request {
-    /// Each table is an Arrow stream, or rows.
+    /// Each table is an Arrow stream, or `Rows`.
     #[new]
     fn new(
         py: Python<'_>,
@@ -36,14 +36,13 @@ impl Request {
                 .push(parameter.map_err(|error| raise(invalid(format!("parameter {}: {error}", index + 1))))?);
         }
         for (name, rows) in tables {
-            let (schema, batches) = match incoming::import(&rows)? {
-                Some(mut stream) => (stream.schema(), stream.read(py, usize::MAX)?),
-                None => {
-                    let (mut pace, mut read) = (Pace::new(py), Vec::new());
-                    for row in rows.try_iter()? {
-                        read.push(input::datum(&row?)?);
-                        pace.step()?;
-                    }
+            let (schema, batches) = match rows.cast::<Rows>() {
+                Err(_) => {
+                    let mut stream = incoming::import(&rows)?;
+                    (stream.schema(), stream.read(py, usize::MAX)?)
+                }
+                Ok(rows) => {
+                    let read = rows.get().take();
                     let batch = detached(py, || {
                         let batch = read.into_iter().collect::<Result<_>>().and_then(binding::table);
                         batch.map_err(|error| invalid(format!("table {name}: {error}")))

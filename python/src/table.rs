@@ -8,6 +8,7 @@ use rowlake::binding::{self, frames};
 use rowlake::{Result, RowEncoder, TextFormat};
 
 use crate::errors::{caught, detached, invalid, raise};
+use crate::exit::CallingPython;
 use crate::{capsules, output};
 
 #[pyclass(frozen, module = "rowlake._native")]
@@ -26,6 +27,7 @@ impl Table {
         if index >= self.schema.fields().len() {
             return Err(raise(invalid(format!("there is no column {index}"))));
         }
+        let _calling = CallingPython::begin(py)?;
         let mut values = Vec::with_capacity(self.__len__());
         let read = || self.batches.iter().try_for_each(|batch| output::extend(py, &mut values, batch, index));
         caught(read).map_err(raise)?.map(|()| values)

@@ -7,14 +7,14 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use rowlake::binding::{self, Kind, Rows};
+use rowlake::binding::{self, Kind};
 use rowlake::{AppendOptions, BadRow, Batches, ErrorKind, OnConflict, Result, UpsertOptions};
 use tokio::sync::oneshot;
 
 use crate::call::{Call, begun};
 use crate::errors::{invalid, misuse, raise};
 use crate::incoming;
-use crate::input::{self, Pace};
+use crate::input::Rows;
 use crate::lake::{Handle, Lake};
 use crate::process::{Held, Process};
 use crate::session::{Scope, Session, ended};
@@ -131,25 +131,31 @@ impl Write {
         Ok(Self(process, Mutex::new(Some(Held::new(process, (sender, work.boxed()))))))
     }
 
-    /// Converts an Arrow stream or rows, and gives the call that writes them.
+    /// Takes an Arrow stream or `Rows`, and gives the call that writes them.
     fn send(&self, rows: &Bound<'_, PyAny>) -> PyResult<Call> {
         let py = rows.py();
-        let (batches, count) = match incoming::import(rows)? {
-            Some(stream) => stream.into_batches(py)?,
-            None => {
-                let (mut pace, mut read, mut count) = (Pace::new(py), Rows::default(), 0);
-                for row in rows.try_iter()? {
-                    read.push(input::datum(&row?)?);
-                    count += 1;
-                    pace.step()?;
+        let (batches, count): (BoxFuture<'static, Result<Batches>>, _) = match rows.cast::<Rows>() {
+            Ok(rows) => {
+                let rows = rows.get().take();
+                let count = rows.len();
+                let convert = || rows.into_iter().collect::<binding::Rows>().into();
+                match count <= LIGHT_ROWS {
+                    true => (async { Ok(convert()) }.boxed(), count),
+                    false => (async { Ok(tokio::task::spawn_blocking(convert).await?) }.boxed(), count),
                 }
-                (read.into(), count)
+            }
+            Err(_) => {
+                let (batches, count) = incoming::import(rows)?.into_batches(py)?;
+                (async { Ok(batches) }.boxed(), count)
             }
         };
         let taken = self.1.lock().take().and_then(|mut begun| begun.take());
         let (sender, work) = taken.ok_or_else(|| misuse(py, "the write has been given up"))?;
-        // A write that has failed already takes no rows, and its call says why.
-        drop(sender.send(batches));
+        let work = async {
+            // A write that has failed already takes no rows, and says why.
+            drop(sender.send(batches.await?));
+            work.await
+        };
         Ok(Call::new(self.0, work).light(count <= LIGHT_ROWS))
     }
 

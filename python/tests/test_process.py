@@ -14,6 +14,7 @@ def test_ctrl_c_cancels_each_kind_of_work(lake, place):
             lambda: lake.sql({ENDLESS!r}).fetchall(),
             lambda: lake.sql({ENDLESS!r}).arrow(),
             lambda: pyarrow.table(lake.sql({ENDLESS!r})),
+            lambda: lake.sql("FROM range(1000000) a, range(1000000) b WHERE a.value * b.value % 7 = 9").fetchall(),
             lambda: lake.sql("INSERT INTO events (id) {ENDLESS}"),
             lambda: lake.append("events", itertools.repeat({{"id": 1}})),
             lambda: next(lake.follow("events")),
@@ -34,7 +35,7 @@ def test_ctrl_c_cancels_each_kind_of_work(lake, place):
                 break
         print(lake.sql("FROM events").fetchall())
     """
-    assert place.run(code) == ["interrupted"] * 6 + ["[]"]
+    assert place.run(code) == ["interrupted"] * 7 + ["[]"]
 
 
 def test_a_fork_refuses_the_parents_lake_and_leaves_it_unharmed(lake, place):
@@ -102,6 +103,26 @@ def test_leaving_with_everything_open_loses_nothing(place, tmp_path, monkeypatch
     assert [*tmp_path.rglob("*-wal"), *tmp_path.rglob("*.parquet"), *(tmp_path / "scratch").rglob("*.sqlite")] == []
     with place.open() as lake:
         assert lake.sql("SELECT count(*), sum(n) FROM t").fetchall() == [(20, 190)]
+
+
+def test_leaving_while_daemon_threads_convert_values(place):
+    code = """
+        import threading, time, uuid
+        lake = open_lake()
+        lake.sql("CREATE TABLE t (id UUID)")
+        result = lake.sql("SELECT uuid()::UUID FROM range(1000000000)")
+        def repeat(work):
+            while True:
+                work()
+        for work in [
+            lambda: result.fetchmany(10000),
+            lambda: lake.append("t", [{"id": uuid.uuid4()}]),
+            lambda: lake.append("t", ({"id": uuid.uuid4()} for _ in range(1000000000))),
+        ]:
+            threading.Thread(target=repeat, args=[work], daemon=True).start()
+        time.sleep(0.5)
+    """
+    assert place.run(code) == []
 
 
 def test_an_acknowledged_write_survives_a_kill(lake, place):

@@ -189,14 +189,12 @@ pub(super) fn blame(error: Error, name: &str) -> Error {
     error.context(format_args!("{name:?}"))
 }
 
-/// The rows of a write, one after the other. A value that its column would round makes its row bad.
-#[derive(Default)]
+/// The rows of a write. Each is an object, or else a bad row, as is one with a value that its column would round.
 pub struct Rows(Vec<Record>);
 
-impl Rows {
-    /// Adds an object, or a bad row.
-    pub fn push(&mut self, row: Result<Datum<'_>>) {
-        self.0.push(Record::exact(row.and_then(Datum::into_given)));
+impl<'a> FromIterator<Result<Datum<'a>>> for Rows {
+    fn from_iter<I: IntoIterator<Item = Result<Datum<'a>>>>(rows: I) -> Self {
+        Self(rows.into_iter().map(|row| Record::exact(row.and_then(Datum::into_given))).collect())
     }
 }
 
