@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, SupportsIndex, TypeVar, cast
 
@@ -17,6 +17,7 @@ from ._types import (
     EpochUnit,
     Exported,
     Imported,
+    Merge,
     OnBadRow,
     OnConflict,
     Path,
@@ -101,13 +102,14 @@ class BaseLake(Writer[R], Upkeep[K], Generic[R, K, L, F]):
         rows: Rows,
         *,
         on_conflict: OnConflict = "replace",
+        merge: Mapping[str, Merge] | None = None,
         ordering_column: str | None = None,
         operation_column: str | None = None,
         epoch_unit: EpochUnit | None = None,
         on_bad_row: OnBadRow | None = None,
     ) -> int | None:
         """As `upsert`, exactly once, in the way of `append_once`."""
-        settings = upsert_settings(on_conflict, ordering_column, operation_column, epoch_unit)
+        settings = upsert_settings(on_conflict, merge, ordering_column, operation_column, epoch_unit)
         return await self._write("upsert", table, rows, settings, on_bad_row, (producer, sequence))
 
     @operation

@@ -10,7 +10,7 @@ from . import _frames, _native
 from ._errors import invalid
 from ._results import BaseResult
 from ._styles import Style, operation
-from ._types import EpochUnit, OnBadRow, OnConflict, Rows
+from ._types import EpochUnit, Merge, OnBadRow, OnConflict, Rows
 
 R = TypeVar("R", bound=BaseResult)
 
@@ -104,6 +104,7 @@ class Writer(Executor[R]):
         rows: Rows,
         *,
         on_conflict: OnConflict = "replace",
+        merge: Mapping[str, Merge] | None = None,
         ordering_column: str | None = None,
         operation_column: str | None = None,
         epoch_unit: EpochUnit | None = None,
@@ -113,9 +114,9 @@ class Writer(Executor[R]):
 
         A row whose key the table has sets the columns that it gives. With `on_conflict="keep"` it is left out, and with
         `"patch"` its NULLs are. So is a row whose `ordering_column` is less than the table's. `operation_column` says of
-        each row whether it is a delete.
+        each row whether it is a delete. `merge`, such as `{"hits": "sum"}`, combines columns with the stored row's.
         """
-        settings = upsert_settings(on_conflict, ordering_column, operation_column, epoch_unit)
+        settings = upsert_settings(on_conflict, merge, ordering_column, operation_column, epoch_unit)
         return cast("int", await self._write("upsert", table, rows, settings, on_bad_row))
 
     @operation
@@ -125,10 +126,17 @@ class Writer(Executor[R]):
 
 
 def upsert_settings(
-    on_conflict: OnConflict, ordering: str | None, operation: str | None, epoch_unit: EpochUnit | None
+    on_conflict: OnConflict,
+    merge: Mapping[str, Merge] | None,
+    ordering: str | None,
+    operation: str | None,
+    epoch_unit: EpochUnit | None,
 ) -> dict[str, Any]:
+    if merge and on_conflict != "replace":
+        raise invalid("give only one of on_conflict and merge")
     return {
         "on_conflict": on_conflict,
+        "merge": list((merge or {}).items()),
         "ordering_column": ordering,
         "operation_column": operation,
         "epoch_unit": epoch_unit,

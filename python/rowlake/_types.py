@@ -22,6 +22,7 @@ Path: TypeAlias = str | os.PathLike[str]
 Seconds: TypeAlias = float | timedelta
 EpochUnit: TypeAlias = Literal["s", "ms", "us", "ns"]
 OnConflict: TypeAlias = Literal["replace", "keep", "patch"]
+Merge: TypeAlias = Literal["sum", "min", "max", "first", "last"]
 OnBadRow: TypeAlias = Callable[[Error], object]
 TableFormat: TypeAlias = Literal["iceberg", "delta"]
 

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rowlake::binding::{self, Kind};
-use rowlake::{AppendOptions, BadRow, Batches, ErrorKind, OnConflict, Result, UpsertOptions};
+use rowlake::{AppendOptions, BadRow, Batches, ErrorKind, Merge, OnConflict, Result, UpsertOptions};
 use tokio::sync::oneshot;
 
 use crate::call::{Call, begun};
@@ -34,6 +34,7 @@ struct AppendSettings {
 #[pyo3(from_item_all)]
 struct UpsertSettings {
     on_conflict: String,
+    merge: Vec<(String, String)>,
     ordering_column: Option<String>,
     operation_column: Option<String>,
     epoch_unit: Option<String>,
@@ -59,9 +60,20 @@ fn kind(name: &str, settings: &Bound<'_, PyAny>) -> PyResult<Kind> {
             Kind::Append(unit(epoch_unit)?.into_iter().fold(options, AppendOptions::with_epoch_unit))
         }
         "upsert" => {
-            let UpsertSettings { on_conflict, ordering_column, operation_column, epoch_unit } = settings.extract()?;
+            let UpsertSettings { on_conflict, merge, ordering_column, operation_column, epoch_unit } =
+                settings.extract()?;
             let choices = [("replace", OnConflict::Replace), ("keep", OnConflict::Keep), ("patch", OnConflict::Patch)];
             let options = UpsertOptions::default().with_on_conflict(choice("on_conflict", &on_conflict, &choices)?);
+            let merges = [
+                ("sum", Merge::Sum),
+                ("min", Merge::Min),
+                ("max", Merge::Max),
+                ("first", Merge::First),
+                ("last", Merge::Last),
+            ];
+            let options = merge.into_iter().try_fold(options, |options, (column, how)| {
+                choice("a merge", &how, &merges).map(|how| options.with_merge(column, how))
+            })?;
             let options = ordering_column.into_iter().fold(options, UpsertOptions::with_ordering_column);
             let options = operation_column.into_iter().fold(options, UpsertOptions::with_operation_column);
             Kind::Upsert(unit(epoch_unit)?.into_iter().fold(options, UpsertOptions::with_epoch_unit))

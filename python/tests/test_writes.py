@@ -24,6 +24,15 @@ def test_upserts_and_deletes_by_key(lake):
         lake.upsert("events", [], on_conflict="merge")
 
 
+def test_an_upsert_merges_columns(lake):
+    lake.sql("CREATE TABLE pages (url VARCHAR PRIMARY KEY, hits INT, best INT)")
+    for best in (5, 3):
+        lake.upsert("pages", [{"url": "/", "hits": 1, "best": best}], merge={"hits": "sum", "best": "max"})
+    assert lake.sql("FROM pages").fetchall() == [("/", 2, 5)]
+    with pytest.raises(rowlake.InvalidError, match="only one"):
+        lake.upsert("pages", [], merge={"hits": "sum"}, on_conflict="keep")
+
+
 def test_a_bad_row_fails_the_write_or_is_handed_over(lake):
     given = [{"id": 1}, {"id": "two"}, {"id": 3, "kind": object()}, {"id": 1}, {"id": 5}]
     with pytest.raises(rowlake.DataError) as raised:
