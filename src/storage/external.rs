@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use object_store::ObjectStoreExt;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::parquet_to_arrow_schema;
+use parquet::basic::Type;
 use parquet::basic::{ColumnOrder, SortOrder};
 use parquet::file::metadata::ParquetMetaData;
 
@@ -44,22 +45,22 @@ impl Storage {
     }
 }
 
-/// Spark's 96-bit timestamps are read as microseconds.
+/// Spark's 96-bit timestamps are read as microseconds, at any depth.
 pub fn fields_as_read(schema: &parquet::schema::types::SchemaDescriptor) -> Result<Fields> {
-    let as_read = |(field, stored): (&FieldRef, &parquet::schema::types::TypePtr)| match field.data_type() {
-        DataType::Timestamp(..)
-            if stored.is_primitive() && stored.get_physical_type() == parquet::basic::Type::INT96 =>
-        {
-            Arc::new((**field).clone().with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None)))
-        }
-        _ => field.clone(),
+    let mut leaves = schema.columns().iter().map(|leaf| leaf.physical_type());
+    Ok(parquet_to_arrow_schema(schema, None)?.fields.iter().map(|field| as_read(field, &mut leaves)).collect())
+}
+
+/// Takes the types of the field's leaves from `stored`.
+fn as_read(field: &FieldRef, stored: &mut dyn Iterator<Item = Type>) -> FieldRef {
+    let ty = match field.data_type() {
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| as_read(field, stored)).collect()),
+        DataType::List(item) => DataType::List(as_read(item, stored)),
+        DataType::Map(entries, is_sorted) => DataType::Map(as_read(entries, stored), *is_sorted),
+        _ if stored.next() == Some(Type::INT96) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        _ => return field.clone(),
     };
-    Ok(parquet_to_arrow_schema(schema, None)?
-        .fields
-        .iter()
-        .zip(schema.root_schema().get_fields())
-        .map(as_read)
-        .collect())
+    Arc::new((**field).clone().with_data_type(ty))
 }
 
 impl Footer {

@@ -77,3 +77,27 @@ async fn row_groups_count_where_the_footer_says_that_there_are_no_rows() {
     assert_eq!(desk.table_of("t.parquet", bytes, &[]).await.len(), 1 + 6);
     assert_eq!(desk.lake.one(&format!("SELECT sum(value) FROM read_parquet('{file}')")).await, "15");
 }
+
+#[tokio::test]
+async fn sparks_timestamps_are_right_at_any_depth() {
+    use parquet::data_type::{Int96, Int96Type};
+    let desk = super::Desk::new().await;
+    let schema = "message m { required int96 top; required group r { required int96 at; }
+        required group l (LIST) { repeated group list { required int96 element; } } }";
+    let (schema, mut bytes) = (parquet::schema::parser::parse_message_type(schema).unwrap(), Vec::new());
+    let mut writer =
+        parquet::file::writer::SerializedFileWriter::new(&mut bytes, schema.into(), Default::default()).unwrap();
+    let mut group = writer.next_row_group().unwrap();
+    while let Some(mut column) = group.next_column().unwrap() {
+        // Midnight of the Julian day of 9999-12-31.
+        column.typed::<Int96Type>().write_batch(&[Int96::from(vec![0, 0, 5_373_484])], Some(&[1]), Some(&[0])).unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    writer.close().unwrap();
+    desk.import("t.parquet", bytes, &[]).await.unwrap();
+    let file = desk.path("t.parquet");
+    desk.lake.run(&format!("CALL add_data_files('t', '{file}')")).await;
+    let days = format!("SELECT top::DATE, r.at::DATE, l[1]::DATE FROM (FROM t UNION ALL FROM read_parquet('{file}'))");
+    assert_eq!(desk.lake.run(&days).await, ["9999-12-31 9999-12-31 9999-12-31"; 3]);
+}
