@@ -201,6 +201,7 @@ def dashboard(bench: Bench, count: int = 10_000_000) -> Iterator[Figure]:
     for peer, target in ((FILE, 2), (CHDB, 2), (MEMORY, None)):
         yield faster(name, means["Rowlake"], peer, means[peer], target)
     times = measure(BY_KEY, LOOKUPS[BY_KEY], LOOKUPS_AT_ONCE)
-    yield faster(f"{BY_KEY}, from pages that are not decoded yet", times["Rowlake"], FILE, times[FILE], 1)
+    for peer, target in ((FILE, 1), (CHDB, None)):
+        yield faster(f"{BY_KEY}, from pages that are not decoded yet", times["Rowlake"], peer, times[peer], target)
     yield from warm_lookups(engines["Rowlake"], engines[FILE], count)
     yield from beside_writers(engines["Rowlake"], engines[MEMORY], count, means["Rowlake"])

@@ -25,6 +25,16 @@ HEADLINES = {
     "The same with 1% of the rows deleted": "TPC-H scale 1 with 1% deleted",
 }
 
+# The second short table: against databases on storage of their own, with a SQLite catalog.
+PEERS = ["DuckDB's own file", "chdb"]
+PEER_COLUMNS = ["On 10 million events", "Rowlake", *PEERS]
+AGAINST_PEERS = {
+    "A dashboard's 12 queries, geometric mean": "12 queries on 10,000,000 events, geometric mean",
+    "A row by its key, the first time": "A row by its key, from pages that are not decoded yet",
+    "A row by its key, warm": "A row by its key, warm",
+    "Loading from CSV": "Loading 10,000,000 events from CSV",
+}
+
 # A cell for each of `COLUMNS`.
 Row = dict[str, str]
 
@@ -101,6 +111,14 @@ def headline(rows: Sequence[Row], workload: str, catalog: str) -> list[str]:
     return ["", ""]
 
 
+def beside_peers(rows: Sequence[Row], workload: str) -> list[str]:
+    own = [row for row in rows if (row["Workload"], row["Catalog"]) == (workload, CATALOGS[0])]
+    theirs = [
+        [row["Against"].removeprefix(peer).strip() for row in own if row["Against"].startswith(peer)] for peer in PEERS
+    ]
+    return ["".join(cells[:1]) for cells in ([row["Rowlake"] for row in own], *theirs)]
+
+
 def save(new: Sequence[Row], benchmarks: Sequence[str]) -> None:
     """Replaces the saved rows of each benchmark and catalog that `new` has. `benchmarks` lists all, in the table's order."""
 
@@ -117,3 +135,4 @@ def save(new: Sequence[Row], benchmarks: Sequence[str]) -> None:
     ]
     for page in HEADLINE_PAGES:
         write_table(page, HEADLINE_COLUMNS, headlines)
+        write_table(page, PEER_COLUMNS, ([label, *beside_peers(rows, name)] for label, name in AGAINST_PEERS.items()))
