@@ -105,6 +105,7 @@ struct Shared {
     backlogs: write::backlog::Backlogs,
     checks: write::checks::CompiledChecks,
     view_plans: views::ViewPlans,
+    view_findings: views::Findings,
     _scratch: Arc<Option<tempfile::TempDir>>,
 }
 

@@ -173,6 +173,7 @@ impl Engine {
                     backlogs: Backlogs::new(flush),
                     checks: Default::default(),
                     view_plans: Default::default(),
+                    view_findings: Default::default(),
                     _scratch: scratch,
                 })
             };

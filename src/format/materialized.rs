@@ -67,8 +67,29 @@ pub struct Refresh {
     /// In microseconds. `None` while the rows are of no use, as after a purge.
     pub time: Option<i64>,
     pub was_incremental: bool,
+    /// Of them and the running totals together.
+    #[serde(default)]
+    pub tally: Tally,
     /// How often the history of the view or of what it reads has been rewritten.
     pub amendments: u64,
+}
+
+/// What some rows come to, in whatever order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tally {
+    pub rows: u64,
+    /// The sum of each row's.
+    pub hash: u64,
+}
+
+impl Tally {
+    pub fn with(self, other: Self) -> Self {
+        Self { rows: self.rows.wrapping_add(other.rows), hash: self.hash.wrapping_add(other.hash) }
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self { rows: self.rows.wrapping_sub(other.rows), hash: self.hash.wrapping_sub(other.hash) }
+    }
 }
 
 /// A table, a view or a macro that a query uses.

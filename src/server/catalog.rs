@@ -43,6 +43,27 @@ const ATTRIBUTES: &str = "
     JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
     JOIN own_attributes own ON own.nsp = n.nspname AND own.rel = c.relname AND own.num = a.attnum";
 
+/// They know only tables and plain views.
+const MATERIALIZED: [(&str, &str); 3] = [
+    (
+        "pg_class",
+        "SELECT c.* REPLACE (CASE WHEN own.rel IS NULL THEN c.relkind ELSE 'm' END AS relkind)
+        FROM pg_catalog.pg_class c
+        LEFT JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+        LEFT JOIN own_views own ON own.nsp = n.nspname AND own.rel = c.relname",
+    ),
+    (
+        "pg_tables",
+        "SELECT t.* FROM pg_catalog.pg_tables t LEFT ANTI JOIN own_views own ON own.nsp = t.schemaname AND own.rel = t.tablename",
+    ),
+    (
+        "pg_matviews",
+        "SELECT nsp AS schemaname, rel AS matviewname, owner AS matviewowner, NULLIF('', '') AS tablespace, false AS hasindexes,
+            true AS ispopulated, definition
+        FROM own_views",
+    ),
+];
+
 /// A table's columns, without its rows.
 #[derive(Debug)]
 struct Outline(SchemaRef);
@@ -125,7 +146,7 @@ impl Catalog {
         schemas
             .iter()
             .try_for_each(|name| self.schemas.register_schema(name, Arc::new(MemorySchemaProvider::new())).map(drop))?;
-        for Relation { name, is_view, columns } in &relations {
+        for Relation { name, is_view, columns, .. } in &relations {
             let fields = Schema::new(Vec::from_iter(
                 columns.iter().map(|column| column.ty.field(&column.name, column.nullable)),
             ));
@@ -156,6 +177,14 @@ impl Catalog {
         parts.register_table("own_attributes", table_of(attributes(&relations)?)?)?;
         theirs.map(|theirs| parts.register_table("their_attributes", theirs)).transpose()?;
         ours.register_table("pg_attribute".to_owned(), parts.sql(ATTRIBUTES).await?.into_view())?;
+        if relations.iter().any(|relation| relation.materialized.is_some()) {
+            parts.register_table("own_views", table_of(materialized_views(&relations)?)?)?;
+            for (name, sql) in MATERIALIZED {
+                let corrected = parts.sql(sql).await?.into_view();
+                ours.deregister_table(name)?;
+                ours.register_table(name.to_owned(), corrected)?;
+            }
+        }
 
         self.context.register_udf(constant("pg_backend_pid", vec![], slot.key.0.into()));
         self.context.register_udf(constant("current_schema", vec![], settings.schema.as_str().into()));
@@ -247,6 +276,17 @@ fn attributes(relations: &[Relation]) -> Result<RecordBatch> {
         ),
     ];
     Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, name == "def")))?)
+}
+
+fn materialized_views(relations: &[Relation]) -> Result<RecordBatch> {
+    let views = || relations.iter().filter_map(|relation| Some((&relation.name, relation.materialized.as_ref()?)));
+    let columns: [(&str, ArrayRef); 4] = [
+        ("nsp", Arc::new(StringArray::from_iter(views().map(|(name, _)| Some(&name.schema))))),
+        ("rel", Arc::new(StringArray::from_iter(views().map(|(name, _)| Some(&name.table))))),
+        ("owner", Arc::new(StringArray::from_iter(views().map(|_| Some(NAME))))),
+        ("definition", Arc::new(StringArray::from_iter(views().map(|(_, sql)| Some(sql))))),
+    ];
+    Ok(RecordBatch::try_from_iter(columns)?)
 }
 
 impl Connection {

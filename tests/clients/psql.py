@@ -33,6 +33,15 @@ class Psql(Case):
         self.assertEqual(self.psql(r"\d crm.people"), ["name|text|||"])
         self.assertEqual(self.psql(r"\dn"), ["crm|rowlake", "main|rowlake"])
 
+    def test_a_materialized_view_is_listed_as_one(self):
+        self.psql("CREATE TABLE t (id BIGINT)", "CREATE MATERIALIZED VIEW m AS SELECT count(*) AS n FROM t")
+        self.assertEqual(self.psql(r"\dt"), ["main|t|table|rowlake"])
+        self.assertEqual(self.psql(r"\dm"), ["main|m|materialized view|rowlake"])
+        self.assertEqual(self.psql(r"\d m", r"\d t"), ["n|bigint|||", "id|bigint|||"])
+        self.assertEqual(self.psql("SELECT tablename FROM pg_catalog.pg_tables WHERE schemaname = 'main'"), ["t"])
+        listed = self.psql("SELECT matviewname, definition LIKE '%count(*)%' FROM pg_catalog.pg_matviews")
+        self.assertEqual(listed, ["m|t"])
+
     def test_each_statement_has_its_tag(self):
         tagged = {
             "CREATE TABLE t (n INT)": "CREATE TABLE",

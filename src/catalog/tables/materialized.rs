@@ -1,5 +1,6 @@
 //! The tags of materialized views, across all of history.
 
+use super::VISIBLE;
 use crate::catalog::batch::row;
 use crate::catalog::{Batch, CatalogConnection};
 use crate::error::Result;
@@ -33,6 +34,14 @@ impl CatalogConnection {
         let mut refreshes = self.tags_where(REFRESH_TAG, &live).await?;
         refreshes.retain(|(table, _)| views.iter().any(|(view, _)| view == table));
         Ok(refreshes.iter().filter_map(|(_, tag)| from_tag::<Refresh>(tag).ok()?.snapshot).collect())
+    }
+
+    /// The snapshot that committed the refresh which another one sees, if its tag is `value`.
+    pub async fn refreshed_in(&mut self, view: TableId, value: &str, at: SnapshotId) -> Result<Option<SnapshotId>> {
+        let rest = format!("WHERE {VISIBLE} AND object_id = $2 AND key = '{REFRESH_TAG}' AND value IS NOT NULL");
+        let rows = self.select("begin_snapshot, value", "ducklake_tag", &rest, &[at.into(), view.into()]).await?;
+        let tags: Vec<(SnapshotId, String)> = rows.map(|row| Ok((row.get(0)?, row.get(1)?)))?;
+        Ok(tags.into_iter().find(|(_, tag)| tag == value).map(|(begin, _)| begin))
     }
 
     /// The views of which the catalog has a refresh that a snapshot up to `last` has followed with another.

@@ -10,11 +10,13 @@
 //!
 //! A [`refresh`] makes the same patch and commits it, with 9 in the tag. Writers do nothing for a view. Wherever no patch can
 //! be made, a read runs the query itself and a refresh recomputes the view. [`define`] creates and drops views, and keeps other
-//! statements from taking what they need. [`verify`] compares the stored rows with the query's.
+//! statements from taking what they need. [`intact`] notices another engine's writes to a view, and [`verify`] compares the
+//! stored rows with the query's.
 
 mod define;
 mod delta;
 mod groups;
+mod intact;
 mod measures;
 mod patch;
 mod pipelines;
@@ -27,6 +29,7 @@ mod support;
 mod verify;
 
 pub use define::ViewAccess;
+pub use intact::Findings;
 pub use plan::ViewPlans;
 pub use provider::ViewTable;
 pub use reader::ViewReader;

@@ -19,6 +19,7 @@ use crate::engine::{Output, Scan};
 use crate::error::{Error, Result, bail};
 use crate::format::batches;
 use crate::format::column::{Column, ColumnType};
+use crate::format::materialized::Tally;
 use crate::format::table::Table;
 use crate::format::types::LeafType;
 
@@ -114,20 +115,50 @@ pub fn group_keys(columns: &[ArrayRef], rows: usize) -> Result<row::Rows> {
     encoded(columns.iter().map(canonical).collect::<Result<_>>()?, rows)
 }
 
+/// For each of a table's columns, whether it has variants, whose bytes depend on where they were stored.
+struct Spelling(Vec<bool>);
+
+impl Spelling {
+    fn of(table: &Table) -> Self {
+        let is_variant = |ty: &ColumnType| ty.leaf() == Some(LeafType::Variant);
+        Self(table.columns().iter().map(|column| column.ty.contains(&is_variant)).collect())
+    }
+
+    /// Bytes for each row. They leave out any column that an incremental view could not have.
+    fn bytes(&self, columns: &[ArrayRef]) -> Result<row::Rows> {
+        let has_bytes =
+            |values: &ArrayRef| RowConverter::supports_fields(&[SortField::new(values.data_type().clone())]);
+        let each = columns.iter().zip(&self.0).filter(|(values, _)| has_bytes(values));
+        let each =
+            each.map(|(values, has_variants)| if *has_variants { canonical(values) } else { Ok(values.clone()) });
+        encoded(each.collect::<Result<_>>()?, columns.first().map_or(0, |values| values.len()))
+    }
+}
+
+pub async fn tally(table: &Table, rows: &[RecordBatch]) -> Result<Tally> {
+    let (spelling, mut tally) = (Spelling::of(table), Tally::default());
+    for batch in rows {
+        for row in &spelling.bytes(batch.columns())? {
+            // Reading from memory cannot fail.
+            let hash = murmur3::murmur3_32(&mut row.data(), 0).unwrap_or_default();
+            tally = tally.with(Tally { rows: 1, hash: hash.into() });
+        }
+        pace(batch.num_rows()).await;
+    }
+    Ok(tally)
+}
+
 /// Rows of a table, each as often as it was given.
 pub struct Bag {
     counts: HashMap<Box<[u8]>, usize>,
-    /// For each column, whether it has variants, whose bytes depend on where they were stored.
-    has_variants: Vec<bool>,
+    spelling: Spelling,
 }
 
 impl Bag {
     pub async fn of(table: &Table, rows: &[RecordBatch]) -> Result<Self> {
-        let is_variant = |ty: &ColumnType| ty.leaf() == Some(LeafType::Variant);
-        let has_variants = table.columns().iter().map(|column| column.ty.contains(&is_variant)).collect();
-        let mut bag = Self { counts: HashMap::new(), has_variants };
+        let mut bag = Self { counts: HashMap::new(), spelling: Spelling::of(table) };
         for batch in rows {
-            for row in &bag.encoded(batch.columns())? {
+            for row in &bag.spelling.bytes(batch.columns())? {
                 *bag.counts.entry(row.data().into()).or_default() += 1;
             }
             pace(batch.num_rows()).await;
@@ -135,16 +166,9 @@ impl Bag {
         Ok(bag)
     }
 
-    fn encoded(&self, columns: &[ArrayRef]) -> Result<row::Rows> {
-        let each = columns.iter().zip(&self.has_variants);
-        let each =
-            each.map(|(values, has_variants)| if *has_variants { canonical(values) } else { Ok(values.clone()) });
-        encoded(each.collect::<Result<_>>()?, 0)
-    }
-
     /// Takes some rows out, and marks those of them that it had.
     pub async fn take(&mut self, columns: &[ArrayRef]) -> Result<BooleanArray> {
-        let rows = self.encoded(columns)?;
+        let rows = self.spelling.bytes(columns)?;
         let mut take = |row: &[u8]| {
             let Some(count) = self.counts.get_mut(row) else { return false };
             *count -= 1;

@@ -33,6 +33,7 @@ use crate::format::ids::{ColumnId, TableId};
 use crate::format::materialized::{MaterializedView, Mode};
 use crate::format::names::{self, TableName};
 use crate::format::routines::{DIALECT, SqlView};
+use crate::format::snapshot::Snapshot;
 use crate::format::table::Table;
 use crate::state::LakeSnapshot;
 
@@ -49,6 +50,8 @@ pub struct ViewPlan {
     pub is_repeatable: bool,
     /// Whether a purge or a repair came between the first computation of the rows and its commit.
     pub was_overtaken: OnceCell<bool>,
+    /// The snapshot that the rows were computed from. Should it expire, a table state that no longer serves it says so.
+    pub base: OnceCell<Option<Snapshot>>,
     /// The lake's settings in the view's time zone.
     pub state: SessionState,
     pub pipelines: Pipelines,
@@ -129,7 +132,8 @@ impl ViewPlan {
             }
         };
         let is_repeatable = !varies && !definition.is_opaque;
-        Ok(Self { definition, query, columns, shape, is_repeatable, was_overtaken: OnceCell::new(), state, pipelines })
+        let (was_overtaken, base) = Default::default();
+        Ok(Self { definition, query, columns, shape, is_repeatable, was_overtaken, base, state, pipelines })
     }
 
     /// Whether the delta reads nothing but the changed rows.

@@ -157,10 +157,13 @@ impl ViewReader {
     }
 
     /// `None` if that cannot be told, and the view has to be recomputed.
-    pub fn behind<'a>(&'a self, view: &'a Table) -> BoxFuture<'a, Result<Option<Behind>>> {
+    pub fn behind<'a>(&'a self, view: &'a Arc<Table>) -> BoxFuture<'a, Result<Option<Behind>>> {
         Box::pin(async move {
             let ((definition, refresh), mut behind) = (view.materialized_view()?, Behind::default());
-            if refresh.snapshot.is_none() || !definition.needs.iter().all(|need| need.is_met(&self.at.definitions)) {
+            if refresh.snapshot.is_none()
+                || !definition.needs.iter().all(|need| need.is_met(&self.at.definitions))
+                || !self.is_intact(view, &refresh).await?
+            {
                 return Ok(None);
             }
             for table in Vec::from_iter(self.tables(&definition)) {
@@ -207,7 +210,7 @@ impl ViewReader {
 
     async fn find_pending(&self, view: &Arc<Table>, inner: Inner) -> Result<Option<Pending>> {
         let ((definition, refresh), mut head) = (view.materialized_view()?, self.at.snapshot.id);
-        if refresh.time.is_none() {
+        if refresh.time.is_none() || !self.is_intact(view, &refresh).await? {
             return Ok(None);
         }
         let stored = self.fixed(view, &mut head).await?;
@@ -230,7 +233,7 @@ impl ViewReader {
                 }
             }
             if !(inners.is_empty() && self.tables(&definition).all(|table| self.is_unchanged(table, &refresh))) {
-                let Some(base) = self.base(&refresh).await? else { return Ok(None) };
+                let Some(base) = *plan.base.get_or_try_init(|| self.base(&refresh)).await? else { return Ok(None) };
                 let (tables, changed) = self.versions(&definition, base, &inners, &mut head).await?;
                 if changed > 0 || !inners.is_empty() {
                     let (differ, budget) = (Differ::new(&plan.query, tables), Budget::new(&plan.state));

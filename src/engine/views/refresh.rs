@@ -7,8 +7,9 @@ use datafusion::physical_plan::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
-use super::patch::{Bag, Patch, all_rows, candidates};
+use super::patch::{Bag, Patch, all_rows, candidates, tally};
 use super::plan::{Rows, ViewPlan};
 use super::reader::{Inner, Pending};
 use super::{ViewAccess, ViewReader};
@@ -17,7 +18,7 @@ use crate::engine::optimizer::plans::STEP;
 use crate::engine::write::transaction::Deleted;
 use crate::engine::{Batches, Matching, Output, RowChange, Transaction, places};
 use crate::error::{Result, error};
-use crate::format::materialized::{Mode, REFRESH_TAG, Refresh, VIEW_TAG, to_tag};
+use crate::format::materialized::{Mode, REFRESH_TAG, Refresh, Tally, VIEW_TAG, to_tag};
 use crate::format::table::Table;
 
 /// When a refresh computes all of a view's rows anew.
@@ -43,39 +44,48 @@ impl Transaction {
         let overlays = self.overlays()?;
         let (reader, (_, last)) = (ViewReader::new(&self.engine, &self.view, overlays), view.materialized_view()?);
         let plan = reader.plan(view).await?;
-        let mut was_incremental = false;
+        let mut patched = None;
         if plan.definition.mode == Mode::Incremental
             && recompute == Recompute::IfNeeded
             && let Some(pending) = reader.pending(view, Inner::Stored).await?
         {
-            was_incremental = self.apply_pending(view, &pending).await?;
+            patched = self.apply_pending(view, &pending, last.tally).await?;
         }
         let has_written = reader.has_written(&plan.definition);
-        if !was_incremental {
-            let is_stored = plan.definition.mode == Mode::Incremental && !has_written;
-            self.recompute_view(view, &plan, &reader, if is_stored { Inner::Stored } else { Inner::Current }).await?;
-        }
+        let is_stored = plan.definition.mode == Mode::Incremental && !has_written;
+        let inner = if is_stored { Inner::Stored } else { Inner::Current };
+        let tally = match patched {
+            Some(tally) => tally,
+            None => self.recompute_view(view, &plan, &reader, inner).await?,
+        };
         let snapshot = (!has_written).then_some(self.view.snapshot.id);
-        let refresh = Refresh { snapshot, time: Some(self.engine.state().now().0), was_incremental, ..last };
+        let refresh = Refresh {
+            snapshot,
+            time: Some(self.engine.state().now().0),
+            was_incremental: patched.is_some(),
+            tally,
+            ..last
+        };
         let mut table = Table::clone(view);
         table.tags.insert(VIEW_TAG.to_owned(), to_tag(&plan.definition)?);
         table.tags.insert(REFRESH_TAG.to_owned(), to_tag(&refresh)?);
         self.alter_table(view, table).map(drop)
     }
 
-    /// `false`, and nothing is changed, if a row to be removed is not there, as after another engine has written to the view.
-    async fn apply_pending(&mut self, view: &Arc<Table>, pending: &Pending) -> Result<bool> {
+    /// Returns what becomes of the tally of the view's tables. `None`, and nothing is changed, if a row to be removed is not there.
+    async fn apply_pending(&mut self, view: &Arc<Table>, pending: &Pending, mut all: Tally) -> Result<Option<Tally>> {
         let patches = pending.totals.iter().map(|(table, patch)| (table, patch)).chain([(view, &*pending.rows)]);
         let mut changes = Vec::new();
         for (table, patch) in Vec::from_iter(patches.filter(|(_, patch)| !patch.is_empty())) {
-            let Some(deleted) = self.find_removed(table, patch).await? else { return Ok(false) };
+            let Some(deleted) = self.find_removed(table, patch).await? else { return Ok(None) };
+            all = all.with(tally(table, &patch.added).await?).without(tally(table, &patch.removed).await?);
             changes.push((table, deleted, patch.added.clone()));
         }
         for (table, deleted, added) in changes {
             self.delete(table, deleted)?;
             self.insert_all(table, added.into()).await?;
         }
-        Ok(true)
+        Ok(Some(all))
     }
 
     async fn find_removed(&mut self, table: &Arc<Table>, patch: &Patch) -> Result<Option<Deleted>> {
@@ -93,13 +103,14 @@ impl Transaction {
         Ok(bag.is_empty().then_some(deleted))
     }
 
+    /// Returns the tally of the view's tables.
     async fn recompute_view(
         &mut self,
         view: &Arc<Table>,
         plan: &Arc<ViewPlan>,
         reader: &ViewReader,
         inner: Inner,
-    ) -> Result<()> {
+    ) -> Result<Tally> {
         let grouping = match plan.definition.mode {
             Mode::Incremental => plan.shape.as_ref().map_err(Clone::clone)?.as_ref(),
             Mode::Full => None,
@@ -112,9 +123,10 @@ impl Transaction {
             Some(tables) => tables,
             None => self.create_totals(view, grouping)?,
         };
+        let mut all = Tally::default();
         for (table, totals) in tables.iter().zip(&grouping.totals) {
             let rows = plan.run_now(totals.of(reader.filled(&grouping.input, inner)?)?, table).await?;
-            self.replace_rows(table, rows).await?;
+            all = all.with(self.replace_rows(table, rows).await?);
         }
         // The rows are made of the stored totals, and not computed beside them, so that those find them again to the last bit.
         let groups = tables.first().ok_or_else(|| error!(Internal, "a grouping has no totals"))?;
@@ -123,14 +135,26 @@ impl Transaction {
             Ok(Some(grouping)) => grouping.finish(&totals?, &table),
             _ => Err(error!(Internal, "a view has lost its grouping")),
         });
-        self.replace_rows(view, rows.boxed()).await
+        Ok(all.with(self.replace_rows(view, rows.boxed()).await?))
     }
 
-    async fn replace_rows(&mut self, table: &Arc<Table>, rows: Rows) -> Result<()> {
+    async fn replace_rows(&mut self, table: &Arc<Table>, rows: Rows) -> Result<Tally> {
         RowChange::truncate(table)?.run(self, &self.engine.planner().state()).await?;
+        let all = Arc::new(Mutex::new(Tally::default()));
+        let shared = (table.clone(), all.clone());
+        let rows = rows.and_then(move |batch| {
+            let (table, all) = shared.clone();
+            async move {
+                let more = tally(&table, std::slice::from_ref(&batch)).await?;
+                let mut all = all.lock();
+                *all = all.with(more);
+                Ok(batch)
+            }
+        });
         let rows: SendableRecordBatchStream =
-            Box::pin(RecordBatchStreamAdapter::new(table.layout.arrow.clone(), rows.map_err(Into::into)));
-        self.insert_all(table, rows.into()).await
+            Box::pin(RecordBatchStreamAdapter::new(table.layout.arrow.clone(), rows.boxed().map_err(Into::into)));
+        self.insert_all(table, rows.into()).await?;
+        Ok(*all.lock())
     }
 
     async fn insert_all(&mut self, table: &Arc<Table>, rows: Batches) -> Result<()> {

@@ -301,6 +301,8 @@ fn views(definitions: &Definitions) -> Result<RecordBatch> {
 pub struct Relation {
     pub name: TableName,
     pub is_view: bool,
+    /// The query, if it is a materialized view.
+    pub materialized: Option<String>,
     pub columns: Vec<Column>,
 }
 
@@ -318,7 +320,8 @@ pub async fn relations(context: &Context<'_>) -> Vec<Relation> {
         // on this very table would never finish.
         let is_listed = context.within.is_empty() || !is_view;
         let columns = if is_listed { columns_of(context, found).await.unwrap_or_default() } else { Vec::new() };
-        relations.push(Relation { name: name.clone(), is_view, columns });
+        let materialized = found.as_table().and_then(|table| table.materialized_view().ok()).map(|(view, _)| view.sql);
+        relations.push(Relation { name: name.clone(), is_view, materialized, columns });
     }
     relations
 }
@@ -326,7 +329,7 @@ pub async fn relations(context: &Context<'_>) -> Vec<Relation> {
 async fn columns(context: &Context<'_>) -> Result<RecordBatch> {
     let mut rows = Vec::new();
     for (catalog, holder) in catalogs(context) {
-        for Relation { name, is_view, columns } in relations(holder).await {
+        for Relation { name, is_view, columns, .. } in relations(holder).await {
             let table = (!is_view).then(|| holder.view.definitions.table(&name)).transpose()?;
             for (column, place) in columns.into_iter().zip(1i64..) {
                 let comment = table.and_then(|table| table.column_comments.get(&column.id));

@@ -1,7 +1,9 @@
 //! Views through the Rust API and a host's context.
 
+use rowlake::arrow::array::AsArray;
+use rowlake::arrow::datatypes::Int64Type;
 use rowlake::datafusion::prelude::SessionContext;
-use rowlake::{At, ErrorKind, SnapshotId};
+use rowlake::{At, ErrorKind, Prepared, SnapshotId};
 
 use crate::support::{Place, Sql, assert_error, ids};
 
@@ -43,4 +45,21 @@ async fn a_write_that_read_a_view_has_read_its_tables(place: Place) {
     session.run("BEGIN; INSERT INTO t FROM v").await;
     lake.append("t", ids([10])).await.unwrap();
     session.fails("COMMIT", ErrorKind::Conflict, "may have matched").await;
+}
+
+#[tokio::test]
+async fn a_lookup_by_the_key_of_its_table_finds_the_current_row() {
+    let place = Place::sqlite();
+    let lake = place
+        .with("CREATE TABLE t (id BIGINT PRIMARY KEY, n BIGINT); INSERT INTO t VALUES (1, 10); CREATE MATERIALIZED VIEW v AS FROM t")
+        .await;
+    let (mut session, by_id) = (lake.session(), Prepared::new("SELECT n FROM v WHERE id = $1").unwrap());
+    for (change, expected) in
+        [("UPDATE t SET n = 11", &[11][..]), ("DELETE FROM t", &[]), ("INSERT INTO t VALUES (1, 12)", &[12])]
+    {
+        lake.run(change).await;
+        let batches = session.fetch(&by_id, &[1_i64.into()]).await.unwrap();
+        let found = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values().to_vec());
+        assert_eq!(Vec::from_iter(found), expected, "{change}");
+    }
 }

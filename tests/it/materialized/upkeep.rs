@@ -14,10 +14,15 @@ on_both!(
     a_view_pins_one_snapshot_and_says_when_it_has_for_too_long,
     refreshes_beside_writers_count_each_change_once,
     rows_past_their_time_to_live_leave_the_view,
+    maintenance_of_a_view_is_not_taken_for_a_write,
 );
 on_both!(
     #[ignore = "needs DuckDB: use tests/run"]
     what_duckdb_does_to_a_view_or_its_tables_is_noticed
+);
+on_both!(
+    #[ignore = "needs DuckDB: use tests/run"]
+    what_duckdb_writes_into_a_view_is_never_read
 );
 
 const COUNTED: &str = "CREATE TABLE t AS SELECT value AS id FROM range(20); \
@@ -161,4 +166,74 @@ async fn what_duckdb_does_to_a_view_or_its_tables_is_noticed(place: Place) {
     duckdb.run("DROP TABLE v");
     lake.maintain_once(&Schedule::default()).await.unwrap();
     assert_eq!(place.raw("SELECT table_name FROM ducklake_table WHERE end_snapshot IS NULL").await, ["t"]);
+}
+
+async fn what_duckdb_writes_into_a_view_is_never_read(place: Place) {
+    let others = "CREATE MATERIALIZED VIEW above AS SELECT sum(n) FROM v; \
+        CREATE MATERIALIZED VIEW whole WITH (refresh = 'full') AS SELECT id FROM t ORDER BY id LIMIT 15";
+    let (lake, read) = (place.with(&format!("{COUNTED}; {others}")).await, "FROM v ORDER BY 1");
+    let (mut duckdb, right) = (DuckDb::attach(&place), ["0 10 90", "1 10 100"]);
+    let totals =
+        place.raw("SELECT table_name FROM ducklake_table WHERE table_name LIKE 'state%' ORDER BY table_id").await;
+    let writes = [
+        "INSERT INTO v VALUES (2, 2, 2)",
+        "INSERT INTO v SELECT range, 1, 1 FROM range(50)",
+        "UPDATE v SET n = 5 WHERE odd = 1",
+        "DELETE FROM v WHERE odd = 0",
+        "DELETE FROM v",
+        &format!("UPDATE rowlake_internal.{} SET c1 = 3", totals[0]),
+    ];
+    for (round, write) in writes.iter().cycle().take(2 * writes.len()).enumerate() {
+        assert_eq!([refresh(&lake, "v").await, lake.one("FROM above").await], ["incremental", "20"]);
+        duckdb.run(write);
+        if round >= writes.len() {
+            // No snapshot is left to tell of it.
+            lake.run("CREATE OR REPLACE TABLE later (id INTEGER); CHECKPOINT; VACUUM RETAIN 0 HOURS").await;
+        }
+        for lake in [&lake, &place.open().await] {
+            assert_eq!(lake.run(read).await, right, "{round}: {write}");
+            assert_eq!(lake.one("FROM above").await, "20", "{round}: {write}");
+        }
+        assert_eq!(about(&lake, "v", "rows_behind").await, "NULL", "{round}: {write}");
+        lake.maintain_once(&Schedule::default()).await.unwrap();
+        assert_eq!(duckdb.run(read), right, "{round}: {write}");
+    }
+
+    // Nor what it writes while a refresh runs.
+    let mut session = lake.session();
+    session.run("BEGIN; REFRESH MATERIALIZED VIEW v").await;
+    duckdb.run("UPDATE v SET n = 5 WHERE odd = 1");
+    session.run("COMMIT").await;
+    assert_eq!(lake.run(read).await, right);
+
+    for write in ["UPDATE whole SET id = 99 WHERE id = 3", "DELETE FROM whole WHERE id = 3"] {
+        duckdb.run(write);
+        lake.run("CALL flush_inlined_data(); CALL rewrite_data_files(delete_threshold => 0.01); VACUUM RETAIN 0 HOURS")
+            .await;
+        assert_eq!(lake.one("SELECT count(*), sum(id) FROM whole").await, "15 105", "{write}");
+        lake.run("REFRESH MATERIALIZED VIEW whole").await;
+    }
+}
+
+async fn maintenance_of_a_view_is_not_taken_for_a_write(place: Place) {
+    let whole = "CREATE MATERIALIZED VIEW whole WITH (refresh = 'full') AS SELECT count(*) FROM t";
+    let lake = place.with(&format!("{COUNTED}; {whole}")).await;
+    for id in [20, 22] {
+        lake.run(&format!("INSERT INTO t VALUES ({id}); REFRESH MATERIALIZED VIEW v; REFRESH MATERIALIZED VIEW whole"))
+            .await;
+    }
+    lake.run("INSERT INTO t VALUES (1); ALTER MATERIALIZED VIEW v RENAME TO w; CALL flush_inlined_data()").await;
+    lake.run("CALL rewrite_data_files(delete_threshold => 0.1); CALL merge_adjacent_files()").await;
+    assert_eq!([about(&lake, "w", "rows_behind").await, refresh(&lake, "w").await], ["1", "incremental"]);
+    lake.run("INSERT INTO t VALUES (3); VACUUM RETAIN 0 HOURS").await;
+    lake.run("CALL flush_inlined_data(); CALL rewrite_data_files(delete_threshold => 0.1)").await;
+    lake.run("CREATE TABLE later (id INTEGER); VACUUM RETAIN 0 HOURS").await;
+    let other = place.open().await;
+    assert_eq!([other.one("FROM whole").await, refresh(&other, "w").await], ["22", "incremental"]);
+    // A transaction reads its own refresh.
+    let mut session = other.session();
+    session.run("BEGIN; INSERT INTO t VALUES (5); REFRESH MATERIALIZED VIEW whole; INSERT INTO t VALUES (7)").await;
+    assert_eq!(session.one("FROM whole").await, "25");
+    session.run("COMMIT").await;
+    assert_eq!(lake.one("FROM whole").await, "25");
 }

@@ -1,7 +1,7 @@
 //! ALTER, COMMENT, and the clauses of CREATE TABLE that say what an ALTER would.
 
 use super::Grammar;
-use super::tree::{Alteration, Definition};
+use super::tree::{Alteration, Altered, Definition};
 use crate::error::{Error, Result, bail};
 use crate::sql::parser::{parse, shorthand};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -11,14 +11,20 @@ const NO_REORDERING: &str = "reordering columns is not supported: DuckDB moves a
 
 impl Grammar<'_> {
     pub(super) fn comment(&mut self) -> Result<Definition> {
-        let (is_view, is_column) = (self.take("VIEW"), self.take("COLUMN"));
-        if !(is_view || is_column || self.take("TABLE") || self.take("MATERIALIZED VIEW")) {
+        let is_column = self.take("COLUMN");
+        let kind = if is_column || self.take("TABLE") {
+            Altered::Table
+        } else if self.take("VIEW") {
+            Altered::View
+        } else if self.take("MATERIALIZED VIEW") {
+            Altered::MaterializedView
+        } else {
             bail!(
                 Unsupported,
                 "COMMENT ON {} is not supported, only on a table, a view or a column",
                 self.parser.peek_token()
             );
-        }
+        };
         let mut name = self.name()?;
         let column = name.0.pop_if(|_| is_column).and_then(|part| Some(part.as_ident()?.value.clone()));
         if name.0.is_empty() {
@@ -28,16 +34,16 @@ impl Grammar<'_> {
         let text = if self.take("NULL") { None } else { Some(self.parser.parse_literal_string()?) };
         Ok(Definition::Alter {
             name,
-            is_view,
+            kind,
             if_exists: false,
             alterations: vec![Alteration::Comment(column.into_iter().collect(), text)],
         })
     }
 
-    pub(super) fn alter(&mut self, is_view: bool) -> Result<Definition> {
+    pub(super) fn alter(&mut self, kind: Altered) -> Result<Definition> {
         let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
         let alterations = self.separated(&Token::Comma, Self::alteration)?.into_iter().flatten().collect();
-        Ok(Definition::Alter { name, is_view, if_exists, alterations })
+        Ok(Definition::Alter { name, kind, if_exists, alterations })
     }
 
     fn alteration(&mut self) -> Result<Vec<Alteration>> {

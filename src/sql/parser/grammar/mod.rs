@@ -22,7 +22,7 @@ pub use copy::{Copying, Direction};
 pub use materialized::Materialized;
 pub use sequences::SequenceChange;
 pub use settings::{SESSION_SETTINGS, Setting, TIME_ZONE};
-pub use tree::{Alteration, Definition, Existing, MacroOverload, Maintain, Moment, Path, Show};
+pub use tree::{Alteration, Altered, Definition, Existing, MacroOverload, Maintain, Moment, Path, Show};
 
 use super::dialect::LakeDialect;
 use super::{Source, shorthand};
@@ -175,10 +175,12 @@ impl<'a> Grammar<'a> {
 
     /// `None` if the statement is of another kind.
     pub fn definition(&mut self) -> Result<Option<Definition>> {
-        let definition = if self.take("ALTER TABLE") || self.take("ALTER MATERIALIZED VIEW") {
-            self.alter(false)?
+        let definition = if self.take("ALTER TABLE") {
+            self.alter(Altered::Table)?
+        } else if self.take("ALTER MATERIALIZED VIEW") {
+            self.alter(Altered::MaterializedView)?
         } else if self.take("ALTER VIEW") {
-            self.alter(true)?
+            self.alter(Altered::View)?
         } else if self.take("REFRESH") {
             Definition::Materialized(self.refresh()?)
         } else if self.take("DROP MATERIALIZED VIEW") {

@@ -8,10 +8,9 @@ use datafusion::sql::sqlparser::ast::{ColumnDef, DataType, Expr, ObjectName, Ord
 pub type Path = Vec<String>;
 
 pub enum Definition {
-    /// Of a table, or with `is_view` of a view.
     Alter {
         name: ObjectName,
-        is_view: bool,
+        kind: Altered,
         if_exists: bool,
         alterations: Vec<Alteration>,
     },
@@ -126,4 +125,13 @@ pub struct MacroOverload {
     /// Each with its type and its default, if it has them.
     pub parameters: Vec<(String, Option<DataType>, Option<Expr>)>,
     pub body: Source,
+}
+
+/// What an ALTER or a COMMENT says that it is of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Altered {
+    /// As in PostgreSQL, this may also be a materialized view.
+    Table,
+    View,
+    MaterializedView,
 }

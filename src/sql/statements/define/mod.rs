@@ -25,15 +25,17 @@ use crate::sql::parser::grammar;
 pub async fn run(context: &Context<'_>, transaction: &mut Transaction, definition: &grammar::Definition) -> Result<()> {
     use grammar::Definition::*;
     match definition {
-        Alter { name, is_view, if_exists, alterations } => {
+        Alter { name, kind, if_exists, alterations } => {
             let (name, definitions) = (context.table_name(name)?, &context.view.definitions);
-            match (*if_exists && definitions.find(&name).is_none(), is_view) {
-                (true, _) => Ok(()),
-                (_, true) => routines::alter_view(transaction, definitions.view(&name)?, alterations),
-                (_, false) => {
-                    alter::table(context, transaction, definitions.table(&name)?.clone(), alterations).await.map(drop)
+            let table = match kind {
+                _ if *if_exists && definitions.find(&name).is_none() => return Ok(()),
+                grammar::Altered::View => {
+                    return routines::alter_view(transaction, definitions.view(&name)?, alterations);
                 }
-            }
+                grammar::Altered::Table => definitions.table(&name)?,
+                grammar::Altered::MaterializedView => definitions.materialized_view(&name)?,
+            };
+            alter::table(context, transaction, table.clone(), alterations).await.map(drop)
         }
         CreateLike { name, existing, model, .. } => tables::create_like(context, transaction, (name, *existing), model),
         CreateView { name, existing, aliases, query } => {
