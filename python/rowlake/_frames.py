@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, time, timedelta
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any, cast
 
 from . import _native
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 # A float that is nearer to zero than this stands for one whole number only.
 _EXACT_BELOW = 2**53
+# Lists that are nested more deeply are not left to pyarrow.
+_MOST_LEVELS = 8
 
 
 def incoming(rows: Rows, *, has_types: bool) -> ArrowStream | _native.Rows:
@@ -46,18 +49,26 @@ def _of_pandas(frame: pandas.DataFrame, has_types: bool) -> Rows:
     for name, kind in frame.dtypes.items():
         if isinstance(kind, pandas.PeriodDtype | pandas.IntervalDtype):
             raise invalid(f"column {name!r}: pandas' type {kind} has none in SQL")
-    if any(_needs_each_value(column) for _, column in frame.items()):
-        names, values = list(map(str, frame.columns)), frame.astype(object).where(frame.notna(), None)
-        return (dict(zip(names, row, strict=True)) for row in values.itertuples(index=False, name=None))
+    objects = [column.dropna().to_numpy() for _, column in frame.items() if column.dtype == object]
+    if any(map(_needs_each_value, objects)):
+        return _as_dicts(frame)
     try:
         table = pyarrow.Table.from_pandas(frame, preserve_index=False)
     except (pyarrow.ArrowException, ValueError, TypeError, OverflowError) as error:
+        # Such as enums, integers of over 64 bits, or values of several classes.
+        if objects:
+            return _as_dicts(frame)
         raise invalid(f"the frame has no Arrow form: {'; '.join(map(str, error.args))}") from error
     for index, column in enumerate(table.columns if has_types else []):
-        if pyarrow.types.is_floating(column.type) and column.null_count > 0:
+        if pyarrow.types.is_floating(column.type) and (column.null_count > 0 or len(column) == 0):
             table = table.set_column(index, table.field(index).name, _unwidened(column))
     rows: Rows = table
     return rows
+
+
+def _as_dicts(frame: pandas.DataFrame) -> Iterator[dict[str, Any]]:
+    names, values = list(map(str, frame.columns)), frame.astype(object).where(frame.notna(), None)
+    return (dict(zip(names, row, strict=True)) for row in values.itertuples(index=False, name=None))
 
 
 def _with_index(frame: pandas.DataFrame) -> pandas.DataFrame:
@@ -67,14 +78,33 @@ def _with_index(frame: pandas.DataFrame) -> pandas.DataFrame:
         raise invalid(
             "the frame's index has no name; name it with rename_axis(), or drop it with reset_index(drop=True)"
         )
+    for name in names:
+        if name is not None and list(frame.columns).count(name) == 1:
+            level = frame.index.get_level_values(name)
+            if not level.equals(frame[[name]].set_index(name).index):
+                raise invalid(f"the frame's index and a column are both named {name!r}, and their values differ")
     levels = [name for name in names if name is not None and name not in frame.columns]
     return frame.reset_index(levels) if levels else frame
 
 
-def _needs_each_value(column: pandas.Series[Any]) -> bool:
-    """Whether it has objects that pyarrow would change to fit one type: it drops digits and zones, and adds keys."""
-    kinds = set(map(type, column.dropna().to_numpy())) if column.dtype == object else set()
-    return any(issubclass(kind, Mapping | datetime | time | timedelta) for kind in kinds)
+def _needs_each_value(values: Iterable[Any]) -> bool:
+    """Whether pyarrow would change these objects to fit one type: it drops digits, zones and names, and adds keys."""
+    import numpy
+
+    for _ in range(_MOST_LEVELS):
+        kinds = set(map(type, values))
+        if any(issubclass(kind, Mapping | tuple | datetime | time | timedelta) for kind in kinds):
+            return True
+        if not any(issubclass(kind, list | numpy.ndarray) for kind in kinds):
+            return False
+        lists = (
+            value
+            for value in values
+            if isinstance(value, list) or (isinstance(value, numpy.ndarray) and value.dtype == object)
+        )
+        # Each once, since a list may hold itself.
+        values = list(chain.from_iterable({id(value): value for value in lists}.values()))
+    return True
 
 
 def _unwidened(floats: pyarrow.ChunkedArray) -> Any:
@@ -98,7 +128,14 @@ def to_arrow(table: _native.Table) -> pyarrow.Table:
 def to_polars(table: _native.Table) -> polars.DataFrame:
     import polars
 
-    return polars.DataFrame(table.plain())
+    names = [name for name, _ in table.columns()]
+    if len(set(names)) == len(names):
+        return polars.DataFrame(table.plain())
+    columns: dict[str, polars.Series] = {}
+    for index, name in enumerate(names):
+        others = (other for number in count(1) if (other := f"{name}_{number}") not in [*names, *columns])
+        columns[next(others) if name in columns else name] = to_polars(table.select([index])).to_series()
+    return polars.DataFrame(columns)
 
 
 def to_pandas(table: _native.Table) -> pandas.DataFrame:

@@ -147,6 +147,37 @@ def test_a_column_of_objects_keeps_each_value(lake):
         lake.append("t", pandas.DataFrame({"day": [noon.date(), noon]}))
 
 
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        ("MAP(TEXT, INT)[]", [[{"a": 1}, {"b": 2}], None]),
+        ("INTERVAL", [rowlake.Interval(1, 2, 3)]),
+        ("HUGEINT", [2**100, None]),
+        ("VARIANT", [1, "a", 2.5]),
+        ("INT", []),
+    ],
+)
+def test_objects_that_share_no_arrow_type(plain, kind, values):
+    plain.sql(f"CREATE OR REPLACE TABLE objects (x {kind})")
+    plain.append("objects", pandas.DataFrame({"x": values}))
+    assert plain.sql("FROM objects").fetchall() == [(value,) for value in values]
+
+
+@pytest.mark.parametrize("make", [list, lambda items: numpy.array(items, dtype=object)])
+def test_times_within_lists_are_not_rounded(plain, make):
+    plain.sql("CREATE OR REPLACE TABLE lists (fine TIMESTAMP_NS[], days DATE[])")
+    plain.append("lists", pandas.DataFrame({"fine": [make([pandas.Timestamp(1)])]}))
+    assert plain.sql("SELECT fine[1] AS t FROM lists").df()["t"][0].nanosecond == 1
+    noon = datetime.fromisoformat("2026-07-01 12:00")
+    with pytest.raises(rowlake.DataError, match="without being rounded"):
+        plain.append("lists", pandas.DataFrame({"days": [make([noon.date(), noon])]}))
+
+
+def test_polars_gets_a_name_for_each_column(plain):
+    result = plain.sql("FROM (SELECT 1 AS id) a, (SELECT 2 AS id) b, (SELECT 3 AS id_1) c, (SELECT 4 AS id) d")
+    assert result.pl().to_dicts() == [{"id": 1, "id_2": 2, "id_1": 3, "id_3": 4}]
+
+
 def test_types_that_frames_lack(plain):
     key = UUID(int=7)
     result = plain.sql(
@@ -188,7 +219,9 @@ def test_polars_own_types_go_in(plain):
         (polars.Series([1]), "Arrow stream"),
         (polars.Series([{"id": 1}, None]), "row is NULL"),
         ([(1, "view")], "must be a struct or a map"),
-        (pandas.DataFrame({"id": [1, "two"]}), "no Arrow form"),
+        (pandas.DataFrame({"id": [1, "two"]}), "row 1"),
+        (pandas.DataFrame({"id": [1j]}), "no Arrow form"),
+        (pandas.DataFrame({"id": [1]}, index=pandas.Index([2], name="id")), "values differ"),
         (pandas.DataFrame({"id": pandas.period_range("2026", periods=1)}), "period"),
         (pandas.DataFrame([[1, 2]], columns=["id", "id"]), "two columns"),
         (pandas.DataFrame({"id": [1.5, None]}), "does not fit"),
