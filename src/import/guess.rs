@@ -16,7 +16,7 @@ use crate::format::types::LeafType;
 const MOST_FIELDS: usize = 200;
 const MOST_DEPTH: usize = 16;
 
-/// A line, and a value in it.
+/// A line, and a value in it. Line 0 is the name of a folder.
 pub type Example = (u64, String);
 
 fn note(example: &mut Option<Example>, line: u64, text: &str) {
@@ -408,6 +408,7 @@ impl Guess {
             .enumerate()
             .filter(|(kind, _)| *kind != typed as usize && *kind != Kind::Special as usize);
         Some(match others.filter_map(|(_, (_, first))| first.as_ref()).min() {
+            Some((0, value)) => format!("a folder's name has {}", super::row::shown(value)),
             Some((line, value)) => format!("line {line} has {}", super::row::shown(value)),
             None if self.marks.is_split() => "it has both decimal points and decimal commas".to_owned(),
             None if self.order.is_split() => "some of its dates begin with the day, and some with the month".to_owned(),

@@ -64,12 +64,13 @@ pub fn length(records: &[Record]) -> (usize, bool) {
     let is_phrase = |record: &Record| record.filled() == 1 || (record.is_spaced && record.filled() < width);
     let is_plain = |index: &usize| !records[*index].is_spaced && 2 * records[*index].filled() > width;
     let shown = (1..first.len()).filter(is_names).find(is_shown);
-    // Names with gaps between them, right above the header, are those of groups of its columns.
-    let is_tier = |index: usize| {
-        let above = &records[index - 1];
-        records[index].line == above.line + 1 && (2..above.filled_width()).contains(&above.filled())
+    // Several names right above the header may be those of groups of its columns, or be the header themselves.
+    let may_be_names = |index: usize| {
+        let (above, header) = (&records[index - 1], &records[index]);
+        let is_alike = above.filled() < above.filled_width() || above.width() == header.width();
+        header.line == above.line + 1 && above.filled() >= 2 && is_alike
     };
     let likely =
         || first.iter().position(|record| !is_phrase(record)).filter(is_plain).map(|index| (index, index == 0));
-    shown.map(|index| (index, !is_tier(index))).or_else(likely).unwrap_or((0, true))
+    shown.map(|index| (index, !may_be_names(index))).or_else(likely).unwrap_or((0, true))
 }
