@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     import polars
     import pyarrow
 
-# A float that is nearer to zero than this stands for one whole number only.
-_EXACT_BELOW = 2**53
 # Lists that are nested more deeply are not left to pyarrow.
 _MOST_LEVELS = 8
 
@@ -60,8 +58,9 @@ def _of_pandas(frame: pandas.DataFrame, has_types: bool) -> Rows:
             return _as_dicts(frame)
         raise invalid(f"the frame has no Arrow form: {'; '.join(map(str, error.args))}") from error
     for index, column in enumerate(table.columns if has_types else []):
-        if pyarrow.types.is_floating(column.type) and (column.null_count > 0 or len(column) == 0):
-            table = table.set_column(index, table.field(index).name, _unwidened(column))
+        # pandas makes floats of a column that has no values.
+        if pyarrow.types.is_floating(column.type) and column.null_count == len(column):
+            table = table.set_column(index, table.field(index).name, pyarrow.nulls(len(column)))
     rows: Rows = table
     return rows
 
@@ -105,18 +104,6 @@ def _needs_each_value(values: Iterable[Any]) -> bool:
         # Each once, since a list may hold itself.
         values = list(chain.from_iterable({id(value): value for value in lists}.values()))
     return True
-
-
-def _unwidened(floats: pyarrow.ChunkedArray) -> Any:
-    """Undoes what pandas does for a missing value: it makes integers floats, and an empty column too."""
-    import numpy
-    import pyarrow
-
-    values = floats.drop_null().to_numpy()
-    if len(values) == 0:
-        return pyarrow.nulls(len(floats))
-    is_whole = (abs(values) < _EXACT_BELOW) & (values == numpy.trunc(values)) & ~((values == 0) & numpy.signbit(values))
-    return floats.cast(pyarrow.int64()) if is_whole.all() else floats
 
 
 def to_arrow(table: _native.Table) -> pyarrow.Table:

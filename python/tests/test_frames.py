@@ -240,3 +240,21 @@ def test_a_consumer_hears_of_a_failure(plain):
         pyarrow.table(plain.sql("SELECT (value || $1)::INT FROM range(3)", ["\0"]))
     with pytest.raises(rowlake.InvalidError, match="NUL"):
         plain.sql("FROM f", tables={"f": [{"a\0": 1}]}).arrow()
+
+
+def test_floats_and_midnights_fit_columns_that_hold_them_exactly(lake):
+    lake.sql("CREATE TABLE exact (n INT, price DECIMAL(10, 2), day DATE)")
+    good = {"n": [1.0, 2.0], "price": [1.1, 2.25], "day": pandas.to_datetime(["2024-01-31", "1969-12-31"])}
+    lake.append("exact", pandas.DataFrame(good))
+    for name, values in [
+        ("n", [1.0, 2.5]),
+        ("price", [1.1, 2.255]),
+        ("day", good["day"] + pandas.Timedelta(hours=1)),
+        ("day", good["day"].tz_localize("UTC")),
+    ]:
+        with pytest.raises(rowlake.Error, match=f'column "{name}"'):
+            lake.append("exact", pandas.DataFrame({**good, name: values}))
+    assert lake.sql("SELECT n, price::VARCHAR, day::VARCHAR FROM exact ORDER BY n").fetchall() == [
+        (1, "1.10", "2024-01-31"),
+        (2, "2.25", "1969-12-31"),
+    ]

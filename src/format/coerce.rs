@@ -45,6 +45,9 @@ pub fn array(array: &ArrayRef, to: LeafType, coercion: Coercion) -> Result<Array
         // DataFusion reads a binary column as text if a string column has its name now.
         LeafType::Blob | LeafType::Geometry if is_stored && given.is_string() => return cast(array, &to.arrow()),
         LeafType::Varchar | LeafType::Json if is_stored && given.is_binary() => return cast(array, &to.arrow()),
+        LeafType::Date if coercion == Coercion::Lossless && matches!(given, DataType::Timestamp(_, Some(_))) => {
+            bail!(Invalid, "an instant does not fit type {to}, since its day depends on a time zone")
+        }
         LeafType::Interval if is_stored && *given == DataType::FixedSizeBinary(12) => {
             return Ok(unpack_intervals(array));
         }
@@ -137,14 +140,20 @@ pub fn is_allowed(from: LeafType, to: LeafType, coercion: Coercion) -> bool {
         (Varchar | Blob, Uuid) | (Uuid, Blob) | (Varchar, Json) | (Blob, Geometry) => true,
         _ if from.is_time() && to.is_time() => true,
         _ if coercion == Coercion::Lossless => {
-            (from.is_number() && to.is_number() && (to.is_float() || !from.is_float()))
-                || (moment(from) && to.is_timestamp())
+            (from.is_number() && to.is_number())
+                || (moment(from) && (to.is_timestamp() || (to == Date && !from.is_zoned())))
         }
         (Varchar, _) | (_, Varchar) => true,
         (_, Json) => countable(from),
         _ if to.is_time() => from.is_timestamp(),
         _ => (countable(from) && countable(to)) || (moment(from) && moment(to)),
     }
+}
+
+/// Whether a float is whole, and too small to be what some other integer was rounded to.
+fn is_one_integer(float: f64, ty: LeafType) -> bool {
+    let digits = if ty == LeafType::Float32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+    float.fract() == 0.0 && float.abs() < (1_u64 << digits) as f64
 }
 
 /// The converted value, and whether it is exactly the original.
@@ -172,7 +181,7 @@ fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'st
             return Some((by_text(&format!("{int}e-{}", from.scale()))?, rescale(int, from.scale(), 0)?.1));
         }
         Value::Float(float) if to.is_wide() => {
-            return Some((by_text(&format!("{:.0}", float.round_ties_even()))?, false));
+            return Some((by_text(&format!("{:.0}", float.round_ties_even()))?, is_one_integer(float, from)));
         }
         Value::Text(ref spelled) => return Some((text::cast(spelled, to)?.into_owned(), true)),
         Value::Bytes(ref bytes) => {
@@ -187,10 +196,14 @@ fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'st
         }
         // As in PostgreSQL and DuckDB, a float's half goes to the even integer.
         Value::Float(float) if to.arrow().is_integer() => {
-            (float.is_finite().then_some(float.round_ties_even() as i128)?, false)
+            (float.is_finite().then_some(float.round_ties_even() as i128)?, is_one_integer(float, from))
         }
         // A float's shortest spelling is the number that its writer meant.
-        Value::Float(_) => return Some((by_text(&text::format(value, from))?, false)),
+        Value::Float(_) => {
+            let decimal = by_text(&text::format(value, from))?;
+            let exact = text::parse(&text::format(&decimal, to), from).as_ref() == Some(value);
+            return Some((decimal, exact));
+        }
         Value::Int(int) if to.is_float() => {
             let Value::Float(float) = by_text(&format!("{int}e-{}", from.scale()))? else { return None };
             let exact = match from.scale() {
@@ -204,7 +217,7 @@ fn convert(value: &Value<'_>, from: LeafType, to: LeafType) -> Option<(Value<'st
             let day = 86_400 * 10i128.pow(from.scale());
             match (from, to) {
                 (LeafType::Date, _) => rescale(int * day, 0, to.scale())?,
-                (_, LeafType::Date) => (int.div_euclid(day), false),
+                (_, LeafType::Date) => (int.div_euclid(day), int % day == 0),
                 _ if to.is_time() && (from.is_timestamp() || to == LeafType::TimeTz) => {
                     rescale(int.rem_euclid(day), from.scale(), to.scale())?
                 }

@@ -52,7 +52,7 @@ async fn a_bad_append_changes_nothing(place: Place) {
     let one = |name, array: ArrayRef| batch([(name, array)]);
     for (bad, naming) in [
         (one("id", Arc::new(StringArray::from(vec!["1"]))), "column \"id\" of table main.t: a value of type VARCHAR"),
-        (one("id", Arc::new(Float64Array::from(vec![1.5]))), "DOUBLE does not fit type INTEGER"),
+        (one("id", Arc::new(Float64Array::from(vec![1.5]))), "1.5 does not fit type INTEGER without losing digits"),
         (ids([i64::MAX]), "9223372036854775807 is not a value of type INTEGER"),
         (one("id", Arc::new(Int32Array::from(vec![None]))), "column \"id\" of table main.t: NULL"),
         (one("note", Arc::new(StringArray::from(vec!["x"]))), "column \"id\" of table main.t: NULL"),

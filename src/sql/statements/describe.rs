@@ -302,6 +302,7 @@ pub struct Relation {
     pub name: TableName,
     pub is_view: bool,
     /// The query, if it is a materialized view.
+    #[cfg_attr(not(feature = "server"), allow(dead_code))]
     pub materialized: Option<String>,
     pub columns: Vec<Column>,
 }

@@ -1,18 +1,19 @@
 //! A row change as a query.
 //!
 //! Its result has, in order: the row's place; the number of the clause that takes the row; for an
-//! update or a RETURNING, the row's old values; each clause's values, NULL in other clauses' rows; and a MERGE's
+//! update or a RETURNING, the row's old values, as far as they are kept; each clause's values, NULL in other clauses' rows; and a MERGE's
 //! keys. Each value keeps its own type, to be converted as an insert would convert it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, JoinType, Result, TableReference, plan_err};
+use datafusion::common::{Column, JoinType, Result, ScalarValue, TableReference, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, LogicalPlanBuilder, Operator, ident, lit, when};
 
-use super::{Action, RowChange, When};
+use super::{Action, Clause, RowChange, When};
 use crate::engine::LakeTable;
 use crate::engine::optimizer::plans::has_subquery;
 use crate::engine::read::scan::Output;
@@ -92,7 +93,16 @@ impl RowChange {
         let mut result: Vec<Expr> = Output::PLACE.map(|place| ident(place.name())).into();
         result.push(if self.is_merge { ident(CLAUSE) } else { lit(0i64).alias(CLAUSE) });
         if self.reads_old() {
-            result.extend((0..self.table.columns().len()).map(|index| self.column(index)));
+            // Reading a value that is only overwritten would be wasted.
+            let replaced: HashSet<_> = match &self.clauses[..] {
+                [Clause { action: Action::Update(values), .. }] => values.iter().map(|(index, _)| *index).collect(),
+                _ => HashSet::new(),
+            };
+            let old = |index: usize| match replaced.contains(&index) {
+                true => lit(ScalarValue::Null).alias(format!("{VALUE}old_{index}")),
+                false => self.column(index),
+            };
+            result.extend((0..self.table.columns().len()).map(old));
         }
         let mut computed = Vec::new();
         for (number, clause) in (0i64..).zip(&self.clauses) {
@@ -118,7 +128,7 @@ impl RowChange {
     fn clause_number(&self) -> Expr {
         let among = |when| {
             let clauses = (0i64..).zip(&self.clauses).filter(|(_, clause)| clause.when == when);
-            let branch = |(number, clause): (i64, &super::Clause)| {
+            let branch = |(number, clause): (i64, &Clause)| {
                 (
                     clause.condition.clone().unwrap_or(lit(true)),
                     lit(if matches!(clause.action, Action::Nothing) { -1 } else { number }),
