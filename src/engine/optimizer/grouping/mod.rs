@@ -69,10 +69,11 @@ struct Stage {
     spills: SpillMetrics,
 }
 
+type Arguments = Vec<Arc<dyn PhysicalExpr>>;
+
 struct Groups {
     keys: Keys,
-    /// Each with its arguments.
-    aggregates: Vec<(Box<dyn GroupsAccumulator>, Vec<Arc<dyn PhysicalExpr>>)>,
+    aggregates: Vec<(Box<dyn GroupsAccumulator>, Arguments)>,
     /// The group of each row of the last batch.
     numbers: Vec<usize>,
     rows: usize,
