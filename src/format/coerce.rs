@@ -339,7 +339,11 @@ mod tests {
         assert_eq!(coerced(Int64Array::from(vec![128]), LeafType::Int8, Lossless), None);
         assert_eq!(coerced(Int64Array::from(vec![3]), LeafType::Float64, Lossless).unwrap(), "3.0");
         assert_eq!(coerced(Int64Array::from(vec![(1 << 53) + 1]), LeafType::Float64, Lossless), None);
-        assert_eq!(coerced(Float64Array::from(vec![1.0]), LeafType::Int64, Lossless), None);
+        assert_eq!(coerced(Float64Array::from(vec![1.0]), LeafType::Int64, Lossless).unwrap(), "1");
+        for inexact in [1.5, 2f64.powi(53), f64::NAN] {
+            assert_eq!(coerced(Float64Array::from(vec![inexact]), LeafType::Int64, Lossless), None);
+        }
+        assert_eq!(coerced(instant(0), LeafType::Date, Lossless), None);
         assert_eq!(coerced(StringArray::from(vec!["1"]), LeafType::Int64, Lossless), None);
         assert_eq!(coerced(instant(1000), LeafType::TimestampTz, Lossless).unwrap(), "1970-01-01 00:00:00.000001+00");
         assert_eq!(coerced(instant(1001), LeafType::TimestampTz, Lossless), None);
