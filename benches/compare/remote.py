@@ -63,8 +63,8 @@ def remote(bench: Bench, count: int = 10_000_000) -> Iterator[Figure]:
     asked = [statements(sql, count, 1) for sql in QUERIES.values()]
     first = [[engine.run(*texts(0)).seconds[0] for engine in (far, near)] for texts in asked]
     warm = [time_agreeing(ROUNDS, texts, [far, near]) for texts in asked]
-    for name, times in zip(QUERIES, warm, strict=True):
-        print(f"{name}:", ", ".join(spell(taken, "s") for taken in times), file=sys.stderr)
+    for name, pair in zip(QUERIES, warm, strict=True):
+        print(f"{name}:", ", ".join(spell(taken, "s") for taken in pair), file=sys.stderr)
     for name, times, target in (("the first time", first, None), ("warm", warm, 1.2)):
         on_s3, on_disk = map(statistics.geometric_mean, zip(*times, strict=True))
         workload = f"{len(QUERIES)} queries on S3 with {LATENCY * 1000:.0f} ms of latency, {name}"
